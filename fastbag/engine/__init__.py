@@ -1,0 +1,1 @@
+"""Rank columns, draw bags, and schedule kernels on joblib. It knows arrays, not estimators."""

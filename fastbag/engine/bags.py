@@ -1,0 +1,135 @@
+"""Bags as recipes: any tree's draw can be made again from the seed, so none is stored."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbag.engine.arrays import frozen
+from fastbag.kernels.bootstrap import draw_distinct, draw_uniform, draw_weighted
+from fastbag.kernels.hashing import random_bits
+from fastbag.kernels.layout import F64, I32, I64, U32, U64
+
+# The independent random streams of a fit. Strata take one each, from `ROW_STREAM` up.
+NODE_STREAM, FEATURE_STREAM, SHUFFLE_STREAM, ROW_STREAM = range(4)
+
+
+def tree_keys(seed: int, stream: int, trees: slice) -> U64:
+    """Return a random key for each tree, which depends on nothing but these three."""
+    hashed: Any = random_bits.py_func  # type: ignore[attr-defined]
+    key = hashed(np.array([seed], np.uint64), np.array([stream]))
+    keys: U64 = hashed(key, np.arange(trees.start, trees.stop))
+    return keys
+
+
+class Stratum(NamedTuple):
+    """Units that are drawn from together."""
+
+    units: I64 | slice
+    size: int
+    draws: int
+    cumulative: F64 | None
+    guide: U32 | None
+
+    @classmethod
+    def of(cls, units: I64 | int, draws: int, odds: F64 | None = None) -> "Stratum":
+        """Make one from the units' indices, or from their number if it holds them all."""
+        selection, size = (slice(None), units) if isinstance(units, int) else (units, len(units))
+        if odds is None or odds.min() == odds.max():
+            return cls(selection, size, draws, None, None)
+        cumulative = np.cumsum(odds)
+        cumulative /= cumulative[-1]
+        steps = 1 << size.bit_length()
+        guide = np.searchsorted(cumulative, np.arange(steps) / steps, side="right")
+        return cls(selection, size, draws, cumulative, guide.astype(np.uint32))
+
+    def draw(self, keys: U64, replace: bool) -> I32:
+        counts = np.zeros((len(keys), self.size), np.int32)
+        if self.cumulative is not None:
+            draw_weighted(keys, self.draws, frozen(self.cumulative), frozen(self.guide), counts)
+        elif replace:
+            draw_uniform(keys, self.draws, counts)
+        elif self.draws == self.size:
+            counts += 1
+        else:
+            draw_distinct(keys, self.draws, counts)
+        return counts
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """How many times each tree draws each row, or each feature."""
+
+    seed: int
+    n_units: int
+    strata: list[Stratum] = field(default_factory=list)
+    replace: bool = True
+    groups: I64 | None = None  # Each row's unit, if whole groups are drawn.
+    given: I32 | None = None  # (trees, rows): counts that replace the draw.
+    stream: int = ROW_STREAM
+
+    @classmethod
+    def whole(cls, n_units: int) -> "Bags":
+        """Return bags that hold every unit once."""
+        return cls(0, n_units, [Stratum.of(n_units, n_units)], replace=False)
+
+    def counts(self, trees: slice) -> I32:
+        """Return the frozen (trees, rows) counts of some trees."""
+        if self.given is not None:
+            return frozen(self.given[trees])
+        drawn = [
+            stratum.draw(tree_keys(self.seed, self.stream + number, trees), self.replace)
+            for number, stratum in enumerate(self.strata)
+        ]
+        counts = drawn[0]
+        if self.strata[0].size < self.n_units:
+            counts = np.zeros((len(counts), self.n_units), np.int32)
+            for stratum, part in zip(self.strata, drawn, strict=True):
+                counts[:, stratum.units] = part
+        return frozen(counts if self.groups is None else counts.take(self.groups, axis=1))
+
+    def indices(self, tree: int) -> I64:
+        """Return what one tree drew, in rising order and with repeats."""
+        counts = self.counts(slice(tree, tree + 1))[0]
+        return np.repeat(np.arange(len(counts)), counts)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The bags of a whole ensemble. Each warm start adds a part, which may have its own recipe."""
+
+    parts: tuple[tuple[slice, Bags], ...] = ()
+
+    def then(self, trees: slice, bags: Bags) -> "History":
+        return History((*self.parts, (trees, bags)))
+
+    def counts(self, trees: slice) -> I32:
+        overlaps = [
+            bags.counts(slice(max(part.start, trees.start), min(part.stop, trees.stop)))
+            for part, bags in self.parts
+            if part.start < trees.stop and trees.start < part.stop
+        ]
+        return overlaps[0] if len(overlaps) == 1 else frozen(np.concatenate(overlaps))
+
+    def indices(self, tree: int) -> I64:
+        return next(bags for part, bags in self.parts if tree < part.stop).indices(tree)
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """All that is random or weighted in a fit, whichever engine fits the members."""
+
+    seed: int
+    rows: Bags
+    features: Bags | None = None
+    weights: F64 | None = None  # In the criterion.
+    balance: bool = False  # Weigh the classes of each bag equally.
+
+    def criterion_weights(self, targets: F64, counts: I32) -> F64 | None:
+        """Return what multiplies the counts of one bag."""
+        if not self.balance:
+            return self.weights
+        weights = np.ones(len(targets)) if self.weights is None else self.weights.copy()
+        for labels in targets.astype(np.intp).T:
+            weights /= np.maximum(np.bincount(labels, counts), 1)[labels]
+        return weights

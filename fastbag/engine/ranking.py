@@ -1,0 +1,41 @@
+"""Turn each column into dense ranks, once for all trees."""
+
+import numpy as np
+
+from fastbag.engine.arrays import frozen, spans
+from fastbag.engine.threads import map_threads
+from fastbag.kernels.lanes import LANES
+from fastbag.kernels.layout import I32, Array
+from fastbag.kernels.ranking import pack_keys, write_ranks
+
+_CELLS_PER_TASK = 1 << 16
+_STEPS_PER_CELL = 10
+
+
+def rank_columns(X: Array, n_jobs: int | None) -> I32:
+    """Return the ranks of a matrix from `as_matrix`, as flat tiles."""
+    n_rows, n_features = X.shape
+    ranks = np.zeros(-(-n_features // LANES) * LANES * n_rows, np.int32)
+    row_mask = (1 << n_rows.bit_length()) - 1
+
+    def rank(columns: slice) -> None:
+        values = np.empty((columns.stop - columns.start, n_rows))
+        keys = np.empty(values.shape, np.int64)
+        if not pack_keys(X, columns.start, row_mask, values, keys):
+            column = columns.start + np.isinf(values).any(axis=1).argmax()
+            raise ValueError(
+                f"Input X contains infinity, in the column at position {column}. "
+                "Replace it with a finite number, or with NaN if it means missing."
+            )
+        keys.sort()  # NumPy's sort of plain integers is vectorised; its argsort is far slower.
+        for feature, column, order in zip(
+            range(columns.start, columns.stop), values, keys, strict=True
+        ):
+            if not write_ranks(column, order, row_mask, feature, ranks):
+                # The stable sort is quick on input that is nearly in order.
+                order = order[np.argsort(column[order & row_mask], kind="stable")]
+                write_ranks(column, order, row_mask, feature, ranks)
+
+    tasks = spans(n_features, max(_CELLS_PER_TASK // n_rows, 1))
+    map_threads(rank, tasks, n_jobs, X.size * _STEPS_PER_CELL)
+    return frozen(ranks)

@@ -1,0 +1,94 @@
+"""Run work on joblib's threads, for kernels that release the GIL and share memory."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import joblib
+import numpy as np
+from joblib.parallel import ThreadingBackend, get_active_backend
+
+from fastbag.kernels.layout import U8
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Below this many steps (a row visiting a node or a feature), starting threads costs more than it
+# saves: about a millisecond's work.
+SMALL_JOB = 500_000
+
+
+class _BlockingThreads(ThreadingBackend):
+    """Makes joblib wait on each result. By default it polls, which adds up to 10 ms to a call."""
+
+    supports_retrieve_callback = False
+
+    def retrieve_result(self, out: Any, timeout: float | None = None) -> Any:
+        while not out.ready():
+            out.wait(0.1)  # An endless wait does not hear Ctrl-C on every platform.
+        return out.get()
+
+
+def inside_worker() -> bool:
+    """Return whether this call is itself one of many that joblib or Dask runs in parallel."""
+    # Dask's joblib backend does not count nesting, but its workers mark their threads.
+    dask_state = getattr(sys.modules.get("distributed.utils"), "thread_state", None)
+    return bool(get_active_backend()[0].nesting_level) or hasattr(dask_state, "execution_state")
+
+
+def count_jobs(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`. None is the configured count, or one inside a worker, or all cores."""
+    if n_jobs is None:
+        configured = get_active_backend()[1]
+        if inside_worker():
+            return max(configured or 1, 1)
+        n_jobs = -1 if configured is None else configured
+    if n_jobs == 0:
+        raise ValueError("n_jobs=0 has no meaning. Use None or -1 for all cores.")
+    return int(n_jobs if n_jobs > 0 else max(joblib.cpu_count() + 1 + n_jobs, 1))
+
+
+def new_cancel_flag() -> U8:
+    return np.zeros(1, np.uint8)
+
+
+def map_threads(
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    n_jobs: int | None,
+    steps: float,
+    cancel: U8 | None = None,
+) -> list[Result]:
+    """Return `work(item)` for each item, in order, whichever joblib backend is configured.
+
+    `steps` estimates the size of the whole job. `cancel` is set on an error or on Ctrl-C, which
+    does not interrupt compiled code, so that kernels can poll it.
+    """
+    if steps < SMALL_JOB:
+        return [work(item) for item in items]
+    stop = new_cancel_flag() if cancel is None else cancel
+    results: list[Any] = [None] * len(items)
+    queue = enumerate(items)
+
+    def drain() -> None:
+        try:
+            for index, item in queue:
+                if stop[0]:
+                    return
+                results[index] = work(item)
+        except BaseException:
+            stop[0] = 1
+            raise
+
+    n_threads = min(count_jobs(n_jobs), len(items))
+    if n_threads == 1 and inside_worker():
+        drain()
+        return results
+    # Even one job gets a thread of its own, which leaves the caller's free to hear Ctrl-C.
+    pool = joblib.Parallel(max(n_threads, 2), backend=_BlockingThreads(), batch_size=1)
+    try:
+        pool(joblib.delayed(drain)() for _ in range(n_threads))
+    except BaseException:
+        stop[0] = 1
+        raise
+    return results

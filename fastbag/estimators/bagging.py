@@ -1,0 +1,226 @@
+"""Bagging of any estimator, with a random subset of the features for each member."""
+
+from dataclasses import replace
+from functools import reduce
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import clone, ensemble, get_config
+from sklearn.pipeline import Pipeline
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metaestimators import available_if
+
+from fastbag.engine.bags import Bags
+from fastbag.estimators.base import Model
+from fastbag.estimators.committee import Committee
+from fastbag.estimators.sampling import plan_features
+from fastbag.estimators.tasks import Classifier, Regressor
+from fastbag.estimators.training import Training
+from fastbag.estimators.tree import logarithms
+from fastbag.kernels.layout import F64, I64, Array
+
+_CONSTRAINTS = {
+    **ensemble.BaggingRegressor._parameter_constraints,
+    "oob_score": ["boolean", callable],
+    "max_depth": DecisionTreeRegressor._parameter_constraints["max_depth"],
+}
+
+
+class _Bagging(Model):
+    # As in scikit-learn, it is the base estimator's request that routes weights here.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
+    estimator_params = ()
+
+    def _base_estimator(self) -> Any:
+        kind = DecisionTreeClassifier if self._classifies else DecisionTreeRegressor
+        return kind(max_depth=self.max_depth) if self.estimator is None else self.estimator
+
+    def _template(self) -> Any:
+        if self.estimator is not None and self.max_depth is not None:
+            raise ValueError("max_depth is for estimator=None. Set the depth on the estimator.")
+        return clone(self._base_estimator())
+
+    def _takes_raw_text(self) -> bool:
+        base = self._base_estimator()
+        return isinstance(base, Pipeline) or get_tags(base).input_tags.string
+
+    def _feature_bags(self, seed: int, n_features: int) -> Bags | None:
+        return plan_features(seed, n_features, self.max_features, self.bootstrap_features)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        inbag: Any = None,
+        **fit_params: Any,
+    ) -> Self:
+        routed = self._route("fit", fit_params).get("fit", {})
+        return self._fit(self._read_training(X, y), sample_weight, groups, inbag, dict(routed))
+
+    fit.__doc__ = f"""{Model.fit.__doc__}**fit_params
+            Routed to the members' `fit`, when metadata routing is enabled.
+        """
+
+    def _route(self, method: str, params: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """Return the metadata for each method of the members."""
+        if not params:
+            return {}
+        if not get_config()["enable_metadata_routing"]:
+            raise ValueError(
+                f"Passing extra keyword arguments to {type(self).__name__}.{method} is only "
+                f"supported if enable_metadata_routing=True. Extra parameters: {set(params)}"
+            )
+        return dict(process_routing(self, method, **params)["estimator"])
+
+    def _members(self, method: str, params: dict[str, Any]) -> Any:
+        """Return the fitted ensemble, set to pass on this call's metadata."""
+        members, routed = self._fitted.ensemble, self._route(method, params)
+        return replace(members, params=routed) if isinstance(members, Committee) else members
+
+    def predict(self, X: Any, **params: Any) -> Array:
+        """Return the members' mean, or the class with the highest mean probability."""
+        means = self._members("predict", params).mean(self._encode(X), self.n_jobs)
+        return self._fitted.outputs.predictions(means)
+
+    @property
+    def estimators_features_(self) -> list[I64]:
+        """The features that each member drew, in rising order. It takes those columns of X."""
+        return [self._fitted.features.indices(index) for index in range(len(self))]
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        base = self._base_estimator()
+        voting = (
+            "predict_proba" if self._classifies and hasattr(base, "predict_proba") else "predict"
+        )
+        logging = "predict_log_proba" if hasattr(base, "predict_log_proba") else voting
+        mapping = MethodMapping()
+        for caller, callee in {
+            "fit": "fit",
+            "decision_function": "decision_function",
+            "predict": voting,
+            "predict_proba": voting,
+            "predict_log_proba": logging,
+        }.items():
+            mapping.add(caller=caller, callee=callee)
+        router = MetadataRouter(owner=self).add_self_request(self)
+        return router.add(estimator=base, method_mapping=mapping)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, base = super().__sklearn_tags__(), get_tags(self._base_estimator())
+        tags.input_tags.sparse = base.input_tags.sparse
+        tags.input_tags.allow_nan = base.input_tags.allow_nan
+        return tags
+
+
+class BaggingRegressor(Regressor, _Bagging):
+    """The mean of regressors that are fitted on random bags of rows and features.
+
+    It takes the parameters of `sklearn.ensemble.BaggingRegressor`, with the same meanings apart
+    from the differences in docs/migration.md, and one more.
+
+    Parameters
+    ----------
+    max_depth : int, optional
+        The depth of the trees when `estimator` is None.
+    """
+
+    _parameter_constraints: ClassVar = {**_CONSTRAINTS}
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        n_estimators: int = 10,
+        *,
+        max_depth: int | None = None,
+        max_samples: float | None = None,
+        max_features: float = 1.0,
+        bootstrap: bool = True,
+        bootstrap_features: bool = False,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = get_tags(self._base_estimator()).target_tags.multi_output
+        return tags
+
+
+class BaggingClassifier(Classifier, _Bagging):
+    """The mean probabilities, or votes, of classifiers fitted on random bags of rows and features.
+
+    It takes the parameters of `sklearn.ensemble.BaggingClassifier`, with the same meanings apart
+    from the differences in docs/migration.md, and two more.
+
+    Parameters
+    ----------
+    max_depth : int, optional
+        The depth of the trees when `estimator` is None.
+    stratify : bool, default=False
+        Keep the class shares in every bag.
+    """
+
+    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "stratify": ["boolean"]}
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        n_estimators: int = 10,
+        *,
+        max_depth: int | None = None,
+        max_samples: float | None = None,
+        max_features: float = 1.0,
+        bootstrap: bool = True,
+        bootstrap_features: bool = False,
+        oob_score: Any = False,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        stratify: bool = False,
+    ) -> None:
+        self._store_parameters(locals())
+
+    def _read_training(self, X: Any, y: Any) -> Training:
+        training = super()._read_training(X, y)
+        if training.outputs.count > 1:
+            raise ValueError(
+                "y should be a 1d array. RandomForestClassifier takes several outputs."
+            )
+        return training
+
+    def predict_proba(self, X: Any, **params: Any) -> Any:
+        """Return the members' mean probabilities, or shares of their votes if they have none."""
+        return self._members("predict_proba", params).mean(self._encode(X), self.n_jobs)
+
+    def predict_log_proba(self, X: Any, **params: Any) -> Any:
+        """Return the logarithm of `predict_proba`, from the members' own if they have it."""
+        members, X = self._members("predict_log_proba", params), self._encode(X)
+        if not isinstance(members, Committee) or not hasattr(self.estimator_, "predict_log_proba"):
+            return logarithms(members.mean(X, self.n_jobs))
+        answers = enumerate(members.call_all("predict_log_proba", X, self.n_jobs))
+        logs = (members.by_class(index, answer, -np.inf) for index, answer in answers)
+        return reduce(np.logaddexp, logs) - np.log(len(members))
+
+    def _can_decide(self) -> bool:
+        return hasattr(self._base_estimator(), "decision_function")
+
+    @available_if(_can_decide)  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any, **params: Any) -> F64:
+        """Return the mean of the members' decision functions."""
+        members = self._members("decision_function", params)
+        if any(len(member.classes_) != self.n_classes_ for member in members.members):
+            raise ValueError(
+                "Some bags lack a class, so decisions do not add up. Set stratify=True."
+            )
+        decisions = members.call_all("decision_function", self._encode(X), self.n_jobs)
+        return np.asarray(sum(decisions) / len(members))

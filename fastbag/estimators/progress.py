@@ -1,0 +1,23 @@
+"""The progress bar shown under `verbose`."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+
+@contextmanager
+def progress_bar(total: int, unit: str, verbose: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that any thread may call with the number of units that it finished."""
+    if not verbose:
+        yield lambda count: None
+        return
+    lock = threading.Lock()
+    with tqdm(total=total, unit=unit) as bar:
+
+        def report(count: int) -> None:
+            with lock:
+                bar.update(count)
+
+        yield report

@@ -1,0 +1,147 @@
+"""Validate y, and convert between it and the columns of values that trees hold."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import check_array
+from sklearn.utils.multiclass import check_classification_targets
+
+from fastbag.engine.arrays import MAX_CLASSES, MAX_TARGET, check_limit
+from fastbag.estimators.column import Cells
+from fastbag.kernels.layout import F64, Array
+
+
+def read_y(y: Any, n_rows: int, classes: bool) -> Array:
+    """Return y as a (rows, outputs) array of finite floats, or of labels with none missing."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise ValueError("sparse multilabel-indicator for y is not supported.")
+    dtype = None if classes else np.float64
+    if not classes or np.asarray(y).dtype.kind != "O":
+        y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
+    elif Cells.of_array(np.asarray(y).ravel()).missing.any():
+        raise ValueError("Input y contains NaN or another missing label. Drop those rows.")
+    else:
+        y = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y")
+    if len(y) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
+            f"and y has {len(y)}."
+        )
+    if not classes and np.abs(y).max() > MAX_TARGET:
+        raise ValueError(f"Input y holds values beyond ±{MAX_TARGET:g}, whose sums would overflow.")
+    table: Array = y.reshape(n_rows, -1)
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """What a model predicts. A tree holds a value for each output, or for each class of each."""
+
+    count: int
+    classes: tuple[Array, ...] = ()
+
+    @classmethod
+    def learn(cls, y: Any, n_rows: int, classes: bool) -> tuple["Outputs", Array]:
+        """Return the outputs of y, and y as a table."""
+        table = read_y(y, n_rows, classes)
+        if table.shape[1] == 1 and np.asarray(y).ndim == 2:
+            message = (
+                "A column-vector y was passed when a 1d array was expected. "
+                "Change its shape to (n_samples,), for example with ravel()."
+            )
+            warnings.warn(message, DataConversionWarning, stacklevel=4)
+        if not classes:
+            return cls(table.shape[1]), table
+        labels = tuple(map(_distinct_labels, table.T))
+        # The distinct labels tell the kind of target, without sorting all rows again.
+        for distinct in labels:
+            check_classification_targets(np.repeat(distinct[:MAX_CLASSES], 2))
+        check_limit(sum(map(len, labels)), MAX_CLASSES, "classes")
+        return cls(table.shape[1], labels), table
+
+    @property
+    def width(self) -> int:
+        return sum(map(len, self.classes)) or self.count
+
+    @property
+    def offsets(self) -> Array:
+        """Where each output's classes begin among a tree's values."""
+        return np.cumsum([0, *map(len, self.classes[:-1])])
+
+    def encode(self, table: Array) -> F64:
+        """Return values as they are, and labels as their columns, or as -1 if they are unknown."""
+        if table.shape[1] != self.count:
+            raise ValueError(f"y has {table.shape[1]} outputs, but the model has {self.count}.")
+        if not self.classes:
+            return table
+        encoded = np.empty(table.shape)
+        for output, (labels, offset) in enumerate(zip(self.classes, self.offsets, strict=True)):
+            given = table[:, output]
+            if isinstance(labels[0], str) != isinstance(given[0], str):
+                raise ValueError("y mixes text and numbers with the labels that the model knows.")
+            if given.dtype.kind == "O":
+                column_of = {label: offset + k for k, label in enumerate(labels.tolist())}
+                encoded[:, output] = [column_of.get(label, -1) for label in given.tolist()]
+            else:
+                places = np.minimum(np.searchsorted(labels, given), len(labels) - 1)
+                encoded[:, output] = np.where(labels[places] == given, offset + places, -1)
+        return encoded
+
+    def numbered(self, targets: F64) -> Array:
+        """Return encoded targets in y's shape, with each output's classes numbered from zero."""
+        table = targets.astype(np.intp) - self.offsets if self.classes else targets
+        return table[:, 0] if self.count == 1 else table
+
+    def by_number(self) -> "Outputs":
+        """Return these outputs as an ensemble's members see them: with numbers for labels."""
+        return Outputs(self.count, tuple(np.arange(len(labels)) for labels in self.classes))
+
+    def public_classes(self) -> Any:
+        """Return the value of `classes_`."""
+        if not self.classes:
+            raise AttributeError("A regressor has no classes.")
+        return self.classes[0] if self.count == 1 else list(self.classes)
+
+    def public_class_counts(self) -> Any:
+        """Return the value of `n_classes_`."""
+        classes = self.public_classes()
+        return len(classes) if self.count == 1 else [*map(len, classes)]
+
+    def stacked(self, means: F64) -> F64:
+        """Return probabilities as (rows, classes), or as (rows, classes, outputs) padded with 0."""
+        if self.count == 1:
+            return means
+        stack = np.zeros((len(means), max(map(len, self.classes)), self.count))
+        for output, part in enumerate(self.probabilities(means)):
+            stack[:, : part.shape[1], output] = part
+        return stack
+
+    def probabilities(self, means: F64) -> Any:
+        """Return one array of class probabilities, or a list with one for each output."""
+        return means if self.count == 1 else np.split(means, self.offsets[1:], axis=1)
+
+    def predictions(self, means: F64) -> Array:
+        """Return the values, or the likeliest labels, in y's shape."""
+        if not self.classes:
+            return means[:, 0] if self.count == 1 else means
+        if self.count == 1:
+            return self.classes[0].take(means.argmax(axis=1))
+        shares = zip(self.classes, self.probabilities(means), strict=True)
+        return np.column_stack([labels.take(part.argmax(axis=1)) for labels, part in shares])
+
+
+def _distinct_labels(labels: Array) -> Array:
+    if labels.dtype.kind != "O":
+        return np.unique(labels)
+    try:
+        return np.array(sorted(set(labels.tolist())), object)
+    except TypeError:
+        raise ValueError(
+            "y mixes labels that cannot be ordered, such as text and numbers."
+        ) from None

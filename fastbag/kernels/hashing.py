@@ -1,0 +1,32 @@
+"""Counter-based random numbers: a draw depends on its key and index, never on earlier draws.
+
+That is why a tree does not depend on the thread that grew it, nor a node on the depth limit.
+"""
+
+import numpy as np
+
+from fastbag.kernels.jit import inline
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MIX = np.uint64(0x94D049BB133111EB)
+
+
+@inline
+def random_bits(key: np.uint64, index: int) -> np.uint64:
+    """Return output number `index` of the SplitMix64 generator seeded with `key`."""
+    bits = key + np.uint64(index + 1) * _GOLDEN_RATIO
+    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_MIX
+    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MIX
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def random_below(key: np.uint64, index: int, limit: int) -> int:
+    """Return an integer in [0, limit), for a limit below 2**32."""
+    bits = random_bits(key, index)
+    # The top of a 96-bit product. With 32 random bits, some rows of a large table would be
+    # measurably likelier than others.
+    upper = (bits >> np.uint64(32)) * np.uint64(limit)
+    lower = (bits & np.uint64(0xFFFFFFFF)) * np.uint64(limit)
+    return int(np.int64((upper + (lower >> np.uint64(32))) >> np.uint64(32)))

@@ -1,0 +1,70 @@
+"""Compiler flags and the disk cache, for every kernel."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath: it removes NaN checks and reorders sums. Without Numba's runtime (`_nrt`),
+# passing an array costs no atomic reference count.
+_FLAGS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+@functools.cache
+def _sources_digest() -> str:
+    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger("fastbag").warning("fastbag is compiling its kernels for this machine...")
+
+
+class _KernelCache(FunctionCache):
+    """Keyed on all kernel sources, because Numba watches only the file that defines a function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        name = f"{self._impl.filename_base}.{_sources_digest()}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, _sources_digest())
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        compiled = super().load_overload(sig, target_context)
+        if compiled is None:
+            _announce_compiling()
+        return compiled
+
+
+class _NoCache(numba.core.caching.NullCache):
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce_compiling()
+
+
+def kernel(function: Function) -> Function:
+    """Compile, on first use, a function that Python calls."""
+    dispatcher: Any = numba.njit(**_FLAGS)(function)
+    dispatcher._cache = _NoCache()
+    with suppress(RuntimeError):  # Raised when no cache folder is writable.
+        dispatcher._cache = _KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only kernels call, into the body of its caller."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_FLAGS)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """Compile a function that only kernels call, and that works long enough to pay for a call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_FLAGS)(function))

@@ -1,0 +1,227 @@
+"""Search a window of one feature's ranks exactly: sum the rows outside it, and sort those inside.
+
+The window from `low` to `high` holds the cut just below `low` and the cuts at each rank in it.
+Both scans read the node's ranks from `scratch.column`.
+"""
+
+import math
+
+import numpy as np
+
+from fastbag.kernels.cuts import NO_ROWS, Side, better_of, offer_cut
+from fastbag.kernels.features import column_start
+from fastbag.kernels.jit import inline, subroutine
+from fastbag.kernels.lanes import (
+    LANES,
+    lane_bits,
+    lane_numbers,
+    lane_sum,
+    load,
+    lowest_bit,
+    to_lanes,
+    where,
+)
+from fastbag.kernels.layout import (
+    ENTROPY,
+    F64,
+    LOW_32_BITS,
+    SQUARED_ERROR,
+    Data,
+    Node,
+    Rules,
+    Scratch,
+    Split,
+    Summary,
+)
+from fastbag.kernels.sorting import sort_members
+
+# The rows of `scratch.sums`. Each holds a sum per class or output, then the weight and the rows.
+_MISSING, _BELOW, _INSIDE, _ABOVE = range(4)
+SUM_ROWS = 4
+
+
+@inline
+def fetch_column(data: Data, scratch: Scratch, node: Node, feature: int) -> bool:
+    """Copy the node's ranks in one feature to `scratch.column`. Return whether any is missing."""
+    column = data.ranks[column_start(data, feature) :]
+    signs = 0
+    for index in range(node.size):
+        rank = column[scratch.rows[node.start + index] * LANES]
+        scratch.column[index] = rank
+        signs |= rank
+    return signs < 0
+
+
+@inline
+def sum_below(scratch: Scratch, node: Node, low: int, high: int) -> tuple[Side, int]:
+    """Sum the rows below the window, and list those in it as `members`. Return also their count."""
+    rows = to_lanes(0, np.int32)
+    weight = total = to_lanes(0, np.float64)
+    count = 0
+    for offset in range(0, node.size, LANES):
+        ranks = load(scratch.column, offset)
+        in_node = lane_numbers() < node.size - offset
+        below = in_node & (ranks < low)
+        rows = where(below, rows + 1, rows)
+        weight += where(below, load(scratch.weights, node.start + offset), 0)
+        total += where(below, load(scratch.residuals, offset), 0)
+        inside = lane_bits(in_node & (ranks >= low) & (ranks <= high))
+        while inside:
+            index = offset + lowest_bit(inside)
+            scratch.members[count] = (scratch.column[index] - low) << 32 | index
+            count += 1
+            inside &= inside - 1
+    return Side(np.int64(lane_sum(rows)), lane_sum(weight), lane_sum(total)), count
+
+
+@inline
+def scan_one_channel(
+    scratch: Scratch,
+    node: Node,
+    summary: Summary,
+    best: Split,
+    feature: int,
+    window: tuple[int, int],
+    has_missing: bool,
+) -> Split:
+    """Return the better of `best` and the window's best cut, from the quantised residuals."""
+    low, high = window
+    missing = sum_below(scratch, node, 0, -1)[0] if has_missing else NO_ROWS
+    upto, count = sum_below(scratch, node, low, high)
+    members = scratch.members
+    if count > 1:
+        members = sort_members(members, scratch.spare, scratch.buckets, count, high - low)[0]
+    rank = low - 1
+    for item in range(count + 1):
+        following = low + (members[item] >> 32) if item < count else high + 1
+        if following != rank:
+            best = offer_cut(node, summary, best, feature, rank, upto, missing)
+        if item < count:
+            index = members[item] & LOW_32_BITS
+            weight = upto.weight + scratch.weights[node.start + index]
+            upto = Side(upto.rows + 1, weight, upto.total + scratch.residuals[index])
+            rank = following
+    return best
+
+
+@inline
+def term(data: Data, rules: Rules, total: float) -> float:
+    """Return what one class or output adds to the score of a side."""
+    if rules.criterion != ENTROPY:
+        return total * total
+    if total < len(data.x_log_x):
+        return float(data.x_log_x[np.uint32(total)])
+    return total * math.log2(total) if total > 0 else 0.0
+
+
+@inline
+def side_score(data: Data, rules: Rules, node: Node, side: Side) -> float:
+    """Return a score that, summed over both sides, is the gain plus the score of the node."""
+    if side.rows < node.min_rows or side.weight < node.min_weight:
+        return -math.inf
+    if rules.criterion == ENTROPY:
+        return side.total - data.targets.shape[1] * term(data, rules, side.weight)
+    return side.total / side.weight
+
+
+@inline
+def row_amount(
+    data: Data, rules: Rules, scale: float, value: F64, row: int, output: int
+) -> tuple[np.uint32, float]:
+    """Return the sum that one target goes into, and what it adds there per unit of weight."""
+    target = data.targets[row, output]
+    if rules.criterion == SQUARED_ERROR:
+        return np.uint32(output), (target - value[output]) * scale
+    return np.uint32(target), 1.0
+
+
+@subroutine
+def scan_any(
+    data: Data,
+    rules: Rules,
+    scratch: Scratch,
+    node: Node,
+    scale: float,
+    value: F64,
+    best: Split,
+    feature: int,
+    window: tuple[int, int],
+) -> Split:
+    """Return the better of `best` and the window's best cut, for any criterion and weights.
+
+    Each side is summed from its own end. Subtracting the left from the whole would lose a light
+    right side in the rounding of a heavy node.
+    """
+    low, high = window
+    width = len(value)
+    n_outputs = data.targets.shape[1]
+    sums = scratch.sums
+    for zone in range(SUM_ROWS):
+        for channel in range(width + 2):
+            sums[zone, channel] = 0.0
+    count = span = 0
+    for index in range(node.size):
+        rank = scratch.column[index]
+        zone_index = np.uint32(np.int64(rank >= 0) + np.int64(rank >= low) + np.int64(rank > high))
+        scratch.members[count] = (rank - low) << 32 | index
+        count += zone_index == _INSIDE
+        span = max(span, min(rank, high) - low)
+        row = scratch.rows[node.start + index]
+        weight = scratch.weights[node.start + index]
+        for output in range(n_outputs):
+            target, amount = row_amount(data, rules, scale, value, row, output)
+            sums[zone_index, target] += weight * amount
+        sums[zone_index, width] += weight
+        sums[zone_index, width + 1] += 1
+    members, _ = sort_members(scratch.members, scratch.spare, scratch.buckets, count, span)
+
+    n_missing = int(sums[_MISSING, width + 1])
+    terms = 0.0
+    for channel in range(width):
+        terms += term(data, rules, sum_zones(sums, channel))
+    parent = side_score(data, rules, node, Side(node.size, sum_zones(sums, width), terms))
+    right_scores = scratch.residuals
+    running = sums[_INSIDE]
+    # Passes: the right sides and then the left, with NaN on the right; then again with NaN left.
+    for sweep in range(4 if n_missing else 2):
+        leftward = sweep & 1 == 0
+        takes_missing = sweep == 0 or sweep == 3
+        terms = 0.0
+        for channel in range(width + 2):
+            outside = sums[_ABOVE if leftward else _BELOW, channel]
+            running[channel] = outside + takes_missing * sums[_MISSING, channel]
+            terms += term(data, rules, running[channel]) if channel < width else 0.0
+        side = Side(int(running[width + 1]), running[width], terms)
+        previous = -1
+        for step in range(count + 1):
+            member = members[count - 1 - step if leftward else step] if step < count else -2 << 32
+            if member >> 32 != previous:
+                score = side_score(data, rules, node, side)
+                if leftward:
+                    right_scores[count - step] = score
+                elif score + right_scores[step] > -math.inf:
+                    gain = max(score + right_scores[step] - parent, 0.0)
+                    on_left = takes_missing * n_missing
+                    present = side.rows - on_left
+                    if present > 0 and gain >= best.gain:
+                        on_right = n_missing - on_left
+                        rank = low + previous
+                        cut = Split(gain, feature, rank, present, on_left, on_right, side.weight)
+                        best = better_of(node, best, cut)
+            if step < count:
+                previous = member >> 32
+                position = node.start + (member & LOW_32_BITS)
+                weight = scratch.weights[position]
+                for output in range(n_outputs):
+                    row = scratch.rows[position]
+                    target, amount = row_amount(data, rules, scale, value, row, output)
+                    before = running[target]
+                    running[target] = before + weight * amount
+                    terms += term(data, rules, running[target]) - term(data, rules, before)
+                side = Side(side.rows + 1, side.weight + weight, terms)
+    return best
+
+
+@inline
+def sum_zones(sums: F64, channel: int) -> float:
+    return float(sums[0, channel] + sums[1, channel] + sums[2, channel] + sums[3, channel])

@@ -1,0 +1,102 @@
+"""Run scikit-learn's own bagging and forest tests, where they are installed, on fastbag's classes.
+
+It exits non-zero unless each failure is listed below. Arguments go to pytest.
+"""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import pytest
+from sklearn import ensemble
+
+import fastbag
+
+SWAPPED = (
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+)
+
+PRIVATE = {
+    "test_class_weights_forest",
+    "test_forest_multioutput_integral_regression_target",
+    "test_max_samples_consistency",
+    "test_max_samples_geq_one",
+    "test_oob_not_computed_twice",
+    "test_validate_y_class_weight",
+}
+
+# Each names a row of the table in docs/migration.md.
+DIFFERENCES = {
+    "test_class_weight_errors": "warm start",
+    "test_classifier_error_oob_score_multiclass_multioutput": "out-of-bag scores",
+    "test_draw_indices_using_sample_weight": "max_samples",
+    "test_forest_regressor_oob": "seeds",
+    "test_invalid_sample_weight_max_samples_bootstrap_combinations": "max_samples",
+    "test_sparse_input": "sparse training data",
+    "test_warm_start_with_oob_score_fails": "warm start",
+    "test_warning_bootstrap_sample_weight": "sample_weight",
+}
+
+
+class Tally:
+    """A pytest plugin that sorts the cases that use a swapped class by how they end."""
+
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.unexplained: list[str] = []
+        self.used = False
+
+    def swap(self, name: str) -> None:
+        ours = getattr(fastbag, name)
+        validate = ours._validate_params
+
+        def noting_use(model: Any) -> None:
+            self.used = True
+            validate(model)
+
+        ours._validate_params = noting_use
+        setattr(ensemble, name, ours)
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        others = ("ExtraTrees", "RandomTreesEmbedding")
+        items[:] = [item for item in items if not any(name in item.name for name in others)]
+
+    def pytest_runtest_setup(self) -> None:
+        self.used = False
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        test = report.nodeid.split("::")[-1].split("[")[0]
+        if report.failed and test in PRIVATE:
+            self.outcomes["failed: private internals"] += 1
+        elif report.failed and test in DIFFERENCES:
+            self.outcomes[f"failed: {DIFFERENCES[test]}"] += 1
+        elif report.failed:
+            self.unexplained.append(report.nodeid)
+        elif report.passed and report.when == "call" and self.used:
+            self.outcomes["passed"] += 1
+
+
+def main() -> int:
+    tally = Tally()
+    for name in SWAPPED:
+        tally.swap(name)
+    tests = Path(ensemble.__file__).with_name("tests")
+    files = [str(tests / name) for name in ("test_bagging.py", "test_forest.py")]
+    with tempfile.NamedTemporaryFile(suffix=".ini") as no_settings:
+        options = ["-q", "--tb=no", "-p", "no:cacheprovider", "-c", no_settings.name, *sys.argv[1:]]
+        pytest.main([*files, *options], plugins=[tally])
+    print()
+    for outcome, count in sorted(tally.outcomes.items()):
+        print(f"{count:4} {outcome}")
+    for test in tally.unexplained:
+        print(f"unexplained failure: {test}")
+    return 1 if tally.unexplained or not tally.outcomes["passed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

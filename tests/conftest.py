@@ -1,0 +1,29 @@
+import signal
+
+import pytest
+from sklearn.datasets import make_classification, make_friedman1
+
+from fastbag.datasets import load_red_wine
+
+
+@pytest.fixture(scope="session")
+def wine():
+    return load_red_wine()
+
+
+@pytest.fixture(scope="session")
+def friedman():
+    return make_friedman1(400, 7, noise=1, random_state=0)
+
+
+@pytest.fixture(scope="session")
+def three_classes():
+    return make_classification(400, 8, n_informative=5, n_classes=3, flip_y=0.1, random_state=0)
+
+
+@pytest.fixture
+def ctrl_c():
+    """Hear SIGINT, here and in child processes, even if a shell started the tests ignoring it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,117 @@
+"""Threads, forks, Ctrl-C and the compile cache."""
+
+import json
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.datasets import make_friedman1
+
+from fastbag import RandomForestRegressor
+from fastbag.engine import growing
+from fastbag.engine.threads import count_jobs
+from tests.helpers import run_python
+
+X, y = make_friedman1(5000, 10, random_state=0)
+
+
+def fit_and_predict(_=None):
+    return RandomForestRegressor(8, random_state=0, n_jobs=2).fit(X, y).predict(X)
+
+
+def test_two_threads_fit_at_once():
+    with ThreadPoolExecutor(2) as pool:
+        np.testing.assert_array_equal(
+            list(pool.map(fit_and_predict, range(4))), [fit_and_predict()] * 4
+        )
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_fit_fork_fit():
+    expected = fit_and_predict()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(fit_and_predict).get(120), expected)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_stops_the_kernels_midway(monkeypatch, n_jobs, ctrl_c):
+    grow_trees, once, returned, finished = (
+        growing.grow_trees,
+        threading.Lock(),
+        threading.Event(),
+        [],
+    )
+
+    def interrupted(data, rules, scratch, *arguments):
+        if once.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        for _ in range(3000):
+            if not scratch.cancel[0]:
+                time.sleep(0.01)
+        finished.append(grow_trees(data, rules, scratch, *arguments))
+        returned.set()
+        return finished[-1]
+
+    monkeypatch.setattr(growing, "grow_trees", interrupted)
+    model = RandomForestRegressor(100, n_jobs=n_jobs)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert returned.wait(120)
+    assert set(finished) == {0}
+    assert not hasattr(model, "estimators_")
+
+
+def test_the_default_number_of_jobs():
+    assert count_jobs(None) == count_jobs(-1) == joblib.cpu_count()
+    with joblib.parallel_config(n_jobs=7):
+        assert (count_jobs(None), count_jobs(3)) == (7, 3)
+    nested = joblib.Parallel(2, prefer="threads")(joblib.delayed(count_jobs)(None) for _ in "ab")
+    assert nested == [1, 1]
+
+
+COUNT_COMPILATIONS = """
+import json
+from numba.core import event
+with event.install_recorder("numba:compile") as importing:
+    from fastbag import RandomForestRegressor
+    from fastbag.engine.ranking import rank_columns
+    from fastbag.engine.arrays import as_matrix
+with event.install_recorder("numba:compile") as running:
+    import numpy
+    rank_columns(as_matrix(numpy.eye(3)), 1)
+print(json.dumps([bool(importing.buffer), bool(running.buffer)]))
+"""
+
+
+def test_only_the_first_process_compiles_and_it_says_so(tmp_path):
+    first, second = (run_python("-c", COUNT_COMPILATIONS, NUMBA_CACHE_DIR=tmp_path) for _ in "ab")
+    assert (json.loads(first.stdout), json.loads(second.stdout)) == ([False, True], [False, False])
+    assert "compiling" in first.stderr
+    assert "compiling" not in second.stderr
+
+
+def test_kernels_run_without_a_writable_cache(tmp_path):
+    (tmp_path / "file").touch()
+    nowhere = {
+        "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
+        "NUMBA_CACHE_DIR": tmp_path / "file" / "cache",
+    }
+    assert json.loads(run_python("-c", COUNT_COMPILATIONS, **nowhere).stdout) == [False, True]
+
+
+def test_kernels_stay_in_bounds(tmp_path):
+    files = ["exact", "kernels", "repeatable", "curves", "hard_inputs", "sampling"]
+    result = run_python(
+        *("-m", "pytest", "-q", "-x", "-k", "not scikit_learn and not backend"),
+        *(f"tests/test_{name}.py" for name in files),
+        NUMBA_BOUNDSCHECK=1,
+        NUMBA_CACHE_DIR=tmp_path,
+    )
+    assert result.returncode == 0, result.stdout[-3000:]
