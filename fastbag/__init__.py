@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastbag.estimators.bagging import BaggingClassifier, BaggingRegressor
     from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
+    from fastbag.sweep.search import SweepCV
 
 __version__ = "0.1.0"
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "BaggingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "SweepCV",
 ]
 
 # Imported on first use, so that `fastbag --help` does not wait for scikit-learn and Numba.
@@ -21,6 +23,7 @@ _MODULES = {
     "BaggingRegressor": "estimators.bagging",
     "RandomForestClassifier": "estimators.forests",
     "RandomForestRegressor": "estimators.forests",
+    "SweepCV": "sweep.search",
 }
 
 

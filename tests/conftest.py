@@ -3,6 +3,7 @@ import signal
 import pytest
 from sklearn.datasets import make_classification, make_friedman1
 
+from fastbag.cli.app import main
 from fastbag.datasets import load_red_wine
 
 
@@ -27,3 +28,16 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run `fastbag` in an empty folder. Return its exit status, output and error output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit_info:
+            main([str(argument) for argument in arguments])
+        return exit_info.value.code, *capsys.readouterr()
+
+    return run

@@ -17,7 +17,7 @@ from fastbag.kernels.curves import Running, Truth
 from fastbag.kernels.layout import F64, I32, U8, Array
 
 # Blocks depend on the data alone, so that their totals add up to the same bits for any n_jobs.
-_BLOCK_ROWS = 4096
+_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 256, 4096
 _TREES_PER_BATCH = 256
 _COUNTS_PER_BATCH = 1 << 22
 
@@ -36,7 +36,6 @@ class Curves:
         return means
 
     def squared_error(self) -> F64:
-        """For classes, this is the squared distance from the true class's corner."""
         return np.asarray(self._mean(kernel.SQUARED).mean(axis=-1))
 
     def root_squared_error(self) -> F64:
@@ -54,6 +53,15 @@ class Curves:
 
     def error_rate(self) -> F64:
         return self._mean(kernel.WRONG)[..., 0]
+
+    def accuracy(self) -> F64:
+        weights, wrong = self.totals[:, :, kernel.WEIGHT, 0], self.totals[:, :, kernel.WRONG, 0]
+        with np.errstate(invalid="ignore"):
+            return np.asarray((weights - wrong) / weights)
+
+    def brier_score(self) -> F64:
+        """By convention, that of two classes counts one of them."""
+        return self.squared_error() / (2 if self.running.sums.shape[2] <= 2 else 1)
 
     def log_loss(self) -> F64:
         return self._mean(kernel.LOG_LOSS)[..., 0]
@@ -82,9 +90,12 @@ class Curves:
 
 def make_truth(targets: F64, weights: F64 | None, classes: bool, log_loss: bool = False) -> Truth:
     """Describe the rows to score: values, or a column of class numbers."""
-    weights = np.ones(len(targets)) if weights is None else weights / weights.max()
-    centres = [] if classes else np.average(targets, axis=0, weights=weights)
-    return Truth(*(frozen(array, np.float64) for array in (targets, weights, centres)), log_loss)
+    if weights is None:
+        weights = np.ones(len(targets))
+    elif not weights.any():
+        raise ValueError("All the rows to score have a sample_weight of zero.")
+    centres = np.empty(0) if classes else np.average(targets, axis=0, weights=weights)
+    return Truth(frozen(targets, np.float64), frozen(weights), frozen(centres), log_loss)
 
 
 def trace_curves(
@@ -110,7 +121,8 @@ def trace_curves(
     scored = np.full(len(forest), tree_counts is None, np.uint8)
     scored[np.array(tree_counts or [], int) - 1] = 1
     totals = np.zeros((len(forest), len(depths), kernel.N_TOTALS, truth.targets.shape[1]))
-    size = max(min(max(_BLOCK_ROWS, n_rows >> 8), MAX_BLOCK_CELLS // n_features), 1)
+    size = max(_MIN_BLOCK_ROWS, min(n_rows // 8 + 1, _MAX_BLOCK_ROWS), n_rows >> 8)
+    size = max(min(size, MAX_BLOCK_CELLS // n_features), 1)
     blocks = spans(n_rows, size)
 
     def trace(trees: slice, counts: I32, marks: U8, rows: slice) -> Array:

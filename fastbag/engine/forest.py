@@ -20,7 +20,7 @@ class Forest:
     """Trees end to end: tree `t` is nodes `starts[t]` to `starts[t + 1]`."""
 
     def __init__(self, trees: Trees, starts: I64, depths: I64) -> None:
-        self.trees = Trees(*map(frozen, trees))
+        self.trees = Trees._make(map(frozen, trees))
         self.starts = frozen(starts, np.int64)
         self.roots = self.starts[:-1]
         self.depths = frozen(depths, np.int64)
@@ -32,7 +32,7 @@ class Forest:
     def __getitem__(self, trees: slice) -> "Forest":
         """Return consecutive trees, sharing memory with these."""
         starts = self.starts[trees.start : trees.stop + 1]
-        arrays = Trees(*(array[starts[0] : starts[-1]] for array in self.trees))
+        arrays = Trees._make(array[starts[0] : starts[-1]] for array in self.trees)
         return Forest(arrays, starts - starts[0], self.depths[trees])
 
     @classmethod
@@ -41,7 +41,7 @@ class Forest:
         if len(parts) == 1:
             return parts[0]
         offsets = np.cumsum([0, *(part.starts[-1] for part in parts)])
-        whole = Trees(*(np.empty((offsets[-1], *a.shape[1:]), a.dtype) for a in parts[0].trees))
+        whole = Trees._make(np.empty((offsets[-1], *a.shape[1:]), a.dtype) for a in parts[0].trees)
 
         def copy(index: int) -> None:
             for target, source in zip(whole, parts[index].trees, strict=True):

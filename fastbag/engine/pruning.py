@@ -61,7 +61,7 @@ def keep_splits(forest: Forest, wanted: Array, max_depth: int | None = None) -> 
     kept = depths >= 0
     places = np.cumsum(kept) - 1
     starts = np.append(places[forest.roots], places[-1] + 1)
-    trees = Trees(*(array[kept] for array in forest.trees))
+    trees = Trees._make(array[kept] for array in forest.trees)
     leaves = ~(splits & wanted)[kept]
     targets = np.where(leaves, np.arange(len(leaves)), places[lefts[kept]])
     trees.nodes["left"] = targets - np.repeat(starts[:-1], np.diff(starts))

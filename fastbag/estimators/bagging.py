@@ -60,7 +60,10 @@ class _Bagging(Model):
         **fit_params: Any,
     ) -> Self:
         routed = self._route("fit", fit_params).get("fit", {})
-        return self._fit(self._read_training(X, y), sample_weight, groups, inbag, dict(routed))
+        training = self._read_training(X, y)
+        state = self._grow(training, sample_weight, groups, inbag, dict(routed))
+        self._state = self._finish(state, training)
+        return self
 
     fit.__doc__ = f"""{Model.fit.__doc__}**fit_params
             Routed to the members' `fit`, when metadata routing is enabled.

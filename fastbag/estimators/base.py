@@ -80,7 +80,9 @@ class Model(MetaEstimatorMixin, BaseEstimator, ABC):
         inbag : array of shape (rows, n_estimators), optional
             Draw counts that replace the bootstrap.
         """
-        return self._fit(self._read_training(X, y), sample_weight, groups, inbag)
+        training = self._read_training(X, y)
+        self._state = self._finish(self._grow(training, sample_weight, groups, inbag), training)
+        return self
 
     def _previous(self) -> Fitted | None:
         return self.__dict__.get("_state") if self.warm_start else None
@@ -91,14 +93,15 @@ class Model(MetaEstimatorMixin, BaseEstimator, ABC):
             return Training.read_more(X, y, previous.schema, previous.outputs, type(self).__name__)
         return Training.read(X, y, self._classifies, self._takes_raw_text())
 
-    def _fit(
+    def _grow(
         self,
         training: Training,
         sample_weight: Any = None,
         groups: Any = None,
         inbag: Any = None,
         fit_params: dict[str, Any] | None = None,
-    ) -> Self:
+    ) -> Fitted:
+        """Return the state with all members fitted. The model itself is left as it is."""
         previous = self._previous()
         members = slice(len(previous.ensemble) if previous else 0, int(self.n_estimators))
         if members.stop < members.start:
@@ -113,12 +116,9 @@ class Model(MetaEstimatorMixin, BaseEstimator, ABC):
         if previous and members.stop == members.start:
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, stacklevel=3)
-            state = previous
-        else:
-            draws = self._plan_draws(training, self._seed(previous), sample_weight, groups, inbag)
-            state = self._add_members(previous, training, draws, members, fit_params or {})
-        self._state = self._finish(state, training)
-        return self
+            return previous
+        draws = self._plan_draws(training, self._seed(previous), sample_weight, groups, inbag)
+        return self._add_members(previous, training, draws, members, fit_params or {})
 
     def _seed(self, previous: Fitted | None) -> int:
         if previous and not isinstance(self.random_state, Integral):

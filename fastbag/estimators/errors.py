@@ -65,7 +65,7 @@ def score_out_of_bag(outputs: Outputs, targets: F64, means: F64, metric: Any) ->
         warnings.warn(
             f"{_NO_VOTES} {np.count_nonzero(~scored)} of {len(scored)} rows were in every bag, "
             "so they are NaN and are not scored.",
-            stacklevel=5,
+            stacklevel=4,
         )
     if outputs.classes:
         unscored = np.setdiff1d(targets, targets[scored]).astype(np.intp)
@@ -74,7 +74,7 @@ def score_out_of_bag(outputs: Outputs, targets: F64, means: F64, metric: Any) ->
             warnings.warn(
                 f"oob_score_ is NaN, because no row of these classes was ever out of bag: {names}. "
                 "Use more trees, a smaller max_samples or milder weights.",
-                stacklevel=5,
+                stacklevel=4,
             )
             return np.nan
     if not scored.any():

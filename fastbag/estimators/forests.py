@@ -148,7 +148,7 @@ class RandomForestClassifier(Classifier, _RandomForest):
             warnings.warn(
                 'class_weight presets "balanced" or "balanced_subsample" are not recommended for '
                 "warm_start, because each call balances only its own rows.",
-                stacklevel=6,
+                stacklevel=5,
             )
         if self.class_weight == "balanced_subsample" and self.bootstrap:
             return None, True

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastbag.kernels.hashing import random_below, random_bits
 from fastbag.kernels.jit import kernel
-from fastbag.kernels.layout import F64, I32, U32, U64
+from fastbag.kernels.layout import F64, I32, U32, U64, as_int
 
 
 @kernel
@@ -28,8 +28,8 @@ def draw_weighted(keys: U64, draws: int, cumulative: F64, guide: U32, counts: I3
         key = keys[tree]
         bag = counts[tree]
         for draw in range(draws):
-            point = np.int64(random_bits(key, draw) >> np.uint64(11)) * 2.0**-53
-            unit = np.int64(guide[int(point * len(guide))])
+            point = as_int(random_bits(key, draw) >> np.uint64(11)) * 2.0**-53
+            unit = as_int(guide[int(point * len(guide))])
             while cumulative[unit] <= point:
                 unit += 1
             bag[unit] += 1

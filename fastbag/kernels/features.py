@@ -17,7 +17,7 @@ from fastbag.kernels.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.layout import MISSING, TOP_RANK, Data, Node, Scratch
+from fastbag.kernels.layout import MISSING, TOP_RANK, Data, Node, Scratch, as_int
 
 # A node's random stream: 0 and 1 are the keys of its children, 2 orders its tied features.
 _TIE_STREAM = 2
@@ -27,7 +27,7 @@ _FIRST_DRAW = 3
 @inline
 def tie_order(node: Node, feature: int) -> int:
     """Return a number that is random for each node and feature. The lowest wins a tie."""
-    return int(np.int64(random_bits(random_bits(node.key, _TIE_STREAM), feature)))
+    return as_int(random_bits(random_bits(node.key, _TIE_STREAM), feature))
 
 
 @inline
@@ -67,7 +67,7 @@ def draw_features(data: Data, scratch: Scratch, node: Node, wanted: int) -> int:
         pool[pick] = pool[drawn]
         drawn += 1
         scratch.tried[found] = feature
-        found += varies(data, scratch, node, np.int64(feature))
+        found += varies(data, scratch, node, as_int(feature))
     # Undo the shuffle: a node's draw must not depend on which nodes were grown before it.
     while drawn > 0:
         drawn -= 1
@@ -78,7 +78,7 @@ def draw_features(data: Data, scratch: Scratch, node: Node, wanted: int) -> int:
 @inline
 def feature_in(scratch: Scratch, n_drawn: int, slot: int) -> int:
     """Return the feature in a lane of a block. With none drawn, the blocks are the tiles."""
-    return np.int64(scratch.tried[slot]) if n_drawn else slot
+    return as_int(scratch.tried[slot]) if n_drawn else slot
 
 
 @inline

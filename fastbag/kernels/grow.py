@@ -23,6 +23,7 @@ from fastbag.kernels.layout import (
     Scratch,
     Split,
     Trees,
+    as_int,
 )
 from fastbag.kernels.search import find_split
 from fastbag.kernels.summary import summarise
@@ -72,7 +73,7 @@ def partition(
         key = np.uint64(distance << 32 | row)
         below = max(below, key)
         above = min(above, key)
-    return np.int64(below) & LOW_32_BITS, np.int64(above) & LOW_32_BITS
+    return as_int(below) & LOW_32_BITS, as_int(above) & LOW_32_BITS
 
 
 @inline
@@ -135,8 +136,8 @@ def grow_trees(
         while n_pending:
             n_pending -= 1
             entry = scratch.pending[n_pending]
-            index, depth = np.int64(entry["index"]), np.int64(entry["depth"])
-            start, size = np.int64(entry["start"]), np.int64(entry["size"])
+            index, depth = as_int(entry["index"]), as_int(entry["depth"])
+            start, size = as_int(entry["start"]), as_int(entry["size"])
             node = Node(entry["key"], start, size, rules.min_rows_leaf, min_weight)
             value = trees.values[root + index]
             summary = summarise(data, rules, scratch, node, value)

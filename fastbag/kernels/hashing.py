@@ -6,6 +6,7 @@ That is why a tree does not depend on the thread that grew it, nor a node on the
 import numpy as np
 
 from fastbag.kernels.jit import inline
+from fastbag.kernels.layout import as_int
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)
@@ -29,4 +30,4 @@ def random_below(key: np.uint64, index: int, limit: int) -> int:
     # measurably likelier than others.
     upper = (bits >> np.uint64(32)) * np.uint64(limit)
     lower = (bits & np.uint64(0xFFFFFFFF)) * np.uint64(limit)
-    return int(np.int64((upper + (lower >> np.uint64(32))) >> np.uint64(32)))
+    return as_int((upper + (lower >> np.uint64(32))) >> np.uint64(32))

@@ -34,7 +34,7 @@ from fastbag.kernels.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.layout import Data, Node, Scratch, Summary
+from fastbag.kernels.layout import Data, Node, Scratch, Summary, as_int
 
 _MIN_BIN_BITS = 4
 _MAX_BIN_BITS = 8
@@ -91,7 +91,7 @@ def prepare_screen(scratch: Scratch, node: Node, summary: Summary) -> Screen:
         store(scratch.slots, offset, (coarse >> 31) & LANES)
     # The root of a gain is a seminorm of the residuals, and rounding moved each by at most a half.
     slack = 0.51 * math.sqrt(node.size)
-    return Screen(2, bin_bits, scale, slack, summary.extent * scale + 1, np.int64(lane_sum(totals)))
+    return Screen(2, bin_bits, scale, slack, summary.extent * scale + 1, as_int(lane_sum(totals)))
 
 
 @inline
@@ -165,7 +165,7 @@ def bound_bins(
     Return each lane's highest bound, and its best gain at an edge that is likely to be allowed.
     `one_rank` marks the lanes whose bins hold one rank each, and so have no cut inside.
     """
-    whole = np.int64(summary.weight)
+    whole = as_int(summary.weight)
     least = max(node.min_rows, math.ceil(node.min_weight))
     likely = max(
         2 * node.min_rows - 1, least

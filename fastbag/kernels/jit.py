@@ -15,7 +15,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: it removes NaN checks and reorders sums. Without Numba's runtime (`_nrt`),
 # passing an array costs no atomic reference count.
-_FLAGS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_FLAGS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+_INNER_FLAGS = {**_FLAGS, "no_cpython_wrapper": True}
 
 
 @functools.cache
@@ -62,9 +68,9 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call, into the body of its caller."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_FLAGS)(function))
+    return cast(Function, numba.njit(forceinline=True, **_INNER_FLAGS)(function))
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, and that works long enough to pay for a call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_FLAGS)(function))
+    return cast(Function, numba.njit(**_INNER_FLAGS)(function))

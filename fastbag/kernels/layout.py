@@ -9,6 +9,7 @@ gain      The weighted impurity that a cut removes.
 block     Up to eight of the features that a node tries, one to a lane.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ U8 = NDArray[np.uint8]
 U32 = NDArray[np.uint32]
 U64 = NDArray[np.uint64]
 Array = NDArray[Any]
+
+# Widens any integer in a kernel. Numba's `int` keeps the width, and uint64 with int64 is a float.
+as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 MISSING = -1
 TOP_RANK = 2**31 - 1  # Above every rank. `MISSING & TOP_RANK` equals it.

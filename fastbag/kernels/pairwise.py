@@ -25,7 +25,17 @@ from fastbag.kernels.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.layout import MISSING, NO_SPLIT, TOP_RANK, Data, Node, Scratch, Split, Summary
+from fastbag.kernels.layout import (
+    MISSING,
+    NO_SPLIT,
+    TOP_RANK,
+    Data,
+    Node,
+    Scratch,
+    Split,
+    Summary,
+    as_int,
+)
 
 # One int32 sums a coarse residual, a weight and a count of rows, from the top bit down.
 _ROW_BITS = 6
@@ -105,9 +115,9 @@ def sum_upto(scratch: Scratch, node: Node, offset: int, rank: int) -> Side:
     """Sum the rows at or below a rank, in the lane of `block` that begins at `offset`."""
     packed = total = 0
     for index in range(node.size):
-        included = -np.int64(scratch.block[np.uint32(offset + index * LANES)] <= rank)
+        included = -as_int(scratch.block[np.uint32(offset + index * LANES)] <= rank)
         packed += scratch.slots[index] & included
-        total += np.int64(scratch.residuals[index]) & included
+        total += as_int(scratch.residuals[index]) & included
     return Side(packed & MAX_ROWS, float((packed >> _ROW_BITS) & MAX_WEIGHT), float(total))
 
 
@@ -146,7 +156,7 @@ def search_pairwise(
             while lanes:
                 lane = lowest_bit(lanes)
                 lanes &= lanes - 1
-                rank = np.int64(scratch.block[at + lane])
+                rank = as_int(scratch.block[at + lane])
                 upto = sum_upto(scratch, node, offset + lane, rank)
                 lost = sum_upto(scratch, node, offset + lane, MISSING) if any_missing else NO_ROWS
                 feature = feature_in(scratch, n_drawn, first + lane)

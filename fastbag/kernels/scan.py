@@ -32,6 +32,7 @@ from fastbag.kernels.layout import (
     Scratch,
     Split,
     Summary,
+    as_int,
 )
 from fastbag.kernels.sorting import sort_members
 
@@ -71,7 +72,7 @@ def sum_below(scratch: Scratch, node: Node, low: int, high: int) -> tuple[Side, 
             scratch.members[count] = (scratch.column[index] - low) << 32 | index
             count += 1
             inside &= inside - 1
-    return Side(np.int64(lane_sum(rows)), lane_sum(weight), lane_sum(total)), count
+    return Side(as_int(lane_sum(rows)), lane_sum(weight), lane_sum(total)), count
 
 
 @inline
@@ -162,7 +163,7 @@ def scan_any(
     count = span = 0
     for index in range(node.size):
         rank = scratch.column[index]
-        zone_index = np.uint32(np.int64(rank >= 0) + np.int64(rank >= low) + np.int64(rank > high))
+        zone_index = np.uint32(as_int(rank >= 0) + as_int(rank >= low) + as_int(rank > high))
         scratch.members[count] = (rank - low) << 32 | index
         count += zone_index == _INSIDE
         span = max(span, min(rank, high) - low)

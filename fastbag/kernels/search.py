@@ -20,6 +20,7 @@ from fastbag.kernels.layout import (
     Scratch,
     Split,
     Summary,
+    as_int,
 )
 from fastbag.kernels.pairwise import search_pairwise
 from fastbag.kernels.scan import fetch_column, scan_any, scan_one_channel
@@ -47,7 +48,7 @@ def split_pair(data: Data, scratch: Scratch, node: Node, summary: Summary, n_dra
         return NO_SPLIT
     gain = summary.impurity * summary.weight / summary.unit / summary.unit
     rank = where(swapped, other, one)
-    return Split(gain, chosen, rank, 1, 0, np.int64(min(one, other) == MISSING), weight)
+    return Split(gain, chosen, rank, 1, 0, as_int(min(one, other) == MISSING), weight)
 
 
 @inline
@@ -139,7 +140,7 @@ def search_sorted(
 ) -> Split:
     """Sort and scan every feature."""
     best = NO_SPLIT
-    window = (np.int64(0), data.n_rows)
+    window = (as_int(0), data.n_rows)
     for slot in range(n_drawn if n_drawn else data.n_features):
         if scratch.cancel[0]:
             break

@@ -1,0 +1,3 @@
+from fastbag.cli.app import main
+
+main()

@@ -1,0 +1,155 @@
+"""The commands and their options. Each imports its work only when it runs, to keep --help quick."""
+
+import gc
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from fastbag import __version__
+from fastbag.cli.printing import Printer
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def _option(help: str, metavar: str | None = None, *names: str) -> Any:
+    return Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+Target = Annotated[
+    str | None,
+    _option("The column to predict, by name or position from 0. Default: the last.", "COLUMN"),
+]
+Drop = Annotated[list[str] | None, _option("Columns to leave out, separated by commas.", "COLUMNS")]
+Categorical = Annotated[list[str] | None, _option("Columns to read as categories.", "COLUMNS")]
+Task = Annotated[
+    Literal["regression", "classification"] | None,
+    _option("Default: classification if the target is text or has two values."),
+]
+Header = Annotated[
+    bool | None,
+    _option(
+        "Whether the table begins with names. Default: detected.", None, "--header/--no-header"
+    ),
+]
+Encoding = Annotated[str | None, _option("Needed if it is not Unicode or Windows-1252.", "NAME")]
+Decimal = Annotated[str | None, _option("The decimal mark, where it is ambiguous.", "MARK")]
+Seed = Annotated[
+    int, Option(help="Seeds the bags and the splits.", metavar="N", min=0, max=2**32 - 1)
+]
+Jobs = Annotated[int | None, _option("Threads. Default: all cores.", "N")]
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Keep the garbage collector off imported code: searching it takes a third of a short run."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fastbag {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def fastbag(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Exact random forests, fast."""
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path | None, Argument(help="A CSV, TSV, gzipped CSV or Parquet table.")] = None,
+    dataset: Annotated[
+        Literal["wine", "line"] | None, _option("A built-in problem. Default: wine.")
+    ] = None,
+    target: Target = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    task: Task = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    trees: Annotated[
+        str | None, _option("Every count up to N, or a list such as 10,50,200. Default: 100.", "N")
+    ] = None,
+    depths: Annotated[str | None, _option("Default for a file: 1,5,12,none.", "LIST")] = None,
+    grid: Annotated[
+        list[str] | None, _option("Values of another forest parameter. Repeatable.", "NAME=V1,V2")
+    ] = None,
+    cv: Annotated[
+        str | None,
+        _option(
+            "5 (shuffled folds, the default for a file), oob, holdout:0.3, time:3 or group:COLUMN.",
+            "HOW",
+        ),
+    ] = None,
+    order_by: Annotated[
+        str | None, _option("Sort the rows first, for time and holdout.", "COLUMN")
+    ] = None,
+    scoring: Annotated[
+        str | None,
+        _option("A scikit-learn scorer. Default: neg_mean_squared_error or accuracy.", "NAME"),
+    ] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+    out: Annotated[Path | None, _option("Default: a folder in ./fastbag-results.", "DIR")] = None,
+    dask: Annotated[str | None, _option("Run on the cluster of this scheduler.", "ADDRESS")] = None,
+    as_json: Annotated[bool, _option("Print only one JSON object.", None, "--json")] = False,
+) -> None:
+    """Find the best depth and number of trees. Run it again to resume."""
+    with _loading():
+        from fastbag.cli.problem import Roles, Source
+        from fastbag.cli.sweep import Request, run
+
+    source = Source(file, header, encoding, decimal) if file else None
+    roles = Roles(target, drop or (), categorical or (), task, order_by=order_by)
+    run(
+        Request(
+            source,
+            dataset,
+            roles,
+            trees,
+            depths,
+            grid or (),
+            cv,
+            scoring,
+            seed,
+            jobs,
+            out,
+            dask,
+            as_json,
+        )
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A mistake gives one line and a non-zero exit."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):  # A name that the terminal cannot show is no error.
+            stream.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    printer = Printer(stderr=True)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: printer.say(f"Note: {message}")
+        try:
+            status = app(list(arguments) or ["--help"], prog_name="fastbag", standalone_mode=False)
+        except (typer.TyperException, ValueError, OSError, MemoryError) as error:
+            cause = error.format_message() if hasattr(error, "format_message") else str(error)
+            printer.say(f"Error: {' '.join(cause.split()) or type(error).__name__}")
+            status = 2
+    sys.exit(status or 0)

@@ -1,0 +1,71 @@
+"""Fits and sweeps on a real cluster of two worker processes."""
+
+import os
+import signal
+
+import joblib
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, get_worker
+from sklearn import clone
+from sklearn.datasets import make_friedman1
+
+from fastbag import RandomForestRegressor, SweepCV
+from tests.helpers import assert_same_trees
+
+X, y = make_friedman1(3000, 8, random_state=0)
+MODEL = RandomForestRegressor(10, random_state=0)
+GRID = {"max_depth": [2, None], "max_features": [1, 2, 3]}
+
+
+@pytest.fixture
+def client():
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def test_a_cluster_gives_the_same_bits_and_gets_the_data_once(client):
+    search = SweepCV(MODEL, GRID, cv=3, refit=False)
+    expected = clone(search).fit(X, y).cv_results_["mean_test_score"]
+    with joblib.parallel_config(backend="dask"):
+        np.testing.assert_array_equal(search.fit(X, y).cv_results_["mean_test_score"], expected)
+        transfers = client.run(lambda dask_worker: len(dask_worker.transfer_incoming_log))
+        done = client.run(lambda dask_worker: dask_worker.state.executed_count)
+        assert sum(transfers.values()) == 1
+        assert sum(done.values()) == 10
+        forest = clone(MODEL).fit(X, y)
+        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 11
+        predictions = forest.predict(X)
+    assert_same_trees(forest, clone(MODEL).fit(X, y))
+    np.testing.assert_array_equal(predictions, forest.predict(X))
+
+
+def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):
+    def dying_once(model, X, y):
+        get_worker()
+        try:
+            (tmp_path / "killed").touch(exist_ok=False)
+        except FileExistsError:
+            return model.score(X, y)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    with joblib.parallel_config(backend="dask"):
+        search = SweepCV(MODEL, GRID, cv=2, scoring=dying_once, refit=False).fit(X, y)
+    expected = SweepCV(MODEL, GRID, cv=2, scoring=lambda m, X, y: m.score(X, y)).fit(X, y)
+    np.testing.assert_array_equal(*(s.cv_results_["mean_test_score"] for s in (search, expected)))
+
+
+def test_a_cluster_that_loses_all_workers_gives_an_error(client):
+    for nanny in client.cluster.workers.values():
+        nanny.process.on_exit = None  # So that no nanny starts another worker.
+
+    def dying(model, X, y):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    backend = joblib.parallel_config(backend="dask", wait_for_workers_timeout=2)
+    with backend, pytest.raises(ConnectionError, match="no workers"):
+        SweepCV(MODEL, GRID, cv=2, scoring=dying).fit(X, y)
