@@ -55,7 +55,7 @@ def test_jobs_and_backend_change_no_bit(large, backend, n_jobs):
     np.testing.assert_array_equal(model.oob_error_curve_, expected.oob_error_curve_)
 
 
-@pytest.mark.parametrize(("constant", "value"), [("_STEPS_PER_BATCH", 1), ("_FIRST_CAPACITY", 10)])
+@pytest.mark.parametrize(("constant", "value"), [("_STEPS_PER_BATCH", 1), ("_SLAB_BYTES", 1000)])
 def test_batch_size_and_regrown_buffers_change_no_bit(large, monkeypatch, constant, value):
     X, y, expected = large
     monkeypatch.setattr(growing, constant, value)

@@ -37,9 +37,7 @@ class Forest:
 
     @classmethod
     def join(cls, parts: Sequence["Forest"], n_jobs: int | None) -> "Forest":
-        """Return the trees of several forests as one."""
-        if len(parts) == 1:
-            return parts[0]
+        """Return a copy of the trees of several forests, as one."""
         offsets = np.cumsum([0, *(part.starts[-1] for part in parts)])
         whole = Trees._make(np.empty((offsets[-1], *a.shape[1:]), a.dtype) for a in parts[0].trees)
 

@@ -1,7 +1,9 @@
 """Grow a forest: batches of trees, on threads or on the configured joblib backend."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +24,7 @@ NO_DEPTH_LIMIT = 2**31 - 1
 
 _STEPS_PER_BATCH = 10_000_000  # Enough to hide a batch's Python, little enough to share out evenly.
 _COUNTS_PER_BATCH = 1 << 20
-_FIRST_CAPACITY = 1 << 24  # Node values to reserve before a tree shows that it needs more.
+_SLAB_BYTES = 1 << 28  # Reserved for nodes at a time. Pages that stay unused cost nothing.
 _MAX_WHOLE_WEIGHT = 1024
 _X_LOG_X = np.arange(1 << 16) * np.log2(np.maximum(np.arange(1 << 16), 1))
 
@@ -57,53 +59,110 @@ def grow_forest(
         size = min(10 * size, -(-n_trees // count_workers(n_jobs)))
         batches = spans(trees.stop, size, trees.start)
         finished = {}
-        for index, part in map_workers(grow_batch, (X, ranks, targets, recipe), batches, n_jobs):
+        for index, part in map_workers(_grow_alone, (X, ranks, targets, recipe), batches, n_jobs):
             finished[index] = part
             report(len(part))
         return Forest.join([finished[index] for index in range(len(batches))], 1)
 
-    stop = new_cancel_flag()
+    cancel, own = new_cancel_flag(), threading.local()
 
     def grow(batch: slice) -> Forest:
-        part = grow_batch(X, ranks, targets, recipe, batch, stop)
+        if not hasattr(own, "grower"):
+            own.grower = _Grower(X, ranks, targets, recipe, n_trees, cancel)
+        part: Forest = own.grower.grow(batch)
         report(len(part))
         return part
 
     n_jobs = count_jobs(n_jobs)
     if n_jobs > 1:
         size = min(size, -(-n_trees // (4 * n_jobs)))
-    batches = spans(trees.stop, size, trees.start)
-    return Forest.join(map_threads(grow, batches, n_jobs, steps * n_trees, stop), n_jobs)
+    parts = map_threads(grow, spans(trees.stop, size, trees.start), n_jobs, steps * n_trees, cancel)
+    own.__dict__.clear()
+    return Forest.join(parts, n_jobs)
 
 
-def grow_batch(
-    X: Array, ranks: I32, targets: F64, recipe: Recipe, trees: slice, cancel: U8 | None = None
-) -> Forest:
-    """Grow and prune some trees on this thread."""
-    draws = recipe.draws
-    counts = draws.rows.counts(trees)
-    keys = tree_keys(draws.seed, NODE_STREAM, trees)
-    features = np.arange(X.shape[1], dtype=np.uint32)
-    if draws.features is None:
-        pools = np.tile(features, (len(keys), 1))
-    else:
-        pools = np.array([np.repeat(features, bag) for bag in draws.features.counts(trees)])
-    stop = new_cancel_flag() if cancel is None else cancel
-    parts = []
-    for some in spans(len(keys), 1 if draws.balance else len(keys)):
-        weights = draws.criterion_weights(targets, counts[some.start])
-        data, rules = _kernel_inputs(X, ranks, targets, weights, recipe.rules)
-        parts += _run_grower(data, rules, recipe.width, keys[some], counts[some], pools[some], stop)
-    forest = Forest.join(parts, 1)
-    if recipe.max_leaves is not None:
-        forest = pruning.limit_leaves(forest, rules.criterion, recipe.max_leaves)
-    if recipe.leaf_cost > 0:
-        forest = pruning.prune_by_cost(forest, rules.criterion, recipe.leaf_cost)
-    return forest
+def _grow_alone(X: Array, ranks: I32, targets: F64, recipe: Recipe, trees: slice) -> Forest:
+    return _Grower(X, ranks, targets, recipe, trees.stop - trees.start, new_cancel_flag()).grow(
+        trees
+    )
+
+
+class _Grower:
+    """One thread's memory, kept from batch to batch: fresh pages cost as much as a level of a tree."""
+
+    def __init__(
+        self, X: Array, ranks: I32, targets: F64, recipe: Recipe, n_trees: int, cancel: U8
+    ) -> None:
+        self.recipe, self.cancel = recipe, cancel
+        self.inputs = partial(_kernel_inputs, X, ranks, targets, recipe.rules)
+        self.data, self.rules = self.inputs(recipe.draws.weights)
+        n_rows, n_features = X.shape
+        features = recipe.draws.features
+        self.pool_size = n_features if features is None else features.strata[0].draws
+        self.scratch = allocate_scratch(
+            self.rules, n_rows, n_features, self.pool_size, recipe.width, cancel
+        )
+        most_nodes = 2 * min(n_rows, 2 ** min(self.rules.max_depth, 31)) + 1
+        self.capacity = min(n_trees * most_nodes, max(_SLAB_BYTES // (36 + 8 * recipe.width), 3))
+        self.free = self.slab = self._new_slab()
+
+    def _new_slab(self) -> Trees:
+        return Trees(
+            nodes=np.empty(self.capacity, NODE),
+            values=np.empty((self.capacity, self.recipe.width)),
+            sizes=np.empty(self.capacity, np.uint32),
+            weights=np.empty(self.capacity),
+            impurities=np.empty(self.capacity),
+        )
+
+    def grow(self, trees: slice) -> Forest:
+        """Grow and prune some trees. The result may be a view of a much larger slab."""
+        recipe, draws = self.recipe, self.recipe.draws
+        counts = draws.rows.counts(trees)
+        keys = tree_keys(draws.seed, NODE_STREAM, trees)
+        features = np.arange(self.data.n_features, dtype=np.uint32)
+        if draws.features is None:
+            pools = np.tile(features, (len(keys), 1))
+        else:
+            pools = np.array([np.repeat(features, bag) for bag in draws.features.counts(trees)])
+        parts = []
+        for some in spans(len(keys), 1 if draws.balance else len(keys)):
+            if draws.balance:
+                self.data, self.rules = self.inputs(
+                    draws.criterion_weights(self.data.targets, counts[some.start])
+                )
+            parts += self._run(keys[some], counts[some], pools[some])
+        forest = parts[0] if len(parts) == 1 else Forest.join(parts, 1)
+        if recipe.max_leaves is not None:
+            forest = pruning.limit_leaves(forest, self.rules.criterion, recipe.max_leaves)
+        if recipe.leaf_cost > 0:
+            forest = pruning.prune_by_cost(forest, self.rules.criterion, recipe.leaf_cost)
+        if recipe.max_leaves is not None or recipe.leaf_cost > 0:
+            self.free = self.slab  # Pruning has copied what it keeps.
+        return forest
+
+    def _run(self, keys: Array, counts: I32, pools: Array) -> Iterator[Forest]:
+        while len(keys):
+            shapes = np.empty((len(keys), 2), np.int64)
+            done = grow_trees(
+                self.data, self.rules, self.scratch, keys, counts, pools, self.free, shapes
+            )
+            if self.cancel[0]:
+                raise InterruptedError("The fit was cancelled.")
+            if done:
+                starts = np.append(0, np.cumsum(shapes[:done, 0]))
+                yield Forest(
+                    Trees._make(a[: starts[-1]] for a in self.free), starts, shapes[:done, 1]
+                )
+                self.free = Trees._make(array[starts[-1] :] for array in self.free)
+                keys, counts, pools = keys[done:], counts[done:], pools[done:]
+            else:
+                self.capacity *= 4 if self.free is self.slab else 1
+                self.free = self.slab = self._new_slab()
 
 
 def _kernel_inputs(
-    X: Array, ranks: I32, targets: F64, weights: F64 | None, rules: Rules
+    X: Array, ranks: I32, targets: F64, rules: Rules, weights: F64 | None
 ) -> tuple[Data, Rules]:
     whole = True
     if weights is not None:
@@ -124,34 +183,3 @@ def _kernel_inputs(
         x_log_x=frozen(_X_LOG_X if whole and rules.criterion == ENTROPY else _X_LOG_X[:0]),
     )
     return data, rules._replace(whole_weights=bool(whole))
-
-
-def _run_grower(
-    data: Data, rules: Rules, width: int, keys: Array, counts: I32, pools: Array, cancel: U8
-) -> list[Forest]:
-    bag_size = max(int(np.count_nonzero(bag)) for bag in counts)
-    scratch = allocate_scratch(rules, bag_size, data.n_features, pools.shape[1], width, cancel)
-    most_nodes = 2 * min(bag_size, 2 ** min(rules.max_depth, 31)) + 1
-    capacity = min(len(keys) * most_nodes, max(_FIRST_CAPACITY // width, 3))
-    parts = []
-    while len(keys):
-        trees = Trees(
-            nodes=np.empty(capacity, NODE),
-            values=np.empty((capacity, width)),
-            sizes=np.empty(capacity, np.uint32),
-            weights=np.empty(capacity),
-            impurities=np.empty(capacity),
-        )
-        shapes = np.empty((len(keys), 2), np.int64)
-        done = grow_trees(data, rules, scratch, keys, counts, pools, trees, shapes)
-        if cancel[0]:
-            raise InterruptedError("The fit was cancelled.")
-        if done == 0:
-            capacity *= 4
-            continue
-        starts = np.append(0, np.cumsum(shapes[:done, 0]))
-        for array in trees:
-            array.resize((starts[-1], *array.shape[1:]), refcheck=False)
-        parts.append(Forest(trees, starts, shapes[:done, 1]))
-        keys, counts, pools = keys[done:], counts[done:], pools[done:]
-    return parts

@@ -107,3 +107,17 @@ def fetch_block(
         high = maximum(high, ranks)
         signs |= ranks
     return low, high, lane_bits(signs < 0)
+
+
+@inline
+def fetch_column(data: Data, scratch: Scratch, node: Node, feature: int) -> bool:
+    """Copy the node's ranks in one feature to `scratch.column`. Return whether any is missing."""
+    column = data.ranks[column_start(data, feature) :]
+    rows = scratch.rows[node.start :]
+    signs = 0
+    for index in range(node.size):
+        rank = column[rows[index] * LANES]
+        scratch.column[index] = rank
+        signs |= rank
+    scratch.fetched[0] = feature
+    return signs < 0

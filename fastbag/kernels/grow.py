@@ -4,14 +4,24 @@ import math
 
 import numpy as np
 
-from fastbag.kernels.features import column_start
+from fastbag.kernels.features import fetch_column
 from fastbag.kernels.hashing import random_bits
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.lanes import LANES, where
+from fastbag.kernels.lanes import (
+    LANES,
+    bits_float,
+    float_bits,
+    lane_max,
+    lane_min,
+    lane_numbers,
+    load,
+    to_lanes,
+    where,
+)
 from fastbag.kernels.layout import (
     I32,
     I64,
-    LOW_32_BITS,
+    MISSING,
     NO_SPLIT,
     TOP_RANK,
     U32,
@@ -26,68 +36,92 @@ from fastbag.kernels.layout import (
     as_int,
 )
 from fastbag.kernels.search import find_split
+from fastbag.kernels.selection import append_chosen
 from fastbag.kernels.summary import summarise
 
 
 @inline
 def fill_bag(data: Data, scratch: Scratch, counts: I32) -> tuple[int, float]:
     """Put the drawn rows of positive weight first. Return their count and their weight."""
-    size = 0
-    for row in range(data.n_rows):
+    drawn = 0
+    tail = data.n_rows & -LANES
+    for first in range(0, tail, LANES):
+        drawn = append_chosen(scratch.indices, drawn, load(counts, first) > 0, first)
+    for row in range(tail, data.n_rows):
+        scratch.indices[drawn] = row
+        drawn += counts[row] > 0
+    size, total = 0, 0.0
+    for item in range(drawn):
+        row = as_int(np.uint32(scratch.indices[item]))
         weight = counts[row] * data.weights[row] if len(data.weights) else float(counts[row])
-        position = np.uint32(size)
-        scratch.rows[position] = row
-        scratch.weights[position] = weight
-        scratch.targets[position] = data.targets[row, 0]
-        size += weight > 0
-    total = 0.0
-    for index in range(size):
-        total += scratch.weights[index]
+        if weight > 0:
+            scratch.rows[size] = row
+            scratch.weights[size] = weight
+            scratch.targets[size] = data.targets[row, 0]
+            size += 1
+            total += weight
     return size, total
 
 
 @inline
-def partition(
-    data: Data, scratch: Scratch, node: Node, split: Split, start: int
-) -> tuple[int, int]:
+def partition(data: Data, scratch: Scratch, node: Node, split: Split, start: int) -> int:
     """Move the node's rows, in order, to two children that begin at `start`.
 
-    Return the rows nearest to the cut, below and above it.
+    Return `below << 32 | above`: the rows nearest to the cut on each side.
     """
-    column = data.ranks[column_start(data, split.feature) :]
+    if scratch.fetched[0] != split.feature:
+        fetch_column(data, scratch, node, split.feature)
     mask = TOP_RANK if split.missing_right else -1
-    left = start
-    right = start + split.present_left + split.missing_left
-    # As unsigned numbers, distances from the cut are least just above it and greatest just below.
-    below, above = np.uint64(0), np.uint64(2**64 - 1)
-    for position in range(node.start, node.start + node.size):
-        row = scratch.rows[position]
-        distance = (column[row * LANES] & mask) - split.rank - 1
-        goes_left = distance < 0
-        target = np.uint32(where(goes_left, left, right))
-        scratch.rows[target] = row
-        scratch.weights[target] = scratch.weights[position]
-        scratch.targets[target] = scratch.targets[position]
-        left += goes_left
-        right += not goes_left
-        key = np.uint64(distance << 32 | row)
-        below = max(below, key)
-        above = min(above, key)
-    return as_int(below) & LOW_32_BITS, as_int(above) & LOW_32_BITS
+    on_left = split.present_left + split.missing_left
+    left, right = as_int(0), on_left + LANES  # The gap takes the spare lanes of the left list.
+    highest_left = to_lanes(MISSING, np.int32)
+    lowest_right = to_lanes(TOP_RANK, np.int32)
+    below = above = to_lanes(-1, np.int32)
+    for offset in range(0, node.size, LANES):
+        indices = lane_numbers() + offset
+        ranks = load(scratch.column, offset) & mask
+        goes_left = (indices < node.size) & (ranks <= split.rank)
+        goes_right = (indices < node.size) & (ranks > split.rank)
+        left = append_chosen(scratch.indices, left, goes_left, offset)
+        right = append_chosen(scratch.indices, right, goes_right, offset)
+        nearer = goes_left & (ranks > highest_left)
+        highest_left, below = where(nearer, ranks, highest_left), where(nearer, indices, below)
+        nearer = goes_right & (ranks <= lowest_right)
+        lowest_right, above = where(nearer, ranks, lowest_right), where(nearer, indices, above)
+    for place in range(node.size):
+        item = np.uint32(where(place < on_left, place, place + LANES))
+        source = np.uint32(node.start + scratch.indices[item])
+        target = np.uint32(start + place)
+        scratch.rows[target] = scratch.rows[source]
+        scratch.weights[target] = scratch.weights[source]
+        scratch.targets[target] = scratch.targets[source]
+    first = lane_max(where(highest_left == lane_max(highest_left), below, -1))
+    second = lane_max(where(lowest_right == lane_min(lowest_right), above, -1))
+    return (
+        scratch.rows[np.uint32(node.start + first)] << 32
+        | scratch.rows[np.uint32(node.start + second)]
+    )
 
 
 @inline
-def threshold_between(data: Data, feature: int, below: int, above: int) -> float:
-    """Return the midpoint of two rows' values, or infinity if the second is missing."""
-    if len(data.singles):
-        low = np.float64(data.singles[below, feature])
-        high = np.float64(data.singles[above, feature])
-    else:
-        low, high = data.doubles[below, feature], data.doubles[above, feature]
-    if math.isnan(high):
-        return math.inf
-    middle = low / 2 + high / 2
-    return middle if low <= middle < high else low
+def set_thresholds(data: Data, nodes: Array) -> None:
+    """Replace the two rows that each split holds in place of a threshold with their midpoint.
+
+    It is a pass of its own so that the reads of X, which mostly miss the cache, overlap.
+    """
+    for index in range(len(nodes)):
+        node = nodes[index]
+        rows, feature = float_bits(node["threshold"]), node["test"] >> 1
+        below, above = np.uint32(rows >> 32), np.uint32(rows)
+        if len(data.singles):
+            low = np.float64(data.singles[below, feature])
+            high = np.float64(data.singles[above, feature])
+        else:
+            low, high = data.doubles[below, feature], data.doubles[above, feature]
+        middle = low / 2 + high / 2
+        bits = where((low <= middle) & (middle < high), float_bits(middle), float_bits(low))
+        unbounded = (node["left"] == index) | math.isnan(high)  # A leaf, or only NaN goes right.
+        node["threshold"] = bits_float(where(unbounded, float_bits(math.inf), bits))
 
 
 @inline
@@ -154,15 +188,14 @@ def grow_trees(
             record = trees.nodes[root + index]
             decrease = split.gain * summary.unit * summary.unit / bag_weight
             if split.gain < 0 or decrease < rules.min_decrease * (1 - 1e-12):
-                record["threshold"], record["left"], record["test"] = math.inf, index, 0
+                record["threshold"], record["left"], record["test"] = 0.0, index, 0
                 continue
 
             start += -half if start >= half else half
-            below, above = partition(data, scratch, node, split, start)
+            record["threshold"] = bits_float(partition(data, scratch, node, split, start))
             missing_right = split.missing_right > 0
             if split.missing_left + split.missing_right == 0:  # NaN follows the heavier child.
                 missing_right = 2 * split.weight_left <= summary.weight
-            record["threshold"] = threshold_between(data, split.feature, below, above)
             record["left"] = n_nodes
             record["test"] = 2 * split.feature + missing_right
             on_left = split.present_left + split.missing_left
@@ -180,6 +213,7 @@ def grow_trees(
             push(pending, n_pending + 1, left_key, n_nodes, start, on_left, depth + 1)
             n_pending += 2
             n_nodes += 2
+        set_thresholds(data, trees.nodes[root : root + n_nodes])
         shapes[tree, 0], shapes[tree, 1] = n_nodes, deepest
         root += n_nodes
     return len(keys)

@@ -20,6 +20,8 @@ from fastbag.kernels.lanes import (
     LANES,
     Lanes,
     add_at,
+    add_at_half,
+    gather,
     lane_bits,
     lane_max,
     lane_numbers,
@@ -35,11 +37,12 @@ from fastbag.kernels.lanes import (
     where,
 )
 from fastbag.kernels.layout import Data, Node, Scratch, Summary, as_int
+from fastbag.kernels.summary import load_targets
 
 _MIN_BIN_BITS = 4
 _MAX_BIN_BITS = 8
 MAX_BINS = 2**_MAX_BIN_BITS
-_ROWS_PER_BIN = 3
+_ROWS_PER_BIN = 3  # At least, and for twice as many slots twice as many.
 _MAX_BINS_TIMES_SLOTS = 4096
 MAX_CLASSES = _MAX_BINS_TIMES_SLOTS >> _MIN_BIN_BITS
 HISTOGRAM_CELLS = (_MAX_BINS_TIMES_SLOTS + MAX_CLASSES) * LANES
@@ -57,21 +60,22 @@ class Screen(NamedTuple):
 
 
 @inline
-def prepare_screen(scratch: Scratch, node: Node, summary: Summary) -> Screen:
+def prepare_screen(data: Data, scratch: Scratch, node: Node, summary: Summary) -> Screen:
     """Write each row's slot, and the amount that it adds to its cell."""
     n_slots = max(summary.channels, 2)
     bin_bits = _MIN_BIN_BITS
     while (
         bin_bits < _MAX_BIN_BITS
-        and _ROWS_PER_BIN * n_slots << bin_bits <= node.size
+        and _ROWS_PER_BIN * n_slots << bin_bits <= 2 * node.size
         and 2 * n_slots << bin_bits <= _MAX_BINS_TIMES_SLOTS
     ):
         bin_bits += 1
     if summary.channels > 1:
-        for index in range(node.size):
-            label = np.uint32(scratch.targets[node.start + index])
-            scratch.slots[index] = scratch.class_slots[label] * LANES
-            scratch.amounts[index] = scratch.weights[node.start + index]
+        for offset in range(0, node.size, LANES):
+            labels = to_lanes(load_targets(data, scratch, node, offset, as_int(0)), np.int32)
+            store(scratch.slots, offset, gather(scratch.class_slots, labels) * LANES)
+            weights = to_lanes(load(scratch.weights, node.start + offset), np.int32)
+            store(scratch.amounts, offset, to_lanes(weights, np.int64))
         # Class counts are exact, but float32 rounds each class's share of the weight.
         return Screen(n_slots, bin_bits, 1.0, 2e-6 * summary.weight, math.sqrt(2), 0)
 
@@ -95,18 +99,29 @@ def prepare_screen(scratch: Scratch, node: Node, summary: Summary) -> Screen:
 
 
 @inline
+def cells_of(scratch: Scratch, index: int, stride: int, low: Lanes, shift: Lanes) -> Lanes:
+    bins = maximum((load(scratch.block, index * LANES) - low) >> shift, -1)
+    return bins * stride + (lane_numbers() + stride) + scratch.slots[index]
+
+
+@inline
 def fill_histogram(
-    scratch: Scratch, node: Node, n_slots: int, n_bins: int, low: Lanes, shift: Lanes
+    scratch: Scratch, node: Node, n_slots: int, n_bins: int, low: Lanes, shift: Lanes, lanes: int
 ) -> None:
-    """Sum the rows of `scratch.block` into their cells."""
+    """Sum the rows of `scratch.block` into their cells, in at least the lanes with a bit set."""
     stride = n_slots * LANES
-    for cell in range((n_bins + 1) * stride):
-        scratch.histogram[cell] = 0
-    origin = lane_numbers() + stride
+    for cell in range(0, (n_bins + 1) * stride, LANES):
+        store(scratch.histogram, cell, to_lanes(0, np.int64))
+    # Cells are found two rows ahead: see selection.py for why a load should not follow its store.
+    cells = cells_of(scratch, 0, stride, low, shift)
+    following = cells_of(scratch, 1, stride, low, shift)
     for index in range(node.size):
-        bins = maximum((load(scratch.block, index * LANES) - low) >> shift, -1)
-        cells = bins * stride + origin + scratch.slots[index]
-        add_at(scratch.histogram, cells, scratch.amounts[index])
+        later = cells_of(scratch, index + 2, stride, low, shift)
+        if lanes >> LANES // 2:
+            add_at(scratch.histogram, cells, scratch.amounts[index])
+        else:
+            add_at_half(scratch.histogram, cells, scratch.amounts[index])
+        cells, following = following, later
 
 
 @inline
@@ -222,7 +237,7 @@ def screen_features(
             span = maximum(high - low, 0)
             shift = maximum(32 - screen.bin_bits - leading_zeros(span), 0)
             n_bins = lane_max(span >> shift) + 1
-            fill_histogram(scratch, node, screen.n_slots, n_bins, low, shift)
+            fill_histogram(scratch, node, screen.n_slots, n_bins, low, shift, lane_bits(varies))
             bounds = first << screen.bin_bits
             for turn in range(1 + (missing != 0)):
                 peak, guess = bound_bins(

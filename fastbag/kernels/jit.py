@@ -6,10 +6,13 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,6 +60,30 @@ class _NoCache(numba.core.caching.NullCache):
         _announce_compiling()
 
 
+class _UnbuiltLibrary(JITCodeLibrary):
+    """IR that is only ever linked into a kernel, and is optimised and built there.
+
+    Numba would do both again at every level of calls, which doubles the time to compile.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        """Numba writes through this into the machine code, and here there is none."""
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _UnbuiltLibrary(self.state.targetctx.codegen(), func.__qualname__)
+        return super().compile_extra(func)
+
+
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls."""
     dispatcher: Any = numba.njit(**_FLAGS)(function)
@@ -68,9 +95,12 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call, into the body of its caller."""
-    return cast(Function, numba.njit(forceinline=True, **_INNER_FLAGS)(function))
+    return cast(
+        Function,
+        numba.njit(forceinline=True, pipeline_class=_InnerCompiler, **_INNER_FLAGS)(function),
+    )
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, and that works long enough to pay for a call."""
-    return cast(Function, numba.njit(**_INNER_FLAGS)(function))
+    return cast(Function, numba.njit(pipeline_class=_InnerCompiler, **_INNER_FLAGS)(function))

@@ -95,8 +95,8 @@ class _Emitter:
         first = self.address(self.scalar(1, types.intp), LANES)
         return self.builder.bitcast(first, vector.as_pointer())
 
-    def lane_addresses(self) -> list[Any]:
-        indices = [self.builder.extract_element(self.values[1], _INT32(k)) for k in range(LANES)]
+    def lane_addresses(self, lanes: int = LANES) -> list[Any]:
+        indices = [self.builder.extract_element(self.values[1], _INT32(k)) for k in range(lanes)]
         return [self.address(self.builder.zext(index, ir.IntType(64)), 1) for index in indices]
 
 
@@ -179,13 +179,25 @@ def gather(e: _Emitter) -> Any:
     return vector
 
 
-@_primitive(lambda array, indices, amount: types.none)
-def add_at(e: _Emitter) -> Any:
-    """`add_at(array, indices, amount)`: add one integer to the items at eight indices."""
-    amount = e.scalar(2, e.types[0].dtype)
-    for address in e.lane_addresses():
-        e.builder.store(e.builder.add(e.builder.load(address), amount), address)
+def _add_at(e: _Emitter, lanes: int) -> Any:
+    amounts = e.vector(2, LanesType(e.types[0].dtype))
+    add = e.builder.fadd if isinstance(e.types[0].dtype, types.Float) else e.builder.add
+    for lane, address in enumerate(e.lane_addresses(lanes)):
+        amount = e.builder.extract_element(amounts, _INT32(lane))
+        e.builder.store(add(e.builder.load(address), amount), address)
     return e.context.get_dummy_value()
+
+
+@_primitive(lambda array, indices, amounts: types.none)
+def add_at(e: _Emitter) -> Any:
+    """`add_at(array, indices, amounts)`: add to the items at eight indices, in lane order."""
+    return _add_at(e, LANES)
+
+
+@_primitive(lambda array, indices, amounts: types.none)
+def add_at_half(e: _Emitter) -> Any:
+    """`add_at_half(array, indices, amounts)`: the same for the first four lanes."""
+    return _add_at(e, LANES // 2)
 
 
 @_primitive(lambda value, dtype: LanesType(dtype.instance_type))
@@ -276,6 +288,12 @@ def lane_bits(e: _Emitter) -> Any:
 def lowest_bit(e: _Emitter) -> Any:
     """`lowest_bit(bits)`: the position of the lowest set bit of a nonzero integer."""
     return e.builder.cttz(e.scalar(0, types.int64), cgutils.true_bit)
+
+
+@_primitive(lambda bits: types.int64)
+def count_bits(e: _Emitter) -> Any:
+    """`count_bits(bits)`: how many are set."""
+    return e.builder.ctpop(e.scalar(0, types.int64))
 
 
 @_primitive(lambda value: types.int64)

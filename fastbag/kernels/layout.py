@@ -95,6 +95,7 @@ class Scratch(NamedTuple):
     amounts: I64
     slots: I32
     column: I32
+    indices: I32
     block: I32
     members: I64
     spare: I64
@@ -109,10 +110,13 @@ class Scratch(NamedTuple):
     peaks: F32
     bounds: F32
     # By class or output.
+    class_totals: F64
+    labels: I32
     class_slots: I32
     shares: F32
     class_sums: I32
     sums: F64
+    fetched: I64  # One item: the feature that `column` holds for the current node, or -1.
     # Others.
     histogram: I64
     buckets: U32

@@ -9,15 +9,15 @@ import math
 import numpy as np
 
 from fastbag.kernels.cuts import NO_ROWS, Side, better_of, offer_cut
-from fastbag.kernels.features import column_start
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.lanes import (
     LANES,
+    add_at,
+    count_bits,
     lane_bits,
     lane_numbers,
     lane_sum,
     load,
-    lowest_bit,
     to_lanes,
     where,
 )
@@ -26,6 +26,7 @@ from fastbag.kernels.layout import (
     F64,
     LOW_32_BITS,
     SQUARED_ERROR,
+    TOP_RANK,
     Data,
     Node,
     Rules,
@@ -34,7 +35,9 @@ from fastbag.kernels.layout import (
     Summary,
     as_int,
 )
+from fastbag.kernels.selection import append_chosen
 from fastbag.kernels.sorting import sort_members
+from fastbag.kernels.summary import load_targets
 
 # The rows of `scratch.sums`. Each holds a sum per class or output, then the weight and the rows.
 _MISSING, _BELOW, _INSIDE, _ABOVE = range(4)
@@ -42,20 +45,8 @@ SUM_ROWS = 4
 
 
 @inline
-def fetch_column(data: Data, scratch: Scratch, node: Node, feature: int) -> bool:
-    """Copy the node's ranks in one feature to `scratch.column`. Return whether any is missing."""
-    column = data.ranks[column_start(data, feature) :]
-    signs = 0
-    for index in range(node.size):
-        rank = column[scratch.rows[node.start + index] * LANES]
-        scratch.column[index] = rank
-        signs |= rank
-    return signs < 0
-
-
-@inline
 def sum_below(scratch: Scratch, node: Node, low: int, high: int) -> tuple[Side, int]:
-    """Sum the rows below the window, and list those in it as `members`. Return also their count."""
+    """Sum the rows below the window, and list those in it in `indices`. Return also their count."""
     rows = to_lanes(0, np.int32)
     weight = total = to_lanes(0, np.float64)
     count = 0
@@ -66,13 +57,21 @@ def sum_below(scratch: Scratch, node: Node, low: int, high: int) -> tuple[Side, 
         rows = where(below, rows + 1, rows)
         weight += where(below, load(scratch.weights, node.start + offset), 0)
         total += where(below, load(scratch.residuals, offset), 0)
-        inside = lane_bits(in_node & (ranks >= low) & (ranks <= high))
-        while inside:
-            index = offset + lowest_bit(inside)
-            scratch.members[count] = (scratch.column[index] - low) << 32 | index
-            count += 1
-            inside &= inside - 1
+        inside = in_node & (ranks >= low) & (ranks <= high)
+        count = append_chosen(scratch.indices, count, inside, offset)
     return Side(as_int(lane_sum(rows)), lane_sum(weight), lane_sum(total)), count
+
+
+@inline
+def list_members(scratch: Scratch, count: int, low: int) -> None:
+    """Write `(rank - low) << 32 | index` of the rows in `indices` to `members`, sorted by rank."""
+    span = 0
+    for item in range(count):
+        index = np.uint32(scratch.indices[item])
+        scratch.members[item] = (scratch.column[index] - low) << 32 | index
+        span |= scratch.column[index] - low
+    if span and count > 1:
+        sort_members(scratch.members, scratch.spare, scratch.buckets, count, span)
 
 
 @inline
@@ -89,9 +88,8 @@ def scan_one_channel(
     low, high = window
     missing = sum_below(scratch, node, 0, -1)[0] if has_missing else NO_ROWS
     upto, count = sum_below(scratch, node, low, high)
+    list_members(scratch, count, low)
     members = scratch.members
-    if count > 1:
-        members = sort_members(members, scratch.spare, scratch.buckets, count, high - low)[0]
     rank = low - 1
     for item in range(count + 1):
         following = low + (members[item] >> 32) if item < count else high + 1
@@ -136,13 +134,59 @@ def row_amount(
     return np.uint32(target), 1.0
 
 
+@inline
+def sum_zones(
+    data: Data,
+    rules: Rules,
+    scratch: Scratch,
+    node: Node,
+    scale: float,
+    value: F64,
+    window: tuple[int, int],
+) -> int:
+    """Fill `sums`, list the rows inside the window in `indices`, and return their count."""
+    low, high = window
+    width = len(value)
+    sums = scratch.sums
+    for zone in range(SUM_ROWS):
+        for channel in range(width):
+            sums[zone, channel] = 0.0
+    missing = below = above = to_lanes(0, np.float64)
+    n_missing = n_below = count = 0
+    for offset in range(0, node.size, LANES):
+        in_node = lane_numbers() < node.size - offset
+        ranks = where(in_node, load(scratch.column, offset), TOP_RANK)
+        weights = where(in_node, load(scratch.weights, node.start + offset), 0)
+        zones = where(ranks < low, where(ranks < 0, to_lanes(_MISSING, np.int32), _BELOW), _INSIDE)
+        zones = where(ranks > high, _ABOVE, zones)
+        missing += where(zones == _MISSING, weights, 0)
+        below += where(zones == _BELOW, weights, 0)
+        above += where(zones == _ABOVE, weights, 0)
+        n_missing += count_bits(lane_bits(zones == _MISSING))
+        n_below += count_bits(lane_bits(zones == _BELOW))
+        count = append_chosen(scratch.indices, count, zones == _INSIDE, offset)
+        for output in range(data.targets.shape[1]):
+            targets = load_targets(data, scratch, node, offset, output)
+            if rules.criterion == SQUARED_ERROR:
+                channels = to_lanes(output, np.int32)
+                amounts = weights * ((targets - value[output]) * scale)
+            else:
+                channels, amounts = to_lanes(targets, np.int32), weights
+            add_at(sums, zones * (width + 2) + channels, amounts)
+    sums[_MISSING, width], sums[_MISSING, width + 1] = lane_sum(missing), n_missing
+    sums[_BELOW, width], sums[_BELOW, width + 1] = lane_sum(below), n_below
+    sums[_ABOVE, width] = lane_sum(above)
+    sums[_ABOVE, width + 1] = node.size - n_missing - n_below - count
+    return count
+
+
 @subroutine
 def scan_any(
     data: Data,
     rules: Rules,
     scratch: Scratch,
     node: Node,
-    scale: float,
+    summary: Summary,
     value: F64,
     best: Split,
     feature: int,
@@ -153,34 +197,19 @@ def scan_any(
     Each side is summed from its own end. Subtracting the left from the whole would lose a light
     right side in the rounding of a heavy node.
     """
-    low, high = window
+    low, scale = window[0], summary.scale
     width = len(value)
     n_outputs = data.targets.shape[1]
-    sums = scratch.sums
-    for zone in range(SUM_ROWS):
-        for channel in range(width + 2):
-            sums[zone, channel] = 0.0
-    count = span = 0
-    for index in range(node.size):
-        rank = scratch.column[index]
-        zone_index = np.uint32(as_int(rank >= 0) + as_int(rank >= low) + as_int(rank > high))
-        scratch.members[count] = (rank - low) << 32 | index
-        count += zone_index == _INSIDE
-        span = max(span, min(rank, high) - low)
-        row = scratch.rows[node.start + index]
-        weight = scratch.weights[node.start + index]
-        for output in range(n_outputs):
-            target, amount = row_amount(data, rules, scale, value, row, output)
-            sums[zone_index, target] += weight * amount
-        sums[zone_index, width] += weight
-        sums[zone_index, width + 1] += 1
-    members, _ = sort_members(scratch.members, scratch.spare, scratch.buckets, count, span)
+    sums, members = scratch.sums, scratch.members
+    count = sum_zones(data, rules, scratch, node, scale, value, window)
+    list_members(scratch, count, low)
 
     n_missing = int(sums[_MISSING, width + 1])
     terms = 0.0
     for channel in range(width):
-        terms += term(data, rules, sum_zones(sums, channel))
-    parent = side_score(data, rules, node, Side(node.size, sum_zones(sums, width), terms))
+        outside = sums[_MISSING, channel] + sums[_BELOW, channel] + sums[_ABOVE, channel]
+        terms += term(data, rules, outside + sums[_INSIDE, channel])
+    parent = side_score(data, rules, node, Side(node.size, summary.weight, terms))
     right_scores = scratch.residuals
     running = sums[_INSIDE]
     # Passes: the right sides and then the left, with NaN on the right; then again with NaN left.
@@ -221,8 +250,3 @@ def scan_any(
                     terms += term(data, rules, running[target]) - term(data, rules, before)
                 side = Side(side.rows + 1, side.weight + weight, terms)
     return best
-
-
-@inline
-def sum_zones(sums: F64, channel: int) -> float:
-    return float(sums[0, channel] + sums[1, channel] + sums[2, channel] + sums[3, channel])

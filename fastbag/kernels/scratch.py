@@ -17,13 +17,14 @@ def allocate_scratch(
     slots = -(-max(n_features, pool_size) // LANES) * LANES + LANES
     pairwise_ranks = slots * (pairwise.MAX_ROWS + pairwise.PIVOTS)
     return Scratch(
-        rows=np.empty(2 * rows, np.uint32),
+        rows=np.zeros(2 * rows, np.uint32),
         weights=np.zeros(2 * rows),  # Vectors convert the spare weights, so they must be numbers.
         targets=np.empty(2 * rows),
         residuals=np.empty(rows),
         amounts=np.empty(rows, np.int64),
         slots=np.empty(rows, np.int32),
         column=np.empty(rows, np.int32),
+        indices=np.empty(rows + 2 * LANES, np.int32),
         block=np.empty(max(rows * LANES, pairwise_ranks), np.int32),
         members=np.empty(rows, np.int64),
         spare=np.empty(rows, np.int64),
@@ -36,10 +37,13 @@ def allocate_scratch(
         bin_counts=np.empty(slots, np.int32),
         peaks=np.empty(slots, np.float32),
         bounds=np.empty(max(slots * histogram.MAX_BINS, pairwise_ranks), np.float32),
+        class_totals=np.empty(width + LANES),
+        labels=np.empty(width + LANES, np.int32),
         class_slots=np.empty(width, np.int32),
         shares=np.empty(width, np.float32),
         class_sums=np.empty(width * LANES, np.int32),
         sums=np.empty((SUM_ROWS, width + 2)),
+        fetched=np.empty(1, np.int64),
         histogram=np.empty(histogram.HISTOGRAM_CELLS, np.int64),
         buckets=np.empty(BUCKETS, np.uint32),
         pending=np.empty(min(bag_size, rules.max_depth) + 2, PENDING),

@@ -5,7 +5,13 @@ import math
 import numpy as np
 
 from fastbag.kernels import histogram, pairwise
-from fastbag.kernels.features import column_start, draw_features, feature_in, tie_order
+from fastbag.kernels.features import (
+    column_start,
+    draw_features,
+    feature_in,
+    fetch_column,
+    tie_order,
+)
 from fastbag.kernels.histogram import Screen, prepare_screen, screen_features
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.lanes import LANES, lane_bits, load, lowest_bit, where
@@ -23,7 +29,7 @@ from fastbag.kernels.layout import (
     as_int,
 )
 from fastbag.kernels.pairwise import search_pairwise
-from fastbag.kernels.scan import fetch_column, scan_any, scan_one_channel
+from fastbag.kernels.scan import scan_any, scan_one_channel
 
 
 @inline
@@ -89,7 +95,7 @@ def search_screened(
     n_drawn: int,
 ) -> Split:
     """Screen all features with histograms, then scan the bins that may hold the best cut."""
-    screen = prepare_screen(scratch, node, summary)
+    screen = prepare_screen(data, scratch, node, summary)
     guess = screen_features(data, scratch, node, summary, screen, n_drawn)
     floor = lowest_bound(screen, math.sqrt(guess) * (1 - 1e-5) - screen.slack)
     best = NO_SPLIT
@@ -119,7 +125,7 @@ def search_screened(
                         )
                     else:
                         best = scan_any(
-                            data, rules, scratch, node, 1.0, value, best, feature, window
+                            data, rules, scratch, node, summary, value, best, feature, window
                         )
                     reached = lowest_bound(screen, math.sqrt(max(best.gain, 0.0)) * screen.scale)
         if reached >= floor or scratch.cancel[0]:
@@ -149,7 +155,7 @@ def search_sorted(
         if summary.channels == 1:
             best = scan_one_channel(scratch, node, summary, best, feature, window, has_missing)
         else:
-            best = scan_any(data, rules, scratch, node, summary.scale, value, best, feature, window)
+            best = scan_any(data, rules, scratch, node, summary, value, best, feature, window)
     return best
 
 
@@ -159,6 +165,7 @@ def find_split(
 ) -> Split:
     """Return the best allowed cut among the features that the node tries, or `NO_SPLIT`."""
     n_drawn = 0
+    scratch.fetched[0] = -1
     if rules.max_features:
         n_drawn = draw_features(data, scratch, node, rules.max_features)
         if n_drawn == 0:

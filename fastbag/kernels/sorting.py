@@ -12,16 +12,14 @@ BUCKETS = 1 << _MAX_DIGIT_BITS
 
 
 @subroutine
-def sort_members(members: I64, spare: I64, buckets: U32, count: int, span: int) -> tuple[I64, I64]:
-    """Sort `rank << 32 | index` by rank, stably. Ranks are from 0 to `span`.
-
-    Return the array that holds the result, and the other one.
-    """
+def sort_members(members: I64, spare: I64, buckets: U32, count: int, span: int) -> None:
+    """Sort `rank << 32 | index` by rank, stably. No rank has a higher bit set than `span` has."""
     if count <= 1 << _COUNTING_BITS and span < 1 << (31 - _COUNTING_BITS):
         # An item's place is the number of smaller keys: no branches, and eight at a time.
         places = buckets[1 << _COUNTING_BITS :]
         for item in range(count):
             buckets[item] = (members[item] >> 32 << _COUNTING_BITS) | item
+            spare[item] = members[item]
         for first in range(0, count, LANES):
             keys = load(buckets, first)
             smaller = to_lanes(0, np.uint32)
@@ -29,8 +27,8 @@ def sort_members(members: I64, spare: I64, buckets: U32, count: int, span: int) 
                 smaller = where(keys > buckets[item], smaller + 1, smaller)
             store(places, first, smaller)
         for item in range(count):
-            spare[places[item]] = members[item]
-        return spare, members
+            members[places[item]] = spare[item]
+        return
 
     # Radix sort, in the fewest passes whose buckets do not far outnumber the items.
     bits = widest = 1
@@ -55,4 +53,6 @@ def sort_members(members: I64, spare: I64, buckets: U32, count: int, span: int) 
             spare[buckets[bucket_index]] = members[item]
             buckets[bucket_index] += 1
         members, spare = spare, members
-    return members, spare
+    if passes & 1:
+        for item in range(count):
+            spare[item] = members[item]

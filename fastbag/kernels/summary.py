@@ -7,8 +7,11 @@ import numpy as np
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.lanes import (
     LANES,
+    Lanes,
+    add_at,
     bits_float,
     float_bits,
+    gather,
     lane_max,
     lane_min,
     lane_numbers,
@@ -22,6 +25,7 @@ from fastbag.kernels.lanes import (
     where,
 )
 from fastbag.kernels.layout import ENTROPY, F64, GINI, Data, Node, Rules, Scratch, Summary
+from fastbag.kernels.selection import append_chosen
 
 # Up to this weight, squared class counts are exact, and residuals keep 25 bits or more.
 MAX_EXACT_WEIGHT = 2.0**26
@@ -83,30 +87,44 @@ def quantise(
     return Summary(weight, variance * unit * unit, False, 1, scale, total, squares, extent, unit)
 
 
-@subroutine
+@inline
+def load_targets(data: Data, scratch: Scratch, node: Node, offset: int, output: int) -> Lanes:
+    """Return one output's targets for eight rows of a node. Lanes past its end repeat a row."""
+    inside = lane_numbers() < node.size - offset
+    if output == 0:
+        return where(
+            inside, load(scratch.targets, node.start + offset), scratch.targets[node.start]
+        )
+    rows = where(inside, load(scratch.rows, node.start + offset), scratch.rows[node.start])
+    return gather(data.targets, to_lanes(rows, np.int64) * data.targets.shape[1] + output)
+
+
+@inline
 def summarise_classes(
     data: Data, rules: Rules, scratch: Scratch, node: Node, weight: float, value: F64
 ) -> tuple[float, int]:
     """Write the class shares into zeroed `value`. Return the impurity and the classes present."""
     n_outputs = data.targets.shape[1]
-    for position in range(node.start, node.start + node.size):
-        for output in range(n_outputs):
-            label = np.uint32(data.targets[scratch.rows[position], output])
-            value[label] += scratch.weights[position]
-    impurity = 0.0
+    totals = scratch.class_totals
+    for first in range(0, len(value), LANES):
+        store(totals, first, to_lanes(0, np.float64))
+    for output in range(n_outputs):
+        for offset in range(0, node.size, LANES):
+            inside = lane_numbers() < node.size - offset
+            weights = where(inside, load(scratch.weights, node.start + offset), 0)
+            labels = to_lanes(load_targets(data, scratch, node, offset, output), np.int32)
+            add_at(totals, labels, weights)
     present = 0
-    for label in range(len(value)):
-        if value[label] > 0:
-            share = min(value[label] / weight, 1.0)
-            value[label] = share
-            impurity += share * (-math.log2(share) if rules.criterion == ENTROPY else 1 - share)
-            scratch.class_slots[label] = present
-            scratch.shares[present] = share
-            present += 1
-    if present == n_outputs:  # Real weights summed in two orders need not divide to one.
-        impurity = 0.0
-        for output in range(n_outputs):
-            value[np.uint32(data.targets[scratch.rows[node.start], output])] = 1.0
+    for first in range(0, len(value), LANES):
+        present = append_chosen(scratch.labels, present, load(totals, first) > 0, first)
+    impurity = 0.0
+    for slot in range(present):
+        label = np.uint32(scratch.labels[slot])
+        # Real weights that are summed in two orders need not divide to exactly one.
+        share = min(totals[label] / weight, 1.0) if present > n_outputs else 1.0
+        value[label] = scratch.shares[slot] = share
+        scratch.class_slots[label] = slot
+        impurity += share * (-math.log2(share) if rules.criterion == ENTROPY else 1 - share)
     return impurity / n_outputs, present
 
 
@@ -153,6 +171,9 @@ def summarise(data: Data, rules: Rules, scratch: Scratch, node: Node, value: F64
         else:
             for label in range(len(value)):
                 value[label] = 0.0
+            if low == high and n_outputs == 1:
+                value[np.uint32(low)] = 1.0
+                return Summary(weight, 0.0, True, 1, 1.0, 0.0, 0.0, 0.0, 1.0)
             impurity, present = summarise_classes(data, rules, scratch, node, weight, value)
             if present > 2 or not exact:
                 channels = present if exact else 0
