@@ -15,6 +15,7 @@ from fastbag.engine.threads import map_threads
 from fastbag.kernels import curves as kernel
 from fastbag.kernels.curves import Running, Truth
 from fastbag.kernels.layout import F64, I32, U8, Array
+from fastbag.kernels.walk import allocate_work
 
 # Blocks depend on the data alone, so that their totals add up to the same bits for any n_jobs.
 _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 256, 4096
@@ -127,7 +128,7 @@ def trace_curves(
 
     def trace(trees: slice, counts: I32, marks: U8, rows: slice) -> Array:
         cells = as_matrix(X[rows]).reshape(-1)
-        work = np.empty((3, rows.stop - rows.start), np.uint32)
+        work = allocate_work(rows.stop - rows.start)
         found = np.zeros_like(totals[trees])
         nodes, values = forest.trees[:2]
         kernel.trace_trees(

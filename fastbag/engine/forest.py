@@ -8,10 +8,10 @@ import numpy as np
 from fastbag.engine.arrays import as_matrix, frozen, spans
 from fastbag.engine.threads import SMALL_JOB, count_jobs, map_threads
 from fastbag.kernels.layout import F64, I64, NODE, Array, Trees
-from fastbag.kernels.walk import add_trees, average_row, find_leaves
+from fastbag.kernels.walk import add_trees, allocate_work, average_row, find_leaves
 
 # A block of X is read once per tree, and a tree once per block. Small trees leave the cache to a
-# small block; large trees are worth fetching only for many rows (benchmarks/test_predict.py).
+# small block; large trees are worth fetching only for many rows (benchmarks/test_forests.py).
 _SMALL_BLOCK_CELLS = 1 << 15
 MAX_BLOCK_CELLS = 1 << 22
 
@@ -106,7 +106,7 @@ class Forest:
 
         def run(rows: slice) -> None:
             block = as_matrix(X[rows])
-            action(rows, block.reshape(-1), np.empty(2 * len(block), np.uint32))
+            action(rows, block.reshape(-1), allocate_work(len(block)))
 
         map_threads(run, spans(n_rows, size), n_jobs, steps)
 

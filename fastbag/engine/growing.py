@@ -18,7 +18,7 @@ from fastbag.kernels.grow import grow_trees
 from fastbag.kernels.layout import ENTROPY, F64, I32, NODE, U8, Array, Data, Rules, Trees
 from fastbag.kernels.scratch import allocate_scratch
 
-# Pairwise search beats histograms up to its own limit (benchmarks/test_fit.py, full trees).
+# Pairwise search beats histograms up to its own limit (benchmarks/test_forests.py, full trees).
 MAX_PAIRWISE_ROWS = 63
 NO_DEPTH_LIMIT = 2**31 - 1
 
@@ -88,7 +88,7 @@ def _grow_alone(X: Array, ranks: I32, targets: F64, recipe: Recipe, trees: slice
 
 
 class _Grower:
-    """One thread's memory, kept from batch to batch: fresh pages cost as much as a level of a tree."""
+    """One thread's memory. It is kept from batch to batch, because fresh pages are slow."""
 
     def __init__(
         self, X: Array, ranks: I32, targets: F64, recipe: Recipe, n_trees: int, cancel: U8

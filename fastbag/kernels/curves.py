@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U8, U32, Array
-from fastbag.kernels.walk import any_missing, descend
+from fastbag.kernels.walk import GROUP, any_missing, descend
 
 # The weighted sums over scored rows, for each output. Regression uses the first five.
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
@@ -96,10 +96,10 @@ def trace_trees(
 
     Each tree is read at each of the rising `depths`. If `counts` holds the trees' bags, a tree
     votes only on the rows it left out. After each tree marked in `scored`, the rows' losses are
-    added to `totals`, which is (trees, depths, totals, outputs). `work` is (3, rows of the block).
+    added to `totals`, which is (trees, depths, totals, outputs).
     """
     rows, origins, at = work[0], work[1], work[2]
-    n_rows = len(rows)
+    n_rows = len(rows) - GROUP
     n_features = len(cells) // n_rows
     regression = len(truth.centres) > 0
     has_missing = any_missing(cells)

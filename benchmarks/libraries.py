@@ -1,0 +1,140 @@
+"""Each library behind one interface, with the same trees, depth, leaves, features and threads."""
+
+import importlib
+import math
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import OrdinalEncoder
+
+from benchmarks.workloads import Workload
+
+THREADS = 2
+
+# The name of each library's distribution, and of its module.
+LIBRARIES = {
+    "fastbag": "fastbag",
+    "scikit-learn": "sklearn.ensemble",
+    "scikit-learn-intelex": "sklearnex.ensemble",
+    "ydf": "ydf",
+    "fastforest": "fastforest",
+    "lightgbm": "lightgbm",
+    "xgboost": "xgboost",
+}
+PEERS = list(LIBRARIES)[2:]
+_REFUSE_NAN = ("scikit-learn-intelex", "fastforest")  # The first silently runs scikit-learn.
+
+
+def unsuitable(library: str, workload: Workload) -> str | None:
+    """Return why a library cannot run a workload, if it cannot."""
+    if library in ("lightgbm", "xgboost") and workload.depth is None:
+        return "is compared at limited depth only"
+    if library == "fastforest" and workload.depth is not None:
+        return "has no depth limit"
+    os.environ.setdefault("RAYON_NUM_THREADS", str(THREADS))  # fastforest's only thread setting.
+    try:
+        importlib.import_module(LIBRARIES[library])
+    except ImportError as error:
+        return f"does not import: {error}"
+    return None
+
+
+class Contender:
+    """A library's forest, with the encoding that it needs inside `fit` and `predict`."""
+
+    def __init__(self, library: str, workload: Workload, threads: int = THREADS) -> None:
+        self.library, self.workload, self.threads = library, workload, threads
+        self.module = importlib.import_module(LIBRARIES[library])
+
+    def fit(self, X: Any, y: Any) -> "Contender":
+        if self.library != "fastbag" and isinstance(X, pd.DataFrame):
+            self.text = X.columns.difference(X.select_dtypes("number").columns)
+            self.encoder = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+            if len(self.text):
+                self.encoder.fit(X[self.text])
+        if self.library != "fastbag" and self.workload.classifies:
+            self.labels, y = np.unique(y, return_inverse=True)
+        X = self._encode(X)
+        if self.library == "ydf":
+            self.model = self._ydf_learner(X.shape[1]).train({**_columns(X), "y": y})
+        else:
+            self.model = self._estimator(*X.shape).fit(X, y)
+        if self.library == "scikit-learn-intelex" and not hasattr(self.model, "_onedal_estimator"):
+            raise RuntimeError("scikit-learn-intelex fell back to scikit-learn")
+        return self
+
+    def predict(self, X: Any) -> Any:
+        X = self._encode(X)
+        if self.library != "ydf":
+            found = self.model.predict(X)
+        else:
+            found = self.model.predict(_columns(X), num_threads=self.threads)
+            if self.workload.classifies:
+                places = found.argmax(axis=1) if found.ndim == 2 else (found > 0.5).astype(int)
+                found = np.array(self.model.label_classes(), int)[places]
+        return self.labels[found] if hasattr(self, "labels") else found
+
+    def error(self, X: Any, y: Any) -> float:
+        """The error rate, or the mean squared error."""
+        found = self.predict(X)
+        return float(np.mean(found != y if self.workload.classifies else (found - y) ** 2))
+
+    def _encode(self, X: Any) -> Any:
+        if not hasattr(self, "encoder"):
+            return X
+        parts = [X.drop(columns=self.text)]
+        parts += [self.encoder.transform(X[self.text])] if len(self.text) else []
+        matrix = np.hstack(parts, dtype=np.float32)
+        return np.nan_to_num(matrix, nan=-1e6) if self.library in _REFUSE_NAN else matrix
+
+    def _tried(self, n_features: int) -> int:
+        return math.isqrt(n_features) if self.workload.classifies else n_features
+
+    def _estimator(self, n_rows: int, n_features: int) -> Any:
+        work = self.workload
+        shared = {
+            "n_estimators": work.trees,
+            "max_depth": work.depth,
+            "n_jobs": self.threads,
+            "random_state": 0,
+        }
+        # The boosting libraries draw without replacement, so they get a bootstrap's distinct share.
+        if self.library == "lightgbm":
+            return self.module.LGBMRegressor(
+                boosting_type="rf", subsample=0.632, subsample_freq=1, num_leaves=2**work.depth,
+                min_child_samples=1, verbose=-1, **shared,
+            )  # fmt: skip
+        if self.library == "xgboost":
+            return self.module.XGBRFRegressor(subsample=0.632, colsample_bynode=1, **shared)
+        if self.library == "fastforest":
+            kind = self.module.FastForestClassifier if work.classifies else self.module.FastForest
+            return kind(
+                n_trees=work.trees, min_node_size=2, bootstrap_fraction=1.0, bootstrap_max=None,
+                replacement=True, max_node_samples=n_rows, seed=0,
+                max_features=self._tried(n_features) / n_features,
+            )  # fmt: skip
+        name = "RandomForestClassifier" if work.classifies else "RandomForestRegressor"
+        return getattr(self.module, name)(**shared)
+
+    def _ydf_learner(self, n_features: int) -> Any:
+        ydf, work = self.module, self.workload
+        ydf.verbose(0)
+        return ydf.RandomForestLearner(
+            label="y",
+            task=ydf.Task.CLASSIFICATION if work.classifies else ydf.Task.REGRESSION,
+            num_trees=work.trees,
+            max_depth=-1
+            if work.depth is None
+            else work.depth + 1,  # It counts the root as a level.
+            min_examples=1,
+            num_candidate_attributes=self._tried(n_features),
+            compute_oob_performances=False,
+            winner_take_all=False,
+            num_threads=self.threads,
+        )
+
+
+def _columns(X: Any) -> dict[str, Any]:
+    return {f"x{position}": column for position, column in enumerate(X.T)}
