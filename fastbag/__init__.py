@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fastbag.estimators.bagging import BaggingClassifier, BaggingRegressor
     from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
+    from fastbag.storage.loading import load
     from fastbag.sweep.search import SweepCV
 
 __version__ = "0.1.0"
@@ -15,6 +16,7 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "SweepCV",
+    "load",
 ]
 
 # Imported on first use, so that `fastbag --help` does not wait for scikit-learn and Numba.
@@ -24,6 +26,7 @@ _MODULES = {
     "RandomForestClassifier": "estimators.forests",
     "RandomForestRegressor": "estimators.forests",
     "SweepCV": "sweep.search",
+    "load": "storage.loading",
 }
 
 

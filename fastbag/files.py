@@ -2,20 +2,29 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+
+def check_destination(path: Path, inputs: Sequence[Path] = ()) -> None:
+    """Raise unless a file can be written here, without destroying one of the inputs."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent} to write {path.name} in.")
+    if not os.access(path.parent, os.W_OK):
+        raise PermissionError(f"The folder {path.parent} is not writable.")
+    if path.exists() and not path.is_file():
+        raise FileExistsError(f"{path} is not a plain file, so it is not replaced.")
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise FileExistsError(f"{path} is an input, so it is not replaced.")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` if the block ends without an error."""
     path = path.resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent} to write {path.name} in.")
-    if path.exists() and not path.is_file():
-        raise FileExistsError(f"{path} is not a plain file, so it is not replaced.")
+    check_destination(path)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with draft.open("wb") as file:

@@ -15,6 +15,7 @@ from fastbag import __version__
 from fastbag.cli.printing import Printer
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+_TABLE = "A CSV, TSV, gzipped CSV or Parquet table."
 
 
 def _option(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -42,6 +43,7 @@ Decimal = Annotated[str | None, _option("The decimal mark, where it is ambiguous
 Seed = Annotated[
     int, Option(help="Seeds the bags and the splits.", metavar="N", min=0, max=2**32 - 1)
 ]
+Intervals = Annotated[bool, _option("Let the saved model give intervals.", None, "--intervals")]
 Jobs = Annotated[int | None, _option("Threads. Default: all cores.", "N")]
 
 
@@ -53,6 +55,7 @@ def _loading() -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(100_000)  # Compiling and reading also make millions of small objects.
         gc.enable()
 
 
@@ -73,7 +76,7 @@ def fastbag(
 
 @app.command()
 def sweep(
-    file: Annotated[Path | None, Argument(help="A CSV, TSV, gzipped CSV or Parquet table.")] = None,
+    file: Annotated[Path | None, Argument(help=_TABLE)] = None,
     dataset: Annotated[
         Literal["wine", "line"] | None, _option("A built-in problem. Default: wine.")
     ] = None,
@@ -109,6 +112,10 @@ def sweep(
     jobs: Jobs = None,
     out: Annotated[Path | None, _option("Default: a folder in ./fastbag-results.", "DIR")] = None,
     dask: Annotated[str | None, _option("Run on the cluster of this scheduler.", "ADDRESS")] = None,
+    save: Annotated[
+        Path | None, _option("Refit the best candidate on all rows, and save it.", "MODEL")
+    ] = None,
+    intervals: Intervals = False,
     as_json: Annotated[bool, _option("Print only one JSON object.", None, "--json")] = False,
 ) -> None:
     """Find the best depth and number of trees. Run it again to resume."""
@@ -132,9 +139,69 @@ def sweep(
             jobs,
             out,
             dask,
+            save,
+            intervals,
             as_json,
         )
     )
+
+
+@app.command()
+def fit(
+    file: Annotated[Path, Argument(help=_TABLE)],
+    save: Annotated[Path, _option("The model file to write.", "MODEL")],
+    target: Target = None,
+    intervals: Intervals = False,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    task: Task = None,
+    group: Annotated[str | None, _option("Draw whole groups of related rows.", "COLUMN")] = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    trees: Annotated[
+        int, Option(metavar="N", min=1, max=1_000_000, help="The number of trees.")
+    ] = 100,
+    depth: Annotated[str, Option(metavar="N", help="The greatest depth.")] = "none",
+    assignments: Annotated[
+        list[str] | None, _option("Another forest parameter. Repeatable.", "NAME=VALUE", "--set")
+    ] = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+) -> None:
+    """Fit a forest, save it, and show which columns matter."""
+    with _loading():
+        from fastbag.cli.fit import run
+        from fastbag.cli.problem import Roles, Source
+
+    source = Source(file, header, encoding, decimal)
+    roles = Roles(target, drop or (), categorical or (), task, group)
+    run(source, roles, save, intervals, trees, depth, assignments or (), seed, jobs)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A saved model.")],
+    file: Annotated[Path, Argument(help=_TABLE)],
+    out: Annotated[
+        Path | None, _option("The CSV to write. Default: standard output.", "OUT", "-o", "--out")
+    ] = None,
+    keep: Annotated[list[str] | None, _option("Columns to copy to the output.", "COLUMNS")] = None,
+    proba: Annotated[bool, _option("Add the probability of each class.", None, "--proba")] = False,
+    interval: Annotated[
+        float | None, _option("Add bounds with this coverage, such as 0.9.", "SHARE")
+    ] = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    jobs: Jobs = None,
+) -> None:
+    """Predict each row of a table. Columns are matched by name."""
+    with _loading():
+        from fastbag.cli.predict import run
+        from fastbag.cli.problem import Source
+
+    run(model, Source(file, header, encoding, decimal), out, keep or (), proba, interval, jobs)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

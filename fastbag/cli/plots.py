@@ -140,3 +140,12 @@ def plot_steps(path: Path, x: F64, y: F64, panels: dict[str, dict[int, F64]]) ->
             axes.set(xlabel="x", ylabel="y", title=title)
             axes.label_outer()
             axes.legend()
+
+
+def plot_importance(
+    path: Path, names: list[str], means: F64, errors: F64, meaning: str, target: str
+) -> None:
+    with _drawing(path, (8, 1.4 + 0.3 * len(names)), [target, *names]) as (axes, [target, *names]):
+        axes.barh(range(len(names)), means, xerr=2 * errors, ecolor="0.2", tick_label=names)
+        axes.invert_yaxis()
+        axes.set(xlabel=f"{meaning}\n(± 2 standard errors)", title=f"What predicts {target}")

@@ -144,7 +144,7 @@ def make_problem(frame: pl.DataFrame, lines: I64, reader: CellReader, roles: Rol
         _require_usable(column, lines)
     groups = None
     if group:
-        _require_complete(labels := reader.text(frame[group]), lines, "--cv group")
+        _require_complete(labels := reader.text(frame[group]), lines, "Grouping")
         groups = labels.to_numpy()
     return Problem(name, X, y.gather(rows).to_numpy(), target, task, groups, dropped_rows)
 

@@ -7,7 +7,10 @@ import numpy as np
 
 from fastbag.kernels.layout import F64, I64
 
-_FLOORS = {"neg_mean_squared_error": np.asarray, "neg_root_mean_squared_error": np.sqrt}
+_FLOORS: dict[str, Any] = {
+    "neg_mean_squared_error": np.asarray,
+    "neg_root_mean_squared_error": np.sqrt,
+}
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from sklearn.model_selection import cross_val_score
 from fastbag import datasets
 from fastbag.cli import plots
 from fastbag.cli.cells import CellReader
+from fastbag.cli.fit import check_compiled, check_saving
 from fastbag.cli.printing import Printer, as_csv, counted, number
 from fastbag.cli.problem import Problem, Roles, Source, make_problem, read_problem
 from fastbag.cli.settings import (
@@ -60,6 +61,8 @@ class Request:
     jobs: int | None
     out: Path | None
     dask: str | None
+    save: Path | None
+    intervals: bool
     as_json: bool
 
 
@@ -78,6 +81,10 @@ def run(request: Request) -> None:
     n_candidates, n_families = check_grid(model, grid, problem)
     if splits == "oob" and False in grid.get("bootstrap", ()):
         raise ValueError("--cv oob needs bootstrap=true.")
+    if request.save:
+        for criterion in grid.get("criterion", ()):
+            check_compiled(problem.forest(criterion=criterion))
+    check_saving(request.save, request.source, problem, request.intervals)
     regression = problem.task == "regression"
     measure = Measure(request.scoring or ("neg_mean_squared_error" if regression else "accuracy"))
     baseline = _score_baseline(problem, splits, measure)
@@ -108,6 +115,12 @@ def run(request: Request) -> None:
         "The best point of a curve is optimistic: it was picked on the rows that scored it."
     )
     files = _write_files(folder, search, curves, measure, problem, dataset == "line")
+    if request.save:
+        extra = {"quantiles": True} if request.intervals else {}
+        refitted = configure(model, {**search.best_params_, **extra, "n_jobs": request.jobs})
+        refitted.fit(problem.X, problem.y, groups=problem.groups).set_params(n_jobs=None)
+        refitted.save(request.save)
+        files["model"] = request.save
     for name, path in files.items():
         printer.say(f"{name.capitalize() + ':':10}{path}")
     if request.as_json:
@@ -175,7 +188,7 @@ def _cluster(address: str | None) -> Iterator[None]:
     except ImportError:
         raise ValueError("--dask needs fastbag's dask extra: pip install '.[dask]'") from None
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS)  # type: ignore[no-untyped-call]
+        client = Client(address, timeout=_CONNECT_SECONDS)
     except OSError:
         raise ConnectionError(f"No Dask scheduler answers at {address}.") from None
     with client, joblib.parallel_config(backend="dask"):

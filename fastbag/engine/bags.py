@@ -35,13 +35,16 @@ class Stratum(NamedTuple):
     def of(cls, units: I64 | int, draws: int, odds: F64 | None = None) -> "Stratum":
         """Make one from the units' indices, or from their number if it holds them all."""
         selection, size = (slice(None), units) if isinstance(units, int) else (units, len(units))
+        stratum = cls(selection, size, draws, None, None)
         if odds is None or odds.min() == odds.max():
-            return cls(selection, size, draws, None, None)
+            return stratum
         cumulative = np.cumsum(odds)
-        cumulative /= cumulative[-1]
-        steps = 1 << size.bit_length()
+        return stratum.weighted(cumulative / cumulative[-1])
+
+    def weighted(self, cumulative: F64) -> "Stratum":
+        steps = 1 << self.size.bit_length()
         guide = np.searchsorted(cumulative, np.arange(steps) / steps, side="right")
-        return cls(selection, size, draws, cumulative, guide.astype(np.uint32))
+        return self._replace(cumulative=cumulative, guide=guide.astype(np.uint32))
 
     def draw(self, keys: U64, replace: bool) -> I32:
         counts = np.zeros((len(keys), self.size), np.int32)
@@ -110,6 +113,10 @@ class History:
             if part.start < trees.stop and trees.start < part.stop
         ]
         return overlaps[0] if len(overlaps) == 1 else frozen(np.concatenate(overlaps))
+
+    def row_counts(self) -> set[int]:
+        """Return how many rows the fits had."""
+        return {bags.n_units if bags.groups is None else len(bags.groups) for _, bags in self.parts}
 
     def indices(self, tree: int) -> I64:
         return next(bags for part, bags in self.parts if tree < part.stop).indices(tree)

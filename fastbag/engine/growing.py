@@ -125,7 +125,7 @@ class _Grower:
             pools = np.tile(features, (len(keys), 1))
         else:
             pools = np.array([np.repeat(features, bag) for bag in draws.features.counts(trees)])
-        parts = []
+        parts: list[Forest] = []
         for some in spans(len(keys), 1 if draws.balance else len(keys)):
             if draws.balance:
                 self.data, self.rules = self.inputs(

@@ -1,5 +1,7 @@
 """Turn each column into dense ranks, once for all trees."""
 
+from typing import Any
+
 import numpy as np
 
 from fastbag.engine.arrays import frozen, spans
@@ -20,7 +22,7 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
 
     def rank(columns: slice) -> None:
         values = np.empty((columns.stop - columns.start, n_rows))
-        keys = np.empty(values.shape, np.int64)
+        keys: Any = np.empty(values.shape, np.int64)
         if not pack_keys(X, columns.start, row_mask, values, keys):
             column = columns.start + np.isinf(values).any(axis=1).argmax()
             raise ValueError(

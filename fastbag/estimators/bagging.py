@@ -124,15 +124,17 @@ class BaggingRegressor(Regressor, _Bagging):
     """The mean of regressors that are fitted on random bags of rows and features.
 
     It takes the parameters of `sklearn.ensemble.BaggingRegressor`, with the same meanings apart
-    from the differences in docs/migration.md, and one more.
+    from the differences in docs/migration.md, and two more.
 
     Parameters
     ----------
     max_depth : int, optional
         The depth of the trees when `estimator` is None.
+    quantiles : bool, default=False
+        Keep the training targets, for `predict_quantiles` and `predict_interval`.
     """
 
-    _parameter_constraints: ClassVar = {**_CONSTRAINTS}
+    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "quantiles": ["boolean"]}
 
     def __init__(
         self,
@@ -149,6 +151,7 @@ class BaggingRegressor(Regressor, _Bagging):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        quantiles: bool = False,
     ) -> None:
         self._store_parameters(locals())
 

@@ -1,10 +1,12 @@
 """What all four estimators share: fitting, averaging, curves and fitted attributes."""
 
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,13 +16,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.engine import pruning
+from fastbag.engine.arrays import as_matrix
 from fastbag.engine.bags import Bags, Draws, History
 from fastbag.engine.forest import Forest
 from fastbag.engine.growing import grow_forest
+from fastbag.engine.importance import Importance, permutation_importance
 from fastbag.estimators import sampling
 from fastbag.estimators.averaging import Ensemble, average, running_sums
 from fastbag.estimators.committee import Committee, fit_committee
 from fastbag.estimators.errors import Metric, score_out_of_bag, trace_errors
+from fastbag.estimators.export import to_shap
 from fastbag.estimators.fitted import Fitted
 from fastbag.estimators.progress import progress_bar
 from fastbag.estimators.rules import CRITERIA, is_compilable, read_recipe
@@ -28,6 +33,7 @@ from fastbag.estimators.targets import read_y
 from fastbag.estimators.training import Training
 from fastbag.estimators.tree import LazyTrees, decision_paths
 from fastbag.kernels.layout import F64, I32, I64, Array
+from fastbag.storage.saving import save_model
 
 
 class Model(MetaEstimatorMixin, BaseEstimator, ABC):
@@ -111,8 +117,9 @@ class Model(MetaEstimatorMixin, BaseEstimator, ABC):
             )
         if self.oob_score and not self.bootstrap and inbag is None:
             raise ValueError("Out of bag estimation only available if bootstrap=True")
-        if self.oob_score and previous and previous.checksums != {training.checksum}:
-            raise ValueError("oob_score needs every warm start to be on the same rows and y.")
+        remembers = self.oob_score or getattr(self, "quantiles", False)
+        if remembers and previous and not previous.was_fitted_on(training):
+            raise ValueError("oob_score and quantiles need warm starts on the same rows and y.")
         if previous and members.stop == members.start:
             message = "Warm-start fitting without increasing n_estimators does not fit new trees."
             warnings.warn(message, stacklevel=3)
@@ -157,6 +164,8 @@ class Model(MetaEstimatorMixin, BaseEstimator, ABC):
         )
         if previous and isinstance(previous.ensemble, Forest) != compiled:
             raise ValueError(f"A warm start cannot leave the {self.engine_} engine. Fit afresh.")
+        if getattr(self, "quantiles", False) and not (compiled and training.outputs.count == 1):
+            raise ValueError("quantiles=True needs one output, dense data and the compiled trees.")
         ensemble: Ensemble
         with progress_bar(members.stop - members.start, "tree", self.verbose) as report:
             if compiled:
@@ -182,12 +191,14 @@ class Model(MetaEstimatorMixin, BaseEstimator, ABC):
             ),
             checksums=(previous.checksums if previous else frozenset()) | {training.checksum},
             results={},
+            weights=recipe.draws.weights if compiled else None,
         )
 
     def _finish(self, state: Fitted, training: Training) -> Fitted:
         """Return the state with what is computed from the whole ensemble."""
+        state = replace(state, results={})
         if not self.oob_score:
-            return replace(state, results={})
+            return state
         outputs = state.outputs
         curve, means = trace_errors(
             state.ensemble, outputs, training.X, training.y, self.n_jobs, bags=state.rows
@@ -267,6 +278,37 @@ class Model(MetaEstimatorMixin, BaseEstimator, ABC):
             return decision_paths(ensemble, X, self.n_jobs), ensemble.starts.copy()
         paths = list(ensemble.call_all("decision_path", X, self.n_jobs))
         return sparse.hstack(paths).tocsr(), np.cumsum([0, *(path.shape[1] for path in paths)])
+
+    def encode(self, X: Any) -> F64:
+        """Return X as the float64 matrix that the trees split, with NaN for what is missing."""
+        return np.array(as_matrix(self._encode(X)), np.float64)
+
+    def oob_permutation_importance(self, X: Any, y: Any) -> Importance:
+        """Return how much shuffling each column raises a tree's error on the rows it left out.
+
+        X and y are the training data. The error is the squared error or the error rate.
+        The result has a `mean` and a `standard_error` for each column.
+        """
+        forest, state = self._trees_for("oob_permutation_importance"), self._fitted
+        training = Training.read_more(X, y, state.schema, state.outputs, type(self).__name__)
+        if not state.was_fitted_on(training):
+            raise ValueError(
+                "X and y must be the rows that the model was fitted on, in that order."
+            )
+        matrix, class_ends = as_matrix(training.X), np.cumsum([*map(len, state.outputs.classes)])
+        return permutation_importance(
+            forest, state.rows, matrix, training.targets, class_ends, state.seed, self.n_jobs
+        )
+
+    def to_shap(self) -> dict[str, Any]:
+        """Return the model for `shap.TreeExplainer`, which then explains `model.encode(X)`."""
+        return to_shap(self._trees_for("to_shap"), self._fitted)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, atomically and without pickle. `fastbag.load` reads it."""
+        kind = next(k for k in type(self).__mro__ if k.__module__.startswith("fastbag."))
+        params = {name: getattr(self, name) for name in kind._get_param_names()}  # type: ignore[attr-defined]
+        save_model(Path(path), kind.__name__, params, self._fitted)
 
     @property
     def engine_(self) -> str:

@@ -62,10 +62,18 @@ class RandomForestRegressor(Regressor, _RandomForest):
     """A random forest of exact regression trees.
 
     It takes the parameters of `sklearn.ensemble.RandomForestRegressor`, with the same meanings
-    apart from the differences in docs/migration.md.
+    apart from the differences in docs/migration.md, and one more.
+
+    Parameters
+    ----------
+    quantiles : bool, default=False
+        Keep the training targets, for `predict_quantiles` and `predict_interval`.
     """
 
-    _parameter_constraints: ClassVar = {**ensemble.RandomForestRegressor._parameter_constraints}
+    _parameter_constraints: ClassVar = {
+        **ensemble.RandomForestRegressor._parameter_constraints,
+        "quantiles": ["boolean"],
+    }
     class_weight = None
 
     def __init__(
@@ -89,6 +97,7 @@ class RandomForestRegressor(Regressor, _RandomForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: Any = None,
+        quantiles: bool = False,
     ) -> None:
         if isinstance(criterion, str) and criterion == "friedman_mse":
             warnings.warn(_FRIEDMAN_MSE, FutureWarning, stacklevel=2)

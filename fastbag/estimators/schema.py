@@ -110,7 +110,7 @@ def _open(X: Any) -> tuple[Any, tuple[str, ...] | None]:
         raise TypeError("X is a lazy frame. Collect it first.")
     if not isinstance(frame, nw.DataFrame):
         if np.ma.isMaskedArray(X) and X.dtype.kind in "biuf":
-            X = X.astype(np.float64).filled(np.nan)
+            X = np.ma.filled(X.astype(np.float64), np.nan)
         if isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U":
             X = np.array(X, object)  # Or NaN and None beside text would become words.
         array = check_array(

@@ -106,7 +106,7 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
             earlier = {name: value for name, value in shared.items() if not name.startswith(prefix)}
             families[key] = Family(configure(estimator, shared), _identity(earlier))
 
-        values = {
+        values: Params = {
             nested: own.get(name, params.get(prefix + name, defaults[name]))
             for nested, name in names.items()
         }
@@ -124,7 +124,7 @@ def _is_among(name: str, prefix: str, own: Params) -> bool:
     return name.startswith(prefix) and name[len(prefix) :] in own
 
 
-def _identity(params: Params) -> Hashable:
+def _identity(params: Params) -> Any:
     """Return a key that tells 1 from 1.0, and takes unhashable values by their identity."""
     return tuple(
         (name, type(value), value if isinstance(value, str | int | float) else id(value))

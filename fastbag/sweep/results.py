@@ -100,6 +100,6 @@ def _ranks(means: F64, comparable: Array) -> Array:
     failed, ahead = np.isnan(means), 0
     for tier in (comparable & ~failed, ~comparable & ~failed):
         ranks[tier] = ahead + rankdata(-means[tier], method="min")
-        ahead += np.count_nonzero(tier)
+        ahead += int(tier.sum())
     ranks[failed] = ahead + 1
     return ranks

@@ -1,0 +1,90 @@
+"""`fastbag fit`, and saving a model for it and for `fastbag sweep`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastbag.cli import plots
+from fastbag.cli.printing import Printer, counted, number
+from fastbag.cli.problem import Problem, Roles, Source, read_problem
+from fastbag.cli.settings import check_grid, parse_assignments, parse_value
+from fastbag.estimators.rules import is_compilable
+from fastbag.files import check_destination
+
+_COLUMNS_SHOWN = 25
+
+
+def check_saving(
+    path: Path | None, source: Source | None, problem: Problem, intervals: bool
+) -> None:
+    """Raise now what would otherwise be raised after the fit."""
+    if intervals and problem.task != "regression":
+        raise ValueError("--intervals is for regression. For classes, predict with --proba.")
+    if intervals and path is None:
+        raise ValueError("--intervals needs --save.")
+    if path is not None:
+        check_destination(path, inputs=[source.path] if source else [])
+
+
+def run(
+    source: Source,
+    roles: Roles,
+    path: Path,
+    intervals: bool,
+    trees: int,
+    depth: str,
+    assignments: Sequence[str],
+    seed: int,
+    jobs: int | None,
+) -> None:
+    printer, problem = Printer(), read_problem(source, roles)
+    check_saving(path, source, problem, intervals)
+    model = problem.forest(
+        n_estimators=trees, max_depth=parse_value(depth), random_state=seed, n_jobs=jobs
+    )
+    settings = parse_assignments(assignments, model, "--set")
+    if check_grid(model, settings, problem)[0] > 1:
+        raise ValueError("--set takes one value. To compare several, use fastbag sweep --grid.")
+    model.set_params(**{name: values[0] for name, values in settings.items()})
+    check_compiled(model)
+    if intervals and not model.bootstrap:
+        raise ValueError("--intervals are calibrated out of bag, so they need bootstrap=true.")
+    printer.describe(problem)
+    model.set_params(
+        oob_score=model.bootstrap, verbose=1, **{"quantiles": True} if intervals else {}
+    )
+    model.fit(problem.X, problem.y, groups=problem.groups).set_params(verbose=0, n_jobs=None).save(
+        path
+    )
+    printer.say(f"Saved {counted(len(model), 'tree')} to {path}")
+    if model.bootstrap:
+        _explain(
+            printer, model.set_params(n_jobs=jobs), problem, path.with_suffix(".importance.png")
+        )
+
+
+def check_compiled(model: Any) -> None:
+    if not is_compilable(model._template(), model._classifies):
+        raise ValueError(
+            f"criterion={model.criterion} uses scikit-learn's trees, which cannot be saved."
+        )
+
+
+def _explain(printer: Printer, model: Any, problem: Problem, picture: Path) -> None:
+    regression = problem.task == "regression"
+    score, error = ("R²", "mean squared error") if regression else ("accuracy", "error rate")
+    scores = f"{score} {number(model.oob_score_)}, {error} {number(model.oob_error_curve_[-1])}"
+    printer.say(f"Out of bag: {scores}.")
+    means, errors = model.oob_permutation_importance(problem.X, problem.y)
+    order = np.argsort(-means, kind="stable")[:_COLUMNS_SHOWN]
+    names = [problem.X.columns[position] for position in order]
+    meaning = f"rise in a tree's {error} when a column is shuffled"
+    some = f", top {len(order)} of {len(means)}" if len(order) < len(means) else ""
+    printer.say()
+    printer.say(f"Importance ({meaning}){some}:")
+    rows = zip(names, map(number, means[order]), map(number, errors[order]), strict=True)
+    printer.table(["column", "importance", "standard error"], rows)
+    plots.plot_importance(picture, names, means[order], errors[order], meaning, problem.target)
+    printer.say(f"Plot: {picture}")

@@ -1,0 +1,94 @@
+"""Quantiles against a naive twin, and the coverage of intervals."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from fastbag import BaggingRegressor, RandomForestRegressor
+from tests.helpers import awkward_columns
+
+LEVELS = [0.9, 0, 0.05, 0.5, 1 / 3, 1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_quantiles_are_those_of_the_leaves_weighted_rows(seed):
+    random = np.random.default_rng(seed)
+    X, new = np.split(awkward_columns(random, 330, 4), [300])
+    y = random.normal(size=300).round([1, 9][seed % 2])
+    weights = random.random(300) * (random.random(300) < 0.9)
+    bootstrap = seed % 3 > 0
+    model = BaggingRegressor(
+        n_estimators=7, max_depth=[1, 4, None, None][seed % 4], max_samples=0.7,
+        bootstrap=bootstrap, quantiles=True, random_state=seed,
+    ).fit(X, y, weights)  # fmt: skip
+    counts = np.array([np.bincount(rows, minlength=300) for rows in model.estimators_samples_])
+    shared = (
+        (model.apply(new)[:, :, None] == model.apply(X).T) * counts * (1 if bootstrap else weights)
+    )
+    votes = (shared / shared.sum(axis=2, keepdims=True)).mean(axis=1)
+    np.testing.assert_allclose(votes @ y, model.predict(new), atol=1e-12)
+    expected = [
+        [min(v for v in y[row > 0] if row[y <= v].sum() >= level - 1e-12) for level in LEVELS]
+        for row in votes
+    ]
+    assert_array_equal(model.predict_quantiles(new, LEVELS), expected)
+    assert_array_equal(model.predict_quantiles(new[:1], 0.9), [expected[0][0]])
+
+
+@pytest.fixture(scope="module")
+def uneven():
+    random = np.random.default_rng(0)
+    X = random.random((12_000, 4))
+    y = np.sin(6 * X[:, 1]) + random.normal(size=len(X)) * (0.1 + X[:, 0])
+    model = RandomForestRegressor(quantiles=True, random_state=0).fit(X[:4000], y[:4000])
+    return model, X[4000:], y[4000:]
+
+
+def test_intervals_cover_new_rows_and_widen_with_the_noise(uneven):
+    model, X, y = uneven
+    lower, upper = model.predict_interval(X)
+    assert 0.88 <= np.mean((lower <= y) & (y <= upper)) <= 0.92
+    widths = upper - lower
+    assert widths[X[:, 0] > 0.8].mean() > 2 * widths[X[:, 0] < 0.2].mean()
+
+
+@pytest.mark.parametrize("coverage", [0.02, 0.5, 0.98])
+def test_other_coverages_err_on_the_wide_side(uneven, coverage):
+    model, X, y = uneven
+    lower, upper = model.predict_interval(X, coverage)
+    assert (lower <= upper).all()
+    assert -0.01 < np.mean((lower <= y) & (y <= upper)) - coverage < 0.035
+
+
+def test_quantiles_change_no_tree_and_follow_a_warm_start(friedman):
+    X, y = friedman
+    model = RandomForestRegressor(9, quantiles=True, warm_start=True, random_state=0).fit(X, y)
+    model = pickle.loads(pickle.dumps(model)).set_params(n_estimators=20, n_jobs=1).fit(X, y)
+    fresh = RandomForestRegressor(20, quantiles=True, random_state=0).fit(X, y)
+    assert_array_equal(model.predict_interval(X), fresh.predict_interval(X))
+    assert_array_equal(model.predict(X), fresh.set_params(quantiles=False).fit(X, y).predict(X))
+    with pytest.raises(ValueError, match="quantiles=True"):
+        fresh.predict_quantiles(X, 0.5)
+
+
+def test_what_cannot_be_answered_is_refused(uneven):
+    model, X, y = uneven
+    for call, cause in [
+        (lambda: model.predict_quantiles(X, [5, 95]), "from 0 to 1"),
+        (lambda: model.predict_quantiles(X, np.nan), "from 0 to 1"),
+        (lambda: model.predict_interval(X, 90), "between 0 and 1"),
+        (lambda: model.predict_interval(X, 0.99999), "on 4000 out-of-bag rows"),
+        (lambda: RandomForestRegressor(quantiles=True).fit(X, X), "one output"),
+        (
+            lambda: (
+                RandomForestRegressor(1, quantiles=True, bootstrap=False)
+                .fit(X, y)
+                .predict_interval(X)
+            ),
+            "bootstrap=True",
+        ),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            call()

@@ -1,0 +1,165 @@
+"""Saving and loading, of whole files and of damaged ones."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.linear_model import Ridge
+from sklearn.tree import DecisionTreeClassifier
+
+import fastbag
+from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
+from fastbag import RandomForestRegressor as Regressor
+from fastbag.storage import container
+from tests.helpers import assert_same_trees, run_python
+
+pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
+
+ROWS = np.arange(60)
+X = pd.DataFrame(
+    {
+        "x": np.where(ROWS % 7, ROWS * 37 % 60 / 8, np.nan),
+        "colour": np.array(["red", "grün", "=1"])[ROWS % 3],
+        "day": pd.to_datetime(ROWS * 11 % 30, unit="D"),
+        "id": 2**60 + ROWS,
+    }
+)
+Y = ROWS % 3 + ROWS * 37 % 60 / 20
+VERSION_1 = Path(__file__).with_name("data") / "version-1.fastbag"
+
+
+def rich_model():
+    model = Regressor(4, max_depth=3, oob_score=True, quantiles=True, random_state=0)
+    return model.fit(X, Y, 1 + ROWS % 4, groups=ROWS // 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "arguments"),
+    [
+        (Regressor(3, oob_score=True, max_samples=np.float64(0.5)), np.c_[Y, -Y], {}),
+        (BaggingRegressor(max_features=2), Y, {"inbag": np.tile(ROWS % 3, (10, 1)).T}),
+        (RandomForestClassifier(3, stratify=True, class_weight={0: 3}), ROWS % 3, {}),
+        (RandomForestClassifier(3, bootstrap=False), np.c_[Y > 2, Y > 3], {"sample_weight": Y}),
+        (RandomForestClassifier(3, oob_score=True), X.colour, {"groups": ROWS // 2}),
+        (BaggingClassifier(DecisionTreeClassifier(criterion="entropy")), list(X.colour), {}),
+    ],
+)
+def test_a_loaded_model_is_whole(tmp_path, model, y, arguments):
+    model.fit(X, y, **arguments).save(tmp_path / "model")
+    loaded = fastbag.load(tmp_path / "model")
+    assert_same_trees(loaded, model)
+    assert {**loaded.get_params(), "estimator": 0} == {**model.get_params(), "estimator": 0}
+    assert_array_equal(loaded.predict(X[X.columns[::-1]]), model.predict(X), strict=True)
+    for name in dir(model):
+        if name.endswith("_") and name[0] != "_" and name not in ("estimators_", "estimator_"):
+            np.testing.assert_equal(getattr(loaded, name, None), getattr(model, name, None))
+    loaded.set_params(warm_start=True, n_estimators=12).fit(X, y)
+    assert_same_trees(loaded[: len(model)], model)
+
+
+def test_a_new_process_predicts_the_same_bits(tmp_path):
+    model = rich_model()
+    model.save(tmp_path / "model")
+    code = (
+        "import fastbag, sys; from tests.test_model_file import X; m = fastbag.load(sys.argv[1]);"
+        "print([m.predict(X).tolist(), m.predict_interval(X, 0.8)[1].tolist()])"
+    )
+    found = json.loads(run_python("-c", code, tmp_path / "model").stdout)
+    assert_array_equal(found, [model.predict(X), model.predict_interval(X, 0.8)[1]])
+
+
+def test_a_version_1_file_opens_whole():
+    model, expected = (
+        fastbag.load(VERSION_1),
+        json.loads(VERSION_1.with_suffix(".json").read_text()),
+    )
+    assert model.predict(X).tolist() == expected["predictions"]
+    assert model.predict_interval(X, 0.8)[0].tolist() == expected["lower"]
+    assert model.estimators_samples_[3].tolist() == expected["bag"]
+    assert model.oob_score_ == expected["oob_score"]
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "model"
+    path.write_text("old")
+    with pytest.raises(ValueError, match=r"joblib\.dump"):
+        BaggingRegressor(Ridge()).fit(X[["colour"]], Y).save(path)
+    monkeypatch.setattr("os.fsync", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        rich_model().save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_newer_or_foreign_file_is_named_as_such(tmp_path, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(container, "VERSION", 2)
+        rich_model().save(tmp_path / "newer")
+    with pytest.raises(ValueError, match="format version 2"):
+        fastbag.load(tmp_path / "newer")
+    with pytest.raises(ValueError, match="not a fastbag model"):
+        fastbag.load(__file__)
+
+
+def test_truncated_and_altered_bytes_are_refused(tmp_path):
+    whole, random = VERSION_1.read_bytes(), np.random.default_rng(0)
+    for trial in range(600):
+        place = int(random.integers(len(whole)))
+        altered = whole[:place] + bytes([whole[place] ^ int(random.integers(1, 256))])
+        if whole[place] == ord(" "):  # Padding, which other white space may replace.
+            continue
+        (tmp_path / "model").write_bytes(
+            altered + whole[place + 1 :] if trial % 3 else whole[:place]
+        )
+        with pytest.raises(ValueError, match=r"damaged|not a fastbag model|format version"):
+            fastbag.load(tmp_path / "model")
+
+
+def leaves_of(value):
+    """Yield each container and key in a JSON value."""
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from leaves_of(value[key])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path):
+    random, refused = np.random.default_rng(0), 0
+    for _ in range(1200):
+        text, arrays = container.read_container(VERSION_1)
+        description, name = json.loads(text), random.choice(sorted(arrays))
+        array, choice = arrays[name].copy(), random.integers(6)
+        if choice < 2:
+            places = list(leaves_of(description))
+            holder, key = places[random.integers(len(places))]
+            holder[key] = [None, -1, 0, 2, 2**70, "", "x", [], {}, 0.5][random.integers(10)]
+        elif choice < 4:
+            odd = np.array([0, 1, 2, 9, -1, -2, 250, 2**31 - 1, np.inf, np.nan])
+            array.flat[random.integers(array.size)] = random.choice(odd, 1).astype(array.dtype)[0]
+            arrays[name] = array
+        else:
+            others = [
+                array[:-1],
+                array[:0],
+                array[None],
+                array.astype(np.int8),
+                array * 1.5,
+                array[::-1],
+            ]
+            arrays[name] = others[random.integers(6)]
+        container.write_container(tmp_path / "model", description, arrays)
+        try:
+            model = fastbag.load(tmp_path / "model")
+        except ValueError as error:
+            refused += "damaged" in str(error)
+            continue
+        with contextlib.suppress(ValueError):  # Such as a renamed column.
+            assert model.predict(X).shape == model.predict_quantiles(X, 0.5).shape == (60,)
+            assert model.decision_path(X)[0].shape[0] == 60
+            assert len(model.estimators_samples_) == len(model.predict(X[:4])) == 4
+            model.oob_permutation_importance(X, Y)
+    assert refused > 600
