@@ -61,7 +61,9 @@ def run(
                     f'--keep cannot keep "{clashes[0]}": the output has such a column.'
                 )
             file.write(
-                as_csv(pl.DataFrame({**frame[kept].to_dict(), **answers}), header=n_rows == 0)
+                as_csv(
+                    pl.DataFrame({name: frame[name] for name in kept} | answers), header=n_rows == 0
+                )
             )
             n_rows += len(frame)
     if out is not None:

@@ -42,11 +42,7 @@ class Forest:
         whole = Trees._make(np.empty((offsets[-1], *a.shape[1:]), a.dtype) for a in parts[0].trees)
 
         def copy(index: int) -> None:
-            for target, source in zip(whole, parts[index].trees, strict=True):
-                # As bytes, because NumPy copies records field by field.
-                target[offsets[index] : offsets[index + 1]].view(np.uint8)[:] = source.view(
-                    np.uint8
-                )
+            copy_nodes(parts[index].trees, whole, offsets[index])
 
         map_threads(copy, range(len(parts)), n_jobs, whole.values.size * 4)
         roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
@@ -143,6 +139,12 @@ class Forest:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Forest.from_arrays, (self.to_arrays(),)
+
+
+def copy_nodes(source: Trees, target: Trees, offset: int) -> None:
+    for old, new in zip(list(source), list(target), strict=True):
+        # As bytes, because NumPy copies records field by field.
+        new[offset : offset + len(old)].view(np.uint8)[:] = old.view(np.uint8)
 
 
 def _narrowed(whole_numbers: Array) -> Array:

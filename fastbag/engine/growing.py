@@ -11,6 +11,7 @@ import numpy as np
 from fastbag.engine import pruning
 from fastbag.engine.arrays import frozen, spans
 from fastbag.engine.bags import NODE_STREAM, Draws, tree_keys
+from fastbag.engine.collecting import Collector
 from fastbag.engine.forest import Forest
 from fastbag.engine.threads import count_jobs, map_threads, new_cancel_flag
 from fastbag.engine.workers import count_workers, map_workers, uses_workers
@@ -55,30 +56,28 @@ def grow_forest(
     levels = min(recipe.rules.max_depth, n_rows.bit_length())
     steps = n_rows * levels * (8 + (recipe.rules.max_features or n_features))
     size = max(min(_STEPS_PER_BATCH // steps, _COUNTS_PER_BATCH // n_rows), 1)
+    collector = Collector(trees)
     if uses_workers(n_jobs):
         size = min(10 * size, -(-n_trees // count_workers(n_jobs)))
         batches = spans(trees.stop, size, trees.start)
-        finished = {}
         for index, part in map_workers(_grow_alone, (X, ranks, targets, recipe), batches, n_jobs):
-            finished[index] = part
+            collector.add(batches[index].start, part)
             report(len(part))
-        return Forest.join([finished[index] for index in range(len(batches))], 1)
+        return collector.forest(1)
 
     cancel, own = new_cancel_flag(), threading.local()
 
-    def grow(batch: slice) -> Forest:
+    def grow(batch: slice) -> None:
         if not hasattr(own, "grower"):
-            own.grower = _Grower(X, ranks, targets, recipe, n_trees, cancel)
-        part: Forest = own.grower.grow(batch)
-        report(len(part))
-        return part
+            own.grower = _Grower(X, ranks, targets, recipe, size, cancel)
+        collector.add(batch.start, own.grower.grow(batch))
+        report(batch.stop - batch.start)
 
     n_jobs = count_jobs(n_jobs)
     if n_jobs > 1:
         size = min(size, -(-n_trees // (4 * n_jobs)))
-    parts = map_threads(grow, spans(trees.stop, size, trees.start), n_jobs, steps * n_trees, cancel)
-    own.__dict__.clear()
-    return Forest.join(parts, n_jobs)
+    map_threads(grow, spans(trees.stop, size, trees.start), n_jobs, steps * n_trees, cancel)
+    return collector.forest(n_jobs)
 
 
 def _grow_alone(X: Array, ranks: I32, targets: F64, recipe: Recipe, trees: slice) -> Forest:
@@ -116,7 +115,8 @@ class _Grower:
         )
 
     def grow(self, trees: slice) -> Forest:
-        """Grow and prune some trees. The result may be a view of a much larger slab."""
+        """Grow and prune some trees. The result is valid only until the next call."""
+        self.free = self.slab
         recipe, draws = self.recipe, self.recipe.draws
         counts = draws.rows.counts(trees)
         keys = tree_keys(draws.seed, NODE_STREAM, trees)
@@ -137,8 +137,6 @@ class _Grower:
             forest = pruning.limit_leaves(forest, self.rules.criterion, recipe.max_leaves)
         if recipe.leaf_cost > 0:
             forest = pruning.prune_by_cost(forest, self.rules.criterion, recipe.leaf_cost)
-        if recipe.max_leaves is not None or recipe.leaf_cost > 0:
-            self.free = self.slab  # Pruning has copied what it keeps.
         return forest
 
     def _run(self, keys: Array, counts: I32, pools: Array) -> Iterator[Forest]:

@@ -2,7 +2,7 @@
 
 import datetime
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import repeat
 from numbers import Real
@@ -18,25 +18,28 @@ _NANOSECONDS = 10**9
 
 
 class Cells(NamedTuple):
-    """A column as NumPy holds it."""
+    """A column in NumPy. With `places`, row i is `values[places[i]]`, or missing for -1."""
 
     values: Array
     missing: Array
+    places: I64 | None = None
     categorical: bool = False
     order: list[Any] | None = None
 
     @classmethod
     def of_series(cls, series: nw.Series[Any]) -> "Cells":
         dtype = series.dtype
+        if dtype in (nw.String, nw.Categorical, nw.Enum):
+            places, levels = _factorise(series)
+            order = list(dtype.categories) if isinstance(dtype, nw.Enum) else None
+            values = np.fromiter(levels, object, len(levels))
+            return cls(values, np.zeros(len(values), bool), places, dtype != nw.String, order)
         missing = series.is_null().to_numpy().astype(bool)
         if dtype.is_integer() and missing.any():  # NumPy would make floats, and merge large ones.
             return cls(series.fill_null(0).to_numpy(), missing)
         if dtype.is_numeric() or dtype in (nw.Date, nw.Datetime, nw.Duration):
             return cls(series.to_numpy(), missing)
-        categorical = dtype in (nw.Categorical, nw.Enum)
-        ordered = categorical and nw.is_ordered_categorical(series)
-        order = series.cat.get_categories().to_list() if ordered else None
-        return cls(np.fromiter(series.to_list(), object, len(series)), missing, categorical, order)
+        return cls(np.fromiter(series.to_list(), object, len(series)), missing)
 
     @classmethod
     def of_array(cls, values: Array) -> "Cells":
@@ -45,6 +48,29 @@ class Cells(NamedTuple):
         if values.dtype.kind != "O":
             return cls(values, values != values)
         return cls(values, np.fromiter(map(is_missing, values), bool, len(values)))
+
+    def present(self) -> Array:
+        return self.values[~self.missing] if self.missing.any() else self.values
+
+    def counts(self) -> Mapping[Any, int]:
+        if self.places is None:
+            return Counter(self.present().tolist())
+        return dict(zip(self.values, np.bincount(self.places + 1)[1:].tolist(), strict=True))
+
+
+def _factorise(series: nw.Series[Any]) -> tuple[I64, list[Any]]:
+    """Return each row's place among the distinct values, and those values."""
+    if series.implementation.is_pandas_like():
+        places, distinct = series.to_native().factorize()
+        return places, list(distinct)
+    series = series.cast(nw.String)
+    distinct = series.drop_nulls().unique(maintain_order=True).to_list()
+    if not distinct:
+        return np.full(len(series), -1), []
+    places = series.replace_strict(
+        distinct, list(range(len(distinct))), default=-1, return_dtype=nw.Int64
+    )
+    return places.fill_null(-1).to_numpy(), distinct
 
 
 def is_missing(value: Any) -> bool:
@@ -63,11 +89,11 @@ class Column:
 
     @classmethod
     def learn(cls, cells: Cells, name: Any) -> "Column":
-        present = cells.values[~cells.missing]
+        present = cells.present()
         if not cells.categorical:
             present = _narrow(present)
         if present.dtype.kind == "O":
-            return cls("text", levels=_order_levels(present, cells.order))
+            return cls("text", levels=_order_levels(cells.counts(), cells.order))
         if present.dtype.kind == "c":
             raise ValueError(f"Complex data not supported, in column {name!r}.")
         if present.dtype.kind in "mM":
@@ -86,7 +112,7 @@ class Column:
     def encode(self, cells: Cells, name: Any) -> F64:
         """Return the column as floats. Missing cells and unseen levels are NaN."""
         numbers = np.full(len(cells.values), np.nan)
-        present = cells.values[~cells.missing]
+        present = cells.present()
         if len(present):
             convert = {"number": self._numbers, "time": self._times, "text": self._codes}[self.kind]
             try:
@@ -95,7 +121,7 @@ class Column:
                 raise ValueError(
                     f"Column {name!r} held {self.kind}s at fit, but: {error}"
                 ) from None
-        return numbers
+        return numbers if cells.places is None else np.append(numbers, np.nan)[cells.places]
 
     def _numbers(self, values: Array) -> Array:
         values = _narrow(values)
@@ -174,12 +200,11 @@ def _seconds(times: Array) -> tuple[I64, I64]:
     return seconds.astype(np.int64), (times - seconds).astype("m8[ns]").astype(np.int64)
 
 
-def _order_levels(values: Array, order: list[Any] | None) -> tuple[str, ...]:
+def _order_levels(counts: Mapping[Any, int], order: list[Any] | None) -> tuple[str, ...]:
     """Return the levels seen: in their own order if they have one, else by falling frequency.
 
     Ordering by the target would leak it, and make out-of-bag error look far too good.
     """
-    counts = Counter(values.tolist())
     if order is not None:
         levels = [level for level in order if level in counts]
     elif all(isinstance(level, Real) for level in counts):

@@ -36,7 +36,7 @@ class Schema:
         matrix = _as_they_are(table) if raw else _plain_numbers(table)
         if matrix is not None:
             return cls(width, names, {}, raw), matrix
-        columns, matrix = {}, np.empty(table.shape)
+        columns, matrix = {}, np.empty(table.shape, order="F")
         for position, cells in enumerate(_cells(table)):
             name = names[position] if names else position
             column = Column.learn(cells, name)
@@ -89,7 +89,7 @@ class Schema:
             table = table.toarray()
         matrix = None if self.columns else _plain_numbers(table)
         if matrix is None:
-            matrix = np.empty(table.shape)
+            matrix = np.empty(table.shape, order="F")
             for position, cells in enumerate(_cells(table)):
                 name = self.names[position] if self.names else position
                 matrix[:, position] = self.column(position).encode(cells, name)

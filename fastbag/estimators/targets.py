@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastbag.engine.arrays import MAX_CLASSES, MAX_TARGET, check_limit
-from fastbag.estimators.column import Cells
+from fastbag.estimators.column import is_missing
 from fastbag.kernels.layout import F64, Array
 
 
@@ -21,13 +22,12 @@ def read_y(y: Any, n_rows: int, classes: bool) -> Array:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("sparse multilabel-indicator for y is not supported.")
-    dtype = None if classes else np.float64
-    if not classes or np.asarray(y).dtype.kind != "O":
-        y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
-    elif Cells.of_array(np.asarray(y).ravel()).missing.any():
-        raise ValueError("Input y contains NaN or another missing label. Drop those rows.")
+    if classes and (labels := np.asarray(y)).dtype.kind == "O":
+        if any(map(is_missing, set(labels.ravel().tolist()))):
+            raise ValueError("Input y contains NaN or another missing label. Drop those rows.")
+        y = check_array(labels, ensure_2d=False, dtype=None, ensure_all_finite=False)
     else:
-        y = check_array(y, ensure_2d=False, dtype=None, ensure_all_finite=False, input_name="y")
+        y = check_array(y, ensure_2d=False, dtype=None if classes else np.float64, input_name="y")
     if len(y) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
@@ -86,8 +86,8 @@ class Outputs:
             if isinstance(labels[0], str) != isinstance(given[0], str):
                 raise ValueError("y mixes text and numbers with the labels that the model knows.")
             if given.dtype.kind == "O":
-                column_of = {label: offset + k for k, label in enumerate(labels.tolist())}
-                encoded[:, output] = [column_of.get(label, -1) for label in given.tolist()]
+                column_of = {label: k for k, label in enumerate(labels.tolist(), int(offset))}
+                encoded[:, output] = np.fromiter(map(column_of.get, given, repeat(-1)), float)
             else:
                 places = np.minimum(np.searchsorted(labels, given), len(labels) - 1)
                 encoded[:, output] = np.where(labels[places] == given, offset + places, -1)

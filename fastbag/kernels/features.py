@@ -8,6 +8,7 @@ from fastbag.kernels.lanes import (
     LANES,
     Lanes,
     gather,
+    gather_half,
     lane_bits,
     lane_numbers,
     load,
@@ -98,8 +99,10 @@ def fetch_block(
     origins = (features >> 3) * (data.n_rows * LANES) + (features & 7)
     for index in range(node.size):
         row = scratch.rows[node.start + index]
-        if n_drawn:
+        if n_drawn - first > LANES // 2:
             ranks = where(live, gather(data.ranks[row * LANES :], origins), 0)
+        elif n_drawn:
+            ranks = where(live, gather_half(data.ranks[row * LANES :], origins), 0)
         else:
             ranks = load(data.ranks, first * data.n_rows + row * LANES)
         store(scratch.block, offset + index * LANES, ranks)

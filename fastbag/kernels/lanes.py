@@ -170,13 +170,23 @@ def store(e: _Emitter) -> Any:
     return e.context.get_dummy_value()
 
 
+def _gather(e: _Emitter, lanes: int) -> Any:
+    vector = ir.Constant(e.context.get_value_type(e.result), None)
+    for lane, address in enumerate(e.lane_addresses(lanes)):
+        vector = e.builder.insert_element(vector, e.builder.load(address), _INT32(lane))
+    return vector
+
+
 @_primitive(lambda array, indices: LanesType(array.dtype))
 def gather(e: _Emitter) -> Any:
     """`gather(array, indices)`: the items at eight indices."""
-    vector = ir.Constant(e.context.get_value_type(e.result), ir.Undefined)
-    for lane, address in enumerate(e.lane_addresses()):
-        vector = e.builder.insert_element(vector, e.builder.load(address), _INT32(lane))
-    return vector
+    return _gather(e, LANES)
+
+
+@_primitive(lambda array, indices: LanesType(array.dtype))
+def gather_half(e: _Emitter) -> Any:
+    """`gather_half(array, indices)`: the same for the first four lanes, and zeros."""
+    return _gather(e, LANES // 2)
 
 
 def _add_at(e: _Emitter, lanes: int) -> Any:
