@@ -45,12 +45,12 @@ def naive_leaf(nodes, row):
     return node
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(90))
 def test_walks_reach_the_leaves_of_a_plain_walk(seed):
     model, X, y, weights = awkward_problem(seed)
-    model.fit(X, y, weights)
+    model.set_params(max_depth=[1, 1, 5, None, None][seed % 5]).fit(X, y, weights)
     random = np.random.default_rng(seed)
-    new = X[random.integers(0, len(X), random.choice([1, 2, 33, 100]))]
+    new = X[random.integers(0, len(X), random.choice([1, 2, 33, 64, 304]))]
     if seed % 3:
         odd = random.random(new.shape) < 0.2
         new[odd] = random.choice([np.nan, np.inf, -np.inf, 0.5], odd.sum())

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from fastbag import RandomForestClassifier, RandomForestRegressor
-from fastbag.kernels import grow, ranking, walk
+from fastbag.kernels import grow, predict, ranking
 
 DAYS = [datetime.datetime(2020, 1, day) for day in (3, 1, 2)]
 DAY = 86_400e9
@@ -136,7 +136,7 @@ def test_every_layout_gives_the_same_model_from_the_same_compiled_code(tmp_path)
     model = RandomForestRegressor(3, random_state=0)
     model.fit(X.astype(np.float32), y).predict(X.astype(np.float32))
     expected = model.fit(X, y).predict(X)
-    kernels = (grow.grow_trees, ranking.pack_keys, ranking.write_ranks, walk.add_trees)
+    kernels = (grow.grow_trees, ranking.pack_keys, ranking.write_ranks, predict.add_trees)
     np.save(tmp_path / "X.npy", X)
     unaligned = np.frombuffer(b"." + X.tobytes(), offset=1).reshape(X.shape)
     layouts = [

@@ -132,8 +132,8 @@ def trace_curves(
         found = np.zeros_like(totals[trees])
         nodes, values = forest.trees[:2]
         kernel.trace_trees(
-            nodes, values, forest.roots[trees], frozen(depths, np.int64), cells, rows.start,
-            counts, truth, running, marks, work, found,
+            nodes, values, forest.roots[trees], forest.depths[trees], frozen(depths, np.int64),
+            cells, rows.start, counts, truth, running, marks, work, found,
         )  # fmt: skip
         return found
 

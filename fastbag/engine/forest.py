@@ -8,11 +8,14 @@ import numpy as np
 from fastbag.engine.arrays import as_matrix, frozen, spans
 from fastbag.engine.threads import SMALL_JOB, count_jobs, map_threads
 from fastbag.kernels.layout import F64, I64, NODE, Array, Trees
-from fastbag.kernels.walk import add_trees, allocate_work, average_row, find_leaves
+from fastbag.kernels.predict import add_for_few_rows, add_trees, find_leaves
+from fastbag.kernels.walk import GROUP, allocate_work
 
-# A block of X is read once per tree, and a tree once per block. Small trees leave the cache to a
-# small block; large trees are worth fetching only for many rows (benchmarks/test_forests.py).
-_SMALL_BLOCK_CELLS = 1 << 15
+# Chosen on the prediction benchmarks in benchmarks/test_forests.py.
+_FEW_ROWS = 24
+_MIN_BATCH = 2 * GROUP
+_CACHED_CELLS = 1 << 12
+_BLOCK_ROWS = 1 << 13
 MAX_BLOCK_CELLS = 1 << 22
 
 
@@ -60,51 +63,39 @@ class Forest:
     def mean(self, X: Any, n_jobs: int | None) -> F64:
         """Return the mean prediction of all trees, as (rows, width)."""
         sums = np.zeros((X.shape[0], self.width))
-        if len(sums) == 1:
-            at = np.zeros(len(self), np.uint32)
+        if len(sums) < _FEW_ROWS:
             nodes, values = self.trees[:2]
-            average_row(nodes, values, self.roots, as_matrix(X)[0], at, sums[0])
+            at = np.empty(GROUP, np.uint32)
+            add_for_few_rows(nodes, values, self.roots, as_matrix(X), at, sums)
         else:
             self.add_to(sums, X, slice(0, len(self)), n_jobs)
-            sums /= len(self)
+        sums /= len(self)
         return sums
 
     def add_to(self, sums: F64, X: Any, trees: slice, n_jobs: int | None) -> None:
         """Add the predictions of some trees to `sums`, in tree order."""
         nodes, values = self.trees[:2]
         roots, depths = self.roots[trees], self.depths[trees]
+        # Rows are read once per tree, and a tree once per batch of rows. Small trees leave the
+        # cache to the rows; large ones are worth fetching only for many rows.
+        batch = max(_CACHED_CELLS // X.shape[1], len(nodes) // len(self) // 4, _MIN_BATCH) & -GROUP
 
-        def add(rows: slice, cells: Array, work: Array) -> None:
+        def add(rows: slice, cells: Array) -> None:
+            work = allocate_work(min(batch, rows.stop - rows.start))
             add_trees(nodes, values, roots, depths, cells, work, sums[rows])
 
-        self._each_block(add, X, int(depths.sum()), n_jobs)
+        _each_block(add, X, max(batch, _BLOCK_ROWS), int(depths.sum()), n_jobs)
 
     def leaves(self, X: Any, n_jobs: int | None) -> I64:
         """Return the leaf that each row reaches in each tree, counted from the tree's root."""
         leaves = np.empty((X.shape[0], len(self)), np.int64)
 
-        def find(rows: slice, cells: Array, work: Array) -> None:
+        def find(rows: slice, cells: Array) -> None:
+            work = allocate_work(rows.stop - rows.start)
             find_leaves(self.trees.nodes, self.roots, self.depths, cells, work, leaves[rows])
 
-        self._each_block(find, X, int(self.depths.sum()), n_jobs)
+        _each_block(find, X, _BLOCK_ROWS, int(self.depths.sum()), n_jobs)
         return leaves
-
-    def _each_block(
-        self, action: Callable[[slice, Array, Array], None], X: Any, levels: int, n_jobs: int | None
-    ) -> None:
-        n_rows, n_features = X.shape
-        size = max(_SMALL_BLOCK_CELLS // n_features, int(self.starts[-1]) // len(self) // 2, 64)
-        size = min(size, max(MAX_BLOCK_CELLS // n_features, 1))
-        steps = n_rows * (levels + n_features)
-        if steps >= SMALL_JOB:  # Give every thread the same number of blocks.
-            n_jobs = count_jobs(n_jobs)
-            size = -(-n_rows // (-(-n_rows // (size * n_jobs)) * n_jobs))
-
-        def run(rows: slice) -> None:
-            block = as_matrix(X[rows])
-            action(rows, block.reshape(-1), allocate_work(len(block)))
-
-        map_threads(run, spans(n_rows, size), n_jobs, steps)
 
     def to_arrays(self) -> dict[str, Array]:
         """Return the forest as plain arrays, with nothing stored for the tests of leaves."""
@@ -139,6 +130,20 @@ class Forest:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Forest.from_arrays, (self.to_arrays(),)
+
+
+def _each_block(
+    action: Callable[[slice, Array], None], X: Any, size: int, levels: int, n_jobs: int | None
+) -> None:
+    """Call `action` with blocks of X as flat floats. Only a block at a time is ever converted."""
+    n_rows, n_features = X.shape
+    size = max(min(size, MAX_BLOCK_CELLS // n_features), 1)
+    steps = n_rows * (levels + n_features)
+    if steps >= SMALL_JOB:  # Give every thread the same number of blocks.
+        n_jobs = count_jobs(n_jobs)
+        size = -(-n_rows // (-(-n_rows // (size * n_jobs)) * n_jobs))
+    blocks = spans(n_rows, size)
+    map_threads(lambda rows: action(rows, as_matrix(X[rows]).reshape(-1)), blocks, n_jobs, steps)
 
 
 def copy_nodes(source: Trees, target: Trees, offset: int) -> None:

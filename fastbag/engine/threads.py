@@ -1,7 +1,9 @@
 """Run work on joblib's threads, for kernels that release the GIL and share memory."""
 
 import sys
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 import joblib
@@ -18,15 +20,29 @@ Result = TypeVar("Result")
 SMALL_JOB = 500_000
 
 
-class _BlockingThreads(ThreadingBackend):
-    """Makes joblib wait on each result. By default it polls, which adds up to 10 ms to a call."""
+class _PlainThreads(ThreadingBackend):
+    """One thread for each task. joblib's own pool and its polling add 10 ms to a call."""
 
     supports_retrieve_callback = False
 
-    def retrieve_result(self, out: Any, timeout: float | None = None) -> Any:
-        while not out.ready():
-            out.wait(0.1)  # An endless wait does not hear Ctrl-C on every platform.
-        return out.get()
+    def submit(self, func: Callable[[], Any], callback: Callable[[Any], None]) -> Future[Any]:
+        future: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                result = func()
+                callback(result)
+                future.set_result(result)
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        return future
+
+    def retrieve_result(self, out: Future[Any], timeout: float | None = None) -> Any:
+        while not out.done():
+            wait([out], 0.1)  # An endless wait can miss Ctrl-C.
+        return out.result()
 
 
 def inside_worker() -> bool:
@@ -85,7 +101,7 @@ def map_threads(
         drain()
         return results
     # Even one job gets a thread of its own, which leaves the caller's free to hear Ctrl-C.
-    pool = joblib.Parallel(max(n_threads, 2), backend=_BlockingThreads(), batch_size=1)
+    pool = joblib.Parallel(max(n_threads, 2), backend=_PlainThreads(), batch_size=1)
     try:
         pool(joblib.delayed(drain)() for _ in range(n_threads))
     except BaseException:

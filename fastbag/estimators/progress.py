@@ -1,10 +1,12 @@
 """The progress bar shown under `verbose`."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
+from tqdm.contrib.logging import logging_redirect_tqdm
 
 
 @contextmanager
@@ -14,7 +16,7 @@ def progress_bar(total: int, unit: str, verbose: int) -> Iterator[Callable[[int]
         yield lambda count: None
         return
     lock = threading.Lock()
-    with tqdm(total=total, unit=unit) as bar:
+    with tqdm(total=total, unit=unit) as bar, logging_redirect_tqdm([logging.getLogger("fastbag")]):
 
         def report(count: int) -> None:
             with lock:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U8, U32, Array
-from fastbag.kernels.walk import GROUP, any_missing, descend
+from fastbag.kernels.walk import SPARE, advance, any_missing
 
 # The weighted sums over scored rows, for each output. Regression uses the first five.
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
@@ -82,6 +82,7 @@ def trace_trees(
     nodes: Array,
     values: F64,
     roots: I64,
+    tree_depths: I64,
     depths: I64,
     cells: Array,
     first: int,
@@ -99,7 +100,7 @@ def trace_trees(
     added to `totals`, which is (trees, depths, totals, outputs).
     """
     rows, origins, at = work[0], work[1], work[2]
-    n_rows = len(rows) - GROUP
+    n_rows = len(rows) - SPARE
     n_features = len(cells) // n_rows
     regression = len(truth.centres) > 0
     has_missing = any_missing(cells)
@@ -114,8 +115,9 @@ def trace_trees(
             count += votes
         leaves = values[roots[tree] :]
         for cut in range(len(depths)):
-            steps = depths[cut] - (depths[cut - 1] if cut else 0)
-            descend(nodes[roots[tree] :], cells, origins, at, count, steps, has_missing)
+            level = depths[cut - 1] if cut else 0
+            steps, left = depths[cut] - level, tree_depths[tree] - level
+            advance(nodes[roots[tree] :], cells, origins, at, count, steps, left, has_missing)
             sums, squares = running.sums[cut], running.squares[cut]
             for item in range(count):
                 row = rows[item]

@@ -170,6 +170,16 @@ def store(e: _Emitter) -> Any:
     return e.context.get_dummy_value()
 
 
+@_primitive(lambda array, index: types.none)
+def prefetch(e: _Emitter) -> Any:
+    """`prefetch(array, index)`: start to bring an item into the cache."""
+    pointer = e.builder.bitcast(e.address(e.scalar(1, types.intp), 1), cgutils.voidptr_t)
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
+    function = cgutils.get_or_insert_function(e.builder.module, signature, "llvm.prefetch.p0")
+    e.builder.call(function, [pointer, _INT32(0), _INT32(3), _INT32(1)])  # Read, keep, data.
+    return e.context.get_dummy_value()
+
+
 def _gather(e: _Emitter, lanes: int) -> Any:
     vector = ir.Constant(e.context.get_value_type(e.result), None)
     for lane, address in enumerate(e.lane_addresses(lanes)):
@@ -216,6 +226,8 @@ def to_lanes(e: _Emitter) -> Any:
     if not isinstance(e.types[0], LanesType):
         return e.vector(0, e.result)
     source, target = e.types[0].dtype, e.result.dtype
+    if source == target:
+        return e.values[0]
     widens = target.bitwidth > source.bitwidth
     if isinstance(target, types.Float):
         conversion = ("fpext" if widens else "fptrunc") if e.is_float else "sitofp"

@@ -1,24 +1,29 @@
-"""Walk rows down trees, and sum the trees' predictions in place.
+"""Walk rows down a tree.
 
-Rows step through a tree in groups, with arithmetic in place of branches. The steps of different
-rows are independent, so the processor overlaps their cache misses.
+Rows step in groups, with arithmetic in place of branches. The steps of different rows are
+independent, so the processor overlaps them and their cache misses.
+
+`cells` is a block of X, flat. `origins` says where each row begins in it, and `at` which node
+each row is at. Both have `SPARE` items at the end.
 """
 
 import math
 
 import numpy as np
 
-from fastbag.kernels.jit import inline, kernel, subroutine
-from fastbag.kernels.lanes import LANES, lane_sum, load, to_lanes
-from fastbag.kernels.layout import F64, I64, U32, Array
+from fastbag.kernels.jit import inline, subroutine
+from fastbag.kernels.lanes import LANES, count_bits, lane_bits, load, lowest_bit, prefetch, store
+from fastbag.kernels.layout import U32, Array
 
-GROUP = 32
-_UNCHECKED_LEVELS = 8
+GROUP = 64  # One bit of an integer each.
+SPARE = 2 * GROUP
+# Beyond this many levels, paths differ enough in length that rows should not wait for each other.
+_MAX_LOCKSTEP = 12
 
 
 def allocate_work(n_rows: int) -> U32:
-    """Return the memory that the walking kernels need for a block: three padded numbers a row."""
-    return np.empty((3, n_rows + GROUP), np.uint32)
+    """Return the memory that walking a block needs: `origins`, `at` and a list of rows."""
+    return np.empty((3, n_rows + SPARE), np.uint32)
 
 
 @inline
@@ -39,121 +44,79 @@ def step(node: Array, value: float, has_missing: bool) -> np.uint32:
 
 
 @inline
-def step_rows(
-    nodes: Array, cells: Array, origins: U32, at: U32, first: int, last: int, has_missing: bool
+def step_group(
+    nodes: Array, cells: Array, origins: U32, at: U32, has_missing: bool, fetch_ahead: bool
 ) -> None:
-    for row in range(np.uint64(first), np.uint64(last)):
+    """Take one step. Callers pass the flags as constants, so that each loop is compiled apart."""
+    for row in range(GROUP):
         node = nodes[at[row]]
         at[row] = step(node, cells[np.uint64(origins[row] + (node["test"] >> 1))], has_missing)
-
-
-@inline
-def checksum(at: U32, first: int) -> int:
-    """Return a sum that grows whenever a row of the group moves, since children follow parents."""
-    total = to_lanes(0, np.int64)
-    for offset in range(0, GROUP, LANES):
-        total += to_lanes(load(at, first + offset), np.int64)
-    return lane_sum(total)
+        if fetch_ahead:
+            prefetch(nodes, at[row])
 
 
 @subroutine
 def descend(
     nodes: Array, cells: Array, origins: U32, at: U32, count: int, steps: int, has_missing: bool
 ) -> None:
-    """Move `count` rows up to `steps` levels down a tree, from the nodes that `at` holds.
-
-    `cells` is a block of X, flat, and `origins` says where each row begins in it. That and `at`
-    have room for a whole last group, which is filled with copies.
-    """
+    """Move the first `count` rows `steps` levels down, all in lockstep."""
     for spare in range(count, (count + GROUP - 1) & -GROUP):
         origins[spare], at[spare] = origins[0], at[0]
     for first in range(0, count, GROUP):
-        reached = -1
-        for level in range(steps):
-            # Two calls, so that each loop is compiled with the flag as a constant.
+        for _ in range(steps):
             if has_missing:
-                step_rows(nodes, cells, origins, at, first, first + GROUP, True)
+                step_group(nodes, cells, origins[first:], at[first:], True, False)
             else:
-                step_rows(nodes, cells, origins, at, first, first + GROUP, False)
-            if level >= _UNCHECKED_LEVELS and level & 1:
-                before, reached = reached, checksum(at, first)
-                if reached == before:
-                    break
+                step_group(nodes, cells, origins[first:], at[first:], False, False)
+
+
+@subroutine
+def finish(
+    nodes: Array, cells: Array, origins: U32, at: U32, count: int, has_missing: bool
+) -> None:
+    """Move the first `count` rows to their leaves. When one arrives, the next takes its place."""
+    spare = len(at) - SPARE
+    rows, starts = origins[spare : spare + GROUP], origins[spare + GROUP :]
+    before, now = at[spare : spare + GROUP], at[spare + GROUP :]
+    for place in range(GROUP):
+        row = min(place, count - 1)
+        rows[place], starts[place], now[place] = row, origins[row], at[row]
+    waiting = min(GROUP, count)
+    while True:
+        for first in range(0, GROUP, LANES):
+            store(before, first, load(now, first))
+        if has_missing:
+            step_group(nodes, cells, starts, now, True, True)
+        else:
+            step_group(nodes, cells, starts, now, False, True)
+        arrived = 0
+        for first in range(0, GROUP, LANES):
+            arrived |= lane_bits(load(now, first) == load(before, first)) << first
+        if waiting == count and count_bits(arrived) == GROUP:
+            break
+        while arrived and waiting < count:
+            free = np.uint32(lowest_bit(arrived))
+            arrived &= arrived - 1
+            at[rows[free]] = now[free]
+            rows[free], starts[free], now[free] = waiting, origins[waiting], at[waiting]
+            waiting += 1
+    for place in range(GROUP):
+        at[rows[place]] = now[place]
 
 
 @inline
-def walk_tree(
-    nodes: Array, cells: Array, origins: U32, at: U32, count: int, depth: int, has_missing: bool
+def advance(
+    nodes: Array,
+    cells: Array,
+    origins: U32,
+    at: U32,
+    count: int,
+    steps: int,
+    levels_left: int,
+    has_missing: bool,
 ) -> None:
-    """Write the leaf that each row reaches to `at`."""
-    root = nodes[0]
-    threshold, left, column = root["threshold"], root["left"], cells[root["test"] >> 1 :]
-    if has_missing:
-        for row in range(count):
-            at[row] = step(root, column[origins[row]], True)
-    else:
-        for row in range(count):
-            at[row] = left + (column[origins[row]] > threshold)
-    if depth > 1:
-        descend(nodes, cells, origins, at, count, depth - 1, has_missing)
-
-
-@kernel
-def add_trees(
-    nodes: Array, values: F64, roots: I64, depths: I64, cells: Array, work: U32, sums: F64
-) -> None:
-    """Add each tree's predictions to `sums`, in tree order."""
-    n_rows, width = sums.shape
-    origins, at = work[0], work[1]
-    for row in range(n_rows):
-        origins[row] = row * (len(cells) // n_rows)
-    has_missing = any_missing(cells)
-    for tree in range(len(roots)):
-        walk_tree(nodes[roots[tree] :], cells, origins, at, n_rows, depths[tree], has_missing)
-        leaves = values[roots[tree] :]
-        if width == 1:
-            for row in range(n_rows):
-                sums[row, 0] += leaves[at[row], 0]
-        elif width == 2:
-            for row in range(n_rows):
-                sums[row, 0] += leaves[at[row], 0]
-                sums[row, 1] += leaves[at[row], 1]
-        else:
-            for row in range(n_rows):
-                for channel in range(width):
-                    sums[row, channel] += leaves[at[row], channel]
-
-
-@kernel
-def average_row(nodes: Array, values: F64, roots: I64, row: Array, at: U32, mean: F64) -> None:
-    """Write the mean prediction for one row to zeroed `mean`. Here the trees step together."""
-    for first in range(0, len(roots), GROUP):
-        moved = 1
-        while moved:
-            moved = 0
-            for tree in range(first, min(first + GROUP, len(roots))):
-                here = at[tree]
-                node = nodes[roots[tree] + here]
-                at[tree] = step(node, row[node["test"] >> 1], True)
-                moved |= at[tree] ^ here
-    for tree in range(len(roots)):
-        for channel in range(len(mean)):
-            mean[channel] += values[roots[tree] + at[tree], channel]
-    for channel in range(len(mean)):
-        mean[channel] /= len(roots)
-
-
-@kernel
-def find_leaves(
-    nodes: Array, roots: I64, depths: I64, cells: Array, work: U32, leaves: I64
-) -> None:
-    """Write the leaf that each row reaches in each tree to `leaves`, which is (rows, trees)."""
-    n_rows = len(leaves)
-    origins, at = work[0], work[1]
-    for row in range(n_rows):
-        origins[row] = row * (len(cells) // n_rows)
-    has_missing = any_missing(cells)
-    for tree in range(len(roots)):
-        walk_tree(nodes[roots[tree] :], cells, origins, at, n_rows, depths[tree], has_missing)
-        for row in range(n_rows):
-            leaves[row, tree] = at[row]
+    """Move the first `count` rows up to `steps` levels down a tree that has `levels_left`."""
+    if steps >= levels_left > _MAX_LOCKSTEP and count > 0:
+        finish(nodes, cells, origins, at, count, has_missing)
+    elif levels_left > 0:
+        descend(nodes, cells, origins, at, count, min(steps, levels_left), has_missing)

@@ -58,6 +58,7 @@ class Runner:
     scoring: dict[str, Any]
     error_score: Any
     n_jobs: int | None
+    show_trees: bool = False
 
     def __post_init__(self) -> None:
         self._latest: tuple[Any, tuple[Training, Exam]] | None = None
@@ -88,6 +89,7 @@ class Runner:
             fitted = configure(model, _loosest(model, candidates, len(training.y)))
             if self.n_jobs is not None:
                 fitted.set_params(n_jobs=self.n_jobs)
+            fitted.set_params(verbose=self.show_trees)
             fitted._validate_params()
             if exam.out_of_bag and not fitted.bootstrap:
                 raise ValueError('cv="oob" needs bootstrap=True.')

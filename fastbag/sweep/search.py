@@ -156,7 +156,8 @@ class SweepCV(GridSearchCV):
         if left and uses_workers(self.n_jobs) and len(left) >= count_workers(self.n_jobs):
             runner.n_jobs = 1
             finished = map_workers(Runner.run, (runner,), left, self.n_jobs)
-        with progress_bar(len(left), "fit", self.verbose if left else 0) as report:
+        runner.show_trees = bool(self.verbose) and len(left) == 1  # A bar of one fit says nothing.
+        with progress_bar(len(left), "fit", self.verbose if len(left) > 1 else 0) as report:
             for index, outcome in finished:
                 outcomes[left[index]] = outcome
                 if store:

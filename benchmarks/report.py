@@ -1,0 +1,265 @@
+"""Run the benchmarks, and rewrite the figures in docs/performance.md and their chart.
+
+python -m benchmarks.report --peers --tables DIR     # Arguments go to pytest.
+python -m benchmarks.report RUN.json...              # Use earlier --benchmark-json runs.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from importlib import metadata
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.libraries import LIBRARIES, PEERS
+from benchmarks.workloads import WORKLOADS
+
+ROOT = Path(__file__).parent.parent
+BEGIN, END = "<!-- figures: written by benchmarks.report -->", "<!-- end of figures -->"
+
+# The ratio to reach against scikit-learn, and against the fastest peer.
+TARGETS = {
+    "fit stumps": (50, 2),
+    "fit depth8": (40, 1.5),
+    "fit full": (20, 6),
+    "fit classes": (14, 2),
+    **{f"fit {name}": (None, 2) for name in ("wine", "california", "diamonds", "flights")},
+    "fit adult": (5, 1.5),
+    "fit letter": (5, 1.5),
+    "predict stumps": (4, 1.5),
+    "predict depth8": (4, 1.5),
+    "predict full": (6, 3),
+}
+
+
+def read_runs(paths):
+    """Return each work's median seconds and notes, by library, and the machine."""
+    works = defaultdict(dict)
+    for run in (json.loads(Path(path).read_text()) for path in paths):
+        for entry in run["benchmarks"]:
+            notes = entry["extra_info"]
+            works[entry["group"]][notes["library"]] = {"seconds": entry["stats"]["median"], **notes}
+    return works, run["machine_info"]
+
+
+def duration(seconds):
+    unit, size = next(pair for pair in [("s", 1), ("ms", 1e-3), ("µs", 0)] if seconds >= pair[1])
+    return f"{seconds / (size or 1e-6):.3g} {unit}"
+
+
+def timing(result):
+    error = f" ({result['error']:.4g})" if "error" in result else ""
+    return duration(result["seconds"]) + error
+
+
+def against(value, target, at_most=False, form="{:.1f}×"):
+    """Write a figure beside its target, and mark a miss."""
+    if target is None:
+        return form.format(value)
+    missed = value > target if at_most else value < target
+    return (
+        f"{form.format(value)} of {form.format(target).replace('.0', '')}{' **missed**' * missed}"
+    )
+
+
+def speedup(results, library):
+    return results[library]["seconds"] / results["fastbag"]["seconds"]
+
+
+def title(work):
+    verb, name = work.split()
+    return f"{verb.capitalize()}: {WORKLOADS[name].title}"
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else "Not run."
+
+
+def ratio_rows(works):
+    for work, (for_sklearn, for_peer) in TARGETS.items():
+        if "scikit-learn" in (results := works[work]):
+            peers = [library for library in PEERS if library in results]
+            peer = min(peers, key=lambda library: results[library]["seconds"], default=None)
+            yield [
+                title(work),
+                against(speedup(results, "scikit-learn"), for_sklearn),
+                against(speedup(results, peer), for_peer) if peer else "",
+                peer or "",
+            ]
+    tables = [works[f"fit {name}"] for name in ("wine", "california", "diamonds", "flights")]
+    if all(tables):
+        mean = statistics.geometric_mean(speedup(results, "scikit-learn") for results in tables)
+        yield ["Fit: geometric mean of the four regression tables", against(mean, 12), "", ""]
+
+
+def time_rows(works, names, libraries):
+    for work in names:
+        if results := works[work]:
+            ours = results["fastbag"]
+            visit = f"{2e9 * ours['seconds'] / ours['visits']:.1f}" if "visits" in ours else ""
+            yield [
+                title(work),
+                *(timing(results[k]) if k in results else "" for k in libraries),
+                visit,
+            ]
+
+
+def pair_rows(works):
+    for work, words, target in [
+        ("predict one row", "Predict one row, 100 trees, `n_jobs=1`", 100),
+        ("sweep wine", "Sweep of 70 candidates, red wine", 50),
+        ("sweep california", "Sweep of 70 candidates, California housing", 50),
+        ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows", 5),
+        ("importance", "Permutation importance, 40 trees, 20,000 rows", 10),
+    ]:
+        for other in works[work].keys() - {"fastbag"}:
+            results = works[work]
+            cells = [
+                timing(results[k]) + (f" (R² {results[k]['r2']:.3f})" if "r2" in results[k] else "")
+                for k in ("fastbag", other)
+            ]
+            yield [words, cells[0], f"{other} {cells[1]}", against(speedup(results, other), target)]
+
+
+def scale_rows(works):
+    def ours(work, key="seconds"):
+        return works[work]["fastbag"][key]
+
+    def ratio(first, second):
+        return ours(first) / ours(second)
+
+    def projected(cores):
+        return 1 / (ours("serial share", "share") * (1 - 1 / cores) + 1 / cores)
+
+    def pickled():
+        sizes = [
+            works["fit full"][library]["pickle_bytes"] for library in ("fastbag", "scikit-learn")
+        ]
+        return against(sizes[0] / sizes[1], 0.5, True, "{:.2f}×")
+
+    figures = {
+        "Two threads against one, 20 full trees": lambda: against(
+            ratio("threads 1", "threads 2"), 1.8, form="{:.2f}×"
+        ),
+        "Serial share of that fit": lambda: against(
+            ours("serial share", "share"), 0.02, True, "{:.1%}"
+        ),
+        "*Projection* by Amdahl's law, 16 and 64 cores": lambda: (
+            f"{projected(16):.0f}× and {projected(64):.0f}×"
+        ),
+        "Time of 1,000,000 rows over 100,000, depth 12": lambda: against(
+            ratio("rows 1000000 depth 12", "rows 100000 depth 12"), 15, True
+        ),
+        "The same at full depth": lambda: against(
+            ratio("rows 1000000 depth None", "rows 100000 depth None"), 15, True
+        ),
+        "Peak memory over the size of X, 1,000,000 × 20, depth 12": lambda: against(
+            ours("memory 1000000", "times_x"), 4, True
+        ),
+        "10,000,000 × 20, 10 trees of depth 12": lambda: (
+            f"{duration(ours('memory 10000000'))}, {ours('memory 10000000', 'times_x'):.1f}× X"
+        ),
+        "Pickle of 20 full trees over scikit-learn's": pickled,
+        "Sweep of every count to 200 over five counts, red wine": lambda: against(
+            ratio("sweep wine every count", "sweep wine"), 1.5, True, "{:.2f}×"
+        ),
+        "The same on California housing": lambda: against(
+            ratio("sweep california every count", "sweep california"), 1.5, True, "{:.2f}×"
+        ),
+        "Slowest awkward column over a random one": lambda: against(
+            max(
+                (ours(work, "against_random") for work in works if work.startswith("column")),
+                default=0,
+            ),
+            3,
+            True,
+        ),
+        "`fastbag sweep` from an empty cache": lambda: against(
+            ours("main job empty"), 30, True, "{:.1f} s"
+        ),
+        "`fastbag sweep` after that": lambda: against(ours("main job filled"), 4, True, "{:.1f} s"),
+    }
+    for words, figure in figures.items():
+        try:
+            yield [words, figure()]
+        except KeyError:  # That benchmark was not run.
+            continue
+
+
+def draw_chart(works, path):
+    shown = [work for work in TARGETS if "scikit-learn" in works[work]]
+    figure = Figure((8.5, 1.2 + 0.36 * len(shown)), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    for library, marker in zip(["fastbag", *PEERS], "osD^v<", strict=True):
+        ran = [(row, works[work]) for row, work in enumerate(shown) if library in works[work]]
+        ratios = [found["scikit-learn"]["seconds"] / found[library]["seconds"] for _, found in ran]
+        size = 70 if library == "fastbag" else 28
+        axes.scatter(ratios, [row for row, _ in ran], size, marker=marker, label=library, zorder=3)
+    axes.axvline(1, color="0.4", linewidth=0.8)
+    axes.set(xscale="log", xlabel="speed relative to scikit-learn (further right is faster)")
+    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], [f"{tick}×" for tick in ticks])
+    axes.set_yticks(range(len(shown)), map(title, shown))
+    axes.invert_yaxis()
+    axes.grid(color="0.92")
+    figure.legend(
+        loc="outside upper right", ncols=6, frameon=False, handletextpad=0, columnspacing=0.8
+    )
+    figure.savefig(path)
+
+
+def write_figures(works, machine):
+    used = [
+        name for name in [*LIBRARIES, "quantile-forest"] if any(name in r for r in works.values())
+    ]
+    installed = {
+        found.name.lower().replace("_", "-").removesuffix("-cpu"): found.version
+        for found in metadata.distributions()
+    }
+    versions = ", ".join(f"{name} {installed.get(name)}" for name in [*used, "numba", "numpy"])
+    kinds = [f"fit {name}" for name, workload in WORKLOADS.items() if not workload.with_peers]
+    libraries = [name for name in LIBRARIES if name in used]
+    return "\n\n".join(
+        [
+            f"Measured on {machine['cpu']['brand_raw']} ({machine['cpu']['count']} cores, "
+            f"{machine['system']}), Python {machine['python_version']}, {versions}.",
+            "![Speed relative to scikit-learn](images/speed.png)",
+            "### Ratios, each beside its target",
+            table(
+                ["Work", "Against scikit-learn", "Against the fastest peer", "Peer"],
+                [*ratio_rows(works)],
+            ),
+            "### Times, with the test error in brackets",
+            table(["Work", *libraries, "ns a visit"], [*time_rows(works, TARGETS, libraries)]),
+            "### Other kinds of data",
+            table(
+                ["Work", *libraries[:2], "ns a visit"], [*time_rows(works, kinds, libraries[:2])]
+            ),
+            "### Sweeps, single rows and explanations",
+            table(["Work", "fastbag", "Other", "Ratio"], [*pair_rows(works)]),
+            "### Scale and memory",
+            table(["Measure", "Figure"], [*scale_rows(works)]),
+        ]
+    )
+
+
+def main(arguments):
+    if not arguments or not arguments[0].endswith(".json"):
+        run = ROOT / ".benchmarks" / "latest.json"
+        run.parent.mkdir(exist_ok=True)
+        command = [sys.executable, "-m", "pytest", ROOT / "benchmarks", f"--benchmark-json={run}"]
+        subprocess.run([*command, *arguments], check=True)
+        arguments = [run]
+    works, machine = read_runs(arguments)
+    page = ROOT / "docs" / "performance.md"
+    before, rest = page.read_text("utf-8").split(BEGIN)
+    figures = write_figures(works, machine)
+    page.write_text(f"{before}{BEGIN}\n\n{figures}\n\n{END}{rest.split(END)[1]}", "utf-8")
+    draw_chart(works, ROOT / "docs" / "images" / "speed.png")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,45 @@
+"""Quantiles against quantile-forest, and importance against scikit-learn."""
+
+import numpy as np
+import pytest
+from sklearn import ensemble
+from sklearn.inspection import permutation_importance
+
+from benchmarks.libraries import THREADS
+from benchmarks.steps import forest
+from benchmarks.workloads import friedman
+
+
+@pytest.mark.parametrize("library", ["fastbag", "quantile-forest"])
+def test_fit_and_quantiles(benchmark, timed, settings, library):
+    data, levels = friedman(settings, 20_000), [0.05, 0.5, 0.95]
+    X, y = data.X_test[: len(data.y)], data.y_test[: len(data.y)]
+    if library == "fastbag":
+        model = forest(40, quantiles=True)
+        predict = model.predict_quantiles
+    else:
+        peer = pytest.importorskip(
+            "quantile_forest", reason="quantile-forest is in the bench extra"
+        )
+        model = peer.RandomForestQuantileRegressor(40, n_jobs=THREADS, random_state=0)
+        predict = model.predict
+    found = timed("quantiles", library, lambda: model.fit(data.X, data.y) and predict(X, levels))
+    misses = y[:, None] - found
+    pinball = np.maximum(misses * levels, misses * (np.array(levels) - 1)).mean()
+    benchmark.extra_info["error"] = float(pinball)
+    assert pinball < y.std() / 2
+
+
+@pytest.mark.parametrize("library", ["fastbag", "scikit-learn"])
+def test_permutation_importance(timed, settings, library):
+    X, y = friedman(settings, 20_000)[:2]
+    if library == "fastbag":
+        model = forest(40).fit(X, y)
+        means = timed("importance", library, lambda: model.oob_permutation_importance(X, y)).mean
+    else:
+        model = ensemble.RandomForestRegressor(40, n_jobs=THREADS, random_state=0).fit(X, y)
+        found = timed(
+            "importance", library, lambda: permutation_importance(model, X, y, n_repeats=1)
+        )
+        means = found.importances_mean
+    assert means.argmax() < 5

@@ -1,0 +1,104 @@
+"""How time and memory grow with threads and rows."""
+
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from benchmarks.libraries import THREADS
+from benchmarks.steps import forest
+from benchmarks.workloads import friedman
+from fastbag.engine import bags, collecting, growing, ranking
+
+
+@pytest.mark.parametrize("threads", [1, THREADS])
+def test_threads(timed, load, threads):
+    data, model = load("full"), forest(20).set_params(n_jobs=threads)
+    assert len(timed(f"threads {threads}", "fastbag", lambda: model.fit(data.X, data.y))) == 20
+
+
+def test_serial_share(benchmark, timed, load, monkeypatch):
+    """On one thread, the share of a fit that is spent holding the GIL or outside parallel work."""
+    data, model = load("full"), forest(20).set_params(n_jobs=1)
+    model.fit(data.X, data.y)
+    seconds = Counter()
+
+    def clocked(name, function):
+        def call(*arguments):
+            began = time.perf_counter()
+            result = function(*arguments)
+            seconds[name] += time.perf_counter() - began
+            return result
+
+        return call
+
+    for module, name in [
+        (growing, "grow_trees"),
+        (bags, "draw_uniform"),
+        (collecting, "copy_nodes"),
+        (ranking, "map_threads"),
+    ]:
+        monkeypatch.setattr(module, name, clocked("parallel", getattr(module, name)))
+    timed("serial share", "fastbag", clocked("all", lambda: model.fit(data.X, data.y)), rounds=1)
+    benchmark.extra_info["share"] = 1 - seconds["parallel"] / seconds["all"]
+    assert 0 < benchmark.extra_info["share"] < 1
+
+
+@pytest.mark.parametrize("depth", [12, None])
+@pytest.mark.parametrize("rows", [100_000, 1_000_000])
+def test_rows(timed, settings, rows, depth):
+    data, model = friedman(settings, rows), forest(10, max_depth=depth)
+    timed(f"rows {rows} depth {depth}", "fastbag", lambda: model.fit(data.X, data.y), rounds=1)
+    assert model.score(data.X_test, data.y_test) > 0.5
+
+
+# In a new process, since a process's peak cannot be lowered. Linux alone can reset it.
+MEASURE_FIT = """
+import re, sys, time
+from pathlib import Path
+import numpy as np
+from benchmarks.steps import forest
+
+def kilobytes(name):
+    return int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
+
+random = np.random.default_rng(0)
+X = random.random((int(sys.argv[1]), 20), np.float32)
+y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + X[:, 3:5] @ [10, 5]
+y += random.normal(size=len(y))
+model = forest(10, max_depth=12).fit(X[:100], y[:100])
+Path("/proc/self/clear_refs").write_text("5")
+before, began = kilobytes("VmRSS"), time.perf_counter()
+model.fit(X, y)
+print(time.perf_counter() - began, (kilobytes("VmHWM") - before) * 1024 / X.nbytes)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("rows", [1_000_000, 10_000_000])
+def test_peak_memory(benchmark, settings, rows):
+    benchmark.group = f"memory {rows}"
+    command = [sys.executable, "-c", MEASURE_FIT, str(settings.rows(rows))]
+    seconds, times_x = map(float, benchmark.pedantic(subprocess.check_output, [command]).split())
+    benchmark.extra_info.update(library="fastbag", seconds=seconds, times_x=times_x)
+    assert times_x <= 4 or settings.scale < 1
+
+
+@pytest.mark.parametrize("cache", ["empty", "filled"])
+def test_the_main_job(benchmark, tmp_path, monkeypatch, cache):
+    if cache == "empty":
+        if not benchmark.enabled:
+            pytest.skip("compiling is the thing timed")
+        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    folders = (tmp_path / str(number) for number in range(9))
+
+    def run():
+        return subprocess.check_output(
+            [sys.executable, "-m", "fastbag", "sweep", "--out", next(folders)]
+        )
+
+    benchmark.group, filled = f"main job {cache}", cache == "filled"
+    benchmark.extra_info["library"] = "fastbag"
+    assert b"Best:" in benchmark.pedantic(run, rounds=5 if filled else 1, warmup_rounds=int(filled))
