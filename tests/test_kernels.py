@@ -16,7 +16,7 @@ from tests.helpers import awkward_columns, awkward_problem
 def test_ranks_are_places_among_the_distinct_values(seed, dtype):
     random = np.random.default_rng(seed)
     X = awkward_columns(random, int(random.choice([1, 2, 257, 5000])), 13)
-    X = np.clip(X, -1e30, 1e30).astype(dtype)
+    X = (np.clip(X, -1e30, 1e30) * random.choice([-1, 1], 13)).astype(dtype)
     ranks = np.hstack(rank_columns(as_matrix(X), 2).reshape(2, len(X), 8))
     for column, found in zip(X.T, ranks.T, strict=False):
         expected = np.unique(column, return_inverse=True)[1]

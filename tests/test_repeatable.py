@@ -11,7 +11,8 @@ from sklearn.datasets import make_friedman1
 from fastbag import BaggingRegressor, RandomForestClassifier, RandomForestRegressor
 from fastbag.engine import growing, pruning
 from fastbag.estimators import rules
-from tests.helpers import assert_same_trees, awkward_problem
+from fastbag.kernels.compact import COMPACT_RANKS
+from tests.helpers import assert_same_trees, awkward_columns, awkward_problem
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -99,3 +100,20 @@ def test_shallow_tree_equals_truncated_deep_tree(seed):
         expected = model._fitted.ensemble.to_arrays()
         for name, array in pruning.cut(deep, depth, min_split).to_arrays().items():
             np.testing.assert_array_equal(array, expected[name], err_msg=name)
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
+@pytest.mark.parametrize("weights", [None, np.linspace(1, 2, 12_000)])
+def test_compacted_subtrees_are_the_same_trees(kind, weights):
+    # Constant columns, which no tree can use, make the table large enough to be compacted.
+    random = np.random.default_rng(0)
+    X = awkward_columns(random, 12_000, 6)
+    y = (
+        np.nan_to_num(X).argsort(axis=0).argsort(axis=0).sum(axis=1)
+        + random.integers(0, 9000, 12_000)
+    ) // 20_000
+    model = kind(2, max_features=None, bootstrap=weights is None, random_state=0)
+    small = clone(model).fit(X, y, weights)._fitted.ensemble
+    large = model.fit(np.hstack([X, np.zeros((12_000, 50))]), y, weights)._fitted.ensemble
+    assert 12_000 * 8 < 2 * COMPACT_RANKS < 12_000 * 56
+    np.testing.assert_equal(large.to_arrays(), small.to_arrays())

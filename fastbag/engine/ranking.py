@@ -21,22 +21,21 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
     row_mask = (1 << n_rows.bit_length()) - 1
 
     def rank(columns: slice) -> None:
-        values = np.empty((columns.stop - columns.start, n_rows))
-        keys: Any = np.empty(values.shape, np.int64)
-        if not pack_keys(X, columns.start, row_mask, values, keys):
-            column = columns.start + np.isinf(values).any(axis=1).argmax()
+        keys: Any = np.empty((columns.stop - columns.start, n_rows), np.int64)
+        tails: Any = np.empty(keys.shape, np.int32)
+        infinite, complete = pack_keys(X, columns.start, row_mask, keys, tails)
+        if infinite:
+            column = columns.start + np.isinf(X[:, columns]).any(axis=0).argmax()
             raise ValueError(
                 f"Input X contains infinity, in the column at position {column}. "
                 "Replace it with a finite number, or with NaN if it means missing."
             )
         keys.sort()  # NumPy's sort of plain integers is vectorised; its argsort is far slower.
-        for feature, column, order in zip(
-            range(columns.start, columns.stop), values, keys, strict=True
-        ):
-            if not write_ranks(column, order, row_mask, feature, ranks):
+        for feature, (order, tail) in enumerate(zip(keys, tails, strict=True), columns.start):
+            if not write_ranks(order, tail[:0] if complete else tail, row_mask, feature, ranks):
                 # The stable sort is quick on input that is nearly in order.
-                order = order[np.argsort(column[order & row_mask], kind="stable")]
-                write_ranks(column, order, row_mask, feature, ranks)
+                whole = (order & ~row_mask) | tail[order & row_mask]
+                write_ranks(order[np.argsort(whole, kind="stable")], tail, row_mask, feature, ranks)
 
     tasks = spans(n_features, max(_CELLS_PER_TASK // n_rows, 1))
     map_threads(rank, tasks, n_jobs, X.size * _STEPS_PER_CELL)

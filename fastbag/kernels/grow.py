@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastbag.kernels.compact import compact, original_rows, rows_worth_compacting, view_of
 from fastbag.kernels.features import fetch_column
 from fastbag.kernels.hashing import random_bits
 from fastbag.kernels.jit import inline, kernel
@@ -38,6 +39,8 @@ from fastbag.kernels.layout import (
 from fastbag.kernels.search import find_split
 from fastbag.kernels.selection import append_chosen
 from fastbag.kernels.summary import summarise
+
+_MIN_COMPACT_ROWS = 32
 
 
 @inline
@@ -125,15 +128,88 @@ def set_thresholds(data: Data, nodes: Array) -> None:
 
 
 @inline
-def push(
-    pending: Array, top: int, key: np.uint64, index: int, start: int, size: int, depth: int
-) -> None:
-    entry = pending[top]
+def push(entry: Array, key: np.uint64, index: int, start: int, size: int, depth: int) -> None:
     entry["key"] = key
     entry["index"] = index
     entry["start"] = start
     entry["size"] = size
     entry["depth"] = depth
+
+
+@inline
+def grow_tree(
+    data: Data,
+    rules: Rules,
+    scratch: Scratch,
+    key: np.uint64,
+    counts: I32,
+    trees: Trees,
+    root: int,
+) -> tuple[int, int]:
+    """Write a tree from node `root` on. Return its size, or 0 if it stopped, and its depth."""
+    half = len(scratch.rows) >> 1
+    bag_size, bag_weight = fill_bag(data, scratch, counts)
+    min_weight = rules.min_weight_fraction * bag_weight
+    compact_limit = rows_worth_compacting(data, rules)
+    deepest = compact_size = compact_until = zero = as_int(0)
+    n_nodes = n_pending = zero + 1
+    push(scratch.pending[0], key, zero, zero, bag_size, zero)
+    while n_pending:
+        n_pending -= 1
+        entry = scratch.pending[n_pending]
+        index, depth = as_int(entry["index"]), as_int(entry["depth"])
+        start, size = as_int(entry["start"]), as_int(entry["size"])
+        node = Node(entry["key"], start, size, rules.min_rows_leaf, min_weight)
+        place = start - half if start >= half else start
+        if place >= compact_until:  # No longer below the node that was last compacted.
+            compact_size = 0
+            if _MIN_COMPACT_ROWS <= size <= compact_limit and depth + 2 < rules.max_depth:
+                compact(data, scratch, start, size)
+                compact_size, compact_until = size, place + size
+        view = view_of(data, scratch, compact_size)
+
+        value = trees.values[root + index]
+        summary = summarise(view, rules, scratch, node, value)
+        trees.sizes[root + index] = size
+        trees.weights[root + index] = summary.weight
+        trees.impurities[root + index] = summary.impurity
+        deepest = max(deepest, depth)
+        split = NO_SPLIT
+        if not summary.pure and depth < rules.max_depth and size >= rules.min_rows_split:
+            split = find_split(view, rules, scratch, node, summary, value)
+            if scratch.cancel[0] or root + n_nodes + 2 > len(trees.nodes):
+                return 0, 0
+        record = trees.nodes[root + index]
+        decrease = split.gain * summary.unit * summary.unit / bag_weight
+        if split.gain < 0 or decrease < rules.min_decrease * (1 - 1e-12):
+            record["threshold"], record["left"], record["test"] = 0.0, index, 0
+            continue
+
+        start = place if start >= half else place + half
+        nearest = partition(view, scratch, node, split, start)
+        missing_right = split.missing_right > 0
+        if split.missing_left + split.missing_right == 0:  # NaN follows the heavier child.
+            missing_right = 2 * split.weight_left <= summary.weight
+        record["threshold"] = bits_float(
+            original_rows(scratch, nearest) if compact_size else nearest
+        )
+        record["left"] = n_nodes
+        record["test"] = 2 * split.feature + missing_right
+        on_left = split.present_left + split.missing_left
+        right, left = scratch.pending[n_pending], scratch.pending[n_pending + 1]
+        push(left, random_bits(node.key, zero), n_nodes, start, on_left, depth + 1)
+        push(
+            right,
+            random_bits(node.key, zero + 1),
+            n_nodes + 1,
+            start + on_left,
+            size - on_left,
+            depth + 1,
+        )
+        n_pending += 2
+        n_nodes += 2
+    set_thresholds(data, trees.nodes[root : root + n_nodes])
+    return n_nodes, deepest
 
 
 @kernel
@@ -152,68 +228,16 @@ def grow_trees(
     Write the trees end to end, and the node count and depth of each to its row of `shapes`.
     Return how many were finished: fewer than asked if `trees` is full or the fit is cancelled.
     """
-    half = len(scratch.rows) >> 1
-    root = 0
+    root = as_int(0)
     for tree in range(len(keys)):
         if root == len(trees.nodes):
             return tree
-        bag_size, bag_weight = fill_bag(data, scratch, counts[tree])
-        min_weight = rules.min_weight_fraction * bag_weight
         for slot in range(len(scratch.pool)):
             scratch.pool[slot] = pools[tree, slot]
             scratch.constant_until[pools[tree, slot]] = 0
-        n_nodes = n_pending = 1
-        deepest = 0
-        entry = scratch.pending[0]
-        entry["key"], entry["size"] = keys[tree], bag_size
-        entry["index"] = entry["start"] = entry["depth"] = 0
-        while n_pending:
-            n_pending -= 1
-            entry = scratch.pending[n_pending]
-            index, depth = as_int(entry["index"]), as_int(entry["depth"])
-            start, size = as_int(entry["start"]), as_int(entry["size"])
-            node = Node(entry["key"], start, size, rules.min_rows_leaf, min_weight)
-            value = trees.values[root + index]
-            summary = summarise(data, rules, scratch, node, value)
-            trees.sizes[root + index] = size
-            trees.weights[root + index] = summary.weight
-            trees.impurities[root + index] = summary.impurity
-            deepest = max(deepest, depth)
-
-            split = NO_SPLIT
-            if not summary.pure and depth < rules.max_depth and size >= rules.min_rows_split:
-                split = find_split(data, rules, scratch, node, summary, value)
-                if scratch.cancel[0] or root + n_nodes + 2 > len(trees.nodes):
-                    return tree
-            record = trees.nodes[root + index]
-            decrease = split.gain * summary.unit * summary.unit / bag_weight
-            if split.gain < 0 or decrease < rules.min_decrease * (1 - 1e-12):
-                record["threshold"], record["left"], record["test"] = 0.0, index, 0
-                continue
-
-            start += -half if start >= half else half
-            record["threshold"] = bits_float(partition(data, scratch, node, split, start))
-            missing_right = split.missing_right > 0
-            if split.missing_left + split.missing_right == 0:  # NaN follows the heavier child.
-                missing_right = 2 * split.weight_left <= summary.weight
-            record["left"] = n_nodes
-            record["test"] = 2 * split.feature + missing_right
-            on_left = split.present_left + split.missing_left
-            right_key, left_key = random_bits(node.key, 1), random_bits(node.key, 0)
-            pending = scratch.pending
-            push(
-                pending,
-                n_pending,
-                right_key,
-                n_nodes + 1,
-                start + on_left,
-                size - on_left,
-                depth + 1,
-            )
-            push(pending, n_pending + 1, left_key, n_nodes, start, on_left, depth + 1)
-            n_pending += 2
-            n_nodes += 2
-        set_thresholds(data, trees.nodes[root : root + n_nodes])
-        shapes[tree, 0], shapes[tree, 1] = n_nodes, deepest
+        n_nodes, depth = grow_tree(data, rules, scratch, keys[tree], counts[tree], trees, root)
+        if n_nodes == 0:
+            return tree
+        shapes[tree, 0], shapes[tree, 1] = n_nodes, depth
         root += n_nodes
     return len(keys)

@@ -37,7 +37,7 @@ from fastbag.kernels.lanes import (
     where,
 )
 from fastbag.kernels.layout import Data, Node, Scratch, Summary, as_int
-from fastbag.kernels.summary import load_targets
+from fastbag.kernels.summary import load_targets, load_weights
 
 _MIN_BIN_BITS = 4
 _MAX_BIN_BITS = 8
@@ -84,8 +84,7 @@ def prepare_screen(data: Data, scratch: Scratch, node: Node, summary: Summary) -
     scale = 2.0**30 / math.sqrt(summary.weight * summary.squares + 1)
     totals = to_lanes(0, np.int32)
     for offset in range(0, node.size, LANES):
-        inside = lane_numbers() < node.size - offset
-        weights = where(inside, load(scratch.weights, node.start + offset), 0)
+        weights = load_weights(scratch, node, offset)
         residuals = rounded((load(scratch.residuals, offset) - weights * mean) * scale)
         coarse = to_lanes(residuals, np.int32)
         totals += coarse
@@ -229,7 +228,7 @@ def screen_features(
     """Fill `bounds`, `peaks`, `lows` and `shifts`. Return the best coarse gain at a bin's edge."""
     guesses = to_lanes(0, np.float32)
     for first in range(0, n_drawn if n_drawn else data.n_features, LANES):
-        low, high, missing = fetch_block(data, scratch, node, n_drawn, first, 0)
+        low, high, missing = fetch_block(data, scratch, node, n_drawn, first, as_int(0))
         varies = (high > low) | ((high == low) & ((1 << lane_numbers()) & missing != 0))
         peak = to_lanes(-1, np.float32)
         if lane_bits(varies) and not scratch.cancel[0]:

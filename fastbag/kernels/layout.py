@@ -118,6 +118,9 @@ class Scratch(NamedTuple):
     sums: F64
     fetched: I64  # One item: the feature that `column` holds for the current node, or -1.
     # Others.
+    compact_ranks: I32
+    compact_view: I32  # The same memory, read-only like `Data.ranks`.
+    compact_rows: U32
     histogram: I64
     buckets: U32
     pending: Array

@@ -158,7 +158,11 @@ def search_pairwise(
                 lanes &= lanes - 1
                 rank = as_int(scratch.block[at + lane])
                 upto = sum_upto(scratch, node, offset + lane, rank)
-                lost = sum_upto(scratch, node, offset + lane, MISSING) if any_missing else NO_ROWS
+                lost = (
+                    sum_upto(scratch, node, offset + lane, as_int(MISSING))
+                    if any_missing
+                    else NO_ROWS
+                )
                 feature = feature_in(scratch, n_drawn, first + lane)
                 best = offer_cut(node, summary, best, feature, rank, upto, lost)
     return best

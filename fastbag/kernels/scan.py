@@ -37,7 +37,7 @@ from fastbag.kernels.layout import (
 )
 from fastbag.kernels.selection import append_chosen
 from fastbag.kernels.sorting import sort_members
-from fastbag.kernels.summary import load_targets
+from fastbag.kernels.summary import load_targets, load_weights
 
 # The rows of `scratch.sums`. Each holds a sum per class or output, then the weight and the rows.
 _MISSING, _BELOW, _INSIDE, _ABOVE = range(4)
@@ -86,7 +86,7 @@ def scan_one_channel(
 ) -> Split:
     """Return the better of `best` and the window's best cut, from the quantised residuals."""
     low, high = window
-    missing = sum_below(scratch, node, 0, -1)[0] if has_missing else NO_ROWS
+    missing = sum_below(scratch, node, as_int(0), as_int(-1))[0] if has_missing else NO_ROWS
     upto, count = sum_below(scratch, node, low, high)
     list_members(scratch, count, low)
     members = scratch.members
@@ -125,10 +125,10 @@ def side_score(data: Data, rules: Rules, node: Node, side: Side) -> float:
 
 @inline
 def row_amount(
-    data: Data, rules: Rules, scale: float, value: F64, row: int, output: int
+    data: Data, rules: Rules, scratch: Scratch, scale: float, value: F64, position: int, output: int
 ) -> tuple[np.uint32, float]:
     """Return the sum that one target goes into, and what it adds there per unit of weight."""
-    target = data.targets[row, output]
+    target = data.targets[scratch.rows[position], output] if output else scratch.targets[position]
     if rules.criterion == SQUARED_ERROR:
         return np.uint32(output), (target - value[output]) * scale
     return np.uint32(target), 1.0
@@ -156,7 +156,7 @@ def sum_zones(
     for offset in range(0, node.size, LANES):
         in_node = lane_numbers() < node.size - offset
         ranks = where(in_node, load(scratch.column, offset), TOP_RANK)
-        weights = where(in_node, load(scratch.weights, node.start + offset), 0)
+        weights = load_weights(scratch, node, offset)
         zones = where(ranks < low, where(ranks < 0, to_lanes(_MISSING, np.int32), _BELOW), _INSIDE)
         zones = where(ranks > high, _ABOVE, zones)
         missing += where(zones == _MISSING, weights, 0)
@@ -243,8 +243,9 @@ def scan_any(
                 position = node.start + (member & LOW_32_BITS)
                 weight = scratch.weights[position]
                 for output in range(n_outputs):
-                    row = scratch.rows[position]
-                    target, amount = row_amount(data, rules, scale, value, row, output)
+                    target, amount = row_amount(
+                        data, rules, scratch, scale, value, position, output
+                    )
                     before = running[target]
                     running[target] = before + weight * amount
                     terms += term(data, rules, running[target]) - term(data, rules, before)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastbag.kernels import histogram, pairwise
+from fastbag.kernels.compact import COMPACT_RANKS
 from fastbag.kernels.lanes import LANES
 from fastbag.kernels.layout import PENDING, U8, Rules, Scratch
 from fastbag.kernels.scan import SUM_ROWS
@@ -16,6 +17,9 @@ def allocate_scratch(
     rows = bag_size + LANES
     slots = -(-max(n_features, pool_size) // LANES) * LANES + LANES
     pairwise_ranks = slots * (pairwise.MAX_ROWS + pairwise.PIVOTS)
+    compact_ranks = np.empty(COMPACT_RANKS, np.int32)
+    compact_view = compact_ranks.view()
+    compact_view.flags.writeable = False
     return Scratch(
         rows=np.zeros(2 * rows, np.uint32),
         weights=np.zeros(2 * rows),  # Vectors convert the spare weights, so they must be numbers.
@@ -44,6 +48,9 @@ def allocate_scratch(
         class_sums=np.empty(width * LANES, np.int32),
         sums=np.empty((SUM_ROWS, width + 2)),
         fetched=np.empty(1, np.int64),
+        compact_ranks=compact_ranks,
+        compact_view=compact_view,
+        compact_rows=np.empty(COMPACT_RANKS // LANES, np.uint32),
         histogram=np.empty(histogram.HISTOGRAM_CELLS, np.int64),
         buckets=np.empty(BUCKETS, np.uint32),
         pending=np.empty(min(bag_size, rules.max_depth) + 2, PENDING),

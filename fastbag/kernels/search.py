@@ -146,7 +146,7 @@ def search_sorted(
 ) -> Split:
     """Sort and scan every feature."""
     best = NO_SPLIT
-    window = (as_int(0), data.n_rows)
+    window = (as_int(0), as_int(TOP_RANK - 1))
     for slot in range(n_drawn if n_drawn else data.n_features):
         if scratch.cancel[0]:
             break

@@ -24,7 +24,7 @@ from fastbag.kernels.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.layout import ENTROPY, F64, GINI, Data, Node, Rules, Scratch, Summary
+from fastbag.kernels.layout import ENTROPY, F64, GINI, Data, Node, Rules, Scratch, Summary, as_int
 from fastbag.kernels.selection import append_chosen
 
 # Up to this weight, squared class counts are exact, and residuals keep 25 bits or more.
@@ -39,6 +39,12 @@ def scale_to(limit: int, span: float) -> float:
 
 
 @inline
+def load_weights(scratch: Scratch, node: Node, offset: int) -> Lanes:
+    """Return the weights of eight rows of a node. Lanes past its end are zero."""
+    return where(lane_numbers() < node.size - offset, load(scratch.weights, node.start + offset), 0)
+
+
+@inline
 def measure(scratch: Scratch, node: Node) -> tuple[float, float, float, float]:
     """Return the weight, the weighted sum, and the least and greatest of the node's targets."""
     first = scratch.targets[node.start]
@@ -48,7 +54,7 @@ def measure(scratch: Scratch, node: Node) -> tuple[float, float, float, float]:
     low = high = to_lanes(first, np.float64)
     for offset in range(0, node.size, LANES):
         inside = lane_numbers() < node.size - offset
-        weights = where(inside, load(scratch.weights, node.start + offset), 0)
+        weights = load_weights(scratch, node, offset)
         targets = where(inside, load(scratch.targets, node.start + offset), first)
         weight += weights
         total += weights * targets
@@ -67,12 +73,12 @@ def quantise(
     Scaling also makes targets such as 1e160 and 1e-170 safe to square. Impurity is the variance
     of the targets times the square of `factor`.
     """
-    scale = scale_to(52, weight * (high - low))
+    scale = scale_to(as_int(52), weight * (high - low))
     centre = (mean - low) * scale
     totals = errors = to_lanes(0, np.float64)
     for offset in range(0, node.size, LANES):
         inside = lane_numbers() < node.size - offset
-        weights = where(inside, load(scratch.weights, node.start + offset), 0)
+        weights = load_weights(scratch, node, offset)
         targets = where(inside, load(scratch.targets, node.start + offset), low)
         steps = rounded((targets - low) * scale)
         store(scratch.residuals, offset, weights * steps)
@@ -110,10 +116,8 @@ def summarise_classes(
         store(totals, first, to_lanes(0, np.float64))
     for output in range(n_outputs):
         for offset in range(0, node.size, LANES):
-            inside = lane_numbers() < node.size - offset
-            weights = where(inside, load(scratch.weights, node.start + offset), 0)
             labels = to_lanes(load_targets(data, scratch, node, offset, output), np.int32)
-            add_at(totals, labels, weights)
+            add_at(totals, labels, load_weights(scratch, node, offset))
     present = 0
     for first in range(0, len(value), LANES):
         present = append_chosen(scratch.labels, present, load(totals, first) > 0, first)
@@ -134,23 +138,24 @@ def summarise_outputs(
 ) -> Summary:
     """Write the mean of each output into `value`, for any weights."""
     n_outputs = len(value)
-    span = 0.0
+    span = squares = 0.0
     for output in range(n_outputs):
-        low = high = data.targets[scratch.rows[node.start], output]
-        total = 0.0
-        for position in range(node.start, node.start + node.size):
-            target = data.targets[scratch.rows[position], output]
-            total += scratch.weights[position] * target
-            low = min(low, target)
-            high = max(high, target)
-        value[output] = min(max(total / weight, low), high)
+        totals = to_lanes(0, np.float64)
+        lows = highs = load_targets(data, scratch, node, as_int(0), output)
+        for offset in range(0, node.size, LANES):
+            targets = load_targets(data, scratch, node, offset, output)
+            totals += load_weights(scratch, node, offset) * targets
+            lows, highs = minimum(lows, targets), maximum(highs, targets)
+        low, high = lane_min(lows), lane_max(highs)
+        value[output] = min(max(lane_sum(totals) / weight, low), high)
         span = max(span, high - low)
-    scale = scale_to(0, span)
-    squares = 0.0
-    for position in range(node.start, node.start + node.size):
-        for output in range(n_outputs):
-            residual = (data.targets[scratch.rows[position], output] - value[output]) * scale
-            squares += scratch.weights[position] * residual * residual
+    scale = scale_to(as_int(0), span)
+    for output in range(n_outputs):
+        errors = to_lanes(0, np.float64)
+        for offset in range(0, node.size, LANES):
+            residuals = (load_targets(data, scratch, node, offset, output) - value[output]) * scale
+            errors += load_weights(scratch, node, offset) * residuals * residuals
+        squares += lane_sum(errors)
     unit = 1 / (scale * math.sqrt(n_outputs))
     return Summary(weight, squares / weight * unit * unit, span == 0, 0, scale, 0.0, 0.0, 0.0, unit)
 
