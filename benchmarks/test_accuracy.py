@@ -25,9 +25,7 @@ def test_a_raw_frame_scores_like_an_encoded_one(load, settings, name):
         theirs = Contender("scikit-learn", workload).fit(X[~test], y[~test]).error(X[test], y[test])
         errors.append([model.error_curve(X[test], y[test])[-1], theirs, model.oob_error_curve_[-1]])
     ours, theirs, out_of_bag = np.transpose(errors)
-    print(
-        f"{name}: {ours.mean():.5g}, scikit-learn {theirs.mean():.5g}, out of bag {out_of_bag.mean():.5g}"
-    )
+    print(name, "ours, scikit-learn's and out-of-bag error:", np.mean(errors, axis=0))
     differences = ours - theirs
     assert differences.mean() < 3 * differences.std(ddof=1) / np.sqrt(SEEDS)
     # Each row has a third of the trees out of bag, which adds about 2/30 of one tree's variance.

@@ -62,6 +62,7 @@ def with_dates(pattern):
             for p in ("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%y", "%d %b %Y", "%Y-%m-%dT00:00:00Z")
         ),
         EUROPEAN,
+        CLEAN.replace("crème", "crème\0", 1),
         EUROPEAN.replace("1200", "1.200"),
         "sep=;\n" + EUROPEAN,
         CLEAN.replace("1200", '"1,200"').replace("10.25", "$10.25"),

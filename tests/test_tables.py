@@ -52,6 +52,8 @@ def encoded(column, new=None):
         (pd.Series([day.date() for day in DAYS]), [2 * DAY, 0, DAY]),
         (pl.Series([*DAYS, None]).cast(pl.Date), [2 * DAY, 0, DAY, nan]),
         (pd.to_datetime(1_700_000_000 * 10**9 + np.arange(3)), [0, 1, 2]),
+        (pd.Series(["2020-01-02T09:00+09:00", "2020-01-01", "2020-01-01", None]), [DAY, 0, 0, nan]),
+        (pd.Series(["2020-01-02", "soon", "soon"]), [1, 0, 0]),
         (pd.to_timedelta([2, 1, None], "D"), [DAY, 0, nan]),
         (pd.Series([None, None]), [nan, nan]),
     ],

@@ -94,7 +94,8 @@ class TableFile:
             self.notes.append(f"decoded as {self.encoding}")
         with self._open("rt", encoding=self.encoding) as text:
             top = list(islice(text, _LAYOUT_ROWS))
-            dialect = clevercsv.Sniffer().sniff("".join(top)[:20_000], delimiters=",;\t|")
+            excerpt = "".join(top)[:20_000].replace("\0", "")  # The sniffer refuses NUL padding.
+            dialect = clevercsv.Sniffer().sniff(excerpt, delimiters=",;\t|")
             self.separator = (dialect and dialect.delimiter) or ","
             rows = self._rows(chain(top, text))
             sample_rows = list(islice(rows, _LAYOUT_ROWS))

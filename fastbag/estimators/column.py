@@ -1,8 +1,10 @@
 """Turn one column of any kind into numbers, the same way at fit and at predict."""
 
 import datetime
+import re
 from collections import Counter
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from numbers import Real
@@ -15,6 +17,7 @@ from fastbag.kernels.layout import F64, I64, Array
 
 _EXACT_INTEGERS = 2**53
 _NANOSECONDS = 10**9
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class Cells(NamedTuple):
@@ -163,10 +166,13 @@ def level_name(value: Any) -> str:
 
 
 def _narrow(values: Array) -> Array:
-    """Return objects as numbers or times if all of them are that, or spell a number."""
+    """Return objects as numbers or times if all of them are that, or spell it."""
     if values.dtype.kind != "O":
         return values
     first = values[0] if len(values) else 0.0
+    if isinstance(first, str) and _ISO_DATE.match(first):
+        with suppress(ValueError, TypeError):
+            return np.array([_in_utc(datetime.datetime.fromisoformat(v)) for v in values], "M8[us]")
     if isinstance(first, datetime.date | datetime.timedelta):
         if all(isinstance(value, datetime.timedelta) for value in values):
             return values.astype("m8")
