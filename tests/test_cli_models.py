@@ -72,6 +72,13 @@ def test_cells_are_read_as_in_training_and_every_row_is_answered(cli, table):
     )
 
 
+def test_a_model_from_python_finds_its_untidy_levels(cli):
+    X = pl.DataFrame({"country": [" DE", "NA", "FR", None]})
+    fastbag.RandomForestRegressor(1, bootstrap=False).fit(X, [1, 2, 3, 4]).save("model")
+    X.with_columns(other=0).write_csv("new.csv")
+    assert predictions(cli, "new.csv")["prediction"].to_list() == [1, 2, 3, 4]
+
+
 def test_a_sweep_saves_its_best_classifier(cli, table):
     options = ["--drop", "id,price", "--trees", "9", "--save", "model", "--json"]
     best = json.loads(cli("sweep", "train.csv", *options)[1])["best_params"]

@@ -15,7 +15,7 @@ from sklearn.datasets import make_friedman1
 
 from fastbag import RandomForestRegressor
 from fastbag.engine import growing
-from fastbag.engine.threads import count_jobs
+from fastbag.engine.threads import SMALL_JOB, count_jobs, map_threads, new_cancel_flag
 from tests.helpers import run_python
 
 X, y = make_friedman1(5000, 10, random_state=0)
@@ -66,6 +66,18 @@ def test_ctrl_c_stops_the_kernels_midway(monkeypatch, n_jobs, ctrl_c):
     assert returned.wait(120)
     assert set(finished) == {0}
     assert not hasattr(model, "estimators_")
+
+
+def test_the_first_error_is_the_one_raised():
+    cancel = new_cancel_flag()
+
+    def work(item):
+        while item == 0 and not cancel[0]:
+            time.sleep(0.001)
+        raise MemoryError if item else InterruptedError
+
+    with pytest.raises(MemoryError):
+        map_threads(work, [0, 1], 2, SMALL_JOB, cancel)
 
 
 def test_the_default_number_of_jobs():

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone
 from sklearn.metrics import f1_score
+from sklearn.tree import DecisionTreeClassifier
 
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
@@ -58,6 +59,12 @@ def test_weights_inside_groups_still_count():
 def test_a_partial_draw_never_holds_only_weightless_rows():
     model = BaggingRegressor(n_estimators=30, max_samples=1, bootstrap=False)
     assert model.fit(X, X[:, 0], X[:, 0] == 7).predict([[0]]) == 7
+
+
+def test_a_bag_of_only_weightless_classes_is_refused():
+    model = BaggingClassifier(DecisionTreeClassifier(class_weight={0: 0}), 30, max_samples=1)
+    with pytest.raises(ValueError, match="only rows of zero weight"):
+        model.fit(X, LABELS)
 
 
 def test_inbag_is_used_as_given(friedman):

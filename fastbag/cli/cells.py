@@ -1,7 +1,7 @@
 """Read columns of strings as numbers, times or text, and stop where that would be a guess."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 import polars as pl
@@ -37,6 +37,11 @@ def tidy(cells: pl.Series) -> pl.Series:
 
 def _without(cells: pl.Series, markers: Iterable[str]) -> pl.Series:
     return cells.set(cells.str.to_lowercase().is_in(list(markers)).fill_null(False), None)
+
+
+def _spelled(column: pl.Series) -> pl.Series:
+    """Return cells as levels. A missing cell makes many programs write 3 as 3.0."""
+    return tidy(column.cast(pl.String)).str.replace(r"^(-?[0-9]+)\.0+$", "${1}")
 
 
 def _bare(cells: pl.Series) -> pl.Series:
@@ -85,8 +90,12 @@ class CellReader:
         return text if text.count() else self.numbers(column, lines)
 
     def text(self, column: pl.Series) -> pl.Series:
-        cells = _without(tidy(column.cast(pl.String)), MISSING)
-        return cells.str.replace(r"^(-?[0-9]+)\.0+$", "${1}").cast(pl.Categorical)
+        return _without(_spelled(column), MISSING).cast(pl.Categorical)
+
+    def levels(self, column: pl.Series, known: Sequence[str]) -> pl.Series:
+        """Return a model's own levels. One fitted in Python may have padded ones, or "NA"."""
+        own = dict(zip(_spelled(pl.Series(known, dtype=pl.String)), known, strict=True))
+        return _spelled(column).replace_strict(own, default=None, return_dtype=pl.String)
 
     def numbers(self, column: pl.Series, lines: I64) -> pl.Series:
         if column.dtype != pl.String:

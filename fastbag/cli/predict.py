@@ -10,9 +10,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fastbag.cli.cells import CellReader
 from fastbag.cli.printing import Printer, as_csv, counted
 from fastbag.cli.problem import Source, find_column, find_columns
+from fastbag.cli.reading import TableFile
+from fastbag.estimators.column import Column
+from fastbag.estimators.schema import Schema
 from fastbag.files import check_destination, replacing
+from fastbag.kernels.layout import I64
 from fastbag.storage.loading import load
 
 
@@ -36,11 +41,6 @@ def run(
     table, reader = (
         replace(source, header=True) if named and source.header is None else source
     ).open()
-    readers = {
-        "number": reader.numbers,
-        "time": reader.times,
-        "text": lambda cells, _: reader.text(cells),
-    }
     n_rows = 0
     with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:
         for frame, lines in table.chunks():
@@ -48,12 +48,9 @@ def run(
                 inputs = _match_columns(schema, frame.columns, table)
                 kept = list(dict.fromkeys(find_columns(keep, frame.columns, source.path.name)))
             reader.survey(frame[inputs], table.separator)
-            X = pl.DataFrame(
-                [
-                    readers[schema.column(at).kind](frame[name], lines)
-                    for at, name in enumerate(inputs)
-                ]
-            )
+            columns = map(schema.column, range(schema.width))
+            pairs = zip(columns, inputs, strict=True)
+            X = pl.DataFrame([_read_as(kind, reader, frame[name], lines) for kind, name in pairs])
             X.columns = schema.names or X.columns
             answers = _answers(model, X if schema.names else X.to_numpy(), proba, coverage)
             if clashes := [name for name in kept if name in answers]:
@@ -77,7 +74,7 @@ def _check_request(model: Any, proba: bool, coverage: float | None) -> None:
         raise ValueError("--interval needs a regression model that was fitted with --intervals.")
 
 
-def _match_columns(schema: Any, columns: list[str], table: Any) -> list[str]:
+def _match_columns(schema: Schema, columns: list[str], table: TableFile) -> list[str]:
     """Return the file's name for each of the model's columns."""
     given = [name for name in columns if name not in table.unnamed]
     unnamed = schema.names is None or table.header is False
@@ -89,6 +86,12 @@ def _match_columns(schema: Any, columns: list[str], table: Any) -> list[str]:
             f"{schema.width} columns, not {len(given)}."
         )
     return [find_column(name, columns, table.path.name, positions=False) for name in schema.names]
+
+
+def _read_as(column: Column, reader: CellReader, cells: pl.Series, lines: I64) -> pl.Series:
+    if column.kind == "text":
+        return reader.levels(cells, column.levels)
+    return reader.times(cells, lines) if column.kind == "time" else reader.numbers(cells, lines)
 
 
 def _answers(model: Any, X: Any, proba: bool, coverage: float | None) -> dict[str, Any]:

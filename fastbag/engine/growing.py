@@ -81,9 +81,8 @@ def grow_forest(
 
 
 def _grow_alone(X: Array, ranks: I32, targets: F64, recipe: Recipe, trees: slice) -> Forest:
-    return _Grower(X, ranks, targets, recipe, trees.stop - trees.start, new_cancel_flag()).grow(
-        trees
-    )
+    grower = _Grower(X, ranks, targets, recipe, trees.stop - trees.start, new_cancel_flag())
+    return grower.grow(trees)
 
 
 class _Grower:
@@ -97,9 +96,9 @@ class _Grower:
         self.data, self.rules = self.inputs(recipe.draws.weights)
         n_rows, n_features = X.shape
         features = recipe.draws.features
-        self.pool_size = n_features if features is None else features.strata[0].draws
+        pool_size = n_features if features is None else features.strata[0].draws
         self.scratch = allocate_scratch(
-            self.rules, n_rows, n_features, self.pool_size, recipe.width, cancel
+            self.rules, n_rows, n_features, pool_size, recipe.width, cancel
         )
         most_nodes = 2 * min(n_rows, 2 ** min(self.rules.max_depth, 31)) + 1
         self.capacity = min(n_trees * most_nodes, max(_SLAB_BYTES // (36 + 8 * recipe.width), 3))
@@ -140,6 +139,8 @@ class _Grower:
         return forest
 
     def _run(self, keys: Array, counts: I32, pools: Array) -> Iterator[Forest]:
+        if len(self.data.weights) and not counts[:, self.data.weights > 0].any(axis=1).all():
+            raise ValueError("A bag holds only rows of zero weight. Give their class some weight.")
         while len(keys):
             shapes = np.empty((len(keys), 2), np.int64)
             done = grow_trees(

@@ -52,6 +52,7 @@ class QuantileIndex:
             sizes = np.bincount(homes, minlength=len(tree.trees.nodes))
             group_by_leaf(homes, np.cumsum(sizes) - sizes, order)
             shares = drawn[rows] / np.bincount(homes, drawn[rows])[homes]
+            shares = np.maximum(shares, 5e-324)  # The kernel takes a zero for an unseen target.
             held_out = np.where(counts[sample], -1, leaves[sample]).astype(np.int32)
             return sizes, places[rows[order]].astype(np.uint32), shares[order], held_out
 

@@ -93,8 +93,11 @@ def map_threads(
                     return
                 results[index] = work(item)
         except BaseException:
-            stop[0] = 1
-            raise
+            if not stop[
+                0
+            ]:  # A later error is only the effect of stopping, and would hide the cause.
+                stop[0] = 1
+                raise
 
     n_threads = min(count_jobs(n_jobs), len(items))
     if n_threads == 1 and inside_worker():

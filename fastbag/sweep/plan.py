@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 from sklearn import clone
@@ -127,7 +128,7 @@ def _is_among(name: str, prefix: str, own: Params) -> bool:
 def _identity(params: Params) -> Any:
     """Return a key that tells 1 from 1.0, and takes unhashable values by their identity."""
     return tuple(
-        (name, type(value), value if isinstance(value, str | int | float) else id(value))
+        (name, type(value), value if isinstance(value, str | Real) else id(value))
         for name, value in sorted(params.items())
     )
 
