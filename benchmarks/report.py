@@ -227,7 +227,7 @@ def write_figures(works, machine):
             f"Measured on {machine['cpu']['brand_raw']} ({machine['cpu']['count']} cores, "
             f"{machine['system']}), Python {machine['python_version']}, {versions}.",
             "![Speed relative to scikit-learn](images/speed.png)",
-            "### Ratios, each beside its target",
+            "### Ratios, with targets in brackets",
             table(
                 ["Work", "Against scikit-learn", "Against the fastest peer", "Peer"],
                 [*ratio_rows(works)],

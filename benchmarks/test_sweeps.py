@@ -33,6 +33,6 @@ def test_sweep(benchmark, timed, load, settings, name, variant):
     else:
         search = fastbag.SweepCV(fastbag.RandomForestRegressor(random_state=0), grid, **SEARCH)
         work = f"sweep {name}" + (" every count" if variant == "every count" else "")
-        timed(work, "fastbag", lambda: search.fit(X, y), rounds=1)
+        timed(work, "fastbag", lambda: search.fit(X, y), rounds=7 if name == "wine" else 1)
     benchmark.extra_info["r2"] = search.best_score_
     assert search.best_score_ > 0

@@ -2,11 +2,12 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn import clone
 from sklearn.pipeline import Pipeline
+from sklearn.utils._param_validation import validate_parameter_constraints
 
 from fastbag.engine.growing import NO_DEPTH_LIMIT
 from fastbag.estimators.base import Model
@@ -17,6 +18,7 @@ Params = dict[str, Any]
 
 # Parameters whose stricter values can be read off a fit with a looser one.
 _NESTED = ("n_estimators", "max_depth", "min_samples_split")
+_PLAIN = (str, int, float, np.generic)
 
 
 class Candidate(NamedTuple):
@@ -98,11 +100,12 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
         for nested, name in names.items():
             if prefix + name in params:
                 value = params[prefix + name]
-                if (check := _identity({nested: value})) not in validity:
+                if (check := (nested, id(value))) not in validity:
                     validity[check] = _is_valid(nested, value)
                 if validity[check]:
                     own[name] = value
-        shared = {n: v for n, v in params.items() if not _is_among(n, prefix, own)}
+        taken = [prefix + name for name in own]
+        shared = {name: value for name, value in params.items() if name not in taken}
         if (key := (_identity(shared), tuple(own))) not in families:
             earlier = {name: value for name, value in shared.items() if not name.startswith(prefix)}
             families[key] = Family(configure(estimator, shared), _identity(earlier))
@@ -121,21 +124,19 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
     return [Family(f.estimator, stages.index(f.stage), f.candidates) for f in ordered]
 
 
-def _is_among(name: str, prefix: str, own: Params) -> bool:
-    return name.startswith(prefix) and name[len(prefix) :] in own
-
-
 def _identity(params: Params) -> Any:
     """Return a key that tells 1 from 1.0, and takes unhashable values by their identity."""
     return tuple(
-        (name, type(value), value if isinstance(value, str | Real) else id(value))
+        (name, type(value), value if isinstance(value, _PLAIN) else id(value))
         for name, value in sorted(params.items())
     )
 
 
 def _is_valid(name: str, value: Any) -> bool:
     try:
-        RandomForestRegressor(**{name: value})._validate_params()
+        validate_parameter_constraints(
+            RandomForestRegressor._parameter_constraints, {name: value}, ""
+        )
     except ValueError:
         return False
     return True
