@@ -5,6 +5,7 @@ python -m benchmarks.report RUN.json...              # Use earlier --benchmark-j
 """
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -60,9 +61,8 @@ def against(value, target, at_most=False, form="{:.1f}×"):
     if target is None:
         return form.format(value)
     missed = value > target if at_most else value < target
-    return (
-        f"{form.format(value)} of {form.format(target).replace('.0', '')}{' **missed**' * missed}"
-    )
+    goal = re.sub(r"[.]0+(?=\D+$)", "", form.format(target))
+    return f"{form.format(value)} ({'≤' if at_most else '≥'} {goal}{', **missed**' * missed})"
 
 
 def speedup(results, library):
