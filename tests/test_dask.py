@@ -35,7 +35,8 @@ def test_a_cluster_gives_the_same_bits_and_gets_the_data_once(client):
         np.testing.assert_array_equal(search.fit(X, y).cv_results_["mean_test_score"], expected)
         transfers = client.run(lambda dask_worker: len(dask_worker.transfer_incoming_log))
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)
-        assert sum(transfers.values()) == 1
+        # The data starts on one worker. The other fetches it once, if Dask gives it any task.
+        assert sum(transfers.values()) == sum(count > 0 for count in done.values()) - 1
         assert sum(done.values()) == 10
         forest = clone(MODEL).fit(X, y)
         assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 11
