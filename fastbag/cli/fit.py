@@ -55,9 +55,8 @@ def run(
     model.set_params(
         oob_score=model.bootstrap, verbose=1, **{"quantiles": True} if intervals else {}
     )
-    model.fit(problem.X, problem.y, groups=problem.groups).set_params(verbose=0, n_jobs=None).save(
-        path
-    )
+    model.fit(problem.X, problem.y, groups=problem.groups)
+    model.set_params(verbose=0, n_jobs=None).save(path)
     printer.say(f"Saved {counted(len(model), 'tree')} to {path}")
     if model.bootstrap:
         _explain(

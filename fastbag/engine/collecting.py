@@ -8,8 +8,8 @@ import threading
 
 import numpy as np
 
-from fastbag.engine.forest import Forest, copy_nodes
-from fastbag.kernels.layout import I64, Trees
+from fastbag.engine.forest import Forest, copy_nodes, empty_trees
+from fastbag.kernels.layout import I64
 
 _HEADROOM = 1.5  # Over the size that the first batch suggests. Unused pages cost nothing.
 
@@ -17,8 +17,8 @@ _HEADROOM = 1.5  # Over the size that the first batch suggests. Unused pages cos
 class _Shelf:
     """Room for consecutive batches."""
 
-    def __init__(self, like: Trees, capacity: int) -> None:
-        self.trees = Trees._make(np.empty((capacity, *a.shape[1:]), a.dtype) for a in like)
+    def __init__(self, capacity: int, width: int) -> None:
+        self.trees = empty_trees(capacity, width)
         self.used = 0
         self.roots: list[I64] = []
         self.depths: list[I64] = []
@@ -53,7 +53,7 @@ class Collector:
         size = len(part.trees.nodes)
         if not self._shelves or self._shelves[-1].used + size > len(self._shelves[-1].trees.nodes):
             expected = size * (self._stop - self._next) / len(part)
-            self._shelves.append(_Shelf(part.trees, int(_HEADROOM * expected)))
+            self._shelves.append(_Shelf(int(_HEADROOM * expected), part.width))
         shelf = self._shelves[-1]
         shelf.roots.append(part.roots + shelf.used)
         shelf.depths.append(part.depths)

@@ -11,8 +11,8 @@ from fastbag.kernels.layout import F64, I64, NODE, Array, Trees
 from fastbag.kernels.predict import add_for_few_rows, add_trees, find_leaves
 from fastbag.kernels.walk import GROUP, allocate_work
 
+_FEW_ROWS = 24  # Fewer would leave most of a group idle.
 # Chosen on the prediction benchmarks in benchmarks/test_forests.py.
-_FEW_ROWS = 24
 _MIN_BATCH = 2 * GROUP
 _CACHED_CELLS = 1 << 12
 _BLOCK_ROWS = 1 << 13
@@ -42,7 +42,7 @@ class Forest:
     def join(cls, parts: Sequence["Forest"], n_jobs: int | None) -> "Forest":
         """Return a copy of the trees of several forests, as one."""
         offsets = np.cumsum([0, *(part.starts[-1] for part in parts)])
-        whole = Trees._make(np.empty((offsets[-1], *a.shape[1:]), a.dtype) for a in parts[0].trees)
+        whole = empty_trees(offsets[-1], parts[0].width)
 
         def copy(index: int) -> None:
             copy_nodes(parts[index].trees, whole, offsets[index])
@@ -144,6 +144,16 @@ def _each_block(
         size = -(-n_rows // (-(-n_rows // (size * n_jobs)) * n_jobs))
     blocks = spans(n_rows, size)
     map_threads(lambda rows: action(rows, as_matrix(X[rows]).reshape(-1)), blocks, n_jobs, steps)
+
+
+def empty_trees(n_nodes: int, width: int) -> Trees:
+    return Trees(
+        nodes=np.empty(n_nodes, NODE),
+        values=np.empty((n_nodes, width)),
+        sizes=np.empty(n_nodes, np.uint32),
+        weights=np.empty(n_nodes),
+        impurities=np.empty(n_nodes),
+    )
 
 
 def copy_nodes(source: Trees, target: Trees, offset: int) -> None:

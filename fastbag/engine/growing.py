@@ -12,11 +12,11 @@ from fastbag.engine import pruning
 from fastbag.engine.arrays import frozen, spans
 from fastbag.engine.bags import NODE_STREAM, Draws, tree_keys
 from fastbag.engine.collecting import Collector
-from fastbag.engine.forest import Forest
+from fastbag.engine.forest import Forest, empty_trees
 from fastbag.engine.threads import count_jobs, map_threads, new_cancel_flag
 from fastbag.engine.workers import count_workers, map_workers, uses_workers
 from fastbag.kernels.grow import grow_trees
-from fastbag.kernels.layout import ENTROPY, F64, I32, NODE, U8, Array, Data, Rules, Trees
+from fastbag.kernels.layout import ENTROPY, F64, I32, U8, Array, Data, Rules, Trees
 from fastbag.kernels.scratch import allocate_scratch
 
 # Pairwise search beats histograms up to its own limit (benchmarks/test_forests.py, full trees).
@@ -102,16 +102,7 @@ class _Grower:
         )
         most_nodes = 2 * min(n_rows, 2 ** min(self.rules.max_depth, 31)) + 1
         self.capacity = min(n_trees * most_nodes, max(_SLAB_BYTES // (36 + 8 * recipe.width), 3))
-        self.free = self.slab = self._new_slab()
-
-    def _new_slab(self) -> Trees:
-        return Trees(
-            nodes=np.empty(self.capacity, NODE),
-            values=np.empty((self.capacity, self.recipe.width)),
-            sizes=np.empty(self.capacity, np.uint32),
-            weights=np.empty(self.capacity),
-            impurities=np.empty(self.capacity),
-        )
+        self.free = self.slab = empty_trees(self.capacity, self.recipe.width)
 
     def grow(self, trees: slice) -> Forest:
         """Grow and prune some trees. The result is valid only until the next call."""
@@ -157,7 +148,7 @@ class _Grower:
                 keys, counts, pools = keys[done:], counts[done:], pools[done:]
             else:
                 self.capacity *= 4 if self.free is self.slab else 1
-                self.free = self.slab = self._new_slab()
+                self.free = self.slab = empty_trees(self.capacity, self.recipe.width)
 
 
 def _kernel_inputs(

@@ -93,9 +93,8 @@ def map_threads(
                     return
                 results[index] = work(item)
         except BaseException:
-            if not stop[
-                0
-            ]:  # A later error is only the effect of stopping, and would hide the cause.
+            # A later error is only the effect of stopping, and would hide the cause.
+            if not stop[0]:
                 stop[0] = 1
                 raise
 

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.metrics import accuracy_score, check_scoring, r2_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import _safe_indexing
+from sklearn.utils.metaestimators import available_if
 
 from fastbag.engine import pruning
 from fastbag.engine.arrays import spans
@@ -66,13 +67,10 @@ class _Answers:
         self.__sklearn_tags__ = model.__sklearn_tags__
         if model._classifies:
             self.classes_ = model.classes_
-            self.predict_proba = self._probabilities()
 
-    def _probabilities(self) -> Callable[[Any], Any]:
-        def predict_proba(X: Any) -> Any:
-            return self._outputs.probabilities(self._means)
-
-        return predict_proba
+    @available_if(lambda answers: hasattr(answers, "classes_"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        return self._outputs.probabilities(self._means)
 
     def predict(self, X: Any) -> Array:
         return self._outputs.predictions(self._means)
@@ -116,7 +114,8 @@ class Scorecard:
                 if min_rows > min(by_size)
                 else ensemble
             )
-            if compiled and isinstance(sized, Forest):
+            # A regression is traced for its error floor, whatever its scorers.
+            if compiled and isinstance(sized, Forest) and (quick or not outputs.classes):
                 self._trace(sized, targets, by_depth, quick, "neg_log_loss" in scoring.values())
             for depth, indices in by_depth.items() if slow else ():
                 cut = self._cut(sized, depth, 0) if depth < deepest else sized
