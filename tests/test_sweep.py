@@ -11,7 +11,7 @@ from sklearn import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Ridge, RidgeClassifier
-from sklearn.metrics import make_scorer, median_absolute_error
+from sklearn.metrics import make_scorer, median_absolute_error, zero_one_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, RandomizedSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -72,6 +72,13 @@ def test_classification_scores_equal_a_grid_search(three_classes, weighted, n_cl
     metadata = {"sample_weight": 1 + np.arange(400) % 3} if weighted else {}
     model, grid = Classifier(random_state=0), {**SMALL, "max_samples": [0.5, None]}
     assert_same_search(model, grid, X, y % n_classes, 6, metadata, scoring=scoring, refit=False)
+
+
+@pytest.mark.parametrize("weights", [np.full(400, 3.0), 1 + np.arange(400) % 3])
+def test_a_scorer_that_sums_weights_gets_them_unscaled(three_classes, weights):
+    scoring = make_scorer(zero_one_loss, greater_is_better=False, normalize=False)
+    metadata, model = {"sample_weight": weights}, Classifier(random_state=0)
+    assert_same_search(model, SMALL, *three_classes, 3, metadata, scoring=scoring, refit=False)
 
 
 def count_leaves(model, X, y):

@@ -111,7 +111,11 @@ class SweepCV(GridSearchCV):
             splits = list(splitter.split(X, y, groups))
         if not grid or not splits:
             raise ValueError("No fits were performed: there is no candidate or no split.")
-        weights = read_weights(sample_weight, len(y))
+        weights = None
+        if sample_weight is not None:
+            # Checked but not rescaled, because a scorer may depend on their scale.
+            read_weights(sample_weight, len(y))
+            weights = np.full(len(y), sample_weight, np.float64)
         runner = Runner(
             X, y, weights, groups, splits, families, scoring, self.error_score, self.n_jobs
         )
