@@ -1,4 +1,7 @@
-"""Short benchmarks of fastbag alone. Each function sets one up and returns the call to time."""
+"""Short benchmarks of fastbag alone. Each function sets one up and returns the call to time.
+
+They use documented names only, so that they run in any revision.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,17 +19,14 @@ def forest(trees: int, **params: Any) -> Any:
 
 
 def bootstrap(settings: Settings) -> Call:
-    from fastbag.engine.bags import Bags, Stratum
-
-    rows = settings.rows(100_000)
-    return partial(Bags(0, rows, [Stratum.of(rows, rows)]).counts, slice(0, 50))
+    """Trees that may not split, on one column, do little but draw their bags."""
+    X, y = friedman(settings)[:2]
+    return partial(forest(50, min_samples_split=len(y) + 1).fit, X[:, :1].copy(), y)
 
 
 def ranking(settings: Settings) -> Call:
-    from fastbag.engine.arrays import as_matrix
-    from fastbag.engine.ranking import rank_columns
-
-    return partial(rank_columns, as_matrix(friedman(settings).X), THREADS)
+    X, y = friedman(settings)[:2]
+    return partial(forest(1, min_samples_split=len(y) + 1).fit, X, y)
 
 
 def stumps(settings: Settings) -> Call:

@@ -3,14 +3,23 @@
 import subprocess
 import sys
 import time
+import tracemalloc
 from collections import Counter
 
+import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 from benchmarks.libraries import THREADS
 from benchmarks.steps import forest
 from benchmarks.workloads import friedman
-from fastbag.engine import bags, collecting, growing, ranking
+from fastbag.data import ranking
+from fastbag.data.arrays import as_matrix
+from fastbag.estimators.seams import Reading
+from fastbag.model import bags
+from fastbag.model.forest import Forest
+from fastbag.training import grower
 
 
 @pytest.mark.parametrize("threads", [1, THREADS])
@@ -35,9 +44,9 @@ def test_serial_share(benchmark, timed, load, monkeypatch):
         return call
 
     for module, name in [
-        (growing, "grow_trees"),
+        (grower, "grow_trees"),
         (bags, "draw_uniform"),
-        (collecting, "copy_nodes"),
+        (Forest, "copy_to"),
         (ranking, "map_threads"),
     ]:
         monkeypatch.setattr(module, name, clocked("parallel", getattr(module, name)))
@@ -84,6 +93,34 @@ def test_peak_memory(benchmark, settings, rows):
     seconds, times_x = map(float, benchmark.pedantic(subprocess.check_output, [command]).split())
     benchmark.extra_info.update(library="fastbag", seconds=seconds, times_x=times_x)
     assert times_x <= 4 or settings.scale < 1
+
+
+@pytest.mark.parametrize(
+    ("convert", "copies"),
+    [
+        (np.asarray, 0),
+        (np.asfortranarray, 1),
+        (lambda X: X.astype(int), 1),
+        (lambda X: np.ma.masked_array(X.astype(int), X == 0), 1),
+        (pd.DataFrame, 1),
+        (lambda X: pd.DataFrame(X).astype("Float64"), 1),
+        (lambda X: pd.DataFrame(X).astype({0: str}), 1),
+        (pl.DataFrame, 1),
+        (lambda X: pl.DataFrame(X.astype(int)), 1),
+    ],
+)
+def test_x_reaches_the_ranks_in_at_most_one_copy(convert, copies):
+    X = np.random.default_rng(0).integers(0, 9, (60_000, 40)).astype(float)
+    given, reading = convert(X), Reading(classes=False, raw_text=False)
+    reading.dataset(given[:9], X[:9, 0]).ranked(1)
+    tracemalloc.start()
+    try:
+        dataset = reading.dataset(given, X[:, 0])
+        as_matrix(dataset.X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert int(peak / X.nbytes) == copies
 
 
 @pytest.mark.parametrize("cache", ["empty", "filled"])

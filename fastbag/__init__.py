@@ -3,13 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fastbag import old_names
+
 if TYPE_CHECKING:
     from fastbag.estimators.bagging import BaggingClassifier, BaggingRegressor
     from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
-    from fastbag.storage.loading import load
+    from fastbag.estimators.loading import load
     from fastbag.sweep.search import SweepCV
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BaggingClassifier",
     "BaggingRegressor",
@@ -26,8 +28,15 @@ _MODULES = {
     "RandomForestClassifier": "estimators.forests",
     "RandomForestRegressor": "estimators.forests",
     "SweepCV": "sweep.search",
-    "load": "storage.loading",
+    "load": "estimators.loading",
+    # What methods return. Pickles name them here, so that they outlive any move.
+    "Importance": "explain.importance",
+    "Tree": "estimators.tree",
+    "TreeArrays": "estimators.tree",
+    "LazyTrees": "estimators.tree",
 }
+
+old_names.register()
 
 
 def __getattr__(name: str) -> Any:

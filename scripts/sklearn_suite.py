@@ -3,6 +3,7 @@
 It exits non-zero unless each failure is listed below. Arguments go to pytest.
 """
 
+import functools
 import sys
 import tempfile
 from collections import Counter
@@ -53,13 +54,14 @@ class Tally:
 
     def swap(self, name: str) -> None:
         ours = getattr(fastbag, name)
-        validate = ours._validate_params
+        fit = ours.fit
 
-        def noting_use(model: Any) -> None:
+        @functools.wraps(fit)
+        def noting_use(*arguments: Any, **keywords: Any) -> Any:
             self.used = True
-            validate(model)
+            return fit(*arguments, **keywords)
 
-        ours._validate_params = noting_use
+        ours.fit = noting_use
         setattr(ensemble, name, ours)
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:

@@ -4,60 +4,100 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
 
 from fastbag import RandomForestClassifier, RandomForestRegressor
+from fastbag.estimators.seams import model_of
 
 ROOT = Path(__file__).parent.parent
 
 
-def awkward_columns(random, n_rows, n_features):
-    """Columns with ties, NaN, constants, copies and values that only float64 tells apart."""
-    makers = [
-        lambda: random.normal(size=n_rows),
-        lambda: random.integers(0, 2, n_rows),
-        lambda: random.integers(0, 12, n_rows),
-        lambda: random.integers(0, 400, n_rows),
-        lambda: random.random(n_rows) < 0.03,
-        lambda: np.full(n_rows, 3.0),
-        lambda: 1 + random.integers(0, 50, n_rows) * 2.0**-52,
-        lambda: random.choice([-0.0, 0.0, 1e-300, -1e300], n_rows),
-        lambda: np.arange(n_rows),
-    ]
-    X = np.column_stack([makers[k]() for k in random.integers(0, len(makers), n_features)])
-    X = X.astype(float)
-    missing_shares = random.choice([0, 0, 0, 0.02, 0.4, 1], n_features)
-    X[random.random(X.shape) < missing_shares] = np.nan
+SEEDS = st.integers(0, 2**32 - 1)
+
+# Ties, constants, copies and values that only float64 tells apart.
+COLUMNS = {
+    "normal": lambda random, n: random.normal(size=n),
+    "binary": lambda random, n: random.integers(0, 2, n),
+    "few": lambda random, n: random.integers(0, 12, n),
+    "many": lambda random, n: random.integers(0, 400, n),
+    "rare": lambda random, n: random.random(n) < 0.03,
+    "constant": lambda random, n: np.full(n, 3.0),
+    "close": lambda random, n: 1 + random.integers(0, 50, n) * 2.0**-52,
+    "extreme": lambda random, n: random.choice([-0.0, 0.0, 1e-300, -1e300], n),
+    "rising": lambda random, n: np.arange(n),
+}
+
+
+class Problem(NamedTuple):
+    model: Any
+    X: Any
+    y: Any
+    weights: Any
+
+
+def examples(count):
+    """Run a property test on this many examples, the same ones each time."""
+    return settings(max_examples=count, derandomize=True, deadline=None, database=None,
+                    suppress_health_check=list(HealthCheck))  # fmt: skip
+
+
+@st.composite
+def columns(draw, n_rows, n_features):
+    random = np.random.default_rng(draw(SEEDS))
+    X = np.empty((n_rows, n_features))
+    for column in X.T:
+        column[:] = COLUMNS[draw(st.sampled_from(list(COLUMNS)))](random, n_rows)
+        column[random.random(n_rows) < draw(st.sampled_from([0, 0, 0, 0.02, 0.4, 1]))] = np.nan
     return X
 
 
-def awkward_problem(seed, n_rows=None):
-    """Return an unfitted forest with random settings, X, y and sample weights."""
-    random = np.random.default_rng(seed)
-    n_rows = n_rows or int(random.choice([3, 12, 60, 150, 400]))
-    X = awkward_columns(random, n_rows, int(random.choice([1, 3, 8, 11])))
-    shape = (n_rows, 2) if random.random() < 0.15 else (n_rows,)
+@st.composite
+def problems(draw, rows=(3, 12, 60, 150, 400), *, general=None):
+    """An unfitted forest, X, y and sample weights, which shrink towards the plainest.
+
+    `general` is True for problems that only the general scan can search, and False for none such.
+    """
+    n_rows = draw(st.sampled_from(rows))
+    random = np.random.default_rng(draw(SEEDS))
+    X = draw(columns(n_rows, draw(st.sampled_from([1, 3, 8, 11]))))
+    causes = st.sets(st.sampled_from(["entropy", "outputs", "weights"]), min_size=1, max_size=2)
+    causes = draw(causes) if (draw(st.booleans()) if general is None else general) else set()
+    shape = (n_rows, 2) if "outputs" in causes else (n_rows,)
     signal = np.argsort(np.argsort(X[:, -1])).reshape(-1, *[1] * (len(shape) - 1)) / n_rows
-    noisy = signal * random.choice([0, 4]) + random.normal(size=shape)
+    noisy = signal * draw(st.sampled_from([0, 4])) + random.normal(size=shape)
     settings = {
         "n_estimators": 2,
-        "bootstrap": bool(random.random() < 0.6),
-        "min_samples_leaf": int(random.choice([1, 1, 2, 7])),
-        "min_weight_fraction_leaf": float(random.choice([0, 0, 0.031])),
-        "random_state": seed,
+        "bootstrap": "weights" not in causes and draw(st.booleans()),
+        "min_samples_leaf": draw(st.sampled_from([1, 1, 2, 7])),
+        "min_weight_fraction_leaf": draw(st.sampled_from([0, 0, 0.031])),
+        "max_features": draw(st.sampled_from([None, None, 1, 0.5])),
+        "random_state": draw(SEEDS),
     }
-    if random.random() < 0.5:
-        y = [noisy, np.round(noisy), np.exp(3 * noisy), noisy + 1e6][random.integers(4)]
-        model = RandomForestRegressor(**settings)
+    if "entropy" in causes or draw(st.booleans()):
+        y = np.floor(noisy * 2).astype(int) % draw(st.sampled_from([2, 3, 9]))
+        criterion = "entropy" if "entropy" in causes else "gini"
+        model = RandomForestClassifier(criterion=criterion, **settings)
     else:
-        y = np.floor(noisy * 2).astype(int) % random.choice([2, 2, 3, 9])
-        criterion = str(random.choice(["gini", "gini", "entropy"]))
-        model = RandomForestClassifier(criterion=criterion, max_features=None, **settings)
-    weights = [None, None, random.integers(0, 4, n_rows), random.random(n_rows)][random.integers(4)]
-    if weights is not None:
+        y = draw(st.sampled_from([np.positive, np.round, _skewed, _shifted]))(noisy)
+        model = RandomForestRegressor(**settings)
+    weights = None
+    if "weights" in causes or draw(st.booleans()):
+        real = "weights" in causes or (settings["bootstrap"] and draw(st.booleans()))
+        weights = random.random(n_rows) if real else random.integers(0, 4, n_rows)
         weights[0] = 1
-    return model, X, y, weights
+    return Problem(model, X, y, weights)
+
+
+def _skewed(y):
+    return np.exp(3 * y)
+
+
+def _shifted(y):
+    return y + 1e6
 
 
 def assert_same_trees(first, second):
@@ -66,6 +106,10 @@ def assert_same_trees(first, second):
         for name, array in vars(one.tree_).items():
             if not name.startswith("_"):
                 np.testing.assert_array_equal(array, getattr(other.tree_, name), err_msg=name)
+
+
+def forest_arrays(estimator):
+    return model_of(estimator).forest.to_arrays()
 
 
 def run_python(*arguments, cwd=ROOT, timeout=900, **environment):

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastbag
-from fastbag.cli import reading
+from fastbag.data import reading
 
 
 @pytest.fixture
@@ -111,6 +111,10 @@ def test_files_without_names_match_by_position(cli, table):
         ("fit train.csv --save nowhere/model", "no folder"),
         ("fit train.csv --save model --intervals", "for regression"),
         ("fit train.csv --save model --target price --set criterion=poisson", "cannot be saved"),
+        (
+            "sweep train.csv --target price --save m --intervals --grid bootstrap=false",
+            "out of bag",
+        ),
         ("fit train.csv --save model --set max_features=1,2", "one value"),
     ],
 )

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from fastbag.cli import reading
-from fastbag.cli.problem import Roles, Source, read_problem
+from fastbag.data import reading
+from fastbag.data.problem import Roles, Source, read_problem
 
 CLEAN = """size,café,day,count,price
 1.5,crème,2024-01-31,1200,10.25

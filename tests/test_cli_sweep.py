@@ -15,9 +15,10 @@ import pytest
 from sklearn.model_selection import KFold, cross_val_score
 
 from fastbag import RandomForestRegressor
-from fastbag.cli import plots, sweep
-from fastbag.cli.printing import as_csv
+from fastbag.cli import sweep
+from fastbag.data.writing import as_csv
 from fastbag.datasets import RED_WINE
+from fastbag.plots.drawing import fonts_for
 from tests.helpers import ROOT, run_python
 
 QUICK = ("--trees", "5", "--depths", "2,none")
@@ -144,7 +145,7 @@ def test_names_stay_text(cli):
     assert status == 0, err
     assert all(text in out for text in ("[red]x[/bold]", "\\x1b[2J", names[2]))
     assert "Glyph" not in err
-    assert plots._fonts_for(["Цена \U0010fffd"])[1] == {0x10FFFD}
+    assert fonts_for(["Цена \U0010fffd"])[1] == {0x10FFFD}
     written = as_csv(pl.DataFrame({"=a": ["=1+1", "-2.5", "@x", "<=50K", None]}))
     assert written.decode().splitlines() == ["'=a", "'=1+1", "-2.5", "'@x", "<=50K", ""]
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.tree import ExtraTreeClassifier
+from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
 
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
@@ -65,10 +65,12 @@ def test_sparse_training_data_with_several_outputs(three_classes):
 
 
 def test_a_pipeline_gets_its_text_as_it_is_and_others_get_codes():
-    X, y = pd.DataFrame({"x": ["a", "b", "c"] * 20}), [0.0, 5.0, 10.0] * 20
+    X, y = pd.DataFrame({"x": ["a", "b", "c"] * 20}), [0.0, 10.0, 5.0] * 20
     pipeline = make_pipeline(OneHotEncoder(categories=[["a", "b", "c"]]), Ridge(1e-6))
-    for base in (pipeline, Ridge(1e-6)):
-        assert_allclose(BaggingRegressor(base, random_state=0).fit(X, y).predict(X), y, atol=1e-4)
+    assert_allclose(BaggingRegressor(pipeline, random_state=0).fit(X, y).predict(X), y, atol=1e-4)
+    bagged = BaggingRegressor(ExtraTreeRegressor(), random_state=0).fit(X, y)
+    assert_array_equal(bagged[0].predict([[0], [1], [2]]), [0, 10, 5])
+    assert_array_equal(bagged.predict(X), y)
 
 
 class Shifted(Ridge):

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastbag
-from fastbag.engine.threads import count_jobs
+from fastbag.parallel.threads import count_jobs
 
 NAMES = ["BaggingRegressor", "BaggingClassifier", "RandomForestRegressor", "RandomForestClassifier"]
 RANDOM_DRAWS = "Weights are draw probabilities, so they equal repeated rows only on average."

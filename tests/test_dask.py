@@ -45,6 +45,14 @@ def test_a_cluster_gives_the_same_bits_and_gets_the_data_once(client):
     np.testing.assert_array_equal(predictions, forest.predict(X))
 
 
+def test_one_worker_thread_is_enough(client):
+    client.retire_workers(list(client.nthreads())[:1])
+    with joblib.parallel_config(backend="dask"):
+        forest = clone(MODEL).fit(X, y)
+    assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
+    assert_same_trees(forest, clone(MODEL).fit(X, y))
+
+
 def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):
     def dying_once(model, X, y):
         get_worker()

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
 from sklearn import clone
 from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestRegressor
-from tests.helpers import awkward_problem
+from fastbag.estimators.seams import model_of
+from fastbag.model.bags import NODE_STREAM
+from tests.helpers import examples, problems
 
 
 def losses(sides, targets, weights, criterion):
@@ -28,15 +31,32 @@ def every_left_side(X):
         yield present | missing
 
 
-def check_tree(model, tree, X, y, weights):
+def split_mix(key, index):
+    bits = (key + (index + 1) * 0x9E3779B97F4A7C15) % 2**64
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
+        bits = (bits ^ bits >> shift) * factor % 2**64
+    return bits
+
+
+def features_tried(X, key, wanted):
+    """The first features of a node's own shuffle that vary in its rows."""
+    order = list(range(X.shape[1]))
+    for draw in range(len(order)):
+        pick = draw + (split_mix(key, 3 + draw) * (len(order) - draw) >> 64)
+        order[draw], order[pick] = order[pick], order[draw]
+    return [feature for feature in order if len(np.unique(X[:, feature])) > 1][:wanted]
+
+
+def check_tree(model, number, X, y, weights):
+    tree, key = model[number], split_mix(split_mix(model_of(model).seed, NODE_STREAM), number)
     y = y.reshape(len(y), -1)
     classes = is_classifier(model)
     targets = np.hstack([c[:, None] == np.unique(c) for c in y.T]) * 1.0 if classes else y
     least_weight = model.min_weight_fraction_leaf * weights.sum()
     nodes = tree.tree_
-    pending = [(0, np.flatnonzero(weights))]
+    pending = [(0, np.flatnonzero(weights), key)]
     while pending:
-        node, rows = pending.pop()
+        node, rows, key = pending.pop()
         here, w = targets[rows] - (0 if classes else targets[rows[0]]), weights[rows]
         whole = losses(np.ones((1, len(rows))), here, w, model.criterion)[0]
         assert nodes.n_node_samples[node] == len(rows)
@@ -46,7 +66,8 @@ def check_tree(model, tree, X, y, weights):
         )
         np.testing.assert_allclose(value, w @ targets[rows] / w.sum(), rtol=1e-12, atol=1e-13)
 
-        sides = np.vstack(list(every_left_side(X[rows])))
+        tried = features_tried(X[rows], key, tree.max_features_)
+        sides = np.vstack([np.empty((0, len(rows)), bool), *every_left_side(X[rows][:, tried])])
         for side in (1, 0):
             held = sides == side
             sides = sides[(held.sum(axis=1) >= model.min_samples_leaf) & (held @ w >= least_weight)]
@@ -55,6 +76,7 @@ def check_tree(model, tree, X, y, weights):
             assert pure or len(sides) == 0
             continue
         assert not pure
+        assert nodes.feature[node] in tried
         column, threshold = X[rows, nodes.feature[node]], nodes.threshold[node]
         left = (column <= threshold) | (np.isnan(column) & bool(nodes.missing_go_to_left[node]))
         assert (sides == left).all(axis=1).any()
@@ -65,18 +87,19 @@ def check_tree(model, tree, X, y, weights):
             low, high = column[column <= threshold].max(), column[column > threshold].min()
             assert threshold == (low / 2 + high / 2 if low / 2 + high / 2 < high else low)
         pending += [
-            (nodes.children_left[node], rows[left]),
-            (nodes.children_right[node], rows[~left]),
+            (nodes.children_left[node], rows[left], split_mix(key, 0)),
+            (nodes.children_right[node], rows[~left], split_mix(key, 1)),
         ]
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_every_split_is_the_best(seed):
-    model, X, y, weights = awkward_problem(seed)
+@examples(300)
+@given(problems())
+def test_every_split_is_the_best_of_the_features_tried(problem):
+    model, X, y, weights = problem
     model.fit(X, y, weights)
     counts = np.bincount(model.estimators_samples_[1], minlength=len(y)).astype(float)
     in_criterion = weights is not None and not model.bootstrap
-    check_tree(model, model[1], X, y, counts * weights if in_criterion else counts)
+    check_tree(model, 1, X, y, counts * weights if in_criterion else counts)
 
 
 def test_light_rows_are_split_well_beside_a_heavy_one():
@@ -84,7 +107,7 @@ def test_light_rows_are_split_well_beside_a_heavy_one():
     X, y = random.random((60, 3)), random.random(60)
     weights = np.append(1, random.random(59) * 1e-19)
     model = RandomForestRegressor(1, bootstrap=False).fit(X, y, weights)
-    check_tree(model, model[0], X, y, weights)
+    check_tree(model, 0, X, y, weights)
 
 
 @pytest.mark.parametrize("with_nan", [False, True])

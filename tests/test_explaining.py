@@ -1,16 +1,19 @@
 """Permutation importance, SHAP and scikit-learn's tree drawing."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 from sklearn.tree import export_text, plot_tree
 
 from fastbag import BaggingClassifier, RandomForestClassifier, RandomForestRegressor
-from fastbag.engine import importance
-from tests.helpers import awkward_problem
+from fastbag.explain import importance
+from tests.helpers import examples, problems
 
 
 @pytest.fixture(scope="module")
@@ -42,15 +45,15 @@ def test_an_id_and_noise_score_about_zero(table, kind):
         model.oob_permutation_importance(X[::-1], y[::-1])
 
 
-@pytest.mark.parametrize("seed", range(15))
-def test_importance_equals_predicting_shuffled_copies(seed, monkeypatch):
-    model, X, y, _ = awkward_problem(seed, n_rows=80)
+@examples(25)
+@given(problems([80]))
+def test_importance_equals_predicting_shuffled_copies(problem):
+    model, X, y, _ = problem
     model.set_params(bootstrap=True, n_estimators=4, n_jobs=1).fit(X, y)
-    add, donors = importance.add_permuted_losses, []
-    monkeypatch.setattr(
-        importance, "add_permuted_losses", lambda *a: (donors.append(a[7]), add(*a))
-    )
-    found = model.oob_permutation_importance(X, y)
+    kernel = importance.add_permuted_losses
+    with mock.patch.object(importance, "add_permuted_losses", side_effect=kernel) as spy:
+        found = model.oob_permutation_importance(X, y)
+    donors = [call.args[2].donors for call in spy.call_args_list]
 
     truth = y.reshape(80, -1)
     if is_classifier(model):

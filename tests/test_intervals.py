@@ -4,23 +4,27 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from fastbag import BaggingRegressor, RandomForestRegressor
-from tests.helpers import awkward_columns
+from tests.helpers import SEEDS, columns, examples
 
 LEVELS = [0.9, 0, 0.05, 0.5, 1 / 3, 1]
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_quantiles_are_those_of_the_leaves_weighted_rows(seed):
+@examples(16)
+@given(
+    columns(330, 4), st.sampled_from([1, 4, None]), st.sampled_from([1, 9]), st.booleans(), SEEDS
+)
+def test_quantiles_are_those_of_the_leaves_weighted_rows(table, depth, digits, bootstrap, seed):
     random = np.random.default_rng(seed)
-    X, new = np.split(awkward_columns(random, 330, 4), [300])
-    y = random.normal(size=300).round([1, 9][seed % 2])
+    X, new = np.split(table, [300])
+    y = random.normal(size=300).round(digits)
     weights = random.random(300) * (random.random(300) < 0.9)
-    bootstrap = seed % 3 > 0
     model = BaggingRegressor(
-        n_estimators=7, max_depth=[1, 4, None, None][seed % 4], max_samples=0.7,
+        n_estimators=7, max_depth=depth, max_samples=0.7,
         bootstrap=bootstrap, quantiles=True, random_state=seed,
     ).fit(X, y, weights)  # fmt: skip
     counts = np.array([np.bincount(rows, minlength=300) for rows in model.estimators_samples_])

@@ -2,20 +2,22 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 from sklearn.base import is_classifier
 
-from fastbag.engine.arrays import as_matrix
-from fastbag.engine.bags import Bags, Stratum
-from fastbag.engine.ranking import rank_columns
-from tests.helpers import awkward_columns, awkward_problem
+from fastbag.data.arrays import as_matrix
+from fastbag.data.ranking import rank_columns
+from fastbag.model.bags import Bags, Stratum
+from tests.helpers import SEEDS, columns, examples, problems
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("seed", range(10))
-def test_ranks_are_places_among_the_distinct_values(seed, dtype):
+@examples(20)
+@given(X=st.sampled_from([1, 2, 257, 5000]).flatmap(lambda rows: columns(rows, 13)), seed=SEEDS)
+def test_ranks_are_places_among_the_distinct_values(dtype, X, seed):
     random = np.random.default_rng(seed)
-    X = awkward_columns(random, int(random.choice([1, 2, 257, 5000])), 13)
     X = (np.clip(X, -1e30, 1e30) * random.choice([-1, 1], 13)).astype(dtype)
     ranks = np.hstack(rank_columns(as_matrix(X), 2).reshape(2, len(X), 8))
     for column, found in zip(X.T, ranks.T, strict=False):
@@ -45,16 +47,26 @@ def naive_leaf(nodes, row):
     return node
 
 
-@pytest.mark.parametrize("seed", range(90))
-def test_walks_reach_the_leaves_of_a_plain_walk(seed):
-    model, X, y, weights = awkward_problem(seed)
-    model.set_params(max_depth=[1, 1, 5, None, None][seed % 5]).fit(X, y, weights)
+@examples(150)
+@given(
+    problem=problems(),
+    depth=st.sampled_from([1, 1, 5, None, None]),
+    n_rows=st.sampled_from([1, 2, 33, 64, 304]),
+    with_odd_values=st.booleans(),
+    single=st.booleans(),
+    seed=SEEDS,
+)
+def test_walks_reach_the_leaves_of_a_plain_walk(
+    problem, depth, n_rows, with_odd_values, single, seed
+):
+    model, X, y, weights = problem
+    model.set_params(max_depth=depth).fit(X, y, weights)
     random = np.random.default_rng(seed)
-    new = X[random.integers(0, len(X), random.choice([1, 2, 33, 64, 304]))]
-    if seed % 3:
+    new = X[random.integers(0, len(X), n_rows)]
+    if with_odd_values:
         odd = random.random(new.shape) < 0.2
         new[odd] = random.choice([np.nan, np.inf, -np.inf, 0.5], odd.sum())
-    if seed % 2:
+    if single:
         new = np.where(np.isinf(new), new, np.clip(new, -1e30, 1e30)).astype(np.float32)
     leaves = np.array([[naive_leaf(t.tree_, row) for t in model] for row in new.astype(float)])
     np.testing.assert_array_equal(model.apply(new), leaves)

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import Ridge
@@ -14,21 +13,12 @@ from sklearn.tree import DecisionTreeClassifier
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.storage import container
+from fastbag.model.file import container
 from tests.helpers import assert_same_trees, run_python
+from tests.released import ROWS, X, Y
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
-ROWS = np.arange(60)
-X = pd.DataFrame(
-    {
-        "x": np.where(ROWS % 7, ROWS * 37 % 60 / 8, np.nan),
-        "colour": np.array(["red", "grün", "=1"])[ROWS % 3],
-        "day": pd.to_datetime(ROWS * 11 % 30, unit="D"),
-        "id": 2**60 + ROWS,
-    }
-)
-Y = ROWS % 3 + ROWS * 37 % 60 / 20
 VERSION_1 = Path(__file__).with_name("data") / "version-1.fastbag"
 
 
@@ -94,11 +84,9 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_newer_or_foreign_file_is_named_as_such(tmp_path, monkeypatch):
-    with monkeypatch.context() as patched:
-        patched.setattr(container, "VERSION", 2)
-        rich_model().save(tmp_path / "newer")
-    with pytest.raises(ValueError, match="format version 2"):
+def test_a_newer_or_foreign_file_is_named_as_such(tmp_path):
+    container.write_container(tmp_path / "newer", container.Contents(99, {}, {}))
+    with pytest.raises(ValueError, match="format version 99"):
         fastbag.load(tmp_path / "newer")
     with pytest.raises(ValueError, match="not a fastbag model"):
         fastbag.load(__file__)
@@ -130,8 +118,8 @@ def leaves_of(value):
 def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path):
     random, refused = np.random.default_rng(0), 0
     for _ in range(1200):
-        text, arrays = container.read_container(VERSION_1)
-        description, name = json.loads(text), random.choice(sorted(arrays))
+        _, description, arrays = contents = container.read_container(VERSION_1)
+        name = random.choice(sorted(arrays))
         array, choice = arrays[name].copy(), random.integers(6)
         if choice < 2:
             places = list(leaves_of(description))
@@ -151,7 +139,7 @@ def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_pat
                 array[::-1],
             ]
             arrays[name] = others[random.integers(6)]
-        container.write_container(tmp_path / "model", description, arrays)
+        container.write_container(tmp_path / "model", contents)
         try:
             model = fastbag.load(tmp_path / "model")
         except ValueError as error:

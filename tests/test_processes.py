@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import threading
 import time
@@ -14,9 +15,9 @@ import pytest
 from sklearn.datasets import make_friedman1
 
 from fastbag import RandomForestRegressor
-from fastbag.engine import growing
-from fastbag.engine.threads import SMALL_JOB, count_jobs, map_threads, new_cancel_flag
-from tests.helpers import run_python
+from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads, new_cancel_flag
+from fastbag.training import grower
+from tests.helpers import ROOT, run_python
 
 X, y = make_friedman1(5000, 10, random_state=0)
 
@@ -43,7 +44,7 @@ def test_fit_fork_fit():
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_the_kernels_midway(monkeypatch, n_jobs, ctrl_c):
     grow_trees, once, returned, finished = (
-        growing.grow_trees,
+        grower.grow_trees,
         threading.Lock(),
         threading.Event(),
         [],
@@ -53,13 +54,13 @@ def test_ctrl_c_stops_the_kernels_midway(monkeypatch, n_jobs, ctrl_c):
         if once.acquire(blocking=False):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         for _ in range(3000):
-            if not scratch.cancel[0]:
+            if not scratch.search.cancel[0]:
                 time.sleep(0.01)
         finished.append(grow_trees(data, rules, scratch, *arguments))
         returned.set()
         return finished[-1]
 
-    monkeypatch.setattr(growing, "grow_trees", interrupted)
+    monkeypatch.setattr(grower, "grow_trees", interrupted)
     model = RandomForestRegressor(100, n_jobs=n_jobs)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
@@ -93,8 +94,8 @@ import json
 from numba.core import event
 with event.install_recorder("numba:compile") as importing:
     from fastbag import RandomForestRegressor
-    from fastbag.engine.ranking import rank_columns
-    from fastbag.engine.arrays import as_matrix
+    from fastbag.data.ranking import rank_columns
+    from fastbag.data.arrays import as_matrix
 with event.install_recorder("numba:compile") as running:
     import numpy
     rank_columns(as_matrix(numpy.eye(3)), 1)
@@ -107,6 +108,20 @@ def test_only_the_first_process_compiles_and_it_says_so(tmp_path):
     assert (json.loads(first.stdout), json.loads(second.stdout)) == ([False, True], [False, False])
     assert "compiling" in first.stderr
     assert "compiling" not in second.stderr
+
+
+def test_editing_a_called_kernel_invalidates_the_cache(tmp_path):
+    shutil.copytree(ROOT / "fastbag", tmp_path / "fastbag", ignore=shutil.ignore_patterns("__py*"))
+    code = (
+        "from fastbag.model.bags import Bags, Stratum;"
+        "print(Bags(0, 3, [Stratum.of(3, 9)]).counts(slice(0, 1)).tolist())"
+    )
+    settings = {"cwd": tmp_path, "NUMBA_CACHE_DIR": tmp_path / "cache"}
+    before, cached = (run_python("-c", code, **settings) for _ in "ab")
+    assert (cached.stdout, cached.stderr) == (before.stdout, "")
+    called = tmp_path / "fastbag" / "kernels" / "sampling" / "hashing.py"
+    called.write_text(called.read_text().replace("return as_int(", "return 0 * as_int("))
+    assert before.stdout != run_python("-c", code, **settings).stdout == "[[9, 0, 0]]\n"
 
 
 def test_kernels_run_without_a_writable_cache(tmp_path):

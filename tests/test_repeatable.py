@@ -1,34 +1,88 @@
 """Promises 2 and 3, bit for bit."""
 
 import pickle
+from unittest import mock
 
 import joblib
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn import clone
 from sklearn.datasets import make_friedman1
 
 from fastbag import BaggingRegressor, RandomForestClassifier, RandomForestRegressor
-from fastbag.engine import growing, pruning
-from fastbag.estimators import rules
-from fastbag.kernels.compact import COMPACT_RANKS
-from tests.helpers import assert_same_trees, awkward_columns, awkward_problem
+from fastbag.estimators.seams import model_of, spec_of
+from fastbag.kernels.growing.compact import COMPACT_RANKS
+from fastbag.model.transforms import shared_spec, transform
+from fastbag.training import grower, growing
+from fastbag.training.grower import Order
+from tests.helpers import assert_same_trees, columns, examples, forest_arrays, problems
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_every_search_method_grows_the_same_trees(seed, monkeypatch):
-    model, X, y, weights = awkward_problem(seed, n_rows=[90, 700, 6000][seed % 3])
-    model.set_params(max_features=[None, 0.5][seed % 2])
-    usual = clone(model).fit(X, y, weights)
-    read_rules = rules.read_rules
+def altering(method, **fields):
+    """Override some of what an `Order` gives the kernel."""
+    real = getattr(Order, method)
+
+    def altered(order, *arguments):
+        found = real(order, *arguments)
+        if method == "data":
+            return found._replace(criterion=found.criterion._replace(**fields))
+        return found._replace(**fields)
+
+    return mock.patch.object(Order, method, altered)
+
+
+def root_gain(model):
+    nodes = model[0].tree_
+    weighted = nodes.impurity * nodes.weighted_n_node_samples / nodes.weighted_n_node_samples[0]
+    return weighted[0] - weighted[1:3].sum(), weighted[0]
+
+
+@examples(80)
+@given(problems([90, 700, 6000], general=False))
+def test_every_search_method_grows_the_same_trees(problem):
+    model, *data = problem
+    usual = clone(model).fit(*data)
     for screen in (True, False):
-        forced = {"max_pairwise_rows": 0, "screen": screen}
-        monkeypatch.setattr(
-            rules,
-            "read_rules",
-            lambda *a, forced=forced, **k: read_rules(*a, **k)._replace(**forced),
-        )
-        assert_same_trees(usual, model.fit(X, y, weights))
+        with altering("rules", max_pairwise_rows=0, screen=screen):
+            assert_same_trees(usual, model.fit(*data))
+
+
+@examples(60)
+@given(problems([12, 90, 700], general=False))
+def test_the_general_scan_gains_as_much_as_the_exact_sums(problem):
+    model, *data = problem
+    gain, impurity = root_gain(model.set_params(max_depth=1).fit(*data))
+    with altering("data", whole_weights=False):
+        assert root_gain(model.fit(*data))[0] == pytest.approx(gain, abs=1e-9 * impurity)
+
+
+@examples(100)
+@given(problems([12, 90, 700], general=True))
+def test_the_general_scan_gains_as_much_from_either_end(problem):
+    # Entropy, several outputs and real weights have one method, but its two passes are other code.
+    model, X, y, weights = problem
+    gain, impurity = root_gain(model.set_params(max_depth=1).fit(X, y, weights))
+    assert root_gain(model.fit(-X, y, weights))[0] == pytest.approx(gain, abs=1e-9 * impurity)
+
+
+@examples(60)
+@given(problems([90, 700]))
+def test_what_working_memory_held_before_changes_no_bit(problem):
+    def soiled(*arguments):
+        pending = [scratch := allocate(*arguments)]
+        for item in pending:
+            if isinstance(item, tuple):
+                pending += item
+            elif item.flags.writeable and item is not scratch.search.cancel:
+                item.view(np.uint8)[:] = 0x3F
+        return scratch
+
+    (model, *data), allocate = problem, grower.allocate_scratch
+    usual = clone(model).fit(*data)
+    with mock.patch.object(grower, "allocate_scratch", soiled):
+        assert_same_trees(usual, model.fit(*data))
 
 
 @pytest.fixture(scope="module")
@@ -56,10 +110,12 @@ def test_jobs_and_backend_change_no_bit(large, backend, n_jobs):
     np.testing.assert_array_equal(model.oob_error_curve_, expected.oob_error_curve_)
 
 
-@pytest.mark.parametrize(("constant", "value"), [("_STEPS_PER_BATCH", 1), ("_SLAB_BYTES", 1000)])
-def test_batch_size_and_regrown_buffers_change_no_bit(large, monkeypatch, constant, value):
+@pytest.mark.parametrize(
+    ("module", "constant"), [(growing, "_STEPS_PER_BATCH"), (grower, "_SLAB_BYTES")]
+)
+def test_batch_size_and_regrown_buffers_change_no_bit(large, monkeypatch, module, constant):
     X, y, expected = large
-    monkeypatch.setattr(growing, constant, value)
+    monkeypatch.setattr(module, constant, 1000)
     assert_same_trees(clone(expected).set_params(oob_score=False).fit(X, y), expected)
 
 
@@ -91,29 +147,42 @@ def test_first_trees_are_the_smaller_ensemble(three_classes):
         np.testing.assert_array_equal(staged, few.predict_proba(X))
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_shallow_tree_equals_truncated_deep_tree(seed):
-    model, X, y, weights = awkward_problem(seed, n_rows=300)
-    deep = model.set_params(max_features=0.6).fit(X, y, weights)._fitted.ensemble
-    for depth, min_split in [(1, 2), (4, 2), (None, 20), (5, 9)]:
-        model.set_params(max_depth=depth, min_samples_split=min_split).fit(X, y, weights)
-        expected = model._fitted.ensemble.to_arrays()
-        for name, array in pruning.cut(deep, depth, min_split).to_arrays().items():
-            np.testing.assert_array_equal(array, expected[name], err_msg=name)
+SHAPES = st.fixed_dictionaries(
+    {
+        "max_depth": st.sampled_from([None, 1, 4, 5]),
+        "min_samples_split": st.sampled_from([2, 9, 0.1]),
+        "max_leaf_nodes": st.sampled_from([None, None, 3, 20]),
+        "ccp_alpha": st.sampled_from([0, 0, 0.002, 0.02]),
+    }
+)
+
+
+@examples(80)
+@given(problems([300]), st.lists(SHAPES, min_size=2, max_size=4))
+def test_a_transformed_loose_fit_equals_each_strict_one(problem, shapes):
+    model, *data = problem
+    specs = [spec_of(model.set_params(**shape)).resolved(300) for shape in shapes]
+    shared = shared_spec(specs)
+    model.set_params(**{name: getattr(shared, name) for name in shapes[0]})
+    loose = model_of(model.fit(*data)).forest
+    for shape, spec in zip(shapes, specs, strict=True):
+        expected = forest_arrays(model.set_params(**shape).fit(*data))
+        np.testing.assert_equal(transform(loose, shared, spec).to_arrays(), expected)
 
 
 @pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
 @pytest.mark.parametrize("weights", [None, np.linspace(1, 2, 12_000)])
-def test_compacted_subtrees_are_the_same_trees(kind, weights):
+@examples(3)
+@given(X=columns(12_000, 6))
+def test_compacted_subtrees_are_the_same_trees(kind, weights, X):
     # Constant columns, which no tree can use, make the table large enough to be compacted.
     random = np.random.default_rng(0)
-    X = awkward_columns(random, 12_000, 6)
     y = (
         np.nan_to_num(X).argsort(axis=0).argsort(axis=0).sum(axis=1)
         + random.integers(0, 9000, 12_000)
     ) // 20_000
     model = kind(2, max_features=None, bootstrap=weights is None, random_state=0)
-    small = clone(model).fit(X, y, weights)._fitted.ensemble
-    large = model.fit(np.hstack([X, np.zeros((12_000, 50))]), y, weights)._fitted.ensemble
+    small = forest_arrays(model.fit(X, y, weights))
+    large = forest_arrays(model.fit(np.hstack([X, np.zeros((12_000, 50))]), y, weights))
     assert 12_000 * 8 < 2 * COMPACT_RANKS < 12_000 * 56
-    np.testing.assert_equal(large.to_arrays(), small.to_arrays())
+    np.testing.assert_equal(large, small)

@@ -6,9 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone
 from sklearn.metrics import f1_score
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.class_weight import compute_sample_weight
 
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
+from fastbag.estimators.seams import Reading
+from fastbag.training.weights import class_weights
 from tests.helpers import assert_same_trees
 
 X = np.arange(100.0)[:, None]
@@ -31,6 +34,27 @@ def test_stratify_with_balanced_weights_makes_balanced_bags():
     model = RandomForestClassifier(5, max_samples=30, class_weight="balanced", stratify=True)
     for rows in model.fit(X, LABELS).estimators_samples_:
         assert_array_equal(np.bincount(LABELS[rows]), [10, 10, 10])
+
+
+@pytest.mark.parametrize(
+    ("class_weight", "y"),
+    [
+        ({0: 2, 2: 0.5}, LABELS),
+        ({1: 3}, LABELS.astype(str)),
+        ("balanced", np.c_[LABELS, LABELS > 0]),
+        ([{0: 2}, {1: 7}], np.c_[LABELS, LABELS > 0]),
+    ],
+)
+def test_class_weights_are_scikit_learns(class_weight, y):
+    found = class_weights(class_weight, Reading(classes=True, raw_text=False).dataset(X, y))
+    assert_array_equal(found, compute_sample_weight(class_weight, y))
+
+
+def test_class_weights_name_labels_that_are_digits():
+    model = RandomForestClassifier(1, bootstrap=False, class_weight={"0": 1, "1": 4, "2": 4})
+    assert model.fit(X, LABELS.astype(str))[0].tree_.value[0, 0, 0] == 0.5
+    with pytest.raises(ValueError, match="not in class_weight"):
+        model.set_params(class_weight={"zero": 1}).fit(X, LABELS.astype(str))
 
 
 def test_balanced_subsample_gives_each_root_equal_shares():

@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeRegressor
 from fastbag import BaggingClassifier, BaggingRegressor, SweepCV
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.estimators import training
+from fastbag.data import dataset
 from fastbag.sweep.runner import Runner
 
 GRID = {"n_estimators": [1, 4, 7], "max_depth": [1, 3, None], "min_samples_split": [2, 9, 0.2]}
@@ -90,8 +90,10 @@ def count_leaves(model, X, y):
     [
         (Regressor(), {"n_estimators": [3], "max_depth": range(1, 13)}, 3, {}),
         (Regressor(3), [SMALL, {"max_features": [1, 1.0]}], 9, {}),
-        (Regressor(max_leaf_nodes=9), SMALL, 6, {}),
-        (Regressor(), {**SMALL, "ccp_alpha": [0, 0.1]}, 9, {}),
+        (Regressor(max_leaf_nodes=9), SMALL, 3, {}),
+        (Regressor(3), {"max_leaf_nodes": [None, 2, 30], "ccp_alpha": [0, 0.05, 1]}, 3, {}),
+        (Regressor(ccp_alpha=0.1), GRID, 3, {"scoring": count_leaves, "refit": False}),
+        (Regressor(), {**SMALL, "ccp_alpha": [0, 0.1]}, 3, {}),
         (Regressor(criterion="absolute_error"), SMALL, 6, {}),
         (Regressor(), GRID, 3, {"scoring": count_leaves, "refit": "r2"}),
         (Regressor(), SMALL, 3, {"scoring": make_scorer(median_absolute_error)}),
@@ -122,7 +124,7 @@ def test_a_pipeline_fits_its_steps_and_ranks_once_a_split(friedman, monkeypatch)
     grid |= {"select__k": [2, 5], "forest__max_features": [1, 2]}
     assert_same_search(Pipeline(steps), grid, *friedman, 12)
     calls = []
-    for owner, name in ((SelectKBest, "fit"), (training, "rank_columns")):
+    for owner, name in ((SelectKBest, "fit"), (dataset, "rank_columns")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
     SweepCV(Pipeline(steps), grid, cv=3, refit=False).fit(*friedman)

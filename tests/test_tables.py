@@ -12,7 +12,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from fastbag import RandomForestClassifier, RandomForestRegressor
-from fastbag.kernels import grow, predict, ranking
+from fastbag.kernels.growing import grow
+from fastbag.kernels.ranking import keys
+from fastbag.kernels.walking import predict
 
 DAYS = [datetime.datetime(2020, 1, day) for day in (3, 1, 2)]
 DAY = 86_400e9
@@ -21,7 +23,7 @@ DAY = 86_400e9
 def encoded(column, new=None):
     frame = pl.DataFrame if isinstance(column, pl.Series) else pd.DataFrame
     model = RandomForestRegressor(1).fit(frame({"x": column}), np.arange(len(column)))
-    return model._encode(frame({"x": column}) if new is None else new)[:, 0]
+    return model.encode(frame({"x": column}) if new is None else new)[:, 0]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +140,7 @@ def test_every_layout_gives_the_same_model_from_the_same_compiled_code(tmp_path)
     model = RandomForestRegressor(3, random_state=0)
     model.fit(X.astype(np.float32), y).predict(X.astype(np.float32))
     expected = model.fit(X, y).predict(X)
-    kernels = (grow.grow_trees, ranking.pack_keys, ranking.write_ranks, predict.add_trees)
+    kernels = (grow.grow_trees, keys.pack_keys, keys.write_ranks, predict.add_trees)
     np.save(tmp_path / "X.npy", X)
     unaligned = np.frombuffer(b"." + X.tobytes(), offset=1).reshape(X.shape)
     layouts = [

@@ -1,1 +1,1 @@
-"""The `fastbag` command: arguments, table files, printed tables and plots."""
+"""The `fastbag` command: options and printing."""

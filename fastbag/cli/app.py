@@ -120,8 +120,8 @@ def sweep(
 ) -> None:
     """Find the best depth and number of trees. Run it again to resume."""
     with _loading():
-        from fastbag.cli.problem import Roles, Source
         from fastbag.cli.sweep import Request, run
+        from fastbag.data.problem import Roles, Source
 
     source = Source(file, header, encoding, decimal) if file else None
     roles = Roles(target, drop or (), categorical or (), task, order_by=order_by)
@@ -172,7 +172,7 @@ def fit(
     """Fit a forest, save it, and show which columns matter."""
     with _loading():
         from fastbag.cli.fit import run
-        from fastbag.cli.problem import Roles, Source
+        from fastbag.data.problem import Roles, Source
 
     source = Source(file, header, encoding, decimal)
     roles = Roles(target, drop or (), categorical or (), task, group)
@@ -199,7 +199,7 @@ def predict(
     """Predict each row of a table. Columns are matched by name."""
     with _loading():
         from fastbag.cli.predict import run
-        from fastbag.cli.problem import Source
+        from fastbag.data.problem import Source
 
     run(model, Source(file, header, encoding, decimal), out, keep or (), proba, interval, jobs)
 

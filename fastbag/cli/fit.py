@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.cli import plots
-from fastbag.cli.printing import Printer, counted, number
-from fastbag.cli.problem import Problem, Roles, Source, read_problem
-from fastbag.cli.settings import check_grid, parse_assignments, parse_value
-from fastbag.estimators.rules import is_compilable
+from fastbag.cli.printing import Printer
+from fastbag.cli.settings import check_grid, forest_for, parse_assignments, parse_value
+from fastbag.data.problem import Problem, Roles, Source, read_problem
+from fastbag.estimators.seams import spec_of
 from fastbag.files import check_destination
+from fastbag.plots.importance import plot_importance
+from fastbag.text import counted, number
 
 _COLUMNS_SHOWN = 25
 
@@ -41,16 +42,15 @@ def run(
 ) -> None:
     printer, problem = Printer(), read_problem(source, roles)
     check_saving(path, source, problem, intervals)
-    model = problem.forest(
-        n_estimators=trees, max_depth=parse_value(depth), random_state=seed, n_jobs=jobs
+    model = forest_for(
+        problem, n_estimators=trees, max_depth=parse_value(depth), random_state=seed, n_jobs=jobs
     )
     settings = parse_assignments(assignments, model, "--set")
     if check_grid(model, settings, problem)[0] > 1:
         raise ValueError("--set takes one value. To compare several, use fastbag sweep --grid.")
     model.set_params(**{name: values[0] for name, values in settings.items()})
     check_compiled(model)
-    if intervals and not model.bootstrap:
-        raise ValueError("--intervals are calibrated out of bag, so they need bootstrap=true.")
+    check_intervals(intervals, [model.bootstrap])
     printer.describe(problem)
     model.set_params(
         oob_score=model.bootstrap, verbose=1, **{"quantiles": True} if intervals else {}
@@ -64,8 +64,13 @@ def run(
         )
 
 
+def check_intervals(intervals: bool, bootstraps: Sequence[bool]) -> None:
+    if intervals and not all(bootstraps):
+        raise ValueError("--intervals are calibrated out of bag, so they need bootstrap=true.")
+
+
 def check_compiled(model: Any) -> None:
-    if not is_compilable(model._template(), model._classifies):
+    if spec_of(model) is None:
         raise ValueError(
             f"criterion={model.criterion} uses scikit-learn's trees, which cannot be saved."
         )
@@ -85,5 +90,5 @@ def _explain(printer: Printer, model: Any, problem: Problem, picture: Path) -> N
     printer.say(f"Importance ({meaning}){some}:")
     rows = zip(names, map(number, means[order]), map(number, errors[order]), strict=True)
     printer.table(["column", "importance", "standard error"], rows)
-    plots.plot_importance(picture, names, means[order], errors[order], meaning, problem.target)
+    plot_importance(picture, names, means[order], errors[order], meaning, problem.target)
     printer.say(f"Plot: {picture}")

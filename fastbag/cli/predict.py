@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fastbag.cli.cells import CellReader
-from fastbag.cli.printing import Printer, as_csv, counted
-from fastbag.cli.problem import Source, find_column, find_columns
-from fastbag.cli.reading import TableFile
-from fastbag.estimators.column import Column
-from fastbag.estimators.schema import Schema
+from fastbag.cli.printing import Printer
+from fastbag.data.cells import CellReader
+from fastbag.data.column import Column
+from fastbag.data.problem import Source, find_column, find_columns
+from fastbag.data.reading import TableFile
+from fastbag.data.schema import Schema
+from fastbag.data.writing import as_csv
 from fastbag.files import check_destination, replacing
 from fastbag.kernels.layout import I64
-from fastbag.storage.loading import load
+from fastbag.model.file.reading import read_model
+from fastbag.model.fitted import FittedModel
+from fastbag.text import counted
 
 
 def run(
@@ -30,13 +33,13 @@ def run(
     coverage: float | None,
     jobs: int | None,
 ) -> None:
-    model = load(model_path).set_params(n_jobs=jobs)
+    model = read_model(model_path)
     _check_request(model, proba, coverage)
     if out is not None:
         check_destination(out, inputs=[model_path, source.path])
         if out.suffix.lower() in (".parquet", ".pq", ".gz", ".tsv", ".xlsx"):
             raise ValueError(f"Predictions are written as plain CSV, so not to {out.name}.")
-    schema = model._fitted.schema
+    schema = model.schema
     named = schema.names and not all(name.startswith("column_") for name in schema.names)
     table, reader = (
         replace(source, header=True) if named and source.header is None else source
@@ -52,7 +55,7 @@ def run(
             pairs = zip(columns, inputs, strict=True)
             X = pl.DataFrame([_read_as(kind, reader, frame[name], lines) for kind, name in pairs])
             X.columns = schema.names or X.columns
-            answers = _answers(model, X if schema.names else X.to_numpy(), proba, coverage)
+            answers = _answers(model, schema.encode(X, None), proba, coverage, jobs)
             if clashes := [name for name in kept if name in answers]:
                 raise ValueError(
                     f'--keep cannot keep "{clashes[0]}": the output has such a column.'
@@ -67,10 +70,10 @@ def run(
         Printer().say(f"Wrote {counted(n_rows, 'row')} to {out}")
 
 
-def _check_request(model: Any, proba: bool, coverage: float | None) -> None:
-    if proba and not (model._classifies and model.n_outputs_ == 1):
+def _check_request(model: FittedModel, proba: bool, coverage: float | None) -> None:
+    if proba and len(model.outputs.classes) != 1:
         raise ValueError("--proba needs a classifier with one output.")
-    if coverage is not None and model._fitted.quantiles is None:
+    if coverage is not None and model.quantiles is None:
         raise ValueError("--interval needs a regression model that was fitted with --intervals.")
 
 
@@ -94,15 +97,18 @@ def _read_as(column: Column, reader: CellReader, cells: pl.Series, lines: I64) -
     return reader.times(cells, lines) if column.kind == "time" else reader.numbers(cells, lines)
 
 
-def _answers(model: Any, X: Any, proba: bool, coverage: float | None) -> dict[str, Any]:
-    means = model._mean(X)
-    columns = np.atleast_2d(model._fitted.outputs.predictions(means).T)
+def _answers(
+    model: FittedModel, X: Any, proba: bool, coverage: float | None, jobs: int | None
+) -> dict[str, Any]:
+    means = model.members.mean(X, jobs)
+    columns = np.atleast_2d(model.outputs.predictions(means).T)
     names = (
         ["prediction"] if len(columns) == 1 else [f"prediction_{k}" for k in range(len(columns))]
     )
     answers = {name: column.tolist() for name, column in zip(names, columns, strict=True)}
     if proba:
-        answers |= {f"proba_{label}": p for label, p in zip(model.classes_, means.T, strict=True)}
+        shares = zip(model.outputs.classes[0], means.T, strict=True)
+        answers |= {f"proba_{label}": share for label, share in shares}
     if coverage is not None:
-        answers["lower"], answers["upper"] = model.predict_interval(X, coverage)
+        answers["lower"], answers["upper"] = model.predict_interval(X, coverage, jobs)
     return answers

@@ -1,7 +1,5 @@
-"""Write to the terminal and to CSV, keeping users' text as text."""
+"""Write to the terminal, keeping users' text as text."""
 
-import math
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,28 +9,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-if TYPE_CHECKING:
-    import polars as pl
+from fastbag.text import counted, printable
 
-    from fastbag.cli.problem import Problem
+if TYPE_CHECKING:
+    from fastbag.data.problem import Problem
 
 _NAMES_LISTED = 6
-
-
-def printable(text: object) -> str:
-    """Return text on one line, with control characters spelled out so that they do nothing."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
-
-
-def number(value: float) -> str:
-    """Return about four significant digits, with no exponent for everyday sizes."""
-    if math.isnan(value):
-        return "-"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:#.4g}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Printer:
@@ -70,19 +52,3 @@ class Printer:
                 ", ..." if len(names) > _NAMES_LISTED else ""
             )
             self.say(f"  {counted(len(names), f'{kind} column')}: {listed}")
-
-
-def as_csv(frame: "pl.DataFrame", header: bool = True) -> bytes:
-    """Return a frame as CSV. A quote goes before any text that a spreadsheet would run."""
-    import polars as pl
-
-    def defused(cells: pl.Series) -> pl.Series:
-        risky = cells.str.contains(r"^\s*[=@+-].|^[\t\r]") & ~cells.str.contains(
-            r"^[+-][0-9.,]+([eE][+-]?[0-9]+)?$"
-        )
-        return ("'" + cells).zip_with(risky.fill_null(False), cells).alias(cells.name)
-
-    texts = frame.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
-    frame = frame.with_columns(*map(defused, texts))
-    frame.columns = defused(pl.Series(frame.columns)).to_list()
-    return frame.write_csv(include_header=header).encode()

@@ -8,14 +8,20 @@ from typing import Any
 import numpy as np
 from sklearn import model_selection
 
-from fastbag.cli.problem import Problem
-from fastbag.estimators.training import Training
+from fastbag.data.problem import Problem
+from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
+from fastbag.estimators.seams import Reading, recipe_of
 from fastbag.sweep.plan import configure, plan_families
 
 MAX_TREES = 1_000_000
 MAX_CANDIDATES = 1_000_000
 _WORDS = {"none": None, "true": True, "false": False}
 _NOT_TUNABLE = ("n_jobs", "verbose", "warm_start", "oob_score", "quantiles")
+
+
+def forest_for(problem: Problem, **params: Any) -> Any:
+    kind = RandomForestClassifier if problem.task == "classification" else RandomForestRegressor
+    return kind(**params)
 
 
 def parse_value(text: str) -> Any:
@@ -65,12 +71,11 @@ def check_grid(model: Any, grid: dict[str, list[Any]], problem: Problem) -> tupl
         raise ValueError(
             f"The grid has {len(candidates):,} candidates; the limit is {MAX_CANDIDATES:,}."
         )
-    training = Training.read(problem.X, problem.y, model._classifies, raw_text=False)
+    dataset = Reading.of(model).dataset(problem.X, problem.y)
     families = plan_families(model, list(candidates))
     for family in families:
         candidate = configure(family.estimator, family.candidates[0].params)
-        candidate._validate_params()
-        candidate._plan_draws(training, 0, None, None, None)
+        recipe_of(candidate, dataset).plan.draws(dataset)
     return len(candidates), len(families)
 
 

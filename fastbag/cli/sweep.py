@@ -15,22 +15,25 @@ from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import cross_val_score
 
 from fastbag import datasets
-from fastbag.cli.cells import CellReader
-from fastbag.cli.fit import check_compiled, check_saving
-from fastbag.cli.printing import Printer, counted, number
-from fastbag.cli.problem import Problem, Roles, Source, make_problem, read_problem
+from fastbag.cli.fit import check_compiled, check_intervals, check_saving
+from fastbag.cli.printing import Printer
 from fastbag.cli.settings import (
     Validation,
     check_grid,
+    forest_for,
     parse_assignments,
     parse_trees,
     parse_values,
 )
-from fastbag.cli.summary import Measure, collect_curves, describe
 from fastbag.cli.sweep_output import as_json, claim_folder, print_curves, write_files
-from fastbag.engine.threads import count_jobs
-from fastbag.sweep.plan import configure
+from fastbag.data.cells import CellReader
+from fastbag.data.problem import Problem, Roles, Source, make_problem, read_problem
+from fastbag.parallel.threads import count_jobs
+from fastbag.plots.curve import Measure
+from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
+from fastbag.sweep.summary import collect_curves, describe
+from fastbag.text import counted, number
 
 _CONNECT_SECONDS = 10
 
@@ -70,15 +73,18 @@ def run(request: Request) -> None:
     validation = Validation.parse(request.cv or cv)
     count_jobs(request.jobs)
     problem = _load(request, dataset, validation)
-    model = problem.forest(random_state=request.seed, **({"max_samples": 0.5} if dataset else {}))
+    model = forest_for(
+        problem, random_state=request.seed, **({"max_samples": 0.5} if dataset else {})
+    )
     grid = _build_grid(request, model, trees, depths)
     splits, scored_on = validation.splits(problem, request.seed, bool(request.roles.order_by))
     n_candidates, n_families = check_grid(model, grid, problem)
     if splits == "oob" and False in grid.get("bootstrap", ()):
         raise ValueError("--cv oob needs bootstrap=true.")
+    check_intervals(request.intervals, grid.get("bootstrap", ()))
     if request.save:
         for criterion in grid.get("criterion", ()):
-            check_compiled(problem.forest(criterion=criterion))
+            check_compiled(forest_for(problem, criterion=criterion))
     check_saving(request.save, request.source, problem, request.intervals)
     regression = problem.task == "regression"
     measure = Measure(request.scoring or ("neg_mean_squared_error" if regression else "accuracy"))
@@ -111,10 +117,9 @@ def run(request: Request) -> None:
     )
     files = write_files(folder, search, curves, measure, problem, dataset == "line")
     if request.save:
-        extra = {"quantiles": True} if request.intervals else {}
-        refitted = configure(model, {**search.best_params_, **extra, "n_jobs": request.jobs})
-        refitted.fit(problem.X, problem.y, groups=problem.groups).set_params(n_jobs=None)
-        refitted.save(request.save)
+        params = search.best_params_ | ({"quantiles": True} if request.intervals else {})
+        X, y = problem.X, problem.y
+        refit(model, params, X, y, request.jobs, groups=problem.groups).save(request.save)
         files["model"] = request.save
     for name, path in files.items():
         printer.say(f"{name.capitalize() + ':':10}{path}")

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fastbag.cli import plots
-from fastbag.cli.printing import Printer, as_csv, counted, number
-from fastbag.cli.problem import Problem
-from fastbag.cli.summary import Curve, Measure
+from fastbag.cli.printing import Printer
+from fastbag.data.problem import Problem
+from fastbag.data.writing import as_csv
 from fastbag.files import replacing
+from fastbag.plots import sweeps as plots
+from fastbag.plots.curve import Curve, Measure
 from fastbag.sweep.fingerprint import fingerprint
-from fastbag.sweep.plan import configure
+from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
+from fastbag.text import counted, number
 
 _TABLE_ROWS = 12
 _MANIFEST, _RESULTS = "sweep.json", "results.csv"
@@ -108,8 +110,9 @@ def _plot_steps(path: Path, search: SweepCV, curves: list[Curve], problem: Probl
     train = slice(None) if search.cv == "oob" else search.cv[0][0]
     panels = {}
     for curve in curves:
-        model = configure(search.estimator, {**curve.params, "n_estimators": 20})
-        stages = list(model.fit(x[train], problem.y[train]).staged_predict(x))
+        params = {**curve.params, "n_estimators": 20}
+        model = refit(search.estimator, params, x[train], problem.y[train], search.n_jobs)
+        stages = list(model.staged_predict(x))
         panels[curve.label] = {count: stages[count - 1] for count in (1, 10, 20)}
     plots.plot_steps(path, x[:, 0], problem.y, panels)
 

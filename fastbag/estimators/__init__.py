@@ -1,1 +1,1 @@
-"""scikit-learn's contract on top of the engine: parameters, validation, columns and attributes."""
+"""scikit-learn's contract on top of the model. Other packages use `seams.py`."""

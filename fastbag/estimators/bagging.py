@@ -1,43 +1,32 @@
 """Bagging of any estimator, with a random subset of the features for each member."""
 
-from dataclasses import replace
-from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
-import numpy as np
 from sklearn import clone, ensemble, get_config
 from sklearn.pipeline import Pipeline
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 
-from fastbag.engine.bags import Bags
-from fastbag.estimators.base import Model
-from fastbag.estimators.committee import Committee
-from fastbag.estimators.sampling import plan_features
+from fastbag.data.dataset import Dataset
+from fastbag.estimators.base import Ensemble
+from fastbag.estimators.members import Committee
 from fastbag.estimators.tasks import Classifier, Regressor
-from fastbag.estimators.training import Training
-from fastbag.estimators.tree import logarithms
+from fastbag.estimators.translate import tree_class
 from fastbag.kernels.layout import F64, I64, Array
-
-_CONSTRAINTS = {
-    **ensemble.BaggingRegressor._parameter_constraints,
-    "oob_score": ["boolean", callable],
-    "max_depth": DecisionTreeRegressor._parameter_constraints["max_depth"],
-}
+from fastbag.model.members import Members
 
 
-class _Bagging(Model):
+class _Bagging(Ensemble):
     # As in scikit-learn, it is the base estimator's request that routes weights here.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
     estimator_params = ()
 
     def _base_estimator(self) -> Any:
-        kind = DecisionTreeClassifier if self._classifies else DecisionTreeRegressor
+        kind = tree_class(self._classifies)
         return kind(max_depth=self.max_depth) if self.estimator is None else self.estimator
 
-    def _template(self) -> Any:
+    def _make_member(self) -> Any:
         if self.estimator is not None and self.max_depth is not None:
             raise ValueError("max_depth is for estimator=None. Set the depth on the estimator.")
         return clone(self._base_estimator())
@@ -46,8 +35,12 @@ class _Bagging(Model):
         base = self._base_estimator()
         return isinstance(base, Pipeline) or get_tags(base).input_tags.string
 
-    def _feature_bags(self, seed: int, n_features: int) -> Bags | None:
-        return plan_features(seed, n_features, self.max_features, self.bootstrap_features)
+    def _plan_options(self, dataset: Dataset) -> dict[str, Any]:
+        if self._classifies and dataset.outputs.count > 1:
+            raise ValueError(
+                "y should be a 1d array. RandomForestClassifier takes several outputs."
+            )
+        return {"max_features": self.max_features, "bootstrap_features": self.bootstrap_features}
 
     def fit(
         self,
@@ -59,13 +52,10 @@ class _Bagging(Model):
         inbag: Any = None,
         **fit_params: Any,
     ) -> Self:
-        routed = self._route("fit", fit_params).get("fit", {})
-        training = self._read_training(X, y)
-        state = self._grow(training, sample_weight, groups, inbag, dict(routed))
-        self._state = self._finish(state, training)
-        return self
+        routed = dict(self._route("fit", fit_params).get("fit", {}))
+        return self._fit(X, y, routed, sample_weight=sample_weight, groups=groups, inbag=inbag)
 
-    fit.__doc__ = f"""{Model.fit.__doc__}**fit_params
+    fit.__doc__ = f"""{Ensemble.fit.__doc__}**fit_params
             Routed to the members' `fit`, when metadata routing is enabled.
         """
 
@@ -80,10 +70,9 @@ class _Bagging(Model):
             )
         return dict(process_routing(self, method, **params)["estimator"])
 
-    def _members(self, method: str, params: dict[str, Any]) -> Any:
-        """Return the fitted ensemble, set to pass on this call's metadata."""
-        members, routed = self._fitted.ensemble, self._route(method, params)
-        return replace(members, params=routed) if isinstance(members, Committee) else members
+    def _members(self, method: str, params: dict[str, Any]) -> Members:
+        """Return the fitted members, set to pass on this call's metadata."""
+        return self._fitted.members.with_metadata(self._route(method, params))
 
     def predict(self, X: Any, **params: Any) -> Array:
         """Return the members' mean, or the class with the highest mean probability."""
@@ -134,7 +123,8 @@ class BaggingRegressor(Regressor, _Bagging):
         Keep the training targets, for `predict_quantiles` and `predict_interval`.
     """
 
-    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "quantiles": ["boolean"]}
+    __module__ = "fastbag"
+    _twin = ensemble.BaggingRegressor
 
     def __init__(
         self,
@@ -175,7 +165,8 @@ class BaggingClassifier(Classifier, _Bagging):
         Keep the class shares in every bag.
     """
 
-    _parameter_constraints: ClassVar = {**_CONSTRAINTS, "stratify": ["boolean"]}
+    __module__ = "fastbag"
+    _twin = ensemble.BaggingClassifier
 
     def __init__(
         self,
@@ -196,26 +187,13 @@ class BaggingClassifier(Classifier, _Bagging):
     ) -> None:
         self._store_parameters(locals())
 
-    def _read_training(self, X: Any, y: Any) -> Training:
-        training = super()._read_training(X, y)
-        if training.outputs.count > 1:
-            raise ValueError(
-                "y should be a 1d array. RandomForestClassifier takes several outputs."
-            )
-        return training
-
     def predict_proba(self, X: Any, **params: Any) -> Any:
         """Return the members' mean probabilities, or shares of their votes if they have none."""
         return self._members("predict_proba", params).mean(self._encode(X), self.n_jobs)
 
     def predict_log_proba(self, X: Any, **params: Any) -> Any:
         """Return the logarithm of `predict_proba`, from the members' own if they have it."""
-        members, X = self._members("predict_log_proba", params), self._encode(X)
-        if not isinstance(members, Committee) or not hasattr(self.estimator_, "predict_log_proba"):
-            return logarithms(members.mean(X, self.n_jobs))
-        answers = enumerate(members.call_all("predict_log_proba", X, self.n_jobs))
-        logs = (members.by_class(index, answer, -np.inf) for index, answer in answers)
-        return reduce(np.logaddexp, logs) - np.log(len(members))
+        return self._members("predict_log_proba", params).log_mean(self._encode(X), self.n_jobs)
 
     def _can_decide(self) -> bool:
         return hasattr(self._base_estimator(), "decision_function")
@@ -223,10 +201,5 @@ class BaggingClassifier(Classifier, _Bagging):
     @available_if(_can_decide)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any, **params: Any) -> F64:
         """Return the mean of the members' decision functions."""
-        members = self._members("decision_function", params)
-        if any(len(member.classes_) != self.n_classes_ for member in members.members):
-            raise ValueError(
-                "Some bags lack a class, so decisions do not add up. Set stratify=True."
-            )
-        decisions = members.call_all("decision_function", self._encode(X), self.n_jobs)
-        return np.asarray(sum(decisions) / len(members))
+        members = cast(Committee, self._members("decision_function", params))
+        return members.mean_decision(self._encode(X), self.n_jobs)

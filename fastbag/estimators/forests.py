@@ -1,24 +1,20 @@
 """Random forests: bagged trees that try a random subset of the features at each node."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
 from sklearn import ensemble
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_sample_weight
 
-from fastbag.engine.bags import Draws
-from fastbag.estimators.base import Model
+from fastbag.data.dataset import Dataset
+from fastbag.estimators.base import Ensemble
 from fastbag.estimators.tasks import Classifier, Regressor
-from fastbag.estimators.training import Training
-from fastbag.kernels.layout import F64
+from fastbag.estimators.translate import tree_class
 
 _FRIEDMAN_MSE = 'Value `"friedman_mse"` for `criterion` is deprecated. Use "squared_error".'
 
 
-class _RandomForest(Model):
+class _RandomForest(Ensemble):
     estimator_params = (
         "criterion",
         "max_depth",
@@ -35,13 +31,13 @@ class _RandomForest(Model):
     @property
     def estimator(self) -> Any:
         """The kind of tree, with default parameters. `estimator_` has this forest's."""
-        return DecisionTreeClassifier() if self._classifies else DecisionTreeRegressor()
+        return tree_class(self._classifies)()
 
-    def _template(self) -> Any:
+    def _make_member(self) -> Any:
         return type(self.estimator)(**{name: getattr(self, name) for name in self.estimator_params})
 
-    def _plan_draws(self, training: Training, *args: Any) -> Draws:
-        if self.criterion == "poisson" and not training.targets.any():
+    def _plan_options(self, dataset: Dataset) -> dict[str, Any]:
+        if self.criterion == "poisson" and not dataset.targets.any():
             raise ValueError(
                 "Sum of y is not strictly positive which is necessary for Poisson regression."
             )
@@ -50,7 +46,13 @@ class _RandomForest(Model):
                 "`max_sample` cannot be set if `bootstrap=False`. "
                 "Either switch to `bootstrap=True` or set `max_sample=None`."
             )
-        return super()._plan_draws(training, *args)
+        if self.warm_start and isinstance(self.class_weight, str):
+            warnings.warn(
+                'class_weight presets "balanced" or "balanced_subsample" are not recommended for '
+                "warm_start, because each call balances only its own rows.",
+                stacklevel=5,
+            )
+        return {"class_weight": self.class_weight}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -70,10 +72,8 @@ class RandomForestRegressor(Regressor, _RandomForest):
         Keep the training targets, for `predict_quantiles` and `predict_interval`.
     """
 
-    _parameter_constraints: ClassVar = {
-        **ensemble.RandomForestRegressor._parameter_constraints,
-        "quantiles": ["boolean"],
-    }
+    __module__ = "fastbag"
+    _twin = ensemble.RandomForestRegressor
     class_weight = None
 
     def __init__(
@@ -117,10 +117,8 @@ class RandomForestClassifier(Classifier, _RandomForest):
         Keep the class shares in every bag.
     """
 
-    _parameter_constraints: ClassVar = {
-        **ensemble.RandomForestClassifier._parameter_constraints,
-        "stratify": ["boolean"],
-    }
+    __module__ = "fastbag"
+    _twin = ensemble.RandomForestClassifier
 
     def __init__(
         self,
@@ -147,25 +145,6 @@ class RandomForestClassifier(Classifier, _RandomForest):
         stratify: bool = False,
     ) -> None:
         self._store_parameters(locals())
-
-    def _class_weights(self, training: Training, weights: F64 | None) -> tuple[F64 | None, bool]:
-        if self.class_weight is None:
-            return None, False
-        if not isinstance(self.class_weight, str):
-            return compute_sample_weight(self.class_weight, training.y), False
-        if self.warm_start:
-            warnings.warn(
-                'class_weight presets "balanced" or "balanced_subsample" are not recommended for '
-                "warm_start, because each call balances only its own rows.",
-                stacklevel=5,
-            )
-        if self.class_weight == "balanced_subsample" and self.bootstrap:
-            return None, True
-        balanced = np.ones(len(training.y))
-        for labels in training.targets.astype(np.intp).T:
-            totals = np.bincount(labels, weights)
-            balanced /= np.where(totals > 0, totals, 1)[labels]
-        return balanced, False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

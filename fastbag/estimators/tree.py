@@ -1,7 +1,6 @@
 """One tree of a compiled forest, with the interface of scikit-learn's decision trees."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, overload
 
@@ -9,182 +8,157 @@ import numpy as np
 from scipy import sparse
 from sklearn import clone, get_config
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED
-from sklearn.tree._tree import Tree as SklearnNodes
 
-from fastbag.engine import pruning
-from fastbag.engine.bags import Bags, Draws
-from fastbag.engine.forest import Forest
-from fastbag.engine.growing import grow_forest
-from fastbag.estimators.rules import CRITERIA, count_features, read_recipe
-from fastbag.estimators.sampling import read_weights
-from fastbag.estimators.schema import Schema
-from fastbag.estimators.targets import Outputs
-from fastbag.estimators.training import Training
+from fastbag.estimators.pickling import HoldsModel
+from fastbag.estimators.translate import tree_spec
+from fastbag.estimators.validation import read_first
+from fastbag.export.nodes import NodeArrays
 from fastbag.kernels.layout import F64, I64, Array
+from fastbag.model.fitted import FittedModel
+from fastbag.model.spec import TreeSpec
+from fastbag.sklearn_private import compile_nodes
+from fastbag.training.growing import TreeLearner
+from fastbag.training.sampling import BagPlan
 
 
-class TreeArrays:
-    """A tree's nodes under the names of scikit-learn's `tree_`."""
+class TreeArrays(HoldsModel, NodeArrays):
+    """A tree's `tree_`."""
 
-    def __init__(self, tree: Forest, outputs: Outputs, schema: Schema) -> None:
-        self._tree, self._schema = tree, schema
-        nodes, values, sizes, weights, impurities = tree.trees
-        lefts, splits = tree.children()
-        self.node_count = self.capacity = len(nodes)
-        self.n_leaves = (len(nodes) + 1) // 2
-        self.max_depth = int(tree.depths[0])
-        self.n_features = schema.width
-        self.n_outputs = outputs.count
-        self.n_classes = np.array([*map(len, outputs.classes)] or [1] * outputs.count, np.intp)
-        self.max_n_classes = int(self.n_classes.max())
-        self.children_left = np.where(splits, lefts, TREE_LEAF)
-        self.children_right = np.where(splits, lefts + 1, TREE_LEAF)
-        self.feature = np.where(splits, nodes["test"].astype(np.intp) >> 1, TREE_UNDEFINED)
-        self.threshold = np.where(splits, nodes["threshold"], TREE_UNDEFINED)
-        self.missing_go_to_left = (splits & (nodes["test"] & 1 == 0)).astype(np.uint8)
-        self.n_node_samples = sizes.astype(np.intp)
-        self.weighted_n_node_samples = weights
-        self.impurity = impurities
-        self.value = np.zeros((len(nodes), outputs.count, self.max_n_classes))
-        for output, part in enumerate(np.split(values, np.cumsum(self.n_classes)[:-1], axis=1)):
-            self.value[:, output, : part.shape[1]] = part
+    __module__ = "fastbag"
+
+    def __init__(self, model: FittedModel) -> None:
+        super().__init__(model.forest_for("tree_"), model.outputs, model.schema.width)
+        self._model = model
 
     def apply(self, X: Any) -> I64:
-        return self._tree.leaves(self._schema.encode(X, None), 1)[:, 0]
+        return self._model.members.leaves(self._model.schema.encode(X, None), 1)[:, 0]
 
 
-@dataclass(eq=False, repr=False)
-class Tree:
+class Tree(HoldsModel):
     """A fitted tree. As in scikit-learn, it takes its own columns and predicts class numbers."""
 
-    forest: Forest
-    schema: Schema
-    outputs: Outputs
-    template: Any
-    seed: int
-    number: int
+    __module__ = "fastbag"
+
+    def __init__(self, model: FittedModel, member: Any, number: int) -> None:
+        self._model, self._member, self._number = model, member, number
 
     def __repr__(self) -> str:
         return f"Tree(depth={self.get_depth()}, leaves={self.get_n_leaves()})"
 
     def __getattr__(self, name: str) -> Any:
         """Read parameters such as `max_depth` from the unfitted tree that describes this one."""
-        if name.startswith("_") or name == "template" or name not in self.get_params():
+        if name.startswith("_") or name not in self.get_params():
             raise AttributeError(f"A fastbag tree has no {name!r}. Try tree.to_sklearn().")
-        return getattr(self.template, name)
+        return getattr(self._member, name)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return dict(self.template.get_params(deep))
+        return dict(self._member.get_params(deep))
 
     def __sklearn_clone__(self) -> "Tree":
-        return replace(self)
+        return Tree(self._model, self._member, self._number)
+
+    def _spec(self) -> TreeSpec:
+        spec = tree_spec(self._member, bool(self._model.outputs.classes))
+        if spec is None:
+            raise ValueError(
+                "The ensemble's estimator_ was changed, and is no longer a plain tree."
+            )
+        return spec
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Tree":
         """Grow this tree again on other rows, with its own random numbers, outside the forest."""
-        training = Training.read(X, y, bool(self.outputs.classes), raw_text=False)
-        matrix, ranks = training.ranked(1)
-        draws = Draws(
-            self.seed, Bags.whole(len(matrix)), None, read_weights(sample_weight, len(matrix))
-        )
-        recipe, number = read_recipe(self.template, training, draws), self.number
-        self.forest = grow_forest(
-            matrix, ranks, training.targets, recipe, slice(number, number + 1), 1
-        )
-        self.schema, self.outputs = training.schema, training.outputs
+        dataset = read_first(X, y, bool(self._model.outputs.classes), raw_text=False)
+        plan = BagPlan(self._model.seed, 1, bootstrap=False, sample_weight=sample_weight)
+        number = slice(self._number, self._number + 1)
+        tree = TreeLearner(self._spec()).fit(dataset, plan.draws(dataset), number, n_jobs=1)
+        self._model = FittedModel.of_tree(dataset.schema, dataset.outputs, tree, plan.seed)
         self.__dict__.pop("tree_", None)
         return self
 
     @cached_property
     def tree_(self) -> TreeArrays:
-        return TreeArrays(self.forest, self.outputs, self.schema)
+        return TreeArrays(self._model)
 
     @property
     def n_features_in_(self) -> int:
-        return self.schema.width
+        return self._model.schema.width
 
     @property
     def n_outputs_(self) -> int:
-        return self.outputs.count
+        return self._model.outputs.count
 
     @property
     def max_features_(self) -> int:
-        return count_features(self.template.max_features, self.schema.width)
+        return self._spec().features_tried(self.n_features_in_)
 
     @property
     def classes_(self) -> Any:
-        return self.outputs.public_classes()
+        return self._model.outputs.public_classes()
 
     @property
     def n_classes_(self) -> Any:
-        return self.outputs.public_class_counts()
+        return self._model.outputs.public_class_counts()
 
     @property
     def feature_importances_(self) -> F64:
-        criterion = CRITERIA[self.template.criterion]
-        return pruning.feature_importances(self.forest, criterion, self.schema.width)
+        return self._model.members.feature_importances(self.n_features_in_)
 
     def get_depth(self) -> int:
-        return int(self.forest.depths[0])
+        return int(self._model.forest_for("get_depth").depths[0])
 
     def get_n_leaves(self) -> int:
-        return (len(self.forest.trees.nodes) + 1) // 2
+        return (self._model.forest_for("get_n_leaves").n_nodes + 1) // 2
 
     def _encode(self, X: Any) -> Any:
-        return self.schema.encode(X, None)
+        return self._model.schema.encode(X, None)
 
     def predict(self, X: Any, check_input: bool = True) -> Array:
         """Predict. Input is always checked, since kernels check no bounds."""
-        return self.outputs.predictions(self.forest.mean(self._encode(X), 1))
+        return self._model.outputs.predictions(self._model.members.mean(self._encode(X), 1))
 
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
-        if not self.outputs.classes:
+        if not self._model.outputs.classes:
             raise AttributeError("A regression tree has no predict_proba.")
-        return self.outputs.probabilities(self.forest.mean(self._encode(X), 1))
+        return self._model.outputs.probabilities(self._model.members.mean(self._encode(X), 1))
 
     def predict_log_proba(self, X: Any) -> Any:
         return logarithms(self.predict_proba(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        metric = accuracy_score if self.outputs.classes else r2_score
+        metric = accuracy_score if self._model.outputs.classes else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
     def apply(self, X: Any, check_input: bool = True) -> I64:
-        return self.forest.leaves(self._encode(X), 1)[:, 0]
+        return self._model.members.leaves(self._encode(X), 1)[:, 0]
 
     def decision_path(self, X: Any, check_input: bool = True) -> Any:
-        return decision_paths(self.forest, self._encode(X), 1)
+        return as_configured(self._model.members.decision_paths(self._encode(X), 1)[0])
 
     def to_sklearn(self) -> Any:
         """Return this tree as a fitted scikit-learn tree, for `plot_tree` and `export_text`.
 
         That tree rounds X to float32, so it may differ on values that float32 merges.
         """
-        arrays = self.tree_
-        nodes = np.zeros(arrays.node_count, NODE_DTYPE)
-        aliases = {"left_child": "children_left", "right_child": "children_right"}
-        for field in NODE_DTYPE.names:
-            nodes[field] = getattr(arrays, aliases.get(field, field))
-        tree = clone(self.template)
-        tree.tree_ = SklearnNodes(arrays.n_features, arrays.n_classes, arrays.n_outputs)
-        state = {"max_depth": arrays.max_depth, "node_count": arrays.node_count}
-        tree.tree_.__setstate__({**state, "nodes": nodes, "values": arrays.value})
+        arrays, tree = self.tree_, clone(self._member)
+        tree.tree_ = compile_nodes(arrays)
         tree.n_features_in_, tree.n_outputs_ = self.n_features_in_, self.n_outputs_
         tree.max_features_ = self.max_features_
-        if self.outputs.classes:
+        if self._model.outputs.classes:
             tree.classes_ = self.classes_
             tree.n_classes_ = arrays.n_classes[0] if arrays.n_outputs == 1 else arrays.n_classes
         return tree
 
 
-class LazyTrees(Sequence[Tree]):
+class LazyTrees(HoldsModel, Sequence[Tree]):
     """A forest's trees, each wrapped when it is asked for."""
 
-    def __init__(self, count: int, make: Callable[[int], Tree]) -> None:
-        self._indices, self._make = range(count), make
+    __module__ = "fastbag"
+
+    def __init__(self, model: FittedModel, member: Any) -> None:
+        self._model, self._member = model, member
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self._model.members)
 
     @overload
     def __getitem__(self, index: int) -> Tree: ...
@@ -192,8 +166,9 @@ class LazyTrees(Sequence[Tree]):
     def __getitem__(self, index: slice) -> list[Tree]: ...
     def __getitem__(self, index: int | slice) -> Tree | list[Tree]:
         if isinstance(index, slice):
-            return [self._make(number) for number in self._indices[index]]
-        return self._make(self._indices[index])
+            return [self[number] for number in range(len(self))[index]]
+        number = range(len(self))[index]
+        return Tree(self._model.tree(number), self._member, number)
 
     def __repr__(self) -> str:
         return f"<{len(self)} fastbag trees>"
@@ -205,22 +180,6 @@ def logarithms(probabilities: Any) -> Any:
         return [*map(np.log, probabilities)] if several else np.log(probabilities)
 
 
-def decision_paths(forest: Forest, X: Any, n_jobs: int | None) -> Any:
-    """Return a sparse (rows, nodes) matrix of the nodes that each row passes in all trees."""
-    lefts, splits = forest.children()
-    parents = np.empty(len(lefts), np.int64)
-    parents[lefts[splits]] = parents[lefts[splits] + 1] = np.flatnonzero(splits)
-    nodes = (forest.leaves(X, n_jobs) + forest.roots).ravel()
-    lengths = pruning.node_depths(forest, lefts, splits)[nodes] + 1
-    ends = np.cumsum(lengths)
-    visited = np.empty(ends[-1], np.int64)
-    pointers = np.append(0, ends[len(forest) - 1 :: len(forest)])
-    while len(nodes):  # Fill each path from its leaf back to its root.
-        ends, lengths = ends - 1, lengths - 1
-        visited[ends] = nodes
-        unfinished = lengths > 0
-        nodes, ends, lengths = parents[nodes[unfinished]], ends[unfinished], lengths[unfinished]
-    matrix = (
-        sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
-    )
-    return matrix((np.ones_like(visited), visited, pointers), shape=(X.shape[0], len(lefts)))
+def as_configured(visits: Any) -> Any:
+    """Return a sparse array as the type that scikit-learn is set to give."""
+    return visits if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix(visits)

@@ -1,4 +1,4 @@
-"""Compiled loops, and the only package that imports Numba.
+"""Compiled loops, and the only package that imports Numba. `layout.py` defines the vocabulary.
 
-Kernels check no bounds and allocate nothing: the engine validates and sizes their arguments.
+Kernels check no bounds and allocate nothing: Python validates and sizes their arguments.
 """

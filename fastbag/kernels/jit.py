@@ -30,7 +30,7 @@ _INNER_FLAGS = {**_FLAGS, "no_cpython_wrapper": True}
 @functools.cache
 def _sources_digest() -> str:
     digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import joblib
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from fastbag.estimators.column import Cells
+from fastbag.data.column import Cells
 
 # These change how a fit runs, never what it finds.
 _IGNORED = ("n_jobs", "verbose")

@@ -3,28 +3,25 @@
 import inspect
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import accuracy_score, check_scoring, r2_score
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metaestimators import available_if
 
-from fastbag.engine import pruning
-from fastbag.engine.arrays import spans
-from fastbag.engine.bags import History
-from fastbag.engine.curves import Curves, make_truth, trace_curves
-from fastbag.engine.forest import Forest
-from fastbag.engine.growing import NO_DEPTH_LIMIT
-from fastbag.estimators.averaging import Ensemble, average, running_sums
-from fastbag.estimators.base import Model
-from fastbag.estimators.rules import count_rows
-from fastbag.estimators.training import Training
+from fastbag.data.arrays import spans
 from fastbag.kernels.layout import F64, Array
-from fastbag.sweep.plan import Candidate, configure
+from fastbag.model.bags import History
+from fastbag.model.curves import Curves, make_truth, trace_curves
+from fastbag.model.errors import traceable_forest
+from fastbag.model.fitted import FittedModel
+from fastbag.model.forest import Forest
+from fastbag.model.members import Votes
+from fastbag.sklearn_private import take_rows
+from fastbag.sweep.sharing import SharedFit
 
 # What is reported beside the scores. The brackets keep them apart from any scorer's name.
 FLOOR, VARIANCE, SCORED_SHARE = "(floor)", "(variance)", "(scored share)"
@@ -62,11 +59,11 @@ class Exam:
 class _Answers:
     """Stands in for a model whose mean votes on the rows to score are already known."""
 
-    def __init__(self, model: Model, means: F64) -> None:
-        self._outputs, self._means = model._fitted.outputs, means
-        self.__sklearn_tags__ = model.__sklearn_tags__
-        if model._classifies:
-            self.classes_ = model.classes_
+    def __init__(self, fit: SharedFit, means: F64) -> None:
+        self._outputs, self._means = fit.model.outputs, means
+        self.__sklearn_tags__ = fit.estimator.__sklearn_tags__
+        if self._outputs.classes:
+            self.classes_ = self._outputs.public_classes()
 
     @available_if(lambda answers: hasattr(answers, "classes_"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
@@ -83,49 +80,37 @@ class _Answers:
 class Scorecard:
     """Fills `scores`, which holds for each name a value for each candidate."""
 
-    def __init__(
-        self, model: Model, training: Training, exam: Exam, candidates: Sequence[Candidate]
-    ) -> None:
-        self.model, self.training, self.exam, self.candidates = model, training, exam, candidates
-        self.state = model._fitted
-        self.bags = self.state.rows if exam.out_of_bag else None
-        self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(candidates), np.nan))
+    def __init__(self, fit: SharedFit, exam: Exam, error_score: Any) -> None:
+        self.fit, self.exam, self.error_score = fit, exam, error_score
+        self.candidates, self.outputs, self.n_jobs = fit.candidates, fit.model.outputs, fit.n_jobs
+        self.bags = fit.model.rows if exam.out_of_bag else None
+        self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(fit.candidates), np.nan))
         self.errors: list[Exception] = []
 
-    def fill(self, scoring: dict[str, Any], error_score: Any) -> dict[str, F64]:
-        outputs, ensemble = self.state.outputs, self.state.ensemble
-        targets = outputs.encode(self.exam.y)
-        compiled = isinstance(ensemble, Forest) and not (outputs.classes and outputs.count > 1)
-        known = _CLASSIFICATION if outputs.classes else _REGRESSION
+    def fill(self, scoring: dict[str, Any]) -> dict[str, F64]:
+        classes = bool(self.outputs.classes)
+        targets = self.outputs.encode(self.exam.y, self.exam.X.shape[0])
+        known = _CLASSIFICATION if classes else _REGRESSION
         # scikit-learn decides what a single row or an unknown class scores.
-        if not compiled or len(targets) < 2 or (outputs.classes and targets.min() < 0):
+        unusual = len(targets) < 2 or (classes and targets.min() < 0)
+        if unusual or traceable_forest(self.fit.model) is None:
             known = {}
         quick = {n: known[s] for n, s in scoring.items() if not callable(s) and s in known}
-        slow = {n: check_scoring(self.model, s) for n, s in scoring.items() if n not in quick}
+        slow = {
+            n: check_scoring(self.fit.estimator, s) for n, s in scoring.items() if n not in quick
+        }
 
-        deepest = max(candidate.depth for candidate in self.candidates)
-        by_size: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for index, candidate in enumerate(self.candidates):
-            min_rows = count_rows(candidate.min_split, len(self.training.y))
-            by_size[min_rows][candidate.depth].append(index)
-        for min_rows, by_depth in by_size.items():
-            sized = (
-                self._cut(ensemble, NO_DEPTH_LIMIT, min_rows)
-                if min_rows > min(by_size)
-                else ensemble
-            )
+        for branch in self.fit.branches():
+            forest = traceable_forest(branch.model)
             # A regression is traced for its error floor, whatever its scorers.
-            if compiled and isinstance(sized, Forest) and (quick or not outputs.classes):
-                self._trace(sized, targets, by_depth, quick, "neg_log_loss" in scoring.values())
-            for depth, indices in by_depth.items() if slow else ():
-                cut = self._cut(sized, depth, 0) if depth < deepest else sized
-                self._call_scorers(cut, indices, slow, error_score)
-        if self.bags is not None and outputs.classes:
+            if forest is not None and (quick or not classes):
+                log_loss = "neg_log_loss" in scoring.values()
+                self._trace(forest, targets, branch.by_depth, quick, log_loss)
+            for depth, indices in branch.by_depth.items() if slow else ():
+                self._call_scorers(branch.at_depth(depth), indices, slow)
+        if self.bags is not None and classes:
             self._void_missing_classes(self.bags, targets)
         return dict(self.scores)
-
-    def _cut(self, ensemble: Ensemble, depth: int, min_rows: int) -> Ensemble:
-        return pruning.cut(ensemble, depth, min_rows) if isinstance(ensemble, Forest) else ensemble
 
     def _trace(
         self,
@@ -136,13 +121,13 @@ class Scorecard:
         log_loss: bool,
     ) -> None:
         """Compute the common scores while averaging."""
-        classes = bool(self.state.outputs.classes)
+        classes = bool(self.outputs.classes)
         truth = make_truth(targets, self.exam.weights, classes, log_loss)
         counts = np.array([candidate.trees for candidate in self.candidates])
         for some in spans(len(by_depth), _DEPTHS_PER_PASS):
             depths = sorted(by_depth)[some]
             curves = trace_curves(
-                forest, self.exam.X, truth, self.model.n_jobs,
+                forest, self.exam.X, truth, self.n_jobs,
                 bags=self.bags, depths=depths, tree_counts=counts.tolist(),
             )  # fmt: skip
             tables = {name: score(curves) for name, score in quick.items()}
@@ -157,41 +142,43 @@ class Scorecard:
                     self.scores[name][indices] = table[counts[indices] - 1, column]
 
     def _call_scorers(
-        self, ensemble: Ensemble, indices: list[int], scorers: dict[str, Any], error_score: Any
+        self, model: FittedModel, indices: list[int], scorers: dict[str, Any]
     ) -> None:
         by_count = defaultdict(list)
         for index in indices:
             by_count[self.candidates[index].trees].append(index)
-        first = ensemble[0 : max(by_count)]
-        stages = running_sums(first, self.exam.X, self.model.n_jobs, self.bags)
-        for count, (sums, votes) in enumerate(stages, 1):
+        members = model.members[0 : max(by_count)]
+        for count, votes in enumerate(
+            members.running_votes(self.exam.X, self.n_jobs, self.bags), 1
+        ):
             for index in by_count.get(count, ()):
                 for name, scorer in scorers.items():
                     try:
-                        found = self._call(scorer, ensemble, index, sums, votes)
+                        found = self._call(scorer, model, index, votes)
                     except Exception as error:
-                        if error_score == "raise":
+                        if self.error_score == "raise":
                             raise
                         self.errors.append(error)
-                        found = error_score
+                        found = self.error_score
                     for key, score in (found if isinstance(found, dict) else {name: found}).items():
                         self.scores[key][index] = score
                 if self.bags is not None:
-                    share = np.average(votes[:, 0] > 0, weights=self.exam.weights)
+                    share = np.average(votes.counts > 0, weights=self.exam.weights)
                     self.scores[SCORED_SHARE][index] = share
 
-    def _call(self, scorer: Any, ensemble: Ensemble, index: int, sums: F64, votes: Array) -> Any:
-        exam, means = self.exam, average(sums, votes)
+    def _call(self, scorer: Any, model: FittedModel, index: int, votes: Votes) -> Any:
+        exam, means = self.exam, votes.means()
         X, y, weights = exam.raw_X, exam.raw_y, exam.weights
         reads_votes = type(scorer).__module__.startswith("sklearn.metrics")
-        subject: Any = _Answers(self.model, means)
+        subject: Any = _Answers(self.fit, means)
         if exam.out_of_bag:
-            rows = np.flatnonzero(votes)
-            X, y = _safe_indexing(X, rows), _safe_indexing(y, rows)
-            subject = _Answers(self.model, means[rows])
+            rows = np.flatnonzero(votes.counts)
+            X, y = take_rows(X, rows), take_rows(y, rows)
+            subject = _Answers(self.fit, means[rows])
             weights = None if weights is None else weights[rows]
-        elif not reads_votes or hasattr(self.model, "decision_function"):
-            subject = self._model_of(ensemble, self.candidates[index])
+        elif not reads_votes or hasattr(self.fit.estimator, "decision_function"):
+            subject = self.fit.estimator_of(self.candidates[index], model)
+            subject = make_pipeline(*exam.steps, subject) if exam.steps else subject
         if weights is None:
             return scorer(subject, X, y)
         parameters = inspect.signature(scorer).parameters.values()
@@ -199,24 +186,15 @@ class Scorecard:
             raise TypeError(f"The scorer {scorer!r} takes no sample_weight.")
         return scorer(subject, X, y, sample_weight=weights)
 
-    def _model_of(self, ensemble: Ensemble, candidate: Candidate) -> Any:
-        """Return the estimator that fitting this candidate would have made."""
-        model = configure(self.model, candidate.params)
-        state = replace(
-            self.state, ensemble=ensemble[0 : candidate.trees], template=model._template()
-        )
-        model._state = model._finish(state, self.training)
-        return make_pipeline(*self.exam.steps, model) if self.exam.steps else model
-
     def _void_missing_classes(self, bags: History, targets: F64) -> None:
         """Make NaN the scores of tree counts at which some class was never out of bag."""
         waiting, count = np.unique(targets), 0
-        while len(waiting) and count < len(self.state.ensemble):
+        while len(waiting) and count < len(self.fit.model.members):
             last, count = waiting, count + 1
             waiting = np.setdiff1d(waiting, targets[bags.counts(slice(count - 1, count))[0] == 0])
         void = [candidate.trees < count + bool(len(waiting)) for candidate in self.candidates]
         if any(void):
-            names = np.concatenate(self.state.outputs.classes)[last.astype(int)].tolist()
+            names = np.concatenate(self.outputs.classes)[last.astype(int)].tolist()
             warnings.warn(
                 f"{sum(void)} candidates score NaN, because their trees never left out a row of "
                 f"the classes {names}. Use more trees, milder weights or cross-validation.",

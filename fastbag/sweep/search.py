@@ -3,32 +3,32 @@
 import os
 import time
 from collections.abc import Iterator
-from numbers import Integral
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, ParameterGrid, ParameterSampler, check_cv
 from sklearn.utils import indexable
-from sklearn.utils._param_validation import Interval, StrOptions
 
-from fastbag.engine.workers import count_workers, map_workers, uses_workers
-from fastbag.estimators.progress import progress_bar
-from fastbag.estimators.sampling import read_weights
-from fastbag.sweep.plan import Params, configure, fit_step, plan_families, split_pipeline
+from fastbag.parallel.progress import progress_bar
+from fastbag.parallel.workers import count_workers, map_workers, uses_workers
+from fastbag.sklearn_private import check_search_parameters
+from fastbag.sweep.plan import Params, plan_families, split_pipeline
+from fastbag.sweep.refit import refit
 from fastbag.sweep.results import report_failures, score_names, tabulate
 from fastbag.sweep.runner import Job, Outcome, Runner, Split
 from fastbag.sweep.store import Checkpoint
+from fastbag.training.weights import read_weights
 
 
 class SweepCV(GridSearchCV):
     """Tune a fastbag estimator, or a pipeline that ends in one, as `GridSearchCV` does.
 
-    One fit serves every `n_estimators`, `max_depth` and `min_samples_split` of a combination of
-    the other parameters. `estimator`, `param_grid`, `scoring`, `refit` and `error_score` are as in
-    `GridSearchCV`. docs/sweeps.md has the details.
+    One fit serves every `n_estimators`, `max_depth`, `min_samples_split`, `max_leaf_nodes` and
+    `ccp_alpha` of a combination of the other parameters. `estimator`, `param_grid`, `scoring`,
+    `refit` and `error_score` are as in `GridSearchCV`. docs/sweeps.md has the details.
 
     Parameters
     ----------
@@ -54,13 +54,7 @@ class SweepCV(GridSearchCV):
         the number of trees that comes within 1% of it.
     """
 
-    _parameter_constraints: ClassVar = {
-        **GridSearchCV._parameter_constraints,
-        "cv": ["cv_object", StrOptions({"oob"})],
-        "n_iter": [Interval(Integral, 1, None, closed="left"), None],
-        "random_state": ["random_state"],
-        "checkpoint": [str, os.PathLike, None],
-    }
+    __module__ = "fastbag"
 
     def __init__(
         self,
@@ -95,7 +89,7 @@ class SweepCV(GridSearchCV):
         `groups` goes to the splitter, or to the bags under `cv="oob"`. `sample_weight` weights
         both the model's fit and the score.
         """
-        self._validate_params()
+        check_search_parameters(self, GridSearchCV)
         grid, scoring = self._candidates(), self._named_scoring()
         X, y, groups = indexable(X, y, groups)
         families = plan_families(self.estimator, grid)
@@ -145,8 +139,16 @@ class SweepCV(GridSearchCV):
         if not isinstance(self.scoring, list | tuple | set | dict):
             return {"score": self.scoring}
         names = sorted(self.scoring) if isinstance(self.scoring, set) else self.scoring
-        self._check_refit_for_multimetric(names)
+        self._check_refit(names)
         return dict(names) if isinstance(names, dict) else {name: name for name in names}
+
+    def _check_refit(self, names: Any) -> None:
+        named = isinstance(self.refit, str) and self.refit in names
+        if not (named or self.refit is False or callable(self.refit)):
+            raise ValueError(
+                "For multi-metric scoring, the parameter refit must be set to a scorer key, a "
+                f"callable or False, not {self.refit!r}."
+            )
 
     def _run(self, runner: Runner) -> tuple[dict[Job, Outcome], int]:
         """Return every job's outcome, and the number of fits that the checkpoint already held."""
@@ -159,7 +161,7 @@ class SweepCV(GridSearchCV):
         # With fewer jobs than workers, it is better that each fit spreads its own trees.
         if left and uses_workers(self.n_jobs) and len(left) >= count_workers(self.n_jobs):
             runner.n_jobs = 1
-            finished = map_workers(Runner.run, (runner,), left, self.n_jobs)
+            finished = map_workers(Runner.run, runner, left, self.n_jobs)
         runner.show_trees = bool(self.verbose) and len(left) == 1  # A bar of one fit says nothing.
         with progress_bar(len(left), "fit", self.verbose if len(left) > 1 else 0) as report:
             for index, outcome in finished:
@@ -176,7 +178,7 @@ class SweepCV(GridSearchCV):
         self.scorer_ = scorers if several else scorers["score"]
         self.multimetric_ = several or names != ["score"]
         if self.multimetric_:
-            self._check_refit_for_multimetric(names)
+            self._check_refit(names)
             if not self.refit:
                 return
         if callable(self.refit):
@@ -192,13 +194,7 @@ class SweepCV(GridSearchCV):
 
     def _refit(self, X: Any, y: Any, metadata: dict[str, Any]) -> None:
         began = time.perf_counter()
-        best = configure(self.estimator, self.best_params_)
-        steps, model, _ = split_pipeline(best)
-        for step in steps:
-            X = fit_step(step, X, y)
-        own_jobs = model.n_jobs
-        model.set_params(n_jobs=self.n_jobs or own_jobs).fit(X, y, **metadata)
-        model.set_params(n_jobs=own_jobs)
+        best = refit(self.estimator, self.best_params_, X, y, self.n_jobs, **metadata)
         self.best_estimator_ = best
         self.refit_time_ = time.perf_counter() - began
         if hasattr(best, "feature_names_in_"):

@@ -1,0 +1,42 @@
+"""Turn each column into dense ranks, once for all trees."""
+
+from typing import Any
+
+import numpy as np
+
+from fastbag.data.arrays import frozen, spans
+from fastbag.kernels.layout import I32, Array
+from fastbag.kernels.ranking.keys import pack_keys, write_ranks
+from fastbag.kernels.vectors.lanes import LANES
+from fastbag.parallel.threads import map_threads
+
+_CELLS_PER_TASK = 1 << 16
+_STEPS_PER_CELL = 10
+
+
+def rank_columns(X: Array, n_jobs: int | None) -> I32:
+    """Return the ranks of a matrix from `as_matrix`, as flat tiles."""
+    n_rows, n_features = X.shape
+    ranks = np.zeros(-(-n_features // LANES) * LANES * n_rows, np.int32)
+    row_mask = (1 << n_rows.bit_length()) - 1
+
+    def rank(columns: slice) -> None:
+        keys: Any = np.empty((columns.stop - columns.start, n_rows), np.int64)
+        tails: Any = np.empty(keys.shape, np.int32)
+        infinite, complete = pack_keys(X, columns.start, row_mask, keys, tails)
+        if infinite:
+            column = columns.start + np.isinf(X[:, columns]).any(axis=0).argmax()
+            raise ValueError(
+                f"Input X contains infinity, in the column at position {column}. "
+                "Replace it with a finite number, or with NaN if it means missing."
+            )
+        keys.sort()  # NumPy's sort of plain integers is vectorised; its argsort is far slower.
+        for feature, (order, tail) in enumerate(zip(keys, tails, strict=True), columns.start):
+            if not write_ranks(order, tail[:0] if complete else tail, row_mask, feature, ranks):
+                # The stable sort is quick on input that is nearly in order.
+                whole = (order & ~row_mask) | tail[order & row_mask]
+                write_ranks(order[np.argsort(whole, kind="stable")], tail, row_mask, feature, ranks)
+
+    tasks = spans(n_features, max(_CELLS_PER_TASK // n_rows, 1))
+    map_threads(rank, tasks, n_jobs, X.size * _STEPS_PER_CELL)
+    return frozen(ranks)

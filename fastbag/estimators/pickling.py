@@ -1,0 +1,33 @@
+"""Pickle a model as the contents of its model file, so that no pickle names an internal class."""
+
+from functools import partial
+from typing import Any
+
+from fastbag.estimators.members import Committee
+from fastbag.estimators.old_pickles import upgraded
+from fastbag.model.file.container import Contents
+from fastbag.model.file.reading import from_contents
+from fastbag.model.file.writing import to_contents
+from fastbag.model.fitted import FittedModel
+
+
+class HoldsModel:
+    """For classes that users pickle. Each also sets `__module__`, to be named as `fastbag.X`."""
+
+    _model: FittedModel
+    _member: Any  # The unfitted scikit-learn estimator that describes the members.
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(self.__dict__)
+        if "_model" in state:
+            state["_model"] = to_contents(self._model)._asdict()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = upgraded(state)
+        if "_model" in state:
+            contents, others = Contents(**state["_model"]), None
+            if "estimators" in contents.description:
+                others = partial(Committee.described, contents.description)
+            state["_model"] = from_contents(contents, "The pickle", others)
+        self.__dict__.update(state)

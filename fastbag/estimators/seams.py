@@ -1,0 +1,46 @@
+"""What sweeps and commands may do with an estimator, without adding to its public methods."""
+
+from typing import Any, NamedTuple
+
+from fastbag.data.dataset import Dataset
+from fastbag.estimators.base import Ensemble
+from fastbag.estimators.translate import tree_spec
+from fastbag.estimators.validation import read_first
+from fastbag.model.fitted import FittedModel
+from fastbag.model.spec import TreeSpec
+from fastbag.sklearn_private import check_parameters
+from fastbag.training.trainer import Recipe
+
+
+class Reading(NamedTuple):
+    """How an estimator reads X and y. Those that read alike can share a dataset."""
+
+    classes: bool
+    raw_text: bool
+
+    @classmethod
+    def of(cls, estimator: Ensemble) -> "Reading":
+        return cls(estimator._classifies, estimator._takes_raw_text())
+
+    def dataset(self, X: Any, y: Any) -> Dataset:
+        return read_first(X, y, self.classes, self.raw_text)
+
+
+def spec_of(estimator: Ensemble) -> TreeSpec | None:
+    """Return the unchecked settings of its trees, or None if its members cannot be compiled."""
+    return tree_spec(estimator._make_member(), estimator._classifies)
+
+
+def recipe_of(estimator: Ensemble, dataset: Dataset, **by_row: Any) -> Recipe:
+    """Return what `fit` would train by, given `sample_weight` or `groups`."""
+    check_parameters(estimator, estimator._twin)
+    return estimator._recipe(dataset, {}, **by_row)
+
+
+def model_of(estimator: Ensemble) -> FittedModel:
+    return estimator._fitted
+
+
+def fitted_as(estimator: Ensemble, model: FittedModel) -> Ensemble:
+    """Make an estimator hold the model that its `fit` would have trained."""
+    return estimator._adopt(model, estimator._make_member())

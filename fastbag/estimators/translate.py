@@ -1,0 +1,44 @@
+"""Read an unfitted scikit-learn estimator as one of our learners."""
+
+import inspect
+from dataclasses import fields
+from typing import Any
+
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from fastbag.data.dataset import Dataset
+from fastbag.estimators.members import EstimatorLearner
+from fastbag.model.criteria import is_criterion
+from fastbag.model.spec import TreeSpec
+from fastbag.sklearn_private import check_parameters
+from fastbag.training.growing import TreeLearner
+from fastbag.training.trainer import Learner
+
+_KNOWN = {field.name for field in fields(TreeSpec)}
+
+
+def tree_class(classifies: bool) -> Any:
+    return DecisionTreeClassifier if classifies else DecisionTreeRegressor
+
+
+def tree_spec(member: Any, classifies: bool) -> TreeSpec | None:
+    """Return the settings of a member that can be compiled, unchecked, or else None."""
+    if type(member) is not tree_class(classifies):  # A subclass may do anything.
+        return None
+    settings = {}
+    for name, parameter in inspect.signature(type(member)).parameters.items():
+        value = getattr(member, name)
+        if name in _KNOWN:
+            settings[name] = value
+        # The ensemble seeds its members. Any other parameter asks for what we cannot grow.
+        elif name != "random_state" and repr(value) != repr(parameter.default):
+            return None
+    return TreeSpec(**settings) if is_criterion(member.criterion, classifies) else None
+
+
+def learner_for(member: Any, dataset: Dataset, fit_params: dict[str, Any]) -> Learner:
+    spec = tree_spec(member, bool(dataset.outputs.classes))
+    if spec is None or dataset.is_sparse or fit_params:
+        return EstimatorLearner(member, fit_params)
+    check_parameters(member, type(member))
+    return TreeLearner(spec)

@@ -1,0 +1,1 @@
+"""A fitted model in the forms that other libraries read."""

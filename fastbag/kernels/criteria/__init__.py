@@ -1,0 +1,1 @@
+"""What a node predicts and what a cut gains. `interface.py` alone chooses between criteria."""

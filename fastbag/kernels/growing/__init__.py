@@ -1,0 +1,1 @@
+"""Grow whole trees, node by node. `grow.py` is the way in."""

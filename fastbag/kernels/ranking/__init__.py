@@ -1,0 +1,1 @@
+"""Turn columns into ranks."""

@@ -1,0 +1,1 @@
+"""Random numbers, and the bags that are drawn with them."""

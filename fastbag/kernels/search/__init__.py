@@ -1,0 +1,1 @@
+"""Find the best cut of one node. `methods.py` is the way in."""

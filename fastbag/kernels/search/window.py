@@ -1,0 +1,69 @@
+"""A window of one feature's ranks: a scan sorts the rows inside it, and only sums the others."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbag.kernels.jit import inline
+from fastbag.kernels.layout import F64, I32, LOW_32_BITS
+from fastbag.kernels.search.features import Column, allocate_column
+from fastbag.kernels.vectors.lanes import LANES
+from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_members
+
+# Where a row's rank lies.
+ZONE_MISSING, ZONE_BELOW, ZONE_INSIDE, ZONE_ABOVE = range(N_ZONES := 4)
+
+
+class Window(NamedTuple):
+    """The cut just below `low`, and the cuts at each rank up to `high`."""
+
+    feature: int
+    low: int
+    high: int
+    has_missing: bool
+
+
+class Scan(NamedTuple):
+    """The working memory of the scans."""
+
+    column: Column  # Input: the window's feature.
+    inside: I32  # The indices of the rows inside the window.
+    sorter: Sorter  # The same rows by rank, as `(rank - low) << 32 | index`.
+    # For `scan_any` alone.
+    zone_sums: F64  # (zones, channels)
+    side_sums: F64  # By channel, for the side that is being grown.
+    right_scores: F64  # By item of the sorter: the score of the right side that begins there.
+
+
+def allocate_scan(n_rows: int, n_channels: int) -> Scan:
+    return Scan(
+        column=allocate_column(n_rows),
+        inside=np.empty(n_rows + LANES, np.int32),
+        sorter=allocate_sorter(n_rows),
+        zone_sums=np.empty((N_ZONES, n_channels)),
+        side_sums=np.empty(n_channels),
+        right_scores=np.empty(n_rows + 1),
+    )
+
+
+@inline
+def sort_inside(scan: Scan, window: Window, count: int) -> None:
+    """Put the first `count` rows of `inside` into the sorter, by rank."""
+    span = 0
+    for item in range(count):
+        index = np.uint32(scan.inside[item])
+        above_low = scan.column.ranks[index] - window.low
+        scan.sorter.members[item] = above_low << 32 | index
+        span |= above_low
+    if span and count > 1:
+        sort_members(scan.sorter, count, span)
+
+
+@inline
+def sorted_rank(scan: Scan, window: Window, item: int) -> int:
+    return window.low + (scan.sorter.members[item] >> 32)
+
+
+@inline
+def sorted_index(scan: Scan, item: int) -> int:
+    return scan.sorter.members[item] & LOW_32_BITS

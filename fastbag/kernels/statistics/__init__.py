@@ -1,0 +1,1 @@
+"""Figures that are computed during a walk: error curves, importances and quantiles."""

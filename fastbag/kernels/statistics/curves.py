@@ -1,0 +1,134 @@
+"""Score the running average after every tree, at several depths, in one walk."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbag.kernels.jit import inline, kernel
+from fastbag.kernels.layout import F64, I32, I64, U8, Array
+from fastbag.kernels.nodes import Paths
+from fastbag.kernels.walking.walk import GROUP, Work, advance, block_of
+
+# The weighted sums over scored rows, for each output. Regression uses the first five.
+WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
+N_TOTALS = 7
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Truth(NamedTuple):
+    """What predictions are scored against."""
+
+    targets: F64  # (rows, outputs). For classes: the class's column, or -1 for an unknown one.
+    weights: F64
+    centres: F64  # The mean of each output, or empty for classes.
+    log_loss: bool
+
+
+class Running(NamedTuple):
+    """The state that carries over from one batch of trees to the next."""
+
+    sums: F64  # (depths, rows, width)
+    squares: F64  # (depths, rows): the trees' own squared errors, for the error floor.
+    votes: I32
+
+
+class Tally(NamedTuple):
+    """What a block of rows is scored against, and adds to."""
+
+    truth: Truth
+    running: Running  # Output.
+    totals: F64  # Output: (trees, depths, totals, outputs).
+
+
+class Stops(NamedTuple):
+    """Who votes, and where the running average is scored."""
+
+    depths: I64  # Rising. Each tree is read at each of them.
+    scored: U8  # By tree: whether to score after it.
+    counts: I32  # The trees' bags, if each votes only on the rows that it left out. Else empty.
+
+
+@inline
+def score_values(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) -> None:
+    for output in range(sums.shape[1]):
+        weight = squared = absolute = target = target_squared = 0.0
+        for row in rows:
+            if votes[row]:
+                error = sums[row, output] / votes[row] - truth.targets[row, output]
+                centred = truth.targets[row, output] - truth.centres[output]
+                weight += truth.weights[row]
+                squared += truth.weights[row] * error * error
+                absolute += truth.weights[row] * abs(error)
+                target += truth.weights[row] * centred
+                target_squared += truth.weights[row] * centred * centred
+        totals[WEIGHT, output] += weight
+        totals[SQUARED, output] += squared
+        totals[ABSOLUTE, output] += absolute
+        totals[TARGET, output] += target
+        totals[TARGET_SQUARED, output] += target_squared
+
+
+@inline
+def score_classes(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) -> None:
+    weight = wrong = squared = log_loss = 0.0
+    for row in rows:
+        if votes[row]:
+            label = int(truth.targets[row, 0])
+            choice = 0
+            highest = distance = 0.0
+            for channel in range(sums.shape[1]):
+                share = sums[row, channel] / votes[row]
+                distance += (share - (channel == label)) ** 2
+                choice = channel if share > highest else choice
+                highest = max(highest, share)
+            weight += truth.weights[row]
+            wrong += truth.weights[row] * (choice != label)
+            squared += truth.weights[row] * distance
+            if truth.log_loss:
+                share = sums[row, label] / votes[row] if label >= 0 else 0.0
+                log_loss -= truth.weights[row] * math.log(min(max(share, _EPSILON), 1 - _EPSILON))
+    totals[WEIGHT, 0] += weight
+    totals[WRONG, 0] += wrong
+    totals[SQUARED, 0] += squared
+    totals[LOG_LOSS, 0] += log_loss
+
+
+@kernel
+def trace_trees(
+    paths: Paths, stops: Stops, tally: Tally, first: int, cells: Array, work: Work
+) -> None:
+    """Add trees to the running sums of the block of rows that begins at `first`, and score them."""
+    truth, running, totals = tally
+    origins, at, rows = work.all
+    n_rows = len(rows) - GROUP
+    n_features = len(cells) // n_rows
+    regression = len(truth.centres) > 0
+    block = block_of(cells)
+    for tree in range(len(paths.roots)):
+        count = 0
+        for offset in range(n_rows):
+            votes = len(stops.counts) == 0 or stops.counts[tree, first + offset] == 0
+            rows[count] = first + offset
+            origins[count] = offset * n_features
+            at[count] = 0
+            running.votes[first + offset] += votes
+            count += votes
+        nodes, leaves = paths.nodes[paths.roots[tree] :], paths.values[paths.roots[tree] :]
+        for stop in range(len(stops.depths)):
+            level = stops.depths[stop - 1] if stop else 0
+            steps = stops.depths[stop] - level
+            advance(nodes, block, work, count, steps, paths.depths[tree] - level)
+            sums, squares = running.sums[stop], running.squares[stop]
+            for item in range(count):
+                row = rows[item]
+                for channel in range(leaves.shape[1]):
+                    value = leaves[at[item], channel]
+                    sums[row, channel] += value
+                    if regression:
+                        squares[row] += (value - truth.targets[row, channel]) ** 2
+            own_rows = range(first, first + n_rows)
+            if stops.scored[tree] and regression:
+                score_values(truth, sums, running.votes, own_rows, totals[tree, stop])
+            elif stops.scored[tree]:
+                score_classes(truth, sums, running.votes, own_rows, totals[tree, stop])

@@ -1,0 +1,1 @@
+"""A fitted model: its trees, their settings and transforms, prediction, and its file."""

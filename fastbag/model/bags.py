@@ -1,0 +1,137 @@
+"""Bags as recipes: any tree's draw can be made again from the seed, so none is stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbag.data.arrays import frozen, spans
+from fastbag.kernels.layout import F64, I32, I64, U32, U64
+from fastbag.kernels.sampling.bootstrap import draw_distinct, draw_uniform, draw_weighted
+from fastbag.kernels.sampling.hashing import random_bits
+
+# The independent random streams of a fit. Strata take one each, from `ROW_STREAM` up.
+NODE_STREAM, FEATURE_STREAM, SHUFFLE_STREAM, ROW_STREAM = range(4)
+_COUNTS_PER_BATCH = 1 << 22
+
+
+def tree_keys(seed: int, stream: int, trees: slice) -> U64:
+    """Return a random key for each tree, which depends on nothing but these three."""
+    hashed: Any = random_bits.py_func  # type: ignore[attr-defined]
+    key = hashed(np.array([seed], np.uint64), np.array([stream]))
+    keys: U64 = hashed(key, np.arange(trees.start, trees.stop))
+    return keys
+
+
+class Stratum(NamedTuple):
+    """Units that are drawn from together."""
+
+    units: I64 | slice
+    size: int
+    draws: int
+    cumulative: F64 | None
+    guide: U32 | None
+
+    @classmethod
+    def of(cls, units: I64 | int, draws: int, odds: F64 | None = None) -> "Stratum":
+        """Make one from the units' indices, or from their number if it holds them all."""
+        selection, size = (slice(None), units) if isinstance(units, int) else (units, len(units))
+        stratum = cls(selection, size, draws, None, None)
+        if odds is None or odds.min() == odds.max():
+            return stratum
+        cumulative = np.cumsum(odds)
+        return stratum.weighted(cumulative / cumulative[-1])
+
+    def weighted(self, cumulative: F64) -> "Stratum":
+        steps = 1 << self.size.bit_length()
+        guide = np.searchsorted(cumulative, np.arange(steps) / steps, side="right")
+        return self._replace(cumulative=cumulative, guide=guide.astype(np.uint32))
+
+    def draw(self, keys: U64, replace: bool) -> I32:
+        counts = np.zeros((len(keys), self.size), np.int32)
+        if self.cumulative is not None:
+            draw_weighted(keys, self.draws, frozen(self.cumulative), frozen(self.guide), counts)
+        elif replace:
+            draw_uniform(keys, self.draws, counts)
+        elif self.draws == self.size:
+            counts += 1
+        else:
+            draw_distinct(keys, self.draws, counts)
+        return counts
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """How many times each tree draws each row, or each feature."""
+
+    seed: int
+    n_units: int
+    strata: list[Stratum] = field(default_factory=list)
+    replace: bool = True
+    groups: I64 | None = None  # Each row's unit, if whole groups are drawn.
+    given: I32 | None = None  # (trees, rows): counts that replace the draw.
+    stream: int = ROW_STREAM
+
+    @classmethod
+    def whole(cls, n_units: int) -> "Bags":
+        """Return bags that hold every unit once."""
+        return cls(0, n_units, [Stratum.of(n_units, n_units)], replace=False)
+
+    def counts(self, trees: slice) -> I32:
+        """Return the frozen (trees, rows) counts of some trees."""
+        if self.given is not None:
+            return frozen(self.given[trees])
+        drawn = [
+            stratum.draw(tree_keys(self.seed, self.stream + number, trees), self.replace)
+            for number, stratum in enumerate(self.strata)
+        ]
+        counts = drawn[0]
+        if self.strata[0].size < self.n_units:
+            counts = np.zeros((len(counts), self.n_units), np.int32)
+            for stratum, part in zip(self.strata, drawn, strict=True):
+                counts[:, stratum.units] = part
+        return frozen(counts if self.groups is None else counts.take(self.groups, axis=1))
+
+    def indices(self, tree: int) -> I64:
+        """Return what one tree drew, in rising order and with repeats."""
+        counts = self.counts(slice(tree, tree + 1))[0]
+        return np.repeat(np.arange(len(counts)), counts)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The bags of a whole ensemble. Each warm start adds a part, which may have its own recipe."""
+
+    parts: tuple[tuple[slice, Bags], ...] = ()
+
+    @classmethod
+    def whole(cls, n_members: int, n_units: int) -> "History":
+        return cls().then(slice(0, n_members), Bags.whole(n_units))
+
+    def first(self, count: int) -> "History":
+        kept = [(part, bags) for part, bags in self.parts if part.start < count]
+        return History(tuple((slice(p.start, min(p.stop, count)), bags) for p, bags in kept))
+
+    def then(self, trees: slice, bags: Bags) -> "History":
+        return History((*self.parts, (trees, bags)))
+
+    def counts(self, trees: slice) -> I32:
+        overlaps = [
+            bags.counts(slice(max(part.start, trees.start), min(part.stop, trees.stop)))
+            for part, bags in self.parts
+            if part.start < trees.stop and trees.start < part.stop
+        ]
+        return overlaps[0] if len(overlaps) == 1 else frozen(np.concatenate(overlaps))
+
+    def batches(self, n_members: int, most: int) -> Iterator[tuple[slice, I32]]:
+        """Yield at most `most` members at a time with their counts, in bounded memory."""
+        size = min(most, _COUNTS_PER_BATCH // max(self.row_counts()))
+        return ((members, self.counts(members)) for members in spans(n_members, max(size, 1)))
+
+    def row_counts(self) -> set[int]:
+        """Return how many rows the fits had."""
+        return {bags.n_units if bags.groups is None else len(bags.groups) for _, bags in self.parts}
+
+    def indices(self, tree: int) -> I64:
+        return next(bags for part, bags in self.parts if tree < part.stop).indices(tree)

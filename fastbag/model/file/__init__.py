@@ -1,0 +1,1 @@
+"""A model as plain arrays and a description. docs/model-file.md gives the format."""

@@ -1,0 +1,217 @@
+"""Rebuild a model from its contents, checking all that a kernel will index."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastbag.data.arrays import MAX_CLASSES, MAX_DRAWS, MAX_FEATURES, MAX_ROWS
+from fastbag.data.column import KINDS, Column
+from fastbag.data.outputs import Outputs
+from fastbag.data.schema import Schema
+from fastbag.kernels.layout import LOW_32_BITS, Array
+from fastbag.kernels.statistics.quantiles import Residents
+from fastbag.model.bags import Bags, History, Stratum
+from fastbag.model.criteria import is_criterion
+from fastbag.model.file.container import Contents, blaming, check_version, read_container
+from fastbag.model.fitted import FittedModel
+from fastbag.model.forest import Forest
+from fastbag.model.members import Members
+from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
+
+
+def read_model(path: Path) -> FittedModel:
+    return from_contents(read_container(path), path)
+
+
+def from_contents(
+    contents: Contents, source: object, other_members: Callable[[Outputs], Members] | None = None
+) -> FittedModel:
+    """Return the model. `other_members` makes its members, if they are not compiled trees."""
+    check_version(contents.format, source)
+    with blaming(source):
+        return _model(contents.description, _Arrays(contents.arrays), other_members)
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise ValueError(f"invalid {what}")
+
+
+def _whole(value: Any, low: int, high: int, what: str) -> int:
+    _require(type(value) is int and low <= value <= high, what)
+    return int(value)
+
+
+class _Arrays(dict[str, Array]):
+    def shaped(self, name: str, kinds: str, *shape: int | None) -> Array:
+        """Return an array of one of these dtype kinds. None in the shape allows any length."""
+        array = self[name]
+        sizes = zip(shape, array.shape, strict=False)
+        fits = array.ndim == len(shape) and all(want in (None, got) for want, got in sizes)
+        _require(fits and array.dtype.kind in kinds, name)
+        return array
+
+    def floats(
+        self, name: str, *shape: int | None, low: float = -np.inf, finite: bool = True
+    ) -> Array:
+        array = self.shaped(name, "fu", *shape).astype(np.float64, copy=False)
+        _require((array >= low).all() and not (finite and np.isinf(array).any()), name)
+        return array
+
+    def integers(self, name: str, low: int, high: Any, *shape: int | None) -> Array:
+        array = self.shaped(name, "iu", *shape)
+        _require(((array >= low) & (array <= high)).all(), name)
+        return array.astype(np.int64)
+
+
+def _model(
+    description: dict[str, Any],
+    arrays: _Arrays,
+    other_members: Callable[[Outputs], Members] | None,
+) -> FittedModel:
+    schema, outputs = _schema(description), _outputs(description)
+    members, quantiles = other_members(outputs) if other_members else None, None
+    if members is None:
+        criterion = description["template"]["tree"]["criterion"]
+        _require(is_criterion(criterion, bool(outputs.classes)), "criterion")
+        _require(schema.width <= MAX_FEATURES, "width")
+        members = forest = _forest(arrays, schema.width, outputs.width, criterion)
+        quantiles = _quantiles(arrays, forest) if "quantiles/starts" in arrays else None
+    features = _history(description["features"], arrays, len(members))
+    for _, bags in features.parts:
+        simple = bags.n_units == schema.width and bags.groups is None and bags.given is None
+        _require(
+            simple and len(bags.strata) == 1 and bags.strata[0].draws <= schema.width, "features"
+        )
+    results: dict[str, Any] = {
+        name.removeprefix("results/"): array for name, array in arrays.items() if "results/" in name
+    }
+    if results:
+        results["oob_score_"] = description["oob_score"]
+    return FittedModel(
+        schema=schema,
+        outputs=outputs,
+        members=members,
+        seed=_whole(description["seed"], 0, 2**63, "seed"),
+        rows=_history(description["rows"], arrays, len(members)),
+        features=features,
+        checksums=frozenset(description["checksums"]),
+        out_of_bag=results,
+        quantiles=quantiles,
+    )
+
+
+def _schema(description: dict[str, Any]) -> Schema:
+    width, names = _whole(description["width"], 1, 2**63, "width"), description["names"]
+    _require(
+        names is None or (_all_text(names) and len(set(names)) == len(names) == width), "names"
+    )
+    columns = {}
+    for position, column in description["columns"]:
+        _require(column["kind"] in KINDS and _all_text(column["levels"]), "column")
+        offset = _whole(column["offset"], -(2**63), 2**64, "column offset")
+        position = _whole(position, 0, width - 1, "column position")
+        columns[position] = Column(column["kind"], offset, tuple(column["levels"]))
+    return Schema(width, None if names is None else tuple(names), columns, "raw" in description)
+
+
+def _all_text(values: Any) -> bool:
+    return isinstance(values, list | tuple) and all(isinstance(value, str) for value in values)
+
+
+def _outputs(description: dict[str, Any]) -> Outputs:
+    count, classes = _whole(description["outputs"], 1, MAX_FEATURES, "outputs"), []
+    for labels in description["classes"]:
+        dtype, values = np.dtype(labels["dtype"]), labels["values"]
+        _require(dtype.itemsize <= 16 and dtype.kind in "biufmMUO", "classes")
+        _require(
+            isinstance(values, list) and 0 < len(set(values)) == len(values) <= MAX_CLASSES,
+            "classes",
+        )
+        classes.append(np.array(values, dtype))
+    _require(len(classes) in (0, count), "classes")
+    return Outputs(count, tuple(classes))
+
+
+def _forest(arrays: _Arrays, n_features: int, width: int, criterion: str) -> Forest:
+    splits = arrays.shaped("forest/splits", "b", None).view(np.uint8) > 0
+    n_nodes, n_splits = len(splits), int(splits.sum())
+    starts = arrays.integers("forest/starts", 0, n_nodes, None)
+    sizes = np.diff(starts)
+    _require(
+        len(sizes) and starts[0] == 0 and starts[-1] == n_nodes and sizes.min() > 0, "tree starts"
+    )
+    checked = {
+        "starts": starts,
+        "splits": splits,
+        "depths": arrays.integers("forest/depths", 0, n_nodes, len(sizes)),
+        "lefts": arrays.integers("forest/lefts", 1, np.repeat(sizes, sizes)[splits] - 2, n_splits),
+        "tests": arrays.integers("forest/tests", 0, LOW_32_BITS, n_splits),
+        "thresholds": arrays.floats("forest/thresholds", n_splits, finite=False),
+        "values": arrays.floats("forest/values", n_nodes, width),
+        "sizes": arrays.integers("forest/sizes", 1, MAX_ROWS, n_nodes),
+        "weights": arrays.floats("forest/weights", n_nodes, low=LEAST_SHARE),
+        "impurities": arrays.floats("forest/impurities", n_nodes, low=0, finite=False),
+    }
+    forest = Forest.from_arrays(checked, criterion)
+    _require(forest.features().max() < n_features, "forest/tests")
+    # Children that follow their parents make every walk end. One parent each makes them trees.
+    lefts = forest.children()[0]
+    reached = np.concatenate([forest.roots, lefts[splits], lefts[splits] + 1])
+    _require((lefts > np.arange(n_nodes))[splits].all(), "child order")
+    _require((np.bincount(reached, minlength=n_nodes) == 1).all(), "tree shape")
+    depths = np.maximum.reduceat(forest.node_depths(), forest.roots)
+    _require(np.array_equal(depths, forest.depths), "depths")
+    return forest
+
+
+def _history(parts: list[Any], arrays: _Arrays, n_trees: int) -> History:
+    history, start = History(), 0
+    for part in parts:
+        stop = _whole(part["stop"], start + 1, n_trees, "bags")
+        n_units, replace = _whole(part["units"], 1, MAX_ROWS, "bags"), bool(part["replace"])
+        groups = part["groups"] and arrays.integers(part["groups"], 0, n_units - 1, None)
+        given = part["given"] and arrays.integers(part["given"], 0, MAX_DRAWS, stop, n_units)
+        strata = [_stratum(arrays, n_units, replace, *stratum) for stratum in part["strata"]]
+        _require(bool(strata) == (given is None) and sum(s.size for s in strata) <= n_units, "bags")
+        seed, stream = (_whole(part[name], 0, 2**63, "bags") for name in ("seed", "stream"))
+        given = None if given is None else given.astype(np.int32)
+        groups = None if groups is None else groups.astype(np.int64)
+        history = history.then(
+            slice(start, stop), Bags(seed, n_units, strata, replace, groups, given, stream)
+        )
+        start = stop
+    _require(start == n_trees, "bags")
+    return history
+
+
+def _stratum(
+    arrays: _Arrays, n_units: int, replace: bool, units: Any, draws: Any, odds: Any
+) -> Stratum:
+    members = n_units if units is None else arrays.integers(units, 0, n_units - 1, None)
+    size = members if isinstance(members, int) else len(members)
+    _require(size > 0, "bags")
+    stratum = Stratum.of(members, _whole(draws, 1, MAX_DRAWS if replace else size, "draws"))
+    if odds is None:
+        return stratum
+    cumulative = arrays.floats(odds, size, low=0)
+    _require(cumulative[-1] == 1 and (np.diff(cumulative) >= 0).all(), odds)
+    return stratum.weighted(cumulative)
+
+
+def _quantiles(arrays: _Arrays, forest: Forest) -> QuantileIndex:
+    targets = arrays.floats("quantiles/targets", None)
+    places = arrays.integers("quantiles/places", 0, len(targets) - 1, None).astype(np.uint32)
+    starts = arrays.integers("quantiles/starts", 0, len(places), forest.starts[-1] + 1)
+    _require((np.diff(starts) >= 0).all() and (np.diff(targets) > 0).all(), "quantiles")
+    shares = arrays.floats("quantiles/shares", len(places), low=LEAST_SHARE)
+    held_out = arrays.floats("quantiles/held_out_targets", None)
+    last_nodes = np.diff(forest.starts) - 1
+    leaves = arrays.integers(
+        "quantiles/held_out_leaves", -1, last_nodes, len(held_out), len(forest)
+    )
+    return QuantileIndex(
+        Residents(starts, places, shares, targets), leaves.astype(np.int32), held_out
+    )

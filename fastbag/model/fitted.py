@@ -1,0 +1,88 @@
+"""A fitted model. Estimators, sweeps and commands are three users of it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fastbag.data.dataset import Dataset
+from fastbag.data.outputs import Outputs
+from fastbag.data.schema import Schema
+from fastbag.kernels.layout import F64
+from fastbag.model.bags import History
+from fastbag.model.forest import Forest
+from fastbag.model.members import Members
+from fastbag.model.quantiles import QuantileIndex
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """All that a fit leaves behind. X is always a matrix from `schema.encode`."""
+
+    schema: Schema
+    outputs: Outputs
+    members: Members
+    seed: int
+    rows: History
+    features: History
+    checksums: frozenset[int] = frozenset()  # Of each y that members were fitted to.
+    out_of_bag: dict[str, Any] = field(default_factory=dict)  # By attribute name.
+    quantiles: QuantileIndex | None = None
+
+    @classmethod
+    def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
+        """Return the model of a tree on its own, which knows nothing of its bag."""
+        rows, features = History.whole(1, int(tree.sizes[0])), History.whole(1, schema.width)
+        return cls(schema, outputs, tree, seed, rows, features)
+
+    @property
+    def forest(self) -> Forest | None:
+        """The members, if they are compiled trees."""
+        return self.members if isinstance(self.members, Forest) else None
+
+    def forest_for(self, purpose: str) -> Forest:
+        if self.forest is None:
+            engine = self.members.engine
+            raise ValueError(f"{purpose} needs compiled trees, but engine_ is {engine!r}.")
+        return self.forest
+
+    def was_fitted_on(self, dataset: Dataset) -> bool:
+        """Return whether every member's bag refers to these rows, as far as y can tell."""
+        return self.checksums == {dataset.checksum} and self.rows.row_counts() == {dataset.n_rows}
+
+    def first(self, count: int) -> "FittedModel":
+        """Return the model of the first members, without what was computed from all of them."""
+        return replace(
+            self,
+            members=self.members[0:count],
+            rows=self.rows.first(count),
+            features=self.features.first(count),
+            out_of_bag={},
+            quantiles=None,
+        )
+
+    def tree(self, index: int) -> "FittedModel":
+        """Return one tree, which takes only the columns that it drew and predicts class numbers."""
+        tree, schema = self.forest_for("A single tree")[index : index + 1], self.schema
+        columns = self.features.indices(index)
+        if not np.array_equal(columns, np.arange(schema.width)):
+            tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
+        return FittedModel.of_tree(schema, self.outputs.by_number(), tree, self.seed)
+
+    def quantile_index(self) -> QuantileIndex:
+        if self.quantiles is None:
+            raise ValueError("Quantiles and intervals need a model fitted with quantiles=True.")
+        return self.quantiles
+
+    def predict_quantiles(self, X: Any, quantiles: Any, n_jobs: int | None) -> F64:
+        index, levels = self.quantile_index(), np.asarray(quantiles, np.float64)
+        if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
+        found = index.quantiles(self.forest_for("Quantiles"), X, levels.reshape(-1), n_jobs)
+        return found if levels.ndim else found[:, 0]
+
+    def predict_interval(self, X: Any, coverage: float, n_jobs: int | None) -> tuple[F64, F64]:
+        index = self.quantile_index()
+        if not 0 < coverage < 1:
+            raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")
+        return index.interval(self.forest_for("Intervals"), X, coverage, n_jobs)

@@ -1,0 +1,216 @@
+"""Compiled trees as flat, immutable arrays. Others ask here for features, thresholds and sides."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastbag.data.arrays import frozen
+from fastbag.kernels.layout import F64, I64, Array
+from fastbag.kernels.nodes import NODE, Paths, Trees
+from fastbag.kernels.walking.shape import measure_depths
+from fastbag.model.criteria import CRITERIA, Splits
+from fastbag.model.members import Members
+from fastbag.model.prediction import add_predictions, find_leaves
+from fastbag.parallel.threads import map_threads
+
+_STEPS_PER_COPIED_VALUE = 4
+
+
+class Forest(Members):
+    """Trees end to end: tree `t` is nodes `starts[t]` to `starts[t + 1]`."""
+
+    engine = "compiled"
+
+    def __init__(self, trees: Trees, starts: I64, depths: I64, criterion: str) -> None:
+        self._trees = Trees._make(map(frozen, trees))
+        _, self.values, self.sizes, self.weights, self.impurities = self._trees
+        self.n_nodes, self.width = self.values.shape
+        self.starts = frozen(starts, np.int64)
+        self.roots = self.starts[:-1]
+        self.depths = frozen(depths, np.int64)
+        self.criterion = criterion
+        self._all_paths = Paths(self._trees.nodes, self.values, self.roots, self.depths)
+
+    def __len__(self) -> int:
+        return len(self.depths)
+
+    def __getitem__(self, trees: slice) -> "Forest":
+        starts = self.starts[trees.start : trees.stop + 1]
+        arrays = Trees._make(array[starts[0] : starts[-1]] for array in self._trees)
+        return Forest(arrays, starts - starts[0], self.depths[trees], self.criterion)
+
+    def followed_by(self, later: "Forest", n_jobs: int | None) -> "Forest":
+        return Forest.join([self, later], n_jobs)
+
+    @classmethod
+    def join(cls, parts: Sequence["Forest"], n_jobs: int | None) -> "Forest":
+        """Return a copy of the trees of several forests, as one."""
+        offsets = np.cumsum([0, *(part.n_nodes for part in parts)])
+        whole = empty_trees(offsets[-1], parts[0].width)
+        steps = whole.values.size * _STEPS_PER_COPIED_VALUE
+        map_threads(lambda k: parts[k].copy_to(whole, offsets[k]), range(len(parts)), n_jobs, steps)
+        roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
+        depths = np.concatenate([part.depths for part in parts])
+        return cls(whole, np.concatenate([*roots, offsets[-1:]]), depths, parts[-1].criterion)
+
+    def copy_to(self, target: Trees, offset: int) -> None:
+        for old, new in zip(list(self._trees), list(target), strict=True):
+            # As bytes, because NumPy copies records field by field.
+            new[offset : offset + len(old)].view(np.uint8)[:] = old.view(np.uint8)
+
+    def paths(self, trees: slice) -> Paths:
+        """Return some trees in the form that kernels walk."""
+        if trees == slice(0, len(self.depths)):  # Slicing is a tenth of one row's prediction.
+            return self._all_paths
+        return self._all_paths._replace(roots=self.roots[trees], depths=self.depths[trees])
+
+    def owners(self) -> I64:
+        """Return each node's tree."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def children(self) -> tuple[I64, Array]:
+        """Return each node's left child, counted across the forest, and whether it has one.
+
+        The right child follows the left.
+        """
+        lefts = self._trees.nodes["left"] + np.repeat(self.roots, np.diff(self.starts))
+        return lefts, lefts != np.arange(len(lefts))
+
+    def features(self) -> I64:
+        """Return the feature that each node tests, or 0 for a leaf."""
+        return self._trees.nodes["test"].astype(np.int64) >> 1
+
+    def thresholds(self) -> F64:
+        return self._trees.nodes["threshold"]
+
+    def missing_right(self) -> Array:
+        """Return whether each node sends NaN to its right child."""
+        return self._trees.nodes["test"] & 1 == 1
+
+    def node_depths(self, wanted: Array | bool = True) -> I64:
+        """Return each node's depth, or -1 if it is not reached through the `wanted` splits."""
+        lefts, splits = self.children()
+        depths = np.full(self.n_nodes, -1)
+        depths[self.roots] = 0
+        measure_depths(lefts, splits & wanted, depths)
+        return depths
+
+    def split_gains(self) -> tuple[F64, F64]:
+        """Return each node's gain and each tree's unit for it, as `Impurity.gains` defines them."""
+        lefts, splits = self.children()
+        found = Splits(np.flatnonzero(splits), lefts[splits], self.owners()[splits], len(self))
+        gains = np.zeros(self.n_nodes)
+        gains[splits], units = CRITERIA[self.criterion].gains(self._trees, found)
+        return gains, units
+
+    def keep_splits(self, wanted: Array) -> "Forest":
+        """Return the forest without the other splits, and without all that lies below them."""
+        lefts, splits = self.children()
+        depths = self.node_depths(wanted)
+        kept = depths >= 0
+        places = np.cumsum(kept) - 1
+        starts = np.append(places[self.roots], places[-1] + 1)
+        trees = Trees._make(array[kept] for array in self._trees)
+        leaves = ~(splits & wanted)[kept]
+        targets = np.where(leaves, np.arange(len(leaves)), places[lefts[kept]])
+        trees.nodes["left"] = targets - np.repeat(starts[:-1], np.diff(starts))
+        trees.nodes["threshold"][leaves] = np.inf
+        trees.nodes["test"][leaves] = 0
+        return Forest(trees, starts, np.maximum.reduceat(depths[kept], starts[:-1]), self.criterion)
+
+    def for_columns(self, columns: I64) -> "Forest":
+        """Return the forest for a matrix of only these rising columns, which hold all it tests."""
+        nodes = self._trees.nodes.copy()
+        places = np.searchsorted(columns, self.features())
+        nodes["test"] = 2 * places + self.missing_right()
+        return Forest(self._trees._replace(nodes=nodes), self.starts, self.depths, self.criterion)
+
+    def add_to(self, sums: F64, X: Any, members: slice, n_jobs: int | None) -> None:
+        add_predictions(self.paths(members), self.n_nodes // len(self), X, sums, n_jobs)
+
+    def leaves(self, X: Any, n_jobs: int | None) -> I64:
+        return find_leaves(self._all_paths, X, n_jobs)
+
+    def decision_paths(self, X: Any, n_jobs: int | None) -> tuple[Any, I64]:
+        lefts, splits = self.children()
+        parents = np.empty(self.n_nodes, np.int64)
+        parents[lefts[splits]] = parents[lefts[splits] + 1] = np.flatnonzero(splits)
+        nodes = (self.leaves(X, n_jobs) + self.roots).ravel()
+        lengths = self.node_depths()[nodes] + 1
+        ends = np.cumsum(lengths)
+        visited = np.empty(ends[-1], np.int64)
+        pointers = np.append(0, ends[len(self) - 1 :: len(self)])
+        while len(nodes):  # Fill each path from its leaf back to its root.
+            ends, lengths = ends - 1, lengths - 1
+            visited[ends] = nodes
+            unfinished = lengths > 0
+            nodes, ends, lengths = parents[nodes[unfinished]], ends[unfinished], lengths[unfinished]
+        visits = (np.ones_like(visited), visited, pointers)
+        return sparse.csr_array(visits, shape=(X.shape[0], self.n_nodes)), self.starts.copy()
+
+    def feature_importances(self, n_features: int) -> F64:
+        importances = np.zeros(n_features)
+        for index in range(len(self)):
+            tree = self[index : index + 1]
+            gains = tree.split_gains()[0]
+            if gains.any():
+                importances += np.bincount(tree.features(), gains / gains.sum(), n_features)
+        return importances / (importances.sum() or 1.0)
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        arrays = {f"forest/{name}": array for name, array in self.to_arrays().items()}
+        return {"template": {"tree": {"criterion": self.criterion}}}, arrays
+
+    def to_arrays(self) -> dict[str, Array]:
+        """Return the forest as plain arrays, with nothing stored for the tests of leaves."""
+        nodes, weights, splits = self._trees.nodes, self.weights, self.children()[1]
+        whole = weights.max() < 2**32 and np.array_equal(weights, np.rint(weights))
+        return {
+            "starts": self.starts,
+            "depths": self.depths,
+            "splits": splits,
+            "lefts": _narrowed(nodes["left"][splits]),
+            "tests": _narrowed(nodes["test"][splits]),
+            "thresholds": nodes["threshold"][splits],
+            "values": self.values,
+            "sizes": _narrowed(self.sizes),
+            "weights": _narrowed(weights) if whole else weights,
+            "impurities": self.impurities,
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], criterion: str) -> "Forest":
+        """Undo `to_arrays`. The arrays are trusted."""
+        starts, splits = arrays["starts"], arrays["splits"]
+        nodes = np.zeros(len(splits), NODE)
+        nodes["threshold"] = np.inf
+        nodes["left"] = np.arange(len(splits)) - np.repeat(starts[:-1], np.diff(starts))
+        for field in ("left", "test", "threshold"):
+            nodes[field][splits] = arrays[f"{field}s"]
+        sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
+        trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"])
+        return cls(trees, starts, arrays["depths"], criterion)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers send their trees in the smaller form."""
+        return Forest.from_arrays, (self.to_arrays(), self.criterion)
+
+
+def empty_trees(n_nodes: int, width: int) -> Trees:
+    return Trees(
+        nodes=np.empty(n_nodes, NODE),
+        values=np.empty((n_nodes, width)),
+        sizes=np.empty(n_nodes, np.uint32),
+        weights=np.empty(n_nodes),
+        impurities=np.empty(n_nodes),
+    )
+
+
+def node_bytes(width: int) -> int:
+    return sum(array.nbytes for array in empty_trees(1, width))
+
+
+def _narrowed(whole_numbers: Array) -> Array:
+    return whole_numbers.astype(np.min_scalar_type(int(whole_numbers.max(initial=0))))

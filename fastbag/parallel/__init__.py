@@ -1,0 +1,1 @@
+"""Spread work over threads, processes or a cluster, and show its progress."""

@@ -1,0 +1,86 @@
+"""One fit, and the model of each candidate that is read off it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fastbag.data.dataset import Dataset
+from fastbag.estimators.base import Ensemble
+from fastbag.estimators.seams import fitted_as
+from fastbag.kernels.layout import NO_DEPTH_LIMIT
+from fastbag.model.fitted import FittedModel
+from fastbag.model.spec import TreeSpec
+from fastbag.model.transforms import TRANSFORMS, as_grown, shared_spec, transform
+from fastbag.sweep.plan import Candidate, Family, Params, configure
+from fastbag.training.growing import TreeLearner
+from fastbag.training.trainer import Recipe, finish, fit_members
+
+
+def group_by_fit(family: Family, dataset: Dataset) -> list[list[int]]:
+    """Sparse data makes scikit-learn's trees, which cannot be transformed."""
+    fits = defaultdict(list)
+    for index, candidate in enumerate(family.candidates):
+        fits[candidate.shape if dataset.is_sparse else None].append(index)
+    return list(fits.values())
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Candidates that one walk can score, since they differ only in depth and number of trees."""
+
+    model: FittedModel
+    spec: TreeSpec | None  # None for members that are not compiled.
+    by_depth: dict[int, list[int]]
+
+    def at_depth(self, depth: int) -> FittedModel:
+        if self.spec is None:
+            return self.model
+        return _transformed(self.model, self.spec, replace(self.spec, max_depth=depth))
+
+
+class SharedFit:
+    """Fits, when it is made, the loosest model that some candidates need."""
+
+    def __init__(
+        self,
+        estimator: Ensemble,
+        dataset: Dataset,
+        recipe: Recipe,
+        shapes: Sequence[Params],
+        candidates: Sequence[Candidate],
+    ) -> None:
+        self.estimator, self.candidates, self.n_jobs = estimator, candidates, recipe.n_jobs
+        self._dataset, self._specs = dataset, []
+        plan = replace(recipe.plan, n_members=int(max(candidate.trees for candidate in candidates)))
+        self._recipe = replace(recipe, plan=plan)
+        if isinstance(learner := recipe.learner, TreeLearner):
+            self._specs = [replace(learner.spec, **s).resolved(dataset.n_rows) for s in shapes]
+            self._recipe = replace(self._recipe, learner=TreeLearner(shared_spec(self._specs)))
+        self.model = fit_members(dataset, self._recipe)
+
+    def branches(self) -> Iterator[Branch]:
+        if not self._specs:
+            yield Branch(self.model, None, {NO_DEPTH_LIMIT: list(range(len(self.candidates)))})
+            return
+        shared = shared_spec(self._specs)
+        # A walk can stop at any depth, but that gives the shallower tree only if none is pruned.
+        stems = [
+            replace(spec, max_depth=shared.max_depth) if spec == as_grown(spec) else spec
+            for spec in self._specs
+        ]
+        keys = [tuple(getattr(stem, step.parameter) for step in TRANSFORMS) for stem in stems]
+        groups: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for index, candidate in enumerate(self.candidates):
+            groups[keys[candidate.shape]][self._specs[candidate.shape].max_depth].append(index)
+        for key, stem in dict(zip(keys, stems, strict=True)).items():
+            yield Branch(_transformed(self.model, shared, stem), stem, groups[key])
+
+    def estimator_of(self, candidate: Candidate, model: FittedModel) -> Ensemble:
+        """Return the estimator that fitting a candidate would make, from the model of its shape."""
+        finished = finish(model.first(candidate.trees), self._dataset, self._recipe)
+        return fitted_as(configure(self.estimator, candidate.params), finished)
+
+
+def _transformed(model: FittedModel, present: TreeSpec, wanted: TreeSpec) -> FittedModel:
+    return replace(model, members=transform(model.forest_for("Sharing"), present, wanted))

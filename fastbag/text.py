@@ -1,0 +1,20 @@
+"""Numbers and users' names as people read them, in the terminal and in plots."""
+
+import math
+import re
+
+
+def printable(text: object) -> str:
+    """Return text on one line, with control characters spelled out so that they do nothing."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+
+
+def number(value: float) -> str:
+    """Return about four significant digits, with no exponent for everyday sizes."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:#.4g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""From a dataset to a fitted model. `trainer.py` is the way in."""

@@ -1,0 +1,98 @@
+"""Grow compiled trees: in batches, on threads or on the configured joblib backend."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+from fastbag.data.arrays import spans
+from fastbag.data.dataset import Dataset
+from fastbag.model.criteria import is_criterion
+from fastbag.model.forest import Forest
+from fastbag.model.spec import TreeSpec
+from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
+from fastbag.parallel.workers import count_workers, map_workers, uses_workers
+from fastbag.training.collecting import Collector
+from fastbag.training.grower import Grower, Order
+from fastbag.training.sampling import Draws
+from fastbag.training.weights import class_weights, combine_weights
+
+_STEPS_PER_BATCH = 10_000_000  # Enough to hide a batch's Python, little enough to share out evenly.
+_COUNTS_PER_BATCH = 1 << 20
+_STEPS_PER_MOVE = 8  # Moving a row to a child costs as much as trying this many features.
+_BATCHES_PER_THREAD = 4
+_BATCHES_PER_MESSAGE = 10  # A task in another process costs far more to start.
+
+
+@dataclass(frozen=True)
+class TreeLearner:
+    """The learner of compiled trees."""
+
+    engine: ClassVar[str] = Forest.engine
+    spec: TreeSpec
+
+    def fit(
+        self,
+        dataset: Dataset,
+        draws: Draws,
+        numbers: slice,
+        n_jobs: int | None,
+        report: Callable[[int], Any] = lambda count: None,
+    ) -> Forest:
+        if not is_criterion(self.spec.criterion, bool(dataset.outputs.classes)):
+            raise ValueError(f"criterion={self.spec.criterion!r} does not suit this y.")
+        weights = combine_weights(draws.weights, class_weights(self.spec.class_weight, dataset))
+        X, tiles = dataset.ranked(n_jobs)
+        order = Order(
+            X=X,
+            tiles=tiles,
+            targets=dataset.targets,
+            width=dataset.outputs.width,
+            spec=self.spec.resolved(dataset.n_rows),
+            draws=replace(draws, weights=weights),
+        )
+        grow = _grow_on_workers if uses_workers(n_jobs) else _grow_on_threads
+        return grow(order, numbers, n_jobs, report)
+
+
+def _estimate(order: Order) -> tuple[int, int]:
+    """Return the steps that a tree takes, and the most trees to put in a batch."""
+    rules, n_rows = order.rules(), order.tiles.n_rows
+    levels = min(rules.max_depth, n_rows.bit_length())
+    steps = n_rows * levels * (_STEPS_PER_MOVE + order.spec.features_tried(order.pool_size))
+    return steps, max(min(_STEPS_PER_BATCH // steps, _COUNTS_PER_BATCH // n_rows), 1)
+
+
+def _grow_on_threads(
+    order: Order, trees: slice, n_jobs: int | None, report: Callable[[int], Any]
+) -> Forest:
+    n_trees, n_jobs = trees.stop - trees.start, count_jobs(n_jobs)
+    steps, size = _estimate(order)
+    if n_jobs > 1:
+        size = min(size, -(-n_trees // (_BATCHES_PER_THREAD * n_jobs)))
+    collector, cancel, own = Collector(trees), new_cancel_flag(), threading.local()
+
+    def grow(batch: slice) -> None:
+        if not hasattr(own, "grower"):
+            own.grower = Grower(order, size, cancel)
+        collector.add(batch.start, own.grower.grow(batch))
+        report(batch.stop - batch.start)
+
+    map_threads(grow, spans(trees.stop, size, trees.start), n_jobs, steps * n_trees, cancel)
+    return collector.forest(n_jobs)
+
+
+def _grow_on_workers(
+    order: Order, trees: slice, n_jobs: int | None, report: Callable[[int], Any]
+) -> Forest:
+    share = -(-(trees.stop - trees.start) // count_workers(n_jobs))
+    batches = spans(trees.stop, min(_BATCHES_PER_MESSAGE * _estimate(order)[1], share), trees.start)
+    collector = Collector(trees)
+    for index, part in map_workers(_grow_alone, order, batches, n_jobs):
+        collector.add(batches[index].start, part)
+        report(len(part))
+    return collector.forest(1)
+
+
+def _grow_alone(order: Order, trees: slice) -> Forest:
+    return Grower(order, trees.stop - trees.start, new_cancel_flag()).grow(trees)

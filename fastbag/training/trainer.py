@@ -1,0 +1,117 @@
+"""Fit a model: draw the bags, fit members on them, and compute what needs all members."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol
+
+from fastbag.data.arrays import as_matrix
+from fastbag.data.dataset import Dataset
+from fastbag.model.bags import Bags, History
+from fastbag.model.errors import Metric
+from fastbag.model.fitted import FittedModel
+from fastbag.model.forest import Forest
+from fastbag.model.members import Members
+from fastbag.model.quantiles import QuantileIndex
+from fastbag.parallel.progress import progress_bar
+from fastbag.training.out_of_bag import out_of_bag_results
+from fastbag.training.sampling import BagPlan, Draws
+
+
+class Learner(Protocol):
+    """Fits members of one kind."""
+
+    engine: ClassVar[str]
+
+    def fit(
+        self,
+        dataset: Dataset,
+        draws: Draws,
+        numbers: slice,
+        n_jobs: int | None,
+        report: Callable[[int], Any],
+    ) -> Members:
+        """Return the members with these numbers. `report` hears how many each step added."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that decides a fit, apart from the data."""
+
+    learner: Learner
+    plan: BagPlan
+    oob_score: bool | Metric = False
+    quantiles: bool = False
+    n_jobs: int | None = None
+    verbose: int = 0
+
+
+def train(dataset: Dataset, recipe: Recipe, previous: FittedModel | None = None) -> FittedModel:
+    """Return a new model, or the `previous` one with more members."""
+    return finish(fit_members(dataset, recipe, previous), dataset, recipe)
+
+
+def fit_members(
+    dataset: Dataset, recipe: Recipe, previous: FittedModel | None = None
+) -> FittedModel:
+    """Return a model that predicts, but lacks what `finish` adds."""
+    numbers = slice(len(previous.members) if previous else 0, recipe.plan.n_members)
+    _check(dataset, recipe, previous)
+    if previous and numbers.stop == numbers.start:
+        message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+        warnings.warn(message, stacklevel=5)
+        return previous
+    draws = recipe.plan.draws(dataset)
+    with progress_bar(numbers.stop - numbers.start, "tree", recipe.verbose) as report:
+        members = recipe.learner.fit(dataset, draws, numbers, recipe.n_jobs, report)
+    rows, features, checksums = History(), History(), frozenset[int]()
+    if previous:
+        members = previous.members.followed_by(members, recipe.n_jobs)
+        rows, features, checksums = previous.rows, previous.features, previous.checksums
+    return FittedModel(
+        schema=dataset.schema,
+        outputs=dataset.outputs,
+        members=members,
+        seed=draws.seed,
+        rows=rows.then(numbers, draws.rows),
+        features=features.then(numbers, draws.features or Bags.whole(dataset.n_features)),
+        checksums=checksums | {dataset.checksum},
+    )
+
+
+def finish(model: FittedModel, dataset: Dataset, recipe: Recipe) -> FittedModel:
+    """Return the model with just the out-of-bag results and quantiles that the recipe asks for."""
+    results, index = {}, None
+    if recipe.oob_score:
+        metric = recipe.oob_score if callable(recipe.oob_score) else None
+        results = out_of_bag_results(model, dataset, metric, recipe.n_jobs)
+    if recipe.quantiles:
+        index = model.quantiles or QuantileIndex.build(
+            model.forest_for("quantiles=True"),
+            model.rows,
+            as_matrix(dataset.X),
+            dataset.targets[:, 0],
+            recipe.plan.draws(dataset).weights,
+            model.seed,
+            recipe.n_jobs,
+        )
+    return replace(model, out_of_bag=results, quantiles=index)
+
+
+def _check(dataset: Dataset, recipe: Recipe, previous: FittedModel | None) -> None:
+    plan, engine = recipe.plan, recipe.learner.engine
+    if recipe.oob_score and not plan.bootstrap and plan.inbag is None:
+        raise ValueError("Out of bag estimation only available if bootstrap=True")
+    if recipe.quantiles and (engine != Forest.engine or dataset.outputs.count > 1):
+        raise ValueError("quantiles=True needs one output, dense data and the compiled trees.")
+    if previous is None:
+        return
+    if plan.n_members < len(previous.members):
+        raise ValueError(
+            f"n_estimators={plan.n_members} must be larger or equal to "
+            f"len(estimators_)={len(previous.members)} when warm_start==True"
+        )
+    if (recipe.oob_score or recipe.quantiles) and not previous.was_fitted_on(dataset):
+        raise ValueError("oob_score and quantiles need warm starts on the same rows and y.")
+    if previous.members.engine != engine:
+        raise ValueError("A warm start cannot change engine_. Fit afresh.")

@@ -1,0 +1,95 @@
+"""What release 0.1.0 stored still opens, and today's pickles will outlive our own names."""
+
+import io
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from hypothesis import given
+from numpy.testing import assert_array_equal, assert_equal
+
+from tests import released
+from tests.helpers import assert_same_trees, examples, problems
+from tests.released import LABELS, X, Y
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Some inputs do not have OOB"),
+    pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning"),
+]
+SAMPLES = Path(__file__).with_name("data") / "0.1.0"
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+
+
+class NameRecorder(pickle.Unpickler):
+    def __init__(self, data):
+        super().__init__(io.BytesIO(data))
+        self.modules = set()
+
+    def find_class(self, module, name):
+        self.modules.add(module)
+        return super().find_class(module, name)
+
+
+def assert_whole(stored):
+    fresh = released.stored_objects()
+    for name, (model, table) in released.fitted_models().items():
+        assert_array_equal(stored[name].predict(table), model.predict(table), strict=True)
+        assert repr(stored[name].get_params()) == repr(model.get_params())
+        for attribute in ("oob_score_", "oob_prediction_", "estimators_samples_", "classes_"):
+            assert_equal(getattr(stored[name], attribute, None), getattr(model, attribute, None))
+    assert_array_equal(stored["rich"].predict_interval(X), fresh["rich"].predict_interval(X))
+    assert_array_equal(stored["importance"].mean, fresh["importance"].mean)
+    assert_array_equal(stored["nodes"].apply(X), fresh["nodes"].apply(X))
+    assert_same_trees(stored["trees"], fresh["trees"])
+    assert_same_trees([stored["tree"].fit(X, -Y)], [fresh["tree"].fit(X, -Y)])
+    assert_same_trees(
+        *(o["warm"].set_params(n_estimators=5).fit(X, LABELS) for o in (stored, fresh))
+    )
+    assert stored["bagged"].estimator_.random_state == 7
+    assert len(stored["unfitted"].fit(X, Y)) == 3
+
+
+def test_a_seed_gives_the_released_trees():
+    assert released.tree_digests() == EXPECTED["trees"]
+
+
+def test_released_pickles_open_whole():
+    assert_whole(joblib.load(SAMPLES / "models.joblib"))
+    warm = pickle.loads((SAMPLES / "model.pickle").read_bytes())
+    assert_same_trees(warm, released.stored_objects()["warm"])
+
+
+def test_a_released_checkpoint_resumes(tmp_path):
+    kept = released.sweeps(shutil.copytree(SAMPLES / "fits", tmp_path / "fits"))
+    assert [search.n_resumed_ for search in kept] == [4, 2, 2]
+    for searches in (kept, released.sweeps(None)):
+        scores = [search.cv_results_["mean_test_score"].tolist() for search in searches]
+        assert scores == EXPECTED["scores"]
+
+
+def test_a_pickle_is_whole_and_names_no_internal_class():
+    reader = NameRecorder(pickle.dumps(released.stored_objects()))
+    assert_whole(reader.load())
+    assert {module for module in reader.modules if "fastbag" in module} == {"fastbag"}
+
+
+def test_a_pickle_of_a_newer_format_is_named_as_such():
+    model = released.stored_objects()["rich"]
+    state = model.__getstate__()
+    state["_model"]["format"] = 99
+    with pytest.raises(ValueError, match="format version 99"):
+        model.__setstate__(state)
+
+
+@examples(40)
+@given(problems())
+def test_any_model_survives_a_pickle(problem):
+    model, X, y, weights = problem
+    copy = pickle.loads(pickle.dumps(model.fit(X, y, weights)))
+    assert_same_trees(copy, model)
+    assert_array_equal(copy.predict(X), model.predict(X), strict=True)
+    assert np.array_equal(copy.estimators_samples_, model.estimators_samples_)
