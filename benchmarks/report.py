@@ -5,8 +5,6 @@ python -m benchmarks.report RUN.json...              # Use earlier --benchmark-j
 """
 
 import json
-import re
-import statistics
 import subprocess
 import sys
 from collections import defaultdict
@@ -21,19 +19,10 @@ from benchmarks.workloads import WORKLOADS
 ROOT = Path(__file__).parent.parent
 BEGIN, END = "<!-- figures: written by benchmarks.report -->", "<!-- end of figures -->"
 
-# The ratio to reach against scikit-learn, and against the fastest peer.
-TARGETS = {
-    "fit stumps": (50, 2),
-    "fit depth8": (40, 1.5),
-    "fit full": (20, 6),
-    "fit classes": (14, 2),
-    **{f"fit {name}": (None, 2) for name in ("wine", "california", "diamonds", "flights")},
-    "fit adult": (5, 1.5),
-    "fit letter": (5, 1.5),
-    "predict stumps": (4, 1.5),
-    "predict depth8": (4, 1.5),
-    "predict full": (6, 3),
-}
+CONTESTS = [
+    *(f"fit {name}" for name, workload in WORKLOADS.items() if workload.with_peers),
+    *(f"predict {name}" for name in ("stumps", "depth8", "full")),
+]
 
 
 def read_runs(paths):
@@ -56,15 +45,6 @@ def timing(result):
     return duration(result["seconds"]) + error
 
 
-def against(value, target, at_most=False, form="{:.1f}×"):
-    """Write a figure beside its target, and mark a miss."""
-    if target is None:
-        return form.format(value)
-    missed = value > target if at_most else value < target
-    goal = re.sub(r"[.]0+(?=\D+$)", "", form.format(target))
-    return f"{form.format(value)} ({'≤' if at_most else '≥'} {goal}{', **missed**' * missed})"
-
-
 def speedup(results, library):
     return results[library]["seconds"] / results["fastbag"]["seconds"]
 
@@ -80,20 +60,17 @@ def table(headings, rows):
 
 
 def ratio_rows(works):
-    for work, (for_sklearn, for_peer) in TARGETS.items():
+    for work in CONTESTS:
         if "scikit-learn" in (results := works[work]):
             peers = [library for library in PEERS if library in results]
             peer = min(peers, key=lambda library: results[library]["seconds"], default=None)
+            against_peer = f"{speedup(results, peer):.1f}×" if peer else ""
             yield [
                 title(work),
-                against(speedup(results, "scikit-learn"), for_sklearn),
-                against(speedup(results, peer), for_peer) if peer else "",
+                f"{speedup(results, 'scikit-learn'):.1f}×",
+                against_peer,
                 peer or "",
             ]
-    tables = [works[f"fit {name}"] for name in ("wine", "california", "diamonds", "flights")]
-    if all(tables):
-        mean = statistics.geometric_mean(speedup(results, "scikit-learn") for results in tables)
-        yield ["Fit: geometric mean of the four regression tables", against(mean, 12), "", ""]
 
 
 def time_rows(works, names, libraries):
@@ -109,12 +86,12 @@ def time_rows(works, names, libraries):
 
 
 def pair_rows(works):
-    for work, words, target in [
-        ("predict one row", "Predict one row, 100 trees, `n_jobs=1`", 100),
-        ("sweep wine", "Sweep of 70 candidates, red wine", 50),
-        ("sweep california", "Sweep of 70 candidates, California housing", 50),
-        ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows", 5),
-        ("importance", "Permutation importance, 40 trees, 20,000 rows", 10),
+    for work, words in [
+        ("predict one row", "Predict one row, 100 trees, `n_jobs=1`"),
+        ("sweep wine", "Sweep of 70 candidates, red wine"),
+        ("sweep california", "Sweep of 70 candidates, California housing"),
+        ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows"),
+        ("importance", "Permutation importance, 40 trees, 20,000 rows"),
     ]:
         for other in works[work].keys() - {"fastbag"}:
             results = works[work]
@@ -122,7 +99,7 @@ def pair_rows(works):
                 timing(results[k]) + (f" (R² {results[k]['r2']:.3f})" if "r2" in results[k] else "")
                 for k in ("fastbag", other)
             ]
-            yield [words, cells[0], f"{other} {cells[1]}", against(speedup(results, other), target)]
+            yield [words, cells[0], f"{other} {cells[1]}", f"{speedup(results, other):.1f}×"]
 
 
 def scale_rows(works):
@@ -130,58 +107,47 @@ def scale_rows(works):
         return works[work]["fastbag"][key]
 
     def ratio(first, second):
-        return ours(first) / ours(second)
+        return f"{ours(first) / ours(second):.2f}×"
 
     def projected(cores):
         return 1 / (ours("serial share", "share") * (1 - 1 / cores) + 1 / cores)
 
     def pickled():
-        sizes = [
-            works["fit full"][library]["pickle_bytes"] for library in ("fastbag", "scikit-learn")
-        ]
-        return against(sizes[0] / sizes[1], 0.5, True, "{:.2f}×")
+        sizes = [works["fit full"][name]["pickle_bytes"] for name in ("fastbag", "scikit-learn")]
+        return f"{sizes[0] / sizes[1]:.2f}×"
+
+    def awkward():
+        columns = [work for work in works if work.startswith("column")] or ["column"]
+        return f"{max(ours(work, 'against_random') for work in columns):.1f}×"
 
     figures = {
-        "Two threads against one, 20 full trees": lambda: against(
-            ratio("threads 1", "threads 2"), 1.8, form="{:.2f}×"
-        ),
-        "Serial share of that fit": lambda: against(
-            ours("serial share", "share"), 0.02, True, "{:.1%}"
-        ),
+        "Two threads against one, 20 full trees": lambda: ratio("threads 1", "threads 2"),
+        "Serial share of that fit": lambda: f"{ours('serial share', 'share'):.1%}",
         "*Projection* by Amdahl's law, 16 and 64 cores": lambda: (
             f"{projected(16):.0f}× and {projected(64):.0f}×"
         ),
-        "Time of 1,000,000 rows over 100,000, depth 12": lambda: against(
-            ratio("rows 1000000 depth 12", "rows 100000 depth 12"), 15, True
+        "Time of 1,000,000 rows over 100,000, depth 12": lambda: ratio(
+            "rows 1000000 depth 12", "rows 100000 depth 12"
         ),
-        "The same at full depth": lambda: against(
-            ratio("rows 1000000 depth None", "rows 100000 depth None"), 15, True
+        "The same at full depth": lambda: ratio(
+            "rows 1000000 depth None", "rows 100000 depth None"
         ),
-        "Peak memory over the size of X, 1,000,000 × 20, depth 12": lambda: against(
-            ours("memory 1000000", "times_x"), 4, True
+        "Peak memory over the size of X, 1,000,000 × 20, depth 12": lambda: (
+            f"{ours('memory 1000000', 'times_x'):.1f}×"
         ),
         "10,000,000 × 20, 10 trees of depth 12": lambda: (
             f"{duration(ours('memory 10000000'))}, {ours('memory 10000000', 'times_x'):.1f}× X"
         ),
         "Pickle of 20 full trees over scikit-learn's": pickled,
-        "Sweep of every count to 200 over five counts, red wine": lambda: against(
-            ratio("sweep wine every count", "sweep wine"), 1.5, True, "{:.2f}×"
+        "Sweep of every count to 200 over five counts, red wine": lambda: ratio(
+            "sweep wine every count", "sweep wine"
         ),
-        "The same on California housing": lambda: against(
-            ratio("sweep california every count", "sweep california"), 1.5, True, "{:.2f}×"
+        "The same on California housing": lambda: ratio(
+            "sweep california every count", "sweep california"
         ),
-        "Slowest awkward column over a random one": lambda: against(
-            max(
-                (ours(work, "against_random") for work in works if work.startswith("column")),
-                default=0,
-            ),
-            3,
-            True,
-        ),
-        "`fastbag sweep` from an empty cache": lambda: against(
-            ours("main job empty"), 30, True, "{:.1f} s"
-        ),
-        "`fastbag sweep` after that": lambda: against(ours("main job filled"), 4, True, "{:.1f} s"),
+        "Slowest awkward column over a random one": awkward,
+        "`fastbag sweep` from an empty cache": lambda: duration(ours("main job empty")),
+        "`fastbag sweep` after that": lambda: duration(ours("main job filled")),
     }
     for words, figure in figures.items():
         try:
@@ -191,7 +157,7 @@ def scale_rows(works):
 
 
 def draw_chart(works, path):
-    shown = [work for work in TARGETS if "scikit-learn" in works[work]]
+    shown = [work for work in CONTESTS if "scikit-learn" in works[work]]
     figure = Figure((8.5, 1.2 + 0.36 * len(shown)), dpi=110, layout="constrained")
     axes = figure.subplots()
     for library, marker in zip(["fastbag", *PEERS], "osD^v<", strict=True):
@@ -227,13 +193,13 @@ def write_figures(works, machine):
             f"Measured on {machine['cpu']['brand_raw']} ({machine['cpu']['count']} cores, "
             f"{machine['system']}), Python {machine['python_version']}, {versions}.",
             "![Speed relative to scikit-learn](images/speed.png)",
-            "### Ratios, with targets in brackets",
+            "### Ratios",
             table(
                 ["Work", "Against scikit-learn", "Against the fastest peer", "Peer"],
                 [*ratio_rows(works)],
             ),
             "### Times, with the test error in brackets",
-            table(["Work", *libraries, "ns a visit"], [*time_rows(works, TARGETS, libraries)]),
+            table(["Work", *libraries, "ns a visit"], [*time_rows(works, CONTESTS, libraries)]),
             "### Other kinds of data",
             table(
                 ["Work", *libraries[:2], "ns a visit"], [*time_rows(works, kinds, libraries[:2])]
