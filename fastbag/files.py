@@ -1,5 +1,6 @@
 """Write files so that a crash leaves the old contents or the new, never a part."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -21,13 +22,23 @@ def check_destination(path: Path, inputs: Sequence[Path] = ()) -> None:
 
 
 @contextmanager
+def naming_a_full_disk(target: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(f"Cannot write {target}: {error.strerror}.") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` if the block ends without an error."""
     path = path.resolve()
     check_destination(path)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with draft.open("wb") as file:
+        with naming_a_full_disk(path), draft.open("wb") as file:
             if path.exists():
                 draft.chmod(path.stat().st_mode)
             yield file

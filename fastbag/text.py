@@ -3,10 +3,13 @@
 import math
 import re
 
+# They move the cursor, end the line or change the direction of what follows.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+
 
 def printable(text: object) -> str:
     """Return text on one line, with control characters spelled out so that they do nothing."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], str(text))
 
 
 def number(value: float) -> str:

@@ -4,6 +4,7 @@ import pytest
 from sklearn.datasets import make_classification, make_friedman1
 
 from fastbag.cli.app import main
+from fastbag.data.tables import body, delimited
 from fastbag.datasets import load_red_wine
 
 
@@ -28,6 +29,14 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Make even a short file come in many blocks and chunks."""
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 64)
+    monkeypatch.setattr(body, "CELLS_PER_CHUNK", 40)
+    monkeypatch.setattr(body, "MAX_FOOTER_ROWS", 6)
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ class Problem(NamedTuple):
 def examples(count):
     """Run a property test on this many examples, the same ones each time."""
     return settings(max_examples=count, derandomize=True, deadline=None, database=None,
+                    report_multiple_bugs=False,
                     suppress_health_check=list(HealthCheck))  # fmt: skip
 
 

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastbag
-from fastbag.data import reading
 
 
 @pytest.fixture
@@ -42,7 +41,7 @@ def fit_price(cli, *options):
     )
 
 
-def test_fit_saves_explains_and_predicts_with_intervals(cli, table, monkeypatch):
+def test_fit_saves_explains_and_predicts_with_intervals(cli, table, small_chunks):
     status, out, _ = fit_price(cli, "--intervals", "--set", "min_samples_leaf=2")
     assert status == 0
     ranking = out.split("standard error")[1]
@@ -51,7 +50,6 @@ def test_fit_saves_explains_and_predicts_with_intervals(cli, table, monkeypatch)
     model = fastbag.load("model")
     assert model.min_samples_leaf == 2
 
-    monkeypatch.setattr(reading, "_CELLS_PER_CHUNK", 200)
     table.select(table.columns[::-1]).write_csv("new.csv", separator=";", decimal_comma=True)
     table.write_parquet("new.parquet")
     for name in ("new.csv", "new.parquet"):
@@ -118,9 +116,8 @@ def test_files_without_names_match_by_position(cli, table):
         ("fit train.csv --save model --set max_features=1,2", "one value"),
     ],
 )
-def test_a_mistake_gives_one_line_and_loses_nothing(cli, table, monkeypatch, command, cause):
+def test_a_mistake_gives_one_line_and_loses_nothing(cli, table, small_chunks, command, cause):
     fit_price(cli, "--trees", "30")
-    monkeypatch.setattr(reading, "_CELLS_PER_CHUNK", 200)
     table.drop("zone").write_csv("short.csv")
     Path("late.csv").write_text(table.write_csv() + "1,big,1,,,\n")
     Path("out.csv").write_text("old")

@@ -16,9 +16,10 @@ from sklearn.model_selection import KFold, cross_val_score
 
 from fastbag import RandomForestRegressor
 from fastbag.cli import sweep
-from fastbag.data.writing import as_csv
+from fastbag.data.tables.writing import as_csv
 from fastbag.datasets import RED_WINE
 from fastbag.plots.drawing import fonts_for
+from fastbag.text import printable
 from tests.helpers import ROOT, run_python
 
 QUICK = ("--trees", "5", "--depths", "2,none")
@@ -88,6 +89,8 @@ def test_options(cli, options, words):
         ("--grid max_features=1,lots", "'lots'"),
         ("--grid max_features", "NAME=VALUE"),
         ("--grid bootstrap=true,false", "bootstrap=False"),
+        ("--out d --save d/results.csv", "where the sweep keeps its results"),
+        ("--out d --save d/fits/m", "where the sweep keeps its results"),
         ("--cv 1", "--cv takes"),
         ("--cv 5000", "n_splits=5000"),
         ("--cv 5 --order-by pH", "--order-by needs"),
@@ -144,9 +147,11 @@ def test_names_stay_text(cli):
     status, out, err = cli("sweep", "odd.csv", *QUICK)
     assert status == 0, err
     assert all(text in out for text in ("[red]x[/bold]", "\\x1b[2J", names[2]))
+    assert printable("a\u202eb") == "a\\u202eb"
+    assert as_csv({"\x1b": ["\u202e"]}, on_screen=True) == b"\\x1b\n\\u202e\n"
     assert "Glyph" not in err
     assert fonts_for(["Цена \U0010fffd"])[1] == {0x10FFFD}
-    written = as_csv(pl.DataFrame({"=a": ["=1+1", "-2.5", "@x", "<=50K", None]}))
+    written = as_csv({"=a": ["=1+1", "-2.5", "@x", "<=50K", None]})
     assert written.decode().splitlines() == ["'=a", "'=1+1", "-2.5", "'@x", "<=50K", ""]
 
 

@@ -64,10 +64,14 @@ def test_sparse_training_data_with_several_outputs(three_classes):
     assert np.mean(model.predict(X) == labels) > 0.98
 
 
-def test_a_pipeline_gets_its_text_as_it_is_and_others_get_codes():
+def test_a_pipeline_gets_its_text_as_it_is_and_only_trees_get_codes():
     X, y = pd.DataFrame({"x": ["a", "b", "c"] * 20}), [0.0, 10.0, 5.0] * 20
     pipeline = make_pipeline(OneHotEncoder(categories=[["a", "b", "c"]]), Ridge(1e-6))
     assert_allclose(BaggingRegressor(pipeline, random_state=0).fit(X, y).predict(X), y, atol=1e-4)
+    with pytest.raises(ValueError, match=r"Column 'x' holds text.*pipeline with an encoder"):
+        BaggingRegressor(Ridge()).fit(X, y)
+    ordered = X.astype(pd.CategoricalDtype(["a", "c", "b"], ordered=True))
+    assert_allclose(BaggingRegressor(Ridge(1e-6)).fit(ordered, y).predict(ordered), y, atol=1e-4)
     bagged = BaggingRegressor(ExtraTreeRegressor(), random_state=0).fit(X, y)
     assert_array_equal(bagged[0].predict([[0], [1], [2]]), [0, 10, 5])
     assert_array_equal(bagged.predict(X), y)

@@ -20,6 +20,7 @@ from tests.released import ROWS, X, Y
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
 VERSION_1 = Path(__file__).with_name("data") / "version-1.fastbag"
+VERSION_2 = VERSION_1.with_name("version-2.fastbag")
 
 
 def rich_model():
@@ -62,10 +63,11 @@ def test_a_new_process_predicts_the_same_bits(tmp_path):
     assert_array_equal(found, [model.predict(X), model.predict_interval(X, 0.8)[1]])
 
 
-def test_a_version_1_file_opens_whole():
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_a_stored_file_opens_whole(sample):
     model, expected = (
-        fastbag.load(VERSION_1),
-        json.loads(VERSION_1.with_suffix(".json").read_text()),
+        fastbag.load(sample),
+        json.loads(sample.with_suffix(".json").read_text()),
     )
     assert model.predict(X).tolist() == expected["predictions"]
     assert model.predict_interval(X, 0.8)[0].tolist() == expected["lower"]
@@ -73,11 +75,29 @@ def test_a_version_1_file_opens_whole():
     assert model.oob_score_ == expected["oob_score"]
 
 
+def test_a_version_1_model_still_matches_levels_by_the_letter(tmp_path):
+    fastbag.load(VERSION_1).save(tmp_path / "again")
+    rows = X[:1].assign(colour="RED")
+    for path, code in [(VERSION_1, np.nan), (tmp_path / "again", np.nan), (VERSION_2, 2)]:
+        assert_array_equal(fastbag.load(path).encode(rows)[0, 1], code)
+
+
+def test_levels_and_labels_stay_out_of_the_header(tmp_path):
+    levels = [f"{number} {'ж' * 450}\ud800" for number in range(2000)]
+    rows = [{"я" * 9000: level} for level in levels]
+    model = RandomForestClassifier(1).fit(rows, np.array(levels, object)[np.arange(2000) % 50])
+    model.save(tmp_path / "model")
+    assert int.from_bytes((tmp_path / "model").read_bytes()[:8], "little") < 5000
+    assert_array_equal(
+        fastbag.load(tmp_path / "model").predict(rows), model.predict(rows), strict=True
+    )
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     path = tmp_path / "model"
     path.write_text("old")
     with pytest.raises(ValueError, match=r"joblib\.dump"):
-        BaggingRegressor(Ridge()).fit(X[["colour"]], Y).save(path)
+        BaggingRegressor(Ridge()).fit(X[["day"]], Y).save(path)
     monkeypatch.setattr("os.fsync", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         rich_model().save(path)
@@ -115,10 +135,11 @@ def leaves_of(value):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path):
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2], ids=["1", "2"])
+def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample):
     random, refused = np.random.default_rng(0), 0
     for _ in range(1200):
-        _, description, arrays = contents = container.read_container(VERSION_1)
+        _, description, arrays = contents = container.read_container(sample)
         name = random.choice(sorted(arrays))
         array, choice = arrays[name].copy(), random.integers(6)
         if choice < 2:

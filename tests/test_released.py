@@ -71,6 +71,15 @@ def test_a_released_checkpoint_resumes(tmp_path):
         assert scores == EXPECTED["scores"]
 
 
+def test_the_released_commands_results_hold(cli):
+    shutil.copytree(SAMPLES / "command", ".", dirs_exist_ok=True)
+    expected = Path("predictions.csv").read_text()
+    assert cli("predict", "model.fastbag", "table.csv")[1] == expected
+    options = "--trees 3 --depths 3 --cv 2 --out sweep --save new.fastbag"
+    assert "Reused 2 fits" in cli("sweep", "table.csv", *options.split())[1]
+    assert cli("predict", "new.fastbag", "table.csv")[1] == expected
+
+
 def test_a_pickle_is_whole_and_names_no_internal_class():
     reader = NameRecorder(pickle.dumps(released.stored_objects()))
     assert_whole(reader.load())

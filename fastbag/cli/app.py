@@ -1,7 +1,9 @@
 """The commands and their options. Each imports its work only when it runs, to keep --help quick."""
 
 import gc
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +17,7 @@ from fastbag import __version__
 from fastbag.cli.printing import Printer
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-_TABLE = "A CSV, TSV, gzipped CSV or Parquet table."
+_TABLE = "A table: delimited text, which may be gzipped, .xlsx or Parquet."
 
 
 def _option(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -40,6 +42,16 @@ Header = Annotated[
 ]
 Encoding = Annotated[str | None, _option("Needed if it is not Unicode or Windows-1252.", "NAME")]
 Decimal = Annotated[str | None, _option("The decimal mark, where it is ambiguous.", "MARK")]
+Separator = Annotated[
+    str | None, _option("One character, tab or space. Default: detected.", "MARK")
+]
+Skip = Annotated[
+    int, Option(help="Lines to skip at the top.", metavar="N", min=0, show_default=False)
+]
+Missing = Annotated[
+    list[str] | None, _option("More cells that are missing, such as -999.", "TEXTS")
+]
+DateFormat = Annotated[str | None, _option("How dates are written, such as %d/%m/%Y.", "PATTERN")]
 Seed = Annotated[
     int, Option(help="Seeds the bags and the splits.", metavar="N", min=0, max=2**32 - 1)
 ]
@@ -87,6 +99,10 @@ def sweep(
     header: Header = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
+    separator: Separator = None,
+    skip: Skip = 0,
+    missing: Missing = None,
+    date_format: DateFormat = None,
     trees: Annotated[
         str | None, _option("Every count up to N, or a list such as 10,50,200. Default: 100.", "N")
     ] = None,
@@ -121,9 +137,11 @@ def sweep(
     """Find the best depth and number of trees. Run it again to resume."""
     with _loading():
         from fastbag.cli.sweep import Request, run
-        from fastbag.data.problem import Roles, Source
+        from fastbag.data.problem import Roles
+        from fastbag.data.tables.source import Source
 
-    source = Source(file, header, encoding, decimal) if file else None
+    spelling = (header, encoding, decimal, separator, skip, missing or (), date_format)
+    source = Source(file, *spelling) if file else None
     roles = Roles(target, drop or (), categorical or (), task, order_by=order_by)
     run(
         Request(
@@ -159,6 +177,10 @@ def fit(
     header: Header = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
+    separator: Separator = None,
+    skip: Skip = 0,
+    missing: Missing = None,
+    date_format: DateFormat = None,
     trees: Annotated[
         int, Option(metavar="N", min=1, max=1_000_000, help="The number of trees.")
     ] = 100,
@@ -172,9 +194,10 @@ def fit(
     """Fit a forest, save it, and show which columns matter."""
     with _loading():
         from fastbag.cli.fit import run
-        from fastbag.data.problem import Roles, Source
+        from fastbag.data.problem import Roles
+        from fastbag.data.tables.source import Source
 
-    source = Source(file, header, encoding, decimal)
+    source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
     roles = Roles(target, drop or (), categorical or (), task, group)
     run(source, roles, save, intervals, trees, depth, assignments or (), seed, jobs)
 
@@ -184,7 +207,8 @@ def predict(
     model: Annotated[Path, Argument(help="A saved model.")],
     file: Annotated[Path, Argument(help=_TABLE)],
     out: Annotated[
-        Path | None, _option("The CSV to write. Default: standard output.", "OUT", "-o", "--out")
+        Path | None,
+        _option("A CSV or .parquet file. Default: standard output.", "OUT", "-o", "--out"),
     ] = None,
     keep: Annotated[list[str] | None, _option("Columns to copy to the output.", "COLUMNS")] = None,
     proba: Annotated[bool, _option("Add the probability of each class.", None, "--proba")] = False,
@@ -194,14 +218,36 @@ def predict(
     header: Header = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
+    separator: Separator = None,
+    skip: Skip = 0,
+    missing: Missing = None,
+    date_format: DateFormat = None,
     jobs: Jobs = None,
 ) -> None:
     """Predict each row of a table. Columns are matched by name."""
     with _loading():
-        from fastbag.cli.predict import run
-        from fastbag.data.problem import Source
+        from fastbag.cli.predict import Request, run
+        from fastbag.data.tables.source import Source
 
-    run(model, Source(file, header, encoding, decimal), out, keep or (), proba, interval, jobs)
+    source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
+    run(model, source, out, Request(keep or (), proba, interval, jobs))
+
+
+@contextmanager
+def _unwinding_when_terminated() -> Iterator[None]:
+    """Turn the signals that end a process into an exit, so that unfinished files are removed."""
+    ending = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    is_main = threading.current_thread() is threading.main_thread()
+    unclaimed = [
+        number for number in ending if is_main and signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in unclaimed:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in unclaimed:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -211,7 +257,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
     printer = Printer(stderr=True)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _unwinding_when_terminated():
         warnings.showwarning = lambda message, *_, **__: printer.say(f"Note: {message}")
         try:
             status = app(list(arguments) or ["--help"], prog_name="fastbag", standalone_mode=False)

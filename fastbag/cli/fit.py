@@ -1,6 +1,7 @@
 """`fastbag fit`, and saving a model for it and for `fastbag sweep`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import check_grid, forest_for, parse_assignments, parse_value
-from fastbag.data.problem import Problem, Roles, Source, read_problem
-from fastbag.estimators.seams import spec_of
+from fastbag.data.problem import Problem, Roles, read_problem
+from fastbag.data.tables.source import Source
+from fastbag.estimators.seams import fitted_as, model_of, spec_of
 from fastbag.files import check_destination
 from fastbag.plots.importance import plot_importance
 from fastbag.text import counted, number
@@ -56,12 +58,18 @@ def run(
         oob_score=model.bootstrap, verbose=1, **{"quantiles": True} if intervals else {}
     )
     model.fit(problem.X, problem.y, groups=problem.groups)
-    model.set_params(verbose=0, n_jobs=None).save(path)
+    save(model.set_params(verbose=0, n_jobs=None), problem, path)
     printer.say(f"Saved {counted(len(model), 'tree')} to {path}")
     if model.bootstrap:
         _explain(
             printer, model.set_params(n_jobs=jobs), problem, path.with_suffix(".importance.png")
         )
+
+
+def save(estimator: Any, problem: Problem, path: Path) -> None:
+    """Save a model that was fitted on a problem, with the conventions of the problem's file."""
+    model = model_of(estimator)
+    fitted_as(estimator, replace(model, schema=problem.spelled(model.schema))).save(path)
 
 
 def check_intervals(intervals: bool, bootstraps: Sequence[bool]) -> None:

@@ -1,114 +1,88 @@
 """`fastbag predict`: one chunk of the file at a time, so that memory stays bounded."""
 
-import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from fastbag.cli.printing import Printer
-from fastbag.data.cells import CellReader
-from fastbag.data.column import Column
-from fastbag.data.problem import Source, find_column, find_columns
-from fastbag.data.reading import TableFile
-from fastbag.data.schema import Schema
-from fastbag.data.writing import as_csv
-from fastbag.files import check_destination, replacing
-from fastbag.kernels.layout import I64
+from fastbag.data.arrays import spans
+from fastbag.data.names import find_columns
+from fastbag.data.tables.matching import ModelInput
+from fastbag.data.tables.source import Source
+from fastbag.data.tables.writing import check_format, table_writer
+from fastbag.files import check_destination
+from fastbag.kernels.layout import F64
 from fastbag.model.file.reading import read_model
 from fastbag.model.fitted import FittedModel
 from fastbag.text import counted
 
+_ANSWERS_PER_BATCH = 1 << 20  # Rows times classes.
+_COLUMNS_LISTED = 5
 
-def run(
-    model_path: Path,
-    source: Source,
-    out: Path | None,
-    keep: Sequence[str],
-    proba: bool,
-    coverage: float | None,
-    jobs: int | None,
-) -> None:
+
+@dataclass(frozen=True)
+class Request:
+    keep: Sequence[str]
+    proba: bool
+    coverage: float | None
+    jobs: int | None
+
+
+def run(model_path: Path, source: Source, out: Path | None, request: Request) -> None:
     model = read_model(model_path)
-    _check_request(model, proba, coverage)
+    if request.proba and len(model.outputs.classes) != 1:
+        raise ValueError("--proba needs a classifier with one output.")
+    if request.coverage is not None and model.quantiles is None:
+        raise ValueError("--interval needs a regression model that was fitted with --intervals.")
     if out is not None:
         check_destination(out, inputs=[model_path, source.path])
-        if out.suffix.lower() in (".parquet", ".pq", ".gz", ".tsv", ".xlsx"):
-            raise ValueError(f"Predictions are written as plain CSV, so not to {out.name}.")
-    schema = model.schema
-    named = schema.names and not all(name.startswith("column_") for name in schema.names)
-    table, reader = (
-        replace(source, header=True) if named and source.header is None else source
-    ).open()
+        check_format(out)
+    rows = ModelInput(source, model.schema)
+    kept = find_columns(request.keep, rows.table.names, rows.table.name)
     n_rows = 0
-    with nullcontext(sys.stdout.buffer) if out is None else replacing(out) as file:
-        for frame, lines in table.chunks():
-            if n_rows == 0:
-                inputs = _match_columns(schema, frame.columns, table)
-                kept = list(dict.fromkeys(find_columns(keep, frame.columns, source.path.name)))
-            reader.survey(frame[inputs], table.separator)
-            columns = map(schema.column, range(schema.width))
-            pairs = zip(columns, inputs, strict=True)
-            X = pl.DataFrame([_read_as(kind, reader, frame[name], lines) for kind, name in pairs])
-            X.columns = schema.names or X.columns
-            answers = _answers(model, schema.encode(X, None), proba, coverage, jobs)
-            if clashes := [name for name in kept if name in answers]:
-                raise ValueError(
-                    f'--keep cannot keep "{clashes[0]}": the output has such a column.'
-                )
-            file.write(
-                as_csv(
-                    pl.DataFrame({name: frame[name] for name in kept} | answers), header=n_rows == 0
-                )
-            )
-            n_rows += len(frame)
+    with table_writer(out) as write:
+        for chunk, X in rows.chunks():
+            copied = {name: chunk.column(rows.table.names.index(name)) for name in kept}
+            for some in spans(len(X), max(_ANSWERS_PER_BATCH // model.outputs.width, 1)):
+                answers = _answers(model, X[some], request)
+                if clashes := [name for name in kept if name in answers]:
+                    raise ValueError(f'--keep cannot keep "{clashes[0]}": the output has one too.')
+                write({name: cells[some] for name, cells in copied.items()} | answers)
+            n_rows += len(X)
+    _report(rows)
     if out is not None:
         Printer().say(f"Wrote {counted(n_rows, 'row')} to {out}")
 
 
-def _check_request(model: FittedModel, proba: bool, coverage: float | None) -> None:
-    if proba and len(model.outputs.classes) != 1:
-        raise ValueError("--proba needs a classifier with one output.")
-    if coverage is not None and model.quantiles is None:
-        raise ValueError("--interval needs a regression model that was fitted with --intervals.")
-
-
-def _match_columns(schema: Schema, columns: list[str], table: TableFile) -> list[str]:
-    """Return the file's name for each of the model's columns."""
-    given = [name for name in columns if name not in table.unnamed]
-    unnamed = schema.names is None or table.header is False
-    if unnamed and len(given) == schema.width:
-        return given
-    if schema.names is None:
-        raise ValueError(
-            f"The model has no column names, so {table.path.name} must hold exactly its "
-            f"{schema.width} columns, not {len(given)}."
-        )
-    return [find_column(name, columns, table.path.name, positions=False) for name in schema.names]
-
-
-def _read_as(column: Column, reader: CellReader, cells: pl.Series, lines: I64) -> pl.Series:
-    if column.kind == "text":
-        return reader.levels(cells, column.levels)
-    return reader.times(cells, lines) if column.kind == "time" else reader.numbers(cells, lines)
-
-
-def _answers(
-    model: FittedModel, X: Any, proba: bool, coverage: float | None, jobs: int | None
-) -> dict[str, Any]:
-    means = model.members.mean(X, jobs)
+def _answers(model: FittedModel, X: F64, request: Request) -> dict[str, Any]:
+    means = model.members.mean(X, request.jobs)
     columns = np.atleast_2d(model.outputs.predictions(means).T)
     names = (
         ["prediction"] if len(columns) == 1 else [f"prediction_{k}" for k in range(len(columns))]
     )
     answers = {name: column.tolist() for name, column in zip(names, columns, strict=True)}
-    if proba:
+    if request.proba:
         shares = zip(model.outputs.classes[0], means.T, strict=True)
         answers |= {f"proba_{label}": share for label, share in shares}
-    if coverage is not None:
-        answers["lower"], answers["upper"] = model.predict_interval(X, coverage, jobs)
+    if request.coverage is not None:
+        answers["lower"], answers["upper"] = model.predict_interval(
+            X, request.coverage, request.jobs
+        )
     return answers
+
+
+def _report(rows: ModelInput) -> None:
+    """Say what was not read as it stands, apart from the predictions themselves."""
+    printer = Printer(stderr=True)
+    if notes := rows.table.notes:
+        printer.say(f"Note: in {rows.table.name}, {'; '.join(notes)}.")
+    if new := +rows.reader.new_levels:
+        listed = ", ".join(
+            f'{count:,} in "{name}"' for name, count in new.most_common(_COLUMNS_LISTED)
+        )
+        more = ", ..." * (len(new) > _COLUMNS_LISTED)
+        cells = counted(new.total(), "cell")
+        printer.say(f"Note: {cells} held a new level, and counted as missing: {listed}{more}.")

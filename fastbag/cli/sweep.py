@@ -15,7 +15,7 @@ from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import cross_val_score
 
 from fastbag import datasets
-from fastbag.cli.fit import check_compiled, check_intervals, check_saving
+from fastbag.cli.fit import check_compiled, check_intervals, check_saving, save
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import (
     Validation,
@@ -25,9 +25,17 @@ from fastbag.cli.settings import (
     parse_trees,
     parse_values,
 )
-from fastbag.cli.sweep_output import as_json, claim_folder, print_curves, write_files
-from fastbag.data.cells import CellReader
-from fastbag.data.problem import Problem, Roles, Source, make_problem, read_problem
+from fastbag.cli.sweep_output import (
+    FITS,
+    as_json,
+    check_apart,
+    claim_folder,
+    print_curves,
+    write_files,
+)
+from fastbag.data.columns.column import Column
+from fastbag.data.problem import Problem, Roles, read_problem
+from fastbag.data.tables.source import Source
 from fastbag.parallel.threads import count_jobs
 from fastbag.plots.curve import Measure
 from fastbag.sweep.refit import refit
@@ -85,6 +93,7 @@ def run(request: Request) -> None:
     if request.save:
         for criterion in grid.get("criterion", ()):
             check_compiled(forest_for(problem, criterion=criterion))
+    check_apart(request.out, request.save)
     check_saving(request.save, request.source, problem, request.intervals)
     regression = problem.task == "regression"
     measure = Measure(request.scoring or ("neg_mean_squared_error" if regression else "accuracy"))
@@ -95,12 +104,12 @@ def run(request: Request) -> None:
     )  # fmt: skip
 
     with _cluster(request.dask):
-        folder = claim_folder(request.out, problem, search)
+        folder = claim_folder(request.out, request.save, problem, search)
         printer.describe(problem)
         n_fits = n_families * (1 if splits == "oob" else len(splits))
         fits = f"{counted(n_candidates, 'candidate')} from {counted(n_fits, 'fit')}"
         printer.say(f"{fits}, scored on {scored_on}.")
-        search.set_params(checkpoint=folder / "fits").fit(problem.X, problem.y)
+        search.set_params(checkpoint=folder / FITS).fit(problem.X, problem.y)
     if not np.isfinite(search.best_score_):
         raise ValueError(f"{measure.scoring} is undefined for every candidate on these splits.")
     if search.n_resumed_:
@@ -119,7 +128,7 @@ def run(request: Request) -> None:
     if request.save:
         params = search.best_params_ | ({"quantiles": True} if request.intervals else {})
         X, y = problem.X, problem.y
-        refit(model, params, X, y, request.jobs, groups=problem.groups).save(request.save)
+        save(refit(model, params, X, y, request.jobs, groups=problem.groups), problem, request.save)
         files["model"] = request.save
     for name, path in files.items():
         printer.say(f"{name.capitalize() + ':':10}{path}")
@@ -132,14 +141,13 @@ def _load(request: Request, dataset: str | None, validation: Validation) -> Prob
     if request.source:
         return read_problem(request.source, roles)
     if dataset == "wine":
-        frame = pl.read_csv(datasets.RED_WINE.read_bytes(), separator=";", infer_schema_length=None)
-        return make_problem(
-            frame, np.arange(len(frame)) + 2, CellReader(datasets.RED_WINE.name), roles
-        )
+        return read_problem(Source(datasets.RED_WINE, encoding="utf-8", separator=";"), roles)
     if roles != Roles():
         raise ValueError("--dataset line has only x and y, and takes no options about columns.")
     X, y = datasets.make_line(np.random.RandomState(1))
-    return Problem("the line problem", pl.DataFrame({"x": X[:, 0]}), y, "y", "regression")
+    return Problem(
+        "the line problem", pl.DataFrame({"x": X[:, 0]}), y, "y", "regression", [Column()]
+    )
 
 
 def _build_grid(request: Request, model: Any, trees: str, depths: str) -> dict[str, list[Any]]:

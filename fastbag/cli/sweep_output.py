@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from fastbag.cli.printing import Printer
 from fastbag.data.problem import Problem
-from fastbag.data.writing import as_csv
+from fastbag.data.tables.writing import as_csv
 from fastbag.files import replacing
 from fastbag.plots import sweeps as plots
 from fastbag.plots.curve import Curve, Measure
@@ -20,15 +19,31 @@ from fastbag.text import counted, number
 
 _TABLE_ROWS = 12
 _MANIFEST, _RESULTS = "sweep.json", "results.csv"
+FITS = "fits"
 _PLOTS = {"curves": "curves.png", "heat map": "heatmap.png", "steps": "steps.png"}
 
 
-def claim_folder(out: Path | None, problem: Problem, search: SweepCV) -> Path:
+def check_apart(folder: Path | None, model: Path | None) -> None:
+    """Raise if the model would take the place of something that the sweep keeps in its folder."""
+    if folder is None or model is None:
+        return
+    own = {str(folder.resolve() / name).casefold() for name in ("", _MANIFEST, _RESULTS, FITS)}
+    own |= {str(folder.resolve() / name).casefold() for name in _PLOTS.values()}
+    if str(model.resolve()).casefold() in own or model.resolve().is_relative_to(
+        folder.resolve() / FITS
+    ):
+        raise FileExistsError(
+            f"{model} is where the sweep keeps its results. Choose another --save."
+        )
+
+
+def claim_folder(out: Path | None, model: Path | None, problem: Problem, search: SweepCV) -> Path:
     """Return a folder that holds no results, or those of this very sweep."""
     identity = fingerprint([problem.X, problem.y, search])
     folder = out or Path(
         "fastbag-results", f"{problem.name.split('.')[0]}-{identity[:8]}".replace(" ", "-")
     )
+    check_apart(folder, model)
     manifest = json.dumps({"format": 1, "fingerprint": identity}).encode()
     if (folder / _MANIFEST).exists():
         if (folder / _MANIFEST).read_bytes() != manifest:
@@ -95,7 +110,7 @@ def write_files(
             table[name] = results[name]
     files = {"results": folder / _RESULTS} | {name: folder / file for name, file in _PLOTS.items()}
     with replacing(files["results"]) as file:
-        file.write(as_csv(pl.DataFrame(table)))
+        file.write(as_csv(table))
     plots.plot_curves(files["curves"], curves, measure, problem.target)
     plots.plot_heat_map(files["heat map"], curves, measure, problem.target)
     if steps:

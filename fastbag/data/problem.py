@@ -1,36 +1,28 @@
 """Turn a table file and the options about its columns into features and a target."""
 
-import difflib
-import unicodedata
+import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from fastbag.data.cells import CellReader
-from fastbag.data.reading import TableFile
+from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME, Column
+from fastbag.data.columns.levels import without_point_zero
+from fastbag.data.columns.reader import CellReader
+from fastbag.data.columns.spelling import folded
+from fastbag.data.columns.text import as_levels, text_column
+from fastbag.data.names import find_column, find_columns
+from fastbag.data.schema import Schema
+from fastbag.data.tables.indexes import columns_around
+from fastbag.data.tables.source import Source
+from fastbag.data.tables.table import TableFile, cells_of
 from fastbag.kernels.layout import I64, Array
 
-
-@dataclass(frozen=True)
-class Source:
-    """A file, and how to read it."""
-
-    path: Path
-    header: bool | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-
-    def open(self) -> tuple[TableFile, CellReader]:
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f'--decimal must be "." or ",", not "{self.decimal}".')
-        return TableFile(self.path, self.header, self.encoding), CellReader(
-            self.path.name, self.decimal
-        )
+_LEAST_CLASS_LIMIT = 20  # More classes than this must have two rows each, on average.
 
 
 @dataclass(frozen=True)
@@ -48,153 +40,184 @@ class Roles:
 @dataclass(frozen=True)
 class Problem:
     name: str
-    X: pl.DataFrame
+    X: pl.DataFrame  # Numbers, times and categories.
     y: Array
     target: str
     task: str
+    columns: Sequence[Column]  # How the file spelled those of X.
+    missing: tuple[str, ...] = ()
     groups: Array | None = None
     dropped_rows: int = 0
     notes: list[str] = field(default_factory=list)
 
     def column_kinds(self) -> dict[str, str]:
+        kinds = {DURATION: TIME, EMPTY: NUMBER}
         return {
-            name: "time" if dtype.is_temporal() else "text" if dtype in _TEXT else "number"
-            for name, dtype in self.X.schema.items()
+            n: kinds.get(c.kind, c.kind) for n, c in zip(self.X.columns, self.columns, strict=True)
         }
 
-
-_TEXT = (pl.Categorical, pl.Enum)
-
-
-def find_column(wanted: str, names: Sequence[str], source: str, positions: bool = True) -> str:
-    """Return the column that a name, in any letter case, or a position stands for."""
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if _folded(name) == _folded(wanted)]
-    if len(alike) == 1:
-        return alike[0]
-    if positions and wanted.removeprefix("-").isdecimal():
-        if not -len(names) <= int(wanted) < len(names):
-            raise ValueError(
-                f"No column {wanted} in {source}: positions are 0 to {len(names) - 1}."
-            )
-        return names[int(wanted)]
-    close = alike or difflib.get_close_matches(wanted, names, 1)
-    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else ".")
-    hint = f'Did you mean "{close[0]}"?' if close else f"Its columns are: {listed}"
-    raise ValueError(f'No column "{wanted}" in {source}. {hint}')
-
-
-def find_columns(wanted: Sequence[str], names: Sequence[str], source: str) -> list[str]:
-    """Resolve repeated and comma-separated options. A name that holds a comma is taken whole."""
-    parts = [part for text in wanted for part in ([text] if text in names else text.split(","))]
-    return [find_column(part.strip(), names, source) for part in parts]
+    def spelled(self, schema: Schema) -> Schema:
+        """Return a schema that was learned from X, with the file's conventions."""
+        return replace(schema, missing=self.missing).with_columns(
+            replace(schema.column(position), style=column.style, pattern=column.pattern)
+            for position, column in enumerate(self.columns)
+        )
 
 
 def read_problem(source: Source, roles: Roles) -> Problem:
-    table, reader = source.open()
-    frame, lines = table.read()
-    reader.survey(frame, table.separator)
-    if (first := frame.columns[0]) in table.unnamed and frame.width > 2:
-        # pandas and R write row numbers so, and those of sorted rows would leak the target.
-        roles = replace(roles, drop=[*roles.drop, first])
-        table.notes.append("left out the first column, which has no name")
-    return replace(make_problem(frame, lines, reader, roles), notes=table.notes)
-
-
-def make_problem(frame: pl.DataFrame, lines: I64, reader: CellReader, roles: Roles) -> Problem:
-    name, names = reader.source, frame.columns
-    dropped = find_columns(roles.drop, names, name)
+    table = source.open()
+    columns, name, names = _Columns(table), table.name, table.names
     categorical = find_columns(roles.categorical, names, name)
-    kept = [column for column in names if column not in dropped]
-    target = find_column(roles.target, names, name) if roles.target else (kept or names)[-1]
-    group, order_by = (
-        find_column(c, names, name) if c else None for c in (roles.group, roles.order_by)
+    target, group, order_by = (
+        find_column(column, names, name) if column else None
+        for column in (roles.target, roles.group, roles.order_by)
     )
+    around = columns_around(table, columns.series)
+    around = {c: note for c, note in around.items() if c not in (target, *categorical)}
+    dropped = {*find_columns(roles.drop, names, name), *around}
+    kept = [column for column in names if column not in dropped]
+    target = target or (kept or names)[-1]
     features = [column for column in kept if column not in (target, group)]
     if not features:
         raise ValueError(f'{name} has no column to predict "{target}" from.')
 
-    as_labels = roles.task == "classification" or target in categorical
-    y, task = _read_target(reader, frame[target], lines, roles.task, as_labels)
+    y, task = _read_target(columns, target, roles.task, target in categorical)
     rows = np.flatnonzero(y.is_not_null().to_numpy())
     if len(rows) < 2:
         raise ValueError(f'Column "{target}" has {len(rows)} values, too few to learn from.')
+    columns.keep(rows)
     if order_by:
-        order = reader.infer(frame[order_by], lines).gather(rows)
-        _require_complete(order, lines[rows], "--order-by")
-        if order.dtype in _TEXT:
+        column, order = columns.learn(order_by)
+        columns.require_complete(order_by, order, "--order-by")
+        if column.kind == TEXT:
             raise ValueError(f'--order-by needs numbers or dates, but "{order_by}" holds text.')
         rows = rows[np.argsort(order.to_numpy(), kind="stable")]
-    dropped_rows = len(frame) - len(rows)
-    frame, lines = frame[rows], lines[rows]
-    X = pl.DataFrame(
-        [
-            reader.text(c) if c.name in categorical else reader.infer(c, lines)
-            for c in frame[features]
-        ]
-    )
-    for column in X:
-        _require_usable(column, lines)
+        columns.keep(rows)
+    learned = {column: columns.learn(column, column in categorical) for column in features}
     groups = None
     if group:
-        _require_complete(labels := reader.text(frame[group]), lines, "Grouping")
+        columns.require_complete(
+            group, labels := columns.learn(group, as_given=True)[1], "Grouping"
+        )
         groups = labels.to_numpy()
-    return Problem(name, X, y.gather(rows).to_numpy(), target, task, groups, dropped_rows)
+    return Problem(
+        name=name,
+        X=pl.DataFrame({column: series for column, (_, series) in learned.items()}),
+        y=y.gather(rows).to_numpy(),
+        target=target,
+        task=task,
+        columns=[columns.reader.completed(column) for column, _ in learned.values()],
+        missing=table.hints.missing,
+        groups=groups,
+        dropped_rows=len(y) - len(rows),
+        notes=list(
+            dict.fromkeys([*table.notes, *filter(None, around.values()), *columns.reader.notes])
+        ),
+    )
+
+
+class _Columns:
+    """A whole file's columns, each read when it is asked for."""
+
+    def __init__(self, table: TableFile) -> None:
+        self.table, self._whole = table, table.read()
+        self._positions = {name: position for position, name in enumerate(table.names)}
+        self._rows: I64 | None = None
+        self.lines = self._whole.lines
+        self.reader = CellReader(self._all, table.hints)
+
+    def _all(self) -> Iterator[tuple[str, Cells]]:
+        for name, position in self._positions.items():
+            if (series := self._whole.column(position)).dtype == pl.String:
+                yield name, Cells.of_series(series)
+
+    def keep(self, rows: I64) -> None:
+        """From now on read only these rows of the file."""
+        self._rows, self.lines = rows, self._whole.lines[rows]
+
+    def series(self, name: str) -> pl.Series:
+        series = self._whole.column(self._positions[name])
+        return series if self._rows is None else series.gather(self._rows)
+
+    def cells(self, name: str) -> Cells:
+        return cells_of(name, self.series(name))
+
+    def learn(self, name: str, as_given: bool = False) -> tuple[Column, pl.Series]:
+        """Return what a column is, and its values. `as_given` makes a level of each spelling."""
+        if as_given:
+            levels = as_levels(self.cells(name), self.table.hints)
+            return text_column(levels), _as_series(levels)
+        series = self.series(name)
+        if series.dtype == pl.Categorical and (order := self.table.order_of(name)):
+            series = series.cast(pl.String).cast(pl.Enum(order))
+        with self.table.naming_lines(self.lines):
+            column, typed = self.reader.learn(name, cells_of(name, series))
+        if series.dtype == pl.String or self.table.hints.missing:
+            series = _as_series(typed, series.dtype)
+        return column, self.finite(name, series)
+
+    def finite(self, name: str, series: pl.Series) -> pl.Series:
+        if series.dtype.is_float() and series.is_infinite().any():
+            where = f"{self.table.place} {self.lines[series.is_infinite().arg_true()[0]]}"
+            raise ValueError(f'Column "{name}" holds infinity, in {where}. Correct or empty it.')
+        return series
+
+    def require_complete(self, name: str, series: pl.Series, option: str) -> None:
+        if series.null_count():
+            where = f"{self.table.place} {self.lines[series.is_null().arg_true()[0]]}"
+            raise ValueError(
+                f'{option} needs a value in every row of "{name}", but {where} has none.'
+            )
+
+
+def _as_series(cells: Cells, given: pl.DataType | None = None) -> pl.Series:
+    present = cells.present()
+    if not len(present):
+        values = pl.Series("cells", [], pl.Int64)
+    elif present.dtype == object and isinstance(present[0], str):
+        values = pl.Series("cells", present.tolist(), given if given == pl.Enum else pl.Categorical)
+    else:
+        values = pl.Series("cells", present.tolist() if present.dtype == object else present)
+    places = cells.by_row(np.arange(len(present)), len(present))
+    return values.extend_constant(None, 1).gather(places)
 
 
 def _read_target(
-    reader: CellReader, column: pl.Series, lines: I64, task: str | None, as_labels: bool
+    columns: _Columns, name: str, task: str | None, as_given: bool
 ) -> tuple[pl.Series, str]:
     if task == "regression":
-        y = reader.numbers(column, lines)
-    else:
-        y = reader.text(column) if as_labels else reader.infer(column, lines)
-    if y.dtype.is_temporal() or (task == "regression" and y.dtype in _TEXT):
-        raise ValueError(
-            f'Column "{column.name}" holds no numbers, so it cannot be the target here.'
-        )
-    _require_usable(y, lines)
-    if y.dtype.is_numeric() or task == "regression":
-        y = y.cast(pl.Float64).fill_nan(None)
-        if task == "regression" or y.drop_nulls().n_unique() > 2:
-            return y, "regression"
-    labels = reader.text(column).cast(pl.String).set(y.is_null(), None)
+        with columns.table.naming_lines(columns.lines):
+            numbers = columns.reader.values(name, columns.cells(name), Column(NUMBER))
+        return columns.finite(name, _as_series(numbers).cast(pl.Float64).fill_nan(None)), task
+    cells = columns.cells(name)
+    if task is None and not as_given:
+        column, y = columns.learn(name)
+        if column.kind in (TIME, DURATION):
+            raise ValueError(f'Column "{name}" holds no numbers, so it cannot be the target here.')
+        if column.kind != TEXT:
+            y = y.cast(pl.Float64).fill_nan(None)
+            if y.drop_nulls().n_unique() > 2 or column.kind == EMPTY:
+                return y, "regression"
+            cells = Cells.of_series(columns.series(name).set(y.is_null(), None))
+    cells = as_levels(cells, columns.table.hints)
+    cells = cells.holding(objects([*map(without_point_zero, cells.present())]))
+    if not as_given:
+        cells = columns.reader.learn_text(name, cells)[1]
+    labels = _as_series(cells).cast(pl.String)
+    _check_labels(name, labels.drop_nulls().unique().sort().to_list(), len(labels))
     whole = labels.cast(pl.Int64, strict=False)
-    labels = whole if whole.cast(pl.String).equals(labels) else labels
-    present = labels.drop_nulls().unique().sort().cast(pl.String).to_list()
-    if len(present) == 1 or len(present) > max(len(labels) / 2, 20):
+    return whole if whole.cast(pl.String).equals(labels) else labels, "classification"
+
+
+def _check_labels(name: str, labels: list[str], n_rows: int) -> None:
+    if len(labels) == 1 or len(labels) > max(n_rows / 2, _LEAST_CLASS_LIMIT):
         raise ValueError(
-            f'Column "{column.name}" has {len(present)} classes in {len(labels)} rows, so there is '
-            "nothing to learn. Choose another with --target."
+            f'Column "{name}" has {len(labels)} classes in {n_rows} rows, so there is nothing to '
+            "learn. Choose another with --target."
         )
-    spellings = Counter(_folded(label).rstrip(".") for label in present if len(label) > 1)
-    if twins := [label for label in present if spellings[_folded(label).rstrip(".")] > 1]:
+    stems = {label: re.sub(r"\.+$", "", folded(label)) for label in labels if len(label) > 1}
+    spellings = Counter(stems.values())
+    if twins := [label for label, stem in stems.items() if spellings[stem] > 1]:
         warnings.warn(
             f"These labels are spelled alike, but are separate classes: {twins}", stacklevel=1
-        )
-    return labels, "classification"
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).strip().casefold()
-
-
-def _require_complete(column: pl.Series, lines: I64, option: str) -> None:
-    if column.null_count():
-        line = lines[column.is_null().arg_true()[0]]
-        raise ValueError(
-            f'{option} needs a value in every row of "{column.name}", but line {line} has none.'
-        )
-
-
-def _require_usable(column: pl.Series, lines: I64) -> None:
-    if column.dtype.is_nested():
-        raise ValueError(
-            f'Column "{column.name}" holds lists or records. Leave it out with --drop.'
-        )
-    if column.dtype.is_float() and column.is_infinite().any():
-        line = lines[column.is_infinite().arg_true()[0]]
-        raise ValueError(
-            f'Column "{column.name}" holds infinity, in line {line}. Correct or empty it.'
         )

@@ -1,22 +1,27 @@
-"""Turn a whole table into a numeric matrix, matching columns by name at predict."""
+"""Turn a whole table into a numeric matrix, matching columns by label at predict."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
 
 from fastbag.data.arrays import MAX_ROWS, check_limit, spans
-from fastbag.data.column import Cells, Column, has_large_integers
-from fastbag.kernels.layout import Array
+from fastbag.data.columns.cells import Cells
+from fastbag.data.columns.column import EMPTY, Column
+from fastbag.data.columns.hints import Hints
+from fastbag.data.columns.reader import CellReader
+from fastbag.data.columns.spelling import name_of
+from fastbag.data.frames import Table, open_table
+from fastbag.data.names import is_positional, match_names
+from fastbag.kernels.layout import F64
 
 _NUMBER = Column()
-_CELLS_PER_BLOCK = 1 << 18
-_MIN_BLOCK_ROWS = 256
+_NAMES_LISTED = 10
+_ROWS_PER_LOOK = 4096
+_CALLER_OF_PREDICT = 6
 
 
 @dataclass(frozen=True)
@@ -24,39 +29,53 @@ class Schema:
     """The columns that a model was fitted on."""
 
     width: int
-    names: tuple[str, ...] | None
+    labels: tuple[str, ...] | None  # As text, whatever they were.
     columns: dict[int, Column]  # Only those that are more than plain numbers.
+    named: bool = False  # Whether the labels were all text.
+    missing: tuple[str, ...] = ()  # Markers beyond the usual ones.
     raw: bool = False  # Pass text on as it is, to a base estimator that has its own encoder.
 
     @classmethod
     def learn(cls, X: Any, raw: bool = False) -> tuple["Schema", Any]:
         """Return the schema of X, and X as a matrix."""
-        table, names = _open(X)
+        table = open_table(X)
         check_limit(table.shape[0], MAX_ROWS, "rows")
-        width = table.shape[1]
-        matrix = _as_they_are(table) if raw else _plain_numbers(table, _CELLS_PER_BLOCK)
-        if matrix is not None:
-            return cls(width, names, {}, raw), matrix
-        columns, matrix = {}, np.empty(table.shape)
-        for position, cells in enumerate(_cells(table)):
-            name = names[position] if names else position
-            column = Column.learn(cells, name)
-            matrix[:, position] = column.encode(cells, name)
-            if column != _NUMBER:
-                columns[position] = column
-        return cls(width, names, columns), matrix
+        schema = cls(table.shape[1], _labels_of(table), {}, _is_named(table), raw=raw)
+        if raw:
+            return schema, table.as_it_is()
+        if (matrix := table.numbers(by_rows=True)) is not None:
+            return replace(schema, columns=dict.fromkeys(_empty_in(matrix), Column(EMPTY))), matrix
+        reader, matrix, columns = schema._reader(table), np.empty(table.shape), []
+        for position, cells in enumerate(table.columns()):
+            name = schema._name(position)
+            column, typed = reader.learn(name, cells)
+            matrix[:, position] = reader.encode(name, typed, column)
+            columns.append(column)
+        for note in reader.notes:
+            warnings.warn(f"fastbag {note}. A category is taken as it is.", stacklevel=5)
+        return schema.with_columns(map(reader.completed, columns)), matrix
+
+    def with_columns(self, columns: Iterable[Column]) -> "Schema":
+        return replace(self, columns={k: c for k, c in enumerate(columns) if c != _NUMBER})
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self.labels if self.named else None
 
     @cached_property
-    def _is_bare(self) -> bool:
-        return self.names is None and not self.columns
+    def _keeps_numbers(self) -> bool:
+        return not self.missing and not any(c.changes_numbers for c in self.columns.values())
 
     def column(self, position: int) -> Column:
         return self.columns.get(position, _NUMBER)
 
+    def _name(self, position: int) -> Any:
+        return self.labels[position] if self.labels else position
+
     def take(self, positions: Sequence[int]) -> "Schema":
-        """Return the schema of some columns, without names."""
-        kept = {new: self.columns[old] for new, old in enumerate(positions) if old in self.columns}
-        return Schema(len(positions), None, kept, self.raw)
+        """Return the schema of some columns, without labels."""
+        unlabelled = replace(self, width=len(positions), labels=None, named=False)
+        return unlabelled.with_columns(map(self.column, positions))
 
     def encode(self, X: Any, owner: str | None) -> Any:
         """Return X as a matrix with the columns of the fit.
@@ -64,122 +83,83 @@ class Schema:
         `owner` names the model in messages. A single tree has none, and does not warn of names.
         """
         ready = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.width,)
-        if ready and self._is_bare and len(X):  # Checks take longer than one row's prediction.
-            return X
-        table, names = _open(X)
-        if names and self.names:
-            table = table if names == self.names else self._select(table, names)
-        elif self.names and owner:
-            message = (
-                f"X does not have valid feature names, but {owner} was fitted with feature names"
-            )
-            warnings.warn(message, stacklevel=4)
-        elif names and owner:
-            message = f"X has feature names, but {owner} was fitted without feature names"
-            warnings.warn(message, stacklevel=4)
+        if ready and self._keeps_numbers and not self.named and len(X):
+            return X  # Checks would take longer than one row's prediction.
+        given = open_table(X)
+        table = self._select(given, owner)
         if table.shape[1] != self.width:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner or 'the tree'} is expecting "
                 f"{self.width} features as input."
             )
         if self.raw:
-            return _as_they_are(table)
-        if sparse.issparse(table) and self.columns:
-            table = table.toarray()
-        matrix = None if self.columns else _plain_numbers(table)
-        if matrix is None:
-            matrix = np.empty(table.shape)
-            for position, cells in enumerate(_cells(table)):
-                name = self.names[position] if self.names else position
-                matrix[:, position] = self.column(position).encode(cells, name)
+            return table.as_it_is()
+        if self._keeps_numbers and (matrix := table.numbers(by_rows=False)) is not None:
+            return matrix
+        named = zip(map(self._name, range(self.width)), table.columns(), strict=True)
+        return self.read(self._reader(table), named, table.shape[0])
+
+    def read(self, reader: CellReader, columns: Iterable[tuple[Any, Cells]], n_rows: int) -> F64:
+        """Return the matrix of the model's columns, given in order and with their names."""
+        matrix = np.empty((n_rows, self.width))
+        for position, (name, cells) in enumerate(columns):
+            matrix[:, position] = reader.encode(name, cells, self.column(position))
         return matrix
 
-    def _select(self, frame: Any, names: tuple[str, ...]) -> Any:
-        wanted, given = self.names or (), set(names)
-        if absent := [name for name in wanted if name not in given]:
-            listed = ", ".join(map(repr, absent[:10])) + (", ..." if len(absent) > 10 else "")
-            raise ValueError(f"X lacks columns that the model was fitted on: {listed}.")
-        return frame[:, list(wanted)]
+    def _reader(self, table: Table) -> CellReader:
+        def columns() -> Iterable[tuple[Any, Cells]]:
+            return zip(map(self._name, range(self.width)), table.columns(), strict=True)
 
+        return CellReader(columns, Hints(missing=self.missing), self.columns.values())
 
-def _open(X: Any) -> tuple[Any, tuple[str, ...] | None]:
-    """Return X as a Narwhals frame, an array or a sparse matrix, and its column names."""
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError("X is a lazy frame. Collect it first.")
-    if not isinstance(frame, nw.DataFrame):
-        return _open_array(X), None
-    if 0 in frame.shape:
-        raise ValueError(f"X has shape {frame.shape}, but needs at least one row and one column.")
-    named = [isinstance(name, str) for name in frame.columns]
-    if any(named) and not all(named):
-        raise TypeError("Column names must be all strings or none. Try X.columns.astype(str).")
-    return frame, tuple(frame.columns) if all(named) else None
-
-
-def _open_array(X: Any) -> Any:
-    """Return an array or a sparse matrix. Messages hold the words that scikit-learn checks."""
-    if np.ma.isMaskedArray(X) and X.dtype.kind in "biuf":
-        table = np.array(X.data, np.float64, order="C")
-        table[np.ma.getmaskarray(X)] = np.nan
-    else:
-        table = X if sparse.issparse(X) else np.asarray(X)
-    if isinstance(X, list | tuple) and table.dtype.kind == "U":
-        table = np.array(X, object)  # Or NaN and None beside text would become words.
-    if table.ndim != 2:
-        raise ValueError(
-            f"Expected 2D array, got {table.ndim}D array instead. Reshape your data to (rows, "
-            "columns): X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
-        )
-    if 0 in table.shape:
-        raise ValueError(
-            f"Found array with 0 {'feature' if table.shape[0] else 'sample'}(s) "
-            f"(shape={table.shape}) while a minimum of 1 is required."
-        )
-    if table.dtype.kind == "c":
-        raise ValueError("Complex data not supported.")
-    other_format = sparse.issparse(table) and table.format not in ("csr", "csc")  # type: ignore[attr-defined]
-    return table.tocsr() if other_format else table  # type: ignore[attr-defined]
-
-
-def _as_they_are(table: Any) -> Any:
-    if not isinstance(table, nw.DataFrame):
+    def _select(self, table: Table, owner: str | None) -> Table:
+        """Return the model's columns by label, or all if they can only go by position."""
+        labels, named = _labels_of(table), _is_named(table)
+        if labels and self.labels:
+            if labels == self.labels:
+                return table
+            positions = match_names(self.labels, labels)
+            found = [position for position in positions if position is not None]
+            if len(found) == self.width:
+                return table.take(found)
+            # What a frame gets when it is made from an array says nothing of its columns.
+            by_default = not named and table.labels == list(range(len(labels)))
+            if not by_default and (named == self.named or (found and not self.named)):
+                absent = [n for n, at in zip(self.labels, positions, strict=True) if at is None]
+                listed = ", ".join(map(repr, absent[:_NAMES_LISTED]))
+                more = ", ..." * (len(absent) > _NAMES_LISTED)
+                raise ValueError(f"X lacks columns that the model was fitted on: {listed}{more}.")
+        if owner and self.names and not all(map(is_positional, self.names)):
+            message = (
+                f"X does not have valid feature names, but {owner} was fitted with feature names"
+            )
+            warnings.warn(message, stacklevel=_CALLER_OF_PREDICT)
+        elif owner and named and not self.named:
+            message = f"X has feature names, but {owner} was fitted without feature names"
+            warnings.warn(message, stacklevel=_CALLER_OF_PREDICT)
         return table
-    numeric = all(dtype.is_numeric() or dtype == nw.Boolean for dtype in table.schema.values())
-    matrix = table.to_numpy()
-    mixed = numeric and matrix.dtype == object
-    return table.select(nw.all().cast(nw.Float64)).to_numpy() if mixed else matrix
 
 
-def _plain_numbers(table: Any, block_cells: int | None = None) -> Any:
-    """Return a table that needs no encoding as a matrix, or else None.
-
-    A frame gives up its numbers column by column, and a fit needs them row by row. Converting
-    `block_cells` at a time keeps that to one copy.
-    """
-    if sparse.issparse(table):
-        return table
-    if not isinstance(table, nw.DataFrame):
-        return table if table.dtype.kind in "biuf" and not has_large_integers(table) else None
-    dtypes = set(table.schema.values())
-    integers = dtypes == {nw.Int64()}
-    if not integers and not all(dtype.is_float() for dtype in dtypes):
+def _labels_of(table: Table) -> tuple[str, ...] | None:
+    if table.labels is None:
         return None
-    if block_cells is None and not integers:
-        return table.to_numpy()
-    matrix: Array = np.empty(table.shape, np.float32 if dtypes == {nw.Float32()} else np.float64)
-    blocks = spans(
-        len(table), max((block_cells or _CELLS_PER_BLOCK) // table.shape[1], _MIN_BLOCK_ROWS)
-    )
-    for rows in blocks:
-        block = (table if len(blocks) == 1 else table[rows]).to_numpy()
-        if block.dtype.kind != ("i" if integers else "f") or has_large_integers(block):
-            return None
-        matrix[rows] = block
-    return matrix
+    labels = tuple(map(name_of, table.labels))
+    if len(set(labels)) < len(labels):
+        raise ValueError("X has columns whose labels differ only in their type. Rename them.")
+    return labels
 
 
-def _cells(table: Any) -> Iterator[Cells]:
-    if isinstance(table, nw.DataFrame):
-        return (Cells.of_series(table.get_column(name)) for name in table.columns)
-    return map(Cells.of_array, table.T)
+def _is_named(table: Table) -> bool:
+    return table.labels is not None and all(isinstance(label, str) for label in table.labels)
+
+
+def _empty_in(matrix: Any) -> list[int]:
+    """Return the columns that hold only NaN. Most are ruled out by the first row."""
+    if not isinstance(matrix, np.ndarray) or matrix.dtype.kind != "f":
+        return []
+    empty = np.flatnonzero(np.isnan(matrix[0]))
+    for rows in spans(len(matrix), _ROWS_PER_LOOK):
+        if not len(empty):
+            break
+        empty = empty[np.isnan(matrix[rows, empty]).all(axis=0)]
+    return empty.tolist()

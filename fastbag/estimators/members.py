@@ -9,13 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 from sklearn import clone, get_config
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.tree import BaseDecisionTree
+from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
+from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.bags import NODE_STREAM, tree_keys
 from fastbag.model.members import Members
@@ -26,6 +30,12 @@ from fastbag.training.sampling import Draws
 # About what starting them costs.
 _SECONDS_WORTH_THREADS = 0.05
 _SECONDS_WORTH_PROCESSES = 2.0
+_INDIFFERENT_TO_CODES = (
+    DummyClassifier,
+    DummyRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
 
 
 @dataclass(eq=False)
@@ -143,6 +153,7 @@ class EstimatorLearner:
         n_jobs: int | None,
         report: Callable[[int], Any],
     ) -> Committee:
+        _check_codes(self.template, dataset.schema)
         is_tree = isinstance(self.template, BaseDecisionTree)
         X = dataset.X.tocsc() if dataset.is_sparse and is_tree else dataset.X
         if draws.weights is not None and not _takes_weights(self.template):
@@ -205,6 +216,26 @@ def _map_if_slow(
     except ValueError:  # The multiprocessing backend cannot stream its results.
         pool = Parallel(count_jobs(n_jobs), **hints)
     yield from pool(delayed(work)(item) for item in items[1:])
+
+
+def _check_codes(member: Any, schema: Schema) -> None:
+    """Refuse to give the codes of unordered levels to a member that takes them for amounts."""
+    while (inner := getattr(member, "estimator", None)) is not None:  # What a wrapper wraps.
+        member = inner
+    of_trees = hasattr(type(member), "feature_importances_") or hasattr(member, "estimator")
+    if (
+        of_trees
+        or isinstance(member, _INDIFFERENT_TO_CODES)
+        or get_tags(member).input_tags.categorical
+    ):
+        return
+    for position, column in schema.columns.items():
+        if len(column.levels) > 2 and not column.ordered:  # Any line fits two codes.
+            name = schema.labels[position] if schema.labels else position
+            raise ValueError(
+                f"Column {name!r} holds text, whose codes {type(member).__name__} would take for "
+                "amounts. Bag a pipeline with an encoder, such as OneHotEncoder, in front of it."
+            )
 
 
 def _takes_weights(estimator: Any) -> bool:

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastbag.data.arrays import MAX_CLASSES
-from fastbag.data.column import is_missing
+from fastbag.data.columns.cells import is_missing
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema

@@ -12,7 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.column import Cells
+from fastbag.data.columns.cells import Cells
 
 # These change how a fit runs, never what it finds.
 _IGNORED = ("n_jobs", "verbose")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import MAX_DRAWS, check_limit, frozen
-from fastbag.data.column import Cells
+from fastbag.data.columns.cells import Cells
 from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.model.bags import FEATURE_STREAM, Bags, Stratum

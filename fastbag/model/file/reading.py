@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import MAX_CLASSES, MAX_DRAWS, MAX_FEATURES, MAX_ROWS
-from fastbag.data.column import KINDS, Column
+from fastbag.data.columns.column import KINDS, NUMBER, Column
+from fastbag.data.columns.numbers import MARKS
+from fastbag.data.columns.times import ORDERS
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import LOW_32_BITS, Array
@@ -15,10 +17,14 @@ from fastbag.kernels.statistics.quantiles import Residents
 from fastbag.model.bags import Bags, History, Stratum
 from fastbag.model.criteria import is_criterion
 from fastbag.model.file.container import Contents, blaming, check_version, read_container
+from fastbag.model.file.migration import migrated
+from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
+
+_MAX_OFFSET = 10**308  # Any that a float can hold.
 
 
 def read_model(path: Path) -> FittedModel:
@@ -31,6 +37,7 @@ def from_contents(
     """Return the model. `other_members` makes its members, if they are not compiled trees."""
     check_version(contents.format, source)
     with blaming(source):
+        contents = migrated(contents)
         return _model(contents.description, _Arrays(contents.arrays), other_members)
 
 
@@ -71,7 +78,9 @@ def _model(
     arrays: _Arrays,
     other_members: Callable[[Outputs], Members] | None,
 ) -> FittedModel:
-    schema, outputs = _schema(description), _outputs(description)
+    data = arrays.shaped("texts/bytes", "u", None)
+    texts = TextReader(data, arrays.integers("texts/ends", 0, len(data), None))
+    schema, outputs = _schema(description, texts), _outputs(description, texts)
     members, quantiles = other_members(outputs) if other_members else None, None
     if members is None:
         criterion = description["template"]["tree"]["criterion"]
@@ -103,28 +112,28 @@ def _model(
     )
 
 
-def _schema(description: dict[str, Any]) -> Schema:
-    width, names = _whole(description["width"], 1, 2**63, "width"), description["names"]
-    _require(
-        names is None or (_all_text(names) and len(set(names)) == len(names) == width), "names"
-    )
+def _schema(description: dict[str, Any], texts: TextReader) -> Schema:
+    width = _whole(description["width"], 1, 2**63, "width")
+    names = description["names"] and texts.get(description["names"])
+    _require(names is None or len(set(names)) == len(names) == width, "names")
     columns = {}
-    for position, column in description["columns"]:
-        _require(column["kind"] in KINDS and _all_text(column["levels"]), "column")
-        offset = _whole(column["offset"], -(2**63), 2**64, "column offset")
-        position = _whole(position, 0, width - 1, "column position")
-        columns[position] = Column(column["kind"], offset, tuple(column["levels"]))
-    return Schema(width, None if names is None else tuple(names), columns, "raw" in description)
+    for position, stored in description["columns"]:
+        column = Column(**{**stored, "levels": texts.get(stored.get("levels", [0, 0]))})
+        _require(column.kind in KINDS and isinstance(column.pattern, str), "column")
+        _require(column.style in ("", *MARKS, *ORDERS), "column style")
+        limit = _MAX_OFFSET if column.kind == NUMBER else 2**63 - 1
+        _whole(column.offset, -limit, limit, "column offset")
+        columns[_whole(position, 0, width - 1, "column position")] = column
+    missing = tuple(description["missing"])
+    _require(all(isinstance(marker, str) for marker in missing), "missing")
+    return Schema(width, names, columns, bool(description["named"]), missing, "raw" in description)
 
 
-def _all_text(values: Any) -> bool:
-    return isinstance(values, list | tuple) and all(isinstance(value, str) for value in values)
-
-
-def _outputs(description: dict[str, Any]) -> Outputs:
+def _outputs(description: dict[str, Any], texts: TextReader) -> Outputs:
     count, classes = _whole(description["outputs"], 1, MAX_FEATURES, "outputs"), []
     for labels in description["classes"]:
-        dtype, values = np.dtype(labels["dtype"]), labels["values"]
+        dtype = np.dtype(labels["dtype"])
+        values = list(texts.get(labels["texts"])) if "texts" in labels else labels["values"]
         _require(dtype.itemsize <= 16 and dtype.kind in "biufmMUO", "classes")
         _require(
             isinstance(values, list) and 0 < len(set(values)) == len(values) <= MAX_CLASSES,

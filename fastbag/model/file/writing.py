@@ -1,19 +1,21 @@
 """Describe a fitted model with plain values and arrays."""
 
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from fastbag.data.columns.column import Column
 from fastbag.kernels.layout import Array
 from fastbag.model.bags import History
 from fastbag.model.file.container import VERSION, Contents
+from fastbag.model.file.texts import TextWriter
 from fastbag.model.fitted import FittedModel
 
 
 def to_contents(model: FittedModel) -> Contents:
     description, arrays = model.members.describe()
-    results, schema = dict(model.out_of_bag), model.schema
+    results, schema, texts = dict(model.out_of_bag), model.schema, TextWriter()
     score = results.pop("oob_score_", None)
     arrays |= {f"results/{name}": array for name, array in results.items()}
     if index := model.quantiles:
@@ -22,23 +24,34 @@ def to_contents(model: FittedModel) -> Contents:
         arrays["quantiles/held_out_targets"] = index.held_out_targets
     description |= {
         "width": schema.width,
-        "names": schema.names,
-        "columns": [[position, asdict(column)] for position, column in schema.columns.items()],
+        "names": schema.labels and texts.add(schema.labels),
+        "named": schema.named,
+        "missing": list(schema.missing),
+        "columns": [[position, _column(c, texts)] for position, c in schema.columns.items()],
         **({"raw": True} if schema.raw else {}),
         "outputs": model.outputs.count,
-        "classes": [_labels(labels) for labels in model.outputs.classes],
+        "classes": [_labels(labels, texts) for labels in model.outputs.classes],
         "seed": model.seed,
         "rows": _history("rows", model.rows, arrays),
         "features": _history("features", model.features, arrays),
         "checksums": sorted(model.checksums),
         "oob_score": score,
     }
-    return Contents(VERSION, description, arrays)
+    return Contents(VERSION, description, arrays | texts.arrays())
 
 
-def _labels(labels: Array) -> dict[str, Any]:
+def _column(column: Column, texts: TextWriter) -> dict[str, Any]:
+    """Describe a column by what differs from a plain number's."""
+    stored = {f.name: getattr(column, f.name) for f in fields(column)}
+    stored = {f.name: stored[f.name] for f in fields(column) if stored[f.name] != f.default}
+    return stored | ({"levels": texts.add(column.levels)} if column.levels else {})
+
+
+def _labels(labels: Array, texts: TextWriter) -> dict[str, Any]:
     values = labels.astype(np.int64) if labels.dtype.kind in "mM" else labels
     dtype = "str" if labels.dtype.kind in "UT" else labels.dtype.name
+    if labels.dtype.kind in "UTO":
+        return {"dtype": dtype, "texts": texts.add(labels.tolist())}
     return {"dtype": dtype, "values": values.tolist()}
 
 

@@ -1,0 +1,196 @@
+"""One column of any source, in NumPy."""
+
+import datetime
+from decimal import Decimal
+from numbers import Real
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from fastbag.kernels.layout import I64, Array
+
+EXACT_INTEGERS = 2**53
+NUMBER_TYPES = (Real, Decimal, np.bool_)
+
+
+class Cells(NamedTuple):
+    """A column. With `places`, row i is `values[places[i]]`, or missing for -1.
+
+    Checkpoints are named after these fields, so a change to them loses stored sweeps.
+    """
+
+    values: Array
+    missing: Array  # By value.
+    places: I64 | None = None
+    categorical: bool = False
+    order: list[Any] | None = None
+
+    @classmethod
+    def of_series(cls, series: Any) -> "Cells":
+        """Take a series of any library that Narwhals knows."""
+        # Polars takes names such as "*" for patterns.
+        series = nw.from_native(series, series_only=True).alias("cells")
+        dtype = series.dtype
+        if dtype in (nw.String, nw.Categorical, nw.Enum):
+            places, levels = _factorise(series)
+            values = objects(levels)
+            return cls(
+                values, np.zeros(len(values), bool), places, dtype != nw.String, _order(series)
+            )
+        missing = series.is_null().to_numpy().astype(bool)
+        if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128):
+            # With gaps NumPy would make floats, and merge large integers.
+            return cls((series.fill_null(0) if missing.any() else series).to_numpy(), missing)
+        if dtype.is_float() or dtype in (nw.Date, nw.Datetime, nw.Duration):
+            return cls(series.to_numpy(), missing)
+        return cls(objects(series.to_list()), missing)
+
+    @classmethod
+    def of_array(cls, values: Array) -> "Cells":
+        if values.dtype.kind in "UST":
+            values = (values.astype(str) if values.dtype.kind == "S" else values).astype(object)
+        if values.dtype.kind != "O":
+            return cls(values, values != values)
+        return cls(values, np.fromiter(map(is_missing, values), bool, len(values)))
+
+    def present(self) -> Array:
+        return self.values[~self.missing] if self.missing.any() else self.values
+
+    def without(self, unwanted: Array) -> "Cells":
+        """Return the column with some of its present values missing."""
+        missing = self.missing.copy()
+        missing[~self.missing] = unwanted
+        return self._replace(missing=missing)
+
+    def holding(self, present: Array) -> "Cells":
+        """Return the column with these in the place of its present values."""
+        values = present
+        if len(present) < len(self.values):
+            values = np.zeros(len(self.values), present.dtype)
+            values[~self.missing] = present
+        return self._replace(values=values)
+
+    def emptied(self) -> "Cells":
+        return Cells(np.zeros(len(self.values)), np.ones(len(self.values), bool), self.places)
+
+    def is_typed(self) -> bool:
+        """Return whether narrowed cells are numbers or times. Very long integers stay objects."""
+        return self.values.dtype != object or all(type(value) is int for value in self.present())
+
+    def by_row(self, present: Array, absent: Any) -> Array:
+        """Return an item for each row, from one for each present value."""
+        items = np.full(len(self.values) + 1, absent, present.dtype)
+        items[:-1][~self.missing] = present
+        return items[:-1] if self.places is None else items[self.places]
+
+    def counts(self) -> I64:
+        """Return how many rows hold each present value."""
+        if self.places is None:
+            return np.ones(np.count_nonzero(~self.missing), np.int64)
+        return np.bincount(self.places + 1, minlength=len(self.values) + 1)[1:][~self.missing]
+
+    def first_row(self, marked: Array) -> tuple[int, Any]:
+        """Return the first row that holds one of the marked present values, and that value."""
+        row = int(self.by_row(marked, False).argmax())
+        return row, self.values[row if self.places is None else self.places[row]]
+
+    def distinct(self) -> "Cells":
+        """Return the same column with each value once."""
+        if self.places is not None:
+            return self
+        place_of: dict[Any, int] = {}
+        present = self.present()
+        try:
+            items = present if present.dtype.kind in "mM" else present.tolist()
+            places = [place_of.setdefault(value, len(place_of)) for value in items]
+        except TypeError as error:
+            raise TypeError(
+                f"Each cell of the X argument must be a string, a number or a time: {error}"
+            ) from None
+        by_row = self.by_row(np.array(places, np.int64), -1)
+        return Cells(objects(place_of), np.zeros(len(place_of), bool), by_row)
+
+    def narrowed(self) -> "Cells":
+        """Return objects as numbers or times, if all of them are one of those."""
+        if self.values.dtype != object:
+            return self
+        present = self.present()
+        types = set(map(type, present))
+        if any(issubclass(kind, str) for kind in types):
+            return self
+        numeric = np.timedelta64 not in types  # NumPy counts its durations as integers.
+        if numeric and all(issubclass(kind, int | np.integer) for kind in types):
+            return self.holding(whole_numbers(list(map(int, present))))
+        if numeric and all(issubclass(kind, NUMBER_TYPES) for kind in types):
+            return self.holding(present.astype(np.float64))
+        times = list(map(as_numpy_time, present))
+        alike = set(map(type, times)) in ({np.datetime64}, {np.timedelta64})
+        return self.holding(np.array(times)) if alike else self
+
+
+def objects(items: Any) -> Array:
+    return np.fromiter(items, object, len(items))
+
+
+def _factorise(series: nw.Series[Any]) -> tuple[I64, list[Any]]:
+    """Return each row's place among the distinct values, and those values."""
+    if series.implementation.is_pandas_like():
+        places, distinct = series.to_native().factorize()
+        return places, distinct.tolist()
+    series = series.cast(nw.String)
+    levels = series.drop_nulls().unique(maintain_order=True).to_list()
+    if not levels:
+        return np.full(len(series), -1), []
+    found = series.replace_strict(
+        levels, list(range(len(levels))), default=-1, return_dtype=nw.Int64
+    )
+    return found.fill_null(-1).to_numpy(), levels
+
+
+def _order(series: nw.Series[Any]) -> list[Any] | None:
+    if isinstance(series.dtype, nw.Enum):
+        return list(series.dtype.categories)
+    # Narwhals does not look at the order of an Arrow dictionary inside pandas.
+    arrow_type = getattr(getattr(series.to_native(), "dtype", None), "pyarrow_dtype", None)
+    if getattr(arrow_type, "ordered", False):
+        series = nw.from_dict({"cells": series.to_arrow()}, backend="pyarrow")["cells"]
+    if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
+        return series.cat.get_categories().to_list()
+    return None
+
+
+def is_missing(value: Any) -> bool:
+    """Return whether this is None, NaN, NaT or pandas' NA, which is not even unequal to itself."""
+    differs = value != value
+    return value is None or differs is value is not False or bool(differs)
+
+
+def whole_numbers(integers: list[int]) -> Array:
+    """Return them in the first type that holds them all, so that none is rounded."""
+    low, high = min(integers, default=0), max(integers, default=0)
+    if low >= -(2**63) and high < 2**63:
+        return np.array(integers, np.int64)
+    return np.array(integers, np.uint64 if low >= 0 and high < 2**64 else object)
+
+
+def has_large_integers(values: Array) -> bool:
+    """Return whether these are integers that float64 may not tell apart."""
+    if values.dtype.kind not in "iuO" or values.dtype.itemsize < 8 or values.size == 0:
+        return False
+    return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
+
+
+def as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64 | None:
+    """Return an instant in UTC, or a duration, which for a time of day begins at midnight."""
+    value = getattr(value, "start_time", value)  # A pandas period.
+    if isinstance(value, datetime.date | datetime.timedelta) and hasattr(value, "to_numpy"):
+        return value.to_numpy()  # pandas' own types, which have nanoseconds.
+    if isinstance(value, datetime.time):
+        midnight = datetime.datetime.min
+        value = datetime.datetime.combine(midnight, value, None) - midnight
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(value, datetime.date | np.datetime64):
+        return np.datetime64(value)
+    return np.timedelta64(value) if isinstance(value, datetime.timedelta | np.timedelta64) else None

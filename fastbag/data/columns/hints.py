@@ -1,0 +1,48 @@
+"""What is known of a table apart from its cells, and which cells that makes missing."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns.numbers import read_number
+from fastbag.data.columns.spelling import is_no_value, name_of, tidy
+
+
+@dataclass(frozen=True)
+class Hints:
+    decimal: str = ""
+    date_format: str = ""
+    missing: tuple[str, ...] = ()  # Markers beyond the usual ones.
+    from_file: bool = False  # There all is text, whereas in a frame text is a choice.
+    semicolons: bool = False  # Such files often have points as thousands marks.
+
+    @cached_property
+    def markers(self) -> frozenset[str]:
+        return frozenset(tidy(marker).lower() for marker in self.missing)
+
+    def spelled_values(self, cells: Cells) -> Cells:
+        """Return tidy cells without those that are missing if they stand among numbers or times."""
+        gaps = [isinstance(value, str) and is_no_value(value) for value in cells.present().tolist()]
+        return without_names(cells.without(np.array(gaps, bool)), self.markers)
+
+    def typed_values(self, cells: Cells) -> Cells:
+        """Return numbers without those that are markers, however they were spelled."""
+        if not self.markers or cells.values.dtype.kind not in "iuf":
+            return cells
+        return cells.without(np.isin(cells.present(), [read_number(m)[0] for m in self.markers]))
+
+
+def tidied(cells: Cells) -> Cells:
+    """Return a column's distinct values, with its text made tidy."""
+    cells = cells.distinct()
+    values = [tidy(v) if isinstance(v, str) else v for v in cells.present().tolist()]
+    return cells.holding(objects(values))
+
+
+def without_names(cells: Cells, names: Collection[str]) -> Cells:
+    if not names:
+        return cells
+    return cells.without(np.array([name_of(v).lower() in names for v in cells.present()], bool))

@@ -1,0 +1,211 @@
+"""Split a text file into rows, and find out what separates its cells.
+
+The parser is Python's `csv`, because it alone says where each row begins and how many cells it
+has. Polars pads a short row without a word.
+"""
+
+import csv
+import gzip
+import io
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from fastbag.data.columns.spelling import PADDING
+from fastbag.data.tables.layout import count_names
+from fastbag.data.tables.rows import VALUE, WORD, Block, Row, glance
+
+MAX_ROW_CHARACTERS = 10_000_000
+SEPARATORS = TAB, _, _, COMMA, SPACES = ("\t", ";", "|", ",", " ")  # The first wins a tie.
+_BLOCK_CHARACTERS = 1 << 20
+_SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_SAMPLE_LINES = 400, 200_000, 8
+_END = "\0end of the block\0"
+# A table has too little prose to tell one code page from another, so only these are considered.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ENCODING_SAMPLE = 1 << 25
+
+Line = tuple[int, str]  # With its number.
+
+
+class Dialect(NamedTuple):
+    separator: str
+    quote: str = '"'
+
+    def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
+        if self.separator == SPACES:
+            lines = (line.replace(TAB, " ").strip(" \n") + "\n" for line in lines)
+        csv.field_size_limit(
+            4 * MAX_ROW_CHARACTERS
+        )  # Our own limit comes first, and names the line.
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quotechar=self.quote,
+            skipinitialspace=True,
+            strict=strict,
+        )
+
+    def rows(self, lines: Sequence[Line]) -> list[Row]:
+        reader, rows, start = self.reader(text for _, text in lines), [], 0
+        for cells in reader:
+            rows.append(Row(lines[start][0], cells))
+            start = reader.line_num
+        return rows
+
+
+def _open(path: Path, mode: str, **options: Any) -> IO[Any]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, **options)
+
+
+def detect_encoding(path: Path) -> str:
+    import chardet  # Here, because it loads slowly and a named encoding needs none of it.
+
+    with _open(path, "rb") as file:
+        sample = file.read(_ENCODING_SAMPLE)
+    found = chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        raise ValueError(f"{path.name} is not text. Save it as CSV, TSV, Parquet or .xlsx.")
+    return found["encoding"]
+
+
+@dataclass(frozen=True)
+class TextFile:
+    path: Path
+    encoding: str
+
+    def _line_blocks(self, skip: int) -> Iterator[tuple[int, list[str]]]:
+        """Yield blocks of the lines after the first `skip`, with the first one's number."""
+        first = 1
+        with _open(self.path, "rt", encoding=self.encoding) as file:
+            while text := file.read(_BLOCK_CHARACTERS):
+                lines = io.StringIO(text + file.readline(MAX_ROW_CHARACTERS + 1)).readlines()
+                self._check_length(lines[-1:], first + len(lines) - 1)
+                skipped = max(skip + 1 - first, 0)
+                if skipped < len(lines):
+                    yield first + skipped, lines[skipped:]
+                first += len(lines)
+
+    def _check_length(self, row: list[str], line: int) -> None:
+        if sum(map(len, row)) > MAX_ROW_CHARACTERS:
+            cause = " It may have a quote that is never closed." * (len(row) > 1)
+            raise ValueError(
+                f"The row in line {line} of {self.path.name} is longer than the limit of "
+                f"{MAX_ROW_CHARACTERS:,} characters.{cause}"
+            )
+
+    def sample(self, skip: int) -> list[Line]:
+        """Return the first lines that hold anything."""
+        nothing, sample, size = PADDING + "".join(SEPARATORS) + '"', [], 0
+        blocks = self._line_blocks(skip)
+        filled = (
+            pair for n, lines in blocks for pair in enumerate(lines, n) if pair[1].strip(nothing)
+        )
+        for line in islice(filled, _SAMPLE_LINES):
+            sample.append(line)
+            size += len(line[1])
+            if size > _SAMPLE_CHARACTERS and len(sample) >= _LEAST_SAMPLE_LINES:
+                break
+        return sample
+
+    def blocks(self, dialect: Dialect, skip: int) -> Iterator[Block]:
+        """Yield every row below the first `skip` lines."""
+        unfinished: list[str] = []
+        for first, lines in self._line_blocks(skip):
+            first, lines = first - len(unfinished), unfinished + lines
+            *rows, last = dialect.reader([*lines, _END])
+            starts = np.arange(len(rows) + 1)
+            if len(rows) < len(lines):
+                starts[1:] += np.cumsum(["".join(cells).count("\n") for cells in rows], dtype=int)
+                for index in np.flatnonzero(np.diff(starts) > 1):
+                    self._check_quotes(
+                        dialect, lines[starts[index] : starts[index + 1]], first + starts[index]
+                    )
+            # Unless the end mark is a row of its own, a quoted cell goes on in the next block.
+            unfinished, open_line = (
+                [] if last == [_END] else lines[starts[-1] :],
+                first + starts[-1],
+            )
+            self._check_length(unfinished, open_line)
+            yield Block(rows, first + starts[:-1])
+        if unfinished:
+            raise stray_quote(self.path.name, open_line)
+
+    def _check_quotes(self, dialect: Dialect, row: list[str], line: int) -> None:
+        try:
+            list(dialect.reader(row, strict=True))
+        except csv.Error:
+            raise stray_quote(self.path.name, line) from None
+
+
+def stray_quote(source: str, line: int) -> ValueError:
+    return ValueError(
+        f"Line {line} of {source} opens a quote that would swallow the lines below it. "
+        "Close or remove the quote."
+    )
+
+
+def swallows_rows(row: Row, dialect: Dialect, width: int, valued: list[int]) -> bool:
+    """Return whether the lines of a row would each be a row too, were its quotes just stray."""
+    text = dialect.separator.join(row.cells).replace(dialect.quote, "")
+    parts = dialect.rows([(0, line) for line in text.split("\n") if line.strip()])
+    fit = all(len(part.cells) >= width and not part.count_of(WORD, valued) for part in parts)
+    # With no values to go by, a few separators may fall just so by chance.
+    return fit and len(parts) > 1 and (bool(valued) or len(parts) * (width - 1) >= 4)
+
+
+def choose_dialect(sample: list[Line], separator: str | None, names: Sequence[str]) -> Dialect:
+    """Return the dialect that best finds the expected names, and gives rows of one length."""
+    if not sample:
+        return Dialect(COMMA)
+    if separator is None and sample[0][1].lower().strip('"').startswith(
+        "sep="
+    ):  # As Excel reads it.
+        separator = sample[0][1].strip('"')[len("sep=")]
+    quotes = ['"', "'"] if any("'" in text for _, text in sample) else ['"']
+    dialects = [Dialect(s, quote) for quote in quotes for s in separator or SEPARATORS]
+    merits = {dialect: _Merit.of(dialect, dialect.rows(sample), names) for dialect in dialects}
+    # Words in cells also give rows of one length, so spaces must do clearly better.
+    rival = max((m.fitting for d, m in merits.items() if d.separator != SPACES), default=0)
+    sound = [
+        dialect
+        for dialect, merit in merits.items()
+        if dialect.separator != SPACES or merit.fitting > 2 * rival or merit.tidiness == 0
+    ]
+    # Apostrophes are far commoner than single quotes, so these too must do better.
+    best = max(
+        sound, key=lambda dialect: (merits[dialect][:2], dialect.quote == '"', merits[dialect])
+    )
+    return best if merits[best].fitting or separator else Dialect(COMMA)
+
+
+class _Merit(NamedTuple):
+    """How well a dialect reads a sample. In each field more is better."""
+
+    names: int  # Of those expected.
+    fitting: int  # Lines in rows of the usual length.
+    tidiness: int  # Less one for each column that has another separator among its words.
+    values: int  # Columns of numbers or times.
+
+    @classmethod
+    def of(cls, dialect: Dialect, rows: list[Row], names: Sequence[str]) -> "_Merit":
+        found, header = max((count_names(row, names), -index) for index, row in enumerate(rows))
+        sizes: Counter[int] = Counter()
+        for row in rows:
+            sizes[len(row.cells)] += row.n_lines if dialect.quote == '"' else 1
+        if not (found and len(rows[-header].cells) == 1):  # Only a name can show a lone column.
+            del sizes[1]
+        length, fitting = max(sizes.items(), key=lambda item: item[::-1], default=(0, 0))
+        body = [row.cells for row in rows if len(row.cells) == length][1:][-_LEAST_SAMPLE_LINES:]
+        others = set(SEPARATORS) - {dialect.separator, SPACES}
+        columns = list(zip(*body, strict=True))
+        untidy = sum(
+            any(others & set(c) and glance(c) == WORD for c in column) for column in columns
+        )
+        values = sum(VALUE in map(glance, column) for column in columns)
+        return cls(found, fitting, -untidy, values)

@@ -1,0 +1,63 @@
+"""Read a table file as the columns of a fitted model."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from fastbag.data.columns.cells import Cells
+from fastbag.data.columns.column import TEXT
+from fastbag.data.columns.reader import CellReader
+from fastbag.data.names import is_positional, match_names, no_column
+from fastbag.data.schema import Schema
+from fastbag.data.tables.body import Chunk
+from fastbag.data.tables.source import Source
+from fastbag.data.tables.table import cells_of
+from fastbag.kernels.layout import F64
+
+
+class ModelInput:
+    def __init__(self, source: Source, schema: Schema) -> None:
+        self.table, self._schema = source.open(schema.labels or ()), schema
+        self._positions = self._match()
+        hints = replace(self.table.hints, missing=(*schema.missing, *self.table.hints.missing))
+        self.reader = CellReader(self._spelled_columns, hints, schema.columns.values())
+
+    def chunks(self) -> Iterator[tuple[Chunk, F64]]:
+        """Yield each chunk of the file, with the matrix that the model takes."""
+        for chunk in self.table.chunks():
+            with self.table.naming_lines(chunk.lines):
+                columns = (self._column(chunk, position) for position in self._positions)
+                matrix = self._schema.read(self.reader, columns, len(chunk.lines))
+            yield chunk, matrix
+
+    def _column(self, chunk: Chunk, position: int) -> tuple[str, Cells]:
+        name = self.table.names[position]
+        return name, cells_of(name, chunk.column(position))
+
+    def _spelled_columns(self) -> Iterator[tuple[str, Cells]]:
+        """Yield all that can show how the file writes numbers and dates."""
+        levels = {at for k, at in enumerate(self._positions) if self._schema.column(k).kind == TEXT}
+        for chunk in self.table.chunks():
+            for position in sorted(set(range(len(self.table.names))) - levels):
+                if chunk.column(position).dtype == pl.String:
+                    yield self._column(chunk, position)
+
+    def _match(self) -> list[int]:
+        """Return the place in the file of each of the model's columns."""
+        table, schema, labels = self.table, self._schema, self._schema.labels or ()
+        spare = {*table.unnamed, *table.index}
+        given = [position for position, name in enumerate(table.names) if name not in spare]
+        found = match_names(labels, table.names)
+        if not table.has_header and len(given) == schema.width:
+            return given
+        if labels and None not in found:
+            return [position for position in found if position is not None]
+        if not schema.named or all(map(is_positional, labels)):
+            if len(given) == schema.width:
+                return given
+            raise ValueError(
+                f"The model has no column names, so {table.name} must hold exactly its "
+                f"{schema.width} columns, not {len(given)}."
+            )
+        raise no_column(labels[found.index(None)], table.names, table.name)

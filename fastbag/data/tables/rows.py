@@ -1,0 +1,80 @@
+"""Rows of text, and what a glance at their cells says."""
+
+import functools
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbag.data.columns.numbers import read_number
+from fastbag.data.columns.spelling import PADDING, is_no_value, tidy
+from fastbag.data.columns.times import read_duration, read_instant
+from fastbag.kernels.layout import I64
+
+MAX_COLUMNS = 200_000
+GAP, VALUE, WORD = range(3)  # A missing cell, a number or a time, and anything else.
+_RULE = re.compile(r"[-=_*+~:| ]*")
+_SHORTEST_RULE = 3
+
+
+class Row(NamedTuple):
+    line: int  # Where it begins, from 1.
+    cells: list[str]
+
+    @property
+    def n_lines(self) -> int:
+        return 1 + "".join(self.cells).count("\n")
+
+    @property
+    def filled(self) -> list[int]:
+        """The positions of the cells that hold anything."""
+        return [position for position, cell in enumerate(self.cells) if cell.strip(PADDING)]
+
+    @property
+    def used(self) -> int:
+        """The number of cells up to the last one that holds anything."""
+        return 1 + max(self.filled, default=-1)
+
+    @property
+    def is_rule(self) -> bool:
+        drawn = max(map(len, self.cells), default=0) >= _SHORTEST_RULE
+        return drawn and bool(_RULE.fullmatch("".join(self.cells)))
+
+    def count_of(self, kind: int, positions: list[int]) -> int:
+        return sum(glance(self.cells[k]) == kind for k in positions if k < len(self.cells))
+
+
+class Block(NamedTuple):
+    """Consecutive rows."""
+
+    cells: list[list[str]]
+    lines: I64
+
+    def rows(self) -> list[Row]:
+        return [*map(Row, self.lines.tolist(), self.cells)]
+
+    def rows_of_several_lines(self) -> list[Row]:
+        likely = (
+            [*np.flatnonzero(np.diff(self.lines) > 1), len(self.cells) - 1] if self.cells else []
+        )
+        rows = (Row(int(self.lines[index]), self.cells[index]) for index in likely)
+        return [row for row in rows if row.n_lines > 1]
+
+
+def is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip(PADDING)
+
+
+@functools.lru_cache(1 << 12)
+def _glance(text: str) -> int:
+    if is_no_value(text):
+        return GAP
+    is_number = any(number == number for number in read_number(text))
+    is_time = not is_number and any(
+        t is not None for t in [*read_instant(text), read_duration(text)]
+    )
+    return VALUE if is_number or is_time else WORD
+
+
+def glance(cell: str) -> int:
+    return _glance(tidy(cell)[:100])

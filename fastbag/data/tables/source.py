@@ -1,0 +1,130 @@
+"""Open a table file: text, gzipped text, a workbook or Parquet."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from fastbag.data.columns.hints import Hints
+from fastbag.data.columns.numbers import MARKS
+from fastbag.data.tables import delimited
+from fastbag.data.tables.body import Body, Chunk
+from fastbag.data.tables.layout import Layout, find_layout
+from fastbag.data.tables.parquet import PARQUET_SUFFIXES, ParquetFile
+from fastbag.data.tables.rows import Block, Row, is_blank
+from fastbag.data.tables.table import TableFile, reading
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, and what the user says of how to read it."""
+
+    path: Path
+    header: bool | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    separator: str | None = None
+    skip: int = 0
+    missing: Sequence[str] = ()
+    date_format: str | None = None
+
+    def open(self, names: Sequence[str] = ()) -> "TableFile":
+        """`names` are those of a model's columns, which show where the table is."""
+        if not self.path.is_file():
+            raise FileNotFoundError(f'There is no file "{self.path}".')
+        suffix = self.path.suffix.lower()
+        with reading(self.path.name):
+            if suffix in PARQUET_SUFFIXES:
+                return ParquetFile(self.path, self.hints())
+            return (_sheet if suffix in (".xlsx", ".xlsm") else _text)(self, names)
+
+    def hints(self, semicolons: bool = False) -> Hints:
+        if self.decimal not in (None, *MARKS):
+            raise ValueError(f'--decimal must be "." or ",", not "{self.decimal}".')
+        if self.date_format is not None:
+            _check_date_format(self.date_format)
+        markers = [marker for text in self.missing for marker in _split_markers(text)]
+        return Hints(self.decimal or "", self.date_format or "", (*markers,), True, semicolons)
+
+
+def _split_markers(text: str) -> list[str]:
+    """Split a list at its commas, unless it is one number such as -9,9."""
+    return [text] if re.fullmatch(r"[+-]?[0-9]+,[0-9]{1,2}", text) else text.split(",")
+
+
+def _check_date_format(pattern: str) -> None:
+    try:
+        datetime.strptime(datetime.now().astimezone().strftime(pattern), pattern)
+        if "%" not in pattern:
+            raise ValueError
+    except (ValueError, re.error):
+        raise ValueError(
+            f'--date-format takes a pattern such as %d/%m/%Y, not "{pattern}".'
+        ) from None
+
+
+class _Rows(TableFile):
+    """A table among rows of text."""
+
+    def __init__(
+        self, name: str, hints: Hints, layout: Layout, blocks: Callable[[], Iterator[Block]]
+    ) -> None:
+        self.name, self.hints, self.names, self.unnamed = name, hints, layout.names, layout.unnamed
+        self.has_header, self._layout = layout.header is not None, layout
+        self._body = Body(blocks, layout, name)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self._layout.notes, *self._body.notes.values()]
+
+    def _chunks(self, empty_rows: bool) -> Iterator[Chunk]:
+        return self._body.chunks(empty_rows)
+
+
+def _layout_of(source: Source, rows: list[Row], names: Sequence[str]) -> Layout:
+    if not (rows := [row for row in rows if not is_blank(row.cells)]):
+        below = f" below line {source.skip}" if source.skip else ""
+        raise ValueError(f"{source.path.name} is empty{below}.")
+    return find_layout(rows, source.header, names, source.path.name)
+
+
+def _text(source: Source, names: Sequence[str]) -> TableFile:
+    separator = _SEPARATOR_NAMES.get(source.separator or "", source.separator)
+    if separator is not None and (len(separator) != 1 or separator in "\"'\r\n"):
+        raise ValueError(f'--separator takes one character, tab or space, not "{separator}".')
+    name, encoding = source.path.name, source.encoding or delimited.detect_encoding(source.path)
+    file = delimited.TextFile(source.path, encoding)
+    try:
+        sample = file.sample(source.skip)
+    except LookupError:
+        raise ValueError(f'--encoding takes a name such as cp1251, not "{encoding}".') from None
+    dialect = delimited.choose_dialect(sample, separator, names)
+    layout = _layout_of(source, dialect.rows(sample), names)
+    if not encoding.lower().startswith("utf"):
+        layout.notes.insert(0, f"decoded as {encoding}")
+
+    def blocks() -> Iterator[Block]:
+        for block in file.blocks(dialect, layout.first_line - 1):
+            for row in block.rows_of_several_lines():
+                if delimited.swallows_rows(row, dialect, len(layout.names), layout.valued):
+                    raise delimited.stray_quote(name, row.line)
+            yield block
+
+    return _Rows(name, source.hints(semicolons=dialect.separator == ";"), layout, blocks)
+
+
+def _sheet(source: Source, names: Sequence[str]) -> TableFile:
+    from fastbag.data.tables.workbook import Workbook  # Here, because openpyxl loads slowly.
+
+    book = Workbook(source.path, source.skip)
+    layout = _layout_of(source, book.sample, names)
+    layout.notes[:0] = book.notes
+    table = _Rows(
+        source.path.name, source.hints(), layout, partial(book.blocks, layout.first_line - 1)
+    )
+    table.place = "row"
+    return table
