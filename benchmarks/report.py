@@ -14,6 +14,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.libraries import LIBRARIES, PEERS
+from benchmarks.test_reading import AWKWARD
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parent.parent
@@ -91,6 +92,7 @@ def pair_rows(works):
         ("sweep wine", "Sweep of 70 candidates, red wine"),
         ("sweep california", "Sweep of 70 candidates, California housing"),
         ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows"),
+        ("reading", "Read `flights.csv.gz`, inferring types from all rows"),
         ("importance", "Permutation importance, 40 trees, 20,000 rows"),
     ]:
         for other in works[work].keys() - {"fastbag"}:
@@ -144,6 +146,9 @@ def scale_rows(works):
         ),
         "The same on California housing": lambda: ratio(
             "sweep california every count", "sweep california"
+        ),
+        "Peak memory of `fastbag predict`, at most, on the awkward files": lambda: (
+            f"{max(ours(f'capped {name}', 'megabytes') for name in AWKWARD)} MB"
         ),
         "Slowest awkward column over a random one": awkward,
         "`fastbag sweep` from an empty cache": lambda: duration(ours("main job empty")),

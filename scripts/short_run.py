@@ -6,6 +6,7 @@ import sys
 
 import joblib
 import numpy as np
+import openpyxl
 import polars as pl
 
 import fastbag
@@ -37,6 +38,12 @@ def main() -> None:
     command("fit table.csv --trees 40 --intervals --save model.fastbag")
     command("predict model.fastbag table.csv --interval 0.9 -o predictions.csv")
     np.testing.assert_array_equal(pl.read_csv("predictions.csv")["prediction"], expected)
+    book = openpyxl.Workbook()
+    for row in [X.columns, *X.rows()]:
+        book.worksheets[0].append(row)
+    book.save("table.xlsx")
+    command("predict model.fastbag table.xlsx -o predictions.parquet")
+    np.testing.assert_array_equal(pl.read_parquet("predictions.parquet")["prediction"], expected)
     np.testing.assert_array_equal(fastbag.load("model.fastbag").predict(X), expected)
 
 

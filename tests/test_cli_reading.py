@@ -81,6 +81,8 @@ def with_dates(pattern):
         *(top + CLEAN for top in ("1,2,3,4,5\n", "0,1,2,3,4\n", "A,B,C,D,E\n", "# a, b\n# c\n")),
         *(CLEAN.replace("price\n", f"price\n{below}\n") for below in ("m,,,pcs,EUR", "---,---")),
         "# " + CLEAN,
+        f"```\n{CLEAN}```\n",
+        CLEAN.replace("12", "\uff11\uff12"),
         CLEAN.replace("4.0,", CLEAN.split()[0] + "\n4.0,"),
         "\n".join(
             "  \t ".join(cell or "NA" for cell in row.split(",")) + " " for row in CLEAN.split()
@@ -146,6 +148,8 @@ def test_a_file_without_names_keeps_its_first_row(tmp_path, header):
         ('a,y\n"1,200",1\n"2,500",2\n7,3\n', "--decimal"),
         ("a,y\n01/02/2024,1\n03/04/2024,2\n", "day or the month first"),
         ("place,2023\nRome,1\nOslo,2\nBern,3\n", "--header or --no-header"),
+        ("0,1\n0,0\n1,1\n0,1\n", "--header or --no-header"),
+        ("1,five,7\n2,4,9\n5,3,1\n4,8,2\n", "--header or --no-header"),
         ("a,y\n1,x\n2,x\n", "1 classes"),
         ("y\n1\n2\n3\n", "no column to predict"),
         (b"PK\x03\x04" + bytes(range(32)) * 9, "not text"),
@@ -302,6 +306,7 @@ def test_skip_missing_and_date_format(tmp_path):
 
 def test_a_workbook_keeps_its_types(tmp_path):
     book = openpyxl.Workbook()
+    book.active.append(["A cover sheet"])
     sheet = book.create_sheet("Sales")
     for row in [["Sales"], [], ["size", "when", "at", "open", "note", "y"]]:
         sheet.append(row)
@@ -314,7 +319,7 @@ def test_a_workbook_keeps_its_types(tmp_path):
     problem = read_problem(Source(tmp_path / "t.xlsx"), Roles())
     first = (1.125, datetime.datetime(2024, 1, 1), datetime.timedelta(hours=1.5), 0, 1.5)
     assert (problem.X.row(0), problem.y.tolist()) == (first, [1, 4, 9, 16, 25])
-    assert 'read the sheet "Sales", the first of 2' in problem.notes
+    assert 'read the sheet "Sales", one of 3' in problem.notes
     with pytest.raises(ValueError, match="as a workbook"):
         read(tmp_path, CLEAN, "text.xlsx")
 

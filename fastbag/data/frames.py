@@ -35,7 +35,7 @@ class Table(Protocol):
 
 
 def open_table(X: Any) -> Table:
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):
         raise TypeError("X is a dict. Pass a list of dicts, with one for each row, or a frame.")
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return _Records(X)

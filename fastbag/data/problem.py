@@ -129,7 +129,7 @@ class _Columns:
     def _all(self) -> Iterator[tuple[str, Cells]]:
         for name, position in self._positions.items():
             if (series := self._whole.column(position)).dtype == pl.String:
-                yield name, Cells.of_series(series)
+                yield name, cells_of(name, series)
 
     def keep(self, rows: I64) -> None:
         """From now on read only these rows of the file."""

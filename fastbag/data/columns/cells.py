@@ -96,7 +96,7 @@ class Cells(NamedTuple):
         return row, self.values[row if self.places is None else self.places[row]]
 
     def distinct(self) -> "Cells":
-        """Return the same column with each value once."""
+        """Return the same column with `places`, so that repeated values cost little."""
         if self.places is not None:
             return self
         place_of: dict[Any, int] = {}
@@ -116,7 +116,7 @@ class Cells(NamedTuple):
         if self.values.dtype != object:
             return self
         present = self.present()
-        types = set(map(type, present))
+        types = {str} if len(present) and type(present[0]) is str else set(map(type, present))
         if any(issubclass(kind, str) for kind in types):
             return self
         numeric = np.timedelta64 not in types  # NumPy counts its durations as integers.

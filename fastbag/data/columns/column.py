@@ -44,7 +44,8 @@ class Column:
 
     def merges(self, values: Array) -> bool:
         """Return whether float64 would make some of these values equal."""
-        return self.changes_numbers and not np.diff(self.floats(np.unique(values))).all()
+        at_risk = self.kind != NUMBER or has_large_integers(values)
+        return at_risk and not np.diff(self.floats(np.unique(values))).all()
 
     def floats(self, values: Array) -> F64:
         """Return numbers or times as the trees see them."""

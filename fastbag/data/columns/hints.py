@@ -1,6 +1,8 @@
 """What is known of a table apart from its cells, and which cells that makes missing."""
 
+import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +10,9 @@ import numpy as np
 
 from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.numbers import read_number
-from fastbag.data.columns.spelling import is_no_value, name_of, tidy
+from fastbag.data.columns.spelling import PADDING, is_no_value, name_of, tidy
+
+_UNTIDY = re.compile(f"[{PADDING}'\"]")
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,10 @@ class Hints:
 
     def spelled_values(self, cells: Cells) -> Cells:
         """Return tidy cells without those that are missing if they stand among numbers or times."""
-        gaps = [isinstance(value, str) and is_no_value(value) for value in cells.present().tolist()]
+        gaps = [
+            isinstance(value, str) and not value[-1:].isdigit() and is_no_value(value)
+            for value in cells.present().tolist()
+        ]
         return without_names(cells.without(np.array(gaps, bool)), self.markers)
 
     def typed_values(self, cells: Cells) -> Cells:
@@ -38,8 +45,11 @@ class Hints:
 def tidied(cells: Cells) -> Cells:
     """Return a column's distinct values, with its text made tidy."""
     cells = cells.distinct()
-    values = [tidy(v) if isinstance(v, str) else v for v in cells.present().tolist()]
-    return cells.holding(objects(values))
+    values = cells.present().tolist()
+    with suppress(TypeError):  # Not all are text.
+        if not _UNTIDY.search(text := "|".join(values)) and text.isascii():
+            return cells
+    return cells.holding(objects([tidy(v) if isinstance(v, str) else v for v in values]))
 
 
 def without_names(cells: Cells, names: Collection[str]) -> Cells:

@@ -10,7 +10,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
-from fastbag.data.columns.numbers import has_leading_zero
+from fastbag.data.columns.numbers import any_leading_zero
 from fastbag.data.columns.spelling import folded, name_of, tidy
 
 _WHOLE = re.compile(r"(-?[0-9]+)(?:\.0+)?")
@@ -85,7 +85,7 @@ class LevelIndex:
     @cached_property
     def are_numbers(self) -> bool:
         """Whether the levels are numbers, and writing them as such loses nothing."""
-        return all(as_decimal(v) is not None and not has_leading_zero(v) for v in self.levels)
+        return None not in map(as_decimal, self.levels) and not any_leading_zero(self.levels)
 
     def like(self, text: str, loosely: bool) -> float:
         """Return NaN, or the one level that differs only in padding, or loosely in case or 0s."""

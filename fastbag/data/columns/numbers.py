@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -23,6 +24,7 @@ def _grammar(mark: str, group: str) -> re.Pattern[str]:
 _GRAMMARS = {POINT: _grammar(".", ","), COMMA: _grammar(",", ".")}
 _AS_PYTHON = {POINT: str.maketrans("", "", ", '"), COMMA: str.maketrans(",", ".", ". '")}
 _TYPOGRAPHY = str.maketrans("\u2212\u2013\xa0\u202f\u2009\u2019", "--   '")
+_TYPOGRAPHY |= {0xFEE0 + ord(sign): ord(sign) for sign in "0123456789+-.,%"}  # Their wide forms.
 _CURRENCY = "(?:[a-z]{0,2}[$]|[€£¥₹₽₩₺]|(?<![a-z])(?:usd|eur|gbp|chf)(?= |$))"
 _UNITS = re.compile(rf"^([+-]?){_CURRENCY} ?| ?(?:{_CURRENCY}|%)$")
 _NEGATIVE = re.compile(r"\((.*)\)|(.*[0-9])-")  # As accountants write it.
@@ -31,7 +33,7 @@ _WORDS |= dict.fromkeys(("inf", "+inf", "infinity"), math.inf)
 
 _PLAIN = re.compile(r"[0-9+\-.eE\n]*")
 _SURE_POINT = re.compile(r"^(?![+-]?[1-9][0-9]{0,2}\.[0-9]{3}(?:[eE].*)?$).*\.", re.MULTILINE)
-_LEADING_ZERO = re.compile(r"[+-]?0[0-9]")
+_LEADING_ZERO = re.compile(r"\n[+-]?0[0-9]")
 
 
 def read_numbers(values: list[Any]) -> dict[str, Array]:
@@ -72,5 +74,5 @@ def read_number(value: Any) -> tuple[float, ...]:
     )
 
 
-def has_leading_zero(value: Any) -> bool:
-    return isinstance(value, str) and bool(_LEADING_ZERO.match(value))
+def any_leading_zero(values: Iterable[Any]) -> bool:
+    return bool(_LEADING_ZERO.search("\n" + "\n".join(map(str, values))))

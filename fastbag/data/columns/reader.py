@@ -12,7 +12,7 @@ from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME, Col
 from fastbag.data.columns.hints import Hints, tidied, without_names
 from fastbag.data.columns.kinds import SPELLED, Readings, fits, readable
 from fastbag.data.columns.levels import as_decimal
-from fastbag.data.columns.numbers import has_leading_zero
+from fastbag.data.columns.numbers import any_leading_zero
 from fastbag.data.columns.refusals import Remedy, refuse
 from fastbag.data.columns.spelling import name_of
 from fastbag.data.columns.styles import Judge
@@ -135,6 +135,8 @@ class CellReader:
 
     def _are_codes(self, name: Any, cells: Cells, numbers: Array) -> bool:
         """Return whether zeros alone tell some cells apart, as in 038.9 and 38.9."""
+        if self.hints.from_file and not any_leading_zero(cells.present().tolist()):
+            return False
         _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
         spellings, alike = cells.present(), defaultdict(set)
         for index in np.flatnonzero(counts[places] > 1):
@@ -142,7 +144,7 @@ class CellReader:
                 alike[places[index]].add(spelling)
         groups = [sorted(group) for group in alike.values() if len(group) > 1]
         for twins in groups:
-            if any(map(has_leading_zero, twins)):
+            if any_leading_zero(twins):
                 self.notes.append(
                     f'read column "{name}" as text, since {twins[0]} is not {twins[-1]}'
                 )
@@ -197,8 +199,11 @@ def _are_strays(cells: Cells, known: Array, kind: str) -> bool:
     """Return whether the cells that are no values are slips, and not the levels of text."""
     counts = cells.counts()
     words, values = counts[~known].sum(), counts[known].sum()
-    if kind == NUMBER and any(map(has_leading_zero, cells.present()[known])):  # Postcodes, say.
+    if kind == NUMBER and any_leading_zero(cells.present()[known]):  # Postcodes, say.
         return False
     lone = words == 1 and values >= _VALUES_PER_LONE_STRAY[kind]
-    marker = np.count_nonzero(~known) <= _FEW_WORDS and np.count_nonzero(known) > _MANY_VALUES
+    marker = (
+        len({*cells.present()[~known]}) <= _FEW_WORDS
+        and len({*cells.present()[known]}) > _MANY_VALUES
+    )
     return bool(lone or marker or words <= _STRAY_SHARE * (words + values))

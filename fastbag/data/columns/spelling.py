@@ -31,7 +31,7 @@ def folded(text: str) -> str:
 def is_no_value(text: str) -> bool:
     """Return whether a tidy cell is missing, if it stands among numbers or times."""
     lower = text.lower()
-    return lower in MISSING or (not text[-1].isdigit() and bool(_MISSING_VALUE.fullmatch(lower)))
+    return lower in MISSING or bool(_MISSING_VALUE.fullmatch(lower))
 
 
 def name_of(value: Any) -> str:

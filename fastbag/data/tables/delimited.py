@@ -17,16 +17,17 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fastbag.data.columns.spelling import PADDING
-from fastbag.data.tables.layout import count_names
+from fastbag.data.tables.layout import Layout, count_names
 from fastbag.data.tables.rows import VALUE, WORD, Block, Row, glance
 
 MAX_ROW_CHARACTERS = 10_000_000
 SEPARATORS = TAB, _, _, COMMA, SPACES = ("\t", ";", "|", ",", " ")  # The first wins a tie.
 _BLOCK_CHARACTERS = 1 << 20
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_SAMPLE_LINES = 400, 200_000, 8
+_SURE_SEPARATORS = 4
 _END = "\0end of the block\0"
 # A table has too little prose to tell one code page from another, so only these are considered.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 _ENCODING_SAMPLE = 1 << 25
 
 Line = tuple[int, str]  # With its number.
@@ -71,7 +72,7 @@ def detect_encoding(path: Path) -> str:
     found = chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)
     if found["encoding"] is None:
         raise ValueError(f"{path.name} is not text. Save it as CSV, TSV, Parquet or .xlsx.")
-    return found["encoding"]
+    return found["encoding"].replace("ascii", "utf-8")  # It may go on beyond the sample.
 
 
 @dataclass(frozen=True)
@@ -113,50 +114,46 @@ class TextFile:
                 break
         return sample
 
-    def blocks(self, dialect: Dialect, skip: int) -> Iterator[Block]:
-        """Yield every row below the first `skip` lines."""
+    def blocks(self, dialect: Dialect, layout: Layout) -> Iterator[Block]:
+        """Yield every row from the first of the data on."""
         unfinished: list[str] = []
-        for first, lines in self._line_blocks(skip):
+        for first, lines in self._line_blocks(layout.first_line - 1):
             first, lines = first - len(unfinished), unfinished + lines
-            *rows, last = dialect.reader([*lines, _END])
-            starts = np.arange(len(rows) + 1)
-            if len(rows) < len(lines):
-                starts[1:] += np.cumsum(["".join(cells).count("\n") for cells in rows], dtype=int)
-                for index in np.flatnonzero(np.diff(starts) > 1):
-                    self._check_quotes(
-                        dialect, lines[starts[index] : starts[index + 1]], first + starts[index]
-                    )
-            # Unless the end mark is a row of its own, a quoted cell goes on in the next block.
-            unfinished, open_line = (
-                [] if last == [_END] else lines[starts[-1] :],
-                first + starts[-1],
-            )
+            reader, cells, lengths, ends = dialect.reader([*lines, _END]), [], [], [0]
+            for row in reader:
+                cells += row
+                lengths.append(len(row))
+                ends.append(reader.line_num)
+            # The last row is the end mark, with any lines of a quoted cell that goes on below.
+            del cells[len(cells) - lengths.pop() :], ends[-1]
+            unfinished, open_line = lines[ends[-1] :], first + ends[-1]
             self._check_length(unfinished, open_line)
-            yield Block(rows, first + starts[:-1])
+            for index in np.flatnonzero(np.diff(ends) > 1):
+                if _has_stray_quote(lines[ends[index] : ends[index + 1]], dialect, layout):
+                    raise _stray_quote(self.path.name, first + ends[index])
+            yield Block.of(cells, lengths, first + np.array(ends[:-1], np.int64))
         if unfinished:
-            raise stray_quote(self.path.name, open_line)
-
-    def _check_quotes(self, dialect: Dialect, row: list[str], line: int) -> None:
-        try:
-            list(dialect.reader(row, strict=True))
-        except csv.Error:
-            raise stray_quote(self.path.name, line) from None
+            raise _stray_quote(self.path.name, open_line)
 
 
-def stray_quote(source: str, line: int) -> ValueError:
+def _stray_quote(source: str, line: int) -> ValueError:
     return ValueError(
         f"Line {line} of {source} opens a quote that would swallow the lines below it. "
         "Close or remove the quote."
     )
 
 
-def swallows_rows(row: Row, dialect: Dialect, width: int, valued: list[int]) -> bool:
-    """Return whether the lines of a row would each be a row too, were its quotes just stray."""
-    text = dialect.separator.join(row.cells).replace(dialect.quote, "")
-    parts = dialect.rows([(0, line) for line in text.split("\n") if line.strip()])
+def _has_stray_quote(lines: list[str], dialect: Dialect, layout: Layout) -> bool:
+    """Return whether a row's quotes are ill-formed, or each of its lines would be a row too."""
+    try:
+        list(dialect.reader(lines, strict=True))
+    except csv.Error:
+        return True
+    parts = dialect.rows([(0, line.replace(dialect.quote, "")) for line in lines if line.strip()])
+    width, valued = len(layout.names), layout.valued
     fit = all(len(part.cells) >= width and not part.count_of(WORD, valued) for part in parts)
     # With no values to go by, a few separators may fall just so by chance.
-    return fit and len(parts) > 1 and (bool(valued) or len(parts) * (width - 1) >= 4)
+    return fit and (bool(valued) or len(parts) * (width - 1) >= _SURE_SEPARATORS)
 
 
 def choose_dialect(sample: list[Line], separator: str | None, names: Sequence[str]) -> Dialect:

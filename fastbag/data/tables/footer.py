@@ -1,6 +1,7 @@
 """Find where a table ends: above its rules, notes and totals."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import numpy as np
 from fastbag.data.columns.numbers import MARKS, read_number, read_numbers
 from fastbag.data.columns.spelling import folded, tidy
 from fastbag.data.tables.layout import Layout
-from fastbag.data.tables.rows import VALUE, WORD, Row
+from fastbag.data.tables.rows import VALUE, WORD, Chunk, Row
 
 MAX_FOOTER_ROWS = 60
 _MAX_SUMMARY_ROWS = 6
@@ -18,16 +19,17 @@ _SUMMARY = re.compile(
     r"|overall|means?|average|avg|median|min|max|count|итого|всего|合计|合計|总计)\W*"
 )
 _PROSE = re.compile(r"[*#(\[©†]|.*:|(\S+\s+){2}\S")
+_COLUMNS_SUMMED = 24  # Enough to tell, however wide the table.
 _ROUNDING = 1e-6  # Of a sum, beside the digits that its cell leaves out.
 _CLEARLY_MORE = 1.2  # A total is at least this many times any one of its rows,
 _FAR_MORE = 3  # and this many if one column is all there is to go by.
 _LEAST_SUMMED = 3  # Rows. That the third of three is the sum of two is often chance.
 
-Rows = Callable[[], Iterable[list[list[str]]]]  # Blocks of cells, read anew at each call.
+Rows = Callable[[], Iterable[Chunk]]  # Read anew at each call.
 
 
-def split_footer(tail: list[Row], layout: Layout, above: Rows) -> tuple[list[Row], list[str]]:
-    """Return the data among the last rows, and what was left out. `above` are the others."""
+def split_footer(tail: list[Row], layout: Layout, above: Rows) -> tuple[int, list[str]]:
+    """Return how many of the last rows are data, and what was left out. `above` are the others."""
     end = _end_of_table(tail, layout)
     notes = [f"skipped the text from line {tail[end].line} on"] if end < len(tail) else []
     first = end - 1
@@ -35,10 +37,19 @@ def split_footer(tail: list[Row], layout: Layout, above: Rows) -> tuple[list[Row
         first -= 1
     for index in range(max(first, 0), end):
         if _is_total(tail[index], tail[:index], layout, above):
-            return tail[:index], [f"left out the totals in line {tail[index].line}", *notes]
+            return _above_rules(tail, index), [
+                f"left out the totals in line {tail[index].line}",
+                *notes,
+            ]
     if end and any(_SUMMARY.fullmatch(folded(cell)) for cell in tail[end - 1].cells[:1]):
         notes.append(f"kept line {tail[end - 1].line}, since it does not hold the sums of the rest")
-    return tail[:end], notes
+    return end, notes
+
+
+def _above_rules(tail: list[Row], end: int) -> int:
+    while end and tail[end - 1].is_rule:
+        end -= 1
+    return end
 
 
 def _end_of_table(tail: list[Row], layout: Layout) -> int:
@@ -98,10 +109,10 @@ class _Sum:
     largest: float = 0.0
     count: int = 0
 
-    def add(self, rows: list[list[str]]) -> None:
-        cells = [tidy(row[self.position]) for row in rows if self.position < len(row)]
-        distinct, counts = np.unique(np.array(cells, object), return_counts=True)
-        numbers = read_numbers(distinct.tolist())[self.mark].astype(np.float64)
+    def add(self, cells: list[str]) -> None:
+        tally = Counter(cells)
+        counts = np.array([*tally.values()], np.int64)
+        numbers = read_numbers([*map(tidy, tally)])[self.mark].astype(np.float64)
         known = np.isfinite(numbers)
         self.total += float(counts[known] @ numbers[known])
         self.largest = max(self.largest, np.abs(numbers[known]).max(initial=0))
@@ -120,11 +131,13 @@ class _Sum:
 def _is_total(row: Row, before: list[Row], layout: Layout, above: Rows) -> bool:
     """Return whether a row holds the sums of all above it, or says that it holds their means."""
     positions = [position for position in layout.valued if position < len(row.cells)]
+    positions = [k for k in positions if row.count_of(VALUE, [k])][:_COLUMNS_SUMMED]
+    before = [other for other in before if not other.is_rule]
     sums = [_Sum(position, mark) for position in positions for mark in MARKS]
     sums = [column for column in sums if np.isfinite(column.claimed(row))]
     marked = _is_marked(row, layout)
     for column in sums:
-        column.add([other.cells for other in before if not other.is_rule])
+        column.add([o.cells[column.position] for o in before if column.position < len(o.cells)])
 
     def exceeding(factor: float) -> list[_Sum]:
         return [column for column in sums if abs(column.claimed(row)) > factor * column.largest > 0]
@@ -135,14 +148,14 @@ def _is_total(row: Row, before: list[Row], layout: Layout, above: Rows) -> bool:
     # Most last rows are like their neighbours, and spare the second reading of the file.
     if not (marked or exceeding(_FAR_MORE) or n_columns(exceeding(_CLEARLY_MORE)) > 1):
         return False
-    for block in above():
+    for chunk in above():
         for column in sums:
-            column.add(block)
+            column.add(chunk.column(column.position).to_list())
     sums = [column for column in sums if column.count > 1]
     summed = [column for column in sums if column.is_near(row, column.total)]
     if any(_SUMMARY.fullmatch(folded(cell)) for cell in row.cells):
         means = [column for column in sums if column.is_near(row, column.total / column.count)]
-        is_new = not any(_is_marked(other, layout) for other in before if not other.is_rule)
+        is_new = not any(_is_marked(other, layout) for other in before)
         if 2 * n_columns(summed + means * is_new) >= n_columns(sums) > 0:
             return True
     telling = [c for c in exceeding(1) if c in summed and (marked or c.count >= _LEAST_SUMMED)]

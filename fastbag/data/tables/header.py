@@ -10,6 +10,7 @@ from fastbag.data.tables.rows import GAP, VALUE, WORD, Row, glance
 from fastbag.kernels.layout import F64
 
 _LEAST_ROWS = 5  # Fewer say nothing of what a column's values are like.
+_SURE_NUMBERING = 4  # Columns. Fewer small numbers may count up by chance.
 _LONG_RISE = 8  # This many rising numbers are no chance.
 
 
@@ -24,22 +25,25 @@ def is_numbering(row: Row, first: int) -> bool:
 def holds_names(top: Row, below: list[Row], valued: list[int]) -> bool | None:
     """Return whether a row differs in kind from those below it, or None if that is unclear."""
     cells = [*map(tidy, top.cells)]
-    if is_numbering(top, 0) and len(cells) > 1:
-        return True
+    # Files that were joined end to end repeat their header.
+    below = [row for row in below if row.cells != top.cells or not valued]
     if not below:
-        return VALUE not in map(glance, cells)
-    if top.count_of(WORD, valued):
-        return True
+        return VALUE not in map(glance, cells) or (is_numbering(top, 0) and len(cells) > 1)
     columns = list(zip(*(map(tidy, row.cells) for row in below), strict=True))
-    texts = [k for k in range(min(len(cells), len(columns))) if k not in valued]
-    known = [cells[k] in columns[k] for k in texts if glance(cells[k]) != GAP]
-    as_data, as_names = top.count_of(VALUE, valued) + sum(known), len(known) - sum(known)
+    recurs = [cell in column for cell, column in zip(cells, columns, strict=False)]
+    if is_numbering(top, 0) and len(cells) > 1:
+        return None if len(cells) < _SURE_NUMBERING and 2 * sum(recurs) >= len(cells) else True
+    texts = [k for k in range(len(recurs)) if glance(cells[k]) != GAP]
+    texts = [k for k in texts if k not in valued or glance(cells[k]) == WORD]
+    known = sum(recurs[k] for k in texts)
+    over_values = sum(not recurs[k] for k in texts if k in valued)
+    as_data, as_names = top.count_of(VALUE, valued) + known, len(texts) - known
     if not as_data:
         return bool(as_names) or not valued
-    if as_data < 2 * as_names:
-        return None
-    distinct = len(set(cells)) == len(cells)
-    return None if distinct and not any(known) and _stands_out(top, below, valued) else False
+    odd = len(set(cells)) == len(cells) and not known and _stands_out(top, below, valued)
+    if over_values:
+        return True if odd or as_names > as_data else None
+    return None if odd or as_data < 2 * as_names else False
 
 
 def _stands_out(top: Row, below: list[Row], valued: list[int]) -> bool:

@@ -10,7 +10,7 @@ from fastbag.data.columns.column import TEXT
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.names import is_positional, match_names, no_column
 from fastbag.data.schema import Schema
-from fastbag.data.tables.body import Chunk
+from fastbag.data.tables.rows import Chunk
 from fastbag.data.tables.source import Source
 from fastbag.data.tables.table import cells_of
 from fastbag.kernels.layout import F64

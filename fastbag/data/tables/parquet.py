@@ -13,7 +13,7 @@ from fastbag.data.arrays import spans
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.hints import Hints
 from fastbag.data.tables import body
-from fastbag.data.tables.body import Chunk
+from fastbag.data.tables.rows import Chunk
 from fastbag.data.tables.table import TableFile
 
 PARQUET_SUFFIXES = (".parquet", ".pq")

@@ -2,9 +2,11 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from fastbag.data.columns.numbers import read_number
 from fastbag.data.columns.spelling import PADDING, is_no_value, tidy
@@ -13,7 +15,7 @@ from fastbag.kernels.layout import I64
 
 MAX_COLUMNS = 200_000
 GAP, VALUE, WORD = range(3)  # A missing cell, a number or a time, and anything else.
-_RULE = re.compile(r"[-=_*+~:| ]*")
+_RULE = re.compile(r"[-=_*+~`:| ]*")
 _SHORTEST_RULE = 3
 
 
@@ -45,20 +47,36 @@ class Row(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Consecutive rows."""
+    """Consecutive rows, of any lengths."""
 
-    cells: list[list[str]]
+    cells: pl.Series  # Row after row.
+    starts: I64
+    lengths: I64
     lines: I64
 
-    def rows(self) -> list[Row]:
-        return [*map(Row, self.lines.tolist(), self.cells)]
+    @classmethod
+    def of(cls, cells: list[str], lengths: list[int], lines: Sequence[int] | I64) -> "Block":
+        sizes = np.array(lengths, np.int64)
+        series = pl.Series("cells", cells, pl.String)
+        return cls(series, np.cumsum(sizes) - sizes, sizes, np.asarray(lines, np.int64))
 
-    def rows_of_several_lines(self) -> list[Row]:
-        likely = (
-            [*np.flatnonzero(np.diff(self.lines) > 1), len(self.cells) - 1] if self.cells else []
+    def row(self, index: int) -> Row:
+        cells = self.cells.slice(self.starts[index], self.lengths[index])
+        return Row(int(self.lines[index]), cells.to_list())
+
+
+class Chunk(NamedTuple):
+    """Some rows of a table, all of its width."""
+
+    cells: pl.Series | pl.DataFrame  # Text, row after row, or typed columns.
+    lines: I64
+
+    def column(self, position: int) -> pl.Series:
+        if isinstance(self.cells, pl.DataFrame):
+            return self.cells.to_series(position).alias("cells")
+        return self.cells.gather(
+            np.arange(position, len(self.cells), len(self.cells) // len(self.lines))
         )
-        rows = (Row(int(self.lines[index]), self.cells[index]) for index in likely)
-        return [row for row in rows if row.n_lines > 1]
 
 
 def is_blank(cells: list[str]) -> bool:

@@ -10,10 +10,10 @@ from pathlib import Path
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.numbers import MARKS
 from fastbag.data.tables import delimited
-from fastbag.data.tables.body import Body, Chunk
+from fastbag.data.tables.body import Body
 from fastbag.data.tables.layout import Layout, find_layout
 from fastbag.data.tables.parquet import PARQUET_SUFFIXES, ParquetFile
-from fastbag.data.tables.rows import Block, Row, is_blank
+from fastbag.data.tables.rows import Block, Chunk, Row, is_blank
 from fastbag.data.tables.table import TableFile, reading
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -107,14 +107,8 @@ def _text(source: Source, names: Sequence[str]) -> TableFile:
     if not encoding.lower().startswith("utf"):
         layout.notes.insert(0, f"decoded as {encoding}")
 
-    def blocks() -> Iterator[Block]:
-        for block in file.blocks(dialect, layout.first_line - 1):
-            for row in block.rows_of_several_lines():
-                if delimited.swallows_rows(row, dialect, len(layout.names), layout.valued):
-                    raise delimited.stray_quote(name, row.line)
-            yield block
-
-    return _Rows(name, source.hints(semicolons=dialect.separator == ";"), layout, blocks)
+    hints = source.hints(semicolons=dialect.separator == ";")
+    return _Rows(name, hints, layout, partial(file.blocks, dialect, layout))
 
 
 def _sheet(source: Source, names: Sequence[str]) -> TableFile:

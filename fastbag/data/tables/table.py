@@ -10,12 +10,13 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
-from fastbag.data.columns.cells import Cells
+from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.refusals import CellError, Remedy
-from fastbag.data.tables.body import Chunk
+from fastbag.data.tables.rows import Chunk
 from fastbag.kernels.layout import I64
 
+_SHORT, _GLANCE, _MOSTLY_DISTINCT = 1000, 20_000, 0.8
 _LONGEST_SHOWN = 80
 _ADVICE = {
     Remedy.FIX_CELL: 'Correct it, pass --missing "{value}", or fit with --categorical "{column}".',
@@ -78,6 +79,11 @@ def cells_of(name: str, series: pl.Series) -> Cells:
         raise ValueError(
             f'Column "{name}" holds lists or records, which are no features. Use --drop.'
         )
+    if series.dtype == pl.String and not series.null_count():
+        some = series.head(_GLANCE)
+        if len(series) < _SHORT or some.n_unique() > _MOSTLY_DISTINCT * len(some):
+            texts = objects(series.to_list())  # Finding the few that repeat would not pay.
+            return Cells(texts, np.zeros(len(texts), bool), np.arange(len(texts)))
     return Cells.of_series(series)
 
 

@@ -5,12 +5,11 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-import numpy as np
 import openpyxl
 
 from fastbag.data.columns.spelling import name_of
@@ -22,19 +21,19 @@ _LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class Workbook:
-    """The first visible sheet that holds anything."""
+    """The first visible sheet that holds a table."""
 
     def __init__(self, path: Path, skip: int) -> None:
         self._path, self.notes = path, []
         with self._opened() as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            filled = [sheet for sheet in visible if any(_filled_rows(sheet, 0))]
-            self.sample: list[Row] = []
-            if filled:
-                self._title = filled[0].title
-                self.sample = list(islice(_filled_rows(filled[0], skip), _SAMPLE_ROWS))
-            if len(filled) > 1:
-                self.notes.append(f'read the sheet "{self._title}", the first of {len(filled)}')
+            samples = {s.title: list(islice(_filled_rows(s, skip), _SAMPLE_ROWS)) for s in visible}
+        filled = [title for title, rows in samples.items() if rows]
+        tables = [title for title in filled if sum(row.used > 1 for row in samples[title]) > 2]
+        self._title = (tables or filled or [""])[0]
+        self.sample = samples.get(self._title, [])
+        if len(filled) > 1:
+            self.notes.append(f'read the sheet "{self._title}", one of {len(filled)}')
         # A sheet stores no empty cells at the end of a row.
         self._width = max((row.used for row in self.sample), default=0)
         self.sample = [row._replace(cells=self._padded(row.cells)) for row in self.sample]
@@ -56,8 +55,9 @@ class Workbook:
         with self._opened() as book:
             rows = _rows(book[self._title], skip)
             while some := list(islice(rows, max(_CELLS_PER_BLOCK // self._width, 1))):
-                lines = np.array([row.line for row in some])
-                yield Block([self._padded(row.cells) for row in some], lines)
+                padded = [self._padded(row.cells) for row in some]
+                lines = [row.line for row in some]
+                yield Block.of([*chain.from_iterable(padded)], [*map(len, padded)], lines)
 
 
 def _rows(sheet: Any, skip: int) -> Iterator[Row]:

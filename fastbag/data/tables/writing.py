@@ -1,5 +1,6 @@
 """Write tables, keeping users' text as text."""
 
+import math
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -15,7 +16,10 @@ from fastbag.text import printable
 
 Columns = Mapping[str, Any]  # By name: anything that makes a Polars series.
 _OTHER_FORMATS = (".gz", ".tsv", ".xlsx")
-_CELLS_PER_ROW_GROUP = 1 << 21
+_CELLS_PER_ROW_GROUP = 1 << 20
+# The writer holds a row group, and 4 kB for each column of every earlier one. Groups of this many
+# times the root of all rows keep the sum least (benchmarks/test_reading.py).
+_ROWS_PER_ROOT = 14
 
 
 def as_csv(columns: Columns, header: bool = True, on_screen: bool = False) -> bytes:
@@ -87,14 +91,17 @@ def _parquet_writer(path: Path) -> Iterator[Callable[[Columns], None]]:
     ):
         parts: list[Path] = []
         names: list[str] = []
+        lengths: list[int] = []
 
         def add(columns: Columns) -> None:
             names[:] = columns
             frame = pl.DataFrame({str(k): column for k, column in enumerate(columns.values())})
+            lengths.append(len(frame))
             parts.append(Path(folder, str(len(parts))))
             buffer = frame.write_ipc(None, compression="lz4")
             parts[-1].write_bytes(buffer.getvalue())
 
         yield add
         table = pl.scan_ipc(parts, glob=False).rename({str(k): n for k, n in enumerate(names)})
-        table.sink_parquet(file, row_group_size=max(_CELLS_PER_ROW_GROUP // len(names), 1))
+        size = max(_CELLS_PER_ROW_GROUP // len(names), _ROWS_PER_ROOT * math.isqrt(sum(lengths)))
+        table.sink_parquet(file, row_group_size=size)
