@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.libraries import LIBRARIES, PEERS
 from benchmarks.test_reading import AWKWARD
+from benchmarks.test_sweeps import SCORERS
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parent.parent
@@ -44,6 +45,11 @@ def duration(seconds):
 def timing(result):
     error = f" ({result['error']:.4g})" if "error" in result else ""
     return duration(result["seconds"]) + error
+
+
+def best_score(result):
+    names = {"r2": "R²", "auc": "AUC"}
+    return "".join(f" ({name} {result[key]:.3f})" for key, name in names.items() if key in result)
 
 
 def speedup(results, library):
@@ -91,16 +97,14 @@ def pair_rows(works):
         ("predict one row", "Predict one row, 100 trees, `n_jobs=1`"),
         ("sweep wine", "Sweep of 70 candidates, red wine"),
         ("sweep california", "Sweep of 70 candidates, California housing"),
+        ("sweep realistic", "Sweep of 450 candidates by AUC, mammographic masses"),
         ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows"),
         ("reading", "Read `flights.csv.gz`, inferring types from all rows"),
         ("importance", "Permutation importance, 40 trees, 20,000 rows"),
     ]:
         for other in works[work].keys() - {"fastbag"}:
             results = works[work]
-            cells = [
-                timing(results[k]) + (f" (R² {results[k]['r2']:.3f})" if "r2" in results[k] else "")
-                for k in ("fastbag", other)
-            ]
+            cells = [timing(results[k]) + best_score(results[k]) for k in ("fastbag", other)]
             yield [words, cells[0], f"{other} {cells[1]}", f"{speedup(results, other):.1f}×"]
 
 
@@ -146,6 +150,9 @@ def scale_rows(works):
         ),
         "The same on California housing": lambda: ratio(
             "sweep california every count", "sweep california"
+        ),
+        "400 candidates by the slowest of AUC, F1 and their kin, over accuracy": lambda: (
+            f"{max(ours(f'scorer {name}') for name in SCORERS) / ours('scorer accuracy'):.2f}×"
         ),
         "Peak memory of `fastbag predict`, at most, on the awkward files": lambda: (
             f"{max(ours(f'capped {name}', 'megabytes') for name in AWKWARD)} MB"

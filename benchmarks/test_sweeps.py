@@ -15,6 +15,7 @@ GRID = {
     "max_depth": [1, 2, 3, 5, 8, 12, None],
     "max_samples": [0.5, 1.0],
 }
+SCORERS = ("roc_auc", "average_precision", "f1", "f1_macro", "balanced_accuracy")
 SEARCH = {"cv": 3, "refit": False, "n_jobs": THREADS}
 
 
@@ -36,3 +37,38 @@ def test_sweep(benchmark, timed, load, settings, name, variant):
         timed(work, "fastbag", lambda: search.fit(X, y), rounds=7 if name == "wine" else 1)
     benchmark.extra_info["r2"] = search.best_score_
     assert search.best_score_ > 0
+
+
+REALISTIC = {
+    "n_estimators": [10, 25, 50, 100, 200],
+    "max_depth": [3, 5, 8, 12, None],
+    "min_samples_split": [2, 10, 30],
+    "ccp_alpha": [0.0, 0.001, 0.01],
+    "max_features": ["sqrt", 1.0],
+}
+
+
+@pytest.mark.parametrize("library", ["fastbag", "scikit-learn"])
+def test_realistic_grid(benchmark, timed, settings, library):
+    if settings.tables is None:
+        pytest.skip("mammographic needs --tables")
+    X, y = read_table("mammographic", settings)
+    counts = sorted({max(round(n * settings.scale), 1) for n in REALISTIC["n_estimators"]})
+    ours = library == "fastbag"
+    model = (fastbag if ours else ensemble).RandomForestClassifier(random_state=0)
+    search = (fastbag.SweepCV if ours else GridSearchCV)(
+        model, {**REALISTIC, "n_estimators": counts}, scoring="roc_auc", **SEARCH
+    )
+    timed("sweep realistic", library, lambda: search.fit(X, y), rounds=9 if ours else 1)
+    benchmark.extra_info["auc"] = search.best_score_
+    assert search.best_score_ > 0.6
+
+
+@pytest.mark.parametrize("scoring", ["accuracy", *SCORERS])
+def test_scorers(timed, settings, scoring):
+    X, y = read_table("wine", settings)
+    grid = {"n_estimators": range(1, 101), "max_depth": [1, 5, 12, None]}
+    model = fastbag.RandomForestClassifier(random_state=0)
+    search = fastbag.SweepCV(model, grid, scoring=scoring, **{**SEARCH, "cv": 5})
+    timed(f"scorer {scoring}", "fastbag", lambda: search.fit(X, y > 5), rounds=9)
+    assert search.best_score_ > 0.5

@@ -70,6 +70,7 @@ _TABLES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "flights": ("flights.csv.gz", "arr_delay", {}),
     "adult": ("adult.data", 14, {"header": None, "skipinitialspace": True, "na_values": "?"}),
     "letter": ("letter-recognition.data", 0, {"header": None}),
+    "mammographic": ("small/mammographic.csv", "Severity", {}),
 }
 
 

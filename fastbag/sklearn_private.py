@@ -3,11 +3,13 @@
 Each is looked up when it is called, so that a rename breaks one feature and not every import.
 """
 
+import inspect
 import os
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import get_scorer_names
 from sklearn.tree import DecisionTreeRegressor
 
 
@@ -19,12 +21,14 @@ def _check(constraints: dict[str, Any], params: dict[str, Any], owner: str) -> N
 
 def check_parameters(estimator: Any, twin: type[Any]) -> None:
     """Raise unless a tree or an ensemble has the values that its scikit-learn twin accepts."""
+    from sklearn.utils._param_validation import StrOptions
+
     constraints = {
         "max_depth": DecisionTreeRegressor._parameter_constraints["max_depth"],
         **twin._parameter_constraints,
-        "oob_score": ["boolean", callable],
+        "oob_score": ["boolean", callable, StrOptions(set(get_scorer_names()))],
         "quantiles": ["boolean"],
-        "stratify": ["boolean"],
+        "stratify": ["boolean", StrOptions({"balanced"})],
     }
     _check(constraints, estimator.get_params(deep=False), type(estimator).__name__)
 
@@ -36,6 +40,8 @@ def check_search_parameters(search: Any, twin: type[Any]) -> None:
         **twin._parameter_constraints,
         "cv": ["cv_object", StrOptions({"oob"})],
         "n_iter": [Interval(Integral, 1, None, closed="left"), None],
+        "n_seeds": [Interval(Integral, 1, None, closed="left")],
+        "choose": [StrOptions({"candidates", "settings"})],
         "random_state": ["random_state"],
         "checkpoint": [str, os.PathLike, None],
     }
@@ -56,6 +62,58 @@ def take_rows(table: Any, rows: Any) -> Any:
     from sklearn.utils import _safe_indexing
 
     return _safe_indexing(table, rows)
+
+
+def split_rows(estimator: Any, X: Any, y: Any, train: Any, test: Any) -> tuple[Any, Any]:
+    """Return X and y of the training rows, and of the test rows."""
+    from sklearn.utils.metaestimators import _safe_split
+
+    return _safe_split(estimator, X, y, train), _safe_split(estimator, X, y, test, train)
+
+
+def split_params(X: Any, params: dict[str, Any], rows: Any) -> dict[str, Any]:
+    """Return the parameters, with those that have a value for each row cut to some rows."""
+    from sklearn.utils.validation import _check_method_params
+
+    return dict(_check_method_params(X, params, rows))
+
+
+def route_search(search: Any, X: Any, params: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
+    """Return a search's scorer, and its parameters for the fit, the splitter and that scorer."""
+    routed = search._get_routed_params_for_fit(split_params(X, params, None))
+    parts = (routed.estimator.fit, routed.splitter.split, routed.scorer.score)
+    return (search._get_scorers()[0], *map(dict, parts))  # type: ignore[return-value]
+
+
+def takes_weights(scorer: Any) -> bool:
+    if hasattr(scorer, "_accept_sample_weight"):
+        return bool(scorer._accept_sample_weight())
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def call_scorer(
+    scorer: Any, estimator: Any, rows: tuple[Any, Any, dict[str, Any]], error_score: Any
+) -> tuple[dict[str, float], list[str]]:
+    """Return the scores by name, "score" for a lone one, and the causes of those that failed."""
+    from sklearn.metrics._scorer import _MultimetricScorer
+
+    X, y, params = rows
+    try:
+        found = scorer(estimator, X, y, **params)
+    except Exception as error:
+        if error_score == "raise":
+            raise
+        return {}, [f"{type(error).__name__}: {error}"]
+    scores, errors = {}, []
+    for name, score in (found if isinstance(found, dict) else {"score": found}).items():
+        if isinstance(scorer, _MultimetricScorer) and isinstance(score, str):  # A traceback.
+            scores[name] = error_score
+            errors.append(score.strip().splitlines()[-1])
+        elif np.size(score) == 1 and isinstance(number := np.asarray(score).item(), Real):
+            scores[name] = float(number)
+        else:
+            raise ValueError(f"scoring must return a number, not {score!r}.")
+    return scores, errors
 
 
 def compile_nodes(arrays: Any) -> Any:

@@ -21,3 +21,13 @@ def number(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number_like(value: float, model: float) -> str:
+    """Write a difference with the decimals of the figure that it is a difference from."""
+    decimals = number(model).partition(".")[2]
+    return (
+        f"{value:,.{len(decimals)}f}"
+        if decimals.isdecimal() and math.isfinite(value)
+        else number(value)
+    )

@@ -30,7 +30,7 @@ def test_the_main_job_needs_no_arguments(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "300 candidates from 1 fit" in result.stdout
     [folder] = (tmp_path / "fastbag-results").iterdir()
-    for name in ("results.csv", "curves.png", "heatmap.png"):
+    for name in ("results.csv", "curves.png", "heatmap.png", "effects.png"):
         assert str(folder.relative_to(tmp_path) / name) in result.stdout
         assert (folder / name).stat().st_size > 5000
     results = pl.read_csv(folder / "results.csv")
@@ -49,7 +49,8 @@ def test_the_line_problem_plots_its_steps(cli):
 
 
 def test_json_is_one_object_with_the_score_of_shuffled_folds(cli, wine):
-    status, out, _ = cli("sweep", RED_WINE, *QUICK, "--grid", "max_features=1,1.0", "--json")
+    options = ("--grid", "max_features=1,1.0", "--cv", "rows:5", "--json")
+    status, out, _ = cli("sweep", RED_WINE, *QUICK, *options)
     found = json.loads(out)
     assert (status, found["task"], found["rows"], found["fits"]) == (0, "regression", 1599, 10)
     model = RandomForestRegressor(random_state=0, **found["best_params"])
@@ -63,6 +64,9 @@ def test_json_is_one_object_with_the_score_of_shuffled_folds(cli, wine):
     ("options", "words"),
     [
         ("--cv oob", "out-of-bag rows"),
+        ("--seeds 2", "from 10 fits"),
+        ("--cv 2", "--task classification"),
+        ("--cv 2", "Cheapest that is as good"),
         ("--cv time:3 --order-by alcohol", "3 splits in time order"),
         ("--cv holdout:0.2 --order-by alcohol", "the last 20%"),
         ("--cv group:density", "5 folds of whole groups"),
@@ -85,6 +89,11 @@ def test_options(cli, options, words):
         ("--depths 0", "max_depth"),
         ("--depths 1,deep", "'deep'"),
         ("--trees 0", "--trees"),
+        ("--trees 1000000000", "1,000,000"),
+        ("--grid n_estimators=1000000000", "1,000,000"),
+        ("--trees 900000 --depths 1,2", "1,000,000"),
+        ("--seeds 0", "--seeds"),
+        ("--seeds 1000000", "1,000,000"),
         ("--grid max_feature=1", 'Did you mean "max_features"?'),
         ("--grid max_features=1,lots", "'lots'"),
         ("--grid max_features", "NAME=VALUE"),

@@ -1,15 +1,27 @@
 """Staged predictions, error curves and out-of-bag figures, against plain NumPy."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
-from sklearn import ensemble
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import ensemble, metrics
 from sklearn.metrics import mean_absolute_error, r2_score
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsRegressor
 
 import fastbag
-from fastbag import BaggingClassifier, BaggingRegressor, RandomForestRegressor
+from fastbag import (
+    BaggingClassifier,
+    BaggingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from fastbag.estimators.seams import model_of
+from fastbag.model import curves
 from scripts.reference import draw_experiment, fastbag_curve, sklearn_curve
+from tests.helpers import SEEDS, examples
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
@@ -104,3 +116,33 @@ def test_importances_find_the_features_that_matter(friedman):
 def test_verbose_shows_a_progress_bar(friedman, capsys):
     RandomForestRegressor(7, verbose=1).fit(*friedman)
     assert "7/7" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@examples(25)
+@given(SEEDS, st.sampled_from([2, 2, 4]), st.booleans(), st.sampled_from([1, 2**22]))
+def test_scores_of_classes_equal_those_of_each_running_mean(seed, n_classes, out_of_bag, room):
+    random = np.random.default_rng(seed)
+    X, y = random.integers(0, 4, (300, 3)), random.integers(0, n_classes, 300)
+    weights, counts = random.random(300) + 0.1, [2, 5, 6]
+    model = model_of(RandomForestClassifier(6, random_state=seed).fit(X, y))
+    bags = model.rows if out_of_bag else None
+    wanted = ~curves.Wanted.NOTHING if n_classes == 2 else ~curves.Wanted.ORDER
+    truth = curves.make_truth(y[:, None], weights, True, wanted)
+    with patch.object(curves, "_SHARES_PER_BATCH", room):
+        found = curves.trace_curves(model.forest, X, truth, 1, bags=bags, tree_counts=counts)
+    stages = [votes.means() for votes in model.members.running_votes(X, 1, bags)]
+    for count in counts:
+        rows = ~np.isnan(stages[count - 1][:, 0])
+        shares, weighted = stages[count - 1][rows], {"sample_weight": weights[rows]}
+        labels = y[rows], shares.argmax(axis=1)
+        expected = {
+            found.macro_f1: metrics.f1_score(*labels, average="macro", **weighted),
+            found.balanced_accuracy: metrics.balanced_accuracy_score(*labels, **weighted),
+        }
+        if n_classes == 2:
+            ranked = y[rows], shares[:, 1]
+            expected[found.roc_auc] = metrics.roc_auc_score(*ranked, **weighted)
+            expected[found.average_precision] = metrics.average_precision_score(*ranked, **weighted)
+        for read, score in expected.items():
+            assert read()[count - 1, 0] == pytest.approx(score, abs=1e-12)

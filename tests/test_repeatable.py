@@ -151,6 +151,7 @@ SHAPES = st.fixed_dictionaries(
     {
         "max_depth": st.sampled_from([None, 1, 4, 5]),
         "min_samples_split": st.sampled_from([2, 9, 0.1]),
+        "min_impurity_decrease": st.sampled_from([0, 0, 0.001, 0.02]),
         "max_leaf_nodes": st.sampled_from([None, None, 3, 20]),
         "ccp_alpha": st.sampled_from([0, 0, 0.002, 0.02]),
     }

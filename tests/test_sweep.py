@@ -1,7 +1,5 @@
 """SweepCV against GridSearchCV, and what it adds."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,7 +19,6 @@ from fastbag import BaggingClassifier, BaggingRegressor, SweepCV
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.data import dataset
-from fastbag.sweep.runner import Runner
 
 GRID = {"n_estimators": [1, 4, 7], "max_depth": [1, 3, None], "min_samples_split": [2, 9, 0.2]}
 SMALL = {"n_estimators": [2, 5], "max_depth": [2, None]}
@@ -94,6 +91,7 @@ def count_leaves(model, X, y):
         (Regressor(3), {"max_leaf_nodes": [None, 2, 30], "ccp_alpha": [0, 0.05, 1]}, 3, {}),
         (Regressor(ccp_alpha=0.1), GRID, 3, {"scoring": count_leaves, "refit": False}),
         (Regressor(), {**SMALL, "ccp_alpha": [0, 0.1]}, 3, {}),
+        (Regressor(), {**SMALL, "min_impurity_decrease": [0.3, 0.02]}, 3, {}),
         (Regressor(criterion="absolute_error"), SMALL, 6, {}),
         (Regressor(), GRID, 3, {"scoring": count_leaves, "refit": "r2"}),
         (Regressor(), SMALL, 3, {"scoring": make_scorer(median_absolute_error)}),
@@ -192,7 +190,7 @@ def test_out_of_bag_refuses_what_would_mislead(friedman):
     with pytest.raises(ValueError, match="bootstrap=True"):
         SweepCV(Regressor(bootstrap=False), {}, cv="oob").fit(*friedman)
     search = SweepCV(Classifier(20, random_state=0), {"class_weight": ["balanced", None]}, cv="oob")
-    with pytest.warns(UserWarning, match=r"classes \[True\]|too few trees"):
+    with pytest.warns(UserWarning, match=r"ever out of bag: \[True\]"):
         search.fit(friedman[0], np.arange(400) < 4)
     assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [True, False]
 
@@ -222,64 +220,19 @@ def test_the_reported_number_of_trees_comes_within_one_percent(friedman):
     assert error / search.error_floor_ == pytest.approx(1.01, abs=0.002)
 
 
-def scores_of(search):
-    return {name: list(values) for name, values in search.cv_results_.items() if "time" not in name}
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_floor_covers_the_brier_score(three_classes, n_classes):
+    def sweep(trees, seed):
+        search = SweepCV(Classifier(trees, random_state=seed), {}, cv=2, scoring="neg_brier_score")
+        return search.set_params(refit=False).fit(three_classes[0], three_classes[1] % n_classes)
+
+    limit, small = -sweep(4000, 0).best_score_, [sweep(10, seed) for seed in range(1, 41)]
+    assert np.mean([search.error_floor_ for search in small]) == pytest.approx(limit, rel=0.015)
+    assert -np.mean([search.best_score_ for search in small]) > 1.04 * limit
 
 
-def test_an_interrupted_sweep_does_only_what_is_left(friedman, tmp_path, monkeypatch):
-    search = SweepCV(
-        Regressor(random_state=0), {**SMALL, "max_features": [1, 2]}, cv=3, refit=False
-    )
-    expected = scores_of(search.fit(*friedman))
-    run, done = Runner.run, []
-
-    def interrupted(runner, job):
-        done.append(job)
-        if len(done) == 3:
-            raise KeyboardInterrupt
-        return run(runner, job)
-
-    monkeypatch.setattr(Runner, "run", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        search.set_params(checkpoint=tmp_path).fit(*friedman)
-    assert scores_of(search.set_params(n_jobs=1).fit(*friedman)) == expected
-    assert (len(done), search.n_fits_, search.n_resumed_) == (7, 6, 2)
-
-
-def test_other_data_or_settings_are_never_mixed_in(friedman, tmp_path):
-    X, y = friedman
-    search = SweepCV(Regressor(random_state=0), SMALL, cv=2, checkpoint=tmp_path, refit=False)
-    search.fit(X, y)
-    changed = X.copy()
-    changed[17, 3] += 1e-12
-    for settings, arguments in [
-        ({}, {"X": changed}),
-        ({}, {"y": y + 1}),
-        ({}, {"sample_weight": np.arange(400)}),
-        ({"cv": 3}, {}),
-        ({"estimator__random_state": 1}, {}),
-        ({"param_grid": {**SMALL, "max_depth": [3, None]}}, {}),
-        ({"scoring": MSE}, {}),
-        ({"scoring": lambda *_: 1.0}, {}),
-        ({"scoring": lambda *_: 2.0}, {}),
-        ({"scoring": make_scorer(lambda a, b: 1.0)}, {}),
-        ({"scoring": make_scorer(lambda a, b: 2.0)}, {}),
-    ]:
-        other = clone(search).set_params(**settings)
-        assert other.fit(**{"X": X, "y": y, **arguments}).n_resumed_ == 0
-        assert other.fit(**{"X": X, "y": y, **arguments}).n_resumed_ == other.n_fits_
-    assert search.fit(X, y).n_resumed_ == 2
-
-
-def test_a_format_1_checkpoint_is_found_and_read(tmp_path):
-    stored = tmp_path / "3bf8b674830176490733caa92a4ffa2e.json"
-    fit = {"format": 1, "scores": {"score": [0.25]}, "fits": 1, "fit_seconds": 1.0}
-    stored.write_text(json.dumps({**fit, "score_seconds": 1.0, "errors": []}))
-    split = [(np.arange(3), np.arange(3, 5))]
-    search = SweepCV(Regressor(random_state=0), {"max_depth": [1]}, cv=split, checkpoint=tmp_path)
-    X = np.arange(5.0)[:, None]
-    assert search.fit(X, X[:, 0]).best_score_ == 0.25
-    for text, cause in [('{"format": 2}', "newer fastbag"), ('{"form', "damaged")]:
-        stored.write_text(text)
-        with pytest.raises(ValueError, match=cause):
-            search.fit(X, X[:, 0])
+def test_threads_change_no_bit(three_classes):
+    grid = {**SMALL, "max_features": [1, 2], "ccp_alpha": [0, 0.01]}
+    search = SweepCV(Classifier(random_state=0), grid, scoring="f1_macro", n_seeds=2)
+    one, three = (search.set_params(n_jobs=n).fit(*three_classes).cv_results_ for n in (1, 3))
+    assert_array_equal(one["mean_test_score"], three["mean_test_score"])

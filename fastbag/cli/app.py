@@ -113,7 +113,7 @@ def sweep(
     cv: Annotated[
         str | None,
         _option(
-            "5 (shuffled folds, the default for a file), oob, holdout:0.3, time:3 or group:COLUMN.",
+            "5 (folds), oob, holdout:0.3, time:3, rows:5 or group:COLUMN. Default: what suits.",
             "HOW",
         ),
     ] = None,
@@ -122,9 +122,12 @@ def sweep(
     ] = None,
     scoring: Annotated[
         str | None,
-        _option("A scikit-learn scorer. Default: neg_mean_squared_error or accuracy.", "NAME"),
+        _option(
+            "A scikit-learn scorer. Default: neg_mean_squared_error or neg_brier_score.", "NAME"
+        ),
     ] = None,
     seed: Seed = 0,
+    seeds: Annotated[int, Option(help="Average over this many seeds.", metavar="N", min=1)] = 1,
     jobs: Jobs = None,
     out: Annotated[Path | None, _option("Default: a folder in ./fastbag-results.", "DIR")] = None,
     dask: Annotated[str | None, _option("Run on the cluster of this scheduler.", "ADDRESS")] = None,
@@ -134,7 +137,7 @@ def sweep(
     intervals: Intervals = False,
     as_json: Annotated[bool, _option("Print only one JSON object.", None, "--json")] = False,
 ) -> None:
-    """Find the best depth and number of trees. Run it again to resume."""
+    """Find the best settings for a forest. Run it again to resume."""
     with _loading():
         from fastbag.cli.sweep import Request, run
         from fastbag.data.problem import Roles
@@ -154,6 +157,7 @@ def sweep(
             cv,
             scoring,
             seed,
+            seeds,
             jobs,
             out,
             dask,

@@ -9,11 +9,14 @@ import numpy as np
 
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import check_grid, forest_for, parse_assignments, parse_value
+from fastbag.cli.splits import Validation
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
 from fastbag.estimators.seams import fitted_as, model_of, spec_of
 from fastbag.files import check_destination
 from fastbag.plots.importance import plot_importance
+from fastbag.sweep.held_out import held_out_answers, score_classes
+from fastbag.sweep.wrappers import configure
 from fastbag.text import counted, number
 
 _COLUMNS_SHOWN = 25
@@ -60,10 +63,11 @@ def run(
     model.fit(problem.X, problem.y, groups=problem.groups)
     save(model.set_params(verbose=0, n_jobs=None), problem, path)
     printer.say(f"Saved {counted(len(model), 'tree')} to {path}")
-    if model.bootstrap:
-        _explain(
-            printer, model.set_params(n_jobs=jobs), problem, path.with_suffix(".importance.png")
-        )
+    model.set_params(n_jobs=jobs)
+    if model.bootstrap and np.isnan(model.oob_score_):
+        _cross_validate(printer, model, problem, seed)
+    elif model.bootstrap:
+        _explain(printer, model, problem, path.with_suffix(".importance.png"))
 
 
 def save(estimator: Any, problem: Problem, path: Path) -> None:
@@ -82,6 +86,29 @@ def check_compiled(model: Any) -> None:
         raise ValueError(
             f"criterion={model.criterion} uses scikit-learn's trees, which cannot be saved."
         )
+
+
+def _cross_validate(printer: Printer, model: Any, problem: Problem, seed: int) -> None:
+    """Score a model whose out-of-bag rows cannot stand for all rows."""
+    printer.say(
+        "Too few rows were out of bag for a score or importances, so it is cross-validated."
+    )
+    try:
+        splits = Validation("auto" if problem.groups is None else "group").split(
+            problem, seed, False
+        )
+    except ValueError as error:
+        printer.say(f"That failed too: {error}")
+        return
+    plain = configure(model, {"oob_score": False})
+    answers = held_out_answers(plain, problem, splits.cv, problem.groups, whole_groups=True)
+    if problem.task == "regression":
+        squared = np.mean([np.mean((found - problem.y[rows]) ** 2) for rows, found in answers])
+        printer.say(f"On {splits.words}: mean squared error {number(squared)}.")
+        return
+    brier, accuracy, auc, _ = score_classes(problem.y, answers)
+    figures = f"accuracy {number(accuracy)}, error rate {number(1 - accuracy)}, AUC {number(auc)}"
+    printer.say(f"On {splits.words}: {figures}, Brier score {number(brier)}.")
 
 
 def _explain(printer: Printer, model: Any, problem: Problem, picture: Path) -> None:

@@ -31,7 +31,9 @@ class Printer:
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for position, heading in enumerate(headings):
-            table.add_column(heading, justify="right" if position else "left", overflow="fold")
+            table.add_column(
+                printable(heading), justify="right" if position else "left", overflow="fold"
+            )
         for row in rows:
             table.add_row(*map(printable, row))
         self._console.print(table)
@@ -44,6 +46,10 @@ class Printer:
             self.say(f"Dropped {counted(problem.dropped_rows, 'row')} with a missing target.")
         classes = f", {len(set(problem.y))} classes" if problem.task == "classification" else ""
         self.say(f'Task: {problem.task} of "{problem.target}"{classes}.')
+        if problem.may_be_classes:
+            self.say(
+                "The target is a few whole numbers. If they are labels, pass --task classification."
+            )
         by_kind = defaultdict(list)
         for name, kind in problem.column_kinds().items():
             by_kind[kind].append(name)

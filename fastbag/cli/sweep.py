@@ -18,30 +18,35 @@ from fastbag import datasets
 from fastbag.cli.fit import check_compiled, check_intervals, check_saving, save
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import (
-    Validation,
     check_grid,
     forest_for,
     parse_assignments,
     parse_trees,
     parse_values,
 )
+from fastbag.cli.splits import Splits, Validation
 from fastbag.cli.sweep_output import (
     FITS,
     as_json,
     check_apart,
     claim_folder,
-    print_curves,
+    print_classes,
+    print_settings,
     write_files,
 )
+from fastbag.data.arrays import check_limit
 from fastbag.data.columns.column import Column
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
 from fastbag.parallel.threads import count_jobs
-from fastbag.plots.curve import Measure
+from fastbag.plots.setting import Measure
+from fastbag.sweep.held_out import guessed_answers, held_out_answers, score_classes
+from fastbag.sweep.plan import MAX_CANDIDATES
 from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
-from fastbag.sweep.summary import collect_curves, describe
-from fastbag.text import counted, number
+from fastbag.sweep.settings import collect_settings
+from fastbag.sweep.wrappers import configure
+from fastbag.text import counted
 
 _CONNECT_SECONDS = 10
 
@@ -49,7 +54,7 @@ _CONNECT_SECONDS = 10
 _DEFAULTS = {
     "wine": ("100", "1,5,12", "holdout:0.3"),
     "line": ("20", "1,5", "holdout:0.3"),
-    None: ("100", "1,5,12,none", "5"),
+    None: ("100", "1,5,12,none", None),
 }
 
 
@@ -64,6 +69,7 @@ class Request:
     cv: str | None
     scoring: str | None
     seed: int
+    seeds: int
     jobs: int | None
     out: Path | None
     dask: str | None
@@ -85,55 +91,72 @@ def run(request: Request) -> None:
         problem, random_state=request.seed, **({"max_samples": 0.5} if dataset else {})
     )
     grid = _build_grid(request, model, trees, depths)
-    splits, scored_on = validation.splits(problem, request.seed, bool(request.roles.order_by))
+    splits = validation.split(problem, request.seed, bool(request.roles.order_by), not dataset)
     n_candidates, n_families = check_grid(model, grid, problem)
-    if splits == "oob" and False in grid.get("bootstrap", ()):
-        raise ValueError("--cv oob needs bootstrap=true.")
-    check_intervals(request.intervals, grid.get("bootstrap", ()))
-    if request.save:
-        for criterion in grid.get("criterion", ()):
-            check_compiled(forest_for(problem, criterion=criterion))
-    check_apart(request.out, request.save)
-    check_saving(request.save, request.source, problem, request.intervals)
+    check_limit(n_candidates * request.seeds, MAX_CANDIDATES, "candidates times seeds")
+    _check_request(request, problem, grid, splits)
+    if request.intervals and splits.groups is not None:
+        model.set_params(quantiles=True)  # It then draws whole groups, here as in the saved model.
     regression = problem.task == "regression"
-    measure = Measure(request.scoring or ("neg_mean_squared_error" if regression else "accuracy"))
-    baseline = _score_baseline(problem, splits, measure)
+    measure = Measure(
+        request.scoring or ("neg_mean_squared_error" if regression else "neg_brier_score")
+    )
+    baseline = _score_baseline(problem, splits.cv, measure)
     search = SweepCV(
-        model, grid, scoring=measure.scoring, cv=splits, refit=False, n_jobs=request.jobs,
-        verbose=not request.as_json, error_score="raise",
+        model, grid, scoring=measure.scoring, cv=splits.cv, refit=False, n_jobs=request.jobs,
+        verbose=not request.as_json, error_score="raise", n_seeds=request.seeds,
     )  # fmt: skip
 
     with _cluster(request.dask):
         folder = claim_folder(request.out, request.save, problem, search)
         printer.describe(problem)
-        n_fits = n_families * (1 if splits == "oob" else len(splits))
+        n_fits = n_families * request.seeds * (1 if splits.cv == "oob" else len(splits.cv))
         fits = f"{counted(n_candidates, 'candidate')} from {counted(n_fits, 'fit')}"
-        printer.say(f"{fits}, scored on {scored_on}.")
-        search.set_params(checkpoint=folder / FITS).fit(problem.X, problem.y)
+        printer.say(f"{fits}, scored on {splits.words}.")
+        search.set_params(checkpoint=folder / FITS, choose="settings")
+        search.fit(problem.X, problem.y, groups=splits.groups)
     if not np.isfinite(search.best_score_):
-        raise ValueError(f"{measure.scoring} is undefined for every candidate on these splits.")
+        raise ValueError(f"{measure.scoring} is undefined for every setting on these splits.")
     if search.n_resumed_:
         printer.say(f"Reused {counted(search.n_resumed_, 'fit')} from an earlier run.")
 
-    curves = collect_curves(search.cv_results_, grid, measure)
-    print_curves(printer, curves, measure, search.n_splits_ > 1)
-    guess = "the mean" if regression else "the commonest class"
-    printer.say(f"Baseline, always predicting {guess}: {number(measure.shown(baseline))}")
-    best = describe(search.best_params_, [name for name in grid if name != "n_estimators"])
-    printer.say(f"Best: {best}, {counted(search.best_params_['n_estimators'], 'tree')}.")
-    printer.say(
-        "The best point of a curve is optimistic: it was picked on the rows that scored it."
-    )
-    files = write_files(folder, search, curves, measure, problem, dataset == "line")
+    # The best seed is no finding, so the model keeps that of --seed.
+    best = {name: value for name, value in search.best_params_.items() if name != "random_state"}
+    settings = collect_settings(search.cv_results_, "score")
+    print_settings(printer, settings, measure, baseline, regression)
+    report = as_json(problem, search, best, baseline)
+    if not regression:
+        candidate = configure(model, best | {"n_jobs": request.jobs})
+        answers = held_out_answers(candidate, problem, splits.cv, splits.groups)
+        report |= print_classes(printer, problem, score_classes(problem.y, answers), splits.cv)
+    files = write_files(folder, search, settings, problem, dataset == "line")
     if request.save:
-        params = search.best_params_ | ({"quantiles": True} if request.intervals else {})
-        X, y = problem.X, problem.y
-        save(refit(model, params, X, y, request.jobs, groups=problem.groups), problem, request.save)
+        params = best | ({"quantiles": True} if request.intervals else {})
+        by_row: dict[str, Any] = {"groups": splits.groups, "out_of_bag": splits.cv == "oob"}
+        save(
+            refit(model, params, problem.X, problem.y, request.jobs, **by_row),
+            problem,
+            request.save,
+        )
         files["model"] = request.save
+    printer.say()
     for name, path in files.items():
         printer.say(f"{name.capitalize() + ':':10}{path}")
     if request.as_json:
-        print(json.dumps(as_json(problem, search, baseline, files)))
+        print(json.dumps(report | {"files": {name: str(path) for name, path in files.items()}}))
+
+
+def _check_request(
+    request: Request, problem: Problem, grid: dict[str, Any], splits: Splits
+) -> None:
+    """Raise now what would otherwise be raised after the sweep."""
+    if splits.cv == "oob" and False in grid.get("bootstrap", ()):
+        raise ValueError("--cv oob needs bootstrap=true.")
+    check_intervals(request.intervals, grid.get("bootstrap", ()))
+    for criterion in grid.get("criterion", ()) if request.save else ():
+        check_compiled(forest_for(problem, criterion=criterion))
+    check_apart(request.out, request.save)
+    check_saving(request.save, request.source, problem, request.intervals)
 
 
 def _load(request: Request, dataset: str | None, validation: Validation) -> Problem:
@@ -141,7 +164,8 @@ def _load(request: Request, dataset: str | None, validation: Validation) -> Prob
     if request.source:
         return read_problem(request.source, roles)
     if dataset == "wine":
-        return read_problem(Source(datasets.RED_WINE, encoding="utf-8", separator=";"), roles)
+        wine = read_problem(Source(datasets.RED_WINE, encoding="utf-8", separator=";"), roles)
+        return replace(wine, may_be_classes=False)
     if roles != Roles():
         raise ValueError("--dataset line has only x and y, and takes no options about columns.")
     X, y = datasets.make_line(np.random.RandomState(1))
@@ -172,6 +196,8 @@ def _score_baseline(problem: Problem, splits: Any, measure: Measure) -> float:
             f"--scoring takes the name of a scikit-learn scorer, such as r2, accuracy, roc_auc or "
             f'neg_mean_absolute_error, not "{measure.scoring}".'
         )
+    if measure.scoring == "neg_brier_score" and problem.task == "classification":
+        return -score_classes(problem.y, guessed_answers(problem.y, splits)).brier
     rows = np.arange(len(problem.y))
     guess = DummyRegressor() if problem.task == "regression" else DummyClassifier()
     settings = {"cv": [(rows, rows)] if splits == "oob" else splits, "error_score": "raise"}

@@ -10,17 +10,27 @@ from fastbag.cli.printing import Printer
 from fastbag.data.problem import Problem
 from fastbag.data.tables.writing import as_csv
 from fastbag.files import replacing
+from fastbag.plots import heatmap
 from fastbag.plots import sweeps as plots
-from fastbag.plots.curve import Curve, Measure
+from fastbag.plots.drawing import drawing
+from fastbag.plots.setting import Measure, Setting
 from fastbag.sweep.fingerprint import fingerprint
+from fastbag.sweep.held_out import ClassScores, guessed_answers, score_classes
 from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
-from fastbag.text import counted, number
+from fastbag.sweep.summary import Summary
+from fastbag.text import counted, number, number_like
 
 _TABLE_ROWS = 12
+_CLASSES_SHOWN = 15
 _MANIFEST, _RESULTS = "sweep.json", "results.csv"
 FITS = "fits"
-_PLOTS = {"curves": "curves.png", "heat map": "heatmap.png", "steps": "steps.png"}
+_PLOTS = {
+    "curves": "curves.png",
+    "heat map": "heatmap.png",
+    "effects": "effects.png",
+    "steps": "steps.png",
+}
 
 
 def check_apart(folder: Path | None, model: Path | None) -> None:
@@ -62,44 +72,64 @@ def claim_folder(out: Path | None, model: Path | None, problem: Problem, search:
     return folder
 
 
-def print_curves(printer: Printer, curves: list[Curve], measure: Measure, spread: bool) -> None:
-    shown = sorted(curves, key=lambda curve: curve.rank)[:_TABLE_ROWS]
-    ends = sorted({0, len(shown[0].trees) - 1})
-    floors = not all(np.isnan(curve.floor) for curve in shown)
-    headings = [
-        "settings",
-        "lowest" if measure.is_error else "highest",
-        *["± splits"] * spread,
-        "at trees",
-    ]
-    headings += [counted(shown[0].trees[end], "tree") for end in ends]
-    headings += ["floor", "trees to floor"] * floors
-    rows = [
-        [
-            curve.label,
-            number(curve.values[curve.best]),
-            *[number(curve.spread)] * spread,
-            str(curve.trees[curve.best]),
-            *(number(curve.values[end]) for end in ends),
-            *[number(curve.floor), f"{curve.trees_to_floor:.0f}".replace("nan", "-")] * floors,
-        ]
-        for curve in shown
-    ]
+def print_settings(
+    printer: Printer, settings: list[Setting], measure: Measure, baseline: float, regression: bool
+) -> None:
+    summary, shown = Summary(settings, measure), settings[:_TABLE_ROWS]
+    most, best = int(shown[0].trees[-1]), shown[0].score
+    columns = {
+        "settings": [setting.label for setting in shown],
+        counted(most, "tree"): [number(measure.shown(setting.score)) for setting in shown],
+        "behind": [number_like(0 - row["difference"], best) for row in summary[:_TABLE_ROWS]],
+        "± error": [number_like(row["standard_error"], best) for row in summary[:_TABLE_ROWS]],
+        "nodes": [f"{setting.nodes:,.0f}".replace("nan", "-") for setting in shown],
+        "lowest" if measure.is_error else "highest": [
+            number(measure.shown(setting.scores[setting.peak])) for setting in shown
+        ],
+        "at": [str(setting.trees[setting.peak]) for setting in shown],
+        "floor": [number(measure.floor(setting)) for setting in shown],
+    }
+    if set(columns["floor"]) != {"-"}:
+        columns["trees to floor"] = [f"{s.trees_to_floor:.0f}".replace("nan", "-") for s in shown]
+    columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
+    some = f", for the best {len(shown)} of {len(settings)} curves" * (len(settings) > len(shown))
     printer.say()
-    some = (
-        f", for the best {len(shown)} of {len(curves)} curves" if len(curves) > len(shown) else ""
-    )
     printer.say(f"{measure.name[0].upper()}{measure.name[1:]}{some}:")
-    printer.table(headings, rows)
+    printer.table(list(columns), zip(*columns.values(), strict=True))
+    guess = "the mean" if regression else "by the class shares"
+    printer.say(f"Baseline, always predicting {guess}: {number(measure.shown(baseline))}")
+    printer.say(f"Best: {shown[0].label}, {counted(most, 'tree')}.")
+    for line in summary.advice():
+        printer.say(line)
+    printer.say("The best scores are optimistic: they were picked on the rows that scored them.")
+
+
+def print_classes(
+    printer: Printer, problem: Problem, scores: ClassScores, cv: Any
+) -> dict[str, Any]:
+    """Show how the best setting classifies held-out rows. Return the same for `--json`."""
+    guess, classes = score_classes(problem.y, guessed_answers(problem.y, cv)), np.unique(problem.y)
+    rows = [
+        [name, *map(number, some[:3])] for name, some in [("best", scores), ("baseline", guess)]
+    ]
+    printer.table(["", "Brier score", "accuracy", "AUC"], rows)
+    if len(classes) <= _CLASSES_SHOWN:
+        printer.say("Confusion matrix, with a row for each true class:")
+        counts = (
+            [str(c), *map("{:,}".format, row)]
+            for c, row in zip(classes, scores.confusion, strict=True)
+        )
+        printer.table(["predicted:", *map(str, classes)], counts)
+    return {
+        "accuracy": scores.accuracy,
+        "auc": _finite(scores.auc),
+        "classes": classes.tolist(),
+        "confusion_matrix": scores.confusion.tolist(),
+    }
 
 
 def write_files(
-    folder: Path,
-    search: SweepCV,
-    curves: list[Curve],
-    measure: Measure,
-    problem: Problem,
-    steps: bool,
+    folder: Path, search: SweepCV, settings: list[Setting], problem: Problem, steps: bool
 ) -> dict[str, Path]:
     results = search.cv_results_
     table = {
@@ -111,29 +141,38 @@ def write_files(
     files = {"results": folder / _RESULTS} | {name: folder / file for name, file in _PLOTS.items()}
     with replacing(files["results"]) as file:
         file.write(as_csv(table))
-    plots.plot_curves(files["curves"], curves, measure, problem.target)
-    plots.plot_heat_map(files["heat map"], curves, measure, problem.target)
+    title = f"Predicting {problem.target}"
+    with drawing(files["curves"], plots.curves_size(settings), title) as axes:
+        search.plot_curves(axes)
+    with drawing(files["heat map"], heatmap.SIZE, title) as axes:
+        search.plot_heatmap(ax=axes)
+    with drawing(files["effects"], plots.effects_size(settings), title) as axes:
+        search.plot_effects(axes)
     if steps:
-        _plot_steps(files["steps"], search, curves[:4], problem)
+        _plot_steps(files["steps"], search, sorted(settings[:4], key=lambda s: s.index), problem)
     else:
         del files["steps"]
     return files
 
 
-def _plot_steps(path: Path, search: SweepCV, curves: list[Curve], problem: Problem) -> None:
+def _plot_steps(path: Path, search: SweepCV, settings: list[Setting], problem: Problem) -> None:
     x = problem.X.to_numpy()
     train = slice(None) if search.cv == "oob" else search.cv[0][0]
     panels = {}
-    for curve in curves:
-        params = {**curve.params, "n_estimators": 20}
+    for setting in settings:
+        params = {**search.cv_results_["params"][setting.index], "n_estimators": 20}
         model = refit(search.estimator, params, x[train], problem.y[train], search.n_jobs)
         stages = list(model.staged_predict(x))
-        panels[curve.label] = {count: stages[count - 1] for count in (1, 10, 20)}
+        panels[setting.label] = {count: stages[count - 1] for count in (1, 10, 20)}
     plots.plot_steps(path, x[:, 0], problem.y, panels)
 
 
-def as_json(problem: Problem, search: SweepCV, baseline: float, files: dict[str, Path]) -> Any:
-    floor = getattr(search, "error_floor_", np.nan)
+def _finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def as_json(problem: Problem, search: SweepCV, best: dict[str, Any], baseline: float) -> Any:
+    summary = search.summary()
     return {
         "task": problem.task,
         "target": problem.target,
@@ -144,9 +183,10 @@ def as_json(problem: Problem, search: SweepCV, baseline: float, files: dict[str,
         "fits": search.n_fits_,
         "resumed_fits": search.n_resumed_,
         "scoring": search.scoring,
-        "best_params": search.best_params_,
+        "best_params": best,
         "best_score": search.best_score_,
-        "baseline_score": baseline if np.isfinite(baseline) else None,
-        "error_floor": floor if np.isfinite(floor) else None,
-        "files": {name: str(path) for name, path in files.items()},
+        "cheapest_params": summary.cheapest["params"],
+        "edges": summary.edges,
+        "baseline_score": _finite(baseline),
+        "error_floor": _finite(getattr(search, "error_floor_", np.nan)),
     }

@@ -10,6 +10,7 @@ from fastbag.kernels.layout import Array
 MAX_ROWS = 1_000_000_000  # Twice this many positions and nodes must fit in a uint32.
 MAX_FEATURES = 10_000_000
 MAX_CLASSES = 10_000  # Every node stores a share for each.
+MAX_MEMBERS = 1_000_000
 MAX_DRAWS = 2**31 - 1
 MAX_TARGET = 1e290  # Leaves room to sum `MAX_DRAWS` of them.
 

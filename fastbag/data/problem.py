@@ -22,6 +22,7 @@ from fastbag.data.tables.source import Source
 from fastbag.data.tables.table import TableFile, cells_of
 from fastbag.kernels.layout import I64, Array
 
+_FEW_VALUES = 12
 _LEAST_CLASS_LIMIT = 20  # More classes than this must have two rows each, on average.
 
 
@@ -49,6 +50,7 @@ class Problem:
     groups: Array | None = None
     dropped_rows: int = 0
     notes: list[str] = field(default_factory=list)
+    may_be_classes: bool = False  # Of a regression that nobody asked for.
 
     def column_kinds(self) -> dict[str, str]:
         kinds = {DURATION: TIME, EMPTY: NUMBER}
@@ -110,6 +112,7 @@ def read_problem(source: Source, roles: Roles) -> Problem:
         missing=table.hints.missing,
         groups=groups,
         dropped_rows=len(y) - len(rows),
+        may_be_classes=roles.task is None and task == "regression" and _are_few_and_whole(y),
         notes=list(
             dict.fromkeys([*table.notes, *filter(None, around.values()), *columns.reader.notes])
         ),
@@ -207,6 +210,11 @@ def _read_target(
     _check_labels(name, labels.drop_nulls().unique().sort().to_list(), len(labels))
     whole = labels.cast(pl.Int64, strict=False)
     return whole if whole.cast(pl.String).equals(labels) else labels, "classification"
+
+
+def _are_few_and_whole(y: pl.Series) -> bool:
+    values = y.drop_nulls().unique().to_numpy()
+    return len(values) <= min(_FEW_VALUES, len(y) / 2) and not (values % 1).any()
 
 
 def _check_labels(name: str, labels: list[str], n_rows: int) -> None:

@@ -161,8 +161,8 @@ class BaggingClassifier(Classifier, _Bagging):
     ----------
     max_depth : int, optional
         The depth of the trees when `estimator` is None.
-    stratify : bool, default=False
-        Keep the class shares in every bag.
+    stratify : bool or "balanced", default=False
+        Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
     """
 
     __module__ = "fastbag"
@@ -183,7 +183,7 @@ class BaggingClassifier(Classifier, _Bagging):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
-        stratify: bool = False,
+        stratify: bool | str = False,
     ) -> None:
         self._store_parameters(locals())
 

@@ -12,13 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from fastbag.data.arrays import as_matrix
 from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.members import Committee
+from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.saving import save_model
 from fastbag.estimators.tree import LazyTrees, as_configured
 from fastbag.estimators.validation import read_more, read_y
 from fastbag.explain.importance import Importance, permutation_importance
 from fastbag.export.shap import to_shap
 from fastbag.kernels.layout import F64, I32, I64, Array
-from fastbag.model.errors import Metric, trace_errors
+from fastbag.model.errors import trace_errors
 from fastbag.model.fitted import FittedModel
 from fastbag.training.weights import read_weights
 
@@ -58,16 +59,16 @@ class Ensemble(Fitter):
         """Yield the prediction of the first 1, 2, ... members."""
         return (self._fitted.outputs.predictions(means) for means in self._staged_means(X))
 
-    def error_curve(
-        self, X: Any, y: Any, sample_weight: Any = None, *, metric: Metric | None = None
-    ) -> F64:
+    def error_curve(self, X: Any, y: Any, sample_weight: Any = None, *, metric: Any = None) -> F64:
         """Return the error of the first 1, 2, ... members, from one pass over them.
 
         The default is mean squared error for regressors and error rate for classifiers.
-        `metric(y_true, y_predicted)` replaces it.
+        `metric` replaces it: a scorer's name, or a function of the truth and the predictions,
+        which are probabilities if it calls them `y_score` or `y_proba`.
         """
         X, y = self._encode(X), read_y(y, self._classifies)
         weights = read_weights(sample_weight, X.shape[0])
+        metric = metric and as_metric(metric, self, self._fitted.outputs)
         return trace_errors(self._fitted, X, y, self.n_jobs, weights=weights, metric=metric)[0]
 
     def apply(self, X: Any) -> I64:

@@ -1,6 +1,8 @@
 """`fit`: read the data, turn the parameters into a recipe, and train."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -8,7 +10,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import check_random_state
 
+from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.data.dataset import Dataset
+from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.pickling import HoldsModel
 from fastbag.estimators.translate import learner_for
 from fastbag.estimators.validation import read_first, read_more
@@ -16,6 +20,10 @@ from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import check_parameters
 from fastbag.training.sampling import BagPlan
 from fastbag.training.trainer import Recipe, train
+
+Trainer = Callable[[Dataset, Recipe, FittedModel | None], FittedModel]
+# A sweep sets it, to reuse trees inside wrappers that it knows nothing of.
+TRAINER: ContextVar[Trainer] = ContextVar("trainer", default=train)
 
 
 class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
@@ -74,7 +82,7 @@ class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
             dataset = read_more(X, y, previous, type(self).__name__)
         else:
             dataset = read_first(X, y, self._classifies, self._takes_raw_text())
-        model = train(dataset, self._recipe(dataset, fit_params, **by_row), previous)
+        model = TRAINER.get()(dataset, self._recipe(dataset, fit_params, **by_row), previous)
         if previous and len(model.members) == len(previous.members):
             return self._adopt(model, self._member)
         return self._adopt(model, self._make_member())
@@ -88,6 +96,10 @@ class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
         return self.__dict__.get("_model") if self.warm_start else None
 
     def _recipe(self, dataset: Dataset, fit_params: dict[str, Any], **by_row: Any) -> Recipe:
+        check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
+        oob_score = self.oob_score
+        if callable(oob_score) or isinstance(oob_score, str):
+            oob_score = as_metric(oob_score, self, dataset.outputs.by_number())
         plan = BagPlan(
             seed=self._seed(),
             n_members=int(self.n_estimators),
@@ -100,10 +112,11 @@ class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
         return Recipe(
             learner=learner_for(self._make_member(), dataset, fit_params),
             plan=plan,
-            oob_score=self.oob_score,
+            oob_score=oob_score,
             quantiles=getattr(self, "quantiles", False),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
+            seeded=self.random_state is not None,
         )
 
     def _seed(self) -> int:

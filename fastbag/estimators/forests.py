@@ -113,8 +113,8 @@ class RandomForestClassifier(Classifier, _RandomForest):
 
     Parameters
     ----------
-    stratify : bool, default=False
-        Keep the class shares in every bag.
+    stratify : bool or "balanced", default=False
+        Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
     """
 
     __module__ = "fastbag"
@@ -142,7 +142,7 @@ class RandomForestClassifier(Classifier, _RandomForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: Any = None,
-        stratify: bool = False,
+        stratify: bool | str = False,
     ) -> None:
         self._store_parameters(locals())
 

@@ -1,9 +1,12 @@
 """What sweeps and commands may do with an estimator, without adding to its public methods."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble
+from fastbag.estimators.fitting import TRAINER, Trainer
 from fastbag.estimators.translate import tree_spec
 from fastbag.estimators.validation import read_first
 from fastbag.model.fitted import FittedModel
@@ -35,6 +38,16 @@ def recipe_of(estimator: Ensemble, dataset: Dataset, **by_row: Any) -> Recipe:
     """Return what `fit` would train by, given `sample_weight` or `groups`."""
     check_parameters(estimator, estimator._twin)
     return estimator._recipe(dataset, {}, **by_row)
+
+
+@contextmanager
+def training_by(trainer: Trainer) -> Iterator[None]:
+    """Have every fit in this thread call `trainer` in the place of `train`."""
+    token = TRAINER.set(trainer)
+    try:
+        yield
+    finally:
+        TRAINER.reset(token)
 
 
 def model_of(estimator: Ensemble) -> FittedModel:

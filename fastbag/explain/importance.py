@@ -10,6 +10,7 @@ from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import F64, I32
 from fastbag.kernels.statistics.permutation import Shuffle, Table, add_permuted_losses
 from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
+from fastbag.model.coverage import measure_coverage
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads
 
@@ -36,6 +37,9 @@ def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | N
     forest = model.forest_for("oob_permutation_importance")
     if not model.was_fitted_on(dataset):
         raise ValueError("X and y must be the rows that the model was fitted on, in that order.")
+    coverage = measure_coverage(model, dataset)
+    if coverage.skewed[-1]:
+        raise ValueError(f"Importances would mislead, because {coverage.cause(len(forest))}")
     n_rows, n_features = dataset.X.shape
     class_ends = frozen(np.cumsum([*map(len, model.outputs.classes)]), np.int64)
     table = Table(as_matrix(dataset.X), dataset.targets, class_ends)

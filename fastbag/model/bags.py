@@ -93,6 +93,17 @@ class Bags:
                 counts[:, stratum.units] = part
         return frozen(counts if self.groups is None else counts.take(self.groups, axis=1))
 
+    def rates(self) -> F64 | None:
+        """Return each row's expected draws, or None if no weights set them apart."""
+        if all(stratum.cumulative is None for stratum in self.strata):
+            return None
+        rates = np.zeros(self.n_units)
+        for units, size, draws, cumulative, _ in self.strata:
+            rates[units] = draws * (
+                1 / size if cumulative is None else np.diff(cumulative, prepend=0)
+            )
+        return rates if self.groups is None else rates[self.groups]
+
     def indices(self, tree: int) -> I64:
         """Return what one tree drew, in rising order and with repeats."""
         counts = self.counts(slice(tree, tree + 1))[0]

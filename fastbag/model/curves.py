@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Flag, auto
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastbag.data.arrays import as_matrix, frozen, spans
-from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT, Array
+from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT
 from fastbag.kernels.statistics import curves as kernel
+from fastbag.kernels.statistics import ordering
 from fastbag.kernels.statistics.curves import Running, Stops, Tally, Truth
 from fastbag.kernels.walking.walk import allocate_work
 from fastbag.model.bags import History
@@ -21,7 +23,18 @@ from fastbag.parallel.threads import map_threads
 _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 256, 4096
 _MIN_BLOCKS, _MAX_BLOCKS = 8, 256
 _TREES_PER_BATCH = 256
+_SHARES_PER_BATCH = 2**22
 _CONSTANT_TOLERANCE = 1e-14  # A variance below this share of the mean square is only rounding.
+
+
+class Wanted(Flag):
+    """What a walk works out beside the plain errors."""
+
+    NOTHING = 0
+    FLOOR = auto()
+    LOG_LOSS = auto()
+    BY_CLASS = auto()  # Needs every label to be a known class.
+    ORDER = auto()  # Needs two classes.
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,8 @@ class Curves:
     """Losses as (trees, depths) arrays. They are NaN where no row was scored."""
 
     totals: F64
+    by_class: F64  # (trees, depths, class totals, classes)
+    areas: F64  # (trees, depths, areas)
     running: Running
     truth: Truth
 
@@ -64,8 +79,31 @@ class Curves:
             return np.asarray((weights - wrong) / weights)
 
     def brier_score(self) -> F64:
-        """By convention, that of two classes counts one of them."""
-        return self.squared_error() / (2 if self.running.sums.shape[2] <= 2 else 1)
+        return self.squared_error() / self._counted_twice()
+
+    def _counted_twice(self) -> int:
+        """By convention, the Brier score of two classes counts one of them."""
+        return 2 if not len(self.truth.centres) and self.running.sums.shape[2] <= 2 else 1
+
+    def f1_by_class(self) -> F64:
+        """It is NaN for a class that is neither present nor predicted."""
+        actual, predicted, hits = np.moveaxis(self.by_class, 2, 0)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(2 * hits / (actual + predicted))
+
+    def macro_f1(self) -> F64:
+        return _mean_of_known(self.f1_by_class())
+
+    def balanced_accuracy(self) -> F64:
+        actual, _, hits = np.moveaxis(self.by_class, 2, 0)
+        with np.errstate(invalid="ignore"):
+            return _mean_of_known(hits / actual)
+
+    def roc_auc(self) -> F64:
+        return self.areas[..., ordering.AUC]
+
+    def average_precision(self) -> F64:
+        return self.areas[..., ordering.AVERAGE_PRECISION]
 
     def log_loss(self) -> F64:
         return self._mean(kernel.LOG_LOSS)[..., 0]
@@ -85,21 +123,33 @@ class Curves:
         """
         rows = self.running.votes > 1
         votes, weights = self.running.votes[rows], self.truth.weights[rows]
-        errors = ((self.final_means()[:, rows] - self.truth.targets[rows]) ** 2).sum(axis=-1)
+        right = targets = self.truth.targets[rows]
+        if classes := not len(self.truth.centres):
+            right = targets == np.arange(self.running.sums.shape[2])
+        errors = ((self.final_means()[:, rows] - right) ** 2).sum(axis=-1)
         variances = np.maximum(self.running.squares[:, rows] - votes * errors, 0) / (votes - 1)
-        total = weights.sum() * self.truth.targets.shape[1] or np.nan
+        errors += classes * (targets[:, 0] < 0)  # No tree gives an unknown class any share.
+        total = weights.sum() * targets.shape[1] * self._counted_twice() or np.nan
         floors = ((errors - variances / votes) * weights).sum(axis=1) / total
         return np.maximum(floors, 0), (variances * weights).sum(axis=1) / total
 
 
-def make_truth(targets: F64, weights: F64 | None, classes: bool, log_loss: bool = False) -> Truth:
+def _mean_of_known(values: F64) -> F64:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1))
+
+
+def make_truth(
+    targets: F64, weights: F64 | None, classes: bool, wanted: Wanted = Wanted.NOTHING
+) -> Truth:
     """Describe the rows to score: values, or a column of class numbers."""
     if weights is None:
         weights = np.ones(len(targets))
     elif not weights.any():
         raise ValueError("All the rows to score have a sample_weight of zero.")
     centres = np.empty(0) if classes else np.average(targets, axis=0, weights=weights)
-    return Truth(frozen(targets, np.float64), frozen(weights), frozen(centres), log_loss)
+    flags = (flag in wanted for flag in Wanted)
+    return Truth(frozen(targets, np.float64), frozen(weights), frozen(centres), *flags)
 
 
 def trace_curves(
@@ -130,18 +180,37 @@ def trace_curves(
     )
     size = max(min(size, MAX_BLOCK_CELLS // n_features), 1)
     blocks = spans(n_rows, size)
+    by_class = np.zeros((*totals.shape[:2], kernel.N_CLASS_TOTALS, forest.width * truth.by_class))
+    areas = np.full((*totals.shape[:2], ordering.N_AREAS), np.nan)
 
-    def trace(trees: slice, stops: Stops, rows: slice) -> Array:
+    def trace(trees: slice, stops: Stops, shares: F64, rows: slice) -> Tally:
         cells, work = as_matrix(X[rows]).reshape(-1), allocate_work(rows.stop - rows.start)
-        tally = Tally(truth, running, np.zeros_like(totals[trees]))
+        own = np.zeros((len(shares), *by_class.shape[1:]))
+        tally = Tally(truth, running, np.zeros_like(totals[trees]), own, shares)
         kernel.trace_trees(forest.paths(trees), stops, tally, rows.start, cells, work)
-        return tally.totals
+        return tally
 
+    batch = _TREES_PER_BATCH
+    if truth.order:
+        gap = np.diff(np.flatnonzero(scored)).min(initial=batch)
+        batch = min(batch, int(gap) * max(_SHARES_PER_BATCH // running.squares.size, 1))
     no_bags = frozen(np.empty((0, 0), np.int32))
-    everyone = [(trees, no_bags) for trees in spans(len(forest), _TREES_PER_BATCH)]
-    for trees, counts in everyone if bags is None else bags.batches(len(forest), _TREES_PER_BATCH):
+    everyone = [(trees, no_bags) for trees in spans(len(forest), batch)]
+    for trees, counts in everyone if bags is None else bags.batches(len(forest), batch):
         stops = Stops(frozen(depths, np.int64), scored[trees], counts)
+        own = trees.start + np.flatnonzero(stops.scored)
+        shares = np.empty((len(own), len(depths), n_rows * truth.order))
         steps = n_rows * int(forest.depths[trees].sum() + len(depths))
-        for found in map_threads(partial(trace, trees, stops), blocks, n_jobs, steps):
-            totals[trees] += found
-    return Curves(totals, running, truth)
+        for found in map_threads(partial(trace, trees, stops, shares), blocks, n_jobs, steps):
+            totals[trees] += found.totals
+            by_class[own] += found.by_class
+        if shares.size:
+            areas[own] = _measure_areas(shares, truth)
+    return Curves(totals, by_class, areas, running, truth)
+
+
+def _measure_areas(shares: F64, truth: Truth) -> F64:
+    areas = np.empty((*shares.shape[:2], ordering.N_AREAS))
+    cases, flat = shares.reshape(-1, shares.shape[2]), areas.reshape(-1, ordering.N_AREAS)
+    ordering.measure_areas(cases, cases.argsort(), truth.targets.reshape(-1), truth.weights, flat)
+    return areas

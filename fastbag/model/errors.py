@@ -11,7 +11,7 @@ from fastbag.model.curves import make_truth, trace_curves
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 
-Metric = Callable[..., float]
+Metric = Callable[..., float]  # Of the truth, the mean votes and perhaps `sample_weight`.
 
 
 def traceable_forest(model: FittedModel) -> Forest | None:
@@ -36,15 +36,17 @@ def trace_errors(
         curves = trace_curves(forest, X, make_truth(targets, weights, classes), n_jobs, bags=bags)
         errors = curves.error_rate() if classes else curves.squared_error()
         return errors[:, 0], curves.final_means()[0]
-    if metric is None:
-        metric = error_rate if classes else squared_error
+    default = error_rate if classes else squared_error
+    metric = metric or (
+        lambda y, means, **weights: default(y, outputs.predictions(means), **weights)
+    )
     truth = y[:, 0] if outputs.count == 1 else y
     errors = np.full(len(model.members), np.nan)
     for index, votes in enumerate(model.members.running_votes(X, n_jobs, bags)):
         means, rows = votes.means(), votes.counts > 0
         if rows.any():
             weighted = {} if weights is None else {"sample_weight": weights[rows]}
-            errors[index] = metric(truth[rows], outputs.predictions(means[rows]), **weighted)
+            errors[index] = metric(truth[rows], means[rows], **weighted)
     return errors, means
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from fastbag.data.arrays import frozen
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import NODE, Paths, Trees
-from fastbag.kernels.walking.shape import measure_depths
+from fastbag.kernels.walking.shape import copy_reached, measure_depths
 from fastbag.model.criteria import CRITERIA, Splits
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions, find_leaves
@@ -89,9 +89,11 @@ class Forest(Members):
         """Return whether each node sends NaN to its right child."""
         return self._trees.nodes["test"] & 1 == 1
 
-    def node_depths(self, wanted: Array | bool = True) -> I64:
+    def node_depths(self) -> I64:
+        return self._reach(*self.children(), True)
+
+    def _reach(self, lefts: I64, splits: Array, wanted: Array | bool) -> I64:
         """Return each node's depth, or -1 if it is not reached through the `wanted` splits."""
-        lefts, splits = self.children()
         depths = np.full(self.n_nodes, -1)
         depths[self.roots] = 0
         measure_depths(lefts, splits & wanted, depths)
@@ -108,17 +110,11 @@ class Forest(Members):
     def keep_splits(self, wanted: Array) -> "Forest":
         """Return the forest without the other splits, and without all that lies below them."""
         lefts, splits = self.children()
-        depths = self.node_depths(wanted)
-        kept = depths >= 0
-        places = np.cumsum(kept) - 1
-        starts = np.append(places[self.roots], places[-1] + 1)
-        trees = Trees._make(array[kept] for array in self._trees)
-        leaves = ~(splits & wanted)[kept]
-        targets = np.where(leaves, np.arange(len(leaves)), places[lefts[kept]])
-        trees.nodes["left"] = targets - np.repeat(starts[:-1], np.diff(starts))
-        trees.nodes["threshold"][leaves] = np.inf
-        trees.nodes["test"][leaves] = 0
-        return Forest(trees, starts, np.maximum.reduceat(depths[kept], starts[:-1]), self.criterion)
+        depths, places = self._reach(lefts, splits, wanted), np.empty(self.n_nodes, np.int64)
+        trees = empty_trees(int(np.count_nonzero(depths >= 0)), self.width)
+        copy_reached(self._trees, lefts, depths, trees, places)
+        starts = np.append(places[self.roots], len(trees.nodes))
+        return Forest(trees, starts, np.maximum.reduceat(depths, self.roots), self.criterion)
 
     def for_columns(self, columns: I64) -> "Forest":
         """Return the forest for a matrix of only these rising columns, which hold all it tests."""

@@ -5,78 +5,124 @@ fit. All settings here are resolved: see `TreeSpec.resolved`.
 """
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.walking.shape import total_profits
 from fastbag.model.forest import Forest
 from fastbag.model.spec import TreeSpec
 
-
-def _limit_split_size(forest: Forest, min_rows: int) -> Forest:
-    return forest.keep_splits(forest.sizes >= min_rows)
-
-
-def _limit_depth(forest: Forest, max_depth: int) -> Forest:
-    return forest.keep_splits(forest.node_depths() < max_depth)
+# As in the grower, a gain that equals the limit passes. Here it has been through more roundings.
+_GAIN_TOLERANCE = 1e-10
 
 
-def _limit_leaves(forest: Forest, max_leaves: int) -> Forest:
-    """Keep the splits that growing best first would make."""
-    gains = forest.split_gains()[0]
-    lefts, splits = forest.children()
-    wanted = np.zeros(forest.n_nodes, bool)
-    for root in forest.roots[splits[forest.roots]]:
-        frontier = [(0.0, root)]
-        for _ in range(max_leaves - 1):
-            if not frontier:
-                break
-            node = heapq.heappop(frontier)[1]
-            wanted[node] = True
-            for child in (lefts[node], lefts[node] + 1):
-                if splits[child]:
-                    heapq.heappush(frontier, (-gains[child], child))
-    return forest.keep_splits(wanted)
+class _Cutting:
+    """Each method marks the splits that a value keeps. What several need is worked out once."""
 
+    def __init__(self, forest: Forest) -> None:
+        self.forest = forest
 
-def _prune_by_cost(forest: Forest, alpha: float) -> Forest:
-    """Keep the smallest subtrees that minimise impurity plus `alpha` for each leaf."""
-    gains, units = forest.split_gains()
-    lefts, splits = forest.children()
-    with np.errstate(over="ignore"):
-        costs = alpha * forest.weights[forest.roots] / units / units
-    profits = np.where(splits, gains - costs[forest.owners()], 0.0)
-    total_profits(lefts, splits, profits)
-    return forest.keep_splits(profits > 0)
+    @cached_property
+    def _gains(self) -> tuple[F64, F64]:
+        return self.forest.split_gains()
+
+    @cached_property
+    def _children(self) -> tuple[I64, Array]:
+        return self.forest.children()
+
+    @cached_property
+    def _depths(self) -> I64:
+        return self.forest.node_depths()
+
+    def _costs(self, share: float) -> F64:
+        """Return a share of each tree's weight, in the unit of its gains, for each of its nodes."""
+        forest, units = self.forest, self._gains[1]
+        with np.errstate(over="ignore"):
+            costs = share * forest.weights[forest.roots] / units / units
+        return np.repeat(costs, np.diff(forest.starts))
+
+    def by_size(self, min_rows: int) -> Array:
+        return self.forest.sizes >= min_rows
+
+    def by_gain(self, min_decrease: float) -> Array:
+        return self._gains[0] >= self._costs(min_decrease) * (1 - _GAIN_TOLERANCE)
+
+    def by_depth(self, max_depth: int) -> Array:
+        return self._depths < max_depth
+
+    def by_leaves(self, max_leaves: int) -> Array:
+        """Keep the splits that growing best first would make."""
+        gains, (lefts, splits), roots = self._gains[0], self._children, self.forest.roots
+        wanted = np.zeros(len(splits), bool)
+        for root in roots[splits[roots]]:
+            frontier = [(0.0, root)]
+            for _ in range(max_leaves - 1):
+                if not frontier:
+                    break
+                node = heapq.heappop(frontier)[1]
+                wanted[node] = True
+                for child in (lefts[node], lefts[node] + 1):
+                    if splits[child]:
+                        heapq.heappush(frontier, (-gains[child], child))
+        return wanted
+
+    def by_cost(self, alpha: float) -> Array:
+        """Keep the smallest subtrees that minimise impurity plus `alpha` for each leaf."""
+        lefts, splits = self._children
+        profits = np.where(splits, self._gains[0] - self._costs(alpha), 0.0)
+        total_profits(lefts, splits, profits)
+        return profits > 0
 
 
 class Transform(NamedTuple):
     parameter: str  # Of `TreeSpec`, whose default turns it off.
-    apply: Callable[[Forest, Any], Forest]
+    keeps: Callable[[_Cutting, Any], Array]
     # For a limit that the grower obeys by itself: picks the value that cuts least.
     loosest: Callable[[Sequence[Any]], Any] | None = None
 
 
 # In the order in which they apply. The grower's own limits come first.
 TRANSFORMS = (
-    Transform("min_samples_split", _limit_split_size, min),
-    Transform("max_depth", _limit_depth, max),
-    Transform("max_leaf_nodes", _limit_leaves),
-    Transform("ccp_alpha", _prune_by_cost),
+    Transform("min_samples_split", _Cutting.by_size, min),
+    Transform("min_impurity_decrease", _Cutting.by_gain, min),
+    Transform("max_depth", _Cutting.by_depth, max),
+    Transform("max_leaf_nodes", _Cutting.by_leaves),
+    Transform("ccp_alpha", _Cutting.by_cost),
 )
 _OFF = TreeSpec()
 
 
+def transform_values(spec: TreeSpec) -> tuple[Any, ...]:
+    return tuple(getattr(spec, step.parameter) for step in TRANSFORMS)
+
+
+def transform_each(
+    forest: Forest, present: TreeSpec, wanted: Sequence[TreeSpec], first: int = 0
+) -> Iterator[tuple[TreeSpec, Forest]]:
+    """Yield the forest of each `wanted` setting, from one that has the looser `present` ones.
+
+    Settings that begin alike share those steps.
+    """
+    if first == len(TRANSFORMS):
+        yield from ((spec, forest) for spec in wanted)
+        return
+    step, cutting, by_value = TRANSFORMS[first], _Cutting(forest), defaultdict(list)
+    for spec in wanted:
+        by_value[getattr(spec, step.parameter)].append(spec)
+    for value, specs in by_value.items():
+        done = value == getattr(present, step.parameter)
+        cut = forest if done else forest.keep_splits(step.keeps(cutting, value))
+        yield from transform_each(cut, present, specs, first + 1)
+
+
 def transform(forest: Forest, present: TreeSpec, wanted: TreeSpec) -> Forest:
-    """Return the forest of the `wanted` settings, from one that has the looser `present` ones."""
-    for step in TRANSFORMS:
-        value = getattr(wanted, step.parameter)
-        if value != getattr(present, step.parameter):
-            forest = step.apply(forest, value)
-    return forest
+    return next(transform_each(forest, present, [wanted]))[1]
 
 
 def as_grown(spec: TreeSpec) -> TreeSpec:

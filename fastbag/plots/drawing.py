@@ -9,18 +9,13 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 
 from fastbag.files import replacing
 from fastbag.text import printable
 
-_LONGEST_NAME = 40
-_STYLE: Any = {
-    "text.parse_math": False,
-    "text.usetex": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+_LONGEST_TEXT = 90
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False}
 
 
 @functools.cache
@@ -44,17 +39,56 @@ def fonts_for(texts: Sequence[str]) -> tuple[list[str], set[int]]:
 
 
 @contextmanager
-def drawing(
-    path: Path, size: tuple[float, float], names: Sequence[str] = (), panels: int = 1
-) -> Iterator[tuple[Any, list[str]]]:
-    """Yield axes and the user's names in a form that can be drawn, then save the figure."""
-    names = [printable(name) for name in names]
-    names = [n if len(n) <= _LONGEST_NAME else n[: _LONGEST_NAME - 1] + "…" for n in names]
-    families, lacking = fonts_for(names)
+def on_axes(axes: Any, size: tuple[float, float]) -> Iterator[Any]:
+    """Yield these axes, or new ones of pyplot, and then make sure that their texts can be drawn."""
+    if axes is None:
+        from matplotlib import pyplot  # Here, because importing it chooses a window system.
+
+        axes = pyplot.subplots(figsize=size, layout="constrained")[1]
+    with mpl.rc_context(_STYLE):
+        yield axes
+        axes.spines[["top", "right"]].set_visible(False)
+        _make_drawable(axes)
+
+
+def _make_drawable(axes: Any) -> None:
+    named = [
+        axis
+        for axis in (axes.xaxis, axes.yaxis)
+        if isinstance(axis.get_major_locator(), FixedLocator)
+    ]
+    legend = axes.get_legend().get_texts() if axes.get_legend() else []
+    texts = [axes.title, axes.xaxis.label, axes.yaxis.label, *legend]
+    ticks = {axis: [label.get_text() for label in axis.get_ticklabels()] for axis in named}
+    given = [
+        *(text.get_text() for text in texts),
+        *(label for some in ticks.values() for label in some),
+    ]
+    families, lacking = fonts_for([text.replace("\n", "") for text in given])
     # Code points can at least be told apart and looked up, which empty boxes cannot.
     spelled = {point: f"\\u{point:04x}" for point in lacking}
-    with mpl.rc_context({**_STYLE, "font.family": families}):
-        figure = Figure(size, dpi=110, layout="constrained")
-        yield figure.subplots(1, panels, sharey=True), [name.translate(spelled) for name in names]
-        with replacing(path) as file:
-            figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})
+
+    def drawable(text: str) -> str:
+        lines = (printable(line).translate(spelled) for line in text.split("\n"))
+        return "\n".join(
+            s if len(s) <= _LONGEST_TEXT else s[: _LONGEST_TEXT - 1] + "…" for s in lines
+        )
+
+    for text in texts:
+        text.set(text=drawable(text.get_text()), fontfamily=families, parse_math=False)
+    for axis, labels in ticks.items():
+        axis.set_ticklabels([*map(drawable, labels)], fontfamily=families, parse_math=False)
+
+
+@contextmanager
+def drawing(
+    path: Path, size: tuple[float, float], title: str = "", panels: int = 1
+) -> Iterator[Any]:
+    """Yield the axes of a new figure, then put the title above any other and save it."""
+    figure = Figure(size, dpi=110, layout="constrained")
+    yield figure.subplots(1, panels, sharey=True)
+    for axes in figure.axes[:panels]:
+        with on_axes(axes, size):
+            axes.set_title("\n".join(filter(None, [printable(title), axes.get_title()])))
+    with replacing(path) as file:
+        figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})

@@ -1,10 +1,11 @@
-"""A digest of data and settings that is the same in every process, and differs if they do."""
+"""Digests of data and settings that are the same in every process. Code counts only by name."""
 
 import functools
 import hashlib
 import inspect
 import types
 from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import joblib
@@ -12,7 +13,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
+from fastbag.data.arrays import as_matrix
 from fastbag.data.columns.cells import Cells
+from fastbag.data.dataset import Dataset
+from fastbag.model.spec import TreeSpec
+from fastbag.model.transforms import TRANSFORMS
+from fastbag.training.growing import TreeLearner
+from fastbag.training.trainer import Recipe
 
 # These change how a fit runs, never what it finds.
 _IGNORED = ("n_jobs", "verbose")
@@ -26,14 +33,34 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()[:32]
 
 
+def as_numbers(X: Any) -> Any:
+    """Return a matrix in the form that it has once it is ranked, whether or not it is yet."""
+    return X if sparse.issparse(X) or X.dtype.kind not in "biuf" else as_matrix(X)
+
+
+def fit_digest(dataset: Dataset, recipe: Recipe, nested: bool = False) -> str:
+    """Digest all that decides a fit. Settings that can be cut from it count only if `nested`."""
+    learner, plan = recipe.learner, recipe.plan
+    if isinstance(learner, TreeLearner) and not nested:
+        off = {step.parameter: getattr(TreeSpec(), step.parameter) for step in TRANSFORMS}
+        learner = TreeLearner(replace(learner.spec, **off))
+    plan = replace(plan, n_members=plan.n_members * nested, seed=plan.seed * recipe.seeded)
+    return fingerprint(
+        [as_numbers(dataset.X), dataset.targets, dataset.outputs.width, learner, plan]
+    )
+
+
 def _parts(value: Any, parents: frozenset[int]) -> Iterator[bytes | memoryview]:
-    """Describe a value. A pickle would not do: it names a function without saying what it does."""
-    value = nw.from_native(value, allow_series=True, pass_through=True)
+    """Describe a value. A pickle would not do: it differs from one process to the next."""
+    if type(value).__module__ != "builtins":  # Asking costs more than all the rest.
+        value = nw.from_native(value, allow_series=True, pass_through=True)
     if value is None or isinstance(value, str | bytes | int | float | np.generic):
         yield repr(value.item() if isinstance(value, np.generic) else value).encode()
+    elif isinstance(value, np.ma.MaskedArray):
+        yield from _parts([np.asarray(value.data), np.ma.getmaskarray(value)], parents)
     elif isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()
-        plain = value.dtype != object
+        plain = not value.dtype.hasobject
         yield value.ravel().view(np.uint8).data if plain else repr(value.tolist()).encode()
     elif isinstance(value, type | types.ModuleType):
         yield value.__name__.encode()
@@ -67,19 +94,16 @@ def _contents(value: Any) -> list[Any] | None:
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, types.FunctionType):
-        if value.__module__ and value.__module__.split(".")[0] in ("sklearn", "numpy", "scipy"):
-            return [value.__module__, value.__qualname__]
-        code, cells = value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]
-        used = {
-            name: value.__globals__[name] for name in code.co_names if name in value.__globals__
-        }
-        return [code, value.__defaults__, value.__kwdefaults__, cells, used]
-    if callable(value) and getattr(value, "__dict__", None):
-        call = type(value).__call__
-        return [type(value), vars(value), call if isinstance(call, types.FunctionType) else None]
+        return [value.__module__, value.__qualname__]
+    if is_dataclass(value):  # Without defaults, as for an estimator.
+        own = {field.name: getattr(value, field.name) for field in fields(value)}
+        defaults = {field.name: field.default for field in fields(value)}
+        return [
+            {n: v for n, v in own.items() if type(v) is not type(defaults[n]) or v != defaults[n]}
+        ]
+    if getattr(value, "__dict__", None):
+        return [type(value), vars(value)]
     return None
 
 

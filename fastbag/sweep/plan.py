@@ -1,22 +1,23 @@
 """Group candidates by the fit that can serve them all."""
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn import clone
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.pipeline import Pipeline
+from sklearn.model_selection import ParameterGrid, ParameterSampler
 
+from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.estimators.base import Ensemble
 from fastbag.estimators.seams import spec_of
 from fastbag.model.transforms import TRANSFORMS
 from fastbag.sklearn_private import accepts
+from fastbag.sweep.wrappers import Params, configure, find_models
 
-Params = dict[str, Any]
-
+MAX_CANDIDATES = 1_000_000
 # Parameters whose stricter values can be read off a fit with a looser one.
 _NESTED = ("n_estimators", *(step.parameter for step in TRANSFORMS))
 _PLAIN = (str, int, float, np.generic)
@@ -33,50 +34,53 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Family:
-    """Candidates that differ only in nested parameters."""
+    """Candidates that differ only in the nested parameters of one model."""
 
     estimator: Any
-    stage: Hashable  # Equal for families whose earlier pipeline steps are the same.
+    prefix: str  # Of that model's parameters.
+    stage: Hashable  # Equal for families that differ only inside that model.
     candidates: list[Candidate] = field(default_factory=list)
     shapes: list[Params] = field(default_factory=list)  # The distinct changes to a `TreeSpec`.
 
 
-def split_pipeline(estimator: Any) -> tuple[list[Any], Ensemble, str]:
-    """Return the steps before the fastbag model, the model, and the prefix of its parameters."""
-    steps: list[Any] = []
-    prefix = ""
-    while isinstance(estimator, Pipeline):
-        steps += [step for _, step in estimator.steps[:-1] if step not in (None, "passthrough")]
-        name, estimator = estimator.steps[-1]
-        prefix += f"{name}__"
-    if not isinstance(estimator, Ensemble):
-        raise TypeError(
-            "SweepCV needs a fastbag estimator, or a Pipeline that ends in one, "
-            f"not {type(estimator).__name__}. GridSearchCV takes any estimator."
+def list_candidates(grid: Any, n_iter: int | None = None, random_state: Any = None) -> list[Params]:
+    """Return all candidates of a grid, or a sample. Too many are refused before any is made."""
+    parts = [grid] if isinstance(grid, Mapping) else grid
+    try:
+        count = n_iter or sum(
+            math.prod(map(len, part.values())) for part in ParameterGrid(parts).param_grid
         )
-    return steps, estimator, prefix
+        check_limit(count, MAX_CANDIDATES, "candidates")
+        return list(
+            ParameterSampler(grid, n_iter, random_state=random_state)
+            if n_iter
+            else ParameterGrid(grid)
+        )
+    except OverflowError:
+        raise ValueError(
+            f"The grid is too large: the limit is {MAX_CANDIDATES:,} candidates."
+        ) from None
 
 
-def fit_step(step: Any, X: Any, y: Any) -> Any:
-    """Fit a pipeline's step as the pipeline would, and return X after it."""
-    return (
-        step.fit_transform(X, y) if hasattr(step, "fit_transform") else step.fit(X, y).transform(X)
-    )
-
-
-def configure(estimator: Any, params: Params) -> Any:
-    return clone(estimator).set_params(**clone(params, safe=False))
-
-
-def nested_names(model: Ensemble) -> dict[str, str]:
+def _nested_names(model: Ensemble) -> dict[str, str]:
     """Return what this model calls each parameter that can be read off one of its fits."""
     names = {"n_estimators": "n_estimators"}
     with suppress(ValueError):  # The fit will report it.
         if spec_of(model) is not None:
             owner = "" if model.get_params(deep=False).get("estimator") is None else "estimator__"
-            available = model.get_params()
-            names |= {name: owner + name for name in _NESTED[1:] if owner + name in available}
-    return names
+            names |= {name: owner + name for name in _NESTED[1:]}
+    available = model.get_params()
+    return {name: own for name, own in names.items() if own in available}
+
+
+def _choose_model(estimator: Any, params: Params) -> tuple[str, dict[str, str], Any]:
+    """Return the prefix, nested names and tree count of the model that the grid varies most."""
+    options = [(p, _nested_names(m), m.n_estimators) for p, m in find_models(estimator).items()]
+    return max(
+        reversed(options),
+        key=lambda option: sum(option[0] + name in params for name in option[1].values()),
+        default=("", {}, 0),
+    )
 
 
 def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
@@ -90,9 +94,8 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
     shapes: dict[Hashable, int] = {}
     for position, params in enumerate(grid):
         fixed = {name: v for name, v in params.items() if name.split("__")[-1] not in _NESTED}
-        if (key := identity(fixed)) not in layouts:
-            _, model, prefix = split_pipeline(configure(estimator, fixed))
-            layouts[key] = prefix, nested_names(model), model.n_estimators
+        if (key := (identity(fixed), *params)) not in layouts:
+            layouts[key] = _choose_model(configure(estimator, fixed), params)
         prefix, names, default_trees = layouts[key]
 
         nested = {}
@@ -100,15 +103,15 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
             if prefix + own_name in params:
                 value = params[prefix + own_name]
                 if (check := (name, id(value))) not in validity:
-                    validity[check] = accepts(RandomForestRegressor, name, value)
+                    validity[check] = _is_valid(name, value)
                 if validity[check]:
                     nested[name] = value
         own = {names[name]: value for name, value in nested.items()}
         taken = [prefix + name for name in own]
         shared = {name: value for name, value in params.items() if name not in taken}
-        if (key := (identity(shared), tuple(own))) not in families:
+        if (key := (identity(shared), tuple(taken))) not in families:
             earlier = {name: value for name, value in shared.items() if not name.startswith(prefix)}
-            families[key] = Family(configure(estimator, shared), identity(earlier))
+            families[key] = Family(configure(estimator, shared), prefix, identity(earlier))
         family = families[key]
 
         trees = nested.pop("n_estimators", default_trees)
@@ -116,9 +119,21 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
         if shape == len(family.shapes):
             family.shapes.append(nested)
         family.candidates.append(Candidate(position, trees, shape, own))
-    stages = list(dict.fromkeys(family.stage for family in families.values()))
-    ordered = sorted(families.values(), key=lambda family: stages.index(family.stage))
-    return [replace(family, stage=stages.index(family.stage)) for family in ordered]
+    if families and not any(find_models(family.estimator) for family in families.values()):
+        raise TypeError(
+            "SweepCV needs an estimator that is or wraps a fastbag one, not "
+            f"{type(estimator).__name__}. GridSearchCV takes any estimator."
+        )
+    stages = {stage: k for k, stage in enumerate(dict.fromkeys(f.stage for f in families.values()))}
+    ordered = sorted(families.values(), key=lambda family: stages[family.stage])
+    return [replace(family, stage=stages[family.stage]) for family in ordered]
+
+
+def _is_valid(name: str, value: Any) -> bool:
+    valid = accepts(RandomForestRegressor, name, value)
+    if valid and name == "n_estimators":  # It would be the size of the whole family's fit.
+        check_limit(value, MAX_MEMBERS, "members (n_estimators)")
+    return valid
 
 
 def identity(params: Params) -> Any:

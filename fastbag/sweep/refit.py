@@ -2,16 +2,24 @@
 
 from typing import Any
 
-from fastbag.sweep.plan import Params, configure, fit_step, split_pipeline
+from fastbag.sweep.wrappers import Params, configure, find_models, model_params, with_rows_for_model
 
 
-def refit(estimator: Any, params: Params, X: Any, y: Any, n_jobs: int | None, **by_row: Any) -> Any:
-    """Return a fitted copy with these parameters. `n_jobs` holds for this fit alone."""
+def refit(
+    estimator: Any,
+    params: Params,
+    X: Any,
+    y: Any,
+    n_jobs: int | None,
+    *,
+    fit_params: Params | None = None,
+    groups: Any = None,
+    out_of_bag: bool = False,
+) -> Any:
+    """Return a copy with these parameters, fitted as in a sweep. `n_jobs` is for that alone."""
     best = configure(estimator, params)
-    steps, model, _ = split_pipeline(best)
-    for step in steps:
-        X = fit_step(step, X, y)
-    own_jobs = model.n_jobs
-    model.set_params(n_jobs=n_jobs or own_jobs).fit(X, y, **by_row)
-    model.set_params(n_jobs=own_jobs)
-    return best
+    own = {prefix + "n_jobs": model.n_jobs for prefix, model in find_models(best).items()}
+    changed = model_params(best, n_jobs=n_jobs) if n_jobs else {}
+    best.set_params(**changed)
+    best.fit(X, y, **with_rows_for_model(best, fit_params or {}, groups, out_of_bag))
+    return best.set_params(**{name: own[name] for name in changed})

@@ -10,19 +10,28 @@ from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
 from fastbag.kernels.layout import F64, Array
-from fastbag.sweep.plan import Params
-from fastbag.sweep.runner import Job, Outcome, Runner
-from fastbag.sweep.scoring import FLOOR, SCORED_SHARE, VARIANCE
+from fastbag.sweep.job import (
+    EXTRAS,
+    FLOOR,
+    NODES,
+    SCORED_SHARE,
+    TRAIN,
+    VARIANCE,
+    Job,
+    Outcome,
+    Sweep,
+)
+from fastbag.sweep.wrappers import Params
 
 NEAR_FLOOR = 0.01
 _COMPARABLE_SHARE = 0.99
-_EXTRAS = (FLOOR, VARIANCE, SCORED_SHARE)
 
 
 def score_names(outcomes: dict[Job, Outcome], scoring: dict[str, Any]) -> list[str]:
     """Return the names of the scores. A callable that returns a dict chooses its own."""
     found = {name: None for job in sorted(outcomes) for name in outcomes[job].scores}
-    return [name for name in {**scoring, **found} if name in found and name not in _EXTRAS]
+    names = [name for name in scoring | found if name in found and name not in EXTRAS]
+    return [name for name in names if not name.startswith(TRAIN)] or list(scoring)
 
 
 def report_failures(outcomes: dict[Job, Outcome], error_score: Any) -> None:
@@ -35,44 +44,56 @@ def report_failures(outcomes: dict[Job, Outcome], error_score: Any) -> None:
         warnings.warn(message, FitFailedWarning, stacklevel=3)
 
 
-def tabulate(
-    grid: Sequence[Params], runner: Runner, outcomes: dict[Job, Outcome]
-) -> dict[str, Any]:
-    names = score_names(outcomes, runner.scoring)
-    shape = (len(grid), len(runner.splits))
-    failed = np.nan if runner.error_score == "raise" else runner.error_score
-    tables = {name: np.full(shape, failed, np.float64) for name in names}
-    tables |= {name: np.full(shape, np.nan) for name in _EXTRAS}
+def tabulate(grid: Sequence[Params], sweep: Sweep, outcomes: dict[Job, Outcome]) -> dict[str, Any]:
+    names = score_names(outcomes, sweep.scoring)
+    sides = {"test": "", **({"train": TRAIN} if sweep.train_scores else {})}
+    shape = (len(grid), len(sweep.splits), sweep.n_seeds)
+    tables = {p + name: sweep.unscored(shape) for p in sides.values() for name in names}
+    tables |= {name: np.full(shape, np.nan) for name in EXTRAS}
     times = {name: np.zeros(shape) for name in ("fit_time", "score_time")}
     for job, outcome in outcomes.items():
-        rows = [candidate.position for candidate in runner.families[job.family].candidates]
-        for name, values in outcome.scores.items():
-            tables[name][rows, job.split] = values
-        times["fit_time"][rows, job.split] = outcome.fit_seconds
-        times["score_time"][rows, job.split] = outcome.score_seconds
+        rows = [candidate.position for candidate in sweep.families[job.family].candidates]
+        for name in outcome.scores.keys() & tables.keys():
+            tables[name][rows, job.split, job.repeat] = outcome.scores[name]
+        times["fit_time"][rows, job.split, job.repeat] = outcome.fit_seconds
+        times["score_time"][rows, job.split, job.repeat] = outcome.score_seconds
 
     results: dict[str, Any] = {}
     for name, table in times.items():
-        results |= {f"mean_{name}": table.mean(axis=1), f"std_{name}": table.std(axis=1)}
+        results |= {f"mean_{name}": table.mean(axis=(1, 2)), f"std_{name}": table.std(axis=(1, 2))}
     for name in sorted({name for params in grid for name in params}):
         results[f"param_{name}"] = _parameter_column(grid, name)
     results["params"] = list(grid)
-    comparable = np.ones(len(grid), bool)
-    if runner.splits[0] is None:
-        results["oob_share"] = tables[SCORED_SHARE][:, 0]
-        comparable = _comparable(results["oob_share"])
+    extras = {name: tables[name].mean(axis=(1, 2)) for name in EXTRAS}
+    if sweep.out_of_bag:
+        results["oob_share"] = extras[SCORED_SHARE]
+    if not (comparable := comparable_candidates(results)).all():
+        warnings.warn(
+            f"{np.count_nonzero(~comparable)} candidates have too few trees to leave out every "
+            "row, so they were scored on other rows than the rest and are ranked last. See "
+            "oob_share.",
+            stacklevel=3,
+        )
     for name in names:
-        table = tables[name]
-        results |= {f"split{split}_test_{name}": table[:, split] for split in range(shape[1])}
-        results[f"mean_test_{name}"] = table.mean(axis=1)
-        results[f"std_test_{name}"] = table.std(axis=1)
-        results[f"rank_test_{name}"] = _ranks(table.mean(axis=1), comparable)
+        for side, prefix in sides.items():
+            results |= _score_columns(f"{side}_{name}", tables[prefix + name])
+            results[f"rank_test_{name}"] = ranks(results[f"mean_test_{name}"], comparable)
+    results["nodes"] = extras[NODES]
     if any(FLOOR in outcome.scores for outcome in outcomes.values()):
-        floors, variances = tables[FLOOR].mean(axis=1), tables[VARIANCE].mean(axis=1)
+        floors, variances = extras[FLOOR], extras[VARIANCE]
         with np.errstate(divide="ignore", invalid="ignore"):
             needed = np.where(variances == 0, 1, np.ceil(variances / (NEAR_FLOOR * floors)))
         results |= {"error_floor": floors, "trees_to_floor": needed}
     return results
+
+
+def _score_columns(name: str, table: F64) -> dict[str, F64]:
+    """Return the columns of one score, from its (candidates, splits, seeds) table."""
+    by_split = table.mean(axis=2)
+    columns = {f"split{k}_{name}": column for k, column in enumerate(by_split.T)}
+    if table.shape[2] > 1:
+        columns |= {f"seed{k}_{name}": column for k, column in enumerate(table.mean(axis=1).T)}
+    return columns | {f"mean_{name}": by_split.mean(axis=1), f"std_{name}": by_split.std(axis=1)}
 
 
 def _parameter_column(grid: Sequence[Params], name: str) -> Array:
@@ -83,23 +104,17 @@ def _parameter_column(grid: Sequence[Params], name: str) -> Array:
     return np.ma.masked_array(column, absent)
 
 
-def _comparable(shares: F64) -> Array:
+def comparable_candidates(results: dict[str, Any]) -> Array:
     """Mark the candidates that were scored on nearly the same rows as the best covered one."""
-    few = shares < _COMPARABLE_SHARE * np.nanmax(shares, initial=0)
-    if few.any():
-        warnings.warn(
-            f"{np.count_nonzero(few)} candidates have too few trees to leave out every row, so "
-            "they were scored on other rows than the rest and are ranked last. See oob_share.",
-            stacklevel=4,
-        )
-    return np.asarray(~few)
+    shares = results.get("oob_share", np.ones(len(results["params"])))
+    return np.asarray(~(shares < _COMPARABLE_SHARE * np.nanmax(shares, initial=0)))
 
 
-def _ranks(means: F64, comparable: Array) -> Array:
-    ranks = np.empty(len(means), np.int32)
+def ranks(means: F64, comparable: Array) -> Array:
+    places = np.empty(len(means), np.int32)
     failed, ahead = np.isnan(means), 0
     for tier in (comparable & ~failed, ~comparable & ~failed):
-        ranks[tier] = ahead + rankdata(-means[tier], method="min")
+        places[tier] = ahead + rankdata(-means[tier], method="min")
         ahead += int(tier.sum())
-    ranks[failed] = ahead + 1
-    return ranks
+    places[failed] = ahead + 1
+    return places

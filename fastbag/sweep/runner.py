@@ -1,125 +1,145 @@
-"""Fit one family on one split, and score its candidates."""
+"""Run one job: by the compiled shortcut where nothing can tell the difference, else in full."""
 
 import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-from sklearn import clone
+from sklearn import clone, config_context
+from sklearn.pipeline import Pipeline
 
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble
 from fastbag.estimators.seams import Reading, recipe_of
 from fastbag.estimators.validation import read_y
-from fastbag.kernels.layout import F64, I64
-from fastbag.sklearn_private import take_rows
-from fastbag.sweep.plan import Family, configure, fit_step, split_pipeline
+from fastbag.kernels.layout import F64
+from fastbag.sweep.fingerprint import as_numbers, fingerprint, fit_digest
+from fastbag.sweep.general import GeneralJob
+from fastbag.sweep.job import EXTRAS, TRAIN, Job, Outcome, Rows, Sweep
+from fastbag.sweep.plan import Family
 from fastbag.sweep.scoring import Exam, Scorecard
 from fastbag.sweep.sharing import SharedFit, group_by_fit
-
-Split = tuple[I64, I64] | None  # None trains on all rows and scores out of bag.
-
-
-class Job(NamedTuple):
-    split: int
-    family: int
+from fastbag.sweep.wrappers import configure, split_known
+from fastbag.training.trainer import Recipe
 
 
-@dataclass
-class Outcome:
-    """What a job found. Each score has a value for each of the family's candidates."""
+def takes_shortcut(sweep: Sweep, family: Family) -> bool:
+    """Return whether a family is a bare model or a plain pipeline, with plain parameters."""
+    if split_known(family.estimator) is None:
+        return False
+    last = f"{family.estimator.steps[-1][0]}__" if isinstance(family.estimator, Pipeline) else ""
+    routed = sweep.config["enable_metadata_routing"] and (sweep.fit_params or sweep.score_params)
+    plain = set(sweep.params_for(family.estimator)) <= {last + "sample_weight", last + "groups"}
+    return plain and family.prefix == last and (sweep.out_of_bag or not routed)
 
-    scores: dict[str, list[float]] = field(default_factory=dict)
-    fits: int = 0
-    fit_seconds: float = 0.0
-    score_seconds: float = 0.0
-    errors: list[str] = field(default_factory=list)
+
+class _Prepared(NamedTuple):
+    """A split after a pipeline's earlier steps."""
+
+    dataset: Dataset
+    exams: dict[str, Exam]  # By what goes before the names of their scores.
 
 
-@dataclass(eq=False)
 class Runner:
-    """All that jobs share. A worker gets it once, and keeps the split that it ranked last."""
+    """A worker gets it once, and it keeps the split that it ranked last."""
 
-    X: Any
-    y: Any
-    weights: F64 | None
-    groups: Any
-    splits: list[Split]
-    families: list[Family]
-    scoring: dict[str, Any]
-    error_score: Any
-    n_jobs: int | None
-    show_trees: bool = False
-
-    def __post_init__(self) -> None:
-        self._latest: tuple[Any, tuple[Dataset, Exam]] | None = None
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self._latest: tuple[Any, _Prepared] | None = None
         self._preparing = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Runner, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+        return Runner, (self.sweep,)
 
-    def run(self, job: Job) -> Outcome:
-        family, outcome = self.families[job.family], Outcome()
+    def run(self, order: tuple[Job, Collection[str] | None]) -> Outcome:
+        """Run a job, unless its inputs are among the known ones. Then return only those.
+
+        With None for the known inputs, they are not worked out.
+        """
+        (job, known), sweep = order, self.sweep
         try:
-            self._fit_and_score(job, family, outcome)
+            with config_context(**sweep.config):
+                quick = takes_shortcut(sweep, sweep.families[job.family])
+                work = _Shortcut(self, job) if quick else GeneralJob(sweep, job)
+                inputs = "" if known is None else work.inputs()
+                outcome = Outcome() if known and inputs in known else work.run()
         except Exception as error:
-            if self.error_score == "raise" or isinstance(error, ConnectionError | MemoryError):
-                raise
-            return Outcome(errors=[f"{type(error).__name__}: {error}"])
+            return Outcome(errors=[sweep.failure(error)])
+        outcome.inputs = inputs
         return outcome
 
-    def _fit_and_score(self, job: Job, family: Family, outcome: Outcome) -> None:
-        steps, model, _ = split_pipeline(family.estimator)
-        dataset, exam = self._prepare(job.split, family.stage, steps, model)
-        split = self.splits[job.split]
-        weights = self.weights if split is None or self.weights is None else self.weights[split[0]]
-        by_row = {"sample_weight": weights, "groups": self.groups if split is None else None}
-        running: dict[str, Any] = {"verbose": self.show_trees}
-        if self.n_jobs is not None:
-            running["n_jobs"] = self.n_jobs
-        scores: dict[str, F64] = {}
-        for indices in group_by_fit(family, dataset):
-            candidates = [family.candidates[index] for index in indices]
-            began = time.perf_counter()
-            estimator = configure(model, candidates[0].params | running)
-            recipe = recipe_of(estimator, dataset, **by_row)
-            if exam.out_of_bag and not recipe.plan.bootstrap:
-                raise ValueError('cv="oob" needs bootstrap=True.')
-            fit = SharedFit(estimator, dataset, recipe, family.shapes, candidates)
-            outcome.fit_seconds += time.perf_counter() - began
-            began = time.perf_counter()
-            card = Scorecard(fit, exam, self.error_score)
-            for name, values in card.fill(self.scoring).items():
-                scores.setdefault(name, np.full(len(family.candidates), np.nan))[indices] = values
-            outcome.score_seconds += time.perf_counter() - began
-            outcome.errors += [f"{type(error).__name__}: {error}" for error in card.errors[:1]]
-            outcome.fits += 1
-        outcome.scores = {name: values.tolist() for name, values in scores.items()}
-
-    def _prepare(
-        self, number: int, stage: Any, steps: list[Any], model: Ensemble
-    ) -> tuple[Dataset, Exam]:
-        """Return a split after the pipeline's steps, which are fitted once for all families."""
-        key = (number, stage, Reading.of(model))
+    def prepare(self, job: Job, estimator: Any, steps: Any, model: Ensemble) -> _Prepared:
+        """The earlier steps are fitted once for all families that have the same."""
+        key = (job.split, self.sweep.families[job.family].stage, Reading.of(model))
         with self._preparing:
             if self._latest is None or self._latest[0] != key:
                 self._latest = None  # Free the last split before making the next.
-                self._latest = key, self._read_split(self.splits[number], clone(steps), model)
+                self._latest = key, self._read_split(job, estimator, steps and clone(steps), model)
             return self._latest[1]
 
-    def _read_split(self, split: Split, steps: list[Any], model: Ensemble) -> tuple[Dataset, Exam]:
-        reading = Reading.of(model)
-        if split is None:
-            dataset = reading.dataset(self.X, self.y)
-            return dataset, Exam(self.X, self.y, [], dataset.X, dataset.y, self.weights, True)
-        (X, raw_X), (y, raw_y) = ([take_rows(a, rows) for rows in split] for a in (self.X, self.y))
-        test_X = raw_X
-        for step in steps:
-            X = fit_step(step, X, y)
-            test_X = step.transform(test_X)
-        dataset = reading.dataset(X, y)
-        test_X = dataset.schema.encode(test_X, type(model).__name__)
-        test_y = read_y(raw_y, reading.classes)
-        weights = None if self.weights is None else self.weights[split[1]]
-        return dataset, Exam(raw_X, raw_y, steps, test_X, test_y, weights, False)
+    def _read_split(self, job: Job, estimator: Any, steps: Any, model: Ensemble) -> _Prepared:
+        sweep, reading = self.sweep, Reading.of(model)
+        train, test = sweep.scored_rows(job, estimator)
+        X = steps.fit_transform(train.X, train.y) if steps else train.X
+        dataset = reading.dataset(X, train.y)
+
+        def exam(rows: Rows, out_of_bag: bool) -> Exam:
+            X = dataset.X
+            if steps or rows is not train:
+                X = dataset.schema.encode(
+                    steps.transform(rows.X) if steps else rows.X, type(model).__name__
+                )
+            name = estimator.steps[-1][0] if isinstance(estimator, Pipeline) else None
+            return Exam(rows, steps, name, X, read_y(rows.y, reading.classes), out_of_bag)
+
+        exams = {"": exam(test, sweep.out_of_bag)}
+        return _Prepared(
+            dataset, exams | ({TRAIN: exam(train, False)} if sweep.train_scores else {})
+        )
+
+
+class _Shortcut:
+    """One fit, from which all of a family's scores are read while averaging."""
+
+    def __init__(self, runner: Runner, job: Job) -> None:
+        self._sweep, self._family = runner.sweep, runner.sweep.families[job.family]
+        estimator = self._sweep.estimator(job)
+        steps, model = split_known(estimator) or (None, estimator)
+        self._model: Ensemble = model
+        self._dataset, self._exams = runner.prepare(job, estimator, steps, self._model)
+        params = self._sweep.fit_params_of(job, estimator)
+        self._by_row = {name.split("__")[-1]: value for name, value in params.items()}
+
+    def _recipe(self, index: int) -> tuple[Ensemble, Recipe]:
+        model = configure(self._model, self._family.candidates[index].params)
+        recipe = recipe_of(model, self._dataset, **self._by_row)
+        if self._sweep.out_of_bag and not recipe.plan.bootstrap:
+            raise ValueError('cv="oob" needs bootstrap=True.')
+        return model, replace(recipe, verbose=self._sweep.show_trees)
+
+    def inputs(self) -> str:
+        (_, recipe), exams = self._recipe(0), self._exams.values()
+        scored = [(as_numbers(exam.X), exam.y) for exam in exams]
+        return fingerprint([fit_digest(self._dataset, recipe, nested=True), scored])
+
+    def run(self) -> Outcome:
+        sweep, family, outcome = self._sweep, self._family, Outcome()
+        scores: dict[str, F64] = {}
+        for indices in group_by_fit(family, self._dataset):
+            began = time.perf_counter()
+            candidates = [family.candidates[index] for index in indices]
+            fit = SharedFit(*self._recipe(indices[0]), self._dataset, family.shapes, candidates)
+            fitted_at = time.perf_counter()
+            for prefix, exam in self._exams.items():
+                card = Scorecard(fit, exam, sweep)
+                for name, values in card.fill().items():
+                    if not (prefix and name in EXTRAS):
+                        empty = sweep.unscored(len(family.candidates))
+                        scores.setdefault(prefix + name, empty)[indices] = values
+                outcome.errors += card.errors[:1]
+            outcome.fit_seconds += fitted_at - began
+            outcome.score_seconds += time.perf_counter() - fitted_at
+            outcome.fits += 1
+        outcome.scores = {name: values.tolist() for name, values in scores.items()}
+        return outcome

@@ -2,38 +2,48 @@
 
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import GridSearchCV, ParameterGrid, ParameterSampler, check_cv
+from sklearn.model_selection import GridSearchCV, check_cv
 from sklearn.utils import indexable
 
-from fastbag.parallel.progress import progress_bar
-from fastbag.parallel.workers import count_workers, map_workers, uses_workers
-from fastbag.sklearn_private import check_search_parameters
-from fastbag.sweep.plan import Params, plan_families, split_pipeline
+from fastbag.data.arrays import check_limit
+from fastbag.sklearn_private import check_search_parameters, route_search
+from fastbag.sweep.deciding import Deciding
+from fastbag.sweep.job import Split, Sweep
+from fastbag.sweep.plan import MAX_CANDIDATES, list_candidates, plan_families
 from fastbag.sweep.refit import refit
 from fastbag.sweep.results import report_failures, score_names, tabulate
-from fastbag.sweep.runner import Job, Outcome, Runner, Split
-from fastbag.sweep.store import Checkpoint
+from fastbag.sweep.runner import takes_shortcut
+from fastbag.sweep.schedule import run_jobs
+from fastbag.sweep.settings import collect_settings
+from fastbag.sweep.wrappers import Params, split_known
 from fastbag.training.weights import read_weights
 
 
-class SweepCV(GridSearchCV):
-    """Tune a fastbag estimator, or a pipeline that ends in one, as `GridSearchCV` does.
+class SweepCV(Deciding, GridSearchCV):
+    """Tune an estimator that is or wraps a fastbag one, with the scores of `GridSearchCV`.
 
-    One fit serves every `n_estimators`, `max_depth`, `min_samples_split`, `max_leaf_nodes` and
-    `ccp_alpha` of a combination of the other parameters. `estimator`, `param_grid`, `scoring`,
-    `refit` and `error_score` are as in `GridSearchCV`. docs/sweeps.md has the details.
+    One fit serves every `n_estimators`, `max_depth`, `min_samples_split`, `max_leaf_nodes`,
+    `min_impurity_decrease` and `ccp_alpha` of a combination of the other parameters. `estimator`,
+    `param_grid`, `scoring`, `refit`, `error_score` and `return_train_score` are as in
+    `GridSearchCV`. The best model's methods, such as `save`, are the search's too.
+    docs/sweeps.md has the details.
 
     Parameters
     ----------
     cv : int, splitter, iterable of splits or "oob", default=5
         "oob" scores on out-of-bag rows, with no splits.
+    choose : {"candidates", "settings"}, default="candidates"
+        "settings" compares settings at their largest number of trees, so that noise cannot pick
+        a small forest. "candidates" takes the best score of all, as `GridSearchCV` does.
+    n_seeds : int, default=1
+        Average every score over this many seeds, counting up from the model's own.
     n_jobs : int, optional
         Replaces the estimator's own while sweeping.
     verbose : int, default=0
@@ -50,11 +60,12 @@ class SweepCV(GridSearchCV):
     n_resumed_ : int
         How many of those were read from the checkpoint.
     error_floor_, trees_to_floor_ : float
-        For the best candidate of a regression: the squared error of infinitely many trees, and
+        For the best candidate: the squared error or Brier score of infinitely many trees, and
         the number of trees that comes within 1% of it.
     """
 
     __module__ = "fastbag"
+    choose, n_seeds, return_train_score = "candidates", 1, False  # Pickles of 0.1 lack them.
 
     def __init__(
         self,
@@ -64,6 +75,9 @@ class SweepCV(GridSearchCV):
         scoring: Any = None,
         cv: Any = 5,
         refit: Any = True,
+        choose: str = "candidates",
+        n_seeds: int = 1,
+        return_train_score: bool = False,
         n_jobs: int | None = None,
         verbose: int = 0,
         error_score: Any = np.nan,
@@ -76,6 +90,9 @@ class SweepCV(GridSearchCV):
         self.scoring = scoring
         self.cv = cv
         self.refit = refit
+        self.choose = choose
+        self.n_seeds = n_seeds
+        self.return_train_score = return_train_score
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.error_score = error_score
@@ -83,56 +100,67 @@ class SweepCV(GridSearchCV):
         self.random_state = random_state
         self.checkpoint = checkpoint
 
-    def fit(self, X: Any, y: Any, *, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, **params: Any) -> Self:
         """Score every candidate, and refit the best.
 
-        `groups` goes to the splitter, or to the bags under `cv="oob"`. `sample_weight` weights
-        both the model's fit and the score.
+        `params` are routed as by `GridSearchCV`. A bare `sample_weight` also reaches the end of
+        a pipeline, and `groups` the bags of a model that is judged out of bag.
         """
         check_search_parameters(self, GridSearchCV)
-        grid, scoring = self._candidates(), self._named_scoring()
-        X, y, groups = indexable(X, y, groups)
-        families = plan_families(self.estimator, grid)
-        out_of_bag = isinstance(self.cv, str)
-        if out_of_bag and any(split_pipeline(family.estimator)[0] for family in families):
-            raise ValueError(
-                'cv="oob" cannot score a pipeline: its earlier steps would be fitted on the rows '
-                "that are scored, and leak their targets. Use cross-validation."
-            )
-        splits: list[Split] = [None]
-        if not out_of_bag:
-            splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-            splits = list(splitter.split(X, y, groups))
-        if not grid or not splits:
-            raise ValueError("No fits were performed: there is no candidate or no split.")
-        weights = None
-        if sample_weight is not None:
-            # Checked but not rescaled, because a scorer may depend on their scale.
-            read_weights(sample_weight, len(y))
-            weights = np.full(len(y), sample_weight, np.float64)
-        runner = Runner(
-            X, y, weights, groups, splits, families, scoring, self.error_score, self.n_jobs
-        )
-        outcomes, resumed = self._run(runner)
+        grid = list_candidates(self.param_grid, self.n_iter, self.random_state)
+        check_limit(len(grid) * self.n_seeds, MAX_CANDIDATES, "candidates times seeds")
+        sweep = self._plan(grid, X, y, {n: v for n, v in params.items() if v is not None})
+        folder = None if self.checkpoint is None else Path(self.checkpoint)
+        outcomes, resumed = run_jobs(sweep, folder, self.verbose)
         report_failures(outcomes, self.error_score)
 
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
-        self.cv_results_ = tabulate(grid, runner, outcomes)
-        self.n_splits_ = len(splits)
+        self.cv_results_ = tabulate(grid, sweep, outcomes)
+        self.n_splits_ = len(sweep.splits)
         self.n_fits_ = sum(outcome.fits for outcome in outcomes.values())
         self.n_resumed_ = resumed
-        self._choose(score_names(outcomes, scoring), scoring)
+        self._choose(score_names(outcomes, sweep.scoring), sweep.scoring)
         if self.refit:
-            self._refit(
-                X, y, {"sample_weight": sample_weight, "groups": groups if out_of_bag else None}
-            )
+            self._refit(sweep)
         return self
 
-    def _candidates(self) -> list[Params]:
-        if self.n_iter is None:
-            return list(ParameterGrid(self.param_grid))
-        return list(ParameterSampler(self.param_grid, self.n_iter, random_state=self.random_state))
+    def __getattr__(self, name: str) -> Any:
+        """Pass on the best model's methods, but none that would change it."""
+        passed = not name.startswith(("_", "set_", "fit", "partial_fit"))
+        if passed and callable(method := getattr(vars(self).get("best_estimator_"), name, None)):
+            return method
+        return object.__getattribute__(self, name)  # For its error.
+
+    def _plan(self, grid: list[Params], X: Any, y: Any, params: Params) -> Sweep:
+        scoring, families = self._named_scoring(), plan_families(self.estimator, grid)
+        X, y, groups = indexable(X, y, params.get("groups"))
+        if "sample_weight" in params:
+            # Checked but not rescaled, because a scorer may depend on their scale.
+            read_weights(params["sample_weight"], len(y))
+            params["sample_weight"] = np.full(len(y), params["sample_weight"], np.float64)
+        if out_of_bag := isinstance(self.cv, str):
+            params.pop("groups", None)
+        scorer, fit_params, split_params, score_params = route_search(self, X, params)
+        splits: list[Split] = [None]
+        if not out_of_bag:
+            splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+            splits = list(splitter.split(X, y, **split_params))
+        if not grid or not splits:
+            raise ValueError("No fits were performed: there is no candidate or no split.")
+        sweep = Sweep(
+            X, y, groups, fit_params, score_params, splits, families, self.n_seeds, scoring,
+            scorer, self.error_score, self.return_train_score, self.n_jobs, get_config(),
+        )  # fmt: skip
+        for family in families if out_of_bag else ():
+            known = split_known(family.estimator)
+            if not known or known[0] or not takes_shortcut(sweep, family):
+                raise ValueError(
+                    'cv="oob" cannot score a pipeline, wrapper or subclass: what it adds would be '
+                    "fitted on the rows that are scored, and leak their targets. Use "
+                    "cross-validation."
+                )
+        return sweep
 
     def _named_scoring(self) -> dict[str, Any]:
         check_scoring(self.estimator, self.scoring)
@@ -150,27 +178,6 @@ class SweepCV(GridSearchCV):
                 f"callable or False, not {self.refit!r}."
             )
 
-    def _run(self, runner: Runner) -> tuple[dict[Job, Outcome], int]:
-        """Return every job's outcome, and the number of fits that the checkpoint already held."""
-        jobs = [Job(*pair) for pair in np.ndindex(len(runner.splits), len(runner.families))]
-        store = None if self.checkpoint is None else Checkpoint(Path(self.checkpoint), runner)
-        outcomes = {job: kept for job in jobs if store and (kept := store.load(job))}
-        resumed = sum(outcome.fits for outcome in outcomes.values())
-        left = [job for job in jobs if job not in outcomes]
-        finished: Iterator[tuple[int, Outcome]] = enumerate(map(runner.run, left))
-        # With fewer jobs than workers, it is better that each fit spreads its own trees.
-        if left and uses_workers(self.n_jobs) and len(left) >= count_workers(self.n_jobs):
-            runner.n_jobs = 1
-            finished = map_workers(Runner.run, runner, left, self.n_jobs)
-        runner.show_trees = bool(self.verbose) and len(left) == 1  # A bar of one fit says nothing.
-        with progress_bar(len(left), "fit", self.verbose if len(left) > 1 else 0) as report:
-            for index, outcome in finished:
-                outcomes[left[index]] = outcome
-                if store:
-                    store.save(left[index], outcome)
-                report(1)
-        return outcomes, resumed
-
     def _choose(self, names: list[str], scoring: dict[str, Any]) -> None:
         results = self.cv_results_
         scorers = {name: check_scoring(self.estimator, spec) for name, spec in scoring.items()}
@@ -187,14 +194,20 @@ class SweepCV(GridSearchCV):
             name = self.refit if self.multimetric_ else "score"
             self.best_index_ = int(results[f"rank_test_{name}"].argmin())
             self.best_score_ = results[f"mean_test_{name}"][self.best_index_]
+            if self.choose == "settings":
+                best = collect_settings(results, name)[0]
+                self.best_index_, self.best_score_ = best.index, best.score
         self.best_params_ = results["params"][self.best_index_]
         if "error_floor" in results:
             self.error_floor_ = results["error_floor"][self.best_index_]
             self.trees_to_floor_ = results["trees_to_floor"][self.best_index_]
 
-    def _refit(self, X: Any, y: Any, metadata: dict[str, Any]) -> None:
+    def _refit(self, sweep: Sweep) -> None:
         began = time.perf_counter()
-        best = refit(self.estimator, self.best_params_, X, y, self.n_jobs, **metadata)
+        best = refit(
+            self.estimator, self.best_params_, sweep.X, sweep.y, self.n_jobs,
+            fit_params=sweep.fit_params, groups=sweep.groups, out_of_bag=sweep.out_of_bag,
+        )  # fmt: skip
         self.best_estimator_ = best
         self.refit_time_ = time.perf_counter() - began
         if hasattr(best, "feature_names_in_"):

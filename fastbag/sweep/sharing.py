@@ -1,7 +1,7 @@
 """One fit, and the model of each candidate that is read off it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,8 +11,15 @@ from fastbag.estimators.seams import fitted_as
 from fastbag.kernels.layout import NO_DEPTH_LIMIT
 from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
-from fastbag.model.transforms import TRANSFORMS, as_grown, shared_spec, transform
-from fastbag.sweep.plan import Candidate, Family, Params, configure
+from fastbag.model.transforms import (
+    as_grown,
+    shared_spec,
+    transform,
+    transform_each,
+    transform_values,
+)
+from fastbag.sweep.plan import Candidate, Family
+from fastbag.sweep.wrappers import Params, configure
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Recipe, finish, fit_members
 
@@ -36,7 +43,18 @@ class Branch:
     def at_depth(self, depth: int) -> FittedModel:
         if self.spec is None:
             return self.model
-        return _transformed(self.model, self.spec, replace(self.spec, max_depth=depth))
+        return transformed(self.model, self.spec, replace(self.spec, max_depth=depth))
+
+
+def loosened(
+    recipe: Recipe, shapes: Sequence[Params], counts: Iterable[int], dataset: Dataset
+) -> tuple[Recipe, list[TreeSpec]]:
+    """Return the recipe of one fit for all these, and each shape's settings if it is compiled."""
+    recipe = replace(recipe, plan=replace(recipe.plan, n_members=int(max(counts))))
+    if not isinstance(learner := recipe.learner, TreeLearner):
+        return recipe, []
+    specs = [replace(learner.spec, **shape).resolved(dataset.n_rows) for shape in shapes]
+    return replace(recipe, learner=TreeLearner(shared_spec(specs))), specs
 
 
 class SharedFit:
@@ -45,19 +63,15 @@ class SharedFit:
     def __init__(
         self,
         estimator: Ensemble,
-        dataset: Dataset,
         recipe: Recipe,
+        dataset: Dataset,
         shapes: Sequence[Params],
         candidates: Sequence[Candidate],
     ) -> None:
-        self.estimator, self.candidates, self.n_jobs = estimator, candidates, recipe.n_jobs
-        self._dataset, self._specs = dataset, []
-        plan = replace(recipe.plan, n_members=int(max(candidate.trees for candidate in candidates)))
-        self._recipe = replace(recipe, plan=plan)
-        if isinstance(learner := recipe.learner, TreeLearner):
-            self._specs = [replace(learner.spec, **s).resolved(dataset.n_rows) for s in shapes]
-            self._recipe = replace(self._recipe, learner=TreeLearner(shared_spec(self._specs)))
-        self.model = fit_members(dataset, self._recipe)
+        self.estimator, self.dataset, self.candidates = estimator, dataset, candidates
+        counts = (candidate.trees for candidate in candidates)
+        self._recipe, self._specs = loosened(recipe, shapes, counts, dataset)
+        self.model, self.n_jobs = fit_members(dataset, self._recipe), recipe.n_jobs
 
     def branches(self) -> Iterator[Branch]:
         if not self._specs:
@@ -69,18 +83,20 @@ class SharedFit:
             replace(spec, max_depth=shared.max_depth) if spec == as_grown(spec) else spec
             for spec in self._specs
         ]
-        keys = [tuple(getattr(stem, step.parameter) for step in TRANSFORMS) for stem in stems]
+        keys = [*map(transform_values, stems)]
         groups: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
         for index, candidate in enumerate(self.candidates):
             groups[keys[candidate.shape]][self._specs[candidate.shape].max_depth].append(index)
-        for key, stem in dict(zip(keys, stems, strict=True)).items():
-            yield Branch(_transformed(self.model, shared, stem), stem, groups[key])
+        distinct = dict(zip(keys, stems, strict=True))
+        forest = self.model.forest_for("Sharing")
+        for stem, cut in transform_each(forest, shared, list(distinct.values())):
+            yield Branch(replace(self.model, members=cut), stem, groups[transform_values(stem)])
 
     def estimator_of(self, candidate: Candidate, model: FittedModel) -> Ensemble:
         """Return the estimator that fitting a candidate would make, from the model of its shape."""
-        finished = finish(model.first(candidate.trees), self._dataset, self._recipe)
+        finished = finish(model.first(candidate.trees), self.dataset, self._recipe)
         return fitted_as(configure(self.estimator, candidate.params), finished)
 
 
-def _transformed(model: FittedModel, present: TreeSpec, wanted: TreeSpec) -> FittedModel:
+def transformed(model: FittedModel, present: TreeSpec, wanted: TreeSpec) -> FittedModel:
     return replace(model, members=transform(model.forest_for("Sharing"), present, wanted))

@@ -1,101 +1,86 @@
-"""Keep each finished fit on disk, under a fingerprint of all that decided its scores."""
+"""Keep each finished fit on disk, and find only those that a fresh run would give again.
+
+Code cannot be fingerprinted, but its results can. A file is named after the sweep as far as it
+can be described, after the scores of a *witness* job that every run does again, and after the
+numbers and settings that reached the model.
+"""
 
 import json
-from dataclasses import asdict, replace
+from collections import defaultdict
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from fastbag.estimators.seams import spec_of
 from fastbag.files import replacing
 from fastbag.sweep.fingerprint import fingerprint
-from fastbag.sweep.plan import Family, configure, identity, split_pipeline
-from fastbag.sweep.runner import Job, Outcome, Runner
+from fastbag.sweep.format_1 import Format1, read_outcome
+from fastbag.sweep.job import Job, Outcome, Sweep
+from fastbag.sweep.runner import takes_shortcut
+from fastbag.sweep.wrappers import is_seeded
 
-FORMAT = 1
-
-
-class Record(NamedTuple):
-    """The candidates of a family that share a file."""
-
-    fingerprint: str
-    indices: list[int]
+FORMAT = 2
 
 
 class Checkpoint:
-    """A folder that any number of sweeps can share, since each fit has files of its own."""
+    """A folder that any number of sweeps can share. No file in it is ever replaced by another."""
 
-    def __init__(self, folder: Path, runner: Runner) -> None:
+    def __init__(self, folder: Path, sweep: Sweep) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder
-        shared = [runner.X, runner.y, runner.weights, runner.groups, runner.scoring]
-        self._data = fingerprint(shared)
-        self._splits = [fingerprint(split) for split in runner.splits]
-        self._records = [_records(family) for family in runner.families]
+        self._folder, self._older = folder, Format1(folder, sweep)
+        self._files: dict[str, list[Path]] = defaultdict(list)
+        for path in folder.glob("*-*.json"):
+            self._files[path.stem.split("-")[0]].append(path)
+        asked = [sweep.fit_params, sweep.score_params, sweep.scoring, sweep.train_scores]
+        self._data = fingerprint([sweep.X, sweep.y, sweep.groups, *asked])
+        self._splits = [fingerprint(split) for split in sweep.splits]
+        self._families = [
+            fingerprint([family.estimator, [candidate.params for candidate in family.candidates]])
+            for family in sweep.families
+        ]
+        # Where all that follows the model's inputs is our own code, one witness speaks for it.
+        # With no seed it could not, and any draw of trees is as good as another.
+        named = not any(map(callable, sweep.scoring.values()))
+        ours = [named and takes_shortcut(sweep, family) for family in sweep.families]
+        seeded = [is_seeded(family.estimator) for family in sweep.families]
+        first = next((k for k in range(len(ours)) if ours[k] and seeded[k]), 0)
+        self._witness_of = [
+            Job(0, k, 0) if not ours[k] else Job(0, first, 0) if seeded[k] else None
+            for k in range(len(ours))
+        ]
+        self._testimony: dict[Job | None, str] = {None: ""}
+        self._confirms_older: dict[Job | None, bool] = {None: True}
 
-    def _path(self, job: Job, record: Record) -> Path:
-        name = fingerprint([self._data, self._splits[job.split], record.fingerprint])
-        return self._folder / f"{name}.json"
+    @property
+    def witnesses(self) -> list[Job]:
+        """The jobs to run and to `save` before anything is looked up."""
+        return [job for job in dict.fromkeys(self._witness_of) if job is not None]
 
-    def load(self, job: Job) -> Outcome | None:
-        records = self._records[job.family]
-        paths = [self._path(job, record) for record in records]
-        if not all(path.exists() for path in paths):
-            return None
-        size = sum(len(record.indices) for record in records)
-        scores: dict[str, Any] = {}
-        for record, path in zip(records, paths, strict=True):
-            outcome = _read(path, len(record.indices))
-            for name, values in outcome.scores.items():
-                scores.setdefault(name, np.full(size, np.nan))[record.indices] = values
-        return replace(outcome, scores={name: values.tolist() for name, values in scores.items()})
+    def _key(self, job: Job) -> str:
+        testimony = self._testimony[self._witness_of[job.family]]
+        parts = [self._data, self._splits[job.split], self._families[job.family], job.repeat]
+        return fingerprint([*parts, testimony])
 
-    def save(self, job: Job, outcome: Outcome) -> None:
+    def _path(self, job: Job, outcome: Outcome) -> Path:
+        content = fingerprint([outcome.inputs, json.dumps(outcome.scores)])
+        return self._folder / f"{self._key(job)}-{content}.json"
+
+    def stored(self, job: Job) -> dict[str, Outcome]:
+        """Return what the job gave before, by its inputs."""
+        found = {path: read_outcome(path, FORMAT) for path in sorted(self._files[self._key(job)])}
+        return {o.inputs: o for path, o in found.items() if path == self._path(job, o)}
+
+    def older(self, job: Job) -> Outcome | None:
+        """Return what a plain sweep stored in format 1, if its witness stored the same too."""
+        return self._older.load(job) if self._confirms_older[self._witness_of[job.family]] else None
+
+    def save(self, job: Job, outcome: Outcome) -> bool:
+        """Keep an outcome, and return whether it was known already."""
+        if job in self.witnesses:
+            self._testimony[job] = fingerprint(json.dumps(outcome.scores))
+            self._confirms_older[job] = self._older.agrees(job, outcome)
         if outcome.errors:  # The cause may pass, so a failure is tried again.
-            return
-        for record in self._records[job.family]:
-            own = {name: [row[k] for k in record.indices] for name, row in outcome.scores.items()}
-            with replacing(self._path(job, record)) as file:
-                file.write(
-                    json.dumps({"format": FORMAT, **asdict(outcome), "scores": own}).encode()
-                )
-
-
-def _read(path: Path, n_candidates: int) -> Outcome:
-    try:
-        stored = json.loads(path.read_bytes())
-        if (version := stored.pop("format")) == FORMAT:
-            outcome = Outcome(**stored)
-            np.array([*outcome.scores.values()], float).reshape(len(outcome.scores), n_candidates)
-            return outcome
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ValueError(f"{path} is damaged. Delete it to have that fit redone.") from None
-    raise ValueError(f"{path} has format {version!r}, from a newer fastbag. Upgrade to read it.")
-
-
-def _records(family: Family) -> list[Record]:
-    """Divide a family as the format does, whichever parameters its fit happens to share.
-
-    A file holds all tree counts and, unless they are pruned, all depths and split sizes.
-    """
-    _, model, prefix = split_pipeline(family.estimator)
-    spec = spec_of(model) if any(family.shapes) else None
-    within = []
-    for shape in family.shapes:
-        own = spec and replace(spec, **shape)
-        pruned = own and (own.max_leaf_nodes or own.ccp_alpha)
-        within.append({"n_estimators", *(() if pruned else ("max_depth", "min_samples_split"))})
-    groups: dict[Any, tuple[dict[str, Any], dict[int, Any]]] = {}
-    for index, candidate in enumerate(family.candidates):
-        inner, outer = {}, {}
-        for name, value in candidate.params.items():
-            if name.split("__")[-1] in within[candidate.shape]:
-                inner[name] = value
-            else:
-                outer[prefix + name] = value
-        groups.setdefault(identity(outer), (outer, {}))[1][index] = inner
-    return [
-        Record(fingerprint([configure(family.estimator, outer), [*inner.values()]]), [*inner])
-        for outer, inner in groups.values()
-    ]
+            return False
+        path = self._path(job, outcome)
+        if not (known := path.exists()):
+            with replacing(path) as file:
+                file.write(json.dumps({"format": FORMAT, **asdict(outcome)}).encode())
+        return known or self._confirms_older.get(job, False)

@@ -1,52 +1,96 @@
-"""A finished sweep as curves: one for each combination of all but the number of trees."""
+"""What a sweep comes to: how sure its best is, what is as good for less, and what to try."""
 
+import math
+from numbers import Real
 from typing import Any
 
-import numpy as np
+from fastbag.plots.setting import Measure, Setting, in_order, spelled
+from fastbag.text import number, number_like, printable
 
-from fastbag.plots.curve import Curve, Measure
-
-_FLOORS: dict[str, Any] = {
-    "neg_mean_squared_error": np.asarray,
-    "neg_root_mean_squared_error": np.sqrt,
-}
-
-
-def describe(params: dict[str, Any], names: list[str]) -> str:
-    words = [
-        f"depth {params[name]}" if name == "max_depth" else f"{name}={params[name]}"
-        for name in names
-    ]
-    return ", ".join(words).replace("depth None", "full depth")
+# Values beyond which a parameter has none, so that they are no edge of the grid.
+_LEAST = {"max_depth": 1, "min_samples_split": 2, "min_samples_leaf": 1, "max_leaf_nodes": 2}
+_SHARES_OR_COUNTS = ("max_features", "max_samples")
+_ROWS_SHOWN = 20
 
 
-def collect_curves(
-    results: dict[str, Any], grid: dict[str, list[Any]], measure: Measure
-) -> list[Curve]:
-    """Return the curves, in the grid's order."""
-    varied = [name for name in grid if name == "max_depth" or len(grid[name]) > 1]
-    varied = [name for name in varied if name != "n_estimators"]
-    members: dict[str, list[int]] = {}
-    for index, params in enumerate(results["params"]):
-        members.setdefault(describe(params, varied), []).append(index)
-    floors = np.full(len(results["params"]), np.nan)
-    if measure.scoring in _FLOORS and "error_floor" in results:
-        floors = _FLOORS[measure.scoring](results["error_floor"])
-    curves = []
-    for label, indices in members.items():
-        best = int(results["rank_test_score"][indices].argmin())
-        row = indices[best]
-        curves.append(
-            Curve(
-                params=results["params"][row],
-                label=label,
-                trees=np.asarray(results["param_n_estimators"][indices]),
-                values=measure.shown(results["mean_test_score"][indices]),
-                best=best,
-                spread=results["std_test_score"][row],
-                rank=results["rank_test_score"][row],
-                floor=floors[row],
-                trees_to_floor=np.nan if np.isnan(floors[row]) else results["trees_to_floor"][row],
+class Summary(list[dict[str, Any]]):
+    """A row for each setting, best first, each at its largest number of trees.
+
+    Attributes
+    ----------
+    best, cheapest : dict
+        The best row, and that of the fewest nodes among those within a standard error of it.
+    edges : dict
+        For each parameter whose best value is the grid's "lowest" or "highest", which of the two.
+    """
+
+    def __init__(self, settings: list[Setting], measure: Measure) -> None:
+        best, self._measure, self._labels = settings[0], measure, [s.label for s in settings]
+        for setting in settings:
+            difference, error = setting.score - best.score, setting.error_against(best)
+            self.append(
+                {
+                    "params": setting.params,
+                    "trees": int(setting.trees[-1]) or None,
+                    "score": setting.score,
+                    "difference": difference,
+                    "standard_error": error,
+                    "nodes": float(setting.nodes),
+                    "as_good": bool(difference >= 0 or -difference <= error),
+                }
             )
-        )
-    return curves
+        sized = [k for k, row in enumerate(self) if row["as_good"] and not math.isnan(row["nodes"])]
+        self._cheapest = min(sized, key=lambda k: self[k]["nodes"], default=0)
+        self.best, self.cheapest = self[0], self[self._cheapest]
+        sides = {name: _edge(name, value, settings) for name, value in best.params.items()}
+        self.edges = {name: side for name, side in sides.items() if side}
+
+    def advice(self) -> list[str]:
+        lines = []
+        if self._cheapest:
+            share = self.cheapest["nodes"] / self.best["nodes"]
+            label = self._labels[self._cheapest]
+            lines.append(f"Cheapest that is as good: {label}, with {share:.0%} of the nodes.")
+        elif len(self) > 1 and math.isnan(self.best["standard_error"]):
+            lines.append("Only several splits or seeds can tell which settings are as good.")
+        elif len(self) > 1 and not math.isnan(self.best["nodes"]):
+            lines.append("Cheapest that is as good: the best itself.")
+        for name, side in self.edges.items():
+            value = spelled(self.best["params"][name])
+            lines.append(
+                f"{name}={value} is the {side} tried, on the edge of the grid. Try beyond it."
+            )
+        return lines
+
+    def __repr__(self) -> str:
+        table = [["setting", self._measure.name, "behind", "± error", "nodes"]]
+        for label, row in zip(self._labels[:_ROWS_SHOWN], self, strict=False):
+            score, gaps = (
+                self._measure.shown(row["score"]),
+                (0 - row["difference"], row["standard_error"]),
+            )
+            figures = [number(score), *(number_like(gap, self.best["score"]) for gap in gaps)]
+            table.append([printable(label), *figures, f"{row['nodes']:,.0f}"])
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in table
+        ]
+        lines += [f"... and {len(self) - _ROWS_SHOWN} more"] * (len(self) > _ROWS_SHOWN)
+        return "\n".join([*lines, *map(printable, [f"Best: {self._labels[0]}.", *self.advice()])])
+
+
+def _edge(name: str, best: Any, settings: list[Setting]) -> str:
+    if not isinstance(best, Real) or isinstance(best, bool):
+        return ""
+    own = name.split("__")[-1]
+    given = [setting.params[name] for setting in settings if name in setting.params]
+    if own in _SHARES_OR_COUNTS:  # Shares and counts cannot be compared.
+        given = [value for value in given if value is None or type(value) is type(best)]
+    values = in_order([value for value in given if value is None or isinstance(value, Real)])
+    at_an_end = own in _SHARES_OR_COUNTS and best == 1
+    if len(values) < 2 or at_an_end:
+        return ""
+    if best == values[0] and best not in (0, _LEAST.get(own)):
+        return "lowest"
+    return "highest" if best == values[-1] else ""

@@ -40,7 +40,7 @@ class BagPlan:
     n_members: int
     bootstrap: bool = True
     max_samples: float | None = None
-    stratify: bool = False
+    stratify: bool | str = False
     bootstrap_features: bool = False
     max_features: float = 1.0
     class_weight: Any = None
@@ -99,7 +99,7 @@ def _plan_rows(plan: BagPlan, dataset: Dataset, weights: F64 | None) -> tuple[Ba
         draws = min(draws, len(usable))
     odds = odds if replace else None
     if plan.stratify:
-        strata = _stratify(_label_units(dataset.targets, unit_of_row), usable, odds, draws)
+        strata = _stratify(plan, _label_units(dataset.targets, unit_of_row), usable, odds, draws)
     else:
         strata = [Stratum.of(n_units if usable is None else usable, draws, odds)]
     return Bags(plan.seed, n_units, strata, replace, unit_of_row), weights
@@ -149,18 +149,26 @@ def _label_units(labels: F64, unit_of_row: I64 | None) -> I64:
     of_unit = np.empty(unit_of_row.max() + 1, np.int64)
     of_unit[unit_of_row] = classes
     if (of_unit[unit_of_row] != classes).any():
-        raise ValueError(
-            "stratify=True cannot keep class shares when a group holds several classes."
-        )
+        raise ValueError("stratify cannot keep class shares when a group holds several classes.")
     return of_unit
 
 
-def _stratify(classes: I64, usable: I64 | None, odds: F64 | None, draws: int) -> list[Stratum]:
+def _stratify(
+    plan: BagPlan, classes: I64, usable: I64 | None, odds: F64 | None, draws: int
+) -> list[Stratum]:
     units = np.arange(len(classes)) if usable is None else usable
     units = units[np.argsort(classes[units], kind="stable")]
     members = np.split(units, np.flatnonzero(np.diff(classes[units])) + 1)
     sizes = np.array([len(part) if odds is None else odds[part].sum() for part in members])
-    quotas = _ap_portion(sizes, draws)
+    if plan.stratify == "balanced":
+        rarest = min(len(part) for part, size in zip(members, sizes, strict=True) if size)
+        sizes = (sizes > 0) * rarest
+        draws = _portion(plan.max_samples, int(sizes.sum()))
+        if not plan.bootstrap and draws > sizes.sum():
+            raise ValueError(
+                f'stratify="balanced" can draw {sizes.sum()} rows without replacement, not {draws}.'
+            )
+    quotas = _apportion(sizes, draws)
     return [
         Stratum.of(part, int(quota), None if odds is None else odds[part])
         for part, quota in zip(members, quotas, strict=True)
@@ -168,11 +176,11 @@ def _stratify(classes: I64, usable: I64 | None, odds: F64 | None, draws: int) ->
     ]
 
 
-def _ap_portion(sizes: Array, draws: int) -> I64:
+def _apportion(sizes: Array, draws: int) -> I64:
     """Share out draws by largest remainder, with at least one for every class that has weight."""
     if draws < np.count_nonzero(sizes):
         raise ValueError(
-            f"stratify=True needs a draw for each of {np.count_nonzero(sizes)} classes, "
+            f"stratify needs a draw for each of {np.count_nonzero(sizes)} classes, "
             f"but max_samples gives {draws}."
         )
     exact = sizes * draws / sizes.sum()

@@ -44,6 +44,7 @@ class Recipe:
     quantiles: bool = False
     n_jobs: int | None = None
     verbose: int = 0
+    seeded: bool = True  # If not, the plan's seed was drawn, and any other would do.
 
 
 def train(dataset: Dataset, recipe: Recipe, previous: FittedModel | None = None) -> FittedModel:

@@ -13,6 +13,7 @@ from fastbag.kernels.walking.walk import GROUP, Work, advance, block_of
 # The weighted sums over scored rows, for each output. Regression uses the first five.
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
 N_TOTALS = 7
+ACTUAL, PREDICTED, HITS = range(N_CLASS_TOTALS := 3)  # The weight of such rows, for each class.
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -22,7 +23,11 @@ class Truth(NamedTuple):
     targets: F64  # (rows, outputs). For classes: the class's column, or -1 for an unknown one.
     weights: F64
     centres: F64  # The mean of each output, or empty for classes.
+    # What is worked out only where it is asked for.
+    floor: bool
     log_loss: bool
+    by_class: bool
+    order: bool
 
 
 class Running(NamedTuple):
@@ -39,6 +44,8 @@ class Tally(NamedTuple):
     truth: Truth
     running: Running  # Output.
     totals: F64  # Output: (trees, depths, totals, outputs).
+    by_class: F64  # Output: (scored trees, depths, class totals, classes).
+    shares: F64  # Output: (scored trees, depths, rows), the second class's, to be put in order.
 
 
 class Stops(NamedTuple):
@@ -70,13 +77,15 @@ def score_values(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) 
 
 
 @inline
-def score_classes(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) -> None:
+def score_classes(
+    truth: Truth, sums: F64, votes: I32, rows: range, totals: F64, by_class: F64
+) -> None:
     weight = wrong = squared = log_loss = 0.0
     for row in rows:
         if votes[row]:
             label = int(truth.targets[row, 0])
             choice = 0
-            highest = distance = 0.0
+            highest, distance = 0.0, 1.0 * (label < 0)
             for channel in range(sums.shape[1]):
                 share = sums[row, channel] / votes[row]
                 distance += (share - (channel == label)) ** 2
@@ -85,6 +94,10 @@ def score_classes(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64)
             weight += truth.weights[row]
             wrong += truth.weights[row] * (choice != label)
             squared += truth.weights[row] * distance
+            if truth.by_class:
+                by_class[ACTUAL, label] += truth.weights[row]
+                by_class[PREDICTED, choice] += truth.weights[row]
+                by_class[HITS, label] += truth.weights[row] * (choice == label)
             if truth.log_loss:
                 share = sums[row, label] / votes[row] if label >= 0 else 0.0
                 log_loss -= truth.weights[row] * math.log(min(max(share, _EPSILON), 1 - _EPSILON))
@@ -94,17 +107,33 @@ def score_classes(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64)
     totals[LOG_LOSS, 0] += log_loss
 
 
+@inline
+def add_votes(truth: Truth, leaves: F64, work: Work, count: int, sums: F64, squares: F64) -> None:
+    _, at, rows = work.all
+    for item in range(count):
+        for channel in range(leaves.shape[1]):
+            sums[rows[item], channel] += leaves[at[item], channel]
+    for item in range(count * truth.floor):
+        row = rows[item]
+        for channel in range(leaves.shape[1]):
+            if len(truth.centres):
+                right = truth.targets[row, channel]
+            else:
+                right = 1.0 * (truth.targets[row, 0] == channel)
+            squares[row] += (leaves[at[item], channel] - right) ** 2
+
+
 @kernel
 def trace_trees(
     paths: Paths, stops: Stops, tally: Tally, first: int, cells: Array, work: Work
 ) -> None:
     """Add trees to the running sums of the block of rows that begins at `first`, and score them."""
-    truth, running, totals = tally
+    truth, running, totals, by_class, shares = tally
     origins, at, rows = work.all
     n_rows = len(rows) - GROUP
     n_features = len(cells) // n_rows
     regression = len(truth.centres) > 0
-    block = block_of(cells)
+    block, own_rows, n_scored = block_of(cells), range(first, first + n_rows), 0
     for tree in range(len(paths.roots)):
         count = 0
         for offset in range(n_rows):
@@ -119,16 +148,13 @@ def trace_trees(
             level = stops.depths[stop - 1] if stop else 0
             steps = stops.depths[stop] - level
             advance(nodes, block, work, count, steps, paths.depths[tree] - level)
-            sums, squares = running.sums[stop], running.squares[stop]
-            for item in range(count):
-                row = rows[item]
-                for channel in range(leaves.shape[1]):
-                    value = leaves[at[item], channel]
-                    sums[row, channel] += value
-                    if regression:
-                        squares[row] += (value - truth.targets[row, channel]) ** 2
-            own_rows = range(first, first + n_rows)
+            sums = running.sums[stop]
+            add_votes(truth, leaves, work, count, sums, running.squares[stop])
             if stops.scored[tree] and regression:
                 score_values(truth, sums, running.votes, own_rows, totals[tree, stop])
             elif stops.scored[tree]:
-                score_classes(truth, sums, running.votes, own_rows, totals[tree, stop])
+                own = by_class[n_scored, stop]
+                score_classes(truth, sums, running.votes, own_rows, totals[tree, stop], own)
+                for row in range(first, first + n_rows * truth.order):
+                    shares[n_scored, stop, row] = sums[row, 1] / running.votes[row]
+        n_scored += stops.scored[tree]

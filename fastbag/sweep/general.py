@@ -1,0 +1,139 @@
+"""Sweep any wrapper: fit and score each candidate as `GridSearchCV` does, but grow trees once.
+
+The wrapper's own `fit`, `predict` and routing all run, so its scores hold by construction. Only
+where the very same numbers and settings reach a model again is an earlier forest cut to size.
+"""
+
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from fastbag.data.dataset import Dataset
+from fastbag.estimators.seams import training_by
+from fastbag.model.fitted import FittedModel
+from fastbag.model.spec import TreeSpec
+from fastbag.model.transforms import shared_spec
+from fastbag.sklearn_private import call_scorer
+from fastbag.sweep.fingerprint import fit_digest
+from fastbag.sweep.job import NODES, TRAIN, Job, Outcome, Sweep
+from fastbag.sweep.plan import Candidate, Family
+from fastbag.sweep.sharing import loosened, transformed
+from fastbag.sweep.wrappers import configure
+from fastbag.training.growing import TreeLearner
+from fastbag.training.trainer import Recipe, finish, fit_members, train
+
+
+class GeneralJob:
+    def __init__(self, sweep: Sweep, job: Job) -> None:
+        self._sweep, self._family = sweep, sweep.families[job.family]
+        self._estimator = sweep.estimator(job)
+        self._train, self._test = sweep.scored_rows(job, self._estimator)
+        self._fit_params = sweep.fit_params_of(job, self._estimator)
+
+    def _fit(self, candidate: Candidate) -> Any:
+        params = {self._family.prefix + name: value for name, value in candidate.params.items()}
+        estimator = configure(self._estimator, params)
+        estimator.fit(self._train.X, self._train.y, **self._fit_params)
+        return estimator
+
+    def inputs(self) -> str:
+        """Run a fit only until it reaches a model, and return a digest of what did."""
+
+        def stop(dataset: Dataset, recipe: Recipe, previous: Any) -> NoReturn:
+            raise _Reached(fit_digest(dataset, recipe))
+
+        try:
+            with training_by(stop):
+                self._fit(self._family.candidates[0])
+        except _Reached as reached:
+            return str(reached)
+        except Exception:  # The run will report it.
+            return ""
+        return ""
+
+    def run(self) -> Outcome:
+        sweep, candidates, outcome = self._sweep, self._family.candidates, Outcome()
+        scores: dict[str, list[float]] = defaultdict(
+            lambda: sweep.unscored(len(candidates)).tolist()
+        )
+        forests, nodes = _Forests(self._family), [np.nan] * len(candidates)
+        exams = {"": self._test, **({TRAIN: self._train} if sweep.train_scores else {})}
+        for index, candidate in enumerate(candidates):
+            began = time.perf_counter()
+            try:
+                with training_by(forests.trainer_for(candidate)):
+                    fitted = self._fit(candidate)
+            except Exception as error:
+                outcome.errors.append(sweep.failure(error))
+                continue
+            fitted_at, nodes[index] = time.perf_counter(), forests.nodes or np.nan
+            for prefix, rows in exams.items():
+                found, errors = call_scorer(sweep.scorer, fitted, rows, sweep.error_score)
+                outcome.errors += errors
+                for name, score in found.items():
+                    scores[prefix + name][index] = score
+            outcome.fit_seconds += fitted_at - began
+            outcome.score_seconds += time.perf_counter() - fitted_at
+            # A wrapper's own workers are out of sight, and fit each candidate anew.
+            outcome.fits += forests.n_grown if forests.n_asked else 1
+        return replace(outcome, scores={**scores, NODES: nodes} if scores else {})
+
+
+class _Reached(BaseException):
+    """It is no `Exception`, so that no wrapper takes it for a failed fit."""
+
+
+class _Forests:
+    """What the family's first candidate grew, loose enough for all the others."""
+
+    def __init__(self, family: Family) -> None:
+        self._family, self._candidate = family, family.candidates[0]
+        self._kept: dict[tuple[str, int], tuple[FittedModel, TreeSpec | None]] = {}
+        self._asked: Counter[str] = Counter()
+        self.n_grown = self.nodes = 0  # For the current candidate.
+
+    @property
+    def n_asked(self) -> int:
+        return self._asked.total()
+
+    def trainer_for(self, candidate: Candidate) -> Any:
+        self._candidate, self.n_grown, self.nodes = candidate, 0, 0
+        self._asked.clear()
+        return self._train
+
+    def _train(self, dataset: Dataset, recipe: Recipe, previous: FittedModel | None) -> FittedModel:
+        digest = fit_digest(dataset, recipe)
+        self._asked[digest] += 1  # Two unseeded twins in one wrapper must not share their trees.
+        model = None if previous else self._cut(dataset, recipe, (digest, self._asked[digest]))
+        if model is None:
+            self.n_grown += 1
+            model = train(dataset, recipe, previous)
+        self.nodes += 0 if model.forest is None else model.forest.n_nodes
+        return model
+
+    def _cut(self, dataset: Dataset, recipe: Recipe, key: tuple[str, int]) -> FittedModel | None:
+        family, count = self._family, recipe.plan.n_members
+        spec = recipe.learner.spec if isinstance(recipe.learner, TreeLearner) else None
+        if self._candidate is family.candidates[0]:
+            shape = family.shapes[self._candidate.shape]
+            swept = count == self._candidate.trees and recipe.plan.inbag is None
+            swept &= spec is None or spec == replace(spec, **shape)
+            shapes, candidates = (family.shapes, family.candidates) if swept else ([{}], [])
+            loose, specs = loosened(
+                recipe, shapes, [count, *(c.trees for c in candidates)], dataset
+            )
+            self._kept[key] = fit_members(dataset, loose), shared_spec(specs) if specs else None
+            self.n_grown += 1
+        model, present = self._kept.get(key, (None, None))
+        if model is None or count > len(model.members):
+            return None
+        model = replace(model.first(count), schema=dataset.schema, outputs=dataset.outputs)
+        if present is not None and spec is not None:
+            wanted = spec.resolved(dataset.n_rows)
+            if shared_spec([present, wanted]) != present:
+                return None
+            model = transformed(model, present, wanted)
+        return finish(model, dataset, recipe)
