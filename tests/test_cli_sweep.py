@@ -49,7 +49,7 @@ def test_the_line_problem_plots_its_steps(cli):
 
 
 def test_json_is_one_object_with_the_score_of_shuffled_folds(cli, wine):
-    options = ("--grid", "max_features=1,1.0", "--cv", "rows:5", "--json")
+    options = ("--grid", "max_features=1,1.0", "--split-copies", "--json")
     status, out, _ = cli("sweep", RED_WINE, *QUICK, *options)
     found = json.loads(out)
     assert (status, found["task"], found["rows"], found["fits"]) == (0, "regression", 1599, 10)
@@ -133,6 +133,8 @@ def test_other_results_are_never_overwritten(cli):
     assert "other data or settings" in cli("sweep", *QUICK, "--out", "kept", "--seed", "1")[2]
     assert "Reused 1 fit" in cli("sweep", *QUICK, "--out", "kept", "--jobs", "1")[1]
     assert Path("kept/results.csv").read_bytes() == before
+    cli("sweep", RED_WINE, *QUICK, "--cv", "oob", "--split-copies", "--out", "rows")
+    assert "other data" in cli("sweep", RED_WINE, *QUICK, "--cv", "oob", "--out", "rows")[2]
     Path("results.csv").write_text("mine")
     assert "already holds a results.csv" in cli("sweep", *QUICK, "--out", ".")[2]
 

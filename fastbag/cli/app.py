@@ -113,10 +113,13 @@ def sweep(
     cv: Annotated[
         str | None,
         _option(
-            "5 (folds), oob, holdout:0.3, time:3, rows:5 or group:COLUMN. Default: what suits.",
+            "5 (folds), oob, holdout:0.3, time:3 or group:COLUMN. Default: to suit the rows.",
             "HOW",
         ),
     ] = None,
+    split_copies: Annotated[
+        bool, _option("Let copies of a row fall on both sides of a split.", None, "--split-copies")
+    ] = False,
     order_by: Annotated[
         str | None, _option("Sort the rows first, for time and holdout.", "COLUMN")
     ] = None,
@@ -132,7 +135,7 @@ def sweep(
     out: Annotated[Path | None, _option("Default: a folder in ./fastbag-results.", "DIR")] = None,
     dask: Annotated[str | None, _option("Run on the cluster of this scheduler.", "ADDRESS")] = None,
     save: Annotated[
-        Path | None, _option("Refit the best candidate on all rows, and save it.", "MODEL")
+        Path | None, _option("Refit the best setting on all rows, and save it.", "MODEL")
     ] = None,
     intervals: Intervals = False,
     as_json: Annotated[bool, _option("Print only one JSON object.", None, "--json")] = False,
@@ -146,26 +149,11 @@ def sweep(
     spelling = (header, encoding, decimal, separator, skip, missing or (), date_format)
     source = Source(file, *spelling) if file else None
     roles = Roles(target, drop or (), categorical or (), task, order_by=order_by)
-    run(
-        Request(
-            source,
-            dataset,
-            roles,
-            trees,
-            depths,
-            grid or (),
-            cv,
-            scoring,
-            seed,
-            seeds,
-            jobs,
-            out,
-            dask,
-            save,
-            intervals,
-            as_json,
-        )
-    )
+    request = Request(
+        source, dataset, roles, trees, depths, grid or (), cv, split_copies, scoring, seed, seeds,
+        jobs, out, dask, save, intervals, as_json,
+    )  # fmt: skip
+    run(request)
 
 
 @app.command()

@@ -39,13 +39,12 @@ class Validation:
         amount = parse_value(argument)
         if kind == "group" and argument:
             return cls(kind, argument)
-        if kind in ("folds", "rows", "time") and type(amount) is int and amount >= 2:
+        if kind in ("folds", "time") and type(amount) is int and amount >= 2:
             return cls(kind, amount)
         if kind == "holdout" and type(amount) is float and 0 < amount < 1:
             return cls(kind, amount)
         raise ValueError(
-            "--cv takes 2 or more folds, oob, holdout:0.3, time:3, rows:5 or group:COLUMN, "
-            f'not "{text}".'
+            f'--cv takes 2 or more folds, oob, holdout:0.3, time:3 or group:COLUMN, not "{text}".'
         )
 
     def split(self, problem: Problem, seed: int, ordered: bool, join_copies: bool = True) -> Splits:
@@ -65,7 +64,7 @@ class Validation:
             split = model_selection.train_test_split(rows, test_size=self.amount, shuffle=False)
             return Splits([tuple(split)], f"the last {self.amount:.0%} of rows", None)
 
-        copies = _copies(problem) if join_copies and self.kind != "rows" else None
+        copies = _copies(problem) if join_copies else None
         if copies is None:
             return Splits(*self._shuffled(problem, rows, seed), None)
         firsts = np.unique(copies)

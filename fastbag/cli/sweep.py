@@ -67,6 +67,7 @@ class Request:
     depths: str | None
     grid: Sequence[str]
     cv: str | None
+    split_copies: bool
     scoring: str | None
     seed: int
     seeds: int
@@ -91,7 +92,8 @@ def run(request: Request) -> None:
         problem, random_state=request.seed, **({"max_samples": 0.5} if dataset else {})
     )
     grid = _build_grid(request, model, trees, depths)
-    splits = validation.split(problem, request.seed, bool(request.roles.order_by), not dataset)
+    join_copies = not (dataset or request.split_copies)
+    splits = validation.split(problem, request.seed, bool(request.roles.order_by), join_copies)
     n_candidates, n_families = check_grid(model, grid, problem)
     check_limit(n_candidates * request.seeds, MAX_CANDIDATES, "candidates times seeds")
     _check_request(request, problem, grid, splits)
@@ -108,7 +110,7 @@ def run(request: Request) -> None:
     )  # fmt: skip
 
     with _cluster(request.dask):
-        folder = claim_folder(request.out, request.save, problem, search)
+        folder = claim_folder(request.out, request.save, problem, search, splits)
         printer.describe(problem)
         n_fits = n_families * request.seeds * (1 if splits.cv == "oob" else len(splits.cv))
         fits = f"{counted(n_candidates, 'candidate')} from {counted(n_fits, 'fit')}"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.cli.printing import Printer
+from fastbag.cli.splits import Splits
 from fastbag.data.problem import Problem
 from fastbag.data.tables.writing import as_csv
 from fastbag.files import replacing
@@ -47,9 +48,13 @@ def check_apart(folder: Path | None, model: Path | None) -> None:
         )
 
 
-def claim_folder(out: Path | None, model: Path | None, problem: Problem, search: SweepCV) -> Path:
+def claim_folder(
+    out: Path | None, model: Path | None, problem: Problem, search: SweepCV, splits: Splits
+) -> Path:
     """Return a folder that holds no results, or those of this very sweep."""
-    identity = fingerprint([problem.X, problem.y, search])
+    # Any other splits show the groups by themselves.
+    drawn = [splits.groups] if splits.cv == "oob" and splits.groups is not None else []
+    identity = fingerprint([problem.X, problem.y, search, *drawn])
     folder = out or Path(
         "fastbag-results", f"{problem.name.split('.')[0]}-{identity[:8]}".replace(" ", "-")
     )
