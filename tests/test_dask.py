@@ -7,7 +7,7 @@ import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_worker
-from sklearn import clone
+from sklearn import clone, config_context, get_config
 from sklearn.datasets import make_friedman1
 
 from fastbag import RandomForestRegressor, SweepCV
@@ -49,8 +49,20 @@ def test_one_worker_thread_is_enough(client):
     client.retire_workers(list(client.nthreads())[:1])
     with joblib.parallel_config(backend="dask"):
         forest = clone(MODEL).fit(X, y)
+        score = SweepCV(MODEL, GRID, cv=2).fit(X, y).best_score_
     assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
+    assert score == SweepCV(MODEL, GRID, cv=2).fit(X, y).best_score_
     assert_same_trees(forest, clone(MODEL).fit(X, y))
+
+
+def test_scikit_learns_configuration_reaches_the_workers(client):
+    def is_configured(model, X, y):
+        get_worker()
+        return float(get_config()["transform_output"] == "pandas")
+
+    with config_context(transform_output="pandas"), joblib.parallel_config(backend="dask"):
+        search = SweepCV(MODEL, GRID, cv=2, scoring=is_configured, refit=False).fit(X, y)
+    assert search.cv_results_["mean_test_score"].tolist() == [1] * 6
 
 
 def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):

@@ -188,6 +188,12 @@ def test_a_scorer_that_fails_for_some_gives_them_the_error_score(friedman, wrap)
     assert search.cv_results_["mean_test_share"].tolist() == [-7, 0.5]
 
 
+def test_a_scorer_that_always_fails_keeps_its_columns(three_classes):
+    search = SweepCV(Classifier(), SMALL, scoring=["accuracy", "f1"], refit="accuracy", cv=2)
+    with pytest.warns(Warning, match="multiclass"):
+        assert np.isnan(search.fit(*three_classes).cv_results_["mean_test_f1"]).all()
+
+
 def test_the_configuration_reaches_workers(friedman):
     X = pd.DataFrame(friedman[0]).add_prefix("x")
     by_name = make_column_transformer(("passthrough", ["x0", "x3"]))

@@ -30,8 +30,8 @@ _COMPARABLE_SHARE = 0.99
 def score_names(outcomes: dict[Job, Outcome], scoring: dict[str, Any]) -> list[str]:
     """Return the names of the scores. A callable that returns a dict chooses its own."""
     found = {name: None for job in sorted(outcomes) for name in outcomes[job].scores}
-    names = [name for name in scoring | found if name in found and name not in EXTRAS]
-    return [name for name in names if not name.startswith(TRAIN)] or list(scoring)
+    own = [name for name in found if name not in EXTRAS and not name.startswith(TRAIN)]
+    return own if own and list(scoring) == ["score"] else list(scoring | dict.fromkeys(own))
 
 
 def report_failures(outcomes: dict[Job, Outcome], error_score: Any) -> None:
