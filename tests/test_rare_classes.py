@@ -47,6 +47,15 @@ def test_heavy_rows_of_a_regression_count_as_a_skew():
     assert model.fit(X, X[:, 0], sample_weight=1 + y).oob_score_ > 0
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_chance_and_ordinary_weights_are_no_skew(seed):
+    random = np.random.default_rng(seed)
+    labels = random.choice(20, len(X), p=random.dirichlet(np.full(20, 3)))
+    model = RandomForestClassifier(max_depth=1, oob_score=True, random_state=seed)
+    assert not np.isnan(model.fit(X, labels).oob_error_curve_).any()
+    assert not np.isnan(model.fit(X, labels, random.exponential(size=len(X))).oob_score_)
+
+
 @pytest.mark.parametrize(
     ("given", "expected"),
     [

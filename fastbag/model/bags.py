@@ -94,8 +94,10 @@ class Bags:
         return frozen(counts if self.groups is None else counts.take(self.groups, axis=1))
 
     def rates(self) -> F64 | None:
-        """Return each row's expected draws, or None if no weights set them apart."""
-        if all(stratum.cumulative is None for stratum in self.strata):
+        """Return each row's expected draws, or None if the draw favours no row."""
+        if self.given is not None:
+            return np.asarray(self.given.mean(axis=0))
+        if len(self.strata) == 1 and self.strata[0].cumulative is None:
             return None
         rates = np.zeros(self.n_units)
         for units, size, draws, cumulative, _ in self.strata:

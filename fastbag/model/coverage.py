@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbag.data.dataset import Dataset
-from fastbag.kernels.layout import I64, Array
+from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 
 _LEAST_RELATIVE_SHARE = 0.9  # Of a kind of row that is scored, over that of all rows.
 _DEVIATIONS = 3  # What chance may take off that.
-_LEAST_HEAVY_SHARE = 0.01  # Of all rows. Fewer heavy ones that go unscored change little.
+# Unscored heavy rows change little, unless they are this share of the rows and of the draws.
+_LEAST_ROWS, _LEAST_DRAWS = 0.01, 0.2
+_FAVOURED = 1.1  # A class's draws for each row, over those of all rows.
 _MEMBERS_PER_LOOK = 16
 
 
@@ -60,16 +62,29 @@ def measure_coverage(model: FittedModel, dataset: Dataset) -> Coverage:
     skewed, lacking = np.zeros((2, steps), bool)
     classes: list[list[Any]] = [[]] * steps
     if (rates := model.rows.parts[-1][1].rates()) is not None:
-        doublings = np.log2(np.maximum(rates / rates.mean(), 1)).astype(np.int64)
+        rates = rates / rates.mean()
+        doublings = np.log2(np.maximum(rates, 1)).astype(np.int64)
         counts, few, sizes = scored(doublings[:, None], int(doublings.max()) + 1)
-        skewed |= ((sizes - counts) * few).sum(axis=1) >= _LEAST_HEAVY_SHARE * n_rows
+        missed, each = (sizes - counts) * few / n_rows, _mean_by(doublings[:, None], rates, sizes)
+        skewed |= (missed.sum(axis=1) >= _LEAST_ROWS) & (
+            (missed * each).sum(axis=1) >= _LEAST_DRAWS
+        )
     if model.outputs.classes:
-        counts, few, sizes = scored(dataset.targets.astype(np.int64), model.outputs.width)
+        kinds = dataset.targets.astype(np.int64)
+        counts, few, sizes = scored(kinds, model.outputs.width)
+        # Where the draw favours no class, a low share is chance, and biases nothing.
+        few &= rates is not None and _mean_by(kinds, rates, sizes) > _FAVOURED
         none, labels = (counts == 0) & (sizes > 0), model.outputs.channel_labels()
         skewed, lacking = skewed | few.any(axis=1), none.any(axis=1)
         classes = [[labels[k] for k in np.flatnonzero(marked)] for marked in few | none]
     last = np.minimum(np.arange(n_members), steps - 1)
     return Coverage(skewed[last], lacking[last], classes)
+
+
+def _mean_by(kinds: I64, rates: F64, sizes: Array) -> F64:
+    """Return the mean rate of each kind of row, from a (rows, outputs) table of kinds."""
+    sums = np.bincount(kinds.ravel(), np.repeat(rates, kinds.shape[1]), len(sizes))
+    return np.asarray(sums / np.maximum(sizes, 1))
 
 
 def _first_left_out(model: FittedModel, n_rows: int) -> I64:
