@@ -166,6 +166,13 @@ def test_names_stay_text(cli):
     assert written.decode().splitlines() == ["'=a", "'=1+1", "-2.5", "'@x", "<=50K", ""]
 
 
+def test_class_labels_stay_text_in_the_confusion_matrix(cli):
+    labels = ["[red]x[/bold]", "\x1b[2J"]
+    pl.DataFrame({"x": np.arange(40) * 7 % 13, "y": labels * 20}).write_csv("odd.csv")
+    matrix = cli("sweep", "odd.csv", *QUICK)[1].partition("Confusion matrix")[2]
+    assert (matrix.count(labels[0]), matrix.count("\\x1b[2J")) == (2, 2)
+
+
 def test_help_loads_no_compiler():
     result = run_python("-X", "importtime", "-m", "fastbag", "sweep", "--help")
     assert "--target" in result.stdout
