@@ -168,8 +168,8 @@ def test_names_stay_text(cli):
 
 def test_class_labels_stay_text_in_the_confusion_matrix(cli):
     labels = ["[red]x[/bold]", "\x1b[2J"]
-    pl.DataFrame({"x": np.arange(40) * 7 % 13, "y": labels * 20}).write_csv("odd.csv")
-    matrix = cli("sweep", "odd.csv", *QUICK)[1].partition("Confusion matrix")[2]
+    pl.DataFrame({"x": np.arange(40) * 7 % 13, "y": labels * 20}).write_parquet("odd.parquet")
+    matrix = cli("sweep", "odd.parquet", *QUICK)[1].partition("Confusion matrix")[2]
     assert (matrix.count(labels[0]), matrix.count("\\x1b[2J")) == (2, 2)
 
 
