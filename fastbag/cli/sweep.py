@@ -34,17 +34,17 @@ from fastbag.cli.sweep_output import (
     print_settings,
     write_files,
 )
-from fastbag.data.arrays import check_limit
 from fastbag.data.columns.column import Column
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
 from fastbag.parallel.threads import count_jobs
 from fastbag.plots.setting import Measure
 from fastbag.sweep.held_out import guessed_answers, held_out_answers, score_classes
-from fastbag.sweep.plan import MAX_CANDIDATES
+from fastbag.sweep.plan import check_seeds
 from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
 from fastbag.sweep.settings import collect_settings
+from fastbag.sweep.summary import Summary
 from fastbag.sweep.wrappers import configure
 from fastbag.text import counted
 
@@ -95,7 +95,7 @@ def run(request: Request) -> None:
     join_copies = not (dataset or request.split_copies)
     splits = validation.split(problem, request.seed, bool(request.roles.order_by), join_copies)
     n_candidates, n_families = check_grid(model, grid, problem)
-    check_limit(n_candidates * request.seeds, MAX_CANDIDATES, "candidates times seeds")
+    check_seeds(n_candidates, request.seeds)
     _check_request(request, problem, grid, splits)
     if request.intervals and splits.groups is not None:
         model.set_params(quantiles=True)  # It then draws whole groups, here as in the saved model.
@@ -126,7 +126,7 @@ def run(request: Request) -> None:
     best = {name: value for name, value in search.best_params_.items() if name != "random_state"}
     settings = collect_settings(search.cv_results_, "score")
     print_settings(printer, settings, measure, baseline, regression)
-    report = as_json(problem, search, best, baseline)
+    report = as_json(problem, search, Summary(settings, measure), best, baseline)
     if not regression:
         candidate = configure(model, best | {"n_jobs": request.jobs})
         answers = held_out_answers(candidate, problem, splits.cv, splits.groups)

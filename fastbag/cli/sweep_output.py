@@ -176,8 +176,9 @@ def _finite(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def as_json(problem: Problem, search: SweepCV, best: dict[str, Any], baseline: float) -> Any:
-    summary = search.summary()
+def as_json(
+    problem: Problem, search: SweepCV, summary: Summary, best: dict[str, Any], baseline: float
+) -> Any:
     return {
         "task": problem.task,
         "target": problem.target,

@@ -47,14 +47,16 @@ class Format1:
     @cached_property
     def _data(self) -> str:
         sweep, weights = self._sweep, self._sweep.fit_params.get("sample_weight")
-        weights = None if weights is None else np.full(len(sweep.y), weights, np.float64)
         return fingerprint([sweep.X, sweep.y, weights, sweep.groups, sweep.scoring])
 
     def load(self, job: Job) -> Outcome | None:
         sweep, family = self._sweep, self._sweep.families[job.family]
         plain = isinstance(family.estimator, Ensemble) and takes_shortcut(sweep, family)
-        named = not any(map(callable, sweep.scoring.values()))
-        if not (self._names and plain and named) or job.repeat or sweep.train_scores:
+        if (
+            not (self._names and plain and sweep.has_named_scorers)
+            or job.repeat
+            or sweep.train_scores
+        ):
             return None
         if job.family not in self._records:
             self._records[job.family] = _records(family)

@@ -67,6 +67,11 @@ class Sweep:
     def out_of_bag(self) -> bool:
         return self.splits[0] is None
 
+    @property
+    def has_named_scorers(self) -> bool:
+        """Whether scoring runs none of the user's code."""
+        return not any(map(callable, self.scoring.values()))
+
     def unscored(self, shape: Any) -> F64:
         """Return what stays in a table of scores wherever a fit or a scorer fails."""
         return np.full(shape, np.nan if self.error_score == "raise" else self.error_score, float)

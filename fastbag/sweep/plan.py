@@ -62,6 +62,10 @@ def list_candidates(grid: Any, n_iter: int | None = None, random_state: Any = No
         ) from None
 
 
+def check_seeds(n_candidates: int, n_seeds: int) -> None:
+    check_limit(n_candidates * n_seeds, MAX_CANDIDATES, "candidates times seeds")
+
+
 def _nested_names(model: Ensemble) -> dict[str, str]:
     """Return what this model calls each parameter that can be read off one of its fits."""
     names = {"n_estimators": "n_estimators"}

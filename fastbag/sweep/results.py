@@ -46,9 +46,9 @@ def report_failures(outcomes: dict[Job, Outcome], error_score: Any) -> None:
 
 def tabulate(grid: Sequence[Params], sweep: Sweep, outcomes: dict[Job, Outcome]) -> dict[str, Any]:
     names = score_names(outcomes, sweep.scoring)
-    sides = {"test": "", **({"train": TRAIN} if sweep.train_scores else {})}
+    prefixes = ("", TRAIN) if sweep.train_scores else ("",)
     shape = (len(grid), len(sweep.splits), sweep.n_seeds)
-    tables = {p + name: sweep.unscored(shape) for p in sides.values() for name in names}
+    tables = {p + name: sweep.unscored(shape) for p in prefixes for name in names}
     tables |= {name: np.full(shape, np.nan) for name in EXTRAS}
     times = {name: np.zeros(shape) for name in ("fit_time", "score_time")}
     for job, outcome in outcomes.items():
@@ -75,9 +75,10 @@ def tabulate(grid: Sequence[Params], sweep: Sweep, outcomes: dict[Job, Outcome])
             stacklevel=3,
         )
     for name in names:
-        for side, prefix in sides.items():
-            results |= _score_columns(f"{side}_{name}", tables[prefix + name])
-            results[f"rank_test_{name}"] = ranks(results[f"mean_test_{name}"], comparable)
+        results |= _score_columns(f"test_{name}", tables[name])
+        results[f"rank_test_{name}"] = ranks(results[f"mean_test_{name}"], comparable)
+        if sweep.train_scores:
+            results |= _score_columns(f"train_{name}", tables[TRAIN + name])
     results["nodes"] = extras[NODES]
     if any(FLOOR in outcome.scores for outcome in outcomes.values()):
         floors, variances = extras[FLOOR], extras[VARIANCE]

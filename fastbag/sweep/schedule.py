@@ -77,5 +77,5 @@ def _has_small_jobs(sweep: Sweep) -> bool:
         and all(
             isinstance(f.estimator, Ensemble) and takes_shortcut(sweep, f) for f in sweep.families
         )
-        and not any(map(callable, sweep.scoring.values()))
+        and sweep.has_named_scorers
     )

@@ -20,7 +20,7 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Votes
 from fastbag.sklearn_private import call_scorer, take_rows, takes_weights
-from fastbag.sweep.job import EXTRAS, FLOOR, NODES, SCORED_SHARE, VARIANCE, Rows, Sweep
+from fastbag.sweep.job import FLOOR, NODES, SCORED_SHARE, VARIANCE, Rows, Sweep
 from fastbag.sweep.sharing import SharedFit
 
 _DEPTHS_PER_PASS = 8  # Each holds a running sum for every row.
@@ -204,5 +204,5 @@ class Scorecard:
         if (void := coverage.misleads[self.counts - 1]).any():
             cause = coverage.cause(self.counts[void].max())
             warnings.warn(f"{void.sum()} candidates score NaN, because {cause}", stacklevel=2)
-            for name in self.scores.keys() - set(EXTRAS) | (self.scores.keys() & {FLOOR, VARIANCE}):
+            for name in self.scores.keys() - {SCORED_SHARE, NODES}:
                 self.scores[name][void] = np.nan

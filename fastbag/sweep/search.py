@@ -12,11 +12,10 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, check_cv
 from sklearn.utils import indexable
 
-from fastbag.data.arrays import check_limit
 from fastbag.sklearn_private import check_search_parameters, route_search
 from fastbag.sweep.deciding import Deciding
 from fastbag.sweep.job import Split, Sweep
-from fastbag.sweep.plan import MAX_CANDIDATES, list_candidates, plan_families
+from fastbag.sweep.plan import check_seeds, list_candidates, plan_families
 from fastbag.sweep.refit import refit
 from fastbag.sweep.results import report_failures, score_names, tabulate
 from fastbag.sweep.runner import takes_shortcut
@@ -108,7 +107,7 @@ class SweepCV(Deciding, GridSearchCV):
         """
         check_search_parameters(self, GridSearchCV)
         grid = list_candidates(self.param_grid, self.n_iter, self.random_state)
-        check_limit(len(grid) * self.n_seeds, MAX_CANDIDATES, "candidates times seeds")
+        check_seeds(len(grid), self.n_seeds)
         sweep = self._plan(grid, X, y, {n: v for n, v in params.items() if v is not None})
         folder = None if self.checkpoint is None else Path(self.checkpoint)
         outcomes, resumed = run_jobs(sweep, folder, self.verbose)

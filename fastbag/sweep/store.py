@@ -38,8 +38,7 @@ class Checkpoint:
         ]
         # Where all that follows the model's inputs is our own code, one witness speaks for it.
         # With no seed it could not, and any draw of trees is as good as another.
-        named = not any(map(callable, sweep.scoring.values()))
-        ours = [named and takes_shortcut(sweep, family) for family in sweep.families]
+        ours = [sweep.has_named_scorers and takes_shortcut(sweep, f) for f in sweep.families]
         seeded = [is_seeded(family.estimator) for family in sweep.families]
         first = next((k for k in range(len(ours)) if ours[k] and seeded[k]), 0)
         self._witness_of = [
