@@ -7,6 +7,7 @@ from fastbag import old_names
 
 if TYPE_CHECKING:
     from fastbag.estimators.bagging import BaggingClassifier, BaggingRegressor
+    from fastbag.estimators.extra_trees import ExtraTreesClassifier, ExtraTreesRegressor
     from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
     from fastbag.estimators.loading import load
     from fastbag.sweep.search import SweepCV
@@ -15,6 +16,8 @@ __version__ = "0.2.0"
 __all__ = [
     "BaggingClassifier",
     "BaggingRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "SweepCV",
@@ -25,6 +28,8 @@ __all__ = [
 _MODULES = {
     "BaggingClassifier": "estimators.bagging",
     "BaggingRegressor": "estimators.bagging",
+    "ExtraTreesClassifier": "estimators.extra_trees",
+    "ExtraTreesRegressor": "estimators.extra_trees",
     "RandomForestClassifier": "estimators.forests",
     "RandomForestRegressor": "estimators.forests",
     "SweepCV": "sweep.search",

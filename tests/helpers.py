@@ -10,7 +10,12 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from fastbag import RandomForestClassifier, RandomForestRegressor
+from fastbag import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from fastbag.estimators.seams import model_of
 
 ROOT = Path(__file__).parent.parent
@@ -56,39 +61,70 @@ def columns(draw, n_rows, n_features):
     return X
 
 
+VALUE_CRITERIA = ("squared_error", "poisson", "absolute_error")
+# Each rules out whole sums.
+OPTIONS = (
+    "entropy",
+    "poisson",
+    "absolute_error",
+    "outputs",
+    "weights",
+    "wide",
+    "monotonic",
+    "random",
+)
+
+
 @st.composite
-def problems(draw, rows=(3, 12, 60, 150, 400), *, general=None):
+def problems(draw, rows=(3, 12, 60, 150, 400), *, options=None, more=False, mostly_zero=False):
     """An unfitted forest, X, y and sample weights, which shrink towards the plainest.
 
-    `general` is True for problems that only the general scan can search, and False for none such.
+    It has the given `options`, and perhaps `more`. By default, half have some.
     """
     n_rows = draw(st.sampled_from(rows))
     random = np.random.default_rng(draw(SEEDS))
     X = draw(columns(n_rows, draw(st.sampled_from([1, 3, 8, 11]))))
-    causes = st.sets(st.sampled_from(["entropy", "outputs", "weights"]), min_size=1, max_size=2)
-    causes = draw(causes) if (draw(st.booleans()) if general is None else general) else set()
-    shape = (n_rows, 2) if "outputs" in causes else (n_rows,)
+    if mostly_zero:
+        X = np.tile(X, draw(st.sampled_from([1, 5])))
+        X[random.random(X.shape) >= draw(st.sampled_from([0.02, 0.2, 0.9]))] = 0
+    others = st.lists(st.sampled_from(OPTIONS), max_size=3, unique=True)
+    if options is None:
+        options, more = (), draw(st.booleans())
+    chosen = [*options, *(draw(others) if more else [])]
+    criterion = next((name for name in chosen if name in OPTIONS[:3]), None)
+    shaped_by = next((name for name in chosen if name in ("outputs", "monotonic")), None)
+    shape = (n_rows, 2) if shaped_by == "outputs" else (n_rows,)
     signal = np.argsort(np.argsort(X[:, -1])).reshape(-1, *[1] * (len(shape) - 1)) / n_rows
     noisy = signal * draw(st.sampled_from([0, 4])) + random.normal(size=shape)
+    real_weights = "weights" in chosen or "wide" in chosen
     settings = {
         "n_estimators": 2,
-        "bootstrap": "weights" not in causes and draw(st.booleans()),
+        "bootstrap": not real_weights and draw(st.booleans()),
         "min_samples_leaf": draw(st.sampled_from([1, 1, 2, 7])),
         "min_weight_fraction_leaf": draw(st.sampled_from([0, 0, 0.031])),
         "max_features": draw(st.sampled_from([None, None, 1, 0.5])),
+        "monotonic_cst": random.integers(-1, 2, X.shape[1]) if shaped_by == "monotonic" else None,
         "random_state": draw(SEEDS),
     }
-    if "entropy" in causes or draw(st.booleans()):
-        y = np.floor(noisy * 2).astype(int) % draw(st.sampled_from([2, 3, 9]))
-        criterion = "entropy" if "entropy" in causes else "gini"
-        model = RandomForestClassifier(criterion=criterion, **settings)
+    if criterion == "entropy" or (criterion is None and draw(st.booleans())):
+        n_classes = 2 if shaped_by == "monotonic" else draw(st.sampled_from([2, 3, 9]))
+        y = np.floor(noisy * 2).astype(int) % n_classes
+        kind = ExtraTreesClassifier if "random" in chosen else RandomForestClassifier
+        model = kind(criterion=criterion or "gini", **settings)
     else:
         y = draw(st.sampled_from([np.positive, np.round, _skewed, _shifted]))(noisy)
-        model = RandomForestRegressor(**settings)
+        if criterion == "poisson":
+            y = np.maximum(y, 0)
+            y[0] += 1
+        kind = ExtraTreesRegressor if "random" in chosen else RandomForestRegressor
+        model = kind(criterion=criterion or "squared_error", **settings)
     weights = None
-    if "weights" in causes or draw(st.booleans()):
-        real = "weights" in causes or (settings["bootstrap"] and draw(st.booleans()))
+    if real_weights or draw(st.booleans()):
+        real = real_weights or (settings["bootstrap"] and draw(st.booleans()))
         weights = random.random(n_rows) if real else random.integers(0, 4, n_rows)
+        if "wide" in chosen:
+            light = noisy.reshape(n_rows, -1)[:, 0] > draw(st.sampled_from([-9, 0, 2]))
+            weights[light] *= draw(st.sampled_from([1e-13, 1e-19, 1e-60]))
         weights[0] = 1
     return Problem(model, X, y, weights)
 

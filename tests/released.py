@@ -70,6 +70,20 @@ def stored_objects():
     }
 
 
+def answers(objects):
+    """Return all that some stored objects say, as JSON holds it."""
+    found = {"intervals": objects["rich"].predict_interval(X), "leaves": objects["nodes"].apply(X)}
+    found["importance"] = objects["importance"].mean
+    for number, tree in enumerate(objects["trees"]):
+        for name in ("children_left", "feature", "threshold", "value", "impurity"):
+            found[f"tree {number} {name}"] = getattr(tree.tree_, name)
+    for name, (_, table) in fitted_models().items():
+        found[name] = objects[name].predict(table)
+        for attribute in ("oob_score_", "oob_prediction_", "classes_"):
+            found[f"{name} {attribute}"] = getattr(objects[name], attribute, None)
+    return {name: np.asarray(value).tolist() for name, value in found.items()}
+
+
 def sweeps(folder):
     shapes = {"n_estimators": [1, 3], "max_depth": [2, None], "min_samples_split": [2, 0.2]}
     return [
@@ -83,25 +97,23 @@ def sweeps(folder):
 
 
 def tree_digests():
-    """Return a digest of the trees of each search method and kind of weight."""
+    """Return a digest of the trees of each search method and kind of bag, with whole sums."""
     rows = np.arange(3000)
     table = np.column_stack([rows * step % size for step, size in [(7, 3), (11, 40), (13, 2999)]])
     table = np.column_stack([table, np.where(rows % 5, rows * 17 % 101, np.nan)])
     y = table[:, 0] + table[:, 1] / 16 + rows * 29 % 97 / 32
-    real = {"sample_weight": 1 + rows % 11 / 7}
-    balanced_tree = DecisionTreeClassifier(class_weight="balanced")
+    weights = {"sample_weight": 1 + rows % 11 / 7}
     digests = {}
     for name, model, target, arguments in [
         ("values", Regressor(max_features=2), y, {}),
-        ("outputs", Regressor(), np.column_stack([y, rows % 9]), {}),
-        ("real weights", Regressor(bootstrap=False), y, real),
-        ("drawn weights", Regressor(max_samples=0.5), y, {**real, "groups": rows // 2}),
+        ("drawn weights", Regressor(max_samples=0.5), y, weights),
+        ("groups", Regressor(max_samples=0.5), y, {"groups": rows // 2}),
+        ("whole weights", Regressor(bootstrap=False), y, {"sample_weight": rows % 4}),
         ("leaves", Regressor(max_leaf_nodes=40, ccp_alpha=0.001), y, {}),
         ("two classes", Classifier(min_samples_leaf=3), y > 3, {}),
         ("classes", Classifier(stratify=True), y // 1, {}),
-        ("balanced", Classifier(class_weight="balanced", bootstrap=False), y // 1, {}),
-        ("balanced bags", Classifier(class_weight="balanced_subsample"), y // 1, {}),
-        ("balanced trees", BaggingClassifier(balanced_tree, max_features=3), y // 1, {}),
+        ("many classes", Classifier(), rows % 300, {}),
+        ("some features", BaggingClassifier(max_features=3), y // 1, {}),
     ]:
         model.set_params(n_estimators=2, random_state=1).fit(table, target, **arguments)
         answers = model.predict_proba(table) if is_classifier(model) else model.predict(table)
@@ -115,4 +127,5 @@ if __name__ == "__main__":
     scores = [search.cv_results_["mean_test_score"].tolist() for search in sweeps(folder / "fits")]
     joblib.dump(stored_objects(), folder / "models.joblib", compress=9)
     (folder / "model.pickle").write_bytes(pickle.dumps(stored_objects()["warm"]))
+    (folder / "answers.json").write_text(json.dumps(answers(stored_objects())))
     (folder / "expected.json").write_text(json.dumps({"scores": scores, "trees": tree_digests()}))

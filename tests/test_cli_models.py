@@ -108,7 +108,6 @@ def test_files_without_names_match_by_position(cli, table):
         ("fit train.csv --save train.csv", "is an input"),
         ("fit train.csv --save nowhere/model", "no folder"),
         ("fit train.csv --save model --intervals", "for regression"),
-        ("fit train.csv --save model --target price --set criterion=poisson", "cannot be saved"),
         (
             "sweep train.csv --target price --save m --intervals --grid bootstrap=false",
             "out of bag",

@@ -7,13 +7,13 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.tree import ExtraTreeClassifier, ExtraTreeRegressor
+from sklearn.tree import DecisionTreeRegressor
 
-from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
-from fastbag import RandomForestRegressor as Regressor
+from fastbag import BaggingClassifier, BaggingRegressor
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from fastbag import RandomForestRegressor as Regressor
     [
         KNeighborsClassifier(),
         RidgeClassifier(),
-        ExtraTreeClassifier(),
+        GaussianNB(),
         make_pipeline(StandardScaler(), LogisticRegression()),
     ],
 )
@@ -42,26 +42,17 @@ def test_any_classifier_is_bagged_on_the_same_bags(three_classes, base):
     assert_allclose(parallel.predict_proba(X), model.predict_proba(X))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"criterion": "poisson"}, {"criterion": "absolute_error"}, {"monotonic_cst": [1] * 7}],
-)
-def test_rare_tree_options_reach_scikit_learn_trees(friedman, settings):
+class OwnTree(DecisionTreeRegressor):
+    pass
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_subclass_of_a_tree_is_fitted_by_its_own_code(friedman, form):
     X, y = friedman
-    model = Regressor(5, **settings).fit(X, np.abs(y))
-    assert model.engine_ == "scikit-learn"
-    assert settings.items() <= model[0].get_params().items()
-    assert model.apply(X).shape == (400, 5)
+    model = BaggingRegressor(OwnTree(), 5).fit(form(X), np.column_stack([y, -y]))
+    assert (model.engine_, type(model[0])) == ("scikit-learn", OwnTree)
+    assert (model.apply(X).shape, model.predict(X).shape) == ((400, 5), (400, 2))
     assert model.feature_importances_.sum() == pytest.approx(1)
-
-
-def test_sparse_training_data_with_several_outputs(three_classes):
-    X, y = three_classes
-    labels = np.column_stack([y, y > 0])
-    model = RandomForestClassifier(30, random_state=0).fit(sparse.csr_array(X), labels)
-    assert model.engine_ == "scikit-learn"
-    assert [part.shape for part in model.predict_proba(X)] == [(400, 3), (400, 2)]
-    assert np.mean(model.predict(X) == labels) > 0.98
 
 
 def test_a_pipeline_gets_its_text_as_it_is_and_only_trees_get_codes():
@@ -72,7 +63,7 @@ def test_a_pipeline_gets_its_text_as_it_is_and_only_trees_get_codes():
         BaggingRegressor(Ridge()).fit(X, y)
     ordered = X.astype(pd.CategoricalDtype(["a", "c", "b"], ordered=True))
     assert_allclose(BaggingRegressor(Ridge(1e-6)).fit(ordered, y).predict(ordered), y, atol=1e-4)
-    bagged = BaggingRegressor(ExtraTreeRegressor(), random_state=0).fit(X, y)
+    bagged = BaggingRegressor(OwnTree(), random_state=0).fit(X, y)
     assert_array_equal(bagged[0].predict([[0], [1], [2]]), [0, 10, 5])
     assert_array_equal(bagged.predict(X), y)
 

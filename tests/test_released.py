@@ -34,21 +34,18 @@ class NameRecorder(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def assert_whole(stored):
+def assert_whole(stored, answers):
     fresh = released.stored_objects()
-    for name, (model, table) in released.fitted_models().items():
-        assert_array_equal(stored[name].predict(table), model.predict(table), strict=True)
+    assert_equal(released.answers(stored), answers)
+    for name, (model, _) in released.fitted_models().items():
         assert repr(stored[name].get_params()) == repr(model.get_params())
-        for attribute in ("oob_score_", "oob_prediction_", "estimators_samples_", "classes_"):
-            assert_equal(getattr(stored[name], attribute, None), getattr(model, attribute, None))
-    assert_array_equal(stored["rich"].predict_interval(X), fresh["rich"].predict_interval(X))
-    assert_array_equal(stored["importance"].mean, fresh["importance"].mean)
-    assert_array_equal(stored["nodes"].apply(X), fresh["nodes"].apply(X))
-    assert_same_trees(stored["trees"], fresh["trees"])
+        assert_equal(*(getattr(m, "estimators_samples_", None) for m in (stored[name], model)))
     assert_same_trees([stored["tree"].fit(X, -Y)], [fresh["tree"].fit(X, -Y)])
     assert_same_trees(
         *(o["warm"].set_params(n_estimators=5).fit(X, LABELS) for o in (stored, fresh))
     )
+    poisson = stored["poisson"].set_params(warm_start=True, n_estimators=4)
+    assert len(poisson.fit(X, Y)) == 4
     assert stored["bagged"].estimator_.random_state == 7
     assert len(stored["unfitted"].fit(X, Y)) == 3
 
@@ -58,7 +55,9 @@ def test_a_seed_gives_the_released_trees():
 
 
 def test_released_pickles_open_whole():
-    assert_whole(joblib.load(SAMPLES / "models.joblib"))
+    assert_whole(
+        joblib.load(SAMPLES / "models.joblib"), json.loads((SAMPLES / "answers.json").read_text())
+    )
     warm = pickle.loads((SAMPLES / "model.pickle").read_bytes())
     assert_same_trees(warm, released.stored_objects()["warm"])
 
@@ -82,7 +81,7 @@ def test_the_released_commands_results_hold(cli):
 
 def test_a_pickle_is_whole_and_names_no_internal_class():
     reader = NameRecorder(pickle.dumps(released.stored_objects()))
-    assert_whole(reader.load())
+    assert_whole(reader.load(), released.answers(released.stored_objects()))
     assert {module for module in reader.modules if "fastbag" in module} == {"fastbag"}
 
 

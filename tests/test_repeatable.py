@@ -16,21 +16,13 @@ from fastbag.estimators.seams import model_of, spec_of
 from fastbag.kernels.growing.compact import COMPACT_RANKS
 from fastbag.model.transforms import shared_spec, transform
 from fastbag.training import grower, growing
-from fastbag.training.grower import Order
+from fastbag.training.order import Order
 from tests.helpers import assert_same_trees, columns, examples, forest_arrays, problems
 
 
-def altering(method, **fields):
-    """Override some of what an `Order` gives the kernel."""
-    real = getattr(Order, method)
-
-    def altered(order, *arguments):
-        found = real(order, *arguments)
-        if method == "data":
-            return found._replace(criterion=found.criterion._replace(**fields))
-        return found._replace(**fields)
-
-    return mock.patch.object(Order, method, altered)
+def with_rules(**fields):
+    real = Order.rules
+    return mock.patch.object(Order, "rules", lambda order: real(order)._replace(**fields))
 
 
 def root_gain(model):
@@ -39,32 +31,23 @@ def root_gain(model):
     return weighted[0] - weighted[1:3].sum(), weighted[0]
 
 
-@examples(80)
-@given(problems([90, 700, 6000], general=False))
+@examples(160)
+@given(problems([90, 700, 6000]))
 def test_every_search_method_grows_the_same_trees(problem):
     model, *data = problem
     usual = clone(model).fit(*data)
     for screen in (True, False):
-        with altering("rules", max_pairwise_rows=0, screen=screen):
+        with with_rules(max_pairwise_rows=0, screen=screen):
             assert_same_trees(usual, model.fit(*data))
 
 
 @examples(60)
-@given(problems([12, 90, 700], general=False))
-def test_the_general_scan_gains_as_much_as_the_exact_sums(problem):
+@given(problems([12, 90, 700], options=set()))
+def test_real_sums_gain_as_much_as_whole_ones(problem):
     model, *data = problem
     gain, impurity = root_gain(model.set_params(max_depth=1).fit(*data))
-    with altering("data", whole_weights=False):
+    with mock.patch.object(grower, "MAX_WHOLE_WEIGHT", 0):
         assert root_gain(model.fit(*data))[0] == pytest.approx(gain, abs=1e-9 * impurity)
-
-
-@examples(100)
-@given(problems([12, 90, 700], general=True))
-def test_the_general_scan_gains_as_much_from_either_end(problem):
-    # Entropy, several outputs and real weights have one method, but its two passes are other code.
-    model, X, y, weights = problem
-    gain, impurity = root_gain(model.set_params(max_depth=1).fit(X, y, weights))
-    assert root_gain(model.fit(-X, y, weights))[0] == pytest.approx(gain, abs=1e-9 * impurity)
 
 
 @examples(60)
@@ -75,8 +58,8 @@ def test_what_working_memory_held_before_changes_no_bit(problem):
         for item in pending:
             if isinstance(item, tuple):
                 pending += item
-            elif item.flags.writeable and item is not scratch.search.cancel:
-                item.view(np.uint8)[:] = 0x3F
+            elif np.ndim(item) and item.flags.writeable and item is not scratch.search.cancel:
+                item.reshape(-1).view(np.uint8)[:] = 0x3F
         return scratch
 
     (model, *data), allocate = problem, grower.allocate_scratch

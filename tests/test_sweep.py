@@ -13,9 +13,9 @@ from sklearn.metrics import make_scorer, median_absolute_error, zero_one_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, RandomizedSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
-from fastbag import BaggingClassifier, BaggingRegressor, SweepCV
+from fastbag import BaggingClassifier, BaggingRegressor, ExtraTreesRegressor, SweepCV
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.data import dataset
@@ -92,7 +92,11 @@ def count_leaves(model, X, y):
         (Regressor(ccp_alpha=0.1), GRID, 3, {"scoring": count_leaves, "refit": False}),
         (Regressor(), {**SMALL, "ccp_alpha": [0, 0.1]}, 3, {}),
         (Regressor(), {**SMALL, "min_impurity_decrease": [0.3, 0.02]}, 3, {}),
-        (Regressor(criterion="absolute_error"), SMALL, 6, {}),
+        (Regressor(3), {"max_leaf_nodes": [5, 2, 30], "ccp_alpha": [0, 0.05]}, 3, {}),
+        (Regressor(criterion="absolute_error"), {**SMALL, "ccp_alpha": [0, 0.02]}, 3, {}),
+        (Regressor(monotonic_cst=[1, 1, 0, 1, -1, 0, 0]), {**SMALL, "ccp_alpha": [0, 0.1]}, 3, {}),
+        (ExtraTreesRegressor(), {**SMALL, "max_leaf_nodes": [None, 6]}, 3, {}),
+        (BaggingRegressor(ExtraTreeRegressor()), {"estimator__max_depth": [1, 4]}, 3, {}),
         (Regressor(), GRID, 3, {"scoring": count_leaves, "refit": "r2"}),
         (Regressor(), SMALL, 3, {"scoring": make_scorer(median_absolute_error)}),
         (BaggingRegressor(max_features=0.5), SMALL, 3, {}),
@@ -129,7 +133,7 @@ def test_a_pipeline_fits_its_steps_and_ranks_once_a_split(friedman, monkeypatch)
     assert calls == ["fit", "rank_columns"] * 6
 
 
-def test_a_pipeline_that_makes_sparse_data_is_fitted_for_each_depth(friedman):
+def test_a_pipeline_that_makes_sparse_data_shares_its_fits(friedman):
     encoder = OneHotEncoder(handle_unknown="ignore")
     steps = [
         ("round", FunctionTransformer(np.round)),
@@ -137,7 +141,7 @@ def test_a_pipeline_that_makes_sparse_data_is_fitted_for_each_depth(friedman):
         ("m", Regressor(random_state=0)),
     ]
     grid = {f"m__{name}": values for name, values in SMALL.items()}
-    assert_same_search(Pipeline(steps), grid, *friedman, 6)
+    assert_same_search(Pipeline(steps), grid, *friedman, 3)
 
 
 def test_n_iter_samples_like_a_randomized_search(friedman):

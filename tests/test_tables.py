@@ -292,6 +292,7 @@ def test_every_layout_gives_the_same_model_from_the_same_compiled_code(tmp_path)
     model.fit(X.astype(np.float32), y).predict(X.astype(np.float32))
     expected = model.fit(X, y).predict(X)
     kernels = (grow.grow_trees, keys.pack_keys, keys.write_ranks, predict.add_trees)
+    compiled = [list(kernel.signatures) for kernel in kernels]
     np.save(tmp_path / "X.npy", X)
     unaligned = np.frombuffer(b"." + X.tobytes(), offset=1).reshape(X.shape)
     layouts = [
@@ -306,11 +307,12 @@ def test_every_layout_gives_the_same_model_from_the_same_compiled_code(tmp_path)
         assert_array_equal(model.fit(given, np.repeat(y, 2)[::2]).predict(given), expected)
         assert_array_equal(given, X)
         assert given.flags.writeable == writeable
-    assert_array_equal(model.predict(sparse.csr_array(X)), expected)
     assert model.fit(X[:1], y[:1]).predict(X[:2]).tolist() == [y[0], y[0]]
     assert model.fit(X[:, :1], X[:, 0]).score(X[:, :1], X[:, 0]) > 0.99
     assert X.flags.writeable
-    assert [len(kernel.signatures) for kernel in kernels] == [1, 2, 1, 2]
+    assert [kernel.signatures for kernel in kernels] == compiled
+    assert len(keys.pack_keys.signatures) == 2
+    assert_array_equal(model.fit(X, y).predict(sparse.csr_array(X)), expected)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from fastbag.cli.settings import check_grid, forest_for, parse_assignments, pars
 from fastbag.cli.splits import Validation
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
-from fastbag.estimators.seams import fitted_as, model_of, spec_of
+from fastbag.estimators.seams import fitted_as, model_of
 from fastbag.files import check_destination
 from fastbag.plots.importance import plot_importance
 from fastbag.sweep.held_out import held_out_answers, score_classes
@@ -54,7 +54,6 @@ def run(
     if check_grid(model, settings, problem)[0] > 1:
         raise ValueError("--set takes one value. To compare several, use fastbag sweep --grid.")
     model.set_params(**{name: values[0] for name, values in settings.items()})
-    check_compiled(model)
     check_intervals(intervals, [model.bootstrap])
     printer.describe(problem)
     model.set_params(
@@ -79,13 +78,6 @@ def save(estimator: Any, problem: Problem, path: Path) -> None:
 def check_intervals(intervals: bool, bootstraps: Sequence[bool]) -> None:
     if intervals and not all(bootstraps):
         raise ValueError("--intervals are calibrated out of bag, so they need bootstrap=true.")
-
-
-def check_compiled(model: Any) -> None:
-    if spec_of(model) is None:
-        raise ValueError(
-            f"criterion={model.criterion} uses scikit-learn's trees, which cannot be saved."
-        )
 
 
 def _cross_validate(printer: Printer, model: Any, problem: Problem, seed: int) -> None:

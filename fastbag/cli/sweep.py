@@ -15,7 +15,7 @@ from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import cross_val_score
 
 from fastbag import datasets
-from fastbag.cli.fit import check_compiled, check_intervals, check_saving, save
+from fastbag.cli.fit import check_intervals, check_saving, save
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import (
     check_grid,
@@ -155,8 +155,6 @@ def _check_request(
     if splits.cv == "oob" and False in grid.get("bootstrap", ()):
         raise ValueError("--cv oob needs bootstrap=true.")
     check_intervals(request.intervals, grid.get("bootstrap", ()))
-    for criterion in grid.get("criterion", ()) if request.save else ():
-        check_compiled(forest_for(problem, criterion=criterion))
     check_apart(request.out, request.save)
     check_saving(request.save, request.source, problem, request.intervals)
 

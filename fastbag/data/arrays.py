@@ -1,18 +1,22 @@
 """The boundary at which arrays take the one form that kernels are compiled for."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from fastbag.kernels.layout import Array
+from fastbag.kernels.matrix import DenseMatrix
 
 MAX_ROWS = 1_000_000_000  # Twice this many positions and nodes must fit in a uint32.
 MAX_FEATURES = 10_000_000
 MAX_CLASSES = 10_000  # Every node stores a share for each.
 MAX_MEMBERS = 1_000_000
+MAX_NON_ZEROS = 2_000_000_000  # Their ranks must fit in an int32.
 MAX_DRAWS = 2**31 - 1
 MAX_TARGET = 1e290  # Leaves room to sum `MAX_DRAWS` of them.
+
+Record = TypeVar("Record", bound=Any)
 
 
 def frozen(array: Any, dtype: Any = None) -> Array:
@@ -26,10 +30,29 @@ def frozen(array: Any, dtype: Any = None) -> Array:
     return view
 
 
+def refrozen(record: Record) -> Record:
+    """Return a named tuple with all its arrays frozen. Another process gets them writable."""
+    return type(record)(*(frozen(f) if isinstance(f, np.ndarray) else f for f in record))
+
+
 def as_matrix(X: Any) -> Array:
     """Return numeric X as a frozen float32 or float64 matrix."""
     dense = X.toarray() if sparse.issparse(X) else X
     return frozen(dense, np.float32 if dense.dtype == np.float32 else np.float64)
+
+
+def dense_matrix(X: Array) -> DenseMatrix:
+    """Return the result of `as_matrix` as one type, whichever floats it holds."""
+    cells, single = X.reshape(-1), X.dtype == np.float32
+    singles, doubles = (cells, cells[:0]) if single else (cells[:0], cells)
+    return DenseMatrix(frozen(singles, np.float32), frozen(doubles, np.float64), X.shape[1])
+
+
+def infinity_in(column: int) -> ValueError:
+    return ValueError(
+        f"Input X contains infinity, in the column at position {column}. "
+        "Replace it with a finite number, or with NaN if it means missing."
+    )
 
 
 def check_limit(count: int, limit: int, noun: str) -> None:

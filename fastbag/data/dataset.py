@@ -2,16 +2,35 @@
 
 import threading
 import zlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import MAX_CLASSES, MAX_FEATURES, as_matrix, check_limit, frozen
+from fastbag.data.arrays import (
+    MAX_CLASSES,
+    MAX_FEATURES,
+    as_matrix,
+    check_limit,
+    dense_matrix,
+    frozen,
+    infinity_in,
+)
+from fastbag.data.nonzeros import as_rows, is_mostly_zero, rank_entries, sparse_matrix
 from fastbag.data.outputs import Outputs
 from fastbag.data.ranking import rank_columns
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import Array, Tiles
+from fastbag.kernels.matrix import Matrix
+from fastbag.kernels.sparse.entries import SparseRanks
+
+
+class Features(NamedTuple):
+    """X in the form that the grower reads."""
+
+    X: Matrix
+    ranks: Tiles | SparseRanks | None
+    width: int
 
 
 class Dataset:
@@ -26,18 +45,38 @@ class Dataset:
             label = y[self.targets < 0].tolist()[0]
             raise ValueError(f"y holds the class {label!r}, which the model was not fitted on.")
         self.checksum = zlib.crc32(self.targets.data)
-        self._tiles: Tiles | None = None
+        self._features: Features | None = None
         self._ranking = threading.Lock()
 
     @property
     def is_sparse(self) -> bool:
         return bool(sparse.issparse(self.X))
 
-    def ranked(self, n_jobs: int | None) -> tuple[Array, Tiles]:
-        """Return X in the form that kernels take, and its ranks."""
+    def matrix(self) -> Matrix:
+        return sparse_matrix(as_rows(self.X)) if self.is_sparse else dense_matrix(as_matrix(self.X))
+
+    def features(self, n_jobs: int | None, ranked: bool = True) -> Features:
+        """Return X for the grower. Dense X has no ranks unless they are asked for."""
         with self._ranking:
-            if self._tiles is None:
-                check_limit(self.n_features, MAX_FEATURES, "features")
-                self.X = as_matrix(self.X)
-                self._tiles = Tiles(rank_columns(self.X, n_jobs), self.n_rows, self.n_features)
-            return self.X, self._tiles
+            if self._features is None:
+                self._features = self._read()
+            if ranked and self._features.ranks is None:
+                tiles = Tiles(rank_columns(self.X, n_jobs), self.n_rows, self.n_features)
+                self._features = self._features._replace(ranks=tiles)
+            found = self._features
+        if ranked or isinstance(found.ranks, SparseRanks):
+            return found
+        if np.isinf(np.fmax.reduce(self.X, axis=None)) or np.isinf(
+            np.fmin.reduce(self.X, axis=None)
+        ):
+            raise infinity_in(np.isinf(self.X).any(axis=0).argmax())
+        return found._replace(ranks=None)
+
+    def _read(self) -> Features:
+        check_limit(self.n_features, MAX_FEATURES, "features")
+        if not self.is_sparse:
+            self.X = as_matrix(self.X)
+            if not is_mostly_zero(self.X):
+                return Features(dense_matrix(self.X), None, self.n_features)
+        rows = as_rows(self.X)
+        return Features(sparse_matrix(rows), rank_entries(rows), self.n_features)

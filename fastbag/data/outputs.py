@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import MAX_TARGET
-from fastbag.kernels.layout import F64, Array
+from fastbag.kernels.layout import F64, I64, Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,11 @@ class Outputs:
     def offsets(self) -> Array:
         """Where each output's classes begin among a tree's values."""
         return np.cumsum([0, *map(len, self.classes[:-1])])
+
+    @property
+    def class_ends(self) -> I64:
+        """Where they end. It is empty for values."""
+        return np.cumsum([*map(len, self.classes)], dtype=np.int64)
 
     def channel_labels(self) -> list[Any]:
         return [label for labels in self.classes for label in labels.tolist()]

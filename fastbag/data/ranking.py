@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import frozen, spans
+from fastbag.data.arrays import frozen, infinity_in, spans
 from fastbag.kernels.layout import I32, Array
 from fastbag.kernels.ranking.keys import pack_keys, write_ranks
 from fastbag.kernels.vectors.lanes import LANES
@@ -25,11 +25,7 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
         tails: Any = np.empty(keys.shape, np.int32)
         infinite, complete = pack_keys(X, columns.start, row_mask, keys, tails)
         if infinite:
-            column = columns.start + np.isinf(X[:, columns]).any(axis=0).argmax()
-            raise ValueError(
-                f"Input X contains infinity, in the column at position {column}. "
-                "Replace it with a finite number, or with NaN if it means missing."
-            )
+            raise infinity_in(columns.start + np.isinf(X[:, columns]).any(axis=0).argmax())
         keys.sort()  # NumPy's sort of plain integers is vectorised; its argsort is far slower.
         for feature, (order, tail) in enumerate(zip(keys, tails, strict=True), columns.start):
             if not write_ranks(order, tail[:0] if complete else tail, row_mask, feature, ranks):

@@ -1,4 +1,4 @@
-"""What all four estimators offer once they are fitted."""
+"""What all six estimators offer once they are fitted."""
 
 import inspect
 import os

@@ -27,7 +27,7 @@ TRAINER: ContextVar[Trainer] = ContextVar("trainer", default=train)
 
 
 class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
-    """The `fit` of all four estimators. Subclasses say what a member is and how it is drawn."""
+    """The `fit` of all six estimators. Subclasses say what a member is and how it is drawn."""
 
     __metadata_request__fit: ClassVar = {"groups": False, "inbag": False}
     _classifies: ClassVar[bool]
@@ -110,7 +110,7 @@ class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
             **by_row,
         )
         return Recipe(
-            learner=learner_for(self._make_member(), dataset, fit_params),
+            learner=learner_for(self._make_member(), dataset, fit_params, self._previous()),
             plan=plan,
             oob_score=oob_score,
             quantiles=getattr(self, "quantiles", False),

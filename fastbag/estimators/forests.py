@@ -1,7 +1,7 @@
 """Random forests: bagged trees that try a random subset of the features at each node."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 from sklearn import ensemble
 from sklearn.utils import Tags
@@ -14,7 +14,17 @@ from fastbag.estimators.translate import tree_class
 _FRIEDMAN_MSE = 'Value `"friedman_mse"` for `criterion` is deprecated. Use "squared_error".'
 
 
-class _RandomForest(Ensemble):
+def current_name(criterion: str) -> str:
+    if isinstance(criterion, str) and criterion == "friedman_mse":
+        warnings.warn(_FRIEDMAN_MSE, FutureWarning, stacklevel=3)
+        return "squared_error"
+    return criterion
+
+
+class ForestEnsemble(Ensemble):
+    """Trees whose settings are the ensemble's own parameters."""
+
+    _extra: ClassVar[bool] = False
     estimator_params = (
         "criterion",
         "max_depth",
@@ -31,17 +41,13 @@ class _RandomForest(Ensemble):
     @property
     def estimator(self) -> Any:
         """The kind of tree, with default parameters. `estimator_` has this forest's."""
-        return tree_class(self._classifies)()
+        return tree_class(self._classifies, self._extra)()
 
     def _make_member(self) -> Any:
         return type(self.estimator)(**{name: getattr(self, name) for name in self.estimator_params})
 
     def _plan_options(self, dataset: Dataset) -> dict[str, Any]:
-        if self.criterion == "poisson" and not dataset.targets.any():
-            raise ValueError(
-                "Sum of y is not strictly positive which is necessary for Poisson regression."
-            )
-        if not self.bootstrap and self.max_samples is not None:
+        if not self.bootstrap and self.max_samples is not None and not self._extra:
             raise ValueError(
                 "`max_sample` cannot be set if `bootstrap=False`. "
                 "Either switch to `bootstrap=True` or set `max_sample=None`."
@@ -60,7 +66,7 @@ class _RandomForest(Ensemble):
         return tags
 
 
-class RandomForestRegressor(Regressor, _RandomForest):
+class RandomForestRegressor(Regressor, ForestEnsemble):
     """A random forest of exact regression trees.
 
     It takes the parameters of `sklearn.ensemble.RandomForestRegressor`, with the same meanings
@@ -99,13 +105,11 @@ class RandomForestRegressor(Regressor, _RandomForest):
         monotonic_cst: Any = None,
         quantiles: bool = False,
     ) -> None:
-        if isinstance(criterion, str) and criterion == "friedman_mse":
-            warnings.warn(_FRIEDMAN_MSE, FutureWarning, stacklevel=2)
-            criterion = "squared_error"
+        criterion = current_name(criterion)
         self._store_parameters(locals())
 
 
-class RandomForestClassifier(Classifier, _RandomForest):
+class RandomForestClassifier(Classifier, ForestEnsemble):
     """A random forest of exact classification trees.
 
     It takes the parameters of `sklearn.ensemble.RandomForestClassifier`, with the same meanings
@@ -145,8 +149,3 @@ class RandomForestClassifier(Classifier, _RandomForest):
         stratify: bool | str = False,
     ) -> None:
         self._store_parameters(locals())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags

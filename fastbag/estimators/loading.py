@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fastbag.estimators.bagging import BaggingClassifier, BaggingRegressor
-from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
+from fastbag.estimators import bagging, extra_trees, forests
 from fastbag.estimators.translate import tree_class, tree_spec
 from fastbag.model.file.container import blaming, read_container
 from fastbag.model.file.reading import from_contents
@@ -13,7 +12,14 @@ from fastbag.sklearn_private import check_parameters
 
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (BaggingClassifier, BaggingRegressor, RandomForestClassifier, RandomForestRegressor)
+    for kind in (
+        bagging.BaggingClassifier,
+        bagging.BaggingRegressor,
+        extra_trees.ExtraTreesClassifier,
+        extra_trees.ExtraTreesRegressor,
+        forests.RandomForestClassifier,
+        forests.RandomForestRegressor,
+    )
 }
 
 
@@ -22,25 +28,25 @@ def load(path: str | os.PathLike[str]) -> Any:
     contents = read_container(Path(path))
     model, description = from_contents(contents, path), contents.description
     classifies = bool(model.outputs.classes)
-    tree = tree_class(classifies)
     with blaming(path):
         kind = _KINDS[description["kind"]]
-        estimator = kind(**_parameters(description["params"], tree))
-        member = _parameter(description["template"], tree)
+        estimator = kind(**_parameters(description["params"], classifies))
+        member = _parameter(description["template"], classifies)
         check_parameters(estimator, kind._twin)
-        check_parameters(member, tree)
+        check_parameters(member, type(member))
         if kind._classifies != classifies or tree_spec(member, classifies) is None:
             raise ValueError("invalid kind or template")
     return estimator._adopt(model, member)
 
 
-def _parameters(stored: dict[str, Any], tree: Any) -> dict[str, Any]:
-    return {name: _parameter(value, tree) for name, value in stored.items()}
+def _parameters(stored: dict[str, Any], classifies: bool) -> dict[str, Any]:
+    return {name: _parameter(value, classifies) for name, value in stored.items()}
 
 
-def _parameter(value: Any, tree: Any) -> Any:
+def _parameter(value: Any, classifies: bool) -> Any:
     if isinstance(value, list):
-        return [_parameter(item, tree) for item in value]
+        return [_parameter(item, classifies) for item in value]
     if isinstance(value, dict) and "tree" in value:
-        return tree(**_parameters(value["tree"], tree))
+        tree = tree_class(classifies, extra=value.get("extra", False))
+        return tree(**_parameters(value["tree"], classifies))
     return dict(value["pairs"]) if isinstance(value, dict) else value

@@ -1,11 +1,14 @@
 """Write an estimator's model file: the model, and the parameters that rebuild the estimator."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
+from fastbag.estimators.translate import tree_class
 from fastbag.model.file.container import write_container
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
@@ -33,12 +36,17 @@ def _plain(name: str, value: Any) -> Any:
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(name, item) for item in value]
     if isinstance(value, dict):
         return {"pairs": _plain(name, list(value.items()))}
+    if isinstance(value, Sequence) or hasattr(value, "__array__"):
+        return [_plain(name, item) for item in value]
     if isinstance(value, BaseDecisionTree):
-        return {"tree": {key: _plain(key, item) for key, item in value.get_params().items()}}
+        tree = {"tree": {key: _plain(key, item) for key, item in value.get_params().items()}}
+        return (
+            tree | {"extra": True}
+            if type(value) is tree_class(is_classifier(value), True)
+            else tree
+        )
     if name in ("random_state", "oob_score"):
         return None if name == "random_state" else True
     raise ValueError(f"{name}={value!r} cannot be saved without pickle. Use joblib.dump.")

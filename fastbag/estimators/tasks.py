@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from fastbag.estimators.base import Ensemble
 from fastbag.estimators.tree import logarithms
@@ -39,6 +40,11 @@ class Classifier(ClassifierMixin, Ensemble):
     """An ensemble that averages class probabilities."""
 
     _classifies = True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = tags.target_tags.multi_output
+        return tags
 
     def predict_proba(self, X: Any) -> Any:
         """Return the mean probabilities in the order of `classes_`; a list for several outputs."""

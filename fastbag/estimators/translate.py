@@ -4,11 +4,17 @@ import inspect
 from dataclasses import fields
 from typing import Any
 
-from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.tree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+)
 
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.members import EstimatorLearner
 from fastbag.model.criteria import is_criterion
+from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
 from fastbag.sklearn_private import check_parameters
 from fastbag.training.growing import TreeLearner
@@ -17,13 +23,18 @@ from fastbag.training.trainer import Learner
 _KNOWN = {field.name for field in fields(TreeSpec)}
 
 
-def tree_class(classifies: bool) -> Any:
+def tree_class(classifies: bool, extra: bool = False) -> Any:
+    if extra:
+        return ExtraTreeClassifier if classifies else ExtraTreeRegressor
     return DecisionTreeClassifier if classifies else DecisionTreeRegressor
 
 
 def tree_spec(member: Any, classifies: bool) -> TreeSpec | None:
     """Return the settings of a member that can be compiled, unchecked, or else None."""
-    if type(member) is not tree_class(classifies):  # A subclass may do anything.
+    if type(member) not in (
+        tree_class(classifies),
+        tree_class(classifies, extra=True),
+    ):  # A subclass may do anything.
         return None
     settings = {}
     for name, parameter in inspect.signature(type(member)).parameters.items():
@@ -36,9 +47,12 @@ def tree_spec(member: Any, classifies: bool) -> TreeSpec | None:
     return TreeSpec(**settings) if is_criterion(member.criterion, classifies) else None
 
 
-def learner_for(member: Any, dataset: Dataset, fit_params: dict[str, Any]) -> Learner:
+def learner_for(
+    member: Any, dataset: Dataset, fit_params: dict[str, Any], previous: FittedModel | None
+) -> Learner:
+    """A warm start of scikit-learn's members goes on with those."""
     spec = tree_spec(member, bool(dataset.outputs.classes))
-    if spec is None or dataset.is_sparse or fit_params:
+    if spec is None or fit_params or (previous and previous.forest is None):
         return EstimatorLearner(member, fit_params)
     check_parameters(member, type(member))
     return TreeLearner(spec)

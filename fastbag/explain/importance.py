@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.data.arrays import as_matrix, frozen, spans
+from fastbag.data.arrays import frozen, spans
 from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import F64, I32
 from fastbag.kernels.statistics.permutation import Shuffle, Table, add_permuted_losses
@@ -15,6 +15,7 @@ from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads
 
 _MAX_BLOCK_ROWS = 1 << 16
+_MAX_RISES = 1 << 24  # Held at a time: one for each row and column.
 _WALKS_PER_ROW = 4  # About: its own, and those with a value swapped.
 
 
@@ -40,27 +41,42 @@ def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | N
     coverage = measure_coverage(model, dataset)
     if coverage.skewed[-1]:
         raise ValueError(f"Importances would mislead, because {coverage.cause(len(forest))}")
-    n_rows, n_features = dataset.X.shape
-    class_ends = frozen(np.cumsum([*map(len, model.outputs.classes)]), np.int64)
-    table = Table(as_matrix(dataset.X), dataset.targets, class_ends)
-    rises, votes = np.zeros((n_rows, n_features)), np.zeros(n_rows, np.int64)
+    table = Table(dataset.matrix(), dataset.targets, frozen(model.outputs.class_ends))
+    count, mean, squares = 0, np.zeros(dataset.n_features), np.zeros(dataset.n_features)
+    for rows in spans(dataset.n_rows, max(_MAX_RISES // dataset.n_features, 1)):
+        if len(rises := _rises(model, table, rows, n_jobs)):
+            own, share = rises.mean(axis=0), len(rises) / (count + len(rises))
+            squares += rises.var(axis=0) * len(rises) + (own - mean) ** 2 * count * share
+            mean += (own - mean) * share
+            count += len(rises)
+    if count < 2:
+        raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
+    return Importance(mean, np.sqrt(squares / (count - 1) / count))
+
+
+def _rises(model: FittedModel, table: Table, chunk: slice, n_jobs: int | None) -> F64:
+    """Return the mean rise for each column, of those among some rows that were ever left out."""
+    forest, n_rows, n_features = (
+        model.forest_for("Importance"),
+        len(table.targets),
+        model.schema.width,
+    )
+    size = chunk.stop - chunk.start
+    rises, votes = np.zeros((size, n_features)), np.zeros(size, np.int64)
     # Each tree rotates one order by its own amount, which permutes the rows for a few operations.
     order = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(n_rows)
     turns = (tree_keys(model.seed, SHUFFLE_STREAM, slice(0, len(forest))) % n_rows).astype(np.int64)
 
-    def add(trees: slice, counts: I32, rows: slice) -> None:
+    def add(trees: slice, counts: I32, block: slice) -> None:
+        rows = np.arange(block.start, block.stop) + chunk.start
         for tree, bag in enumerate(counts, trees.start):
-            donors = order.take(np.arange(rows.start, rows.stop) + turns[tree], mode="wrap")
-            shuffle = Shuffle(rows.start, bag, donors, np.full(n_features, -1))
-            add_permuted_losses(forest.paths(slice(tree, tree + 1)), table, shuffle, rises[rows])
+            donors = order.take(rows + turns[tree], mode="wrap")
+            shuffle = Shuffle(int(rows[0]), bag, donors, np.full(n_features, -1))
+            add_permuted_losses(forest.paths(slice(tree, tree + 1)), table, shuffle, rises[block])
 
-    blocks = spans(n_rows, min(-(-n_rows // count_jobs(n_jobs)), _MAX_BLOCK_ROWS))
+    blocks = spans(size, min(-(-size // count_jobs(n_jobs)), _MAX_BLOCK_ROWS))
     for trees, counts in model.rows.batches(len(forest), len(forest)):
-        votes += (counts == 0).sum(axis=0)
-        steps = n_rows * _WALKS_PER_ROW * int(forest.depths[trees].sum())
+        votes += (counts[:, chunk] == 0).sum(axis=0)
+        steps = size * _WALKS_PER_ROW * int(forest.depths[trees].sum())
         map_threads(partial(add, trees, counts), blocks, n_jobs, steps)
-    if np.count_nonzero(votes) < 2:
-        raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
-    by_row = rises[votes > 0]
-    by_row /= votes[votes > 0, None]
-    return Importance(by_row.mean(axis=0), by_row.std(axis=0, ddof=1) / np.sqrt(len(by_row)))
+    return rises[votes > 0] / votes[votes > 0, None]

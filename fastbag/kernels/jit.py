@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.extending import overload_method
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -104,3 +106,25 @@ def inline(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, and that works long enough to pay for a call."""
     return cast(Function, numba.njit(pipeline_class=_InnerCompiler, **_INNER_FLAGS)(function))
+
+
+@functools.cache
+def _allow_method(name: str, n_arguments: int) -> None:
+    def find(record: Any, *arguments: Any) -> Any:
+        return getattr(record.instance_class, name, None)
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(f"argument_{place}", kind) for place in range(n_arguments)]
+    find.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    options = {"forceinline": True, "pipeline_class": _InnerCompiler, **_INNER_FLAGS}
+    overload_method(numba.types.BaseNamedTuple, name, jit_options=options, strict=False)(find)
+
+
+def method(function: Function) -> Function:
+    """Let kernels call a method of a named tuple, as `inline` does a function.
+
+    The record's type picks the method while compiling. So a kernel is built once for each type
+    that it is given, and holds no code for the others.
+    """
+    _allow_method(function.__name__, function.__code__.co_argcount)
+    return function

@@ -38,6 +38,8 @@ TOP_RANK = 2**31 - 1  # Above every rank. `MISSING & TOP_RANK` equals it.
 LOW_32_BITS = 2**32 - 1
 MAX_INT64 = 2**63 - 1
 NO_DEPTH_LIMIT = 2**31 - 1
+NO_LEAF_LIMIT = 0
+TINY = 2.0**-1022  # The least float64 of full precision.
 
 
 class Tiles(NamedTuple):
@@ -52,11 +54,13 @@ class Rules(NamedTuple):
     """How to grow a tree."""
 
     max_depth: int
+    max_leaves: int  # Or `NO_LEAF_LIMIT`.
     min_rows_split: int
     min_rows_leaf: int
     min_weight_fraction: float
     min_decrease: float
     max_features: int  # Or `EVERY_COLUMN`.
+    random: bool  # Try one random threshold of each feature, in place of all.
     # These two choose the search method, and never change the result.
     max_pairwise_rows: int
     screen: bool
@@ -80,18 +84,21 @@ class Node(NamedTuple):
     key: np.uint64
     first: int  # How many rows of the bag lie in the leaves to its left.
     size: int
-    tiles: Tiles
+    tiles: Tiles  # Empty if the search reads X in another form.
     # By index.
-    rows: U32  # In `tiles`.
+    rows: U32  # In `tiles`, or in that form.
     weights: F64
     targets: F64  # Of the first output.
     # The least that each child must hold.
     min_rows: int
     min_weight: float
+    # What monotonic constraints leave its prediction.
+    floor: float
+    ceiling: float
     # Outputs of `summarise`.
     value: F64  # By channel: the prediction.
     residuals: F64  # By index, under `ONE_SUM`: weighted, and whole numbers.
-    classes: Classes  # Under `CLASS_COUNTS`.
+    classes: Classes
 
 
 class Side(NamedTuple):
@@ -99,7 +106,7 @@ class Side(NamedTuple):
 
     rows: int
     weight: float
-    total: float  # Of the residuals under `ONE_SUM`, otherwise of the channels' terms.
+    total: float  # Of the residuals under `ONE_SUM`, otherwise of the squared class weights.
 
 
 class Split(NamedTuple):
@@ -117,3 +124,4 @@ class Split(NamedTuple):
 BARRED = -1.0  # The gain of a cut that is not allowed. XOR needs one that gains nothing.
 NO_ROWS = Side(0, 0.0, 0.0)
 NO_SPLIT = Split(BARRED, 0, 0, 0, 0, 0, 0.0)
+NO_TILES = Tiles(np.frombuffer(b"", np.int32), 1, 0)

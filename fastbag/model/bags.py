@@ -93,6 +93,18 @@ class Bags:
                 counts[:, stratum.units] = part
         return frozen(counts if self.groups is None else counts.take(self.groups, axis=1))
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether a bag has fewer draws than there are units."""
+        return sum(stratum.draws for stratum in self.strata) < self.n_units
+
+    def most_rows(self) -> int:
+        """Return a number that no bag's counts add up to more than."""
+        if self.given is not None:
+            return int(self.given.sum(axis=1).max())
+        draws = sum(stratum.draws for stratum in self.strata)
+        return draws if self.groups is None else draws * int(np.bincount(self.groups).max())
+
     def rates(self) -> F64 | None:
         """Return each row's expected draws, or None if the draw favours no row."""
         if self.given is not None:

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import ENTROPY, GINI, SQUARED_ERROR
+from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, ENTROPY, GINI, POISSON, SQUARED_ERROR
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.nodes import Trees
+
+_GAIN_ROUNDING = 1e-9  # Of a node's loss.
+_LEAST_PRECISE = 1e-280  # Smaller losses may be sums of numbers that underflowed.
 
 
 class Splits(NamedTuple):
@@ -31,8 +34,16 @@ def _gains_of_means(trees: Trees, splits: Splits) -> tuple[F64, F64]:
     steps = trees.values[left] - trees.values[left + 1]
     units = np.full(splits.n_trees, np.finfo(np.float64).tiny)
     np.maximum.at(units, splits.owners, np.abs(steps).max(axis=1))
-    harmonic = weights[left] * weights[left + 1] / weights[splits.parents]
-    return harmonic * np.mean((steps / units[splits.owners, None]) ** 2, axis=1), units
+    units = np.ldexp(1.0, np.frexp(units)[1])  # So that cutting a tree rounds no gain otherwise.
+    own = units[splits.owners]
+    harmonic = weights[left] * (weights[left + 1] / weights[splits.parents])
+    gains = harmonic * np.mean((steps / own[:, None]) ** 2, axis=1)
+    # Means that a constraint has clipped, or that are large beside their spread, tell less.
+    with np.errstate(over="ignore", invalid="ignore"):
+        losses = weights[splits.parents] * trees.impurities[splits.parents]
+        direct = _gains_of_impurities(trees, splits)[0] / own / own
+        off = np.abs(direct - gains) > losses / own / own * _GAIN_ROUNDING
+    return np.where(off & (losses > _LEAST_PRECISE), direct, gains), units
 
 
 class Impurity(NamedTuple):
@@ -45,6 +56,8 @@ class Impurity(NamedTuple):
 
 CRITERIA = {
     "squared_error": Impurity(SQUARED_ERROR, False, _gains_of_means),
+    "poisson": Impurity(POISSON, False, _gains_of_impurities),
+    "absolute_error": Impurity(ABSOLUTE_ERROR, False, _gains_of_impurities),
     "gini": Impurity(GINI, True, _gains_of_impurities),
     "entropy": Impurity(ENTROPY, True, _gains_of_impurities),
     "log_loss": Impurity(ENTROPY, True, _gains_of_impurities),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import as_matrix, frozen, spans
+from fastbag.data.arrays import frozen, spans
 from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT
 from fastbag.kernels.statistics import curves as kernel
 from fastbag.kernels.statistics import ordering
@@ -16,7 +16,7 @@ from fastbag.kernels.statistics.curves import Running, Stops, Tally, Truth
 from fastbag.kernels.walking.walk import allocate_work
 from fastbag.model.bags import History
 from fastbag.model.forest import Forest
-from fastbag.model.prediction import MAX_BLOCK_CELLS
+from fastbag.model.prediction import Blocks
 from fastbag.parallel.threads import map_threads
 
 # Blocks depend on the data alone, so that their totals add up to the same bits for any n_jobs.
@@ -166,7 +166,7 @@ def trace_curves(
 
     With `bags`, X is the training set and each tree votes on the rows that it left out.
     """
-    n_rows, n_features = X.shape
+    n_rows, X = X.shape[0], Blocks(X)
     running = Running(
         sums=np.zeros((len(depths), n_rows, forest.width)),
         squares=np.zeros((len(depths), n_rows)),
@@ -178,16 +178,15 @@ def trace_curves(
     size = max(
         _MIN_BLOCK_ROWS, min(n_rows // _MIN_BLOCKS + 1, _MAX_BLOCK_ROWS), n_rows // _MAX_BLOCKS
     )
-    size = max(min(size, MAX_BLOCK_CELLS // n_features), 1)
-    blocks = spans(n_rows, size)
+    blocks = spans(n_rows, min(size, X.most_rows))
     by_class = np.zeros((*totals.shape[:2], kernel.N_CLASS_TOTALS, forest.width * truth.by_class))
     areas = np.full((*totals.shape[:2], ordering.N_AREAS), np.nan)
 
     def trace(trees: slice, stops: Stops, shares: F64, rows: slice) -> Tally:
-        cells, work = as_matrix(X[rows]).reshape(-1), allocate_work(rows.stop - rows.start)
+        work = allocate_work(rows.stop - rows.start)
         own = np.zeros((len(shares), *by_class.shape[1:]))
         tally = Tally(truth, running, np.zeros_like(totals[trees]), own, shares)
-        kernel.trace_trees(forest.paths(trees), stops, tally, rows.start, cells, work)
+        kernel.trace_trees(forest.paths(trees), stops, tally, rows.start, X[rows], work)
         return tally
 
     batch = _TREES_PER_BATCH

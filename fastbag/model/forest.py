@@ -9,7 +9,12 @@ from scipy import sparse
 from fastbag.data.arrays import frozen
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import NODE, Paths, Trees
-from fastbag.kernels.walking.shape import copy_reached, measure_depths
+from fastbag.kernels.walking.shape import (
+    copy_reached,
+    measure_depths,
+    number_depth_first,
+    number_reached,
+)
 from fastbag.model.criteria import CRITERIA, Splits
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions, find_leaves
@@ -111,8 +116,19 @@ class Forest(Members):
         """Return the forest without the other splits, and without all that lies below them."""
         lefts, splits = self.children()
         depths, places = self._reach(lefts, splits, wanted), np.empty(self.n_nodes, np.int64)
+        number_reached(depths, places)
+        return self._copied(lefts, depths, places)
+
+    def depth_first(self) -> "Forest":
+        """Return the same trees, with their nodes numbered as growing depth first does."""
+        lefts, splits = self.children()
+        depths, places = self._reach(lefts, splits, True), np.empty(self.n_nodes, np.int64)
+        number_depth_first(lefts, depths, np.empty((2, self.n_nodes), np.int64), places)
+        return self._copied(lefts, depths, places)
+
+    def _copied(self, lefts: I64, depths: I64, places: I64) -> "Forest":
         trees = empty_trees(int(np.count_nonzero(depths >= 0)), self.width)
-        copy_reached(self._trees, lefts, depths, trees, places)
+        copy_reached(self._trees, lefts, depths, places, trees)
         starts = np.append(places[self.roots], len(trees.nodes))
         return Forest(trees, starts, np.maximum.reduceat(depths, self.roots), self.criterion)
 

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastbag.data.arrays import as_matrix, spans
-from fastbag.kernels.layout import F64, I64, Array
+from fastbag.data.nonzeros import as_rows, sparse_matrix
+from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.nodes import Paths
 from fastbag.kernels.walking import predict
+from fastbag.kernels.walking.blocks import Block, DenseBlock, SparseBlock
 from fastbag.kernels.walking.walk import GROUP, allocate_work
 from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads
 
@@ -18,44 +21,60 @@ _MIN_BATCH = 2 * GROUP
 _CACHED_CELLS = 1 << 12
 _NODES_PER_BATCH_ROW = 4
 _BLOCK_ROWS = 1 << 13
-MAX_BLOCK_CELLS = 1 << 22
+_MAX_BLOCK_CELLS = 1 << 22
+
+
+class Blocks:
+    """A matrix, cut into blocks of rows. Only a block at a time of dense X is ever converted."""
+
+    def __init__(self, X: Any) -> None:
+        self._X, self._sparse = X, sparse_matrix(as_rows(X)) if sparse.issparse(X) else None
+        self.n_rows: int = X.shape[0]
+        self.row_size: int = X.shape[1] if self._sparse is None else X.nnz // X.shape[0] + 1
+        self.most_rows = max(_MAX_BLOCK_CELLS // self.row_size, 1)
+
+    def __getitem__(self, rows: slice) -> Block:
+        if self._sparse is None:
+            return DenseBlock(as_matrix(self._X[rows]).reshape(-1), self.row_size)
+        return SparseBlock(self._sparse._replace(starts=self._sparse.starts[rows.start :]))
 
 
 def add_predictions(paths: Paths, tree_size: int, X: Any, sums: F64, n_jobs: int | None) -> None:
     """Add each tree's predictions to `sums`, in tree order. A tree has about `tree_size` nodes."""
-    if len(sums) < _FEW_ROWS:
+    if len(sums) < _FEW_ROWS and isinstance(X, np.ndarray):
         predict.add_for_few_rows(paths, as_matrix(X), np.empty(GROUP, np.uint32), sums)
         return
     # Rows are read once per tree, and a tree once per batch of rows. Small trees leave the
     # cache to the rows; large ones are worth fetching only for many rows.
-    batch = max(_CACHED_CELLS // X.shape[1], tree_size // _NODES_PER_BATCH_ROW, _MIN_BATCH) & -GROUP
+    blocks = Blocks(X)
+    batch = (
+        max(_CACHED_CELLS // blocks.row_size, tree_size // _NODES_PER_BATCH_ROW, _MIN_BATCH)
+        & -GROUP
+    )
 
-    def add(rows: slice, cells: Array) -> None:
+    def add(rows: slice, block: Block) -> None:
         work = allocate_work(min(batch, rows.stop - rows.start))
-        predict.add_trees(paths, cells, work, sums[rows])
+        predict.add_trees(paths, block, work, sums[rows])
 
-    _each_block(add, X, max(batch, _BLOCK_ROWS), int(paths.depths.sum()), n_jobs)
+    _each_block(add, blocks, max(batch, _BLOCK_ROWS), int(paths.depths.sum()), n_jobs)
 
 
 def find_leaves(paths: Paths, X: Any, n_jobs: int | None) -> I64:
     leaves = np.empty((X.shape[0], len(paths.roots)), np.int64)
 
-    def find(rows: slice, cells: Array) -> None:
-        predict.find_leaves(paths, cells, allocate_work(rows.stop - rows.start), leaves[rows])
+    def find(rows: slice, block: Block) -> None:
+        predict.find_leaves(paths, block, allocate_work(rows.stop - rows.start), leaves[rows])
 
-    _each_block(find, X, _BLOCK_ROWS, int(paths.depths.sum()), n_jobs)
+    _each_block(find, Blocks(X), _BLOCK_ROWS, int(paths.depths.sum()), n_jobs)
     return leaves
 
 
 def _each_block(
-    action: Callable[[slice, Array], None], X: Any, size: int, levels: int, n_jobs: int | None
+    action: Callable[[slice, Block], None], X: Blocks, size: int, levels: int, n_jobs: int | None
 ) -> None:
-    """Call `action` with blocks of X as flat floats. Only a block at a time is ever converted."""
-    n_rows, n_features = X.shape
-    size = max(min(size, MAX_BLOCK_CELLS // n_features), 1)
-    steps = n_rows * (levels + n_features)
+    n_rows, size = X.n_rows, min(size, X.most_rows)
+    steps = n_rows * (levels + X.row_size)
     if steps >= SMALL_JOB:  # Give every thread the same number of blocks.
         n_jobs = count_jobs(n_jobs)
         size = -(-n_rows // (-(-n_rows // (size * n_jobs)) * n_jobs))
-    blocks = spans(n_rows, size)
-    map_threads(lambda rows: action(rows, as_matrix(X[rows]).reshape(-1)), blocks, n_jobs, steps)
+    map_threads(lambda rows: action(rows, X[rows]), spans(n_rows, size), n_jobs, steps)

@@ -24,14 +24,14 @@ class TreeSpec:
     min_impurity_decrease: float = 0.0
     ccp_alpha: float = 0.0
     class_weight: Any = None
+    splitter: str = "best"
+    monotonic_cst: Any = None
 
     def resolved(self, n_rows: int) -> "TreeSpec":
         """Return the same settings with the depth and the numbers of rows as plain counts."""
-        # A tree of n leaves is at most n - 1 deep.
-        deepest = NO_DEPTH_LIMIT if self.max_leaf_nodes is None else self.max_leaf_nodes - 1
         return replace(
             self,
-            max_depth=int(min(self.max_depth or deepest, deepest, NO_DEPTH_LIMIT)),
+            max_depth=int(min(self.max_depth or NO_DEPTH_LIMIT, NO_DEPTH_LIMIT)),
             min_samples_split=_count_rows(self.min_samples_split, n_rows),
             min_samples_leaf=_count_rows(self.min_samples_leaf, n_rows),
         )

@@ -4,7 +4,6 @@ A fit and a sweep both go through `TRANSFORMS`, so a sweep reads each of its par
 fit. All settings here are resolved: see `TreeSpec.resolved`.
 """
 
-import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -13,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbag.kernels.heap import allocate_heap
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.walking.shape import total_profits
+from fastbag.kernels.walking.shape import mark_best_first, total_profits
 from fastbag.model.forest import Forest
 from fastbag.model.spec import TreeSpec
 
@@ -58,18 +58,10 @@ class _Cutting:
 
     def by_leaves(self, max_leaves: int) -> Array:
         """Keep the splits that growing best first would make."""
-        gains, (lefts, splits), roots = self._gains[0], self._children, self.forest.roots
-        wanted = np.zeros(len(splits), bool)
-        for root in roots[splits[roots]]:
-            frontier = [(0.0, root)]
-            for _ in range(max_leaves - 1):
-                if not frontier:
-                    break
-                node = heapq.heappop(frontier)[1]
-                wanted[node] = True
-                for child in (lefts[node], lefts[node] + 1):
-                    if splits[child]:
-                        heapq.heappush(frontier, (-gains[child], child))
+        forest, wanted = self.forest, np.zeros(self.forest.n_nodes, bool)
+        heap = allocate_heap(int(np.diff(forest.starts).max()))
+        n_splits = int(min(max_leaves - 1, forest.n_nodes))
+        mark_best_first(self._children[0], self._gains[0], forest.roots, n_splits, heap, wanted)
         return wanted
 
     def by_cost(self, alpha: float) -> Array:
@@ -136,8 +128,10 @@ def shared_spec(specs: Sequence[TreeSpec]) -> TreeSpec:
     shared, varied = {}, False
     for name, _, loosest in TRANSFORMS:
         values = [getattr(spec, name) for spec in specs]
-        # Transforms do not commute, so all from the first that varies wait for each candidate.
-        varied |= len(set(values)) > 1
-        if varied:
+        if name == "max_leaf_nodes" and not varied and None not in values:
+            shared[name] = max(values)  # A larger tree that is grown best first holds the smaller.
+        elif varied or len(set(values)) > 1:
             shared[name] = loosest(values) if loosest else getattr(_OFF, name)
+        # Transforms do not commute, so all after the first that varies wait for each candidate.
+        varied |= len(set(values)) > 1
     return replace(specs[0], **shared)

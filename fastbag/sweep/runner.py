@@ -13,13 +13,12 @@ from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble
 from fastbag.estimators.seams import Reading, recipe_of
 from fastbag.estimators.validation import read_y
-from fastbag.kernels.layout import F64
 from fastbag.sweep.fingerprint import as_numbers, fingerprint, fit_digest
 from fastbag.sweep.general import GeneralJob
 from fastbag.sweep.job import EXTRAS, TRAIN, Job, Outcome, Rows, Sweep
 from fastbag.sweep.plan import Family
 from fastbag.sweep.scoring import Exam, Scorecard
-from fastbag.sweep.sharing import SharedFit, group_by_fit
+from fastbag.sweep.sharing import SharedFit
 from fastbag.sweep.wrappers import configure, split_known
 from fastbag.training.trainer import Recipe
 
@@ -111,35 +110,29 @@ class _Shortcut:
         params = self._sweep.fit_params_of(job, estimator)
         self._by_row = {name.split("__")[-1]: value for name, value in params.items()}
 
-    def _recipe(self, index: int) -> tuple[Ensemble, Recipe]:
-        model = configure(self._model, self._family.candidates[index].params)
+    def _recipe(self) -> tuple[Ensemble, Recipe]:
+        model = configure(self._model, self._family.candidates[0].params)
         recipe = recipe_of(model, self._dataset, **self._by_row)
-        if self._sweep.out_of_bag and not recipe.plan.bootstrap:
-            raise ValueError('cv="oob" needs bootstrap=True.')
+        if self._sweep.out_of_bag and not recipe.plan.leaves_rows_out(self._dataset):
+            raise ValueError('cv="oob" needs bootstrap=True, or max_samples that leaves rows out.')
         return model, replace(recipe, verbose=self._sweep.show_trees)
 
     def inputs(self) -> str:
-        (_, recipe), exams = self._recipe(0), self._exams.values()
+        (_, recipe), exams = self._recipe(), self._exams.values()
         scored = [(as_numbers(exam.X), exam.y) for exam in exams]
         return fingerprint([fit_digest(self._dataset, recipe, nested=True), scored])
 
     def run(self) -> Outcome:
-        sweep, family, outcome = self._sweep, self._family, Outcome()
-        scores: dict[str, F64] = {}
-        for indices in group_by_fit(family, self._dataset):
-            began = time.perf_counter()
-            candidates = [family.candidates[index] for index in indices]
-            fit = SharedFit(*self._recipe(indices[0]), self._dataset, family.shapes, candidates)
-            fitted_at = time.perf_counter()
-            for prefix, exam in self._exams.items():
-                card = Scorecard(fit, exam, sweep)
-                for name, values in card.fill().items():
-                    if not (prefix and name in EXTRAS):
-                        empty = sweep.unscored(len(family.candidates))
-                        scores.setdefault(prefix + name, empty)[indices] = values
-                outcome.errors += card.errors[:1]
-            outcome.fit_seconds += fitted_at - began
-            outcome.score_seconds += time.perf_counter() - fitted_at
-            outcome.fits += 1
-        outcome.scores = {name: values.tolist() for name, values in scores.items()}
+        sweep, family, outcome = self._sweep, self._family, Outcome(fits=1)
+        began = time.perf_counter()
+        fit = SharedFit(*self._recipe(), self._dataset, family.shapes, family.candidates)
+        fitted_at = time.perf_counter()
+        for prefix, exam in self._exams.items():
+            card = Scorecard(fit, exam, sweep)
+            for name, values in card.fill().items():
+                if not (prefix and name in EXTRAS):
+                    outcome.scores[prefix + name] = values.tolist()
+            outcome.errors += card.errors[:1]
+        outcome.fit_seconds = fitted_at - began
+        outcome.score_seconds = time.perf_counter() - fitted_at
         return outcome

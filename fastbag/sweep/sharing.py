@@ -18,18 +18,10 @@ from fastbag.model.transforms import (
     transform_each,
     transform_values,
 )
-from fastbag.sweep.plan import Candidate, Family
+from fastbag.sweep.plan import Candidate
 from fastbag.sweep.wrappers import Params, configure
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Recipe, finish, fit_members
-
-
-def group_by_fit(family: Family, dataset: Dataset) -> list[list[int]]:
-    """Sparse data makes scikit-learn's trees, which cannot be transformed."""
-    fits = defaultdict(list)
-    for index, candidate in enumerate(family.candidates):
-        fits[candidate.shape if dataset.is_sparse else None].append(index)
-    return list(fits.values())
 
 
 @dataclass(frozen=True)

@@ -1,107 +1,36 @@
-"""One thread's part of a fit: give the kernel its arguments and its memory."""
+"""One thread's part of a fit: run the kernel on batch after batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 
-from fastbag.data.arrays import frozen, spans
-from fastbag.kernels.criteria.summary import Criterion
-from fastbag.kernels.growing.grow import Batch, Data, grow_trees
-from fastbag.kernels.growing.scratch import allocate_scratch
-from fastbag.kernels.layout import EVERY_COLUMN, F64, U8, Array, Rules, Tiles
+from fastbag.data.arrays import spans
+from fastbag.kernels.criteria.whole import MAX_WHOLE_WEIGHT
+from fastbag.kernels.growing.grow import Batch, grow_trees
+from fastbag.kernels.growing.scratch import Scratch, allocate_scratch
+from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
 from fastbag.kernels.nodes import Trees
-from fastbag.kernels.search import pairwise
-from fastbag.model.bags import NODE_STREAM, tree_keys
-from fastbag.model.criteria import CRITERIA
 from fastbag.model.forest import Forest, empty_trees, node_bytes
-from fastbag.model.spec import TreeSpec
 from fastbag.model.transforms import as_grown, transform
-from fastbag.training.sampling import Draws
+from fastbag.training.order import Order
 from fastbag.training.weights import as_counts
 
 _SLAB_BYTES = 1 << 28  # Reserved for nodes at a time. Pages that stay unused cost nothing.
 _SLAB_GROWTH = 4
 _STUMP_NODES = 3
-_X_LOG_X = np.arange(1 << 16) * np.log2(np.maximum(np.arange(1 << 16), 1))
-
-
-@dataclass(frozen=True, eq=False)
-class Order:
-    """All that growing any tree of a fit takes."""
-
-    X: Array
-    tiles: Tiles
-    targets: F64
-    width: int
-    spec: TreeSpec  # Resolved.
-    draws: Draws
-
-    @property
-    def pool_size(self) -> int:
-        """The features that one tree may use."""
-        features = self.draws.features
-        return self.tiles.n_features if features is None else features.strata[0].draws
-
-    def rules(self) -> Rules:
-        spec = self.spec
-        tried = spec.features_tried(self.pool_size)
-        every_column = self.draws.features is None and tried == self.pool_size
-        return Rules(
-            max_depth=cast(int, spec.max_depth),
-            min_rows_split=int(max(spec.min_samples_split, 2 * spec.min_samples_leaf)),
-            min_rows_leaf=int(spec.min_samples_leaf),
-            min_weight_fraction=float(spec.min_weight_fraction_leaf),
-            min_decrease=float(spec.min_impurity_decrease),
-            max_features=EVERY_COLUMN if every_column else tried,
-            # It beats histograms up to its own limit (benchmarks/test_forests.py, full trees).
-            max_pairwise_rows=pairwise.MAX_ROWS,
-            screen=True,
-        )
-
-    def data(self, weights: F64 | None) -> Data:
-        """Return the training set under these weights in the criterion."""
-        weights, whole = (np.empty(0), True) if weights is None else as_counts(weights)
-        X, single = self.X, self.X.dtype == np.float32
-        return Data(
-            tiles=self.tiles._replace(ranks=frozen(self.tiles.ranks)),
-            singles=frozen(X if single else X[:0], np.float32),
-            doubles=frozen(X[:0] if single else X, np.float64),
-            weights=frozen(weights),
-            criterion=Criterion(
-                kind=CRITERIA[self.spec.criterion].kind,
-                targets=frozen(self.targets),
-                whole_weights=bool(whole),
-                x_log_x=frozen(_X_LOG_X if whole else _X_LOG_X[:0]),
-            ),
-        )
-
-    def batch(self, trees: slice) -> Batch:
-        n_trees, bags = trees.stop - trees.start, self.draws.features
-        columns = np.arange(self.tiles.n_features, dtype=np.uint32)
-        if bags is None:
-            features = np.tile(columns, (n_trees, 1))
-        else:
-            features = np.array([np.repeat(columns, bag) for bag in bags.counts(trees)])
-        return Batch(
-            keys=tree_keys(self.draws.seed, NODE_STREAM, trees),
-            counts=self.draws.rows.counts(trees),
-            features=features,
-            sizes=np.empty(n_trees, np.int64),
-            depths=np.empty(n_trees, np.int64),
-        )
 
 
 class Grower:
     """Grows batch after batch in the same memory, because fresh pages are slow."""
 
     def __init__(self, order: Order, batch_size: int, cancel: U8) -> None:
-        self._order, self._cancel = order, cancel
-        self._rules, self._data = order.rules(), order.data(order.draws.weights)
-        depth = self._rules.max_depth
-        self._scratch = allocate_scratch(order.tiles, depth, order.pool_size, order.width, cancel)
-        most_nodes = 2 * min(order.tiles.n_rows, 2 ** min(depth, 31)) + 1
+        self._order, self._cancel, self._rules = order, cancel, order.rules()
+        self._weights, whole = as_counts(order.draws.weights)
+        self._whole = whole and order.suits_whole_sums
+        heaviest = order.draws.rows.most_rows() * self._weights.max(initial=1)
+        self._one_by_one = order.draws.balance or (self._whole and heaviest > MAX_WHOLE_WEIGHT)
+        self._scratches: dict[bool, Scratch] = {}
+        most_nodes = 2 * min(order.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
         affordable = max(_SLAB_BYTES // node_bytes(order.width), _STUMP_NODES)
         self._free = self._slab = empty_trees(min(batch_size * most_nodes, affordable), order.width)
 
@@ -110,20 +39,38 @@ class Grower:
         order, batch = self._order, self._order.batch(trees)
         self._free = self._slab
         parts: list[Forest] = []
-        if order.draws.balance:
+        if self._one_by_one:
             for tree in spans(len(batch.keys), 1):
-                weights = order.draws.criterion_weights(order.targets, batch.counts[tree.start])
-                parts += self._run(order.data(weights), _some(batch, tree))
+                parts += self._run(_some(batch, tree), *self._weigh(batch.counts[tree.start]))
         else:
-            parts += self._run(self._data, batch)
+            parts += self._run(batch, self._weights, self._whole)
         forest = parts[0] if len(parts) == 1 else Forest.join(parts, 1)
+        if self._rules.max_leaves != NO_LEAF_LIMIT:
+            forest = forest.depth_first()
         return transform(forest, as_grown(order.spec), order.spec)
 
-    def _run(self, data: Data, batch: Batch) -> Iterator[Forest]:
+    def _weigh(self, counts: I32) -> tuple[F64, bool]:
+        """Return one bag's weights in the criterion, and whether whole sums can search it."""
+        order = self._order
+        weights, whole = as_counts(order.draws.criterion_weights(order.criterion.targets, counts))
+        if not (whole and order.suits_whole_sums):
+            return weights, False
+        return weights, (counts * weights if len(weights) else counts).sum() <= MAX_WHOLE_WEIGHT
+
+    def _scratch(self, whole: bool) -> Scratch:
+        if whole not in self._scratches:
+            order, search = self._order, self._order.search(whole, self._cancel)
+            self._scratches[whole] = allocate_scratch(
+                order.n_rows, order.width, self._rules, search
+            )
+        return self._scratches[whole]
+
+    def _run(self, batch: Batch, weights: F64, whole: bool) -> Iterator[Forest]:
+        data, scratch = self._order.data(weights), self._scratch(whole)
         if len(data.weights) and not batch.counts[:, data.weights > 0].any(axis=1).all():
             raise ValueError("A bag holds only rows of zero weight. Give their class some weight.")
         while len(batch.keys):
-            done = grow_trees(data, self._rules, self._scratch, batch, self._free)
+            done = grow_trees(data, self._rules, scratch, batch, self._free)
             if self._cancel[0]:
                 raise InterruptedError("The fit was cancelled.")
             if done:

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 
 from fastbag.data.arrays import spans
 from fastbag.data.dataset import Dataset
-from fastbag.model.criteria import is_criterion
 from fastbag.model.forest import Forest
 from fastbag.model.spec import TreeSpec
 from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
 from fastbag.training.collecting import Collector
-from fastbag.training.grower import Grower, Order
+from fastbag.training.criteria import criterion_for
+from fastbag.training.grower import Grower
+from fastbag.training.order import Order
 from fastbag.training.sampling import Draws
 from fastbag.training.weights import class_weights, combine_weights
 
@@ -39,14 +40,11 @@ class TreeLearner:
         n_jobs: int | None,
         report: Callable[[int], Any] = lambda count: None,
     ) -> Forest:
-        if not is_criterion(self.spec.criterion, bool(dataset.outputs.classes)):
-            raise ValueError(f"criterion={self.spec.criterion!r} does not suit this y.")
+        criterion = criterion_for(self.spec, dataset)
         weights = combine_weights(draws.weights, class_weights(self.spec.class_weight, dataset))
-        X, tiles = dataset.ranked(n_jobs)
         order = Order(
-            X=X,
-            tiles=tiles,
-            targets=dataset.targets,
+            features=dataset.features(n_jobs, ranked=self.spec.splitter == "best"),
+            criterion=criterion,
             width=dataset.outputs.width,
             spec=self.spec.resolved(dataset.n_rows),
             draws=replace(draws, weights=weights),
@@ -57,8 +55,8 @@ class TreeLearner:
 
 def _estimate(order: Order) -> tuple[int, int]:
     """Return the steps that a tree takes, and the most trees to put in a batch."""
-    rules, n_rows = order.rules(), order.tiles.n_rows
-    levels = min(rules.max_depth, n_rows.bit_length())
+    rules, n_rows = order.rules(), order.n_rows
+    levels = min(rules.max_depth, (rules.max_leaves or n_rows).bit_length())
     steps = n_rows * levels * (_STEPS_PER_MOVE + order.spec.features_tried(order.pool_size))
     return steps, max(min(_STEPS_PER_BATCH // steps, _COUNTS_PER_BATCH // n_rows), 1)
 

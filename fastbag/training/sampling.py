@@ -48,6 +48,12 @@ class BagPlan:
     groups: Any = None
     inbag: Any = None
 
+    def leaves_rows_out(self, dataset: Dataset) -> bool:
+        """Return whether there are out-of-bag rows."""
+        if self.bootstrap or self.inbag is not None:
+            return True
+        return self.draws(dataset).rows.is_partial
+
     def draws(self, dataset: Dataset) -> Draws:
         """Check the plan against the data, and return what it comes to."""
         balance = self.class_weight == "balanced_subsample" and self.bootstrap

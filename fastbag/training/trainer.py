@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
-from fastbag.data.arrays import as_matrix
 from fastbag.data.dataset import Dataset
 from fastbag.model.bags import Bags, History
 from fastbag.model.errors import Metric
@@ -90,7 +89,7 @@ def finish(model: FittedModel, dataset: Dataset, recipe: Recipe) -> FittedModel:
         index = model.quantiles or QuantileIndex.build(
             model.forest_for("quantiles=True"),
             model.rows,
-            as_matrix(dataset.X),
+            dataset.X,
             dataset.targets[:, 0],
             recipe.plan.draws(dataset).weights,
             model.seed,
@@ -101,10 +100,13 @@ def finish(model: FittedModel, dataset: Dataset, recipe: Recipe) -> FittedModel:
 
 def _check(dataset: Dataset, recipe: Recipe, previous: FittedModel | None) -> None:
     plan, engine = recipe.plan, recipe.learner.engine
-    if recipe.oob_score and not plan.bootstrap and plan.inbag is None:
-        raise ValueError("Out of bag estimation only available if bootstrap=True")
+    if recipe.oob_score and not plan.leaves_rows_out(dataset):
+        raise ValueError(
+            "Out of bag estimation only available if bootstrap=True, or if max_samples leaves "
+            "rows out."
+        )
     if recipe.quantiles and (engine != Forest.engine or dataset.outputs.count > 1):
-        raise ValueError("quantiles=True needs one output, dense data and the compiled trees.")
+        raise ValueError("quantiles=True needs one output and the compiled trees.")
     if previous is None:
         return
     if plan.n_members < len(previous.members):

@@ -38,8 +38,13 @@ def combine_weights(first: F64 | None, second: F64 | None) -> F64 | None:
     return read_weights(second if first is None else first * second, len(second))
 
 
-def as_counts(weights: F64) -> tuple[F64, bool]:
-    """Return weights as whole numbers if they are small multiples of the least, and whether so."""
+def as_counts(weights: F64 | None) -> tuple[F64, bool]:
+    """Return weights as whole numbers if they are small multiples of the least, and whether so.
+
+    Equal weights come back empty.
+    """
+    if weights is None:
+        return np.empty(0), True
     weights = weights / weights.max()
     multiples = weights / max(weights[weights > 0].min(), 1 / _MAX_WHOLE_WEIGHT)
     whole = np.allclose(multiples, np.rint(multiples), rtol=_WHOLE_TOLERANCE, atol=0)

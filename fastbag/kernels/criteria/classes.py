@@ -1,13 +1,20 @@
 """The shares of a node's classes, which Gini impurity and entropy both measure."""
 
-import math
-
 import numpy as np
 
 from fastbag.kernels.criteria.summary import Criterion, load_targets, load_weights
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Classes, Node
-from fastbag.kernels.vectors.lanes import LANES, add_at, load, store, to_lanes
+from fastbag.kernels.vectors.lanes import (
+    LANES,
+    add_at,
+    lane_numbers,
+    lane_sum,
+    load,
+    store,
+    to_lanes,
+    where,
+)
 from fastbag.kernels.vectors.selection import append_chosen
 
 
@@ -21,15 +28,30 @@ def allocate_classes(n_channels: int) -> Classes:
 
 
 @inline
+def weigh_classes(criterion: Criterion, node: Node) -> None:
+    weights = node.classes.weights
+    if len(node.value) == 2 and criterion.targets.shape[1] == 1:  # These sums stay in registers.
+        firsts = seconds = to_lanes(0, np.float64)
+        for offset in range(0, node.size, LANES):
+            is_first = load(node.targets, offset) == 0
+            firsts += where(is_first, load_weights(node, offset), 0)
+            seconds += where(is_first, 0, load_weights(node, offset))
+        both = where(lane_numbers() == 0, to_lanes(lane_sum(firsts), np.float64), lane_sum(seconds))
+        store(weights, 0, where(lane_numbers() < 2, both, 0))
+        return
+    for first in range(0, len(node.value), LANES):
+        store(weights, first, to_lanes(0, np.float64))
+    for output in range(criterion.targets.shape[1]):
+        for offset in range(0, node.size, LANES):
+            channels = to_lanes(load_targets(criterion, node, offset, output), np.int32)
+            add_at(weights, channels, load_weights(node, offset))
+
+
+@inline
 def share_out(criterion: Criterion, node: Node, weight: float) -> int:
     """Fill `node.classes`, and write the shares into a zeroed `node.value`. Count those present."""
     classes, n_outputs = node.classes, criterion.targets.shape[1]
-    for first in range(0, len(node.value), LANES):
-        store(classes.weights, first, to_lanes(0, np.float64))
-    for output in range(n_outputs):
-        for offset in range(0, node.size, LANES):
-            channels = to_lanes(load_targets(criterion, node, offset, output), np.int32)
-            add_at(classes.weights, channels, load_weights(node, offset))
+    weigh_classes(criterion, node)
     count = 0
     for first in range(0, len(node.value), LANES):
         count = append_chosen(classes.present, count, load(classes.weights, first) > 0, first)
@@ -40,10 +62,3 @@ def share_out(criterion: Criterion, node: Node, weight: float) -> int:
         node.value[channel] = classes.shares[place] = share
         classes.places[channel] = place
     return count
-
-
-@inline
-def x_log_x(criterion: Criterion, x: float) -> float:
-    if x < len(criterion.x_log_x):
-        return float(criterion.x_log_x[np.uint32(x)])
-    return x * math.log2(x) if x > 0 else 0.0

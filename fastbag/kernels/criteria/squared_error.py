@@ -1,32 +1,22 @@
-"""Squared error. Gini impurity is that of one-hot targets, so it shares these scores."""
-
-import math
+"""Squared error in whole numbers. Gini impurity is that of one-hot targets, so it shares this."""
 
 import numpy as np
 
 from fastbag.kernels.criteria.summary import (
-    NO_SPREAD,
     ONE_SUM,
-    REAL_SUMS,
-    Criterion,
     Moments,
     Spread,
     Summary,
     in_node,
-    load_targets,
     load_weights,
     scale_to,
 )
-from fastbag.kernels.jit import inline, subroutine
+from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Node, Side, as_int
 from fastbag.kernels.vectors.lanes import (
     LANES,
-    lane_max,
-    lane_min,
     lane_sum,
     load,
-    maximum,
-    minimum,
     rounded,
     store,
     to_lanes,
@@ -67,7 +57,7 @@ def quantise(node: Node, moments: Moments, factor: float) -> Summary:
         impurity=variance * unit * unit,
         pure=False,
         unit=unit,
-        scale=scale,
+        loss=variance * weight,
         spread=Spread(total, squares, extent),
         n_classes=0,
     )
@@ -79,38 +69,3 @@ def one_sum_gain(summary: Summary, left: Side) -> float:
     right_weight = summary.weight - left.weight
     contrast = left.total * right_weight - (summary.spread.total - left.total) * left.weight
     return contrast * contrast / (left.weight * right_weight * summary.weight)
-
-
-@subroutine
-def summarise_outputs(criterion: Criterion, node: Node, weight: float) -> Summary:
-    """Write the mean of each output, for any weights."""
-    n_outputs = len(node.value)
-    span = squares = 0.0
-    for output in range(n_outputs):
-        totals = to_lanes(0, np.float64)
-        lows = highs = load_targets(criterion, node, as_int(0), output)
-        for offset in range(0, node.size, LANES):
-            targets = load_targets(criterion, node, offset, output)
-            totals += load_weights(node, offset) * targets
-            lows, highs = minimum(lows, targets), maximum(highs, targets)
-        low, high = lane_min(lows), lane_max(highs)
-        node.value[output] = min(max(lane_sum(totals) / weight, low), high)
-        span = max(span, high - low)
-    scale = scale_to(as_int(0), span)
-    for output in range(n_outputs):
-        errors = to_lanes(0, np.float64)
-        for offset in range(0, node.size, LANES):
-            residuals = (load_targets(criterion, node, offset, output) - node.value[output]) * scale
-            errors += load_weights(node, offset) * residuals * residuals
-        squares += lane_sum(errors)
-    unit = 1 / (scale * math.sqrt(n_outputs))
-    return Summary(
-        mode=REAL_SUMS,
-        weight=weight,
-        impurity=squares / weight * unit * unit,
-        pure=span == 0,
-        unit=unit,
-        scale=scale,
-        spread=NO_SPREAD,
-        n_classes=0,
-    )

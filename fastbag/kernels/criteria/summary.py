@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import F64, Node
+from fastbag.kernels.layout import F64, I32, I64, Node
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -23,12 +23,11 @@ from fastbag.kernels.vectors.lanes import (
     where,
 )
 
-SQUARED_ERROR, GINI, ENTROPY = range(3)
+SQUARED_ERROR, GINI, ENTROPY, POISSON, ABSOLUTE_ERROR = range(5)
 
-# The modes: which sums score a node's cuts. The first two are exact, so they can be screened.
+# The modes: which whole sums score a node's cuts.
 ONE_SUM = 0  # Of whole-number residuals, for one output or two classes.
 CLASS_COUNTS = 1  # A whole weight for each class.
-REAL_SUMS = 2  # A real number for each channel, whose last bits depend on the order of the rows.
 
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
@@ -40,27 +39,28 @@ class Criterion(NamedTuple):
 
     kind: int
     targets: F64  # (rows, outputs): values, or for classes their channels.
-    whole_weights: bool
-    x_log_x: F64  # For entropy with whole weights: x log2(x) of 0, 1, 2...
+    class_ends: I64  # By output: where its channels end. Empty for values.
+    target_ranks: I32  # (rows, outputs), for absolute error alone.
+    directions: F64  # By feature: 1 to rise, -1 to fall, or 0. Empty if none is constrained.
 
 
 class Spread(NamedTuple):
     """A node's residuals under `ONE_SUM`, as far as scoring and screening need them."""
 
-    total: float  # Their weighted sum.
+    total: float  # Their weighted sum. Under `CLASS_COUNTS`, that of the squared class weights.
     squares: float  # At least their squared error.
     extent: float  # At least their greatest distance from the mean.
 
 
 class Summary(NamedTuple):
-    """What a node's targets add up to."""
+    """What a node's targets add up to, in whole numbers."""
 
     mode: int
     weight: float
     impurity: float
     pure: bool
     unit: float  # Gain times the square of this is impurity times weight.
-    scale: float  # Residuals are the targets, shifted and multiplied by this.
+    loss: float  # The gain of a cut that leaves no impurity.
     spread: Spread
     n_classes: int  # Those present, under `CLASS_COUNTS`.
 
@@ -86,7 +86,7 @@ def pure_summary(weight: float) -> Summary:
         impurity=0.0,
         pure=True,
         unit=1.0,
-        scale=1.0,
+        loss=0.0,
         spread=NO_SPREAD,
         n_classes=0,
     )

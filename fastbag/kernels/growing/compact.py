@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import EVERY_COLUMN, I32, U32, Rules, Tiles
+from fastbag.kernels.layout import EVERY_COLUMN, I32, NO_LEAF_LIMIT, U32, Rules, Tiles
 from fastbag.kernels.vectors.lanes import LANES, load, store
 
 COMPACT_RANKS = 1 << 18
@@ -35,13 +36,15 @@ def allocate_compact() -> Compact:
 
 
 @inline
-def most_rows_to_compact(tiles: Tiles, rules: Rules, n_outputs: int) -> int:
+def most_rows_to_compact(tiles: Tiles, rules: Rules, criterion: Criterion) -> int:
     """Return the size of the largest node to copy, or 0 if no copy would pay."""
     width = len(tiles.ranks) // tiles.n_rows
     tried = width if rules.max_features == EVERY_COLUMN else rules.max_features
     pays = width <= _MAX_COLUMNS_PER_TRIED * tried and len(tiles.ranks) > 2 * COMPACT_RANKS
-    # Outputs after the first are looked up by row, so those rows must keep their numbers.
-    return COMPACT_RANKS // width if pays and n_outputs == 1 else 0
+    pays &= rules.max_leaves == NO_LEAF_LIMIT  # Best first, many subtrees are under way at once.
+    # Later outputs and the targets' ranks are looked up by row, so rows must keep their numbers.
+    by_row = criterion.targets.shape[1] > 1 or len(criterion.target_ranks) > 0
+    return COMPACT_RANKS // width if pays and not by_row else 0
 
 
 @inline

@@ -1,18 +1,25 @@
-"""Grow trees depth first, from left to right."""
+"""Grow trees, node by node."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.interface import summarise
+from fastbag.kernels.criteria.monotonic import clip_value, direction_of
 from fastbag.kernels.criteria.summary import Criterion, Summary
+from fastbag.kernels.growing.agenda import (
+    add_children,
+    begin_agenda,
+    has_next,
+    place_node,
+    take_next,
+)
 from fastbag.kernels.growing.bag import fill_bag, partition, start_of
 from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, most_rows_to_compact
 from fastbag.kernels.growing.scratch import Scratch
 from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import (
-    F32,
     F64,
     I32,
     I64,
@@ -26,10 +33,10 @@ from fastbag.kernels.layout import (
     Tiles,
     as_int,
 )
+from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import Trees, write_node
 from fastbag.kernels.sampling.hashing import random_bits
-from fastbag.kernels.search.features import LEFT_KEY, RIGHT_KEY, fetch_column, fill_pool
-from fastbag.kernels.search.methods import find_split
+from fastbag.kernels.search.features import LEFT_KEY, RIGHT_KEY, fill_pool
 
 # A decrease that equals `min_decrease` must not fail by rounding.
 _DECREASE_TOLERANCE = 1e-12
@@ -39,8 +46,7 @@ class Data(NamedTuple):
     """The training set."""
 
     tiles: Tiles
-    singles: F32  # Of these two, one is X and one is empty.
-    doubles: F64
+    X: Matrix
     weights: F64  # In the criterion, or empty.
     criterion: Criterion
 
@@ -57,15 +63,6 @@ class Batch(NamedTuple):
 
 
 @inline
-def push(entry: Array, key: np.uint64, number: int, first: int, size: int, depth: int) -> None:
-    entry["key"] = key
-    entry["number"] = number
-    entry["first"] = first
-    entry["size"] = size
-    entry["depth"] = depth
-
-
-@inline
 def is_worth_making(split: Split, summary: Summary, rules: Rules, bag_weight: float) -> bool:
     decrease = split.gain * summary.unit * summary.unit / bag_weight
     return not (split.gain < 0 or decrease < rules.min_decrease * (1 - _DECREASE_TOLERANCE))
@@ -79,20 +76,39 @@ def sends_missing_right(split: Split, summary: Summary) -> bool:
 
 
 @inline
+def place_children(
+    left: Array, right: Array, node: Node, split: Split, number: int, depth: int
+) -> None:
+    on_left = split.present_left + split.missing_left
+    left_key = random_bits(node.key, as_int(LEFT_KEY))
+    right_key = random_bits(node.key, as_int(RIGHT_KEY))
+    place_node(left, left_key, number, node.first, on_left, depth)
+    place_node(right, right_key, number + 1, node.first + on_left, node.size - on_left, depth)
+
+
+@inline
+def part_range(left: Array, right: Array, node: Node, direction: float, middle: float) -> None:
+    left["floor"] = middle if direction < 0 else node.floor
+    left["ceiling"] = middle if direction > 0 else node.ceiling
+    right["floor"] = middle if direction > 0 else node.floor
+    right["ceiling"] = middle if direction < 0 else node.ceiling
+
+
+@inline
 def grow_tree(
     data: Data, rules: Rules, scratch: Scratch, key: np.uint64, counts: I32, out: Trees
 ) -> tuple[int, int]:
     """Write one tree. Return its size, or 0 if it stopped, and its depth."""
-    bag, pending, column = scratch.bag, scratch.pending, scratch.search.scan.column
-    bag_size, bag_weight = fill_bag(bag, counts, data.weights, data.criterion.targets)
-    most_rows = most_rows_to_compact(data.tiles, rules, data.criterion.targets.shape[1])
-    tiles = data.tiles
+    bag, agenda, search, criterion = scratch.bag, scratch.agenda, scratch.search, data.criterion
+    bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
+    tiles, column = data.tiles, search.scan.column
+    most_rows = most_rows_to_compact(tiles, rules, criterion)
     deepest = compacted_until = zero = as_int(0)
-    n_nodes = n_pending = zero + 1
-    push(pending[0], key, zero, zero, bag_size, zero)
-    while n_pending:
-        n_pending -= 1
-        entry = pending[n_pending]
+    n_nodes, root_loss, root_unit = zero + 1, 1.0, 1.0
+    begin_agenda(agenda, rules, key, bag_size)
+    while has_next(agenda):
+        place, may_split = take_next(agenda)
+        entry = agenda.entries[place]
         number, depth = as_int(entry["number"]), as_int(entry["depth"])
         first, size = as_int(entry["first"]), as_int(entry["size"])
         start = start_of(bag, first, depth)
@@ -111,41 +127,47 @@ def grow_tree(
             targets=bag.targets[start:],
             min_rows=rules.min_rows_leaf,
             min_weight=rules.min_weight_fraction * bag_weight,
+            floor=entry["floor"],
+            ceiling=entry["ceiling"],
             value=out.values[number],
             residuals=scratch.residuals,
             classes=scratch.classes,
         )
-        summary = summarise(data.criterion, node)
+        summary = search.summarise(criterion, node)
+        if len(criterion.directions):
+            clip_value(node)
         out.sizes[number] = size
         out.weights[number] = summary.weight
         out.impurities[number] = summary.impurity
         deepest = max(deepest, depth)
+        if depth == 0:
+            root_loss, root_unit = summary.loss, summary.unit
 
         split = NO_SPLIT
-        if not summary.pure and depth < rules.max_depth and size >= rules.min_rows_split:
-            split = find_split(data.criterion, rules, scratch.search, node, summary)
-            if scratch.search.cancel[0] or n_nodes + 2 > len(out.nodes):
+        may_split &= depth < rules.max_depth and size >= rules.min_rows_split
+        if may_split and not summary.pure:
+            split = search.find_split(criterion, rules, node, summary)
+            if search.cancel[0] or n_nodes + 2 > len(out.nodes):
                 return 0, 0
         if not is_worth_making(split, summary, rules, bag_weight):
-            write_node(out.nodes[number], pending_threshold(zero, zero), number, zero, False)
+            threshold = math.inf if rules.random else pending_threshold(zero, zero)
+            write_node(out.nodes[number], threshold, number, zero, False)
             continue
 
-        if column.feature[0] != split.feature:
-            fetch_column(node, split.feature, column)
         below, above = partition(bag, node, split, column.ranks, start_of(bag, first, depth + 1))
         if first < compacted_until:
             below, above = as_int(scratch.compact.rows[below]), as_int(scratch.compact.rows[above])
-        threshold = pending_threshold(below, above)
+        threshold = column.threshold[0] if rules.random else pending_threshold(below, above)
         missing_right = sends_missing_right(split, summary)
         write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
-        on_left = split.present_left + split.missing_left
-        left_key = random_bits(node.key, as_int(LEFT_KEY))
-        right_key = random_bits(node.key, as_int(RIGHT_KEY))
-        push(pending[n_pending], right_key, n_nodes + 1, first + on_left, size - on_left, depth + 1)
-        push(pending[n_pending + 1], left_key, n_nodes, first, on_left, depth + 1)
-        n_pending += 2
+        share = split.gain / root_loss * (summary.unit / root_unit) ** 2
+        places = add_children(agenda, n_nodes, share)
+        left, right = agenda.entries[places[0]], agenda.entries[places[1]]
+        place_children(left, right, node, split, n_nodes, depth + 1)
+        part_range(left, right, node, direction_of(criterion, split.feature), column.middle[0])
         n_nodes += 2
-    set_thresholds(out.nodes[:n_nodes], data.singles, data.doubles)
+    if not rules.random:
+        set_thresholds(out.nodes[:n_nodes], data.X)
     return n_nodes, deepest
 
 

@@ -1,44 +1,57 @@
 """Size the working memory that the grower indexes without checks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fastbag.kernels.criteria.classes import allocate_classes
+from fastbag.kernels.criteria.summary import Criterion
+from fastbag.kernels.growing.agenda import Agenda, allocate_agenda
 from fastbag.kernels.growing.bag import Bag, allocate_bag
 from fastbag.kernels.growing.compact import Compact, allocate_compact
-from fastbag.kernels.layout import F64, U8, Array, Classes, Tiles
-from fastbag.kernels.search.methods import Search, allocate_search
+from fastbag.kernels.layout import F64, U8, Classes, Node, Rules, Split
+from fastbag.kernels.search.features import Pool
+from fastbag.kernels.search.window import Scan
 from fastbag.kernels.vectors.lanes import LANES
 
-# A node that waits to be grown: its `number` in the tree, and the rest as in `Node`.
-_PENDING = np.dtype(
-    [("key", np.uint64), *((name, np.uint32) for name in ("number", "first", "size", "depth"))],
-    align=True,
-)
+
+class Search(Protocol):
+    """A way to find splits, with its working memory. Each has a compiled grower of its own."""
+
+    @property
+    def pool(self) -> Pool: ...
+
+    @property
+    def scan(self) -> Scan: ...
+
+    @property
+    def cancel(self) -> U8:
+        """One item, which another thread sets to end the fit."""
+
+    def summarise(self, criterion: Criterion, node: Node) -> Any:
+        """Write the prediction. Return its `weight`, `impurity`, `pure`, `unit` and `loss`."""
+
+    def find_split(self, criterion: Criterion, rules: Rules, node: Node, summary: Any, /) -> Split:
+        """Return the best allowed cut, with its ranks left in `scan.column`, or `NO_SPLIT`."""
 
 
 class Scratch(NamedTuple):
     """One thread's working memory, by stage."""
 
     bag: Bag
-    pending: Array  # A stack.
+    agenda: Agenda
     compact: Compact
     residuals: F64  # These two are lent to each `Node`.
     classes: Classes
     search: Search
 
 
-def allocate_scratch(
-    tiles: Tiles, max_depth: int, pool_size: int, n_channels: int, cancel: U8
-) -> Scratch:
-    """Return memory for trees that each may use `pool_size` features."""
-    n_rows = tiles.n_rows
+def allocate_scratch(n_rows: int, n_channels: int, rules: Rules, search: Search) -> Scratch:
     return Scratch(
         bag=allocate_bag(n_rows),
-        pending=np.empty(min(n_rows, max_depth) + 2, _PENDING),
+        agenda=allocate_agenda(n_rows, rules),
         compact=allocate_compact(),
         residuals=np.empty(n_rows + LANES),
         classes=allocate_classes(n_channels),
-        search=allocate_search(n_rows, tiles.n_features, pool_size, n_channels, cancel),
+        search=search,
     )

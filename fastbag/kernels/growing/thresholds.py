@@ -6,10 +6,9 @@ split holds, in place of its threshold, the row on each side that is nearest to 
 
 import math
 
-import numpy as np
-
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import F32, F64, Array
+from fastbag.kernels.layout import LOW_32_BITS, Array
+from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import feature_of
 from fastbag.kernels.vectors.lanes import bits_float, float_bits, where
 
@@ -20,16 +19,12 @@ def pending_threshold(below: int, above: int) -> float:
 
 
 @inline
-def set_thresholds(nodes: Array, singles: F32, doubles: F64) -> None:
+def set_thresholds(nodes: Array, X: Matrix) -> None:
     """Replace each pending threshold of a tree with the midpoint of its two rows."""
     for index in range(len(nodes)):
         node = nodes[index]
         rows, feature = float_bits(node["threshold"]), feature_of(node)
-        below, above = np.uint32(rows >> 32), np.uint32(rows)
-        if len(singles):
-            low, high = np.float64(singles[below, feature]), np.float64(singles[above, feature])
-        else:
-            low, high = doubles[below, feature], doubles[above, feature]
+        low, high = X.cell(rows >> 32, feature), X.cell(rows & LOW_32_BITS, feature)
         middle = low / 2 + high / 2
         bits = where((low <= middle) & (middle < high), float_bits(middle), float_bits(low))
         unbounded = (node["left"] == index) | math.isnan(high)  # A leaf, or only NaN goes right.

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import as_int
+from fastbag.kernels.vectors.lanes import Lanes, to_lanes
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MIX = np.uint64(0xBF58476D1CE4E5B9)
@@ -20,6 +21,12 @@ def random_bits(key: np.uint64, index: int) -> np.uint64:
     bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_MIX
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MIX
     return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def random_lanes(key: np.uint64, indices: Lanes) -> Lanes:
+    """The same for eight indices."""
+    return random_bits(to_lanes(indices, np.uint64) * _GOLDEN_RATIO + key, as_int(0))
 
 
 @inline

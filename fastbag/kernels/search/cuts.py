@@ -1,4 +1,4 @@
-"""Decide between cuts. Every search method ends here."""
+"""Decide between cuts. Every search of whole sums ends here."""
 
 from fastbag.kernels.criteria.squared_error import one_sum_gain
 from fastbag.kernels.criteria.summary import Summary

@@ -1,11 +1,22 @@
 """Choose the features that a node tries, and fetch their ranks."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import I32, I64, MISSING, TOP_RANK, U32, Node, Tiles, as_int
+from fastbag.kernels.layout import (
+    EVERY_COLUMN,
+    F64,
+    I32,
+    I64,
+    MISSING,
+    TOP_RANK,
+    U32,
+    Node,
+    Tiles,
+    as_int,
+)
 from fastbag.kernels.sampling.hashing import random_below, random_bits
 from fastbag.kernels.vectors.lanes import (
     LANE_BITS,
@@ -24,7 +35,7 @@ from fastbag.kernels.vectors.lanes import (
 )
 
 # What each number of a node's random stream decides. Feature draws take all from the last one on.
-LEFT_KEY, RIGHT_KEY, _TIE_ORDER, _FIRST_DRAW = range(4)
+THRESHOLD_KEY, LEFT_KEY, RIGHT_KEY, _TIE_ORDER, _FIRST_DRAW = range(-1, 4)
 NO_FEATURE = -1
 
 
@@ -32,11 +43,12 @@ class Pool(NamedTuple):
     """The features that a tree may use, and a node's draw from them."""
 
     features: U32
+    copies: U32  # By feature: how often it is among those.
     # By draw: the place in `features` that was picked, and what it held.
     picks: U32
     picked: U32
     varying: U32  # By slot: the drawn features that are not constant.
-    constant_until: U32  # By feature: the end of the last node in which it was constant.
+    constant_in: U32  # (features, 2): the `first` and `size` of a node in which it was constant.
 
 
 class Tried(NamedTuple):
@@ -51,29 +63,46 @@ class Column(NamedTuple):
     """One feature of the current node."""
 
     ranks: I32  # By index.
-    feature: I64  # One item, which may be `NO_FEATURE`.
+    # One item each.
+    feature: I64  # It may be `NO_FEATURE`.
+    threshold: F64  # If it is random, the ranks are 0 up to it and 1 above it.
+    middle: F64  # If the feature is constrained: between the predictions of the cut's sides.
 
 
-def allocate_pool(size: int, n_features: int, n_slots: int) -> Pool:
+class Source(Protocol):
+    def varies(self, node: Node, feature: int) -> bool:
+        """Return whether the node's rows differ in a feature. NaN counts as a value."""
+
+
+def count_slots(pool_size: int, n_features: int) -> int:
+    return -(-max(n_features, pool_size) // LANES) * LANES + LANES
+
+
+def allocate_pool(size: int, n_features: int) -> Pool:
     return Pool(
         features=np.empty(size, np.uint32),
+        copies=np.empty(n_features, np.uint32),
         picks=np.empty(size, np.uint32),
         picked=np.empty(size, np.uint32),
-        varying=np.empty(n_slots, np.uint32),
-        constant_until=np.empty(n_features, np.uint32),
+        varying=np.empty(count_slots(size, n_features), np.uint32),
+        constant_in=np.empty((n_features, 2), np.uint32),
     )
 
 
 def allocate_column(n_rows: int) -> Column:
-    return Column(np.empty(n_rows + LANES, np.int32), np.empty(1, np.int64))
+    return Column(
+        np.empty(n_rows + LANES, np.int32), np.empty(1, np.int64), np.zeros(1), np.zeros(1)
+    )
 
 
 @inline
 def fill_pool(pool: Pool, features: U32) -> None:
     """Begin a tree."""
+    for feature in range(len(pool.copies)):
+        pool.copies[feature] = pool.constant_in[feature, 1] = 0
     for place in range(len(pool.features)):
         pool.features[place] = features[place]
-        pool.constant_until[features[place]] = 0
+        pool.copies[features[place]] += 1
 
 
 @inline
@@ -89,23 +118,28 @@ def column_start(tiles: Tiles, feature: int) -> int:
 
 
 @inline
-def varies(pool: Pool, node: Node, feature: int) -> bool:
-    """Return whether the node's rows differ in a feature. NaN counts as a value."""
-    # Nodes are grown from left to right, so any that starts before the end of a node in which
-    # the feature was constant is one of its descendants.
-    if node.first < pool.constant_until[feature]:
-        return False
+def ranks_vary(node: Node, feature: int) -> bool:
     column = node.tiles.ranks[column_start(node.tiles, feature) :]
     first = column[node.rows[0] * LANES]
-    for index in range(1, node.size):
+    for index in range(1, node.size):  # noqa: SIM110
         if column[node.rows[index] * LANES] != first:
             return True
-    pool.constant_until[feature] = node.first + node.size
     return False
 
 
 @inline
-def draw_features(pool: Pool, node: Node, wanted: int) -> Tried:
+def varies(pool: Pool, source: Source, node: Node, feature: int) -> bool:
+    # A node that starts among the rows of one that was searched before it is its descendant.
+    if np.uint32(node.first - pool.constant_in[feature, 0]) < pool.constant_in[feature, 1]:
+        return False
+    if source.varies(node, feature):
+        return True
+    pool.constant_in[feature, 0], pool.constant_in[feature, 1] = node.first, node.size
+    return False
+
+
+@inline
+def draw_features(pool: Pool, source: Source, node: Node, wanted: int) -> Tried:
     """Return up to `wanted` random features that vary."""
     features = pool.features
     drawn = found = 0
@@ -117,12 +151,27 @@ def draw_features(pool: Pool, node: Node, wanted: int) -> Tried:
         features[pick] = features[drawn]
         drawn += 1
         pool.varying[found] = feature
-        found += varies(pool, node, as_int(feature))
+        found += varies(pool, source, node, as_int(feature))
     # Undo the shuffle: a node's draw must not depend on which nodes were grown before it.
     while drawn > 0:
         drawn -= 1
         features[pool.picks[drawn]] = pool.picked[drawn]
     return Tried(found, True, pool.varying)
+
+
+@inline
+def choose_features(pool: Pool, source: Source, node: Node, wanted: int) -> Tried:
+    if wanted == EVERY_COLUMN:
+        return Tried(len(pool.features), False, pool.varying)
+    return draw_features(pool, source, node, wanted)
+
+
+@inline
+def features_of_block(tried: Tried, first: int) -> Lanes:
+    """Return the features of the eight slots from `first` on. Spare lanes repeat the first."""
+    slots = to_lanes(lane_numbers(), np.int64) + first
+    features = to_lanes(load(tried.features, first), np.int64) if tried.drawn else slots
+    return where(slots < tried.size, features, feature_in(tried, first))
 
 
 @inline

@@ -5,13 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import F64, I32, LOW_32_BITS
+from fastbag.kernels.layout import I32, LOW_32_BITS
 from fastbag.kernels.search.features import Column, allocate_column
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_members
-
-# Where a row's rank lies.
-ZONE_MISSING, ZONE_BELOW, ZONE_INSIDE, ZONE_ABOVE = range(N_ZONES := 4)
 
 
 class Window(NamedTuple):
@@ -29,20 +26,13 @@ class Scan(NamedTuple):
     column: Column  # Input: the window's feature.
     inside: I32  # The indices of the rows inside the window.
     sorter: Sorter  # The same rows by rank, as `(rank - low) << 32 | index`.
-    # For `scan_any` alone.
-    zone_sums: F64  # (zones, channels)
-    side_sums: F64  # By channel, for the side that is being grown.
-    right_scores: F64  # By item of the sorter: the score of the right side that begins there.
 
 
-def allocate_scan(n_rows: int, n_channels: int) -> Scan:
+def allocate_scan(n_rows: int) -> Scan:
     return Scan(
         column=allocate_column(n_rows),
         inside=np.empty(n_rows + LANES, np.int32),
         sorter=allocate_sorter(n_rows),
-        zone_sums=np.empty((N_ZONES, n_channels)),
-        side_sums=np.empty(n_channels),
-        right_scores=np.empty(n_rows + 1),
     )
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I32, I64, U8, Array
+from fastbag.kernels.layout import F64, I32, I64, U8, as_int
 from fastbag.kernels.nodes import Paths
-from fastbag.kernels.walking.walk import GROUP, Work, advance, block_of
+from fastbag.kernels.walking.blocks import Block
+from fastbag.kernels.walking.walk import GROUP, Work, advance
 
 # The weighted sums over scored rows, for each output. Regression uses the first five.
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
@@ -124,22 +125,19 @@ def add_votes(truth: Truth, leaves: F64, work: Work, count: int, sums: F64, squa
 
 
 @kernel
-def trace_trees(
-    paths: Paths, stops: Stops, tally: Tally, first: int, cells: Array, work: Work
-) -> None:
+def trace_trees(paths: Paths, stops: Stops, tally: Tally, first: int, X: Block, work: Work) -> None:
     """Add trees to the running sums of the block of rows that begins at `first`, and score them."""
     truth, running, totals, by_class, shares = tally
     origins, at, rows = work.all
     n_rows = len(rows) - GROUP
-    n_features = len(cells) // n_rows
     regression = len(truth.centres) > 0
-    block, own_rows, n_scored = block_of(cells), range(first, first + n_rows), 0
+    block, own_rows, n_scored = X.part(as_int(0), n_rows), range(first, first + n_rows), 0
     for tree in range(len(paths.roots)):
         count = 0
         for offset in range(n_rows):
             votes = len(stops.counts) == 0 or stops.counts[tree, first + offset] == 0
             rows[count] = first + offset
-            origins[count] = offset * n_features
+            origins[count] = offset * X.stride
             at[count] = 0
             running.votes[first + offset] += votes
             count += votes

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I32, I64, Array
+from fastbag.kernels.layout import F64, I32, I64
+from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import Paths, feature_of, step
 from fastbag.kernels.vectors.lanes import where
 
@@ -13,7 +14,7 @@ from fastbag.kernels.vectors.lanes import where
 class Table(NamedTuple):
     """The training rows."""
 
-    X: Array
+    X: Matrix
     targets: F64
     class_ends: I64  # By output: where its channels end. Empty for values.
 
@@ -57,17 +58,17 @@ def add_permuted_losses(tree: Paths, table: Table, shuffle: Shuffle, rises: F64)
             continue
         leaf = np.uint32(0)
         while nodes[leaf]["left"] != leaf:
-            leaf = step(nodes[leaf], X[row, feature_of(nodes[leaf])], True)
+            leaf = step(nodes[leaf], X.cell(row, feature_of(nodes[leaf])), True)
         usual = loss(values[leaf], targets[row], class_ends)
         here = np.uint32(0)
         while here != leaf:
             feature = feature_of(nodes[here])
-            other = step(nodes[here], X[donor, feature], True)
-            here = step(nodes[here], X[row, feature], True)
+            other = step(nodes[here], X.cell(donor, feature), True)
+            here = step(nodes[here], X.cell(row, feature), True)
             if other != here and shuffle.last_rows[feature] != row:
                 shuffle.last_rows[feature] = row
                 while nodes[other]["left"] != other:
                     tested = feature_of(nodes[other])
                     source = where(tested == feature, donor, row)
-                    other = step(nodes[other], X[source, tested], True)
+                    other = step(nodes[other], X.cell(source, tested), True)
                 rises[offset, feature] += loss(values[other], targets[row], class_ends) - usual

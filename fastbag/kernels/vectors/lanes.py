@@ -84,13 +84,27 @@ def add_at_half(e: Emitter) -> Any:
     return _add_at(e, LANES // 2)
 
 
+@primitive(lambda array, indices, lanes: types.none)
+def set_at(e: Emitter) -> Any:
+    """`set_at(array, indices, lanes)`: overwrite the items at eight indices."""
+    for lane, address in enumerate(e.lane_addresses()):
+        e.builder.store(e.builder.extract_element(e.values[2], INT32(lane)), address)
+    return e.context.get_dummy_value()
+
+
+@primitive(lambda mask: mask)
+def negated(e: Emitter) -> Any:
+    """`negated(mask)`: the lanes that are not true."""
+    return e.builder.not_(e.values[0])
+
+
 @primitive(lambda value, dtype: LanesType(dtype.instance_type))
 def to_lanes(e: Emitter) -> Any:
     """`to_lanes(value, dtype)`: a scalar in every lane, or lanes converted to another type."""
     if not isinstance(e.types[0], LanesType):
         return e.vector(0, e.result)
     source, target = e.types[0].dtype, e.result.dtype
-    if source == target:
+    if source == target or {source, target} == {types.int64, types.uint64}:
         return e.values[0]
     widens = target.bitwidth > source.bitwidth
     if isinstance(target, types.Float):
@@ -182,13 +196,22 @@ def count_bits(e: Emitter) -> Any:
     return e.builder.ctpop(e.scalar(0, types.int64))
 
 
-@primitive(lambda value: types.int64)
+def _shaped_like(value: Any, dtype: Any) -> Any:
+    return LanesType(dtype) if isinstance(value, LanesType) else dtype
+
+
+def _reinterpret(e: Emitter, source: Any) -> Any:
+    value = e.values[0] if isinstance(e.result, LanesType) else e.scalar(0, source)
+    return e.builder.bitcast(value, e.context.get_value_type(e.result))
+
+
+@primitive(lambda value: _shaped_like(value, types.int64))
 def float_bits(e: Emitter) -> Any:
-    """`float_bits(value)`: the bits of a float64."""
-    return e.builder.bitcast(e.scalar(0, types.float64), ir.IntType(64))
+    """`float_bits(value)`: the bits of a float64, or of eight."""
+    return _reinterpret(e, types.float64)
 
 
-@primitive(lambda bits: types.float64)
+@primitive(lambda bits: _shaped_like(bits, types.float64))
 def bits_float(e: Emitter) -> Any:
-    """`bits_float(bits)`: the float64 with these bits."""
-    return e.builder.bitcast(e.scalar(0, types.int64), ir.DoubleType())
+    """`bits_float(bits)`: the float64 with these bits, or eight."""
+    return _reinterpret(e, types.int64)

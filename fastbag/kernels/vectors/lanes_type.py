@@ -131,8 +131,9 @@ for _name, _emit in {
     "truediv": _arithmetic("", "fdiv"),
     "and": _arithmetic("and_"),
     "or": _arithmetic("or_"),
+    "xor": _arithmetic("xor"),
     "lshift": _arithmetic("shl"),
-    "rshift": _arithmetic("ashr"),
+    "rshift": lambda e, a, b: (e.builder.ashr if e.lanes.dtype.signed else e.builder.lshr)(a, b),
 }.items():
     _define_operator(getattr(operator, f"__{_name}__"), _emit)
     _define_operator(getattr(operator, f"__i{_name}__"), _emit)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I64, U32, Array
+from fastbag.kernels.layout import F64, I64, U32, Array, as_int
 from fastbag.kernels.nodes import Paths, feature_of, step
-from fastbag.kernels.vectors.lanes import LANES, gather, load, store, to_lanes, where
-from fastbag.kernels.walking.walk import GROUP, Block, Work, advance, block_of
+from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes, where
+from fastbag.kernels.walking.blocks import Block
+from fastbag.kernels.walking.walk import GROUP, Work, advance
 
 
 @inline
@@ -14,23 +15,23 @@ def walk_tree(paths: Paths, tree: int, block: Block, work: Work, count: int) -> 
     """Move the first `count` rows from a root to their leaves. The first step reads one node."""
     nodes, depth = paths.nodes[paths.roots[tree] :], paths.depths[tree]
     origins, at, root = work.all.origins, work.all.at, nodes[0]
-    threshold, left, column = root["threshold"], root["left"], block.cells[feature_of(root) :]
+    threshold, left, feature = root["threshold"], root["left"], feature_of(root)
     if block.has_missing:
         for row in range(count):
-            at[row] = step(root, column[origins[row]], True)
+            at[row] = step(root, block.cell(origins[row], feature), True)
     else:
         for row in range(count):
-            at[row] = left + (column[origins[row]] > threshold)
+            at[row] = left + (block.cell(origins[row], feature) > threshold)
     advance(nodes, block, work, count, depth - 1, depth - 1)
 
 
 @inline
-def add_stump(root: Array, leaves: F64, cells: Array, origins: U32, sums: F64) -> None:
+def add_stump(root: Array, leaves: F64, block: Block, origins: U32, sums: F64) -> None:
     """Add a stump with one output to a multiple of eight rows that have no NaN."""
-    column, threshold = cells[feature_of(root) :], root["threshold"]
+    feature, threshold = feature_of(root), root["threshold"]
     left, right = to_lanes(leaves[1, 0], np.float64), leaves[2, 0]
     for first in range(0, len(sums), LANES):
-        values = to_lanes(gather(column, load(origins, first)), np.float64)
+        values = block.eight_cells(origins, first, feature)
         store(sums, first, load(sums, first) + where(values > threshold, right, left))
 
 
@@ -51,22 +52,21 @@ def add_leaves(leaves: F64, at: U32, sums: F64) -> None:
 
 
 @kernel
-def add_trees(paths: Paths, cells: Array, work: Work, sums: F64) -> None:
+def add_trees(paths: Paths, rows: Block, work: Work, sums: F64) -> None:
     """Add each tree's predictions to `sums`, for as many rows at a time as `work` has room for."""
     n_rows, width = sums.shape
-    n_features = len(cells) // n_rows
     size = len(work.all.at) - GROUP
     for first in range(0, n_rows, size):
         count = min(size, n_rows - first)
-        block = block_of(cells[first * n_features : (first + count) * n_features])
+        block = rows.part(first, count)
         totals = sums[first : first + count]
         for row in range(count):
-            work.all.origins[row] = row * n_features
+            work.all.origins[row] = row * rows.stride
         for tree in range(len(paths.roots)):
             root = paths.roots[tree]
             leaves = paths.values[root:]
             if paths.depths[tree] == width == 1 and count % LANES == 0 and not block.has_missing:
-                add_stump(paths.nodes[root], leaves, block.cells, work.all.origins, totals)
+                add_stump(paths.nodes[root], leaves, block, work.all.origins, totals)
             else:
                 walk_tree(paths, tree, block, work, count)
                 add_leaves(leaves, work.all.at, totals)
@@ -95,12 +95,12 @@ def add_for_few_rows(paths: Paths, X: Array, at: U32, sums: F64) -> None:
 
 
 @kernel
-def find_leaves(paths: Paths, cells: Array, work: Work, leaves: I64) -> None:
+def find_leaves(paths: Paths, rows: Block, work: Work, leaves: I64) -> None:
     """Write the leaf that each row reaches in each tree to `leaves`, which is (rows, trees)."""
     n_rows = len(leaves)
     for row in range(n_rows):
-        work.all.origins[row] = row * (len(cells) // n_rows)
-    block = block_of(cells)
+        work.all.origins[row] = row * rows.stride
+    block = rows.part(as_int(0), n_rows)
     for tree in range(len(paths.roots)):
         walk_tree(paths, tree, block, work, n_rows)
         for row in range(n_rows):

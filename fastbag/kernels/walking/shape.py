@@ -2,6 +2,7 @@
 
 import math
 
+from fastbag.kernels.heap import Heap, pop, push
 from fastbag.kernels.jit import kernel
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import Trees, feature_of, write_node
@@ -27,12 +28,54 @@ def total_profits(lefts: I64, splits: Array, profits: F64) -> None:
 
 
 @kernel
-def copy_reached(old: Trees, lefts: I64, depths: I64, new: Trees, places: I64) -> None:
-    """Copy the nodes that `measure_depths` reached, and write the new place of each."""
-    count = root = 0
-    for node in range(len(lefts)):
+def mark_best_first(
+    lefts: I64, gains: F64, roots: I64, n_splits: int, heap: Heap, wanted: Array
+) -> None:
+    """Mark the first `n_splits` that growing each tree best first would make."""
+    for root in roots:
+        heap.size[0] = 0
+        if lefts[root] != root:
+            push(heap, 0.0, root)
+        for _ in range(n_splits):
+            if heap.size[0] == 0:
+                break
+            node = pop(heap)[1]
+            wanted[node] = True
+            for child in range(lefts[node], lefts[node] + 2):
+                if lefts[child] != child:
+                    push(heap, gains[child], child)
+
+
+@kernel
+def number_reached(depths: I64, places: I64) -> None:
+    """Give the nodes that `measure_depths` reached new places, in their present order."""
+    count = 0
+    for node in range(len(depths)):
         places[node] = count
         count += depths[node] >= 0
+
+
+@kernel
+def number_depth_first(lefts: I64, depths: I64, work: I64, places: I64) -> None:
+    """Give all nodes the places that growing depth first would."""
+    descendants, first_child = work[0], work[1]
+    for node in range(len(lefts) - 1, -1, -1):
+        left = lefts[node]
+        descendants[node] = 0 if left == node else 2 + descendants[left] + descendants[left + 1]
+    for node in range(len(lefts)):
+        left = lefts[node]
+        if depths[node] == 0:
+            places[node], first_child[node] = node, node + 1
+        if left != node:
+            places[left], places[left + 1] = first_child[node], first_child[node] + 1
+            first_child[left] = first_child[node] + 2
+            first_child[left + 1] = first_child[left] + descendants[left]
+
+
+@kernel
+def copy_reached(old: Trees, lefts: I64, depths: I64, places: I64, new: Trees) -> None:
+    """Copy the nodes that `measure_depths` reached to their new places."""
+    root = 0
     for node in range(len(lefts)):
         if depths[node] < 0:
             continue

@@ -4,7 +4,6 @@ Rows step in groups, with arithmetic in place of branches. The steps of differen
 independent, so the processor overlaps them and their cache misses.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from fastbag.kernels.vectors.lanes import (
     prefetch,
     store,
 )
+from fastbag.kernels.walking.blocks import Block
 
 GROUP = 64  # One bit of an integer each.
 # Beyond this many levels, paths differ enough in length that rows should not wait for each other.
@@ -30,7 +30,7 @@ _MAX_LOCKSTEP = 12
 class Places(NamedTuple):
     """Where some rows are."""
 
-    origins: U32  # Where each begins in the cells.
+    origins: U32  # In the block.
     at: U32  # Its node.
     rows: U32  # Its number in the larger set that it was picked from, if any.
 
@@ -43,13 +43,6 @@ class Work(NamedTuple):
     before: U32  # and its nodes one step ago.
 
 
-class Block(NamedTuple):
-    """Some rows of X."""
-
-    cells: Array  # Flat.
-    has_missing: bool
-
-
 def allocate_work(n_rows: int) -> Work:
     return Work(
         all=Places(*np.empty((3, n_rows + GROUP), np.uint32)),
@@ -59,21 +52,13 @@ def allocate_work(n_rows: int) -> Work:
 
 
 @inline
-def block_of(cells: Array) -> Block:
-    has_missing = False
-    for index in range(len(cells)):
-        has_missing |= math.isnan(cells[index])
-    return Block(cells, has_missing)
-
-
-@inline
 def step_group(
-    nodes: Array, cells: Array, origins: U32, at: U32, has_missing: bool, fetch_ahead: bool
+    nodes: Array, block: Block, origins: U32, at: U32, has_missing: bool, fetch_ahead: bool
 ) -> None:
     """Take one step. Callers pass the flags as constants, so that each loop is compiled apart."""
     for row in range(GROUP):
         node = nodes[at[row]]
-        at[row] = step(node, cells[np.uint64(origins[row] + feature_of(node))], has_missing)
+        at[row] = step(node, block.cell(origins[row], feature_of(node)), has_missing)
         if fetch_ahead:
             prefetch(nodes, at[row])
 
@@ -87,9 +72,9 @@ def descend(nodes: Array, block: Block, places: Places, count: int, steps: int) 
     for first in range(0, count, GROUP):
         for _ in range(steps):
             if block.has_missing:
-                step_group(nodes, block.cells, origins[first:], at[first:], True, False)
+                step_group(nodes, block, origins[first:], at[first:], True, False)
             else:
-                step_group(nodes, block.cells, origins[first:], at[first:], False, False)
+                step_group(nodes, block, origins[first:], at[first:], False, False)
 
 
 @subroutine
@@ -105,9 +90,9 @@ def finish(nodes: Array, block: Block, work: Work, count: int) -> None:
         for first in range(0, GROUP, LANES):
             store(work.before, first, load(now, first))
         if block.has_missing:
-            step_group(nodes, block.cells, starts, now, True, True)
+            step_group(nodes, block, starts, now, True, True)
         else:
-            step_group(nodes, block.cells, starts, now, False, True)
+            step_group(nodes, block, starts, now, False, True)
         arrived = 0
         for first in range(0, GROUP, LANES):
             arrived |= lane_bits(load(now, first) == load(work.before, first)) << first

@@ -1,0 +1,83 @@
+"""A matrix as its non-zeros: their one form, and their ranks."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastbag.data.arrays import MAX_NON_ZEROS, check_limit, frozen, infinity_in, spans
+from fastbag.kernels.layout import TOP_RANK, Array
+from fastbag.kernels.matrix import SparseMatrix
+from fastbag.kernels.sparse.entries import SparseRanks
+from fastbag.kernels.vectors.lanes import LANES
+
+# Up to this share of non-zeros, they are the faster way (benchmarks/test_options.py).
+_MOSTLY_ZERO = 0.03
+_CELLS_PER_LOOK = 1 << 16
+
+
+def as_rows(X: Any) -> Any:
+    """Return numeric X as a CSR array of floats, with each non-zero once and in order."""
+    rows = sparse.csr_array(X)
+    if not (rows.has_canonical_format and rows.data.all()):
+        rows = rows.copy()
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+    return rows.astype(np.float64, copy=False)
+
+
+def sparse_matrix(rows: Any) -> SparseMatrix:
+    """Return the result of `as_rows` in the form that kernels read."""
+    return SparseMatrix(
+        frozen(rows.indptr, np.int64), frozen(rows.indices, np.int32), frozen(rows.data)
+    )
+
+
+def is_mostly_zero(X: Any) -> bool:
+    """Take a dense matrix or the result of `as_rows`. Most are ruled out by their first rows."""
+    left = min(_MOSTLY_ZERO * X.shape[0] * X.shape[1], MAX_NON_ZEROS)
+    if sparse.issparse(X):
+        return bool(X.nnz <= left)
+    for rows in spans(len(X), max(_CELLS_PER_LOOK // X.shape[1], 1)):
+        left -= np.count_nonzero(X[rows] != 0)
+        if left < 0:
+            return False
+    return True
+
+
+def rank_entries(rows: Any) -> SparseRanks:
+    """Return the ranks of the result of `as_rows`."""
+    n_features, count = rows.shape[1], rows.nnz
+    check_limit(count, MAX_NON_ZEROS, "non-zeros")
+    if (infinite := np.isinf(rows.data)).any():
+        raise infinity_in(rows.indices[infinite].min())
+    by_value = np.argsort(rows.data)
+    ordered = rows.data[by_value]
+    n_present = int(np.searchsorted(ordered, np.inf))
+    is_new = ordered[:n_present] > np.append(-np.inf, ordered)[:n_present]
+    values = ordered[:n_present][is_new]
+    zero = int(np.searchsorted(values, 0))
+    ranks = np.full(count, TOP_RANK, np.int32)
+    ranks[:n_present] = np.cumsum(is_new) - (ordered[:n_present] < 0)
+    # With a row for each value in order, turning to columns is a stable counting sort by feature.
+    by_feature = (by_value, rows.indices[by_value], np.arange(count + 1))
+    columns = sparse.csr_array(by_feature, shape=(count, n_features)).tocsc()
+    by_row = np.empty(count, np.uint32)
+    by_row[columns.data] = np.arange(count)
+    owners = np.zeros(count + LANES, np.uint32)
+    owners[by_row] = _owners(rows.indptr)
+    return SparseRanks(
+        starts=frozen(columns.indptr, np.int64),
+        rows=frozen(owners),
+        ranks=frozen(ranks[columns.indices]),
+        features=frozen(_owners(columns.indptr)),
+        row_starts=frozen(rows.indptr, np.int64),
+        by_row=frozen(by_row),
+        values=frozen(np.insert(values, zero, 0.0)),
+        zero=zero,
+        mostly_zero=is_mostly_zero(rows),
+    )
+
+
+def _owners(starts: Array) -> Array:
+    return np.repeat(np.arange(len(starts) - 1, dtype=np.uint32), np.diff(starts))

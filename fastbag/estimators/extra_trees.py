@@ -1,0 +1,99 @@
+"""Extremely randomised trees. scikit-learn reads an estimator's parameters from its signature."""
+
+from typing import Any
+
+from sklearn import ensemble
+
+from fastbag.estimators.forests import ForestEnsemble, current_name
+from fastbag.estimators.tasks import Classifier, Regressor
+
+
+class ExtraTreesRegressor(Regressor, ForestEnsemble):
+    """A forest of regression trees that try one random threshold for each feature.
+
+    It takes the parameters of `sklearn.ensemble.ExtraTreesRegressor`, with the same meanings
+    apart from the differences in docs/migration.md, and one more.
+
+    Parameters
+    ----------
+    max_samples : int or float, optional
+        It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
+    quantiles : bool, default=False
+        Keep the training targets, for `predict_quantiles` and `predict_interval`.
+    """
+
+    __module__ = "fastbag"
+    _extra = True
+    _twin = ensemble.ExtraTreesRegressor
+    class_weight = None
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = 1.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = False,
+        oob_score: Any = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+        monotonic_cst: Any = None,
+        quantiles: bool = False,
+    ) -> None:
+        criterion = current_name(criterion)
+        self._store_parameters(locals())
+
+
+class ExtraTreesClassifier(Classifier, ForestEnsemble):
+    """A forest of classification trees that try one random threshold for each feature.
+
+    It takes the parameters of `sklearn.ensemble.ExtraTreesClassifier`, with the same meanings
+    apart from the differences in docs/migration.md, and one more.
+
+    Parameters
+    ----------
+    max_samples : int or float, optional
+        It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
+    stratify : bool or "balanced", default=False
+        Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
+    """
+
+    __module__ = "fastbag"
+    _extra = True
+    _twin = ensemble.ExtraTreesClassifier
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = False,
+        oob_score: Any = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+        monotonic_cst: Any = None,
+        stratify: bool | str = False,
+    ) -> None:
+        self._store_parameters(locals())

@@ -1,0 +1,56 @@
+"""Monotonic constraints. A split on a constrained feature parts its node's range of predictions
+at the middle of its two sides, and each child's subtree stays within its own part.
+"""
+
+import numpy as np
+
+from fastbag.kernels.criteria.medians import median_of, sort_targets
+from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, Criterion, in_node, load_weights
+from fastbag.kernels.jit import inline, subroutine
+from fastbag.kernels.layout import I32, LOW_32_BITS, TOP_RANK, Node, as_int
+from fastbag.kernels.vectors.lanes import LANES, lane_sum, load, to_lanes, where
+from fastbag.kernels.vectors.sorting import Sorter
+
+
+@inline
+def direction_of(criterion: Criterion, feature: int) -> float:
+    return float(criterion.directions[feature]) if len(criterion.directions) else 0.0
+
+
+@inline
+def clip_value(node: Node) -> None:
+    """With two classes, it is the second one's share that is constrained."""
+    value = node.value
+    value[-1] = min(max(value[-1], node.floor), node.ceiling)
+    if len(value) == 2:
+        value[0] = 1 - value[1]
+
+
+@inline
+def mean_of_side(node: Node, ranks: I32, mask: int, rank: int, left: bool) -> float:
+    weights = totals = to_lanes(0, np.float64)
+    for offset in range(0, node.size, LANES):
+        some = load(ranks, offset) & mask
+        chosen = in_node(node, offset) & (some <= rank if left else some > rank)
+        weights += where(chosen, load_weights(node, offset), 0)
+        totals += where(chosen, load_weights(node, offset) * load(node.targets, offset), 0)
+    return float(lane_sum(totals) / lane_sum(weights))
+
+
+@subroutine
+def middle_of(
+    criterion: Criterion, sorter: Sorter, node: Node, ranks: I32, rank: int, missing_left: bool
+) -> float:
+    """Return the point between the predictions of a cut's sides, within the node's range."""
+    mask, middle = -1 if missing_left else TOP_RANK, 0.0
+    for left in (True, False):
+        if criterion.kind == ABSOLUTE_ERROR:
+            sort_targets(criterion, sorter, node, as_int(0))
+            count = 0
+            for item in range(node.size):
+                sorter.members[count] = member = sorter.members[item]
+                count += (ranks[member & LOW_32_BITS] & mask <= rank) == left
+            middle += median_of(node, sorter, node.targets, count) / 2
+        else:
+            middle += mean_of_side(node, ranks, mask, rank, left) / 2
+    return min(max(middle, node.floor), node.ceiling)
