@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.libraries import PEERS, unsuitable
+from benchmarks.options import OPTIONS
 from benchmarks.workloads import WORKLOADS, Settings
 
 
@@ -21,15 +22,15 @@ def settings(request):
 @pytest.fixture(scope="session")
 def load(request, settings):
     """Return a workload's data, or skip if the library cannot run it."""
-    read = functools.cache(lambda name: WORKLOADS[name].load(settings))
+    workloads, read = WORKLOADS | OPTIONS, functools.cache(lambda source: source(settings))
 
     def load(name, library="fastbag"):
         if library in PEERS and not request.config.getoption("peers"):
             pytest.skip("peers need --peers")
-        if reason := unsuitable(library, WORKLOADS[name]):
+        if reason := unsuitable(library, workloads[name]):
             pytest.skip(f"{library} {reason}")
         try:
-            return read(name)
+            return read(workloads[name].load)
         except FileNotFoundError as error:
             pytest.skip(str(error))
 

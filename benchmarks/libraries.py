@@ -59,6 +59,9 @@ class Contender:
         X = self._encode(X)
         if self.library == "ydf":
             self.model = self._ydf_learner(X.shape[1]).train({**_columns(X), "y": y})
+        elif self.workload.weighted:
+            weights = np.random.default_rng(0).lognormal(size=len(y))
+            self.model = self._estimator(*X.shape).fit(X, y, sample_weight=weights)
         else:
             self.model = self._estimator(*X.shape).fit(X, y)
         if self.library == "scikit-learn-intelex" and not hasattr(self.model, "_onedal_estimator"):
@@ -115,8 +118,8 @@ class Contender:
                 replacement=True, max_node_samples=n_rows, seed=0,
                 max_features=self._tried(n_features) / n_features,
             )  # fmt: skip
-        name = "RandomForestClassifier" if work.classifies else "RandomForestRegressor"
-        return getattr(self.module, name)(**shared)
+        name = work.family + ("Classifier" if work.classifies else "Regressor")
+        return getattr(self.module, name)(**shared, **work.params)
 
     def _ydf_learner(self, n_features: int) -> Any:
         ydf, work = self.module, self.workload

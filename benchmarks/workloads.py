@@ -1,7 +1,7 @@
 """The data and forests that are timed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,7 +94,7 @@ def table(name: str) -> Callable[[Settings], Split]:
 
 @dataclass(frozen=True)
 class Workload:
-    """A forest with scikit-learn's defaults: all features for regression, sqrt for classes."""
+    """A forest. By default it tries all features for regression, and sqrt for classes."""
 
     title: str
     load: Callable[[Settings], Split]
@@ -102,6 +102,10 @@ class Workload:
     depth: int | None = None
     classifies: bool = False
     with_peers: bool = True
+    # For scikit-learn and fastbag alone.
+    family: str = "RandomForest"
+    params: dict[str, Any] = field(default_factory=dict)
+    weighted: bool = False
 
 
 WORKLOADS = {

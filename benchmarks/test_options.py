@@ -1,0 +1,18 @@
+"""Every option of the trees, and sparse data, against scikit-learn."""
+
+import numpy as np
+import pytest
+
+from benchmarks.libraries import Contender
+from benchmarks.options import OPTIONS
+
+
+@pytest.mark.parametrize("library", ["fastbag", "scikit-learn"])
+@pytest.mark.parametrize("name", OPTIONS)
+def test_fit(benchmark, timed, load, name, library):
+    data, model = load(name, library), Contender(library, OPTIONS[name])
+    slow = library != "fastbag" and name.startswith("zeros_rare")
+    timed(f"fit {name}", library, lambda: model.fit(data.X, data.y), rounds=1 if slow else 3)
+    error = benchmark.extra_info["error"] = model.error(data.X_test, data.y_test)
+    assert np.isfinite(error)
+    assert library != "fastbag" or model.model.engine_ == "compiled"
