@@ -118,7 +118,7 @@ OPTIONS = {
         "weights", "Real weights", _VALUES | _CLASSES, params={"bootstrap": False}, weighted=True
     ),
     **_with("outputs", "4 outputs", _OUTPUTS),
-    **_with("leaves", "32 leaves", _VALUES | _CLASSES, params={"max_leaf_nodes": 32}),
+    **_with("leaves", "32 leaves", _VALUES | _CLASSES, params={"max_leaf_nodes": 32}, trees=100),
     **_with("poisson", "Poisson", _VALUES, params={"criterion": "poisson"}),
     **_rising("synthetic", [1, 1, 0, 1, 1] + [0] * 15),
     **_rising("diamonds", [1] + [0] * 8),

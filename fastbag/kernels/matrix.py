@@ -6,7 +6,7 @@ import numpy as np
 
 from fastbag.kernels.jit import method
 from fastbag.kernels.layout import F32, F64, I32, I64
-from fastbag.kernels.vectors.lanes import Lanes, gather, load, to_lanes, where
+from fastbag.kernels.vectors.lanes import Lanes, gather, gather_half, load, to_lanes, where
 
 
 class Matrix(Protocol):
@@ -34,11 +34,13 @@ class DenseMatrix(NamedTuple):
         return load(self.doubles, at)
 
     @method
-    def chosen_cells(self, row: int, features: Lanes) -> Lanes:
-        at = np.uint64(row * self.n_features)
-        if len(self.singles):
-            return to_lanes(gather(self.singles[at:], features), np.float64)
-        return gather(self.doubles[at:], features)
+    def chosen_cells(self, row: int, features: Lanes, half: bool) -> Lanes:
+        """Return its values in any eight, or in the first `half` of those and then zeros."""
+        singles, doubles, at = self.singles, self.doubles, np.uint64(row * self.n_features)
+        if len(singles):
+            cells = gather_half(singles[at:], features) if half else gather(singles[at:], features)
+            return to_lanes(cells, np.float64)
+        return gather_half(doubles[at:], features) if half else gather(doubles[at:], features)
 
 
 class SparseMatrix(NamedTuple):

@@ -197,6 +197,8 @@ def _is_likely(values: list[Any], kind: str, pattern: str) -> bool:
 
 def _are_strays(cells: Cells, known: Array, kind: str) -> bool:
     """Return whether the cells that are no values are slips, and not the levels of text."""
+    if not known.any():
+        return False
     counts = cells.counts()
     words, values = counts[~known].sum(), counts[known].sum()
     if kind == NUMBER and any_leading_zero(cells.present()[known]):  # Postcodes, say.

@@ -23,6 +23,7 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Node, as_int
 from fastbag.kernels.vectors.lanes import (
     LANES,
+    Lanes,
     gather,
     lane_max,
     lane_min,
@@ -62,6 +63,15 @@ def group_classes(ledger: Ledger, node: Node, places: range, start: int) -> floa
 
 
 @inline
+def groups_of(node: Node, places: range, channels: Lanes) -> Lanes:
+    groups = node.classes.places
+    if places.stop - places.start > 2:
+        return gather(groups, channels)
+    one = np.uint32(node.classes.present[places.start])
+    return where(channels == one, to_lanes(groups[one], np.int32), 1 - groups[one])
+
+
+@inline
 def class_loss(criterion: Criterion, ledger: Ledger, number: int, scale: float) -> float:
     line = line_of(criterion, ledger, number)
     others = terms = to_lanes(0, np.float64)
@@ -93,7 +103,7 @@ def account_for_classes(criterion: Criterion, ledger: Ledger, node: Node, weight
         others += group_classes(ledger, node, range(first, stop), ledger.starts[n_lines])
         for offset in range(0, node.size, LANES):
             channels = to_lanes(load_targets(criterion, node, offset, output), np.int32)
-            store(ledger.groups[n_lines], offset, gather(node.classes.places, channels))
+            store(ledger.groups[n_lines], offset, groups_of(node, range(first, stop), channels))
         ledger.starts[n_lines + 1] = ledger.starts[n_lines] + stop - first
         n_lines += 1
     scale = scale_to(as_int(0), max(others, _LEAST_SCALED_WEIGHT))

@@ -14,7 +14,18 @@ from fastbag.kernels.criteria.scores import Sums, class_terms
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I32, Node, as_int
 from fastbag.kernels.real.sides import LEFT, RIGHT, Sides, bar_few_rows, record_sides
-from fastbag.kernels.vectors.lanes import LANES, add_at, add_at_half, load, store, to_lanes
+from fastbag.kernels.vectors.lanes import (
+    LANES,
+    Lanes,
+    add_at,
+    add_at_half,
+    add_pair_at,
+    add_pair_at_half,
+    load,
+    store,
+    to_lanes,
+    unzipped,
+)
 
 MAX_BINS = 1024
 MAX_BINS_TIMES_WIDTH = 8192
@@ -24,7 +35,8 @@ class Bins(NamedTuple):
     """The working memory of one block."""
 
     cells: I32  # Flat (index, lane): the row's bin times `LANES`, plus the lane.
-    sums: F64  # Flat (item of one line's tally, bin, lane).
+    # Of one line, flat (group, bin, lane): a weight, which for values is paired with residuals.
+    sums: F64
     running: F64  # Flat (class, lane): the side so far.
 
 
@@ -39,7 +51,7 @@ class Span(NamedTuple):
 def allocate_bins(n_rows: int, n_channels: int) -> Bins:
     return Bins(
         cells=np.empty(n_rows * LANES, np.int32),
-        sums=np.empty((MAX_BINS_TIMES_WIDTH + 3 * (n_channels + 2)) * LANES),
+        sums=np.empty((2 * MAX_BINS_TIMES_WIDTH + 3 * (n_channels + 4)) * LANES),
         running=np.empty(n_channels * LANES),
     )
 
@@ -66,24 +78,45 @@ def add_row(bins: Bins, span: Span, index: int, item: int, amount: float) -> Non
 
 @inline
 def fill_line(bins: Bins, span: Span, line: Line, node: Node) -> None:
-    clear(bins.sums, span, line.width)
+    of_classes = is_of_classes(line.kind)
+    clear(bins.sums, span, line.n_groups if of_classes else 2 * line.n_groups)
+    if of_classes:
+        for index in range(node.size):
+            add_row(bins, span, index, line.groups[index], node.weights[index])
+        return
     for index in range(node.size):
-        add_row(
-            bins, span, index, line.groups[index] if line.n_groups > 1 else 0, node.weights[index]
-        )
-        if line.width > line.n_groups:
-            add_row(bins, span, index, line.n_groups, line.residuals[index])
+        cells = load(bins.cells, index * LANES)
+        if line.n_groups > 1:
+            cells += line.groups[index] * stride_of(span)
+        if span.half:
+            add_pair_at_half(bins.sums, cells, node.weights[index], line.residuals[index])
+        else:
+            add_pair_at(bins.sums, cells, node.weights[index], line.residuals[index])
+
+
+@inline
+def load_pairs(sums: F64, cell: int) -> tuple[Lanes, Lanes]:
+    return unzipped(load(sums, 2 * cell), load(sums, 2 * cell + LANES))
 
 
 @inline
 def score_side(task: Task, line: Line, bins: Bins, span: Span, sides: Sides, side: int) -> None:
     """Record one line's part of one side of every edge."""
-    stride, many_classes = stride_of(span), is_of_classes(line.kind) and line.n_groups > 2
+    stride = stride_of(span)
     first = others = total = to_lanes(0, np.float64)
     for step in range(span.last - span.first):
         cell = (span.first + step if side == LEFT else span.last - step) * LANES
-        first += load(bins.sums, cell)
-        if many_classes:
+        if not is_of_classes(line.kind):
+            weights, residuals = load_pairs(bins.sums, cell)
+            first, total = first + weights, total + residuals
+            if line.n_groups == 2:
+                weights, residuals = load_pairs(bins.sums, stride + cell)
+                others, total = others + weights, total + residuals
+        elif line.n_groups == 2:
+            first += load(bins.sums, cell)
+            others += load(bins.sums, stride + cell)
+        else:
+            first += load(bins.sums, cell)
             others = total = to_lanes(0, np.float64)
             for group in range(1, line.n_groups):
                 weights = load(bins.sums, group * stride + cell)
@@ -92,11 +125,6 @@ def score_side(task: Task, line: Line, bins: Bins, span: Span, sides: Sides, sid
                 store(bins.running, group * LANES, weights)
                 others += weights
                 total += class_terms(line.kind, task.account.scale, weights)
-        else:
-            if line.n_groups == 2:
-                others += load(bins.sums, stride + cell)
-            if line.width > line.n_groups:
-                total += load(bins.sums, line.n_groups * stride + cell)
         record_sides(task, line, sides, side, cell - side * LANES, Sums(first, others, total))
 
 

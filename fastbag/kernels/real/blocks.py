@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbag.kernels.criteria.ledger import Task
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import F64, I32, MAX_INT64, MISSING, TOP_RANK, Node, as_int
+from fastbag.kernels.layout import F64, I32, MISSING, TOP_RANK, Node, as_int
 from fastbag.kernels.real.bins import (
     MAX_BINS,
     MAX_BINS_TIMES_WIDTH,
@@ -37,7 +37,7 @@ from fastbag.kernels.search.features import (
     feature_in,
     features_of_block,
     fetch_block,
-    tie_order,
+    first_in_tie_order,
 )
 from fastbag.kernels.vectors.lanes import (
     LANES,
@@ -47,7 +47,6 @@ from fastbag.kernels.vectors.lanes import (
     lane_numbers,
     leading_zeros,
     load,
-    lowest_bit,
     maximum,
     minimum,
     store,
@@ -145,18 +144,6 @@ def rank_at_edge(blocks: Blocks, node: Node, binning: Binning, edge: int, lane: 
 
 
 @inline
-def first_in_tie_order(node: Node, tried: Tried, first: int, lanes: int) -> int:
-    """Return the winner among the lanes with a bit set, in the block that begins at `first`."""
-    chosen, earliest = lowest_bit(lanes), MAX_INT64
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        order = tie_order(node, feature_in(tried, first + lane))
-        chosen, earliest = where(order < earliest, lane, chosen), min(order, earliest)
-    return int(chosen)
-
-
-@inline
 def bound_bins(
     task: Task, blocks: Blocks, sides: Sides, binning: Binning, first: int, bar: float
 ) -> None:
@@ -203,7 +190,8 @@ def search_block(
     coarse = lane_max(binning.shift) > 0
     ends = as_int(coarse or missing != 0)
     span = Span(1 - ends, binning.size + ends, varies >> LANES // 2 == 0)
-    directions = directions_of(task, features_of_block(tried, first))
+    features = features_of_block(tried, first)
+    directions = directions_of(task, features)
     for turn in range(1 + (missing != 0)):
         place_rows(blocks, node, binning, 0 if turn else binning.size + 1)
         score_edges(task, bins, span, sides)
@@ -215,7 +203,7 @@ def search_block(
         peak = lane_max(peaks)
         bar = max(max(peak, best.gain) - tie_width(task), 0.0)
         if peak >= bar:
-            lane = first_in_tie_order(node, tried, first, lane_bits(peaks >= bar))
+            lane = first_in_tie_order(node, features, peaks >= bar)
             edge = 1
             while blocks.gains[edge * LANES + lane] < bar:
                 edge += 1

@@ -7,12 +7,23 @@ import numpy as np
 
 from fastbag.kernels.criteria.ledger import Account, Ledger, Line, Task, allocate_ledger, line_of
 from fastbag.kernels.criteria.real import summarise_real
+from fastbag.kernels.criteria.scores import Sums
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, Criterion
 from fastbag.kernels.jit import inline, method
-from fastbag.kernels.layout import F64, MAX_INT64, MISSING, NO_SPLIT, U8, Node, Rules, Split, as_int
+from fastbag.kernels.layout import (
+    F64,
+    I32,
+    MAX_INT64,
+    MISSING,
+    NO_SPLIT,
+    U8,
+    Node,
+    Rules,
+    Split,
+    as_int,
+)
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.real.bins import Bins, Span, allocate_bins, clear, score_line, stride_of
-from fastbag.kernels.real.blocks import first_in_tie_order
 from fastbag.kernels.real.queue import Queue, allocate_queue
 from fastbag.kernels.real.sides import (
     LEFT,
@@ -25,6 +36,7 @@ from fastbag.kernels.real.sides import (
     directions_of,
     gains_of,
     is_plain_pair,
+    record_sides,
     tie_width,
 )
 from fastbag.kernels.real.thresholds import draw_thresholds
@@ -36,12 +48,14 @@ from fastbag.kernels.search.features import (
     choose_features,
     feature_in,
     features_of_block,
+    first_in_tie_order,
     tie_order,
 )
 from fastbag.kernels.search.window import Scan, allocate_scan
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
+    gather,
     lane_bits,
     lane_max,
     lane_numbers,
@@ -49,7 +63,6 @@ from fastbag.kernels.vectors.lanes import (
     maximum,
     minimum,
     negated,
-    set_at,
     store,
     to_lanes,
     where,
@@ -69,7 +82,6 @@ class RandomSearch(NamedTuple):
     bins: Bins
     X: DenseMatrix
     values: F64  # Flat (index, lane): one block of the node.
-    thresholds: F64  # By feature, for those that the node has tried.
 
     @method
     def varies(self, node: Node, feature: int) -> bool:
@@ -87,16 +99,24 @@ class RandomSearch(NamedTuple):
     def find_split(self, criterion: Criterion, rules: Rules, node: Node, account: Account) -> Split:
         task, best = Task(criterion, self.ledger, node, account), NO_CUT
         tried = choose_features(self.pool, self, node, rules.max_features)
-        if is_plain_pair(task) and node.min_weight == 0:
+        if is_plain_pair(task) and node.min_weight == 0 and tried.size > LANES:
             tried = first_that_varies(self, node, tried)
         for first in range(0, tried.size, LANES):
             if self.cancel[0]:
                 return NO_SPLIT
-            best = try_block(self, task, tried, first, best)
-        if best.gain < 0:
-            return NO_SPLIT
-        halve_column(self, node, best.feature)
-        return as_split(task, self.scan, best)
+            # Trying some neighbours twice costs less than gathering the last few.
+            start = first if tried.drawn else max(min(first, tried.size - LANES), 0)
+            best = try_block(self, task, tried, start, best)
+        return NO_SPLIT if best.gain < 0 else as_split(task, self.scan, best)
+
+
+class RandomCuts(NamedTuple):
+    """One cut for each of a block's first `size` lanes."""
+
+    size: int
+    features: Lanes
+    thresholds: Lanes
+    missing_left: Lanes
 
 
 def allocate_random(
@@ -110,8 +130,7 @@ def allocate_random(
         queue=allocate_queue(n_rows, n_outputs, n_channels, LANES),
         bins=allocate_bins(0, n_channels),
         X=X,
-        values=np.empty(n_rows * LANES),
-        thresholds=np.empty(X.n_features),
+        values=np.empty((n_rows + LANES) * LANES),
     )
 
 
@@ -135,107 +154,130 @@ def first_that_varies(search: RandomSearch, node: Node, tried: Tried) -> Tried:
 
 
 @inline
-def halve_column(search: RandomSearch, node: Node, feature: int) -> None:
-    column = search.scan.column
-    threshold = column.threshold[0] = search.thresholds[feature]
-    for index in range(node.size):
-        value = search.X.cell(node.rows[index], feature)
-        column.ranks[index] = where(math.isnan(value), MISSING, value > threshold)
+def halve(search: RandomSearch, node: Node, lane: int, thresholds: Lanes, ranks: I32) -> float:
+    """Rank one lane of `values`: 0 up to its threshold, and 1 above. Return that threshold."""
+    threshold = lane_max(where(lane_numbers() == lane, thresholds, -math.inf))
+    for offset in range(0, node.size, LANES):
+        values = gather(search.values[np.uint64(offset * LANES + lane) :], lane_numbers() * LANES)
+        above = where(values > threshold, to_lanes(1, np.int32), MISSING)
+        store(ranks, offset, where(values <= threshold, 0, above))
+    return float(threshold)
 
 
 @inline
 def fetch_values(search: RandomSearch, node: Node, tried: Tried, first: int) -> tuple[Lanes, Lanes]:
     """Fill `values`, and return the least and the greatest that is present in each lane."""
-    features = features_of_block(tried, first)
+    X, features = search.X, features_of_block(tried, first)
     neighbours = not tried.drawn and first + LANES <= tried.size
+    half = tried.size - first <= LANES // 2
     low, high = to_lanes(math.inf, np.float64), to_lanes(-math.inf, np.float64)
     for index in range(node.size):
         row = node.rows[index]
-        values = (
-            search.X.next_cells(row, first) if neighbours else search.X.chosen_cells(row, features)
-        )
+        values = X.next_cells(row, first) if neighbours else X.chosen_cells(row, features, half)
         store(search.values, index * LANES, values)
         low, high = minimum(values, low), maximum(values, high)  # They keep the second over NaN.
     return low, high
 
 
 @inline
-def go_right(search: RandomSearch, index: int, thresholds: Lanes, missing_left: Lanes) -> Lanes:
+def go_right(search: RandomSearch, index: int, cuts: RandomCuts) -> Lanes:
     values = load(search.values, index * LANES)
-    return where(missing_left, values > thresholds, negated(values <= thresholds))
+    return where(cuts.missing_left, values > cuts.thresholds, negated(values <= cuts.thresholds))
 
 
 @inline
-def fill_halves(
-    search: RandomSearch, node: Node, line: Line, thresholds: Lanes, missing_left: Lanes
-) -> None:
-    sums, stride = search.bins.sums, stride_of(_HALVES)
-    left_weights = right_weights = lefts = rights = to_lanes(0, np.float64)
-    clear(sums, _HALVES, line.width)
+def score_two_groups(search: RandomSearch, task: Task, line: Line, cuts: RandomCuts) -> None:
+    """Record a line of one or two groups, whose sums stay in registers."""
+    node, zeros = task.node, to_lanes(0, np.float64)
+    left_first = left_others = left_total = right_first = right_others = right_total = zeros
     for index in range(node.size):
-        right = go_right(search, index, thresholds, missing_left)
-        weights = to_lanes(node.weights[index], np.float64)
+        right = go_right(search, index, cuts)
+        first = to_lanes(node.weights[index], np.float64)
         if line.n_groups > 1:
-            cell = line.groups[index] * stride
-            store(sums, cell, load(sums, cell) + where(right, 0, weights))
-            store(sums, cell + LANES, load(sums, cell + LANES) + where(right, weights, 0))
-        else:
-            left_weights += where(right, 0, weights)
-            right_weights += where(right, weights, 0)
+            others = to_lanes(node.weights[index] * line.groups[index], np.float64)
+            first -= others
+            left_others = where(right, left_others, left_others + others)
+            right_others = where(right, right_others + others, right_others)
+        left_first = where(right, left_first, left_first + first)
+        right_first = where(right, right_first + first, right_first)
         if line.width > line.n_groups:
-            residuals = to_lanes(line.residuals[index], np.float64)
-            lefts += where(right, 0, residuals)
-            rights += where(right, residuals, 0)
-    if line.n_groups == 1:
-        store(sums, 0, left_weights)
-        store(sums, LANES, right_weights)
-    if line.width > line.n_groups:
-        store(sums, line.n_groups * stride, lefts)
-        store(sums, line.n_groups * stride + LANES, rights)
+            left_total = where(right, left_total, left_total + line.residuals[index])
+            right_total = where(right, right_total + line.residuals[index], right_total)
+    sides, at = search.queue.sides, as_int(0)
+    record_sides(task, line, sides, as_int(LEFT), at, Sums(left_first, left_others, left_total))
+    record_sides(task, line, sides, as_int(RIGHT), at, Sums(right_first, right_others, right_total))
 
 
 @inline
-def gains_of_halves(
-    search: RandomSearch, task: Task, features: Lanes, thresholds: Lanes, missing_left: Lanes
-) -> Lanes:
+def score_many_classes(search: RandomSearch, task: Task, line: Line, cuts: RandomCuts) -> None:
+    node, sums = task.node, search.bins.sums
+    clear(sums, _HALVES, line.n_groups)
+    for index in range(node.size):
+        right = go_right(search, index, cuts)
+        weights = to_lanes(node.weights[index], np.float64)
+        cell = line.groups[index] * stride_of(_HALVES)
+        store(sums, cell, load(sums, cell) + where(right, 0, weights))
+        store(sums, cell + LANES, load(sums, cell + LANES) + where(right, weights, 0))
+    score_line(task, line, search.bins, _HALVES, search.queue.sides)
+
+
+@inline
+def gains_of_halves(search: RandomSearch, task: Task, cuts: RandomCuts) -> Lanes:
     node, sides, zero = task.node, search.queue.sides, as_int(0)
     for number in range(task.account.n_lines):
         line = line_of(task.criterion, task.ledger, number)
-        fill_halves(search, node, line, thresholds, missing_left)
-        score_line(task, line, search.bins, _HALVES, sides)
+        if line.n_groups > 2:
+            score_many_classes(search, task, line, cuts)
+        else:
+            score_two_groups(search, task, line, cuts)
     if node.min_rows > 1:
         rows = to_lanes(0, np.float64)
         for index in range(node.size):
-            rows = where(go_right(search, index, thresholds, missing_left), rows + 1, rows)
+            rows = where(go_right(search, index, cuts), rows + 1, rows)
         bar_few_rows(node, sides, as_int(LEFT), zero, node.size - rows)
         bar_few_rows(node, sides, as_int(RIGHT), zero, rows)
-    return gains_of(task, sides, zero, directions_of(task, features))
+    return gains_of(task, sides, zero, directions_of(task, cuts.features))
+
+
+@inline
+def gains_by_medians(search: RandomSearch, task: Task, cuts: RandomCuts) -> Lanes:
+    gains, ranks = to_lanes(-math.inf, np.float64), search.scan.inside
+    for lane in range(cuts.size):
+        halve(search, task.node, lane, cuts.thresholds, ranks)
+        feature = lane_max(where(lane_numbers() == lane, cuts.features, 0))
+        cut = scan_halves(task, ranks, search.queue, feature, sends_nan_left(cuts, lane), NO_CUT)
+        gains = where(lane_numbers() == lane, cut.gain, gains)
+    return gains
+
+
+@inline
+def sends_nan_left(cuts: RandomCuts, lane: int) -> bool:
+    return bool(lane_bits(cuts.missing_left) >> lane & 1)
 
 
 @inline
 def try_block(search: RandomSearch, task: Task, tried: Tried, first: int, best: Cut) -> Cut:
-    """Return the better of `best` and the cuts of the block that begins at slot `first`."""
+    """Return the better of `best` and the cuts of the block that begins at slot `first`.
+
+    The winner's halves are left in the scan's column.
+    """
     node, features = task.node, features_of_block(tried, first)
     low, high = fetch_values(search, node, tried, first)
     thresholds, missing_left = draw_thresholds(node, features, low, high)
-    set_at(search.thresholds, features, thresholds)
+    cuts = RandomCuts(min(tried.size - first, LANES), features, thresholds, missing_left)
     if task.criterion.kind == ABSOLUTE_ERROR:
-        for lane in range(min(LANES, tried.size - first)):
-            feature, goes_left = (
-                feature_in(tried, first + lane),
-                lane_bits(missing_left) >> lane & 1,
-            )
-            halve_column(search, node, feature)
-            best = scan_halves(
-                task, search.scan.column.ranks, search.queue, feature, goes_left == 1, best
-            )
-        return best
-    gains = gains_of_halves(search, task, features, thresholds, missing_left)
-    gains = where(lane_numbers() < tried.size - first, gains, -math.inf)
+        gains = gains_by_medians(search, task, cuts)
+    else:
+        gains = gains_of_halves(search, task, cuts)
+    gains = where(lane_numbers() < cuts.size, gains, -math.inf)
     peak = lane_max(gains)
     bar = max(max(peak, best.gain) - tie_width(task), 0.0)
     if peak < bar:
         return best
-    lane = first_in_tie_order(node, tried, first, lane_bits(gains >= bar))
-    goes_left = lane_bits(missing_left) >> lane & 1
-    return better_cut(task, best, Cut(peak, feature_in(tried, first + lane), 0, goes_left == 1))
+    lane = first_in_tie_order(node, features, gains >= bar)
+    feature = feature_in(tried, first + lane)
+    best = better_cut(task, best, Cut(peak, feature, 0, sends_nan_left(cuts, lane)))
+    if best.feature == feature:
+        column = search.scan.column
+        column.threshold[0] = halve(search, node, lane, thresholds, column.ranks)
+    return best

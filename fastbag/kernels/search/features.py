@@ -10,6 +10,7 @@ from fastbag.kernels.layout import (
     F64,
     I32,
     I64,
+    MAX_INT64,
     MISSING,
     TOP_RANK,
     U32,
@@ -17,7 +18,7 @@ from fastbag.kernels.layout import (
     Tiles,
     as_int,
 )
-from fastbag.kernels.sampling.hashing import random_below, random_bits
+from fastbag.kernels.sampling.hashing import random_below, random_bits, random_lanes
 from fastbag.kernels.vectors.lanes import (
     LANE_BITS,
     LANES,
@@ -25,8 +26,10 @@ from fastbag.kernels.vectors.lanes import (
     gather,
     gather_half,
     lane_bits,
+    lane_min,
     lane_numbers,
     load,
+    lowest_bit,
     maximum,
     minimum,
     store,
@@ -109,6 +112,13 @@ def fill_pool(pool: Pool, features: U32) -> None:
 def tie_order(node: Node, feature: int) -> int:
     """Return a number that is random for each node and feature. The lowest wins a tie."""
     return as_int(random_bits(random_bits(node.key, _TIE_ORDER), feature))
+
+
+@inline
+def first_in_tie_order(node: Node, features: Lanes, tied: Lanes) -> int:
+    """Return the lane that wins among the tied ones, of which there is at least one."""
+    orders = to_lanes(random_lanes(random_bits(node.key, _TIE_ORDER), features), np.int64)
+    return int(lowest_bit(lane_bits(tied & (orders == lane_min(where(tied, orders, MAX_INT64))))))
 
 
 @inline

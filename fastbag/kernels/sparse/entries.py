@@ -29,7 +29,7 @@ from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_member
 # What a column costs beyond its entries, and what gathering an entry costs, in entries picked out
 # of a column (benchmarks/test_options.py).
 _COLUMN_COST = 30
-_GATHER_COST = 8
+_GATHER_COST = 20
 
 
 class SparseRanks(NamedTuple):
@@ -52,29 +52,26 @@ class Entries(NamedTuple):
     """The current node's entries, as `rank << 32 | index`."""
 
     of: SparseRanks
-    items: I64  # Of all features if the node is gathered, and else of the last one found.
+    items: I64  # Those of the features with a segment, and then of the last one found.
     sorter: Sorter  # Its members are the items.
     picked: I32
     # The stamp rises by a node's size, so that nothing has to be cleared between nodes.
-    state: I64  # The node's stamp, the next one's, and whether the node is gathered.
+    state: I64  # The node's stamp, the next one's, whether it is gathered, and the items kept.
     places: I64  # By row: the stamp plus its index.
-    segments: I64  # (features, 3), if gathered: the stamp if it varies, its first item, its end.
+    # (features, 3): the stamp, the first item and the end, of a feature that is known to vary.
+    segments: I64
     listed: U32  # The gathered features that vary, each as often as the tree drew it.
 
     @method
     def varies(self, node: Node, feature: int) -> bool:
-        if self.state[_GATHERED]:
-            return bool(self.segments[feature, 0] == self.state[_STAMP])
-        first, stop = self.of.starts[feature], self.of.starts[feature + 1]
-        if stop - first >= node.size:
-            return items_vary(node, self.items[find_items(self, feature)])
-        for entry in range(first, stop):  # Some row is zero, so any that is not will do.
-            if self.places[self.of.rows[np.uint64(entry)]] >= self.state[_STAMP]:
-                return True
-        return False
+        if not self.state[_GATHERED]:
+            found = find_items(self, feature)
+            if items_vary(node, self.items[found]):
+                keep_segment(self, feature, found.start, found.stop)
+        return bool(self.segments[feature, 0] == self.state[_STAMP])
 
 
-_STAMP, _NEXT_STAMP, _GATHERED = range(3)
+_STAMP, _NEXT_STAMP, _GATHERED, _KEPT = range(4)
 
 
 def allocate_entries(ranks: SparseRanks, pool_size: int) -> Entries:
@@ -85,7 +82,7 @@ def allocate_entries(ranks: SparseRanks, pool_size: int) -> Entries:
         items=sorter.members,
         sorter=sorter,
         picked=np.empty(n_rows + LANES, np.int32),
-        state=np.ones(3, np.int64),
+        state=np.ones(4, np.int64),
         places=np.zeros(n_rows, np.int64),
         segments=np.zeros((n_features, 3), np.int64),
         listed=np.empty(pool_size + LANES, np.uint32),
@@ -111,9 +108,9 @@ def items_vary(node: Node, items: I64) -> bool:
 def find_items(entries: Entries, feature: int) -> slice:
     """Return which of the `items` are one feature's. In a gathered node, it must vary."""
     members, of, stamp = entries.items, entries.of, entries.state[_STAMP]
-    if entries.state[_GATHERED]:
+    if entries.segments[feature, 0] == stamp:
         return slice(entries.segments[feature, 1], entries.segments[feature, 2])
-    first, count = of.starts[feature], as_int(0)
+    first, count, kept = of.starts[feature], as_int(0), entries.state[_KEPT]
     length = of.starts[feature + 1] - first
     for offset in range(0, length, LANES):
         places = gather(entries.places, load(of.rows, first + offset))
@@ -121,8 +118,16 @@ def find_items(entries: Entries, feature: int) -> slice:
         count = append_chosen(entries.picked, count, chosen, offset)
     for item in range(count):
         entry = np.uint64(first + entries.picked[item])
-        members[item] = as_int(of.ranks[entry]) << 32 | entries.places[of.rows[entry]] - stamp
-    return slice(as_int(0), count)
+        index = entries.places[of.rows[entry]] - stamp
+        members[np.uint64(kept + item)] = as_int(of.ranks[entry]) << 32 | index
+    return slice(kept, kept + count)
+
+
+@inline
+def keep_segment(entries: Entries, feature: int, first: int, stop: int) -> None:
+    segment, state = entries.segments[feature], entries.state
+    segment[0], segment[1], segment[2] = state[_STAMP], first, stop
+    state[_KEPT] = max(state[_KEPT], stop)
 
 
 @inline
@@ -155,8 +160,7 @@ def gather_entries(entries: Entries, pool: Pool, node: Node) -> int:
             members[stop] = as_int(of.ranks[np.uint32(entry)]) << 32 | index_of(members[stop])
             stop += 1
         if items_vary(node, members[first:stop]):
-            segment = entries.segments[feature]
-            segment[0], segment[1], segment[2] = entries.state[_STAMP], first, stop
+            keep_segment(entries, feature, first, stop)
             for _ in range(pool.copies[feature]):
                 entries.listed[n_listed] = feature
                 n_listed += 1
@@ -169,6 +173,7 @@ def open_node(entries: Entries, pool: Pool, node: Node, wanted: int) -> Tried:
     state = entries.state
     stamp = state[_STAMP] = state[_NEXT_STAMP]
     state[_NEXT_STAMP] += node.size
+    state[_KEPT] = 0
     state[_GATHERED] = is_worth_gathering(entries.of, node, len(pool.features), wanted)
     if state[_GATHERED]:
         count = gather_entries(entries, pool, node)

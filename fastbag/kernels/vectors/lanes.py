@@ -84,12 +84,36 @@ def add_at_half(e: Emitter) -> Any:
     return _add_at(e, LANES // 2)
 
 
-@primitive(lambda array, indices, lanes: types.none)
-def set_at(e: Emitter) -> Any:
-    """`set_at(array, indices, lanes)`: overwrite the items at eight indices."""
-    for lane, address in enumerate(e.lane_addresses()):
-        e.builder.store(e.builder.extract_element(e.values[2], INT32(lane)), address)
+def _add_pair_at(e: Emitter, lanes: int) -> Any:
+    pair = ir.Constant(ir.VectorType(e.values[2].type, 2), None)
+    for place, amount in enumerate(e.values[2:]):
+        pair = e.builder.insert_element(pair, amount, INT32(place))
+    for lane in range(lanes):
+        index = e.builder.zext(e.builder.extract_element(e.values[1], INT32(lane)), ir.IntType(64))
+        address = e.address(e.builder.add(index, index), 2)
+        address = e.builder.bitcast(address, pair.type.as_pointer())
+        e.builder.store(e.builder.fadd(e.builder.load(address, align=1), pair), address, align=1)
     return e.context.get_dummy_value()
+
+
+@primitive(lambda array, indices, first, second: types.none)
+def add_pair_at(e: Emitter) -> Any:
+    """`add_pair_at(array, indices, first, second)`: add two floats to each of eight pairs."""
+    return _add_pair_at(e, LANES)
+
+
+@primitive(lambda array, indices, first, second: types.none)
+def add_pair_at_half(e: Emitter) -> Any:
+    """`add_pair_at_half(array, indices, first, second)`: the same for the first four lanes."""
+    return _add_pair_at(e, LANES // 2)
+
+
+@primitive(lambda low, high: types.UniTuple(low, 2))
+def unzipped(e: Emitter) -> Any:
+    """`unzipped(low, high)`: the first and the second items of eight pairs."""
+    orders = (ir.Constant(ir.VectorType(INT32, LANES), [*range(k, 2 * LANES, 2)]) for k in (0, 1))
+    halves = [e.builder.shuffle_vector(*e.values, order) for order in orders]
+    return e.context.make_tuple(e.builder, e.result, halves)
 
 
 @primitive(lambda mask: mask)
