@@ -9,11 +9,13 @@ import subprocess
 import sys
 from collections import defaultdict
 from importlib import metadata
+from itertools import product
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks.libraries import LIBRARIES, PEERS
+from benchmarks.options import OPTIONS
 from benchmarks.test_reading import AWKWARD
 from benchmarks.test_sweeps import SCORERS
 from benchmarks.workloads import WORKLOADS
@@ -92,6 +94,14 @@ def time_rows(works, names, libraries):
             ]
 
 
+def option_rows(works):
+    for verb, (name, workload) in product(("fit", "predict"), OPTIONS.items()):
+        if results := works[f"{verb} {name}"]:
+            words = f"{verb.capitalize()} {workload.trees} trees. {workload.title}"
+            times = [timing(results[library]) for library in ("fastbag", "scikit-learn")]
+            yield [words, *times, f"{speedup(results, 'scikit-learn'):.1f}×"]
+
+
 def pair_rows(works):
     for work, words in [
         ("predict one row", "Predict one row, 100 trees, `n_jobs=1`"),
@@ -143,6 +153,9 @@ def scale_rows(works):
         ),
         "10,000,000 × 20, 10 trees of depth 12": lambda: (
             f"{duration(ours('memory 10000000'))}, {ours('memory 10000000', 'times_x'):.1f}× X"
+        ),
+        "Sparse 100,000 × 100,000 at 0.05%, 10 full trees with √features": lambda: (
+            f"{duration(ours('memory sparse'))}, {ours('memory sparse', 'peak') / 1e9:.2f} GB"
         ),
         "Pickle of 20 full trees over scikit-learn's": pickled,
         "Sweep of every count to 200 over five counts, red wine": lambda: ratio(
@@ -216,6 +229,8 @@ def write_figures(works, machine):
             table(
                 ["Work", *libraries[:2], "ns a visit"], [*time_rows(works, kinds, libraries[:2])]
             ),
+            "### Options and sparse data",
+            table(["Work", *libraries[:2], "Ratio"], [*option_rows(works)]),
             "### Sweeps, single rows and explanations",
             table(["Work", "fastbag", "Other", "Ratio"], [*pair_rows(works)]),
             "### Scale and memory",

@@ -16,3 +16,12 @@ def test_fit(benchmark, timed, load, name, library):
     error = benchmark.extra_info["error"] = model.error(data.X_test, data.y_test)
     assert np.isfinite(error)
     assert library != "fastbag" or model.model.engine_ == "compiled"
+
+
+@pytest.mark.parametrize("library", ["fastbag", "scikit-learn"])
+@pytest.mark.parametrize("name", ["sparse_rare_classes", "sparse_binary_classes"])
+def test_predict(timed, load, name, library):
+    data = load(name, library)
+    model = Contender(library, OPTIONS[name]).fit(data.X, data.y)
+    found = timed(f"predict {name}", library, lambda: model.predict(data.X), rounds=9)
+    assert np.mean(found == data.y) > 0.9

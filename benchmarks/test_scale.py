@@ -68,31 +68,52 @@ MEASURE_FIT = """
 import re, sys, time
 from pathlib import Path
 import numpy as np
+from scipy import sparse
 from benchmarks.steps import forest
 
 def kilobytes(name):
     return int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 
-random = np.random.default_rng(0)
-X = random.random((int(sys.argv[1]), 20), np.float32)
-y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + X[:, 3:5] @ [10, 5]
-y += random.normal(size=len(y))
-model = forest(10, max_depth=12).fit(X[:100], y[:100])
+random, rows = np.random.default_rng(0), int(sys.argv[1])
+{setup}
+model.fit(X[:100], y[:100])
 Path("/proc/self/clear_refs").write_text("5")
 before, began = kilobytes("VmRSS"), time.perf_counter()
 model.fit(X, y)
-print(time.perf_counter() - began, (kilobytes("VmHWM") - before) * 1024 / X.nbytes)
+print(time.perf_counter() - began, (kilobytes("VmHWM") - before) * 1024)
 """
+DENSE = """
+X, model = random.random((rows, 20), np.float32), forest(10, max_depth=12)
+y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + X[:, 3:5] @ [10, 5]
+y += random.normal(size=rows)
+"""
+SPARSE = """
+X = sparse.random_array((rows, 100_000), density=0.0005, format="csr", rng=random)
+y, model = X @ random.normal(size=100_000), forest(10, max_features="sqrt")
+"""
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def peak_bytes(benchmark, name, setup, rows):
+    """Return how far a fit raises the process's memory, with the model."""
+    benchmark.group = f"memory {name}"
+    command = [sys.executable, "-c", MEASURE_FIT.format(setup=setup), str(rows)]
+    seconds, peak = map(float, benchmark.pedantic(subprocess.check_output, [command]).split())
+    benchmark.extra_info.update(library="fastbag", seconds=seconds, peak=peak)
+    return peak
+
+
+@needs_proc
 @pytest.mark.parametrize("rows", [1_000_000, 10_000_000])
 def test_peak_memory(benchmark, settings, rows):
-    benchmark.group = f"memory {rows}"
-    command = [sys.executable, "-c", MEASURE_FIT, str(settings.rows(rows))]
-    seconds, times_x = map(float, benchmark.pedantic(subprocess.check_output, [command]).split())
-    benchmark.extra_info.update(library="fastbag", seconds=seconds, times_x=times_x)
+    peak = peak_bytes(benchmark, rows, DENSE, settings.rows(rows))
+    times_x = benchmark.extra_info["times_x"] = peak / (settings.rows(rows) * 20 * 4)
     assert times_x <= 4 or settings.scale < 1
+
+
+@needs_proc
+def test_peak_memory_of_sparse_data(benchmark, settings):
+    assert peak_bytes(benchmark, "sparse", SPARSE, settings.rows(100_000)) < 2e9
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+import sklearn
 from sklearn import ensemble
 
 import fastbag
 
+FILES = (
+    "ensemble/tests/test_bagging.py",
+    "ensemble/tests/test_forest.py",
+    "tree/tests/test_monotonic_tree.py",
+)
 SWAPPED = (
     "BaggingClassifier",
     "BaggingRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
 )
@@ -36,9 +44,10 @@ DIFFERENCES = {
     "test_class_weight_errors": "warm start",
     "test_classifier_error_oob_score_multiclass_multioutput": "out-of-bag scores",
     "test_draw_indices_using_sample_weight": "max_samples",
-    "test_forest_regressor_oob": "seeds",
+    "test_forest_classifier_oob": "seeds",
+    "test_distribution": "estimators_",
+    "test_max_samples_bootstrap": "max_samples",
     "test_invalid_sample_weight_max_samples_bootstrap_combinations": "max_samples",
-    "test_sparse_input": "sparse training data",
     "test_warm_start_with_oob_score_fails": "warm start",
     "test_warning_bootstrap_sample_weight": "sample_weight",
 }
@@ -65,8 +74,7 @@ class Tally:
         setattr(ensemble, name, ours)
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        others = ("ExtraTrees", "RandomTreesEmbedding")
-        items[:] = [item for item in items if not any(name in item.name for name in others)]
+        items[:] = [item for item in items if "RandomTreesEmbedding" not in item.name]
 
     def pytest_runtest_setup(self) -> None:
         self.used = False
@@ -87,8 +95,7 @@ def main() -> int:
     tally = Tally()
     for name in SWAPPED:
         tally.swap(name)
-    tests = Path(ensemble.__file__).with_name("tests")
-    files = [str(tests / name) for name in ("test_bagging.py", "test_forest.py")]
+    files = [str(Path(sklearn.__file__).parent / name) for name in FILES]
     with tempfile.NamedTemporaryFile(suffix=".ini") as no_settings:
         options = ["-q", "--tb=no", "-p", "no:cacheprovider", "-c", no_settings.name, *sys.argv[1:]]
         pytest.main([*files, *options], plugins=[tally])

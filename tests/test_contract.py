@@ -14,15 +14,17 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastbag
 from fastbag.parallel.threads import count_jobs
 
-NAMES = ["BaggingRegressor", "BaggingClassifier", "RandomForestRegressor", "RandomForestClassifier"]
+FAMILIES = ("Bagging", "RandomForest", "ExtraTrees")
+NAMES = [family + task for family in FAMILIES for task in ("Regressor", "Classifier")]
 RANDOM_DRAWS = "Weights are draw probabilities, so they equal repeated rows only on average."
 
 
 @parametrize_with_checks(
     [getattr(fastbag, name)(n_estimators=5) for name in NAMES],
     expected_failed_checks=lambda estimator: {
-        "check_sample_weight_equivalence_on_dense_data": RANDOM_DRAWS,
-        "check_sample_weight_equivalence_on_sparse_data": RANDOM_DRAWS,
+        f"check_sample_weight_equivalence_on_{form}_data": RANDOM_DRAWS
+        for form in ("dense", "sparse")
+        if estimator.bootstrap
     },
 )
 def test_scikit_learn_check(estimator, check):
@@ -34,7 +36,8 @@ def test_every_parameter_and_public_name_is_there(name, three_classes):
     ours, theirs = (getattr(library, name)() for library in (fastbag, ensemble))
     assert theirs.get_params().items() <= ours.get_params().items()
     for model in (ours, theirs):
-        model.set_params(n_estimators=40, oob_score=True, random_state=0).fit(*three_classes)
+        model.set_params(n_estimators=40, bootstrap=True, oob_score=True, random_state=0)
+        model.fit(*three_classes)
     public = [key for key in dir(theirs) if not key.startswith("_") and hasattr(theirs, key)]
     assert [key for key in public if not hasattr(ours, key)] == []
 

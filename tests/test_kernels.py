@@ -1,5 +1,8 @@
-"""Ranking, drawing and walking, each against a naive twin."""
+"""Ranking, drawing, walking and the small tools, each against a naive twin."""
 
+import decimal
+
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,6 +12,9 @@ from sklearn.base import is_classifier
 
 from fastbag.data.arrays import as_matrix
 from fastbag.data.ranking import rank_columns
+from fastbag.kernels.heap import allocate_heap, pop, push
+from fastbag.kernels.vectors.lanes import load, store
+from fastbag.kernels.vectors.logarithms import divergence, log_ratio
 from fastbag.model.bags import Bags, Stratum
 from tests.helpers import SEEDS, columns, examples, problems
 
@@ -75,3 +81,38 @@ def test_walks_reach_the_leaves_of_a_plain_walk(
         np.testing.assert_array_equal(model.predict_proba(new), mean)
     elif not is_classifier(model):
         np.testing.assert_array_equal(model.predict(new).reshape(len(new), -1)[:, 0], mean[:, 0])
+
+
+@numba.njit
+def logarithms_of(top, bottom, difference, out):
+    lanes = load(top, 0), load(bottom, 0), load(difference, 0)
+    store(out[0], 0, log_ratio(*lanes))
+    store(out[1], 0, divergence(*lanes))
+
+
+@examples(60)
+@given(SEEDS, st.sampled_from([1e-15, 1e-7, 0.5, 300]), st.sampled_from([1e-150, 1, 1e150]))
+def test_logarithms_keep_their_precision_near_one(seed, spread, scale):
+    random = np.random.default_rng(seed)
+    bottom = scale * (1 + random.random(8))
+    top, found = bottom * np.exp(spread * random.uniform(-1, 1, 8)), np.empty((2, 8))
+    logarithms_of(top, bottom, top - bottom, found)
+    with decimal.localcontext(prec=80):
+        exact = [(decimal.Decimal(t), decimal.Decimal(b)) for t, b in zip(top, bottom, strict=True)]
+        expected = [[float((t / b).ln()), float(t * (t / b).ln() - (t - b))] for t, b in exact]
+    np.testing.assert_allclose(found.T, expected, rtol=1e-12)
+
+
+@numba.njit
+def through_heap(heap, gains):
+    for node in range(len(gains)):
+        push(heap, gains[node], node)
+    return [pop(heap)[1] for _ in gains]
+
+
+@examples(30)
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=60))
+def test_the_heap_sorts_by_gain_and_then_by_number(gains):
+    gains = np.array(gains, float)
+    found = through_heap(allocate_heap(len(gains)), gains)
+    np.testing.assert_array_equal(found, np.argsort(-gains, kind="stable"))

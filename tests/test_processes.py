@@ -135,7 +135,7 @@ def test_kernels_run_without_a_writable_cache(tmp_path):
 
 def test_kernels_stay_in_bounds(tmp_path):
     files = ["exact", "kernels", "repeatable", "curves", "hard_inputs", "sampling"]
-    files += ["intervals", "explaining", "model_file"]
+    files += ["intervals", "explaining", "model_file", "sparse", "tree_options"]
     result = run_python(
         *("-m", "pytest", "-q", "-x", "-k", "not scikit_learn and not backend and not shap"),
         *(f"tests/test_{name}.py" for name in files),

@@ -55,6 +55,11 @@ def infinity_in(column: int) -> ValueError:
     )
 
 
+def check_finite(X: Array) -> None:
+    if any(np.isinf(extreme.reduce(X, axis=None)) for extreme in (np.fmin, np.fmax)):
+        raise infinity_in(np.isinf(X).any(axis=0).argmax())
+
+
 def check_limit(count: int, limit: int, noun: str) -> None:
     if count > limit:
         raise ValueError(f"Got {count:,} {noun}, but fastbag takes at most {limit:,}.")

@@ -11,12 +11,18 @@ from fastbag.data.arrays import (
     MAX_CLASSES,
     MAX_FEATURES,
     as_matrix,
+    check_finite,
     check_limit,
     dense_matrix,
     frozen,
-    infinity_in,
 )
-from fastbag.data.nonzeros import as_rows, is_mostly_zero, rank_entries, sparse_matrix
+from fastbag.data.nonzeros import (
+    as_rows,
+    check_integers,
+    is_faster_sparse,
+    rank_entries,
+    sparse_matrix,
+)
 from fastbag.data.outputs import Outputs
 from fastbag.data.ranking import rank_columns
 from fastbag.data.schema import Schema
@@ -45,7 +51,7 @@ class Dataset:
             label = y[self.targets < 0].tolist()[0]
             raise ValueError(f"y holds the class {label!r}, which the model was not fitted on.")
         self.checksum = zlib.crc32(self.targets.data)
-        self._features: Features | None = None
+        self._features: dict[bool, Features] = {}
         self._ranking = threading.Lock()
 
     @property
@@ -58,25 +64,18 @@ class Dataset:
     def features(self, n_jobs: int | None, ranked: bool = True) -> Features:
         """Return X for the grower. Dense X has no ranks unless they are asked for."""
         with self._ranking:
-            if self._features is None:
-                self._features = self._read()
-            if ranked and self._features.ranks is None:
-                tiles = Tiles(rank_columns(self.X, n_jobs), self.n_rows, self.n_features)
-                self._features = self._features._replace(ranks=tiles)
-            found = self._features
-        if ranked or isinstance(found.ranks, SparseRanks):
-            return found
-        if np.isinf(np.fmax.reduce(self.X, axis=None)) or np.isinf(
-            np.fmin.reduce(self.X, axis=None)
-        ):
-            raise infinity_in(np.isinf(self.X).any(axis=0).argmax())
-        return found._replace(ranks=None)
+            if ranked not in self._features:
+                self._features[ranked] = self._read(n_jobs, ranked)
+            return self._features[ranked]
 
-    def _read(self) -> Features:
+    def _read(self, n_jobs: int | None, ranked: bool) -> Features:
         check_limit(self.n_features, MAX_FEATURES, "features")
-        if not self.is_sparse:
-            self.X = as_matrix(self.X)
-            if not is_mostly_zero(self.X):
-                return Features(dense_matrix(self.X), None, self.n_features)
-        rows = as_rows(self.X)
-        return Features(sparse_matrix(rows), rank_entries(rows), self.n_features)
+        self.X = X = self.X if self.is_sparse else as_matrix(self.X)
+        if self.is_sparse or is_faster_sparse(X, ranked):
+            check_integers(X)
+            rows = as_rows(X)
+            return Features(sparse_matrix(rows), rank_entries(rows), self.n_features)
+        if not ranked:
+            check_finite(X)
+        tiles = Tiles(rank_columns(X, n_jobs), *X.shape) if ranked else None
+        return Features(dense_matrix(X), tiles, self.n_features)

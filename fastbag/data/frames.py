@@ -1,5 +1,6 @@
 """X as it comes from Python: an array, a sparse matrix, a frame or records."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -70,8 +71,9 @@ class _Matrix:
             raise ValueError("Complex data not supported.")
         self._matrix: Any = matrix
         self._is_sparse, self.shape = sparse.issparse(matrix), self._matrix.shape
-        if self._is_sparse and self._matrix.format not in ("csr", "csc"):
-            self._matrix = self._matrix.tocsr()
+        if self._is_sparse:
+            self._matrix = matrix if matrix.format == "csc" else matrix.tocsr()
+            copy.copy(self._matrix).check_format()  # Kernels follow its indices.
 
     def take(self, positions: Sequence[int]) -> Table:
         return _Matrix(self._matrix[:, positions])
@@ -101,6 +103,8 @@ class _Frame:
 
     def numbers(self, by_rows: bool) -> Any:
         frame, dtypes = self._frame, set(self._frame.schema.values())
+        if dtypes == {nw.Unknown()} and all(map(_is_sparse, frame.iter_columns())):
+            return frame.to_native().sparse.to_coo().tocsr()
         integers = dtypes == {nw.Int64()}
         if not integers and not all(dtype.is_float() for dtype in dtypes):
             return None
@@ -119,6 +123,12 @@ class _Frame:
         dtypes, matrix = self._frame.schema.values(), self._frame.to_numpy()
         mixed = matrix.dtype == object and all(t.is_numeric() or t == nw.Boolean for t in dtypes)
         return self._frame.select(nw.all().cast(nw.Float64)).to_numpy() if mixed else matrix
+
+
+def _is_sparse(series: nw.Series[Any]) -> bool:
+    """Return whether this is a pandas column of numbers that leaves out its zeros."""
+    dtype = getattr(series.to_native(), "dtype", None)
+    return getattr(dtype, "fill_value", None) in (0,) and getattr(dtype, "kind", "O") in "biuf"
 
 
 class _Records:

@@ -6,24 +6,35 @@ import numpy as np
 from scipy import sparse
 
 from fastbag.data.arrays import MAX_NON_ZEROS, check_limit, frozen, infinity_in, spans
+from fastbag.data.columns.column import Column
 from fastbag.kernels.layout import TOP_RANK, Array
 from fastbag.kernels.matrix import SparseMatrix
 from fastbag.kernels.sparse.entries import SparseRanks
 from fastbag.kernels.vectors.lanes import LANES
 
-# Up to this share of non-zeros, they are the faster way (benchmarks/test_options.py).
-_MOSTLY_ZERO = 0.03
+# Up to these shares of non-zeros, they are the faster way to best and to random splits
+# (benchmarks/test_options.py).
+_FASTER_FOR_BEST = 0.08
+_FASTER_FOR_RANDOM = 0.04
+_MOSTLY_ZERO = 0.03  # Below both, so that no dense search has to repeat the sparse one's draw.
 _CELLS_PER_LOOK = 1 << 16
 
 
 def as_rows(X: Any) -> Any:
     """Return numeric X as a CSR array of floats, with each non-zero once and in order."""
-    rows = sparse.csr_array(X)
+    rows = sparse.csr_array(X) if sparse.issparse(X) else _compressed(X)
     if not (rows.has_canonical_format and rows.data.all()):
         rows = rows.copy()
         rows.sum_duplicates()
         rows.eliminate_zeros()
     return rows.astype(np.float64, copy=False)
+
+
+def _compressed(X: Array) -> Any:
+    """SciPy takes five times as long."""
+    places = np.flatnonzero(X != 0)
+    starts = np.searchsorted(places, np.arange(len(X) + 1) * X.shape[1])
+    return sparse.csr_array((X.take(places), places % X.shape[1], starts), X.shape)
 
 
 def sparse_matrix(rows: Any) -> SparseMatrix:
@@ -33,11 +44,17 @@ def sparse_matrix(rows: Any) -> SparseMatrix:
     )
 
 
-def is_mostly_zero(X: Any) -> bool:
-    """Take a dense matrix or the result of `as_rows`. Most are ruled out by their first rows."""
-    left = min(_MOSTLY_ZERO * X.shape[0] * X.shape[1], MAX_NON_ZEROS)
-    if sparse.issparse(X):
-        return bool(X.nnz <= left)
+def check_integers(X: Any) -> None:
+    if sparse.issparse(X) and Column().merges(X.data):
+        raise ValueError(
+            "X holds integers so large that float64 would merge some of them. Round them to a "
+            "coarser unit, or convert X to float to accept that."
+        )
+
+
+def is_faster_sparse(X: Array, best_splits: bool) -> bool:
+    """Most matrices are ruled out by their first rows."""
+    left = min((_FASTER_FOR_BEST if best_splits else _FASTER_FOR_RANDOM) * X.size, MAX_NON_ZEROS)
     for rows in spans(len(X), max(_CELLS_PER_LOOK // X.shape[1], 1)):
         left -= np.count_nonzero(X[rows] != 0)
         if left < 0:
@@ -75,7 +92,7 @@ def rank_entries(rows: Any) -> SparseRanks:
         by_row=frozen(by_row),
         values=frozen(np.insert(values, zero, 0.0)),
         zero=zero,
-        mostly_zero=is_mostly_zero(rows),
+        mostly_zero=bool(count <= _MOSTLY_ZERO * rows.shape[0] * n_features),
     )
 
 

@@ -31,10 +31,8 @@ def tree_class(classifies: bool, extra: bool = False) -> Any:
 
 def tree_spec(member: Any, classifies: bool) -> TreeSpec | None:
     """Return the settings of a member that can be compiled, unchecked, or else None."""
-    if type(member) not in (
-        tree_class(classifies),
-        tree_class(classifies, extra=True),
-    ):  # A subclass may do anything.
+    plain = tree_class(classifies), tree_class(classifies, extra=True)
+    if type(member) not in plain:  # A subclass may do anything.
         return None
     settings = {}
     for name, parameter in inspect.signature(type(member)).parameters.items():

@@ -33,6 +33,12 @@ class TreeArrays(HoldsModel, NodeArrays):
     def apply(self, X: Any) -> I64:
         return self._model.members.leaves(self._model.schema.encode(X, None), 1)[:, 0]
 
+    def compute_feature_importances(self, normalize: bool = True) -> F64:
+        tree = self._model.forest_for("tree_")
+        shares = tree.feature_importances(self.n_features)
+        gains, units = tree.split_gains()
+        return shares if normalize else shares * gains.sum() * units[0] ** 2 / tree.weights[0]
+
 
 class Tree(HoldsModel):
     """A fitted tree. As in scikit-learn, it takes its own columns and predicts class numbers."""

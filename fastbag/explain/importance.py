@@ -56,11 +56,8 @@ def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | N
 
 def _rises(model: FittedModel, table: Table, chunk: slice, n_jobs: int | None) -> F64:
     """Return the mean rise for each column, of those among some rows that were ever left out."""
-    forest, n_rows, n_features = (
-        model.forest_for("Importance"),
-        len(table.targets),
-        model.schema.width,
-    )
+    forest = model.forest_for("Importance")
+    n_rows, n_features = len(table.targets), model.schema.width
     size = chunk.stop - chunk.start
     rises, votes = np.zeros((size, n_features)), np.zeros(size, np.int64)
     # Each tree rotates one order by its own amount, which permutes the rows for a few operations.

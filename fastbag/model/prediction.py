@@ -11,7 +11,7 @@ from fastbag.data.nonzeros import as_rows, sparse_matrix
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.nodes import Paths
 from fastbag.kernels.walking import predict
-from fastbag.kernels.walking.blocks import Block, DenseBlock, SparseBlock
+from fastbag.kernels.walking.blocks import SIGNATURE_BITS, Block, DenseBlock, SparseBlock
 from fastbag.kernels.walking.walk import GROUP, allocate_work
 from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads
 
@@ -31,12 +31,18 @@ class Blocks:
         self._X, self._sparse = X, sparse_matrix(as_rows(X)) if sparse.issparse(X) else None
         self.n_rows: int = X.shape[0]
         self.row_size: int = X.shape[1] if self._sparse is None else X.nnz // X.shape[0] + 1
-        self.most_rows = max(_MAX_BLOCK_CELLS // self.row_size, 1)
+        held = self.row_size if self._sparse is None else SIGNATURE_BITS // 8
+        self.most_rows = max(_MAX_BLOCK_CELLS // held, 1)
 
     def __getitem__(self, rows: slice) -> Block:
         if self._sparse is None:
             return DenseBlock(as_matrix(self._X[rows]).reshape(-1), self.row_size)
-        return SparseBlock(self._sparse._replace(starts=self._sparse.starts[rows.start :]))
+        starts = self._sparse.starts[rows.start : rows.stop + 1]
+        marks = np.zeros((len(starts) - 1, SIGNATURE_BITS), bool)
+        features = self._sparse.features[starts[0] : starts[-1]]
+        marks[np.repeat(np.arange(len(marks)), np.diff(starts)), features % SIGNATURE_BITS] = True
+        signatures = np.packbits(marks, axis=1, bitorder="little")
+        return SparseBlock(self._sparse._replace(starts=starts), signatures)
 
 
 def add_predictions(paths: Paths, tree_size: int, X: Any, sums: F64, n_jobs: int | None) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, method
-from fastbag.kernels.layout import U32, Array
+from fastbag.kernels.layout import U8, U32, Array
 from fastbag.kernels.matrix import SparseMatrix
 from fastbag.kernels.vectors.lanes import LANES, Lanes, gather, lane_numbers, load, to_lanes, where
 
@@ -30,8 +30,14 @@ class DenseBlock(NamedTuple):
         return to_lanes(gather(self.cells[feature:], load(origins, first)), np.float64)
 
 
+SIGNATURE_BITS = 2048
+
+
 class SparseBlock(NamedTuple):
     X: SparseMatrix
+    # (rows, bytes). A bit is set for each non-zero's feature, modulo `SIGNATURE_BITS`. Most cells
+    # are known by it to be zero, without a search.
+    signatures: U8
     stride: int = 1
     has_missing: bool = True
 
@@ -39,11 +45,15 @@ class SparseBlock(NamedTuple):
     def part(self, first: int, count: int) -> "SparseBlock":
         starts, features, values = self.X
         has_missing = has_nan(values[starts[first] : starts[first + count]])
-        return SparseBlock(SparseMatrix(starts[first:], features, values), self.stride, has_missing)
+        rows = SparseMatrix(starts[first:], features, values)
+        return SparseBlock(rows, self.signatures[first:], self.stride, has_missing)
 
     @method
     def cell(self, origin: int, feature: int) -> float:
-        return self.X.cell(origin, feature)
+        bit = feature & (SIGNATURE_BITS - 1)
+        if self.signatures[origin, bit >> 3] >> (bit & 7) & 1:
+            return self.X.cell(origin, feature)
+        return 0.0
 
     @method
     def eight_cells(self, origins: U32, first: int, feature: int) -> Lanes:
