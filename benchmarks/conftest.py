@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.libraries import PEERS, unsuitable
+from benchmarks.libraries import AT_DEFAULTS, PEERS, unsuitable
 from benchmarks.options import OPTIONS
 from benchmarks.workloads import WORKLOADS, Settings
 
@@ -25,7 +25,7 @@ def load(request, settings):
     workloads, read = WORKLOADS | OPTIONS, functools.cache(lambda source: source(settings))
 
     def load(name, library="fastbag"):
-        if library in PEERS and not request.config.getoption("peers"):
+        if library in PEERS + AT_DEFAULTS and not request.config.getoption("peers"):
             pytest.skip("peers need --peers")
         if reason := unsuitable(library, workloads[name]):
             pytest.skip(f"{library} {reason}")

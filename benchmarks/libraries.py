@@ -1,5 +1,9 @@
-"""Each library behind one interface, with the same trees, depth, leaves, features and threads."""
+"""Each library behind one interface, with the same trees, depth, leaves, features and threads.
 
+Those in `AT_DEFAULTS` have only the threads in common.
+"""
+
+import copy
 import importlib
 import math
 import os
@@ -22,8 +26,12 @@ LIBRARIES = {
     "fastforest": "fastforest",
     "lightgbm": "lightgbm",
     "xgboost": "xgboost",
+    "onnxruntime": "benchmarks.onnx_peer",  # It only predicts, with scikit-learn's forest.
 }
 PEERS = list(LIBRARIES)[2:]
+_DEFAULTS = " defaults"
+# The defaults of scikit-learn-intelex are scikit-learn's, and LightGBM has none for a forest.
+AT_DEFAULTS = [name + _DEFAULTS for name in ("ydf", "fastforest", "xgboost")]
 _REFUSE_NAN = ("scikit-learn-intelex", "fastforest")  # The first silently runs scikit-learn.
 
 
@@ -31,11 +39,11 @@ def unsuitable(library: str, workload: Workload) -> str | None:
     """Return why a library cannot run a workload, if it cannot."""
     if library in ("lightgbm", "xgboost") and workload.depth is None:
         return "is compared at limited depth only"
-    if library == "fastforest" and workload.depth is not None:
-        return "has no depth limit"
+    if library in ("fastforest", *AT_DEFAULTS) and workload.depth is not None:
+        return "takes no depth limit"
     os.environ.setdefault("RAYON_NUM_THREADS", str(THREADS))  # fastforest's only thread setting.
     try:
-        importlib.import_module(LIBRARIES[library])
+        importlib.import_module(LIBRARIES[library.removesuffix(_DEFAULTS)])
     except ImportError as error:
         return f"does not import: {error}"
     return None
@@ -45,8 +53,15 @@ class Contender:
     """A library's forest, with the encoding that it needs inside `fit` and `predict`."""
 
     def __init__(self, library: str, workload: Workload, threads: int = THREADS) -> None:
-        self.library, self.workload, self.threads = library, workload, threads
-        self.module = importlib.import_module(LIBRARIES[library])
+        self.library, self.at_defaults = library.removesuffix(_DEFAULTS), library in AT_DEFAULTS
+        self.workload, self.threads = workload, threads
+        self.module = importlib.import_module(LIBRARIES[self.library])
+
+    def in_onnx(self, X: Any) -> "Contender":
+        """Return a fitted scikit-learn forest in ONNX Runtime, for rows such as these."""
+        twin, peer = copy.copy(self), importlib.import_module(LIBRARIES["onnxruntime"])
+        twin.model = peer.OnnxForest(self.model, self.threads, np.isnan(self._encode(X)).any())
+        return twin
 
     def fit(self, X: Any, y: Any) -> "Contender":
         if self.library != "fastbag" and isinstance(X, pd.DataFrame):
@@ -79,6 +94,11 @@ class Contender:
                 found = np.array(self.model.label_classes(), int)[places]
         return self.labels[found] if hasattr(self, "labels") else found
 
+    def predict_proba(self, X: Any) -> Any:
+        if self.library == "ydf":
+            return self.model.predict(_columns(self._encode(X)), num_threads=self.threads)
+        return self.model.predict_proba(self._encode(X))
+
     def error(self, X: Any, y: Any) -> float:
         """The error rate, or the mean squared error."""
         found = self.predict(X)
@@ -109,10 +129,15 @@ class Contender:
                 boosting_type="rf", subsample=0.632, subsample_freq=1, num_leaves=2**work.depth,
                 min_child_samples=1, verbose=-1, **shared,
             )  # fmt: skip
+        if self.library == "xgboost" and self.at_defaults:
+            kind = self.module.XGBRFClassifier if work.classifies else self.module.XGBRFRegressor
+            return kind(n_jobs=self.threads)
         if self.library == "xgboost":
             return self.module.XGBRFRegressor(subsample=0.632, colsample_bynode=1, **shared)
         if self.library == "fastforest":
             kind = self.module.FastForestClassifier if work.classifies else self.module.FastForest
+            if self.at_defaults:
+                return kind(seed=0)
             return kind(
                 n_trees=work.trees, min_node_size=2, bootstrap_fraction=1.0, bootstrap_max=None,
                 replacement=True, max_node_samples=n_rows, seed=0,
@@ -124,13 +149,14 @@ class Contender:
     def _ydf_learner(self, n_features: int) -> Any:
         ydf, work = self.module, self.workload
         ydf.verbose(0)
+        task = ydf.Task.CLASSIFICATION if work.classifies else ydf.Task.REGRESSION
+        if self.at_defaults:
+            return ydf.RandomForestLearner(label="y", task=task, num_threads=self.threads)
         return ydf.RandomForestLearner(
             label="y",
-            task=ydf.Task.CLASSIFICATION if work.classifies else ydf.Task.REGRESSION,
+            task=task,
             num_trees=work.trees,
-            max_depth=-1
-            if work.depth is None
-            else work.depth + 1,  # It counts the root as a level.
+            max_depth=-1 if work.depth is None else work.depth + 1,  # The root is a level.
             min_examples=1,
             num_candidate_attributes=self._tried(n_features),
             compute_oob_performances=False,

@@ -62,7 +62,7 @@ def scattered(
 
 
 def _forest(title: str, load: Load, classifies: bool = False) -> Workload:
-    return Workload(title, load, _TREES, classifies=classifies, with_peers=False)
+    return Workload(title, load, _TREES, classifies=classifies)
 
 
 _VALUES = {

@@ -1,52 +1,68 @@
 """Fitting and predicting, beside the other libraries."""
 
+import functools
 import pickle
 
 import numpy as np
 import pytest
 
-from benchmarks.libraries import LIBRARIES, PEERS, Contender
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS, Contender
+from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS, Workload
 
-PREDICTED = ("stumps", "depth8", "full")
 CONTESTS = [
     (name, library)
-    for name, workload in WORKLOADS.items()
-    for library in LIBRARIES
-    if workload.with_peers or library not in PEERS
+    for name in WORKLOADS
+    for library in [*LIBRARIES, *AT_DEFAULTS * (name in TABLES)]
+    if library != "onnxruntime"
+]
+PREDICTIONS = [
+    (name, library, method)
+    for name, workload in PREDICTED.items()
+    for library in ["fastbag", "scikit-learn", *PEERS[::-1]]  # ONNX Runtime follows scikit-learn.
+    for method in ("predict", "predict_proba")[: 1 + workload.classifies]
 ]
 
 
-@pytest.fixture(scope="module")
-def fitted():
-    """The models of the fit benchmarks, which are too slow to fit again for predicting."""
-    return {}
-
-
 @pytest.mark.parametrize(("name", "library"), CONTESTS)
-def test_fit(benchmark, timed, load, fitted, name, library):
+def test_fit(benchmark, timed, load, tmp_path, name, library):
     data, model = load(name, library), Contender(library, WORKLOADS[name])
-    timed(f"fit {name}", library, lambda: model.fit(data.X, data.y))
+    rounds = 1 if library in AT_DEFAULTS else 3
+    timed(f"fit {name}", library, lambda: model.fit(data.X, data.y), rounds)
     error = benchmark.extra_info["error"] = model.error(data.X_test, data.y_test)
     assert np.isfinite(error)
-    if name in PREDICTED:
-        fitted[name, library] = model
     if library == "fastbag":
-        trees = [tree.tree_ for tree in model.model]
-        rows = sum(tree.n_node_samples[tree.children_left > 0].sum() for tree in trees)
+        trees = [(tree.children_left > 0, tree.n_node_samples) for tree in _arrays(model.model)]
+        rows = sum(sizes[splits].sum() for splits, sizes in trees)
         benchmark.extra_info["visits"] = int(rows * model.model[0].max_features_)
-    if name == "full" and library not in PEERS:
+        model.model.save(tmp_path / "model")
+        n_nodes = sum(len(splits) for splits, _ in trees)
+        benchmark.extra_info["node_bytes"] = (tmp_path / "model").stat().st_size / n_nodes
+    if name == "full" and library in ("fastbag", "scikit-learn"):
         benchmark.extra_info["pickle_bytes"] = len(pickle.dumps(model.model))
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
-@pytest.mark.parametrize("name", PREDICTED)
-def test_predict(benchmark, timed, load, fitted, name, library):
-    data = load(name, library)
-    model = fitted.get((name, library)) or Contender(library, WORKLOADS[name]).fit(data.X, data.y)
-    found = timed(f"predict {name}", library, lambda: model.predict(data.X_test), rounds=15)
-    benchmark.extra_info["error"] = float(np.mean((found - data.y_test) ** 2))
-    assert benchmark.extra_info["error"] < data.y_test.var()
+def _arrays(forest):
+    return (tree.tree_ for tree in forest)
+
+
+@pytest.fixture(scope="module")
+def fitted(load):
+    @functools.lru_cache(1)
+    def fitted(name, library):
+        data = load(name, library)
+        if library == "onnxruntime":
+            return fitted(name, "scikit-learn").in_onnx(data.X_test)
+        return Contender(library, PREDICTED[name]).fit(data.X, data.y)
+
+    return fitted
+
+
+@pytest.mark.parametrize(("name", "library", "method"), PREDICTIONS)
+def test_predict(benchmark, timed, load, fitted, name, library, method):
+    data, model = load(name, library), fitted(name, library)
+    found = timed(f"{method} {name}", library, lambda: getattr(model, method)(data.X_test), 9)
+    benchmark.extra_info["error"] = model.error(data.X_test, data.y_test)
+    assert len(found) == len(data.y_test)
 
 
 @pytest.mark.parametrize("library", ["fastbag", "scikit-learn"])

@@ -1,7 +1,7 @@
 """The data and forests that are timed."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +60,17 @@ def generated(rows: int, columns: int, make: Callable[..., Any]) -> Callable[[Se
     return load
 
 
+def repeated(settings: Settings) -> Split:
+    """30 columns of 2 to 6 values and 8 noisy classes. A row occurs five times on average."""
+    random, rows = np.random.default_rng(0), settings.rows(100_000) * 5 // 4
+    levels = [random.dirichlet(np.ones(count)) for count in random.integers(2, 7, 30)]
+    kinds = np.column_stack([random.choice(len(odds), rows // 4, p=odds) for odds in levels])
+    odds = random.lognormal(size=len(kinds))
+    X = kinds[random.choice(len(kinds), rows, p=odds / odds.sum())].astype(np.float32)
+    scores = (X - X.mean(axis=0)) @ random.normal(size=(30, 8)) / 3
+    return held_out(X, (scores + random.gumbel(size=scores.shape)).argmax(axis=1))
+
+
 def with_nan(random: Any, shape: tuple[int, int]) -> Any:
     return np.where(random.random(shape) < 0.2, np.nan, random.normal(size=shape))
 
@@ -101,7 +112,7 @@ class Workload:
     trees: int
     depth: int | None = None
     classifies: bool = False
-    with_peers: bool = True
+    headline: bool = True
     # For scikit-learn and fastbag alone.
     family: str = "RandomForest"
     params: dict[str, Any] = field(default_factory=dict)
@@ -119,8 +130,9 @@ WORKLOADS = {
     "flights": Workload("flights, 10 trees", table("flights"), 10),
     "adult": Workload("adult, 100 trees", table("adult"), 100, classifies=True),
     "letter": Workload("letter, 100 trees", table("letter"), 100, classifies=True),
+    "repeated": Workload("repeated rows (generated), 40 trees", repeated, 40, classifies=True),
 } | {
-    name: Workload(title, load, trees, classifies=classifies, with_peers=False)
+    name: Workload(title, load, trees, classifies=classifies, headline=False)
     for name, title, load, trees, classifies in [
         (
             "few",
@@ -141,4 +153,10 @@ WORKLOADS = {
         ("many", "100 classes", lambda s: classes(s, 20_000, 100), 10, True),
         ("wide", "2,000 × 5,000", generated(2000, 5000, lambda r, s: r.random(s)), 2, False),
     ]
+}
+TABLES = ("wine", "california", "diamonds", "flights", "adult", "letter", "repeated")
+PREDICTED = {name: WORKLOADS[name] for name in ("stumps", "depth8", "full")} | {
+    name: replace(work, title=work.title.partition(",")[0] + ", 100 trees", trees=100)
+    for name, work in WORKLOADS.items()
+    if name in TABLES
 }
