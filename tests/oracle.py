@@ -9,7 +9,6 @@ from scipy import sparse
 from scipy.special import xlog1py
 from sklearn.base import is_classifier
 
-from fastbag.data.nonzeros import is_mostly_zero
 from fastbag.estimators.seams import model_of
 from fastbag.model.bags import NODE_STREAM
 
@@ -99,7 +98,10 @@ class Oracle:
             self.targets = np.hstack([c[:, None] == np.unique(c) for c in self.y.T]) * 1.0
         given = model.monotonic_cst
         self.directions = np.zeros(X.shape[1]) if given is None else np.array(given)
-        self.random, self.mostly_zero = self.tree.splitter == "random", is_mostly_zero(self.X)
+        self.random, self.mostly_zero = (
+            self.tree.splitter == "random",
+            np.count_nonzero(self.X) <= 0.03 * len(self.X) * self.X.shape[1],
+        )
 
     def check(self):
         pending = [(0, np.flatnonzero(self.weights), self.key, (-np.inf, np.inf))]

@@ -57,7 +57,7 @@ def naive_leaf(nodes, row):
 @given(
     problem=problems(),
     depth=st.sampled_from([1, 1, 5, None, None]),
-    n_rows=st.sampled_from([1, 2, 33, 64, 304]),
+    n_rows=st.sampled_from([1, 2, 33, 64, 304, 1100]),
     with_odd_values=st.booleans(),
     single=st.booleans(),
     seed=SEEDS,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeClassifier
@@ -13,14 +14,18 @@ from sklearn.tree import DecisionTreeClassifier
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
+from fastbag.estimators.seams import model_of
 from fastbag.model.file import container
-from tests.helpers import assert_same_trees, run_python
+from fastbag.model.file.reading import from_contents
+from fastbag.model.file.writing import to_contents
+from tests.helpers import assert_same_trees, examples, forest_arrays, problems, run_python
 from tests.released import ROWS, X, Y
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
 VERSION_1 = Path(__file__).with_name("data") / "version-1.fastbag"
 VERSION_2 = VERSION_1.with_name("version-2.fastbag")
+VERSION_3 = VERSION_1.with_name("version-3.fastbag")
 
 
 def rich_model():
@@ -63,7 +68,7 @@ def test_a_new_process_predicts_the_same_bits(tmp_path):
     assert_array_equal(found, [model.predict(X), model.predict_interval(X, 0.8)[1]])
 
 
-@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2, VERSION_3], ids=["1", "2", "3"])
 def test_a_stored_file_opens_whole(sample):
     model, expected = (
         fastbag.load(sample),
@@ -73,6 +78,54 @@ def test_a_stored_file_opens_whole(sample):
     assert model.predict_interval(X, 0.8)[0].tolist() == expected["lower"]
     assert model.estimators_samples_[3].tolist() == expected["bag"]
     assert model.oob_score_ == expected["oob_score"]
+
+
+@pytest.mark.parametrize("name", ["two", "many"])
+def test_a_stored_classifier_opens_whole(name):
+    model = fastbag.load(VERSION_3.with_name(f"version-3-{name}-classes.fastbag"))
+    expected = json.loads(VERSION_3.with_suffix(".json").read_text())[name]
+    assert model.predict_proba(X).tolist() == expected["probabilities"]
+    assert model[1].tree_.value.tolist() == expected["values"]
+    assert model[1].tree_.impurity.tolist() == expected["impurities"]
+
+
+@examples(100)
+@given(problem=problems())
+def test_a_file_keeps_every_bit(tmp_path_factory, problem):
+    (model, *data), path = problem, tmp_path_factory.getbasetemp() / "any.fastbag"
+    model.fit(*data).save(path)
+    np.testing.assert_equal(forest_arrays(fastbag.load(path)), forest_arrays(model))
+
+
+@pytest.mark.parametrize("settings", [{}, {"min_samples_leaf": 4}, {"bootstrap": False}])
+@pytest.mark.parametrize("n_classes", [None, 2, 300])
+def test_a_file_takes_at_most_20_bytes_a_node(tmp_path, n_classes, settings):
+    random = np.random.default_rng(0)
+    X, y, weights = random.normal(size=(3000, 9)), random.random(3000), random.random(3000)
+    model = (RandomForestClassifier if n_classes else Regressor)(20, **settings)
+    model.fit(X, y * n_classes // 1 if n_classes else y, weights).save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size <= 20 * model_of(model).forest.n_nodes
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize(
+    "settings", [{}, {"class_weight": "balanced_subsample", "ccp_alpha": 1e-9}]
+)
+def test_a_model_holds_at_most_one_share_for_each_row_of_a_tree(settings):
+    X = np.random.default_rng(0).random((2000, 4))
+    model = RandomForestClassifier(2, **settings).fit(X, np.arange(2000) // 2)
+    arrays = forest_arrays(model)
+    assert arrays["values"].size + arrays["shares"].size <= 2 * 2000
+
+
+def test_altered_lists_of_classes_are_refused():
+    model = RandomForestClassifier(2).fit(X, ROWS % 5)
+    for name, value in [("channels", 5), ("lengths", 0), ("lengths", 5), ("shares", np.nan)]:
+        contents = to_contents(model_of(model))
+        contents.arrays[f"forest/{name}"] = array = contents.arrays[f"forest/{name}"].copy()
+        array[-1] = value
+        with pytest.raises(ValueError, match="damaged: invalid forest/"):
+            from_contents(contents, "It")
 
 
 def test_a_version_1_model_still_matches_levels_by_the_letter(tmp_path):
@@ -135,7 +188,7 @@ def leaves_of(value):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2], ids=["1", "2"])
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2, VERSION_3], ids=["1", "2", "3"])
 def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample):
     random, refused = np.random.default_rng(0), 0
     for _ in range(1200):

@@ -12,10 +12,13 @@ from sklearn import clone
 from sklearn.datasets import make_friedman1
 
 from fastbag import BaggingRegressor, RandomForestClassifier, RandomForestRegressor
+from fastbag.estimators import translate
 from fastbag.estimators.seams import model_of, spec_of
 from fastbag.kernels.growing.compact import COMPACT_RANKS
+from fastbag.model import fitted
 from fastbag.model.transforms import shared_spec, transform
 from fastbag.training import grower, growing
+from fastbag.training.growing import TreeLearner
 from fastbag.training.order import Order
 from tests.helpers import assert_same_trees, columns, examples, forest_arrays, problems
 
@@ -102,6 +105,13 @@ def test_batch_size_and_regrown_buffers_change_no_bit(large, monkeypatch, module
     assert_same_trees(clone(expected).set_params(oob_score=False).fit(X, y), expected)
 
 
+def test_predicting_in_pieces_changes_no_label(three_classes, monkeypatch):
+    X, y = three_classes
+    model = RandomForestClassifier(5, max_depth=3).fit(X, y)
+    monkeypatch.setattr(fitted, "_MEANS_HELD", 100)
+    np.testing.assert_array_equal(model.predict(X), model.predict_proba(X).argmax(axis=1))
+
+
 def test_a_row_predicts_the_same_alone_as_in_a_batch(large):
     X, _, model = large
     alone = [model.predict(X[row : row + 1])[0] for row in range(50)]
@@ -147,11 +157,13 @@ def test_a_transformed_loose_fit_equals_each_strict_one(problem, shapes):
     model, *data = problem
     specs = [spec_of(model.set_params(**shape)).resolved(300) for shape in shapes]
     shared = shared_spec(specs)
-    model.set_params(**{name: getattr(shared, name) for name in shapes[0]})
-    loose = model_of(model.fit(*data)).forest
+    learner = TreeLearner(shared, cuttable=True)
+    with mock.patch.object(translate, "TreeLearner", return_value=learner):
+        loose = model_of(model.fit(*data)).forest
     for shape, spec in zip(shapes, specs, strict=True):
         expected = forest_arrays(model.set_params(**shape).fit(*data))
-        np.testing.assert_equal(transform(loose, shared, spec).to_arrays(), expected)
+        cut = transform(loose, shared, spec).without_inner_lists()
+        np.testing.assert_equal(cut.to_arrays(), expected)
 
 
 @pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])

@@ -10,7 +10,7 @@ from fastbag.kernels.matrix import DenseMatrix
 
 MAX_ROWS = 1_000_000_000  # Twice this many positions and nodes must fit in a uint32.
 MAX_FEATURES = 10_000_000
-MAX_CLASSES = 10_000  # Every node stores a share for each.
+MAX_CLASSES = 10_000  # They are numbered in 16 bits, and `predict_proba` has a column for each.
 MAX_MEMBERS = 1_000_000
 MAX_NON_ZEROS = 2_000_000_000  # Their ranks must fit in an int32.
 MAX_DRAWS = 2**31 - 1
@@ -57,7 +57,7 @@ def infinity_in(column: int) -> ValueError:
 
 def check_finite(X: Array) -> None:
     if any(np.isinf(extreme.reduce(X, axis=None)) for extreme in (np.fmin, np.fmax)):
-        raise infinity_in(np.isinf(X).any(axis=0).argmax())
+        raise infinity_in(int(np.isinf(X).any(axis=0).argmax()))
 
 
 def check_limit(count: int, limit: int, noun: str) -> None:

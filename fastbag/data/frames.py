@@ -125,7 +125,7 @@ class _Frame:
         return self._frame.select(nw.all().cast(nw.Float64)).to_numpy() if mixed else matrix
 
 
-def _is_sparse(series: nw.Series[Any]) -> bool:
+def _is_sparse(series: Any) -> bool:
     """Return whether this is a pandas column of numbers that leaves out its zeros."""
     dtype = getattr(series.to_native(), "dtype", None)
     return getattr(dtype, "fill_value", None) in (0,) and getattr(dtype, "kind", "O") in "biuf"

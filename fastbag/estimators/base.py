@@ -53,7 +53,7 @@ class Ensemble(Fitter):
 
     def predict(self, X: Any) -> Array:
         """Return the members' mean, or the class with the highest mean probability."""
-        return self._fitted.outputs.predictions(self._mean(X))
+        return self._fitted.predict(self._encode(X), self.n_jobs)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """Yield the prediction of the first 1, 2, ... members."""

@@ -10,6 +10,7 @@ from sklearn.tree import BaseDecisionTree
 
 from fastbag.estimators.translate import tree_class
 from fastbag.model.file.container import write_container
+from fastbag.model.file.packing import packed
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
 
@@ -27,7 +28,7 @@ def save_model(path: Path, model: FittedModel, kind: str, params: Any, member: A
         template=_plain("estimator", member),
         oob_score=_plain("oob_score_", contents.description["oob_score"]),
     )
-    write_container(path, contents)
+    write_container(path, packed(contents))
 
 
 def _plain(name: str, value: Any) -> Any:
@@ -42,11 +43,8 @@ def _plain(name: str, value: Any) -> Any:
         return [_plain(name, item) for item in value]
     if isinstance(value, BaseDecisionTree):
         tree = {"tree": {key: _plain(key, item) for key, item in value.get_params().items()}}
-        return (
-            tree | {"extra": True}
-            if type(value) is tree_class(is_classifier(value), True)
-            else tree
-        )
+        is_extra = type(value) is tree_class(is_classifier(value), extra=True)
+        return tree | {"extra": True} if is_extra else tree
     if name in ("random_state", "oob_score"):
         return None if name == "random_state" else True
     raise ValueError(f"{name}={value!r} cannot be saved without pickle. Use joblib.dump.")

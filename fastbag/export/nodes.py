@@ -30,6 +30,6 @@ class NodeArrays:
         self.weighted_n_node_samples = tree.weights
         self.impurity = tree.impurities
         self.value = np.zeros((tree.n_nodes, outputs.count, self.max_n_classes))
-        parts = np.split(tree.values, np.cumsum(self.n_classes)[:-1], axis=1)
+        parts = np.split(tree.values(), np.cumsum(self.n_classes)[:-1], axis=1)
         for output, part in enumerate(parts):
             self.value[:, output, : part.shape[1]] = part

@@ -21,7 +21,7 @@ def to_shap(model: FittedModel) -> dict[str, Any]:
                 "children_default": np.where(arrays.missing_go_to_left, left, right),
                 "features": arrays.feature,
                 "thresholds": arrays.threshold,
-                "values": tree.values / len(forest),  # shap adds trees up.
+                "values": tree.values() / len(forest),  # shap adds trees up.
                 "node_sample_weight": tree.weights.copy(),
             }
         )

@@ -25,6 +25,7 @@ F64 = NDArray[np.float64]
 I32 = NDArray[np.int32]
 I64 = NDArray[np.int64]
 U8 = NDArray[np.uint8]
+U16 = NDArray[np.uint16]
 U32 = NDArray[np.uint32]
 U64 = NDArray[np.uint64]
 Array = NDArray[Any]
@@ -75,6 +76,7 @@ class Classes(NamedTuple):
     weights: F64  # By channel.
     places: I32  # By channel: its place in `present`.
     present: I32  # The channels that have weight.
+    size: I64  # One item: how many those are.
     shares: F32  # By place in `present`: its part of the node's weight.
 
 
@@ -96,7 +98,7 @@ class Node(NamedTuple):
     floor: float
     ceiling: float
     # Outputs of `summarise`.
-    value: F64  # By channel: the prediction.
+    value: F64  # By channel: the prediction. Of over two classes, only those present are written.
     residuals: F64  # By index, under `ONE_SUM`: weighted, and whole numbers.
     classes: Classes
 

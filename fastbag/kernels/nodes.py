@@ -6,7 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import F64, I64, U32, Array
+from fastbag.kernels.layout import F64, I64, U16, U32, Array
+from fastbag.kernels.vectors.lanes import (
+    Lanes,
+    float_bits,
+    gather_pairs,
+    negated,
+    to_lanes,
+    unzipped,
+    where,
+)
 
 # All that prediction reads of a node. `left` counts from the tree's root, and the right child
 # follows the left. A leaf is its own left child with an infinite threshold, so a walk stays there.
@@ -18,10 +27,18 @@ class Trees(NamedTuple):
     """The nodes of one or more trees, end to end."""
 
     nodes: Array
-    values: F64  # (nodes, channels): the mean of each output, or the share of each class.
+    values: F64  # (nodes, channels): each output, or each class's share. None if they are listed.
     sizes: U32  # Distinct in-bag rows.
     weights: F64
     impurities: F64
+
+
+class Lists(NamedTuple):
+    """The classes that each node holds, in rising channels."""
+
+    starts: I64  # By node, and one more.
+    channels: U16
+    shares: F64
 
 
 class Paths(NamedTuple):
@@ -29,7 +46,10 @@ class Paths(NamedTuple):
 
     nodes: Array
     values: F64
-    roots: I64  # By tree.
+    lists: Lists
+    # By tree.
+    roots: I64
+    ends: I64
     depths: I64
 
 
@@ -39,12 +59,33 @@ def feature_of(node: Array) -> int:
 
 
 @inline
-def step(node: Array, value: float, has_missing: bool) -> np.uint32:
+def is_listed(trees: Trees | Paths) -> bool:
+    return bool(trees.values.shape[1] == 0)
+
+
+@inline
+def step(node: Array, value: float) -> np.uint32:
     """Return the child that a value goes to, or the node itself if it is a leaf."""
-    right = value > node["threshold"]
-    if has_missing:
-        right |= math.isnan(value) & (node["test"] & 1 == 1)
+    right = (value > node["threshold"]) | (math.isnan(value) & (node["test"] & 1 == 1))
     return np.uint32(node["left"] + right)
+
+
+@inline
+def eight_nodes(nodes: Array, numbers: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return their thresholds, left children and tests."""
+    thresholds, others = unzipped(*gather_pairs(nodes, numbers))
+    bits = float_bits(others)
+    return thresholds, to_lanes(bits, np.uint32), to_lanes(bits >> 32, np.uint32)
+
+
+@inline
+def go_right(thresholds: Lanes, tests: Lanes, values: Lanes) -> Lanes:
+    return where(tests & 1 == 1, negated(values <= thresholds), values > thresholds)
+
+
+@inline
+def eight_steps(thresholds: Lanes, lefts: Lanes, tests: Lanes, values: Lanes) -> Lanes:
+    return where(go_right(thresholds, tests, values), lefts + 1, lefts)
 
 
 @inline

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from fastbag.data.arrays import spans
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
-from fastbag.kernels.layout import F64
+from fastbag.kernels.layout import F64, Array
 from fastbag.model.bags import History
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
+
+_MEANS_HELD = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +71,13 @@ class FittedModel:
         if not np.array_equal(columns, np.arange(schema.width)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
         return FittedModel.of_tree(schema, self.outputs.by_number(), tree, self.seed)
+
+    def predict(self, X: Any, n_jobs: int | None) -> Array:
+        """Return values or labels. The probabilities of all rows and classes are never held."""
+        size = max(_MEANS_HELD // self.members.width, 1)
+        if X.shape[0] <= size or self.forest is None:
+            return self.outputs.predictions(self.members.mean(X, n_jobs))
+        return np.concatenate([self.predict(X[rows], n_jobs) for rows in spans(X.shape[0], size)])
 
     def quantile_index(self) -> QuantileIndex:
         if self.quantiles is None:

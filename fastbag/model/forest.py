@@ -16,11 +16,12 @@ from fastbag.kernels.walking.shape import (
     number_reached,
 )
 from fastbag.model.criteria import CRITERIA, Splits
+from fastbag.model.listed import UNLISTED, Listed
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions, find_leaves
 from fastbag.parallel.threads import map_threads
 
-_STEPS_PER_COPIED_VALUE = 4
+_BYTES_PER_STEP = 10  # Of a copy into fresh pages.
 
 
 class Forest(Members):
@@ -28,23 +29,28 @@ class Forest(Members):
 
     engine = "compiled"
 
-    def __init__(self, trees: Trees, starts: I64, depths: I64, criterion: str) -> None:
+    def __init__(
+        self, trees: Trees, starts: I64, depths: I64, criterion: str, classes: Listed = UNLISTED
+    ) -> None:
         self._trees = Trees._make(map(frozen, trees))
-        _, self.values, self.sizes, self.weights, self.impurities = self._trees
-        self.n_nodes, self.width = self.values.shape
+        _, values, self.sizes, self.weights, self.impurities = self._trees
+        self.n_nodes, self.width = len(values), classes.width or values.shape[1]
         self.starts = frozen(starts, np.int64)
         self.roots = self.starts[:-1]
         self.depths = frozen(depths, np.int64)
-        self.criterion = criterion
-        self._all_paths = Paths(self._trees.nodes, self.values, self.roots, self.depths)
+        self.criterion, self.classes = criterion, classes
+        by_tree = self.roots, self.starts[1:], self.depths
+        self._all_paths = Paths(self._trees.nodes, values, classes.lists, *by_tree)
 
     def __len__(self) -> int:
         return len(self.depths)
 
     def __getitem__(self, trees: slice) -> "Forest":
         starts = self.starts[trees.start : trees.stop + 1]
-        arrays = Trees._make(array[starts[0] : starts[-1]] for array in self._trees)
-        return Forest(arrays, starts - starts[0], self.depths[trees], self.criterion)
+        nodes = slice(starts[0], starts[-1])
+        arrays = Trees._make(array[nodes] for array in self._trees)
+        classes = self.classes.between(nodes)
+        return Forest(arrays, starts - starts[0], self.depths[trees], self.criterion, classes)
 
     def followed_by(self, later: "Forest", n_jobs: int | None) -> "Forest":
         return Forest.join([self, later], n_jobs)
@@ -53,12 +59,16 @@ class Forest(Members):
     def join(cls, parts: Sequence["Forest"], n_jobs: int | None) -> "Forest":
         """Return a copy of the trees of several forests, as one."""
         offsets = np.cumsum([0, *(part.n_nodes for part in parts)])
-        whole = empty_trees(offsets[-1], parts[0].width)
-        steps = whole.values.size * _STEPS_PER_COPIED_VALUE
+        whole = parts[0].room_for(offsets[-1])
+        steps = sum(array.nbytes for array in whole) // _BYTES_PER_STEP
         map_threads(lambda k: parts[k].copy_to(whole, offsets[k]), range(len(parts)), n_jobs, steps)
         roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
-        depths = np.concatenate([part.depths for part in parts])
-        return cls(whole, np.concatenate([*roots, offsets[-1:]]), depths, parts[-1].criterion)
+        starts, depths = np.concatenate([*roots, offsets[-1:]]), [part.depths for part in parts]
+        classes = Listed.join([part.classes for part in parts])
+        return cls(whole, starts, np.concatenate(depths), parts[-1].criterion, classes)
+
+    def room_for(self, n_nodes: int) -> Trees:
+        return empty_trees(n_nodes, self._trees.values.shape[1])
 
     def copy_to(self, target: Trees, offset: int) -> None:
         for old, new in zip(list(self._trees), list(target), strict=True):
@@ -69,7 +79,7 @@ class Forest(Members):
         """Return some trees in the form that kernels walk."""
         if trees == slice(0, len(self.depths)):  # Slicing is a tenth of one row's prediction.
             return self._all_paths
-        return self._all_paths._replace(roots=self.roots[trees], depths=self.depths[trees])
+        return Paths(*self._all_paths[:3], *(by_tree[trees] for by_tree in self._all_paths[3:]))
 
     def owners(self) -> I64:
         """Return each node's tree."""
@@ -94,6 +104,12 @@ class Forest(Members):
         """Return whether each node sends NaN to its right child."""
         return self._trees.nodes["test"] & 1 == 1
 
+    def values(self) -> F64:
+        """Return what each node predicts, as (nodes, channels). With many classes that is large."""
+        if not self.classes.width:
+            return self._trees.values
+        return self.classes.as_table(self.weights, self.children()[0], self.node_depths())
+
     def node_depths(self) -> I64:
         return self._reach(*self.children(), True)
 
@@ -113,7 +129,10 @@ class Forest(Members):
         return gains, units
 
     def keep_splits(self, wanted: Array) -> "Forest":
-        """Return the forest without the other splits, and without all that lies below them."""
+        """Return the forest without the other splits, and without all that lies below them.
+
+        Where classes are listed, the inner nodes must have lists too.
+        """
         lefts, splits = self.children()
         depths, places = self._reach(lefts, splits, wanted), np.empty(self.n_nodes, np.int64)
         number_reached(depths, places)
@@ -127,20 +146,27 @@ class Forest(Members):
         return self._copied(lefts, depths, places)
 
     def _copied(self, lefts: I64, depths: I64, places: I64) -> "Forest":
-        trees = empty_trees(int(np.count_nonzero(depths >= 0)), self.width)
+        trees = self.room_for(int(np.count_nonzero(depths >= 0)))
         copy_reached(self._trees, lefts, depths, places, trees)
         starts = np.append(places[self.roots], len(trees.nodes))
-        return Forest(trees, starts, np.maximum.reduceat(depths, self.roots), self.criterion)
+        deepest, classes = np.maximum.reduceat(depths, self.roots), self.classes
+        return Forest(trees, starts, deepest, self.criterion, classes.moved(depths >= 0, places))
+
+    def without_inner_lists(self) -> "Forest":
+        """Return the same trees, in a form that is smaller but cannot be cut."""
+        classes = self.classes.only(~self.children()[1]) if self.classes.width else UNLISTED
+        return Forest(self._trees, self.starts, self.depths, self.criterion, classes)
 
     def for_columns(self, columns: I64) -> "Forest":
         """Return the forest for a matrix of only these rising columns, which hold all it tests."""
         nodes = self._trees.nodes.copy()
         places = np.searchsorted(columns, self.features())
         nodes["test"] = 2 * places + self.missing_right()
-        return Forest(self._trees._replace(nodes=nodes), self.starts, self.depths, self.criterion)
+        trees = self._trees._replace(nodes=nodes)
+        return Forest(trees, self.starts, self.depths, self.criterion, self.classes)
 
     def add_to(self, sums: F64, X: Any, members: slice, n_jobs: int | None) -> None:
-        add_predictions(self.paths(members), self.n_nodes // len(self), X, sums, n_jobs)
+        add_predictions(self.paths(members), X, sums, n_jobs)
 
     def leaves(self, X: Any, n_jobs: int | None) -> I64:
         return find_leaves(self._all_paths, X, n_jobs)
@@ -186,14 +212,15 @@ class Forest(Members):
             "lefts": _narrowed(nodes["left"][splits]),
             "tests": _narrowed(nodes["test"][splits]),
             "thresholds": nodes["threshold"][splits],
-            "values": self.values,
+            "values": self._trees.values,
             "sizes": _narrowed(self.sizes),
             "weights": _narrowed(weights) if whole else weights,
             "impurities": self.impurities,
+            **self.classes.to_arrays(),
         }
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], criterion: str) -> "Forest":
+    def from_arrays(cls, arrays: dict[str, Array], criterion: str, width: int) -> "Forest":
         """Undo `to_arrays`. The arrays are trusted."""
         starts, splits = arrays["starts"], arrays["splits"]
         nodes = np.zeros(len(splits), NODE)
@@ -203,11 +230,11 @@ class Forest(Members):
             nodes[field][splits] = arrays[f"{field}s"]
         sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
         trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"])
-        return cls(trees, starts, arrays["depths"], criterion)
+        return cls(trees, starts, arrays["depths"], criterion, Listed.from_arrays(arrays, width))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers send their trees in the smaller form."""
-        return Forest.from_arrays, (self.to_arrays(), self.criterion)
+        return Forest.from_arrays, (self.to_arrays(), self.criterion, self.width)
 
 
 def empty_trees(n_nodes: int, width: int) -> Trees:

@@ -12,15 +12,16 @@ from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.nodes import Paths
 from fastbag.kernels.walking import predict
 from fastbag.kernels.walking.blocks import SIGNATURE_BITS, Block, DenseBlock, SparseBlock
-from fastbag.kernels.walking.walk import GROUP, allocate_work
+from fastbag.kernels.walking.walk import allocate_work
 from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads
 
-_FEW_ROWS = 24  # Fewer would leave most of a group idle.
 # Chosen on the prediction benchmarks in benchmarks/test_forests.py.
-_MIN_BATCH = 2 * GROUP
-_CACHED_CELLS = 1 << 12
-_NODES_PER_BATCH_ROW = 4
-_BLOCK_ROWS = 1 << 13
+_FEW_ROWS = 24
+_TREES_TOGETHER = 64
+_LEVELS_PER_STEP = 4  # A level is quicker than a step of a fit, and few rows reach the deepest.
+_CACHED_NODES = 1 << 15
+_CACHED_ROWS = 256
+_BLOCK_ROWS = 1 << 15
 _MAX_BLOCK_CELLS = 1 << 22
 
 
@@ -45,24 +46,20 @@ class Blocks:
         return SparseBlock(self._sparse._replace(starts=starts), signatures)
 
 
-def add_predictions(paths: Paths, tree_size: int, X: Any, sums: F64, n_jobs: int | None) -> None:
-    """Add each tree's predictions to `sums`, in tree order. A tree has about `tree_size` nodes."""
+def add_predictions(paths: Paths, X: Any, sums: F64, n_jobs: int | None) -> None:
+    """Add each tree's predictions to `sums`, in tree order."""
     if len(sums) < _FEW_ROWS and isinstance(X, np.ndarray):
-        predict.add_for_few_rows(paths, as_matrix(X), np.empty(GROUP, np.uint32), sums)
+        predict.add_for_few_rows(paths, as_matrix(X), np.empty(_TREES_TOGETHER, np.uint32), sums)
         return
-    # Rows are read once per tree, and a tree once per batch of rows. Small trees leave the
-    # cache to the rows; large ones are worth fetching only for many rows.
-    blocks = Blocks(X)
-    batch = (
-        max(_CACHED_CELLS // blocks.row_size, tree_size // _NODES_PER_BATCH_ROW, _MIN_BATCH)
-        & -GROUP
-    )
+    # Rows are read once per tree, and a tree once per batch of rows. A small forest leaves the
+    # cache to the rows; a large one is worth fetching only for many rows.
+    is_small = paths.ends[-1] - paths.roots[0] <= _CACHED_NODES
 
     def add(rows: slice, block: Block) -> None:
-        work = allocate_work(min(batch, rows.stop - rows.start))
+        work = allocate_work(min(rows.stop - rows.start, _CACHED_ROWS if is_small else _BLOCK_ROWS))
         predict.add_trees(paths, block, work, sums[rows])
 
-    _each_block(add, blocks, max(batch, _BLOCK_ROWS), int(paths.depths.sum()), n_jobs)
+    _each_block(add, Blocks(X), int(paths.depths.sum()), n_jobs)
 
 
 def find_leaves(paths: Paths, X: Any, n_jobs: int | None) -> I64:
@@ -71,15 +68,15 @@ def find_leaves(paths: Paths, X: Any, n_jobs: int | None) -> I64:
     def find(rows: slice, block: Block) -> None:
         predict.find_leaves(paths, block, allocate_work(rows.stop - rows.start), leaves[rows])
 
-    _each_block(find, Blocks(X), _BLOCK_ROWS, int(paths.depths.sum()), n_jobs)
+    _each_block(find, Blocks(X), int(paths.depths.sum()), n_jobs)
     return leaves
 
 
 def _each_block(
-    action: Callable[[slice, Block], None], X: Blocks, size: int, levels: int, n_jobs: int | None
+    action: Callable[[slice, Block], None], X: Blocks, levels: int, n_jobs: int | None
 ) -> None:
-    n_rows, size = X.n_rows, min(size, X.most_rows)
-    steps = n_rows * (levels + X.row_size)
+    n_rows, size = X.n_rows, min(_BLOCK_ROWS, X.most_rows)
+    steps = n_rows * (levels + X.row_size) // _LEVELS_PER_STEP
     if steps >= SMALL_JOB:  # Give every thread the same number of blocks.
         n_jobs = count_jobs(n_jobs)
         size = -(-n_rows // (-(-n_rows // (size * n_jobs)) * n_jobs))

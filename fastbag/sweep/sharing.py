@@ -46,7 +46,7 @@ def loosened(
     if not isinstance(learner := recipe.learner, TreeLearner):
         return recipe, []
     specs = [replace(learner.spec, **shape).resolved(dataset.n_rows) for shape in shapes]
-    return replace(recipe, learner=TreeLearner(shared_spec(specs))), specs
+    return replace(recipe, learner=TreeLearner(shared_spec(specs), cuttable=True)), specs
 
 
 class SharedFit:

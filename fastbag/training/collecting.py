@@ -9,7 +9,8 @@ import threading
 import numpy as np
 
 from fastbag.kernels.layout import I64
-from fastbag.model.forest import Forest, empty_trees
+from fastbag.model.forest import Forest
+from fastbag.model.listed import Listed
 
 _HEADROOM = 1.5  # Over the size that the first batch suggests. Unused pages cost nothing.
 
@@ -18,17 +19,19 @@ class _Shelf:
     """Room for consecutive batches."""
 
     def __init__(self, capacity: int, like: Forest) -> None:
-        self.trees, self.criterion = empty_trees(capacity, like.width), like.criterion
+        self.trees, self.criterion = like.room_for(capacity), like.criterion
         self.capacity = capacity
         self.used = 0
         self.roots: list[I64] = []
         self.depths: list[I64] = []
+        self.classes: list[Listed] = []
 
     def close(self) -> Forest:
         for array in self.trees:
             array.resize((self.used, *array.shape[1:]), refcheck=False)
         starts = np.concatenate([*self.roots, [self.used]])
-        return Forest(self.trees, starts, np.concatenate(self.depths), self.criterion)
+        depths, classes = np.concatenate(self.depths), Listed.join(self.classes)
+        return Forest(self.trees, starts, depths, self.criterion, classes)
 
 
 class Collector:
@@ -58,6 +61,7 @@ class Collector:
         shelf = self._shelves[-1]
         shelf.roots.append(part.roots + shelf.used)
         shelf.depths.append(part.depths)
+        shelf.classes.append(part.classes)
         shelf.used += size
         self._next += len(part)
         return part, shelf, shelf.used - size

@@ -6,11 +6,13 @@ import numpy as np
 
 from fastbag.data.arrays import spans
 from fastbag.kernels.criteria.whole import MAX_WHOLE_WEIGHT
-from fastbag.kernels.growing.grow import Batch, grow_trees
+from fastbag.kernels.growing.grow import Batch, Room, grow_trees
+from fastbag.kernels.growing.listing import allocate_listing
 from fastbag.kernels.growing.scratch import Scratch, allocate_scratch
 from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
 from fastbag.kernels.nodes import Trees
 from fastbag.model.forest import Forest, empty_trees, node_bytes
+from fastbag.model.listed import UNLISTED, Listed
 from fastbag.model.transforms import as_grown, transform
 from fastbag.training.order import Order
 from fastbag.training.weights import as_counts
@@ -31,8 +33,13 @@ class Grower:
         self._one_by_one = order.draws.balance or (self._whole and heaviest > MAX_WHOLE_WEIGHT)
         self._scratches: dict[bool, Scratch] = {}
         most_nodes = 2 * min(order.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
-        affordable = max(_SLAB_BYTES // node_bytes(order.width), _STUMP_NODES)
-        self._free = self._slab = empty_trees(min(batch_size * most_nodes, affordable), order.width)
+        self._tabled = 0 if order.lists_classes else order.width
+        affordable = max(_SLAB_BYTES // node_bytes(self._tabled), _STUMP_NODES)
+        capacity = min(batch_size * most_nodes, affordable)
+        self._free = self._slab = empty_trees(capacity, self._tabled)
+        entries = min(batch_size * order.criterion.targets.size, affordable) * order.lists_classes
+        self._cuts = order.spec != as_grown(order.spec)
+        self._listing = allocate_listing(entries, inner=order.cuttable or self._cuts)
 
     def grow(self, trees: slice) -> Forest:
         """Grow and transform some trees. The result is valid only until the next call."""
@@ -47,7 +54,8 @@ class Grower:
         forest = parts[0] if len(parts) == 1 else Forest.join(parts, 1)
         if self._rules.max_leaves != NO_LEAF_LIMIT:
             forest = forest.depth_first()
-        return transform(forest, as_grown(order.spec), order.spec)
+        forest = transform(forest, as_grown(order.spec), order.spec)
+        return forest.without_inner_lists() if self._cuts and not order.cuttable else forest
 
     def _weigh(self, counts: I32) -> tuple[F64, bool]:
         """Return one bag's weights in the criterion, and whether whole sums can search it."""
@@ -70,19 +78,30 @@ class Grower:
         if len(data.weights) and not batch.counts[:, data.weights > 0].any(axis=1).all():
             raise ValueError("A bag holds only rows of zero weight. Give their class some weight.")
         while len(batch.keys):
-            done = grow_trees(data, self._rules, scratch, batch, self._free)
+            listing = self._listing
+            listing.size[0] = 0
+            done = grow_trees(data, self._rules, scratch, batch, Room(self._free, listing))
             if self._cancel[0]:
                 raise InterruptedError("The fit was cancelled.")
             if done:
-                starts = np.append(0, np.cumsum(batch.sizes[:done]))
-                grown = Trees._make(array[: starts[-1]] for array in self._free)
-                yield Forest(grown, starts, batch.depths[:done], self._order.spec.criterion)
-                self._free = Trees._make(array[starts[-1] :] for array in self._free)
+                yield self._take(_some(batch, slice(done)))
                 batch = _some(batch, slice(done, None))
+            elif listing.size[0] > len(listing.nodes):
+                self._listing = allocate_listing(len(listing.nodes) * _SLAB_GROWTH, listing.inner)
             else:
                 growth = _SLAB_GROWTH if self._free is self._slab else 1
-                capacity = len(self._slab.values) * growth
-                self._free = self._slab = empty_trees(capacity, self._order.width)
+                self._free = self._slab = empty_trees(len(self._slab.nodes) * growth, self._tabled)
+
+    def _take(self, grown: Batch) -> Forest:
+        """Return the trees that the kernel has just finished, and reserve their nodes."""
+        order, starts, classes = self._order, np.append(0, np.cumsum(grown.sizes)), UNLISTED
+        trees = Trees._make(array[: starts[-1]] for array in self._free)
+        self._free = Trees._make(array[starts[-1] :] for array in self._free)
+        if order.lists_classes:
+            listing, own = self._listing, slice(grown.entries[-1])
+            entries = listing.nodes[own], listing.channels[own], listing.shares[own]
+            classes = Listed.of_entries(order.width, starts[-1], *entries)
+        return Forest(trees, starts, grown.depths, order.spec.criterion, classes)
 
 
 def _some(batch: Batch, trees: slice) -> Batch:

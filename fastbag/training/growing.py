@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from fastbag.data.arrays import spans
@@ -31,6 +31,7 @@ class TreeLearner:
 
     engine: ClassVar[str] = Forest.engine
     spec: TreeSpec
+    cuttable: bool = field(default=False, repr=False)  # Whether transforms are to follow.
 
     def fit(
         self,
@@ -48,6 +49,7 @@ class TreeLearner:
             width=dataset.outputs.width,
             spec=self.spec.resolved(dataset.n_rows),
             draws=replace(draws, weights=weights),
+            cuttable=self.cuttable,
         )
         grow = _grow_on_workers if uses_workers(n_jobs) else _grow_on_threads
         return grow(order, numbers, n_jobs, report)

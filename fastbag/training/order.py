@@ -22,6 +22,7 @@ from fastbag.kernels.sparse.entries import SparseRanks
 from fastbag.kernels.sparse.real import allocate_sparse_real
 from fastbag.kernels.sparse.whole import allocate_sparse_whole
 from fastbag.model.bags import NODE_STREAM, tree_keys
+from fastbag.model.listed import MAX_TABLED_CLASSES
 from fastbag.model.spec import TreeSpec
 from fastbag.training.sampling import Draws
 
@@ -35,10 +36,15 @@ class Order:
     width: int
     spec: TreeSpec  # Resolved.
     draws: Draws
+    cuttable: bool  # Whether transforms are still to come after the fit.
 
     @property
     def n_rows(self) -> int:
         return len(self.criterion.targets)
+
+    @property
+    def lists_classes(self) -> bool:
+        return len(self.criterion.class_ends) > 0 and self.width > MAX_TABLED_CLASSES
 
     @property
     def pool_size(self) -> int:
@@ -106,4 +112,5 @@ class Order:
             features=features,
             sizes=np.empty(n_trees, np.int64),
             depths=np.empty(n_trees, np.int64),
+            entries=np.empty(n_trees, np.int64),
         )

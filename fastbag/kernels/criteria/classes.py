@@ -23,6 +23,7 @@ def allocate_classes(n_channels: int) -> Classes:
         weights=np.empty(n_channels + LANES),
         places=np.empty(n_channels, np.int32),
         present=np.empty(n_channels + LANES, np.int32),
+        size=np.empty(1, np.int64),
         shares=np.empty(n_channels, np.float32),
     )
 
@@ -48,13 +49,20 @@ def weigh_classes(criterion: Criterion, node: Node) -> None:
 
 
 @inline
+def give_all_to(node: Node, channel: float) -> None:
+    node.classes.present[0], node.classes.size[0] = channel, 1
+    node.value[np.uint32(channel)] = 1.0
+
+
+@inline
 def share_out(criterion: Criterion, node: Node, weight: float) -> int:
-    """Fill `node.classes`, and write the shares into a zeroed `node.value`. Count those present."""
+    """Fill `node.classes`, and write their shares into `node.value`. Count those present."""
     classes, n_outputs = node.classes, criterion.targets.shape[1]
     weigh_classes(criterion, node)
     count = 0
     for first in range(0, len(node.value), LANES):
         count = append_chosen(classes.present, count, load(classes.weights, first) > 0, first)
+    classes.size[0] = count
     for place in range(count):
         channel = np.uint32(classes.present[place])
         # Real weights that are summed in two orders need not divide to exactly one.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastbag.kernels.criteria.classes import share_out
+from fastbag.kernels.criteria.classes import give_all_to, share_out
 from fastbag.kernels.criteria.ledger import Account, Ledger, is_of_classes, line_of, pure_account
 from fastbag.kernels.criteria.medians import order_targets
 from fastbag.kernels.criteria.scores import Sums, class_terms, poisson_score, side_scores
@@ -230,9 +230,8 @@ def summarise_real(criterion: Criterion, ledger: Ledger, sorter: Sorter, node: N
         if pure:
             return pure_account(moments.weight)
         return account_for_values(criterion, ledger, sorter, node, moments.weight)
-    for channel in range(len(node.value)):
-        node.value[channel] = 0.0
+    node.value[0] = node.value[-1] = 0.0
     if pure:
-        node.value[np.uint32(moments.low)] = 1.0
+        give_all_to(node, moments.low)
         return pure_account(moments.weight)
     return account_for_classes(criterion, ledger, node, moments.weight)

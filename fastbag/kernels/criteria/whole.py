@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastbag.kernels.criteria.classes import share_out
+from fastbag.kernels.criteria.classes import give_all_to, share_out
 from fastbag.kernels.criteria.squared_error import quantise
 from fastbag.kernels.criteria.summary import (
     CLASS_COUNTS,
@@ -55,15 +55,12 @@ def summarise_whole(criterion: Criterion, node: Node) -> Summary:
         if len(value) == 2:
             value[0] = (moments.weight - moments.total) / moments.weight
             value[1] = moments.mean
+        elif pure:
+            give_all_to(node, moments.low)
         else:
-            for channel in range(len(value)):
-                value[channel] = 0.0
-            if pure:
-                value[np.uint32(moments.low)] = 1.0
-            else:
-                summary = count_classes(criterion, node, moments.weight)
-                if summary.n_classes > 2:
-                    return summary
+            summary = count_classes(criterion, node, moments.weight)
+            if summary.n_classes > 2:
+                return summary
         # With two classes present, Gini impurity is in proportion to the variance of the channels.
         factor = math.sqrt(2) / (moments.high - moments.low)
     return pure_summary(moments.weight) if pure else quantise(node, moments, factor)

@@ -16,6 +16,7 @@ from fastbag.kernels.growing.agenda import (
 )
 from fastbag.kernels.growing.bag import fill_bag, partition, start_of
 from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, most_rows_to_compact
+from fastbag.kernels.growing.listing import Listing, list_classes
 from fastbag.kernels.growing.scratch import Scratch
 from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
 from fastbag.kernels.jit import inline, kernel
@@ -34,7 +35,7 @@ from fastbag.kernels.layout import (
     as_int,
 )
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import Trees, write_node
+from fastbag.kernels.nodes import Trees, is_listed, write_node
 from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.search.features import LEFT_KEY, RIGHT_KEY, fill_pool
 
@@ -60,6 +61,14 @@ class Batch(NamedTuple):
     # Outputs.
     sizes: I64  # In nodes.
     depths: I64
+    entries: I64  # The size of the listing after it.
+
+
+class Room(NamedTuple):
+    """Where the trees go."""
+
+    trees: Trees
+    listing: Listing
 
 
 @inline
@@ -95,10 +104,17 @@ def part_range(left: Array, right: Array, node: Node, direction: float, middle: 
 
 
 @inline
+def nodes_from(trees: Trees, root: int) -> Trees:
+    nodes, values, sizes, weights, impurities = trees
+    return Trees(nodes[root:], values[root:], sizes[root:], weights[root:], impurities[root:])
+
+
+@inline
 def grow_tree(
-    data: Data, rules: Rules, scratch: Scratch, key: np.uint64, counts: I32, out: Trees
+    data: Data, rules: Rules, scratch: Scratch, key: np.uint64, counts: I32, room: Room, root: int
 ) -> tuple[int, int]:
-    """Write one tree. Return its size, or 0 if it stopped, and its depth."""
+    """Write one tree from node `root` on. Return its size, or 0 if it stopped, and its depth."""
+    out = nodes_from(room.trees, root)
     bag, agenda, search, criterion = scratch.bag, scratch.agenda, scratch.search, data.criterion
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
     tiles, column = data.tiles, search.scan.column
@@ -129,7 +145,7 @@ def grow_tree(
             min_weight=rules.min_weight_fraction * bag_weight,
             floor=entry["floor"],
             ceiling=entry["ceiling"],
-            value=out.values[number],
+            value=scratch.value if is_listed(out) else out.values[number],
             residuals=scratch.residuals,
             classes=scratch.classes,
         )
@@ -149,7 +165,11 @@ def grow_tree(
             split = search.find_split(criterion, rules, node, summary)
             if search.cancel[0] or n_nodes + 2 > len(out.nodes):
                 return 0, 0
-        if not is_worth_making(split, summary, rules, bag_weight):
+        is_leaf = not is_worth_making(split, summary, rules, bag_weight)
+        lists = is_listed(out) and (is_leaf or room.listing.inner)
+        if lists and not list_classes(room.listing, root + number, node):
+            return 0, 0
+        if is_leaf:
             threshold = math.inf if rules.random else pending_threshold(zero, zero)
             write_node(out.nodes[number], threshold, number, zero, False)
             continue
@@ -171,27 +191,22 @@ def grow_tree(
     return n_nodes, deepest
 
 
-@inline
-def nodes_from(trees: Trees, root: int) -> Trees:
-    nodes, values, sizes, weights, impurities = trees
-    return Trees(nodes[root:], values[root:], sizes[root:], weights[root:], impurities[root:])
-
-
 @kernel
-def grow_trees(data: Data, rules: Rules, scratch: Scratch, batch: Batch, out: Trees) -> int:
+def grow_trees(data: Data, rules: Rules, scratch: Scratch, batch: Batch, room: Room) -> int:
     """Write a batch's trees end to end.
 
-    Return how many were finished: fewer than asked if `out` is full or the fit is cancelled.
+    Return how many were finished: fewer than asked if the room is full or the fit is cancelled.
     """
     root = as_int(0)
     for tree in range(len(batch.keys)):
-        if root == len(out.nodes):
+        if root == len(room.trees.nodes):
             return tree
         fill_pool(scratch.search.pool, batch.features[tree])
         key, counts = batch.keys[tree], batch.counts[tree]
-        size, depth = grow_tree(data, rules, scratch, key, counts, nodes_from(out, root))
+        size, depth = grow_tree(data, rules, scratch, key, counts, room, root)
         if size == 0:
             return tree
         batch.sizes[tree], batch.depths[tree] = size, depth
+        batch.entries[tree] = room.listing.size[0]
         root += size
     return len(batch.keys)

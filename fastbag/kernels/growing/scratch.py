@@ -41,7 +41,8 @@ class Scratch(NamedTuple):
     bag: Bag
     agenda: Agenda
     compact: Compact
-    residuals: F64  # These two are lent to each `Node`.
+    value: F64  # These three are lent to each `Node`.
+    residuals: F64
     classes: Classes
     search: Search
 
@@ -51,6 +52,7 @@ def allocate_scratch(n_rows: int, n_channels: int, rules: Rules, search: Search)
         bag=allocate_bag(n_rows),
         agenda=allocate_agenda(n_rows, rules),
         compact=allocate_compact(),
+        value=np.empty(n_channels),
         residuals=np.empty(n_rows + LANES),
         classes=allocate_classes(n_channels),
         search=search,

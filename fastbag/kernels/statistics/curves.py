@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I32, I64, U8, as_int
-from fastbag.kernels.nodes import Paths
+from fastbag.kernels.layout import F64, I32, I64, U8
+from fastbag.kernels.nodes import Paths, is_listed
+from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.walking.blocks import Block
-from fastbag.kernels.walking.walk import GROUP, Work, advance
+from fastbag.kernels.walking.predict import add_values
+from fastbag.kernels.walking.walk import Work, advance
 
 # The weighted sums over scored rows, for each output. Regression uses the first five.
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
@@ -109,45 +111,47 @@ def score_classes(
 
 
 @inline
-def add_votes(truth: Truth, leaves: F64, work: Work, count: int, sums: F64, squares: F64) -> None:
-    _, at, rows = work.all
-    for item in range(count):
-        for channel in range(leaves.shape[1]):
-            sums[rows[item], channel] += leaves[at[item], channel]
-    for item in range(count * truth.floor):
-        row = rows[item]
-        for channel in range(leaves.shape[1]):
-            if len(truth.centres):
-                right = truth.targets[row, channel]
-            else:
-                right = 1.0 * (truth.targets[row, 0] == channel)
-            squares[row] += (leaves[at[item], channel] - right) ** 2
+def squared_distance(truth: Truth, paths: Paths, node: int, row: int) -> float:
+    """Return how far a node's prediction is from a row's truth. An unknown class is left out."""
+    label, total = truth.targets[row, 0], 0.0
+    for channel in range(paths.values.shape[1]):
+        right = truth.targets[row, channel] if len(truth.centres) else 1.0 * (label == channel)
+        total += (paths.values[node, channel] - right) ** 2
+    if is_listed(paths):
+        starts, channels, shares = paths.lists
+        is_absent = label >= 0
+        for entry in range(starts[node], starts[node + 1]):
+            total += (shares[entry] - (channels[entry] == label)) ** 2
+            is_absent &= channels[entry] != label
+        total += is_absent
+    return total
 
 
 @kernel
 def trace_trees(paths: Paths, stops: Stops, tally: Tally, first: int, X: Block, work: Work) -> None:
     """Add trees to the running sums of the block of rows that begins at `first`, and score them."""
     truth, running, totals, by_class, shares = tally
-    origins, at, rows = work.all
-    n_rows = len(rows) - GROUP
+    rows, at = work.all
+    n_rows = len(rows) - LANES
     regression = len(truth.centres) > 0
-    block, own_rows, n_scored = X.part(as_int(0), n_rows), range(first, first + n_rows), 0
+    own_rows, n_scored = range(first, first + n_rows), 0
     for tree in range(len(paths.roots)):
         count = 0
         for offset in range(n_rows):
             votes = len(stops.counts) == 0 or stops.counts[tree, first + offset] == 0
-            rows[count] = first + offset
-            origins[count] = offset * X.stride
-            at[count] = 0
+            rows[count], at[count] = offset, 0
             running.votes[first + offset] += votes
             count += votes
-        nodes, leaves = paths.nodes[paths.roots[tree] :], paths.values[paths.roots[tree] :]
+        root = paths.roots[tree]
         for stop in range(len(stops.depths)):
             level = stops.depths[stop - 1] if stop else 0
-            steps = stops.depths[stop] - level
-            advance(nodes, block, work, count, steps, paths.depths[tree] - level)
+            steps = min(stops.depths[stop], paths.depths[tree]) - level
+            advance(paths.nodes[root:], X, work, count, steps)
             sums = running.sums[stop]
-            add_votes(truth, leaves, work, count, sums, running.squares[stop])
+            add_values(paths, root, work.all, count, sums[first:])
+            for item in range(count * truth.floor):
+                row = first + rows[item]
+                running.squares[stop, row] += squared_distance(truth, paths, root + at[item], row)
             if stops.scored[tree] and regression:
                 score_values(truth, sums, running.votes, own_rows, totals[tree, stop])
             elif stops.scored[tree]:

@@ -7,7 +7,7 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import Paths, feature_of, step
+from fastbag.kernels.nodes import Paths, feature_of, is_listed, step
 from fastbag.kernels.vectors.lanes import where
 
 
@@ -29,17 +29,28 @@ class Shuffle(NamedTuple):
 
 
 @inline
-def loss(value: F64, truth: F64, class_ends: I64) -> float:
+def likeliest(tree: Paths, node: int, first: int, stop: int) -> int:
+    """Return the first of some channels with the highest share."""
+    choice, highest = first, 0.0
+    if is_listed(tree):
+        starts, channels, shares = tree.lists
+        for entry in range(starts[node], starts[node + 1]):
+            if first <= channels[entry] < stop and shares[entry] > highest:
+                choice, highest = channels[entry], shares[entry]
+        return choice
+    return first + (tree.values[node, stop - 1] > tree.values[node, first])
+
+
+@inline
+def loss(tree: Paths, leaf: np.uint32, truth: F64, class_ends: I64) -> float:
     """Return the squared error, or 1 for a wrong class, as a mean over the outputs."""
-    total = 0.0
+    node, total = tree.roots[0] + leaf, 0.0
     for output in range(len(truth)):
         if len(class_ends) == 0:
-            total += (value[output] - truth[output]) ** 2
-            continue
-        choice = class_ends[output - 1] if output else 0
-        for label in range(choice + 1, class_ends[output]):
-            choice = label if value[label] > value[choice] else choice
-        total += choice != truth[output]
+            total += (tree.values[node, output] - truth[output]) ** 2
+        else:
+            first = class_ends[output - 1] if output else 0
+            total += likeliest(tree, node, first, class_ends[output]) != truth[output]
     return total / len(truth)
 
 
@@ -50,7 +61,7 @@ def add_permuted_losses(tree: Paths, table: Table, shuffle: Shuffle, rises: F64)
     A row is walked again only from the first node at which the donor's value takes the other
     side, so features off its path cost nothing.
     """
-    nodes, values = tree.nodes[tree.roots[0] :], tree.values[tree.roots[0] :]
+    nodes = tree.nodes[tree.roots[0] :]
     X, targets, class_ends = table
     for offset in range(len(rises)):
         row, donor = shuffle.first + offset, shuffle.donors[offset]
@@ -58,17 +69,17 @@ def add_permuted_losses(tree: Paths, table: Table, shuffle: Shuffle, rises: F64)
             continue
         leaf = np.uint32(0)
         while nodes[leaf]["left"] != leaf:
-            leaf = step(nodes[leaf], X.cell(row, feature_of(nodes[leaf])), True)
-        usual = loss(values[leaf], targets[row], class_ends)
+            leaf = step(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
+        usual = loss(tree, leaf, targets[row], class_ends)
         here = np.uint32(0)
         while here != leaf:
             feature = feature_of(nodes[here])
-            other = step(nodes[here], X.cell(donor, feature), True)
-            here = step(nodes[here], X.cell(row, feature), True)
+            other = step(nodes[here], X.cell(donor, feature))
+            here = step(nodes[here], X.cell(row, feature))
             if other != here and shuffle.last_rows[feature] != row:
                 shuffle.last_rows[feature] = row
                 while nodes[other]["left"] != other:
                     tested = feature_of(nodes[other])
                     source = where(tested == feature, donor, row)
-                    other = step(nodes[other], X.cell(source, tested), True)
-                rises[offset, feature] += loss(values[other], targets[row], class_ends) - usual
+                    other = step(nodes[other], X.cell(source, tested))
+                rises[offset, feature] += loss(tree, other, targets[row], class_ends) - usual

@@ -116,6 +116,30 @@ def unzipped(e: Emitter) -> Any:
     return e.context.make_tuple(e.builder, e.result, halves)
 
 
+@primitive(lambda array, indices: types.UniTuple(LanesType(types.float64), 2))
+def gather_pairs(e: Emitter) -> Any:
+    """`gather_pairs(array, indices)`: eight items of 16 bytes, as `unzipped` takes them."""
+    pointer = ir.VectorType(ir.DoubleType(), 2).as_pointer()
+    parts = [e.builder.load(e.builder.bitcast(at, pointer), align=1) for at in e.lane_addresses()]
+    while len(parts) > 2:
+        both = [*range(2 * parts[0].type.count)]
+        order = ir.Constant(ir.VectorType(INT32, len(both)), both)
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [e.builder.shuffle_vector(*pair, order) for pair in pairs]
+    return e.context.make_tuple(e.builder, e.result, parts)
+
+
+@primitive(lambda lanes, order: lanes)
+def permuted(e: Emitter) -> Any:
+    """`permuted(lanes, order)`: the lanes with these numbers."""
+    lanes, order = e.values
+    result = ir.Constant(lanes.type, None)
+    for lane in map(INT32, range(LANES)):
+        chosen = e.builder.extract_element(lanes, e.builder.extract_element(order, lane))
+        result = e.builder.insert_element(result, chosen, lane)
+    return result
+
+
 @primitive(lambda mask: mask)
 def negated(e: Emitter) -> Any:
     """`negated(mask)`: the lanes that are not true."""
@@ -128,7 +152,8 @@ def to_lanes(e: Emitter) -> Any:
     if not isinstance(e.types[0], LanesType):
         return e.vector(0, e.result)
     source, target = e.types[0].dtype, e.result.dtype
-    if source == target or {source, target} == {types.int64, types.uint64}:
+    both_whole = isinstance(source, types.Integer) and isinstance(target, types.Integer)
+    if source == target or (both_whole and source.bitwidth == target.bitwidth):
         return e.values[0]
     widens = target.bitwidth > source.bitwidth
     if isinstance(target, types.Float):

@@ -1,36 +1,36 @@
-"""Some rows of X, as a walk reads them. A row's *origin* is its number times the block's stride."""
+"""Some rows of X, as a walk reads them.
 
-import math
+`locate` gives each cell a *spot*, and `eight_cells` reads the spots that were stored. Indices come
+out of memory faster than out of a vector.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.jit import inline, method
+from fastbag.kernels.jit import method
 from fastbag.kernels.layout import U8, U32, Array
 from fastbag.kernels.matrix import SparseMatrix
 from fastbag.kernels.vectors.lanes import LANES, Lanes, gather, lane_numbers, load, to_lanes, where
+
+SIGNATURE_BITS = 2048
 
 
 class DenseBlock(NamedTuple):
     cells: Array  # Flat.
     stride: int
-    has_missing: bool = True  # Or may have.
 
     @method
-    def part(self, first: int, count: int) -> "DenseBlock":
-        cells = self.cells[first * self.stride : (first + count) * self.stride]
-        return DenseBlock(cells, self.stride, has_nan(cells))
+    def part(self, first: int) -> "DenseBlock":
+        return DenseBlock(self.cells[first * self.stride :], self.stride)
 
     @method
-    def cell(self, origin: int, feature: int) -> float:
-        return self.cells[np.uint64(origin + feature)]
+    def locate(self, rows: Lanes, features: Lanes) -> Lanes:
+        return rows * self.stride + features
 
     @method
-    def eight_cells(self, origins: U32, first: int, feature: int) -> Lanes:
-        return to_lanes(gather(self.cells[feature:], load(origins, first)), np.float64)
-
-
-SIGNATURE_BITS = 2048
+    def eight_cells(self, rows: U32, spots: U32, first: int) -> Lanes:
+        return to_lanes(gather(self.cells, load(spots, first)), np.float64)
 
 
 class SparseBlock(NamedTuple):
@@ -38,39 +38,25 @@ class SparseBlock(NamedTuple):
     # (rows, bytes). A bit is set for each non-zero's feature, modulo `SIGNATURE_BITS`. Most cells
     # are known by it to be zero, without a search.
     signatures: U8
-    stride: int = 1
-    has_missing: bool = True
 
     @method
-    def part(self, first: int, count: int) -> "SparseBlock":
+    def part(self, first: int) -> "SparseBlock":
         starts, features, values = self.X
-        has_missing = has_nan(values[starts[first] : starts[first + count]])
-        rows = SparseMatrix(starts[first:], features, values)
-        return SparseBlock(rows, self.signatures[first:], self.stride, has_missing)
+        return SparseBlock(SparseMatrix(starts[first:], features, values), self.signatures[first:])
 
     @method
-    def cell(self, origin: int, feature: int) -> float:
-        bit = feature & (SIGNATURE_BITS - 1)
-        if self.signatures[origin, bit >> 3] >> (bit & 7) & 1:
-            return self.X.cell(origin, feature)
-        return 0.0
+    def locate(self, rows: Lanes, features: Lanes) -> Lanes:
+        return features
 
     @method
-    def eight_cells(self, origins: U32, first: int, feature: int) -> Lanes:
+    def eight_cells(self, rows: U32, spots: U32, first: int) -> Lanes:
         cells = to_lanes(0, np.float64)
         for lane in range(LANES):
-            cells = where(
-                lane_numbers() == lane, self.X.cell(origins[first + lane], feature), cells
-            )
+            row, feature = rows[np.uint32(first + lane)], spots[np.uint32(first + lane)]
+            bit = np.uint32(feature & (SIGNATURE_BITS - 1))
+            if self.signatures[row, bit >> 3] >> (bit & 7) & 1:
+                cells = where(lane_numbers() == lane, self.X.cell(row, feature), cells)
         return cells
 
 
 Block = DenseBlock | SparseBlock
-
-
-@inline
-def has_nan(cells: Array) -> bool:
-    found = False
-    for index in range(len(cells)):
-        found |= math.isnan(cells[index])
-    return found

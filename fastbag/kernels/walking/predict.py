@@ -3,82 +3,116 @@
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I64, U32, Array, as_int
-from fastbag.kernels.nodes import Paths, feature_of, step
-from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes, where
+from fastbag.kernels.layout import F64, I64, U32, Array
+from fastbag.kernels.nodes import Lists, Paths, feature_of, go_right, is_listed, step
+from fastbag.kernels.vectors.lanes import LANES, lane_numbers, load, store, to_lanes, where
+from fastbag.kernels.vectors.memory import fetch_ahead
 from fastbag.kernels.walking.blocks import Block
-from fastbag.kernels.walking.walk import GROUP, Work, advance
+from fastbag.kernels.walking.walk import Places, Work, advance
+
+# A tree is fetched ahead if it is not small, and the rows will read most of its cache lines
+# (benchmarks/test_forests.py).
+_CACHED_NODES = 1024
+_NODES_PER_ROW = 8
+
+
+@inline
+def fetch_tree(paths: Paths, root: int, end: int) -> None:
+    (starts, channels, shares), width = paths.lists, paths.values.shape[1]
+    fetch_ahead(paths.values, root * width, end * width)
+    if is_listed(paths):
+        fetch_ahead(starts, root, end)
+        fetch_ahead(channels, starts[root], starts[end])
+        fetch_ahead(shares, starts[root], starts[end])
+    fetch_ahead(paths.nodes, root, end)
 
 
 @inline
 def walk_tree(paths: Paths, tree: int, block: Block, work: Work, count: int) -> None:
-    """Move the first `count` rows from a root to their leaves. The first step reads one node."""
-    nodes, depth = paths.nodes[paths.roots[tree] :], paths.depths[tree]
-    origins, at, root = work.all.origins, work.all.at, nodes[0]
-    threshold, left, feature = root["threshold"], root["left"], feature_of(root)
-    if block.has_missing:
-        for row in range(count):
-            at[row] = step(root, block.cell(origins[row], feature), True)
-    else:
-        for row in range(count):
-            at[row] = left + (block.cell(origins[row], feature) > threshold)
-    advance(nodes, block, work, count, depth - 1, depth - 1)
+    """Move the first `count` rows from a root to their leaves."""
+    for first in range(0, count, LANES):
+        store(work.all.rows, first, to_lanes(lane_numbers() + first, np.uint32))
+        store(work.all.at, first, to_lanes(0, np.uint32))
+    advance(paths.nodes[paths.roots[tree] :], block, work, count, paths.depths[tree])
 
 
 @inline
-def add_stump(root: Array, leaves: F64, block: Block, origins: U32, sums: F64) -> None:
-    """Add a stump with one output to a multiple of eight rows that have no NaN."""
-    feature, threshold = feature_of(root), root["threshold"]
-    left, right = to_lanes(leaves[1, 0], np.float64), leaves[2, 0]
+def add_stump(root: Array, leaves: F64, block: Block, work: Work, sums: F64) -> None:
+    """Add a stump with one output to a multiple of eight rows."""
+    (rows, spots), tests = work.all, to_lanes(root["test"], np.uint32)
+    threshold, left, right = root["threshold"], to_lanes(leaves[1, 0], np.float64), leaves[2, 0]
     for first in range(0, len(sums), LANES):
-        values = block.eight_cells(origins, first, feature)
-        store(sums, first, load(sums, first) + where(values > threshold, right, left))
+        store(rows, first, to_lanes(lane_numbers() + first, np.uint32))
+        store(spots, first, block.locate(load(rows, first), tests >> 1))
+    for first in range(0, len(sums), LANES):
+        is_right = go_right(threshold, tests, block.eight_cells(rows, spots, first))
+        store(sums, first, load(sums, first) + where(is_right, right, left))
 
 
 @inline
-def add_leaves(leaves: F64, at: U32, sums: F64) -> None:
-    count, width = sums.shape
-    if width == 1 and leaves.shape[1] == 1:  # Tells the compiler both strides.
-        for row in range(count):
-            sums[row, 0] += leaves[at[row], 0]
+def add_entries(lists: Lists, first: int, stop: int, sums: F64, row: int) -> None:
+    while first < stop:
+        sums[row, lists.channels[np.uint64(first)]] += lists.shares[np.uint64(first)]
+        first += 1
+
+
+@inline
+def add_listed(lists: Lists, root: int, places: Places, count: int, sums: F64) -> None:
+    """Every list has a first entry. Reading those without a branch overlaps the cache misses."""
+    (rows, at), starts, longest = places, lists.starts[root:], 0
+    for item in range(count):
+        entry = np.uint64(starts[at[item]])
+        sums[rows[item], lists.channels[entry]] += lists.shares[entry]
+        longest = max(longest, starts[np.uint64(at[item] + 1)] - starts[at[item]])
+    for item in range(count * (longest > 1)):
+        add_entries(lists, starts[at[item]] + 1, starts[np.uint64(at[item] + 1)], sums, rows[item])
+
+
+@inline
+def add_values(paths: Paths, root: int, places: Places, count: int, sums: F64) -> None:
+    """Add to each row of `sums` what its node in one tree predicts."""
+    (rows, at), values, width = places, paths.values[root:], sums.shape[1]
+    if is_listed(paths):
+        add_listed(paths.lists, root, places, count, sums)
+    elif width == 1 and values.shape[1] == 1:  # Tells the compiler both strides.
+        for item in range(count):
+            sums[rows[item], 0] += values[at[item], 0]
     elif width == 2:
-        for row in range(count):
-            sums[row, 0] += leaves[at[row], 0]
-            sums[row, 1] += leaves[at[row], 1]
+        for item in range(count):
+            sums[rows[item], 0] += values[at[item], 0]
+            sums[rows[item], 1] += values[at[item], 1]
     else:
-        for row in range(count):
+        for item in range(count):
             for channel in range(width):
-                sums[row, channel] += leaves[at[row], channel]
+                sums[rows[item], channel] += values[at[item], channel]
 
 
 @kernel
 def add_trees(paths: Paths, rows: Block, work: Work, sums: F64) -> None:
     """Add each tree's predictions to `sums`, for as many rows at a time as `work` has room for."""
     n_rows, width = sums.shape
-    size = len(work.all.at) - GROUP
+    size = len(work.all.at) - LANES
     for first in range(0, n_rows, size):
         count = min(size, n_rows - first)
-        block = rows.part(first, count)
-        totals = sums[first : first + count]
-        for row in range(count):
-            work.all.origins[row] = row * rows.stride
+        block, totals = rows.part(first), sums[first : first + count]
         for tree in range(len(paths.roots)):
             root = paths.roots[tree]
-            leaves = paths.values[root:]
-            if paths.depths[tree] == width == 1 and count % LANES == 0 and not block.has_missing:
-                add_stump(paths.nodes[root], leaves, block, work.all.origins, totals)
+            if paths.depths[tree] == width == 1 and count % LANES == 0:
+                add_stump(paths.nodes[root], paths.values[root:], block, work, totals)
             else:
+                if _CACHED_NODES < paths.ends[tree] - root < _NODES_PER_ROW * count:
+                    fetch_tree(paths, root, paths.ends[tree])
                 walk_tree(paths, tree, block, work, count)
-                add_leaves(leaves, work.all.at, totals)
+                add_values(paths, root, work.all, count, totals)
 
 
 @kernel
 def add_for_few_rows(paths: Paths, X: Array, at: U32, sums: F64) -> None:
-    """The same for too few rows to fill a group: here it is the trees that step together."""
+    """The same for too few rows to fill a strip: here `len(at)` trees step together."""
     for row in range(len(X)):
         cells = X[row]
-        for first in range(0, len(paths.roots), GROUP):
-            group = paths.roots[first : first + GROUP]
+        for first in range(0, len(paths.roots), len(at)):
+            group = paths.roots[first : first + len(at)]
             for tree in range(len(group)):
                 at[tree] = 0
             moved = 1
@@ -87,21 +121,20 @@ def add_for_few_rows(paths: Paths, X: Array, at: U32, sums: F64) -> None:
                 for tree in range(len(group)):
                     here = at[tree]
                     node = paths.nodes[np.uint64(group[tree] + here)]
-                    at[tree] = step(node, cells[feature_of(node)], True)
+                    at[tree] = step(node, cells[feature_of(node)])
                     moved |= at[tree] ^ here
             for tree in range(len(group)):
-                for channel in range(sums.shape[1]):
-                    sums[row, channel] += paths.values[group[tree] + at[tree], channel]
+                leaf, starts = group[tree] + at[tree], paths.lists.starts
+                if is_listed(paths):
+                    add_entries(paths.lists, starts[leaf], starts[leaf + 1], sums, row)
+                for channel in range(paths.values.shape[1]):
+                    sums[row, channel] += paths.values[leaf, channel]
 
 
 @kernel
 def find_leaves(paths: Paths, rows: Block, work: Work, leaves: I64) -> None:
     """Write the leaf that each row reaches in each tree to `leaves`, which is (rows, trees)."""
-    n_rows = len(leaves)
-    for row in range(n_rows):
-        work.all.origins[row] = row * rows.stride
-    block = rows.part(as_int(0), n_rows)
     for tree in range(len(paths.roots)):
-        walk_tree(paths, tree, block, work, n_rows)
-        for row in range(n_rows):
-            leaves[row, tree] = work.all.at[row]
+        walk_tree(paths, tree, rows, work, len(leaves))
+        for item in range(len(leaves)):
+            leaves[work.all.rows[item], tree] = work.all.at[item]

@@ -1,7 +1,7 @@
 """Walk rows down a tree.
 
-Rows step in groups, with arithmetic in place of branches. The steps of different rows are
-independent, so the processor overlaps them and their cache misses.
+A strip of rows goes down level by level, with arithmetic in place of branches. One loop reads the
+rows' nodes, and a second their cells. No read waits for another, so the cache misses overlap.
 """
 
 from typing import NamedTuple
@@ -9,111 +9,118 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import U32, Array
-from fastbag.kernels.nodes import feature_of, step
+from fastbag.kernels.layout import F64, U8, U32, Array, as_int
+from fastbag.kernels.nodes import eight_nodes, eight_steps
 from fastbag.kernels.vectors.lanes import (
+    LANE_BITS,
     LANES,
     count_bits,
     lane_bits,
+    lane_numbers,
     load,
-    lowest_bit,
-    prefetch,
     store,
+    where,
 )
+from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.selection import ALL_LANES, chosen_first
 from fastbag.kernels.walking.blocks import Block
 
-GROUP = 64  # One bit of an integer each.
-# Beyond this many levels, paths differ enough in length that rows should not wait for each other.
-_MAX_LOCKSTEP = 12
+# Chosen on the prediction benchmarks in benchmarks/test_forests.py.
+STRIP = 512
+_ROWS_PER_IDLE = 6  # Rows at leaves step on the spot, until one in this many does.
 
 
 class Places(NamedTuple):
     """Where some rows are."""
 
-    origins: U32  # In the block.
+    rows: U32  # In the block.
     at: U32  # Its node.
-    rows: U32  # Its number in the larger set that it was picked from, if any.
 
 
 class Work(NamedTuple):
     """The working memory of a walk."""
 
-    all: Places  # With room to fill the last group.
-    moving: Places  # The group that is under way in a deep tree,
-    before: U32  # and its nodes one step ago.
+    all: Places  # Input and output. A walk changes their order.
+    moving: Places  # The rows of one strip that are still under way.
+    # By place in `moving`: what its node holds, and where the block has the cell that it tests.
+    thresholds: F64
+    lefts: U32
+    tests: U32
+    spots: U32
+    idle: U8  # For each eight: a bit for each row that stayed where it was.
 
 
 def allocate_work(n_rows: int) -> Work:
-    return Work(
-        all=Places(*np.empty((3, n_rows + GROUP), np.uint32)),
-        moving=Places(*np.empty((3, GROUP), np.uint32)),
-        before=np.empty(GROUP, np.uint32),
-    )
+    size = STRIP + 2 * LANES
+    rows, at, lefts, tests, spots = aligned(5 * size, np.uint32).reshape(5, size)
+    every = Places(aligned(n_rows + LANES, np.uint32), aligned(n_rows + LANES, np.uint32))
+    idle = np.empty(size // LANES, np.uint8)
+    return Work(every, Places(rows, at), aligned(size), lefts, tests, spots, idle)
 
 
 @inline
-def step_group(
-    nodes: Array, block: Block, origins: U32, at: U32, has_missing: bool, fetch_ahead: bool
-) -> None:
-    """Take one step. Callers pass the flags as constants, so that each loop is compiled apart."""
-    for row in range(GROUP):
-        node = nodes[at[row]]
-        at[row] = step(node, block.cell(origins[row], feature_of(node)), has_missing)
-        if fetch_ahead:
-            prefetch(nodes, at[row])
+def step_down(nodes: Array, block: Block, work: Work, count: int) -> int:
+    """Move the moving rows one level down. Return how many were at leaves already."""
+    rows, at = work.moving
+    for first in range(0, count, LANES):
+        thresholds, lefts, tests = eight_nodes(nodes, load(at, first))
+        store(work.thresholds, first, thresholds)
+        store(work.lefts, first, lefts)
+        store(work.tests, first, tests)
+        store(work.spots, first, block.locate(load(rows, first), tests >> 1))
+    n_idle = 0
+    for first in range(0, count, LANES):
+        cells = block.eight_cells(rows, work.spots, first)
+        thresholds, tests = load(work.thresholds, first), load(work.tests, first)
+        after = eight_steps(thresholds, load(work.lefts, first), tests, cells)
+        idle = lane_bits((after == load(at, first)) & (lane_numbers() < count - first))
+        work.idle[np.uint32(first >> LANE_BITS)] = idle
+        n_idle += count_bits(idle)
+        store(at, first, after)
+    return n_idle
+
+
+@inline
+def retire_idle(work: Work, count: int, done: int) -> None:
+    """Move the idle rows to `all`, from place `done` on, and close up the others."""
+    kept = 0
+    for first in range(0, count, LANES):
+        idle = as_int(work.idle[np.uint32(first >> LANE_BITS)])
+        rows, at = load(work.moving.rows, first), load(work.moving.at, first)
+        store(work.all.rows, done, chosen_first(rows, idle))
+        store(work.all.at, done, chosen_first(at, idle))
+        store(work.moving.rows, kept, chosen_first(rows, idle ^ ALL_LANES))
+        store(work.moving.at, kept, chosen_first(at, idle ^ ALL_LANES))
+        done += count_bits(idle)
+        kept += LANES - count_bits(idle)
+
+
+@inline
+def copy_places(source: Places, first: int, count: int, target: Places, start: int) -> None:
+    """Spare lanes get the first row at the root, which any walk can read."""
+    for offset in range(0, count, LANES):
+        real = lane_numbers() < count - offset
+        store(target.rows, start + offset, where(real, load(source.rows, first + offset), 0))
+        store(target.at, start + offset, where(real, load(source.at, first + offset), 0))
 
 
 @subroutine
-def descend(nodes: Array, block: Block, places: Places, count: int, steps: int) -> None:
-    """Move the first `count` rows `steps` levels down, all in lockstep."""
-    origins, at = places.origins, places.at
-    for spare in range(count, (count + GROUP - 1) & -GROUP):
-        origins[spare], at[spare] = origins[0], at[0]
-    for first in range(0, count, GROUP):
+def advance(nodes: Array, block: Block, work: Work, count: int, steps: int) -> None:
+    """Move the first `count` rows up to `steps` levels down."""
+    zero = as_int(0)
+    for first in range(0, count * (steps > 0), STRIP):
+        stop = min(first + STRIP, count)
+        n_moving = stop - first
+        # Vectors write past the strip's end.
+        next_rows, next_at = load(work.all.rows, stop), load(work.all.at, stop)
+        copy_places(work.all, first, n_moving, work.moving, zero)
         for _ in range(steps):
-            if block.has_missing:
-                step_group(nodes, block, origins[first:], at[first:], True, False)
-            else:
-                step_group(nodes, block, origins[first:], at[first:], False, False)
-
-
-@subroutine
-def finish(nodes: Array, block: Block, work: Work, count: int) -> None:
-    """Move the first `count` rows to their leaves. When one arrives, the next takes its place."""
-    origins, at = work.all.origins, work.all.at
-    starts, now, rows = work.moving
-    for place in range(GROUP):
-        row = min(place, count - 1)
-        rows[place], starts[place], now[place] = row, origins[row], at[row]
-    waiting = min(GROUP, count)
-    while True:
-        for first in range(0, GROUP, LANES):
-            store(work.before, first, load(now, first))
-        if block.has_missing:
-            step_group(nodes, block, starts, now, True, True)
-        else:
-            step_group(nodes, block, starts, now, False, True)
-        arrived = 0
-        for first in range(0, GROUP, LANES):
-            arrived |= lane_bits(load(now, first) == load(work.before, first)) << first
-        if waiting == count and count_bits(arrived) == GROUP:
-            break
-        while arrived and waiting < count:
-            free = np.uint32(lowest_bit(arrived))
-            arrived &= arrived - 1
-            at[rows[free]] = now[free]
-            rows[free], starts[free], now[free] = waiting, origins[waiting], at[waiting]
-            waiting += 1
-    for place in range(GROUP):
-        at[rows[place]] = now[place]
-
-
-@inline
-def advance(
-    nodes: Array, block: Block, work: Work, count: int, steps: int, levels_left: int
-) -> None:
-    """Move the first `count` rows up to `steps` levels down a tree that has `levels_left`."""
-    if steps >= levels_left > _MAX_LOCKSTEP and count > 0:
-        finish(nodes, block, work, count)
-    elif levels_left > 0:
-        descend(nodes, block, work.all, count, min(steps, levels_left))
+            n_idle = step_down(nodes, block, work, n_moving)
+            if n_idle == n_moving:
+                break
+            if n_idle * _ROWS_PER_IDLE >= n_moving:
+                retire_idle(work, n_moving, stop - n_moving)
+                n_moving -= n_idle
+        copy_places(work.moving, zero, n_moving, work.all, stop - n_moving)
+        store(work.all.rows, stop, next_rows)
+        store(work.all.at, stop, next_at)

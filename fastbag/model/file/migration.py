@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from fastbag.model.file.container import Contents
 from fastbag.model.file.texts import TextWriter
+from fastbag.model.listed import MAX_TABLED_CLASSES
 
 
 def migrated(contents: Contents) -> Contents:
-    return _from_format_1(contents) if contents.format == 1 else contents
+    for step in (_from_format_1, _from_format_2)[contents.format - 1 :]:
+        contents = step(contents)
+    return contents
 
 
 def _from_format_1(contents: Contents) -> Contents:
@@ -24,3 +29,15 @@ def _from_format_1(contents: Contents) -> Contents:
         "columns": [[position, column(stored)] for position, stored in old["columns"]],
     }
     return Contents(2, description, contents.arrays | texts.arrays())
+
+
+def _from_format_2(contents: Contents) -> Contents:
+    """It had a share of every class in every node."""
+    arrays = dict(contents.arrays)
+    values = arrays.get("forest/values", np.empty((0, 0)))
+    if contents.description["classes"] and values.shape[1] > MAX_TABLED_CLASSES:
+        arrays["forest/values"] = np.empty((len(values), 0))
+        arrays["forest/lengths"] = np.count_nonzero(values, axis=1)
+        arrays["forest/channels"] = np.nonzero(values)[1]
+        arrays["forest/shares"] = values[values != 0]
+    return Contents(3, contents.description, arrays)

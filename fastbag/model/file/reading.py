@@ -12,15 +12,17 @@ from fastbag.data.columns.numbers import MARKS
 from fastbag.data.columns.times import ORDERS
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
-from fastbag.kernels.layout import LOW_32_BITS, Array
+from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64, Array
 from fastbag.kernels.statistics.quantiles import Residents
 from fastbag.model.bags import Bags, History, Stratum
 from fastbag.model.criteria import is_criterion
 from fastbag.model.file.container import Contents, blaming, check_version, read_container
 from fastbag.model.file.migration import migrated
+from fastbag.model.file.packing import unpacked
 from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
+from fastbag.model.listed import MAX_TABLED_CLASSES
 from fastbag.model.members import Members
 from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
 
@@ -67,7 +69,7 @@ class _Arrays(dict[str, Array]):
         _require((array >= low).all() and not (finite and np.isinf(array).any()), name)
         return array
 
-    def integers(self, name: str, low: int, high: Any, *shape: int | None) -> Array:
+    def integers(self, name: str, low: Any, high: Any, *shape: int | None) -> Array:
         array = self.shaped(name, "iu", *shape)
         _require(((array >= low) & (array <= high)).all(), name)
         return array.astype(np.int64)
@@ -86,7 +88,7 @@ def _model(
         criterion = description["template"]["tree"]["criterion"]
         _require(is_criterion(criterion, bool(outputs.classes)), "criterion")
         _require(schema.width <= MAX_FEATURES, "width")
-        members = forest = _forest(arrays, schema.width, outputs.width, criterion)
+        members = forest = _forest(arrays, schema.width, outputs, criterion)
         quantiles = _quantiles(arrays, forest) if "quantiles/starts" in arrays else None
     features = _history(description["features"], arrays, len(members))
     for _, bags in features.parts:
@@ -140,18 +142,20 @@ def _outputs(description: dict[str, Any], texts: TextReader) -> Outputs:
             "classes",
         )
         classes.append(np.array(values, dtype))
-    _require(len(classes) in (0, count), "classes")
+    _require(len(classes) in (0, count) and sum(map(len, classes)) <= MAX_CLASSES, "classes")
     return Outputs(count, tuple(classes))
 
 
-def _forest(arrays: _Arrays, n_features: int, width: int, criterion: str) -> Forest:
-    splits = arrays.shaped("forest/splits", "b", None).view(np.uint8) > 0
-    n_nodes, n_splits = len(splits), int(splits.sum())
-    starts = arrays.integers("forest/starts", 0, n_nodes, None)
+def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) -> Forest:
+    width, of_classes = outputs.width, bool(outputs.classes)
+    starts = arrays.integers("forest/starts", 0, MAX_INT64, None)
     sizes = np.diff(starts)
-    _require(
-        len(sizes) and starts[0] == 0 and starts[-1] == n_nodes and sizes.min() > 0, "tree starts"
-    )
+    _require(len(sizes) and starts[0] == 0 and sizes.min() > 0, "tree starts")
+    if "packed/splits" in arrays:
+        arrays = _Arrays(arrays | unpacked(arrays, starts, width, of_classes))
+    splits = arrays.shaped("forest/splits", "b", starts[-1]).view(np.uint8) > 0
+    n_nodes, n_splits = len(splits), int(splits.sum())
+    is_listed = of_classes and width > MAX_TABLED_CLASSES
     checked = {
         "starts": starts,
         "splits": splits,
@@ -159,12 +163,16 @@ def _forest(arrays: _Arrays, n_features: int, width: int, criterion: str) -> For
         "lefts": arrays.integers("forest/lefts", 1, np.repeat(sizes, sizes)[splits] - 2, n_splits),
         "tests": arrays.integers("forest/tests", 0, LOW_32_BITS, n_splits),
         "thresholds": arrays.floats("forest/thresholds", n_splits, finite=False),
-        "values": arrays.floats("forest/values", n_nodes, width),
+        "values": arrays.floats("forest/values", n_nodes, 0 if is_listed else width),
         "sizes": arrays.integers("forest/sizes", 1, MAX_ROWS, n_nodes),
         "weights": arrays.floats("forest/weights", n_nodes, low=LEAST_SHARE),
         "impurities": arrays.floats("forest/impurities", n_nodes, low=0, finite=False),
     }
-    forest = Forest.from_arrays(checked, criterion)
+    if is_listed:
+        lengths = checked["lengths"] = arrays.integers("forest/lengths", ~splits, width, n_nodes)
+        checked["channels"] = arrays.integers("forest/channels", 0, width - 1, lengths.sum())
+        checked["shares"] = arrays.floats("forest/shares", lengths.sum(), low=0)
+    forest = Forest.from_arrays(checked, criterion, width)
     _require(forest.features().max() < n_features, "forest/tests")
     # Children that follow their parents make every walk end. One parent each makes them trees.
     lefts = forest.children()[0]
