@@ -98,10 +98,8 @@ class Oracle:
             self.targets = np.hstack([c[:, None] == np.unique(c) for c in self.y.T]) * 1.0
         given = model.monotonic_cst
         self.directions = np.zeros(X.shape[1]) if given is None else np.array(given)
-        self.random, self.mostly_zero = (
-            self.tree.splitter == "random",
-            np.count_nonzero(self.X) <= 0.03 * len(self.X) * self.X.shape[1],
-        )
+        self.random = self.tree.splitter == "random"
+        self.mostly_zero = np.count_nonzero(self.X) <= 0.03 * len(self.X) * self.X.shape[1]
 
     def check(self):
         pending = [(0, np.flatnonzero(self.weights), self.key, (-np.inf, np.inf))]

@@ -8,16 +8,20 @@ from fastbag.data.arrays import frozen, infinity_in, spans
 from fastbag.kernels.layout import I32, Array
 from fastbag.kernels.ranking.keys import pack_keys, write_ranks
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.parallel.threads import map_threads
+from fastbag.kernels.vectors.memory import aligned
+from fastbag.parallel.threads import count_jobs, map_threads
 
-_CELLS_PER_TASK = 1 << 16
+_CELLS_PER_TASK = (
+    1 << 19
+)  # Each task reads the cache lines of all rows, so it takes several columns.
 _STEPS_PER_CELL = 10
 
 
 def rank_columns(X: Array, n_jobs: int | None) -> I32:
     """Return the ranks of a matrix from `as_matrix`, as flat tiles."""
     n_rows, n_features = X.shape
-    ranks = np.zeros(-(-n_features // LANES) * LANES * n_rows, np.int32)
+    ranks = aligned(-(-n_features // LANES) * LANES * n_rows, np.int32)
+    ranks[-LANES * n_rows :] = 0  # The last tile's spare lanes.
     row_mask = (1 << n_rows.bit_length()) - 1
 
     def rank(columns: slice) -> None:
@@ -33,6 +37,7 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
                 whole = (order & ~row_mask) | tail[order & row_mask]
                 write_ranks(order[np.argsort(whole, kind="stable")], tail, row_mask, feature, ranks)
 
-    tasks = spans(n_features, max(_CELLS_PER_TASK // n_rows, 1))
+    share = n_features // (2 * count_jobs(n_jobs))
+    tasks = spans(n_features, max(min(_CELLS_PER_TASK // n_rows, share), 1))
     map_threads(rank, tasks, n_jobs, X.size * _STEPS_PER_CELL)
     return frozen(ranks)

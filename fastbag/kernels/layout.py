@@ -74,6 +74,7 @@ class Classes(NamedTuple):
     """The classes in a node."""
 
     weights: F64  # By channel.
+    counts: I64  # By channel: whole weights are summed here, which is faster.
     places: I32  # By channel: its place in `present`.
     present: I32  # The channels that have weight.
     size: I64  # One item: how many those are.

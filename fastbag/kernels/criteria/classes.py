@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import Criterion, load_targets, load_weights
+from fastbag.kernels.criteria.summary import (
+    Criterion,
+    in_node,
+    load_counts,
+    load_targets,
+    load_weights,
+)
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Classes, Node
 from fastbag.kernels.vectors.lanes import (
@@ -21,11 +27,28 @@ from fastbag.kernels.vectors.selection import append_chosen
 def allocate_classes(n_channels: int) -> Classes:
     return Classes(
         weights=np.empty(n_channels + LANES),
+        counts=np.empty(n_channels + LANES, np.int64),
         places=np.empty(n_channels, np.int32),
         present=np.empty(n_channels + LANES, np.int32),
         size=np.empty(1, np.int64),
         shares=np.empty(n_channels, np.float32),
     )
+
+
+@inline
+def weigh_whole_classes(node: Node) -> None:
+    counts = node.classes.counts
+    for first in range(0, len(node.value), LANES):
+        store(counts, first, to_lanes(0, np.int64))
+    for offset in range(0, node.size, LANES):
+        targets = where(in_node(node, offset), load(node.targets, offset), node.targets[0])
+        add_at(counts, to_lanes(targets, np.int32), load_counts(node, offset))
+    for first in range(0, len(node.value), LANES):
+        store(
+            node.classes.weights,
+            first,
+            to_lanes(to_lanes(load(counts, first), np.int32), np.float64),
+        )
 
 
 @inline
@@ -56,9 +79,8 @@ def give_all_to(node: Node, channel: float) -> None:
 
 @inline
 def share_out(criterion: Criterion, node: Node, weight: float) -> int:
-    """Fill `node.classes`, and write their shares into `node.value`. Count those present."""
+    """From their weights, fill `node.classes` and write their shares into `node.value`. Count those present."""
     classes, n_outputs = node.classes, criterion.targets.shape[1]
-    weigh_classes(criterion, node)
     count = 0
     for first in range(0, len(node.value), LANES):
         count = append_chosen(classes.present, count, load(classes.weights, first) > 0, first)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastbag.kernels.criteria.classes import give_all_to, share_out
+from fastbag.kernels.criteria.classes import give_all_to, share_out, weigh_classes
 from fastbag.kernels.criteria.ledger import Account, Ledger, is_of_classes, line_of, pure_account
 from fastbag.kernels.criteria.medians import order_targets
 from fastbag.kernels.criteria.scores import Sums, class_terms, poisson_score, side_scores
@@ -91,6 +91,7 @@ def class_loss(criterion: Criterion, ledger: Ledger, number: int, scale: float) 
 
 @inline
 def account_for_classes(criterion: Criterion, ledger: Ledger, node: Node, weight: float) -> Account:
+    weigh_classes(criterion, node)
     n_present, n_outputs = share_out(criterion, node, weight), criterion.targets.shape[1]
     n_lines = stop = ledger.starts[0] = as_int(0)
     others = 0.0

@@ -113,6 +113,12 @@ def load_weights(node: Node, offset: int) -> Lanes:
 
 
 @inline
+def load_counts(node: Node, offset: int) -> Lanes:
+    """The same as integers, for whole weights."""
+    return to_lanes(to_lanes(load_weights(node, offset), np.int32), np.int64)
+
+
+@inline
 def load_targets(criterion: Criterion, node: Node, offset: int, output: int) -> Lanes:
     """Return one output's targets for eight rows of a node. Lanes past its end repeat a row."""
     inside = in_node(node, offset)

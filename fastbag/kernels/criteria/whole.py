@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastbag.kernels.criteria.classes import give_all_to, share_out
+from fastbag.kernels.criteria.classes import give_all_to, share_out, weigh_whole_classes
 from fastbag.kernels.criteria.squared_error import quantise
 from fastbag.kernels.criteria.summary import (
     CLASS_COUNTS,
@@ -26,6 +26,7 @@ MAX_WHOLE_WEIGHT = 2.0**26
 
 @inline
 def count_classes(criterion: Criterion, node: Node, weight: float) -> Summary:
+    weigh_whole_classes(node)
     n_classes = share_out(criterion, node, weight)
     impurity = squares = 0.0
     for place in range(n_classes):

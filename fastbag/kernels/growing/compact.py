@@ -12,6 +12,7 @@ from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import EVERY_COLUMN, I32, NO_LEAF_LIMIT, U32, Rules, Tiles
 from fastbag.kernels.vectors.lanes import LANES, load, store
+from fastbag.kernels.vectors.memory import aligned
 
 COMPACT_RANKS = 1 << 18
 # A copy pays only if its nodes read enough of it (benchmarks/test_scale.py).
@@ -29,7 +30,7 @@ class Compact(NamedTuple):
 
 
 def allocate_compact() -> Compact:
-    ranks = np.empty(COMPACT_RANKS, np.int32)
+    ranks = aligned(COMPACT_RANKS, np.int32)
     frozen_ranks = ranks.view()
     frozen_ranks.flags.writeable = False
     return Compact(ranks, frozen_ranks, np.empty(COMPACT_RANKS // LANES, np.uint32))

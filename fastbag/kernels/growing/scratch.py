@@ -13,6 +13,7 @@ from fastbag.kernels.layout import F64, U8, Classes, Node, Rules, Split
 from fastbag.kernels.search.features import Pool
 from fastbag.kernels.search.window import Scan
 from fastbag.kernels.vectors.lanes import LANES
+from fastbag.kernels.vectors.memory import aligned
 
 
 class Search(Protocol):
@@ -53,7 +54,7 @@ def allocate_scratch(n_rows: int, n_channels: int, rules: Rules, search: Search)
         agenda=allocate_agenda(n_rows, rules),
         compact=allocate_compact(),
         value=np.empty(n_channels),
-        residuals=np.empty(n_rows + LANES),
+        residuals=aligned(n_rows + LANES),
         classes=allocate_classes(n_channels),
         search=search,
     )

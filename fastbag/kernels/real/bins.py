@@ -26,6 +26,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     unzipped,
 )
+from fastbag.kernels.vectors.memory import aligned
 
 MAX_BINS = 1024
 MAX_BINS_TIMES_WIDTH = 8192
@@ -50,9 +51,9 @@ class Span(NamedTuple):
 
 def allocate_bins(n_rows: int, n_channels: int) -> Bins:
     return Bins(
-        cells=np.empty(n_rows * LANES, np.int32),
-        sums=np.empty((2 * MAX_BINS_TIMES_WIDTH + 3 * (n_channels + 4)) * LANES),
-        running=np.empty(n_channels * LANES),
+        cells=aligned(n_rows * LANES, np.int32),
+        sums=aligned((2 * MAX_BINS_TIMES_WIDTH + 3 * (n_channels + 4)) * LANES),
+        running=aligned(n_channels * LANES),
     )
 
 

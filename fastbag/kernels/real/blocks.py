@@ -53,6 +53,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
+from fastbag.kernels.vectors.memory import aligned
 
 # Chosen on benchmarks/test_options.py.
 _MAX_COUNTED_ROWS = 64
@@ -85,8 +86,8 @@ class Binning(NamedTuple):
 def allocate_blocks(n_rows: int, n_channels: int, n_slots: int) -> Blocks:
     return Blocks(
         bins=allocate_bins(n_rows, n_channels),
-        ranks=np.empty(n_rows * LANES, np.int32),
-        gains=np.empty((MAX_BINS + 1) * LANES),
+        ranks=aligned(n_rows * LANES, np.int32),
+        gains=aligned((MAX_BINS + 1) * LANES),
         peaks=np.empty(n_slots),
         lows=np.empty(n_slots, np.int32),
         highs=np.empty(n_slots, np.int32),

@@ -67,6 +67,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
+from fastbag.kernels.vectors.memory import aligned
 
 _HALVES = Span(0, 1, False)  # The left rows are bin 0, and the right ones bin 1.
 
@@ -130,7 +131,7 @@ def allocate_random(
         queue=allocate_queue(n_rows, n_outputs, n_channels, LANES),
         bins=allocate_bins(0, n_channels),
         X=X,
-        values=np.empty((n_rows + LANES) * LANES),
+        values=aligned((n_rows + LANES) * LANES),
     )
 
 

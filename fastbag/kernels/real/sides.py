@@ -31,6 +31,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
+from fastbag.kernels.vectors.memory import aligned
 
 _TIED = 2.0**-34  # Of the node's loss: far above rounding, and far below the promised 1e-9.
 _SUM_ROUNDING = 1e-12  # A weight or a mean that equals its limit must not fail by this.
@@ -58,7 +59,7 @@ NO_CUT = Cut(-math.inf, 0, 0, False)
 
 
 def allocate_sides(n_cuts: int) -> Sides:
-    return Sides(*np.empty((3, 2, n_cuts + LANES)))
+    return Sides(*aligned(6 * (n_cuts + 2 * LANES & -LANES)).reshape(3, 2, -1))
 
 
 @inline

@@ -4,7 +4,8 @@ import numpy as np
 
 from fastbag.kernels.jit import kernel
 from fastbag.kernels.layout import F64, I32, U32, U64, as_int
-from fastbag.kernels.sampling.hashing import random_below, random_bits
+from fastbag.kernels.sampling.hashing import random_below, random_bits, random_lanes, scaled_below
+from fastbag.kernels.vectors.lanes import LANES, add_at, lane_numbers, to_lanes, where
 
 _FLOAT_BITS = 53  # The random bits that a float64 below one can hold.
 _FLOAT_STEP = 2.0**-_FLOAT_BITS
@@ -16,8 +17,13 @@ def draw_uniform(keys: U64, draws: int, counts: I32) -> None:
     for tree in range(len(keys)):
         key = keys[tree]
         bag = counts[tree]
-        for draw in range(draws):
-            bag[random_below(key, draw, len(bag))] += 1
+        # Each eight are drawn a turn ahead: see selection.py.
+        numbers = to_lanes(lane_numbers(), np.int64)
+        units = scaled_below(random_lanes(key, numbers), len(bag))
+        for first in range(0, draws, LANES):
+            later = scaled_below(random_lanes(key, numbers + (first + LANES)), len(bag))
+            add_at(bag, units, where(lane_numbers() < draws - first, to_lanes(1, np.int32), 0))
+            units = later
 
 
 @kernel

@@ -30,11 +30,15 @@ def random_lanes(key: np.uint64, indices: Lanes) -> Lanes:
 
 
 @inline
-def random_below(key: np.uint64, index: int, limit: int) -> int:
-    """Return an integer in [0, limit), for a limit below 2**32."""
-    bits = random_bits(key, index)
+def scaled_below(bits: Lanes, limit: int) -> Lanes:
+    """Turn random bits, or eight lots, into [0, limit), for a limit below 2**32."""
     # The top of a 96-bit product. With 32 random bits, some rows of a large table would be
     # measurably likelier than others.
     upper = (bits >> np.uint64(32)) * np.uint64(limit)
     lower = (bits & np.uint64(0xFFFFFFFF)) * np.uint64(limit)
-    return as_int((upper + (lower >> np.uint64(32))) >> np.uint64(32))
+    return (upper + (lower >> np.uint64(32))) >> np.uint64(32)
+
+
+@inline
+def random_below(key: np.uint64, index: int, limit: int) -> int:
+    return as_int(scaled_below(random_bits(key, index), limit))

@@ -14,7 +14,7 @@ from fastbag.kernels.criteria.summary import ONE_SUM, Summary
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import BARRED, F32, I32, I64, TOP_RANK, Node, as_int
 from fastbag.kernels.search.cuts import FLOAT32_MARGIN
-from fastbag.kernels.search.features import Tried, fetch_block
+from fastbag.kernels.search.features import Tried
 from fastbag.kernels.search.histogram import (
     MAX_BINS,
     MAX_CLASSES,
@@ -22,6 +22,7 @@ from fastbag.kernels.search.histogram import (
     Histogram,
     Screen,
     allocate_histogram,
+    fetch_ranks,
     fill_cells,
 )
 from fastbag.kernels.vectors.lanes import (
@@ -39,6 +40,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
+from fastbag.kernels.vectors.memory import aligned
 
 # A run of bins bridges this many that are ruled out, and one more for every 16 in the histogram.
 # Sorting their rows costs less than another pass over the node.
@@ -69,8 +71,8 @@ class Reach(NamedTuple):
 def allocate_bounds(n_rows: int, n_slots: int) -> Bounds:
     return Bounds(
         histogram=allocate_histogram(n_rows),
-        left_counts=np.empty(MAX_CLASSES * LANES, np.int32),
-        gains=np.empty(n_slots * MAX_BINS, np.float32),
+        left_counts=aligned(MAX_CLASSES * LANES, np.int32),
+        gains=aligned(n_slots * MAX_BINS, np.float32),
         peaks=np.empty(n_slots, np.float32),
         n_bins=np.empty(n_slots, np.int32),
         lows=np.empty(n_slots, np.int32),
@@ -174,15 +176,16 @@ def bound_block(
     bounds: Bounds, node: Node, summary: Summary, screen: Screen, tried: Tried, first: int
 ) -> Lanes:
     """Screen the block that begins at slot `first`. Return each lane's best gain at an edge."""
-    low, high, missing = fetch_block(node, tried, first, bounds.histogram.ranks, as_int(0))
+    low, high, missing = fetch_ranks(bounds.histogram, node, tried, first)
     varies = (high > low) | ((high == low) & ((1 << lane_numbers()) & missing != 0))
     peak = guesses = to_lanes(BARRED, np.float32)
     if lane_bits(varies):
         low = where(high < 0, 0, low)
         span = maximum(high - low, 0)
         shift = maximum(32 - screen.bin_bits - leading_zeros(span), 0)
-        bins = Bins(first, lane_max(span >> shift) + 1, low, shift)
-        fill_cells(bounds.histogram, node, screen, bins, lane_bits(varies))
+        half = lane_bits(varies) >> LANES // 2 == 0
+        bins = Bins(first, lane_max(span >> shift) + 1, half, low, shift)
+        fill_cells(bounds.histogram, node, summary, screen, tried, bins)
         for turn in range(1 + (missing != 0)):
             peak, guess = bound_bins(bounds, node, summary, screen, bins, turn == 1)
             guesses = maximum(guesses, guess)

@@ -231,3 +231,14 @@ def fetch_column(node: Node, feature: int, out: Column) -> bool:
         signs |= rank
     out.feature[0] = feature
     return signs < 0
+
+
+@inline
+def take_lane(block: I32, size: int, feature: int, out: Column) -> bool:
+    """The same from a block that was fetched, and begins at that feature's lane."""
+    signs = 0
+    for index in range(size):
+        out.ranks[index] = rank = block[np.uint32(index * LANES)]
+        signs |= rank
+    out.feature[0] = feature
+    return signs < 0

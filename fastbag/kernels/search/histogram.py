@@ -12,7 +12,8 @@ import numpy as np
 
 from fastbag.kernels.criteria.summary import CLASS_COUNTS, Summary, in_node, load_weights
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import I32, I64, Node, as_int
+from fastbag.kernels.layout import I32, I64, MISSING, TOP_RANK, Node, as_int
+from fastbag.kernels.search.features import Tried, fetch_block
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -23,11 +24,13 @@ from fastbag.kernels.vectors.lanes import (
     lane_sum,
     load,
     maximum,
+    minimum,
     rounded,
     store,
     to_lanes,
     where,
 )
+from fastbag.kernels.vectors.memory import aligned
 
 _MIN_BIN_BITS = 4
 _MAX_BIN_BITS = 8
@@ -35,6 +38,8 @@ MAX_BINS = 2**_MAX_BIN_BITS
 _ROWS_PER_BIN = 3  # At least, and for twice as many groups twice as many.
 _MAX_BINS_TIMES_GROUPS = 4096
 MAX_CLASSES = _MAX_BINS_TIMES_GROUPS >> _MIN_BIN_BITS
+
+CHUNK = 1 << 16  # A larger node is read twice, which saves each thread 44 bytes for each row.
 
 _MAX_COARSE_SUM = 2.0**30  # Of absolute residuals. Half an int32, so that rounding cannot fill it.
 _ROW_ROUNDING = 0.51  # A half for rounding a residual, and a little for computing it.
@@ -44,6 +49,7 @@ _SHARE_ROUNDING = 2e-6  # Of the node's weight: what float32 shares can move the
 class Histogram(NamedTuple):
     """The working memory of one block's histogram."""
 
+    # For up to `CHUNK` rows of the node at a time.
     amounts: I64  # By index: what the row adds to its cell.
     groups: I32  # By index: where the row's group begins in a bin.
     ranks: I32  # Flat (index, lane).
@@ -66,17 +72,18 @@ class Bins(NamedTuple):
 
     first_slot: int
     size: int
+    half: bool  # Whether only the first four lanes matter.
     low: Lanes
     shift: Lanes
 
 
 def allocate_histogram(n_rows: int) -> Histogram:
-    rows = n_rows + LANES
+    rows = min(n_rows, CHUNK) + LANES
     return Histogram(
-        amounts=np.empty(rows, np.int64),
-        groups=np.empty(rows, np.int32),
-        ranks=np.empty(rows * LANES, np.int32),
-        cells=np.empty((_MAX_BINS_TIMES_GROUPS + MAX_CLASSES) * LANES, np.int64),
+        amounts=aligned(rows, np.int64),
+        groups=aligned(rows, np.int32),
+        ranks=aligned(rows * LANES, np.int32),
+        cells=aligned((_MAX_BINS_TIMES_GROUPS + MAX_CLASSES) * LANES, np.int64),
     )
 
 
@@ -93,54 +100,96 @@ def choose_bin_bits(n_rows: int, n_groups: int) -> int:
 
 
 @inline
-def group_by_class(histogram: Histogram, node: Node, summary: Summary) -> Screen:
-    for offset in range(0, node.size, LANES):
-        targets = where(in_node(node, offset), load(node.targets, offset), node.targets[0])
-        places = gather(node.classes.places, to_lanes(targets, np.int32))
-        store(histogram.groups, offset, places * LANES)
-        weights = to_lanes(load(node.weights, offset), np.int32)
-        store(histogram.amounts, offset, to_lanes(weights, np.int64))
-    return Screen(
-        n_groups=summary.n_classes,
-        bin_bits=choose_bin_bits(node.size, summary.n_classes),
-        scale=1.0,
-        slack=_SHARE_ROUNDING * summary.weight,
-        extent=math.sqrt(2),
-        total=0,
+def chunk_of(node: Node, start: int) -> Node:
+    return Node(
+        key=node.key,
+        first=node.first + start,
+        size=min(node.size - start, CHUNK),
+        tiles=node.tiles,
+        rows=node.rows[start:],
+        weights=node.weights[start:],
+        targets=node.targets[start:],
+        min_rows=node.min_rows,
+        min_weight=node.min_weight,
+        floor=node.floor,
+        ceiling=node.ceiling,
+        value=node.value,
+        residuals=node.residuals[start:],
+        classes=node.classes,
     )
 
 
 @inline
-def group_by_sign(histogram: Histogram, node: Node, summary: Summary) -> Screen:
+def group_by_class(histogram: Histogram, chunk: Node) -> None:
+    for offset in range(0, chunk.size, LANES):
+        targets = where(in_node(chunk, offset), load(chunk.targets, offset), chunk.targets[0])
+        places = gather(chunk.classes.places, to_lanes(targets, np.int32))
+        store(histogram.groups, offset, places * LANES)
+        weights = to_lanes(load(chunk.weights, offset), np.int32)
+        store(histogram.amounts, offset, to_lanes(weights, np.int64))
+
+
+@inline
+def group_by_sign(histogram: Histogram, chunk: Node, summary: Summary, scale: float) -> int:
     mean = summary.spread.total / summary.weight
-    # By Cauchy-Schwarz, the square root is at least the sum of absolute weighted residuals.
-    scale = _MAX_COARSE_SUM / math.sqrt(summary.weight * summary.spread.squares + 1)
     totals = to_lanes(0, np.int32)
-    for offset in range(0, node.size, LANES):
-        weights = load_weights(node, offset)
-        residuals = rounded((load(node.residuals, offset) - weights * mean) * scale)
+    for offset in range(0, chunk.size, LANES):
+        weights = load_weights(chunk, offset)
+        residuals = rounded((load(chunk.residuals, offset) - weights * mean) * scale)
         coarse = to_lanes(residuals, np.int32)
         totals += coarse
         magnitudes = to_lanes(maximum(coarse, 0 - coarse), np.int64)
         whole_weights = to_lanes(to_lanes(weights, np.int32), np.int64)
         store(histogram.amounts, offset, magnitudes << 32 | whole_weights)
         store(histogram.groups, offset, where(coarse < 0, to_lanes(LANES, np.int32), 0))
+    return as_int(lane_sum(totals))
+
+
+@inline
+def group_rows(histogram: Histogram, chunk: Node, summary: Summary, scale: float) -> int:
+    """Fill `amounts` and `groups`, which serve all blocks. Return the coarse residuals' sum."""
+    if summary.mode == CLASS_COUNTS:
+        group_by_class(histogram, chunk)
+        return 0
+    return group_by_sign(histogram, chunk, summary, scale)
+
+
+@inline
+def begin_screen(histogram: Histogram, node: Node, summary: Summary) -> Screen:
+    # By Cauchy-Schwarz, the square root is at least the sum of absolute weighted residuals.
+    scale = _MAX_COARSE_SUM / math.sqrt(summary.weight * summary.spread.squares + 1)
+    total = 0
+    for start in range(0, node.size, CHUNK):
+        total += group_rows(histogram, chunk_of(node, start), summary, scale)
+    if summary.mode == CLASS_COUNTS:
+        return Screen(
+            n_groups=summary.n_classes,
+            bin_bits=choose_bin_bits(node.size, summary.n_classes),
+            scale=1.0,
+            slack=_SHARE_ROUNDING * summary.weight,
+            extent=math.sqrt(2),
+            total=0,
+        )
     return Screen(
         n_groups=2,
         bin_bits=choose_bin_bits(node.size, as_int(2)),
         scale=scale,
         slack=_ROW_ROUNDING * math.sqrt(node.size),  # A gain's root is a seminorm of the residuals.
         extent=summary.spread.extent * scale + 1,
-        total=as_int(lane_sum(totals)),
+        total=total,
     )
 
 
 @inline
-def group_rows(histogram: Histogram, node: Node, summary: Summary) -> Screen:
-    """Fill `amounts` and `groups`, which serve all of the node's blocks."""
-    if summary.mode == CLASS_COUNTS:
-        return group_by_class(histogram, node, summary)
-    return group_by_sign(histogram, node, summary)
+def fetch_ranks(
+    histogram: Histogram, node: Node, tried: Tried, first: int
+) -> tuple[Lanes, Lanes, int]:
+    """Do as `fetch_block` does, for a node of any size. Only the last chunk's ranks are kept."""
+    low, high, missing = to_lanes(TOP_RANK, np.int32), to_lanes(MISSING, np.int32), 0
+    for start in range(0, node.size, CHUNK):
+        found = fetch_block(chunk_of(node, start), tried, first, histogram.ranks, as_int(0))
+        low, high, missing = minimum(low, found[0]), maximum(high, found[1]), missing | found[2]
+    return low, high, missing
 
 
 @inline
@@ -151,18 +200,30 @@ def cells_of(histogram: Histogram, index: int, stride: int, bins: Bins) -> Lanes
 
 
 @inline
-def fill_cells(histogram: Histogram, node: Node, screen: Screen, bins: Bins, lanes: int) -> None:
-    """Sum the rows of `ranks` into their cells, in at least the lanes with a bit set."""
-    stride = screen.n_groups * LANES
-    for cell in range(0, (bins.size + 1) * stride, LANES):
-        store(histogram.cells, cell, to_lanes(0, np.int64))
+def add_rows(histogram: Histogram, count: int, stride: int, bins: Bins) -> None:
     # Cells are found two rows ahead: see selection.py for why a load should not follow its store.
     cells = cells_of(histogram, as_int(0), stride, bins)
     following = cells_of(histogram, as_int(1), stride, bins)
-    for index in range(node.size):
+    for index in range(count):
         later = cells_of(histogram, index + 2, stride, bins)
-        if lanes >> LANES // 2:
-            add_at(histogram.cells, cells, histogram.amounts[index])
-        else:
+        if bins.half:
             add_at_half(histogram.cells, cells, histogram.amounts[index])
+        else:
+            add_at(histogram.cells, cells, histogram.amounts[index])
         cells, following = following, later
+
+
+@inline
+def fill_cells(
+    histogram: Histogram, node: Node, summary: Summary, screen: Screen, tried: Tried, bins: Bins
+) -> None:
+    """Sum the node's rows into their cells, after `fetch_ranks`."""
+    stride = screen.n_groups * LANES
+    for cell in range(0, (bins.size + 1) * stride, LANES):
+        store(histogram.cells, cell, to_lanes(0, np.int64))
+    for start in range(0, node.size, CHUNK):
+        chunk = chunk_of(node, start)
+        if node.size > CHUNK:
+            fetch_block(chunk, tried, bins.first_slot, histogram.ranks, as_int(0))
+            group_rows(histogram, chunk, summary, screen.scale)
+        add_rows(histogram, chunk.size, stride, bins)

@@ -40,6 +40,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
+from fastbag.kernels.vectors.memory import aligned
 
 # One int32 sums a coarse residual, a weight and a count of rows, from the top bit down.
 _ROW_BITS = 6
@@ -64,8 +65,8 @@ def allocate_pairs(n_slots: int) -> Pairs:
     cuts = n_slots * (MAX_ROWS + _PIVOTS)
     return Pairs(
         packed=np.empty(MAX_ROWS + LANES, np.int32),
-        ranks=np.empty(cuts, np.int32),
-        gains=np.empty(cuts, np.float32),
+        ranks=aligned(cuts, np.int32),
+        gains=aligned(cuts, np.float32),
         peaks=np.empty(n_slots, np.float32),
     )
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import Summary, in_node, load_weights
+from fastbag.kernels.criteria.summary import Summary, in_node, load_counts
 from fastbag.kernels.criteria.whole import class_gain
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import F64, MISSING, Node, Side, Split, as_int
+from fastbag.kernels.layout import I64, MISSING, Node, Side, Split, as_int
 from fastbag.kernels.search.cuts import better_of, is_allowed
 from fastbag.kernels.search.window import Scan, Window, sort_inside, sorted_index, sorted_rank
 from fastbag.kernels.vectors.lanes import (
@@ -23,17 +23,18 @@ from fastbag.kernels.vectors.selection import append_chosen
 _MISSING, _BELOW, _OTHERS, _LEFT = range(4)
 
 
-def allocate_counts(n_channels: int) -> F64:
-    return np.empty((_LEFT + 1, n_channels))
+def allocate_counts(n_channels: int) -> I64:
+    """In memory, integers add up several times faster than floats."""
+    return np.empty((_LEFT + 1, n_channels), np.int64)
 
 
 @inline
-def move_row(node: Node, counts: F64, index: int, to: Side, rest: Side) -> tuple[Side, Side]:
+def move_row(node: Node, counts: I64, index: int, to: Side, rest: Side) -> tuple[Side, Side]:
     """Move a row from the rest of its node to the side whose class weights are `counts`."""
     channel, weight = np.uint32(node.targets[index]), node.weights[index]
-    here = counts[channel]
+    here = float(counts[channel])
     there = node.classes.weights[channel] - here
-    counts[channel] = here + weight
+    counts[channel] += as_int(weight)
     return (
         Side(to.rows + 1, to.weight + weight, to.total + weight * (2 * here + weight)),
         Side(rest.rows - 1, rest.weight - weight, rest.total - weight * (2 * there - weight)),
@@ -41,7 +42,7 @@ def move_row(node: Node, counts: F64, index: int, to: Side, rest: Side) -> tuple
 
 
 @inline
-def count_outside(scan: Scan, counts: F64, node: Node, window: Window) -> tuple[int, int, int]:
+def count_outside(scan: Scan, counts: I64, node: Node, window: Window) -> tuple[int, int, int]:
     """Weigh the classes below a window and list its rows. Count the missing, below and inside."""
     n_missing = n_below = n_inside = 0
     for offset in range(0, node.size, LANES):
@@ -50,7 +51,7 @@ def count_outside(scan: Scan, counts: F64, node: Node, window: Window) -> tuple[
         inside = real & (ranks >= window.low) & (ranks <= window.high)
         zones = where(missing, _MISSING, where(below, _BELOW, to_lanes(_OTHERS, np.int32)))
         channels = to_lanes(where(real, load(node.targets, offset), node.targets[0]), np.int32)
-        add_at(counts, zones * counts.shape[1] + channels, load_weights(node, offset))
+        add_at(counts, zones * counts.shape[1] + channels, load_counts(node, offset))
         n_missing += count_bits(lane_bits(missing))
         n_below += count_bits(lane_bits(below))
         n_inside = append_chosen(scan.inside, n_inside, inside, offset)
@@ -59,15 +60,15 @@ def count_outside(scan: Scan, counts: F64, node: Node, window: Window) -> tuple[
 
 @inline
 def first_sides(
-    counts: F64, node: Node, summary: Summary, rows: int, missing_left: bool
+    counts: I64, node: Node, summary: Summary, rows: int, missing_left: bool
 ) -> tuple[Side, Side]:
     """Return the sides of the cut just below the window, which has `rows` on its left."""
     weight = left_squares = right_squares = 0.0
     for place in range(summary.n_classes):
         channel = np.uint32(node.classes.present[place])
-        left = counts[_BELOW, channel] + missing_left * counts[_MISSING, channel]
+        counts[_LEFT, channel] = counts[_BELOW, channel] + missing_left * counts[_MISSING, channel]
+        left = float(counts[_LEFT, channel])
         right = node.classes.weights[channel] - left
-        counts[_LEFT, channel] = left
         weight += left
         left_squares += left * left
         right_squares += right * right
@@ -77,25 +78,25 @@ def first_sides(
 
 @subroutine
 def scan_classes(
-    scan: Scan, counts: F64, node: Node, summary: Summary, window: Window, best: Split
+    scan: Scan, counts: I64, node: Node, summary: Summary, window: Window, best: Split
 ) -> Split:
     """Return the better of `best` and the window's best cut."""
     for place in range(summary.n_classes):
         channel = np.uint32(node.classes.present[place])
-        counts[_MISSING, channel] = counts[_BELOW, channel] = counts[_OTHERS, channel] = 0.0
+        counts[_MISSING, channel] = counts[_BELOW, channel] = counts[_OTHERS, channel] = 0
     n_missing, n_below, count = count_outside(scan, counts, node, window)
     sort_inside(scan, window, count)
     for turn in range(1 + window.has_missing):
         on_left, rank = turn * n_missing, as_int(window.low - 1)
         left, right = first_sides(counts, node, summary, n_below + on_left, turn == 1)
         for item in range(count + 1):
-            present = left.rows - on_left
-            ends_rank = item == count or sorted_rank(scan, window, item) != rank
-            fewest, lightest = min(left.rows, right.rows), min(left.weight, right.weight)
-            if ends_rank and present > 0 and is_allowed(node, fewest, lightest):
-                gain, on_right = class_gain(summary, left, right), n_missing - on_left
-                other = Split(gain, window.feature, rank, present, on_left, on_right, left.weight)
-                best = better_of(node, best, other)
+            gain, present = class_gain(summary, left, right), left.rows - on_left
+            if gain >= best.gain and (item == count or sorted_rank(scan, window, item) != rank):
+                fewest, lightest = min(left.rows, right.rows), min(left.weight, right.weight)
+                off = n_missing - on_left
+                other = Split(gain, window.feature, rank, present, on_left, off, left.weight)
+                if present > 0 and is_allowed(node, fewest, lightest):
+                    best = better_of(node, best, other)
             if item < count:
                 left, right = move_row(node, counts[_LEFT], sorted_index(scan, item), left, right)
                 rank = sorted_rank(scan, window, item)

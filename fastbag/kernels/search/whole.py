@@ -9,7 +9,7 @@ from fastbag.kernels.criteria.summary import ONE_SUM, Criterion, Summary
 from fastbag.kernels.criteria.whole import summarise_whole
 from fastbag.kernels.jit import inline, method, subroutine
 from fastbag.kernels.layout import (
-    F64,
+    I64,
     NO_SPLIT,
     TOP_RANK,
     U8,
@@ -34,8 +34,9 @@ from fastbag.kernels.search.features import (
     feature_in,
     fetch_column,
     ranks_vary,
+    take_lane,
 )
-from fastbag.kernels.search.histogram import MAX_CLASSES, group_rows
+from fastbag.kernels.search.histogram import CHUNK, MAX_CLASSES, begin_screen
 from fastbag.kernels.search.pairwise import Pairs, allocate_pairs, search_pairwise
 from fastbag.kernels.search.scan_classes import allocate_counts, scan_classes
 from fastbag.kernels.search.scan_one_sum import scan_one_sum
@@ -60,7 +61,7 @@ class WholeSearch(NamedTuple):
     cancel: U8
     pairs: Pairs
     bounds: Bounds
-    counts: F64  # For `scan_classes`.
+    counts: I64  # For `scan_classes`.
 
     @method
     def varies(self, node: Node, feature: int) -> bool:
@@ -116,7 +117,7 @@ def scan_window(
 def search_screened(search: WholeSearch, node: Node, summary: Summary, tried: Tried) -> Split:
     """Screen all features with histograms, then scan the bins that may hold the best cut."""
     bounds = search.bounds
-    screen = group_rows(bounds.histogram, node, summary)
+    screen = begin_screen(bounds.histogram, node, summary)
     guesses = to_lanes(0, np.float32)
     for first in range(0, tried.size, LANES):
         if search.cancel[0]:
@@ -135,7 +136,11 @@ def search_screened(search: WholeSearch, node: Node, summary: Summary, tried: Tr
                 if bounds.peaks[slot] < reached:
                     continue
                 feature = feature_in(tried, slot)
-                has_missing = fetch_column(node, feature, search.scan.column)
+                if block + LANES >= tried.size and node.size <= CHUNK:  # These are still at hand.
+                    ranks = bounds.histogram.ranks[slot - block :]
+                    has_missing = take_lane(ranks, node.size, feature, search.scan.column)
+                else:
+                    has_missing = fetch_column(node, feature, search.scan.column)
                 last = -1
                 while True:
                     first, last = next_run(bounds, screen, slot, last + 1, max(bar, reached))

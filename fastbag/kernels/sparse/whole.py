@@ -12,7 +12,7 @@ from fastbag.kernels.criteria.squared_error import one_sum_gain
 from fastbag.kernels.criteria.summary import ONE_SUM, Criterion, Summary
 from fastbag.kernels.criteria.whole import class_gain, summarise_whole
 from fastbag.kernels.jit import inline, method
-from fastbag.kernels.layout import F64, I64, NO_ROWS, NO_SPLIT, U8, Node, Rules, Side, Split
+from fastbag.kernels.layout import I64, NO_ROWS, NO_SPLIT, U8, Node, Rules, Side, Split
 from fastbag.kernels.search.cuts import better_of, is_allowed
 from fastbag.kernels.search.features import Pool, feature_in
 from fastbag.kernels.search.scan_classes import move_row
@@ -38,7 +38,7 @@ class SparseWholeSearch(NamedTuple):
     scan: Scan
     cancel: U8
     entries: Entries
-    counts: F64  # By channel: the weights in a tail. They are zero between tails.
+    counts: I64  # By channel: the weights in a tail. They are zero between tails.
 
     @method
     def summarise(self, criterion: Criterion, node: Node) -> Summary:
@@ -62,7 +62,9 @@ def allocate_sparse_whole(
     pool: Pool, ranks: SparseRanks, n_rows: int, n_channels: int, cancel: U8
 ) -> SparseWholeSearch:
     entries = allocate_entries(ranks, len(pool.features))
-    return SparseWholeSearch(pool, allocate_scan(n_rows), cancel, entries, np.zeros(n_channels))
+    return SparseWholeSearch(
+        pool, allocate_scan(n_rows), cancel, entries, np.zeros(n_channels, np.int64)
+    )
 
 
 class Tail(NamedTuple):
@@ -75,7 +77,7 @@ class Tail(NamedTuple):
 
 @inline
 def grow_tail(
-    counts: F64, node: Node, summary: Summary, item: int, tail: Side, rest: Side
+    counts: I64, node: Node, summary: Summary, item: int, tail: Side, rest: Side
 ) -> tuple[Side, Side]:
     index = index_of(item)
     if summary.mode != ONE_SUM:
@@ -86,7 +88,7 @@ def grow_tail(
 
 
 @inline
-def scan_tail(counts: F64, node: Node, summary: Summary, tail: Tail, best: Split) -> Split:
+def scan_tail(counts: I64, node: Node, summary: Summary, tail: Tail, best: Split) -> Split:
     """Return the better of `best` and the cuts that end a tail."""
     items, n_missing = tail.items, len(tail.missing)
     near, rest = NO_ROWS, Side(node.size, summary.weight, summary.spread.total)
@@ -114,7 +116,7 @@ def scan_tail(counts: F64, node: Node, summary: Summary, tail: Tail, best: Split
     if summary.mode != ONE_SUM:
         for some in (items, tail.missing):
             for item in some:
-                counts[np.uint32(node.targets[index_of(item)])] = 0.0
+                counts[np.uint32(node.targets[index_of(item)])] = 0
     return best
 
 

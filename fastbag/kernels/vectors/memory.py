@@ -12,8 +12,8 @@ _LINE_BYTES = 64
 
 
 def aligned(size: int, dtype: Any = np.float64) -> Array:
-    """Return zeros that begin at a cache line. In NumPy's own arrays, a vector straddles two."""
-    padded = np.zeros(size + _LINE_BYTES, dtype)
+    """Return an empty array at the start of a cache line. In NumPy's own, a vector straddles two."""
+    padded = np.empty(size + _LINE_BYTES, dtype)
     first = -padded.ctypes.data % _LINE_BYTES // padded.itemsize
     return padded[first : first + size]
 
