@@ -87,6 +87,16 @@ X, model = random.random((rows, 20), np.float32), forest(10, max_depth=12)
 y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + X[:, 3:5] @ [10, 5]
 y += random.normal(size=rows)
 """
+THREADS_AT_ONCE = """
+X = random.random((rows, 8), np.float32)
+y, model = X[:, 0] + random.normal(size=rows), forest(32, max_depth=12).set_params(n_jobs={})
+"""
+CLASSES = """
+from fastbag import RandomForestClassifier
+y = np.arange(rows) // 3
+X = random.normal(size=(rows // 3 + 1, 20))[y] + random.normal(size=(rows, 20)) / 3
+model = RandomForestClassifier(100, n_jobs=2)
+"""
 SPARSE = """
 X = sparse.random_array((rows, 100_000), density=0.0005, format="csr", rng=random)
 y, model = X @ random.normal(size=100_000), forest(10, max_features="sqrt")
@@ -94,11 +104,15 @@ y, model = X @ random.normal(size=100_000), forest(10, max_features="sqrt")
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
+def measure_fit(setup, rows):
+    command = [sys.executable, "-Wignore", "-c", MEASURE_FIT.format(setup=setup), str(rows)]
+    return subprocess.check_output(command).split()
+
+
 def peak_bytes(benchmark, name, setup, rows):
     """Return how far a fit raises the process's memory, with the model."""
     benchmark.group = f"memory {name}"
-    command = [sys.executable, "-c", MEASURE_FIT.format(setup=setup), str(rows)]
-    seconds, peak = map(float, benchmark.pedantic(subprocess.check_output, [command]).split())
+    seconds, peak = map(float, benchmark.pedantic(measure_fit, [setup, rows]))
     benchmark.extra_info.update(library="fastbag", seconds=seconds, peak=peak)
     return peak
 
@@ -109,6 +123,20 @@ def test_peak_memory(benchmark, settings, rows):
     peak = peak_bytes(benchmark, rows, DENSE, settings.rows(rows))
     times_x = benchmark.extra_info["times_x"] = peak / (settings.rows(rows) * 20 * 4)
     assert times_x <= 4 or settings.scale < 1
+
+
+@needs_proc
+def test_working_memory_of_a_thread(benchmark, settings):
+    rows = settings.rows(3_000_000)
+    alone = float(measure_fit(THREADS_AT_ONCE.format(1), rows)[1])
+    many = peak_bytes(benchmark, "threads", THREADS_AT_ONCE.format(16), rows)
+    benchmark.extra_info["each"] = (many - alone) / 15 / rows
+    assert benchmark.extra_info["each"] <= 58 or settings.scale < 1
+
+
+@needs_proc
+def test_peak_memory_of_10000_classes(benchmark, settings):
+    assert peak_bytes(benchmark, "classes", CLASSES, settings.rows(30_000)) < 2e9
 
 
 @needs_proc

@@ -15,9 +15,10 @@ from fastbag import BaggingRegressor, RandomForestClassifier, RandomForestRegres
 from fastbag.estimators import translate
 from fastbag.estimators.seams import model_of, spec_of
 from fastbag.kernels.growing.compact import COMPACT_RANKS
+from fastbag.kernels.search.histogram import CHUNK
 from fastbag.model import fitted
 from fastbag.model.transforms import shared_spec, transform
-from fastbag.training import grower, growing
+from fastbag.training import grower, growing, order
 from fastbag.training.growing import TreeLearner
 from fastbag.training.order import Order
 from tests.helpers import assert_same_trees, columns, examples, forest_arrays, problems
@@ -25,7 +26,7 @@ from tests.helpers import assert_same_trees, columns, examples, forest_arrays, p
 
 def with_rules(**fields):
     real = Order.rules
-    return mock.patch.object(Order, "rules", lambda order: real(order)._replace(**fields))
+    return mock.patch.object(Order, "rules", lambda self: real(self)._replace(**fields))
 
 
 def root_gain(model):
@@ -65,9 +66,9 @@ def test_what_working_memory_held_before_changes_no_bit(problem):
                 item.reshape(-1).view(np.uint8)[:] = 0x3F
         return scratch
 
-    (model, *data), allocate = problem, grower.allocate_scratch
+    (model, *data), allocate = problem, order.allocate_scratch
     usual = clone(model).fit(*data)
-    with mock.patch.object(grower, "allocate_scratch", soiled):
+    with mock.patch.object(order, "allocate_scratch", soiled):
         assert_same_trees(usual, model.fit(*data))
 
 
@@ -110,6 +111,27 @@ def test_predicting_in_pieces_changes_no_label(three_classes, monkeypatch):
     model = RandomForestClassifier(5, max_depth=3).fit(X, y)
     monkeypatch.setattr(fitted, "_MEANS_HELD", 100)
     np.testing.assert_array_equal(model.predict(X), model.predict_proba(X).argmax(axis=1))
+
+
+@pytest.mark.parametrize("n_classes", [None, 2, 5])
+def test_a_node_of_several_chunks_gets_the_split_of_a_full_sort(n_classes):
+    X, y = make_friedman1(int(2.2 * CHUNK), 11, noise=1, random_state=0)
+    X[:, 0], X[::5, 3] = np.sort(X[:, 0]), np.nan
+    kind = RandomForestClassifier if n_classes else RandomForestRegressor
+    y = np.digitize(y + 9 * X[:, 0], [12, 16, 20, 24][5 - n_classes :]) if n_classes else y
+    model = kind(2, max_depth=2, max_features=None, bootstrap=False, random_state=0)
+    usual = clone(model).fit(X, y)
+    with with_rules(screen=False):
+        assert_same_trees(usual, model.fit(X, y))
+
+
+def test_a_larger_bag_than_the_first_gets_more_room(friedman):
+    X, y = np.tile(friedman[0], (9, 1)), np.arange(3600)
+    inbag = np.arange(3600)[:, None] < [9, 3600]
+    model = RandomForestRegressor(2, n_jobs=1, random_state=0)
+    together = clone(model).fit(X, y, inbag=inbag * 1)
+    with mock.patch.object(growing, "_STEPS_PER_BATCH", 1):
+        assert_same_trees(model.fit(X, y, inbag=inbag * 1), together)
 
 
 def test_a_row_predicts_the_same_alone_as_in_a_batch(large):

@@ -9,12 +9,14 @@ from fastbag.kernels.layout import I32, Array
 from fastbag.kernels.ranking.keys import pack_keys, write_ranks
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned
-from fastbag.parallel.threads import count_jobs, map_threads
+from fastbag.parallel.memory import affordable_jobs
+from fastbag.parallel.threads import map_threads
 
 _CELLS_PER_TASK = (
     1 << 19
 )  # Each task reads the cache lines of all rows, so it takes several columns.
 _STEPS_PER_CELL = 10
+_BYTES_PER_CELL = 12  # Its key and its tail.
 
 
 def rank_columns(X: Array, n_jobs: int | None) -> I32:
@@ -37,7 +39,8 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
                 whole = (order & ~row_mask) | tail[order & row_mask]
                 write_ranks(order[np.argsort(whole, kind="stable")], tail, row_mask, feature, ranks)
 
-    share = n_features // (2 * count_jobs(n_jobs))
+    n_jobs = affordable_jobs(n_jobs, n_rows * _BYTES_PER_CELL)
+    share = n_features // (2 * n_jobs)
     tasks = spans(n_features, max(min(_CELLS_PER_TASK // n_rows, share), 1))
     map_threads(rank, tasks, n_jobs, X.size * _STEPS_PER_CELL)
     return frozen(ranks)

@@ -8,7 +8,7 @@ from fastbag.data.arrays import spans
 from fastbag.kernels.criteria.whole import MAX_WHOLE_WEIGHT
 from fastbag.kernels.growing.grow import Batch, Room, grow_trees
 from fastbag.kernels.growing.listing import allocate_listing
-from fastbag.kernels.growing.scratch import Scratch, allocate_scratch
+from fastbag.kernels.growing.scratch import Scratch, count_bytes
 from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
 from fastbag.kernels.nodes import Trees
 from fastbag.model.forest import Forest, empty_trees, node_bytes
@@ -20,6 +20,7 @@ from fastbag.training.weights import as_counts
 _SLAB_BYTES = 1 << 28  # Reserved for nodes at a time. Pages that stay unused cost nothing.
 _SLAB_GROWTH = 4
 _STUMP_NODES = 3
+_SPARE_ROWS, _FEW_ROWS = 1.02, 1000  # So that the next bag is most unlikely to need more room.
 
 
 class Grower:
@@ -31,11 +32,11 @@ class Grower:
         self._whole = whole and order.suits_whole_sums
         heaviest = order.draws.rows.most_rows() * self._weights.max(initial=1)
         self._one_by_one = order.draws.balance or (self._whole and heaviest > MAX_WHOLE_WEIGHT)
-        self._scratches: dict[bool, Scratch] = {}
-        most_nodes = 2 * min(order.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
+        self._scratches: dict[bool, tuple[Scratch, int]] = {}
+        self._most_nodes = 2 * min(order.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
         self._tabled = 0 if order.lists_classes else order.width
         affordable = max(_SLAB_BYTES // node_bytes(self._tabled), _STUMP_NODES)
-        capacity = min(batch_size * most_nodes, affordable)
+        capacity = min(batch_size * self._most_nodes, affordable)
         self._free = self._slab = empty_trees(capacity, self._tabled)
         entries = min(batch_size * order.criterion.targets.size, affordable) * order.lists_classes
         self._cuts = order.spec != as_grown(order.spec)
@@ -65,16 +66,25 @@ class Grower:
             return weights, False
         return weights, (counts * weights if len(weights) else counts).sum() <= MAX_WHOLE_WEIGHT
 
-    def _scratch(self, whole: bool) -> Scratch:
-        if whole not in self._scratches:
-            order, search = self._order, self._order.search(whole, self._cancel)
-            self._scratches[whole] = allocate_scratch(
-                order.n_rows, order.width, self._rules, search
-            )
-        return self._scratches[whole]
+    def _scratch(self, whole: bool, counts: I32) -> Scratch:
+        """It has room for a bag's distinct rows, which under a bootstrap are 63% of all."""
+        needed = max(map(np.count_nonzero, counts))
+        if whole not in self._scratches or self._scratches[whole][1] < needed:
+            self._scratches.pop(whole, None)
+            size = min(int(needed * _SPARE_ROWS) + _FEW_ROWS, self._order.n_rows)
+            self._scratches[whole] = self._order.scratch(whole, size, self._cancel), size
+        return self._scratches[whole][0]
+
+    def count_bytes(self) -> int:
+        """Return the most memory that growing can touch. Until then, it is only reserved."""
+        order, whole = self._order, self._whole and not self._one_by_one
+        n_rows = min(order.n_rows, order.draws.rows.most_rows())
+        nodes = self._most_nodes * node_bytes(self._tabled)
+        counts = order.n_rows * np.dtype(np.int32).itemsize
+        return count_bytes(order.scratch(whole, n_rows, self._cancel)) + nodes + counts
 
     def _run(self, batch: Batch, weights: F64, whole: bool) -> Iterator[Forest]:
-        data, scratch = self._order.data(weights), self._scratch(whole)
+        data, scratch = self._order.data(weights), self._scratch(whole, batch.counts)
         if len(data.weights) and not batch.counts[:, data.weights > 0].any(axis=1).all():
             raise ValueError("A bag holds only rows of zero weight. Give their class some weight.")
         while len(batch.keys):

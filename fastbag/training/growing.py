@@ -9,6 +9,7 @@ from fastbag.data.arrays import spans
 from fastbag.data.dataset import Dataset
 from fastbag.model.forest import Forest
 from fastbag.model.spec import TreeSpec
+from fastbag.parallel.memory import affordable_jobs
 from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
 from fastbag.training.collecting import Collector
@@ -18,11 +19,13 @@ from fastbag.training.order import Order
 from fastbag.training.sampling import Draws
 from fastbag.training.weights import class_weights, combine_weights
 
-_STEPS_PER_BATCH = 10_000_000  # Enough to hide a batch's Python, little enough to share out evenly.
+_STEPS_PER_BATCH = 40_000_000  # Enough to hide a batch's Python.
+_LEAST_STEPS_PER_BATCH = 2_000_000
 _COUNTS_PER_BATCH = 1 << 20
 _STEPS_PER_MOVE = 8  # Moving a row to a child costs as much as trying this many features.
-_BATCHES_PER_THREAD = 4
-_BATCHES_PER_MESSAGE = 10  # A task in another process costs far more to start.
+_BATCHES_PER_THREAD = 2  # Of the trees that are left.
+_STEPS_OF_A_SMALL_TREE = 500_000  # Its working memory is a few megabytes.
+_BATCHES_PER_MESSAGE = 3  # A task in another process costs far more to start.
 
 
 @dataclass(frozen=True)
@@ -63,22 +66,33 @@ def _estimate(order: Order) -> tuple[int, int]:
     return steps, max(min(_STEPS_PER_BATCH // steps, _COUNTS_PER_BATCH // n_rows), 1)
 
 
+def _shrinking(trees: slice, steps: int, most: int, n_jobs: int) -> list[slice]:
+    """Return batches that get smaller towards the end, so that all threads finish together."""
+    batches, first = [], trees.start
+    while left := trees.stop - first:
+        share = left if n_jobs == 1 else -(-left // (_BATCHES_PER_THREAD * n_jobs))
+        size = min(most, left, max(share, _LEAST_STEPS_PER_BATCH // steps))
+        batches.append(slice(first, first := first + size))
+    return batches
+
+
 def _grow_on_threads(
     order: Order, trees: slice, n_jobs: int | None, report: Callable[[int], Any]
 ) -> Forest:
     n_trees, n_jobs = trees.stop - trees.start, count_jobs(n_jobs)
     steps, size = _estimate(order)
-    if n_jobs > 1:
-        size = min(size, -(-n_trees // (_BATCHES_PER_THREAD * n_jobs)))
     collector, cancel, own = Collector(trees), new_cancel_flag(), threading.local()
+    if n_jobs > 1 and steps > _STEPS_OF_A_SMALL_TREE:
+        n_jobs = affordable_jobs(min(n_jobs, n_trees), Grower(order, 1, cancel).count_bytes())
+    batches = _shrinking(trees, steps, size, n_jobs)
 
     def grow(batch: slice) -> None:
         if not hasattr(own, "grower"):
-            own.grower = Grower(order, size, cancel)
+            own.grower = Grower(order, batches[0].stop - trees.start, cancel)
         collector.add(batch.start, own.grower.grow(batch))
         report(batch.stop - batch.start)
 
-    map_threads(grow, spans(trees.stop, size, trees.start), n_jobs, steps * n_trees, cancel)
+    map_threads(grow, batches, n_jobs, steps * n_trees, cancel)
     return collector.forest(n_jobs)
 
 

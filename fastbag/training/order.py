@@ -10,7 +10,7 @@ from fastbag.data.dataset import Features
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.criteria.whole import WHOLE_KINDS
 from fastbag.kernels.growing.grow import Batch, Data
-from fastbag.kernels.growing.scratch import Search
+from fastbag.kernels.growing.scratch import Scratch, Search, allocate_scratch
 from fastbag.kernels.layout import EVERY_COLUMN, F64, NO_LEAF_LIMIT, NO_TILES, U8, Rules, Tiles
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.real.best import allocate_real
@@ -84,10 +84,14 @@ class Order:
         tiles = ranks if isinstance(ranks, Tiles) else NO_TILES
         return Data(refrozen(tiles), refrozen(X), frozen(weights), refrozen(self.criterion))
 
-    def search(self, whole: bool, cancel: U8) -> Search:
-        """Return a new search for whole or real sums."""
+    def scratch(self, whole: bool, n_rows: int, cancel: U8) -> Scratch:
+        """Return new working memory for whole or real sums, and bags of this many distinct rows."""
+        search = self.search(whole, n_rows, cancel)
+        return allocate_scratch(n_rows, self.width, self.rules(), search)
+
+    def search(self, whole: bool, n_rows: int, cancel: U8) -> Search:
         X, ranks, n_features = self.features
-        pool, n_rows = allocate_pool(self.pool_size, n_features), self.n_rows
+        pool = allocate_pool(self.pool_size, n_features)
         sizes: Any = n_rows, self.criterion.targets.shape[1], self.width, cancel
         if isinstance(ranks, SparseRanks) and whole:
             return allocate_sparse_whole(pool, refrozen(ranks), n_rows, self.width, cancel)

@@ -79,7 +79,7 @@ def give_all_to(node: Node, channel: float) -> None:
 
 @inline
 def share_out(criterion: Criterion, node: Node, weight: float) -> int:
-    """From their weights, fill `node.classes` and write their shares into `node.value`. Count those present."""
+    """Once the classes are weighed, list those present and write their shares. Count them."""
     classes, n_outputs = node.classes, criterion.targets.shape[1]
     count = 0
     for first in range(0, len(node.value), LANES):

@@ -58,3 +58,10 @@ def allocate_scratch(n_rows: int, n_channels: int, rules: Rules, search: Search)
         classes=allocate_classes(n_channels),
         search=search,
     )
+
+
+def count_bytes(record: Any) -> int:
+    """Return the size of a record's own arrays. Those that threads share are read-only."""
+    if isinstance(record, tuple):
+        return sum(map(count_bytes, record))
+    return record.nbytes if isinstance(record, np.ndarray) and record.flags.writeable else 0

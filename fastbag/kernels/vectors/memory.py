@@ -12,7 +12,7 @@ _LINE_BYTES = 64
 
 
 def aligned(size: int, dtype: Any = np.float64) -> Array:
-    """Return an empty array at the start of a cache line. In NumPy's own, a vector straddles two."""
+    """Return an empty array that begins at a cache line. Otherwise a vector straddles two."""
     padded = np.empty(size + _LINE_BYTES, dtype)
     first = -padded.ctypes.data % _LINE_BYTES // padded.itemsize
     return padded[first : first + size]
