@@ -105,12 +105,12 @@ class Contender:
         return float(np.mean(found != y if self.workload.classifies else (found - y) ** 2))
 
     def _encode(self, X: Any) -> Any:
-        if not hasattr(self, "encoder"):
-            return X
-        parts = [X.drop(columns=self.text)]
-        parts += [self.encoder.transform(X[self.text])] if len(self.text) else []
-        matrix = np.hstack(parts, dtype=np.float32)
-        return np.nan_to_num(matrix, nan=-1e6) if self.library in _REFUSE_NAN else matrix
+        if hasattr(self, "encoder"):
+            parts = [X.drop(columns=self.text)]
+            parts += [self.encoder.transform(X[self.text])] if len(self.text) else []
+            X = np.hstack(parts, dtype=np.float32)
+        refused = self.library in _REFUSE_NAN and np.isnan(X.min())
+        return np.nan_to_num(X, nan=-1e6) if refused else X
 
     def _tried(self, n_features: int) -> int:
         return math.isqrt(n_features) if self.workload.classifies else n_features

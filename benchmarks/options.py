@@ -67,6 +67,7 @@ def _forest(title: str, load: Load, classifies: bool = False) -> Workload:
 
 _VALUES = {
     "synthetic": _forest("synthetic", synthetic),
+    "california": _forest("California housing", table("california")),
     "diamonds": _forest("diamonds", table("diamonds")),
 }
 _CLASSES = {
@@ -108,7 +109,6 @@ def _rising(name: str, directions: list[int]) -> dict[str, Any]:
 
 
 OPTIONS = {
-    **_with("plain", "Defaults", _VALUES | _CLASSES),
     **_with("extra", "Extra trees", _VALUES | _CLASSES, family="ExtraTrees"),
     **_with("entropy", "Entropy", _CLASSES, params={"criterion": "entropy"}),
     **_with(
@@ -121,8 +121,9 @@ OPTIONS = {
     **_with("leaves", "32 leaves", _VALUES | _CLASSES, params={"max_leaf_nodes": 32}, trees=100),
     **_with("poisson", "Poisson", _VALUES, params={"criterion": "poisson"}),
     **_rising("synthetic", [1, 1, 0, 1, 1] + [0] * 15),
+    **_rising("california", [0] * 7 + [1, 0]),
     **_rising("diamonds", [1] + [0] * 8),
     **_with("absolute", "Absolute error", _VALUES, params={"criterion": "absolute_error"}, trees=4),
     **_with("sparse", "Sparse", _scattered(dense=False)),
-    **_with("zeros", "The same, dense", _scattered(dense=True)),
+    **_with("zeros", "Dense", _scattered(dense=True)),
 }

@@ -14,19 +14,21 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.libraries import LIBRARIES, PEERS
+from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS
 from benchmarks.options import OPTIONS
 from benchmarks.test_reading import AWKWARD
 from benchmarks.test_sweeps import SCORERS
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
 BEGIN, END = "<!-- figures: written by benchmarks.report -->", "<!-- end of figures -->"
 
 CONTESTS = [
-    *(f"fit {name}" for name, workload in WORKLOADS.items() if workload.with_peers),
-    *(f"predict {name}" for name in ("stumps", "depth8", "full")),
+    *(f"fit {name}" for name, workload in WORKLOADS.items() if workload.headline),
+    *(f"predict {name}" for name in PREDICTED),
+    *(f"predict_proba {name}" for name, workload in PREDICTED.items() if workload.classifies),
 ]
+KINDS = [f"fit {name}" for name, workload in WORKLOADS.items() if not workload.headline]
 
 
 def read_runs(paths):
@@ -60,7 +62,8 @@ def speedup(results, library):
 
 def title(work):
     verb, name = work.split()
-    return f"{verb.capitalize()}: {WORKLOADS[name].title}"
+    words = "Probabilities" if verb == "predict_proba" else verb.capitalize()
+    return f"{words}: {(WORKLOADS if verb == 'fit' else PREDICTED)[name].title}"
 
 
 def table(headings, rows):
@@ -69,7 +72,7 @@ def table(headings, rows):
 
 
 def ratio_rows(works):
-    for work in CONTESTS:
+    for work in CONTESTS + KINDS:
         if "scikit-learn" in (results := works[work]):
             peers = [library for library in PEERS if library in results]
             peer = min(peers, key=lambda library: results[library]["seconds"], default=None)
@@ -85,13 +88,14 @@ def ratio_rows(works):
 def time_rows(works, names, libraries):
     for work in names:
         if results := works[work]:
-            ours = results["fastbag"]
-            visit = f"{2e9 * ours['seconds'] / ours['visits']:.1f}" if "visits" in ours else ""
-            yield [
-                title(work),
-                *(timing(results[k]) if k in results else "" for k in libraries),
-                visit,
-            ]
+            yield [title(work), *(timing(results[k]) if k in results else "" for k in libraries)]
+
+
+def cost_rows(works):
+    for name, workload in WORKLOADS.items():
+        if ours := works[f"fit {name}"].get("fastbag"):
+            visit = 2e9 * ours["seconds"] / ours["visits"]
+            yield [workload.title, f"{visit:.1f}", f"{ours['node_bytes']:.1f}"]
 
 
 def option_rows(works):
@@ -110,7 +114,7 @@ def pair_rows(works):
         ("sweep realistic", "Sweep of 450 candidates by AUC, mammographic masses"),
         ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows"),
         ("reading", "Read `flights.csv.gz`, inferring types from all rows"),
-        ("importance", "Permutation importance, 40 trees, 20,000 rows"),
+        ("importance", "Permutation importance, 40 trees, 7,358 rows for each"),
     ]:
         for other in works[work].keys() - {"fastbag"}:
             results = works[work]
@@ -154,6 +158,12 @@ def scale_rows(works):
         "10,000,000 × 20, 10 trees of depth 12": lambda: (
             f"{duration(ours('memory 10000000'))}, {ours('memory 10000000', 'times_x'):.1f}× X"
         ),
+        "Working memory of a thread, measured with 16 threads on 3,000,000 rows": lambda: (
+            f"{ours('memory threads', 'each'):.0f} bytes a row"
+        ),
+        "10,000 classes on 30,000 rows, 100 trees": lambda: (
+            f"{duration(ours('memory classes'))}, {ours('memory classes', 'peak') / 1e9:.2f} GB"
+        ),
         "Sparse 100,000 × 100,000 at 0.05%, 10 full trees with √features": lambda: (
             f"{duration(ours('memory sparse'))}, {ours('memory sparse', 'peak') / 1e9:.2f} GB"
         ),
@@ -182,10 +192,10 @@ def scale_rows(works):
 
 
 def draw_chart(works, path):
-    shown = [work for work in CONTESTS if "scikit-learn" in works[work]]
+    shown = [work for work in CONTESTS if "scikit-learn" in works[work] and "proba" not in work]
     figure = Figure((8.5, 1.2 + 0.36 * len(shown)), dpi=110, layout="constrained")
     axes = figure.subplots()
-    for library, marker in zip(["fastbag", *PEERS], "osD^v<", strict=True):
+    for library, marker in zip(["fastbag", *PEERS], "osD^v<>", strict=True):
         ran = [(row, works[work]) for row, work in enumerate(shown) if library in works[work]]
         ratios = [found["scikit-learn"]["seconds"] / found[library]["seconds"] for _, found in ran]
         size = 70 if library == "fastbag" else 28
@@ -197,7 +207,7 @@ def draw_chart(works, path):
     axes.invert_yaxis()
     axes.grid(color="0.92")
     figure.legend(
-        loc="outside upper right", ncols=6, frameon=False, handletextpad=0, columnspacing=0.8
+        loc="outside upper right", ncols=4, frameon=False, handletextpad=0, columnspacing=0.8
     )
     figure.savefig(path)
 
@@ -211,7 +221,7 @@ def write_figures(works, machine):
         for found in metadata.distributions()
     }
     versions = ", ".join(f"{name} {installed.get(name)}" for name in [*used, "numba", "numpy"])
-    kinds = [f"fit {name}" for name, workload in WORKLOADS.items() if not workload.with_peers]
+    tables, defaults = [f"fit {name}" for name in TABLES], ["fastbag", *AT_DEFAULTS]
     libraries = [name for name in LIBRARIES if name in used]
     return "\n\n".join(
         [
@@ -224,11 +234,11 @@ def write_figures(works, machine):
                 [*ratio_rows(works)],
             ),
             "### Times, with the test error in brackets",
-            table(["Work", *libraries, "ns a visit"], [*time_rows(works, CONTESTS, libraries)]),
-            "### Other kinds of data",
-            table(
-                ["Work", *libraries[:2], "ns a visit"], [*time_rows(works, kinds, libraries[:2])]
-            ),
+            table(["Work", *libraries], [*time_rows(works, CONTESTS + KINDS, libraries)]),
+            "### Peers at their own defaults",
+            table(["Work", *defaults], [*time_rows(works, tables, defaults)]),
+            "### Cost of a fit, and size of its file",
+            table(["Forest", "ns a visit", "Bytes a node"], [*cost_rows(works)]),
             "### Options and sparse data",
             table(["Work", *libraries[:2], "Ratio"], [*option_rows(works)]),
             "### Sweeps, single rows and explanations",

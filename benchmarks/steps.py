@@ -1,14 +1,18 @@
 """Short benchmarks of fastbag alone. Each function sets one up and returns the call to time.
 
-They use documented names only, so that they run in any revision.
+They use documented names only, so that they run in any revision that has those.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from sklearn.datasets import load_digits
+
 import fastbag
-from benchmarks.libraries import THREADS
+from benchmarks.libraries import THREADS, Contender
+from benchmarks.options import OPTIONS
 from benchmarks.workloads import Settings, classes, friedman, read_table
 
 Call = Callable[[], Any]
@@ -59,7 +63,27 @@ def sweep(settings: Settings) -> Call:
     return partial(search.fit, *read_table("wine", settings))
 
 
-STEPS = {
-    step.__name__: step
-    for step in (bootstrap, ranking, stumps, trees, classification, prediction, averaging, sweep)
+def digits(settings: Settings) -> Call:
+    model = fastbag.RandomForestClassifier(100, n_jobs=THREADS, random_state=0)
+    return partial(model.fit, *load_digits(return_X_y=True))
+
+
+def probabilities(settings: Settings) -> Call:
+    return partial(digits(settings)().predict_proba, load_digits().data.repeat(8, axis=0))
+
+
+def option(name: str, settings: Settings) -> Call:
+    workload = OPTIONS[name]
+    data = workload.load(replace(settings, scale=settings.scale / 3))
+    return partial(Contender("fastbag", workload).fit, data.X, data.y)
+
+
+_PLAIN = (bootstrap, ranking, stumps, trees, classification, prediction, averaging, sweep)
+_OPTIONS = (
+    *(f"{name}_synthetic" for name in ("extra", "weights", "outputs", "leaves")),
+    *(f"{name}_synthetic" for name in ("poisson", "monotonic", "absolute")),
+    *("entropy_five", "balanced_two", "sparse_rare_classes"),
+)
+STEPS = {step.__name__: step for step in (*_PLAIN, digits, probabilities)} | {
+    name.partition("_")[0]: partial(option, name) for name in _OPTIONS
 }

@@ -1,5 +1,7 @@
 """Quantiles against quantile-forest, and importance against scikit-learn."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from sklearn import ensemble
@@ -38,8 +40,8 @@ def test_permutation_importance(timed, settings, library):
         means = timed("importance", library, lambda: model.oob_permutation_importance(X, y)).mean
     else:
         model = ensemble.RandomForestRegressor(40, n_jobs=THREADS, random_state=0).fit(X, y)
-        found = timed(
-            "importance", library, lambda: permutation_importance(model, X, y, n_repeats=1)
-        )
+        scored = round(len(y) / np.e)  # As many rows as each of our trees leaves out.
+        call = partial(permutation_importance, model, X[:scored], y[:scored], n_repeats=1)
+        found = timed("importance", library, call)
         means = found.importances_mean
     assert means.argmax() < 5

@@ -11,7 +11,7 @@ from benchmarks.options import OPTIONS
 @pytest.mark.parametrize("name", OPTIONS)
 def test_fit(benchmark, timed, load, name, library):
     data, model = load(name, library), Contender(library, OPTIONS[name])
-    slow = library != "fastbag" and name.startswith("zeros_rare")
+    slow = library != "fastbag" and name.endswith("rare_values")
     timed(f"fit {name}", library, lambda: model.fit(data.X, data.y), rounds=1 if slow else 3)
     error = benchmark.extra_info["error"] = model.error(data.X_test, data.y_test)
     assert np.isfinite(error)

@@ -120,7 +120,7 @@ def test_editing_a_called_kernel_invalidates_the_cache(tmp_path):
     before, cached = (run_python("-c", code, **settings) for _ in "ab")
     assert (cached.stdout, cached.stderr) == (before.stdout, "")
     called = tmp_path / "fastbag" / "kernels" / "sampling" / "hashing.py"
-    called.write_text(called.read_text().replace("return as_int(", "return 0 * as_int("))
+    called.write_text(called.read_text().replace("* np.uint64(limit)", "* np.uint64(1)"))
     assert before.stdout != run_python("-c", code, **settings).stdout == "[[9, 0, 0]]\n"
 
 

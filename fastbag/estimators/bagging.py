@@ -1,5 +1,6 @@
 """Bagging of any estimator, with a random subset of the features for each member."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self, cast
 
 from sklearn import clone, ensemble, get_config
@@ -76,8 +77,8 @@ class _Bagging(Ensemble):
 
     def predict(self, X: Any, **params: Any) -> Array:
         """Return the members' mean, or the class with the highest mean probability."""
-        means = self._members("predict", params).mean(self._encode(X), self.n_jobs)
-        return self._fitted.outputs.predictions(means)
+        routed = replace(self._fitted, members=self._members("predict", params))
+        return routed.predict(self._encode(X), self.n_jobs)
 
     @property
     def estimators_features_(self) -> list[I64]:

@@ -44,9 +44,6 @@ class Ensemble(Fitter):
     def _encode(self, X: Any) -> Any:
         return self._fitted.schema.encode(X, type(self).__name__)
 
-    def _mean(self, X: Any) -> F64:
-        return self._fitted.members.mean(self._encode(X), self.n_jobs)
-
     def _staged_means(self, X: Any) -> Iterator[F64]:
         stages = self._fitted.members.running_votes(self._encode(X), self.n_jobs)
         return (votes.means() for votes in stages)
