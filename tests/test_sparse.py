@@ -98,6 +98,11 @@ def test_every_form_gives_every_answer_of_dense_data(form, tmp_path):
     assert_equal(answers(form(X)), answers(X))
 
 
+def test_stumps_predict_as_on_dense_data():
+    model = Regressor(9, max_depth=1, max_features=1, random_state=0).fit(X, Y)
+    assert_array_equal(model.predict(sparse.csr_array(X)), model.predict(X))
+
+
 def test_the_given_matrix_is_left_as_it_was():
     given = untidy(X)
     Regressor(2).fit(given, Y).predict(given)

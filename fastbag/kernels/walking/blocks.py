@@ -32,6 +32,11 @@ class DenseBlock(NamedTuple):
     def eight_cells(self, rows: U32, spots: U32, first: int) -> Lanes:
         return to_lanes(gather(self.cells, load(spots, first)), np.float64)
 
+    @method
+    def eight_rows(self, first: int, feature: int) -> Lanes:
+        cells = self.cells[np.uint64(first * self.stride + feature) :]
+        return to_lanes(gather(cells, lane_numbers() * self.stride), np.float64)
+
 
 class SparseBlock(NamedTuple):
     X: SparseMatrix
@@ -56,6 +61,13 @@ class SparseBlock(NamedTuple):
             bit = np.uint32(feature & (SIGNATURE_BITS - 1))
             if self.signatures[row, bit >> 3] >> (bit & 7) & 1:
                 cells = where(lane_numbers() == lane, self.X.cell(row, feature), cells)
+        return cells
+
+    @method
+    def eight_rows(self, first: int, feature: int) -> Lanes:
+        cells = to_lanes(0, np.float64)
+        for lane in range(LANES):
+            cells = where(lane_numbers() == lane, self.X.cell(first + lane, feature), cells)
         return cells
 
 

@@ -37,15 +37,13 @@ def walk_tree(paths: Paths, tree: int, block: Block, work: Work, count: int) -> 
 
 
 @inline
-def add_stump(root: Array, leaves: F64, block: Block, work: Work, sums: F64) -> None:
+def add_stump(root: Array, leaves: F64, block: Block, sums: F64) -> None:
     """Add a stump with one output to a multiple of eight rows."""
-    (rows, spots), tests = work.all, to_lanes(root["test"], np.uint32)
-    threshold, left, right = root["threshold"], to_lanes(leaves[1, 0], np.float64), leaves[2, 0]
+    feature, threshold = feature_of(root), root["threshold"]
+    tests = to_lanes(root["test"], np.uint32)
+    left, right = to_lanes(leaves[1, 0], np.float64), leaves[2, 0]
     for first in range(0, len(sums), LANES):
-        store(rows, first, to_lanes(lane_numbers() + first, np.uint32))
-        store(spots, first, block.locate(load(rows, first), tests >> 1))
-    for first in range(0, len(sums), LANES):
-        is_right = go_right(threshold, tests, block.eight_cells(rows, spots, first))
+        is_right = go_right(threshold, tests, block.eight_rows(first, feature))
         store(sums, first, load(sums, first) + where(is_right, right, left))
 
 
@@ -98,7 +96,7 @@ def add_trees(paths: Paths, rows: Block, work: Work, sums: F64) -> None:
         for tree in range(len(paths.roots)):
             root = paths.roots[tree]
             if paths.depths[tree] == width == 1 and count % LANES == 0:
-                add_stump(paths.nodes[root], paths.values[root:], block, work, totals)
+                add_stump(paths.nodes[root], paths.values[root:], block, totals)
             else:
                 if _CACHED_NODES < paths.ends[tree] - root < _NODES_PER_ROW * count:
                     fetch_tree(paths, root, paths.ends[tree])
