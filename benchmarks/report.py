@@ -102,8 +102,9 @@ def option_rows(works):
     for verb, (name, workload) in product(("fit", "predict"), OPTIONS.items()):
         if results := works[f"{verb} {name}"]:
             words = f"{verb.capitalize()} {workload.trees} trees. {workload.title}"
-            times = [timing(results[library]) for library in ("fastbag", "scikit-learn")]
-            yield [words, *times, f"{speedup(results, 'scikit-learn'):.1f}×"]
+            theirs = results.get("scikit-learn")
+            against = [timing(theirs), f"{speedup(results, 'scikit-learn'):.1f}×"] if theirs else []
+            yield [words, timing(results["fastbag"]), *(against or ["", ""])]
 
 
 def pair_rows(works):

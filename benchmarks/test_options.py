@@ -10,6 +10,8 @@ from benchmarks.options import OPTIONS
 @pytest.mark.parametrize("library", ["fastbag", "scikit-learn"])
 @pytest.mark.parametrize("name", OPTIONS)
 def test_fit(benchmark, timed, load, name, library):
+    if library != "fastbag" and name.startswith("zeros_rare"):
+        pytest.skip("scikit-learn takes many minutes")
     data, model = load(name, library), Contender(library, OPTIONS[name])
     slow = library != "fastbag" and name.endswith("rare_values")
     timed(f"fit {name}", library, lambda: model.fit(data.X, data.y), rounds=1 if slow else 3)
