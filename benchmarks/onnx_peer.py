@@ -12,7 +12,8 @@ def _attributes(forest: Any) -> dict[str, Any]:
     parts = defaultdict(list)
     for number, tree in enumerate(member.tree_ for member in forest):
         is_leaf, values = tree.children_left < 0, tree.value.reshape(tree.node_count, -1)
-        leaves, targets = np.nonzero(values * is_leaf[:, None])
+        held = (values != 0) | (values.shape[1] == 1)  # A leaf with no entry is not read as zero.
+        leaves, targets = np.nonzero(held & is_leaf[:, None])
         thresholds = np.minimum(tree.threshold, np.finfo(np.float32).max)
         single = thresholds.astype(np.float32)
         single[single > thresholds] = np.nextafter(single[single > thresholds], -np.inf)

@@ -51,7 +51,10 @@ def fitted(load):
     def fitted(name, library):
         data = load(name, library)
         if library == "onnxruntime":
-            return fitted(name, "scikit-learn").in_onnx(data.X_test)
+            source = fitted(name, "scikit-learn")
+            twin, rows = source.in_onnx(data.X_test), (data.X_test, data.y_test)
+            assert twin.error(*rows) == pytest.approx(source.error(*rows), rel=0.02)
+            return twin
         return Contender(library, PREDICTED[name]).fit(data.X, data.y)
 
     return fitted
