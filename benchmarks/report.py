@@ -238,7 +238,7 @@ def write_figures(works, machine):
             table(["Work", *libraries], [*time_rows(works, CONTESTS + KINDS, libraries)]),
             "### Peers at their own defaults",
             table(["Work", *defaults], [*time_rows(works, tables, defaults)]),
-            "### Cost of a fit, and size of its file",
+            "### Cost of a fit and size of its file",
             table(["Forest", "ns a visit", "Bytes a node"], [*cost_rows(works)]),
             "### Options and sparse data",
             table(["Work", *libraries[:2], "Ratio"], [*option_rows(works)]),

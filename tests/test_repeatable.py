@@ -54,15 +54,18 @@ def test_real_sums_gain_as_much_as_whole_ones(problem):
         assert root_gain(model.fit(*data))[0] == pytest.approx(gain, abs=1e-9 * impurity)
 
 
-@examples(60)
-@given(problems([90, 700]))
+@examples(100)
+@given(problems([90, 700]) | problems([90, 700], mostly_zero=True))
 def test_what_working_memory_held_before_changes_no_bit(problem):
     def soiled(*arguments):
         pending = [scratch := allocate(*arguments)]
+        set_up = [(search := scratch.search).cancel]
+        if entries := getattr(search, "entries", None):  # These carry over from node to node.
+            set_up += entries.state, entries.places, entries.segments, getattr(search, "counts", 0)
         for item in pending:
             if isinstance(item, tuple):
                 pending += item
-            elif np.ndim(item) and item.flags.writeable and item is not scratch.search.cancel:
+            elif np.ndim(item) and item.flags.writeable and id(item) not in map(id, set_up):
                 item.reshape(-1).view(np.uint8)[:] = 0x3F
         return scratch
 
