@@ -12,6 +12,7 @@ from sklearn.tree import DecisionTreeRegressor, ExtraTreeClassifier
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, ExtraTreesClassifier, ExtraTreesRegressor
 from fastbag import RandomForestRegressor as Regressor
+from fastbag.estimators.seams import spec_of
 from fastbag.training import grower
 from tests.helpers import VALUE_CRITERIA, assert_same_trees, examples, problems
 
@@ -124,6 +125,11 @@ def test_every_criterion_reproduces_y_at_any_scale(form, kind, criterion, scale,
 def test_options_that_do_not_suit_the_data_are_refused(model, y, cause):
     with pytest.raises(ValueError, match=cause):
         model.fit(np.eye(3, 2), y)
+
+
+def test_settings_with_an_array_of_constraints_compare_equal():
+    one, other = (spec_of(Regressor(monotonic_cst=np.array([1, 0]))) for _ in range(2))
+    assert one == other
 
 
 def test_extra_trees_refuse_infinity():

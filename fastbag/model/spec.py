@@ -27,6 +27,11 @@ class TreeSpec:
     splitter: str = "best"
     monotonic_cst: Any = None
 
+    def __post_init__(self) -> None:
+        # Settings are compared, and an array's `==` gives no single answer.
+        if hasattr(self.monotonic_cst, "tolist"):
+            object.__setattr__(self, "monotonic_cst", self.monotonic_cst.tolist())
+
     def resolved(self, n_rows: int) -> "TreeSpec":
         """Return the same settings with the depth and the numbers of rows as plain counts."""
         return replace(
