@@ -12,9 +12,8 @@ from fastbag.kernels.vectors.memory import aligned
 from fastbag.parallel.memory import affordable_jobs
 from fastbag.parallel.threads import map_threads
 
-_CELLS_PER_TASK = (
-    1 << 19
-)  # Each task reads the cache lines of all rows, so it takes several columns.
+# Each task reads the cache lines of all rows, so it takes several columns.
+_CELLS_PER_TASK = 1 << 19
 _STEPS_PER_CELL = 10
 _BYTES_PER_CELL = 12  # Its key and its tail.
 

@@ -72,7 +72,8 @@ def _shrinking(trees: slice, steps: int, most: int, n_jobs: int) -> list[slice]:
     while left := trees.stop - first:
         share = left if n_jobs == 1 else -(-left // (_BATCHES_PER_THREAD * n_jobs))
         size = min(most, left, max(share, _LEAST_STEPS_PER_BATCH // steps))
-        batches.append(slice(first, first := first + size))
+        batches.append(slice(first, first + size))
+        first += size
     return batches
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastbag.kernels.criteria.summary import (
     Criterion,
-    in_node,
+    load_channels,
     load_counts,
     load_targets,
     load_weights,
@@ -41,14 +41,10 @@ def weigh_whole_classes(node: Node) -> None:
     for first in range(0, len(node.value), LANES):
         store(counts, first, to_lanes(0, np.int64))
     for offset in range(0, node.size, LANES):
-        targets = where(in_node(node, offset), load(node.targets, offset), node.targets[0])
-        add_at(counts, to_lanes(targets, np.int32), load_counts(node, offset))
+        add_at(counts, load_channels(node, offset), load_counts(node, offset))
     for first in range(0, len(node.value), LANES):
-        store(
-            node.classes.weights,
-            first,
-            to_lanes(to_lanes(load(counts, first), np.int32), np.float64),
-        )
+        whole = to_lanes(load(counts, first), np.int32)
+        store(node.classes.weights, first, to_lanes(whole, np.float64))
 
 
 @inline

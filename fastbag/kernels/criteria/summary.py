@@ -119,6 +119,13 @@ def load_counts(node: Node, offset: int) -> Lanes:
 
 
 @inline
+def load_channels(node: Node, offset: int) -> Lanes:
+    """Return the classes of eight rows, for one output. Lanes past the node's end repeat a row."""
+    targets = where(in_node(node, offset), load(node.targets, offset), node.targets[0])
+    return to_lanes(targets, np.int32)
+
+
+@inline
 def load_targets(criterion: Criterion, node: Node, offset: int, output: int) -> Lanes:
     """Return one output's targets for eight rows of a node. Lanes past its end repeat a row."""
     inside = in_node(node, offset)

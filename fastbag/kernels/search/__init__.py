@@ -1,1 +1,1 @@
-"""Find the best cut of one node. `methods.py` is the way in."""
+"""Find the best cut of one node from whole sums. `whole.py` is the way in."""

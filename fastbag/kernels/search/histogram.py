@@ -10,7 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import CLASS_COUNTS, Summary, in_node, load_weights
+from fastbag.kernels.criteria.summary import (
+    CLASS_COUNTS,
+    Summary,
+    load_channels,
+    load_counts,
+    load_weights,
+)
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import I32, I64, MISSING, TOP_RANK, Node, as_int
 from fastbag.kernels.search.features import Tried, fetch_block
@@ -122,11 +128,9 @@ def chunk_of(node: Node, start: int) -> Node:
 @inline
 def group_by_class(histogram: Histogram, chunk: Node) -> None:
     for offset in range(0, chunk.size, LANES):
-        targets = where(in_node(chunk, offset), load(chunk.targets, offset), chunk.targets[0])
-        places = gather(chunk.classes.places, to_lanes(targets, np.int32))
+        places = gather(chunk.classes.places, load_channels(chunk, offset))
         store(histogram.groups, offset, places * LANES)
-        weights = to_lanes(load(chunk.weights, offset), np.int32)
-        store(histogram.amounts, offset, to_lanes(weights, np.int64))
+        store(histogram.amounts, offset, load_counts(chunk, offset))
 
 
 @inline

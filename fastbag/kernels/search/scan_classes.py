@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import Summary, in_node, load_counts
+from fastbag.kernels.criteria.summary import Summary, in_node, load_channels, load_counts
 from fastbag.kernels.criteria.whole import class_gain
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import I64, MISSING, Node, Side, Split, as_int
@@ -50,7 +50,7 @@ def count_outside(scan: Scan, counts: I64, node: Node, window: Window) -> tuple[
         missing, below = real & (ranks == MISSING), real & (ranks < window.low)
         inside = real & (ranks >= window.low) & (ranks <= window.high)
         zones = where(missing, _MISSING, where(below, _BELOW, to_lanes(_OTHERS, np.int32)))
-        channels = to_lanes(where(real, load(node.targets, offset), node.targets[0]), np.int32)
+        channels = load_channels(node, offset)
         add_at(counts, zones * counts.shape[1] + channels, load_counts(node, offset))
         n_missing += count_bits(lane_bits(missing))
         n_below += count_bits(lane_bits(below))
