@@ -13,6 +13,20 @@ from sklearn.metrics import get_scorer_names
 from sklearn.tree import DecisionTreeRegressor
 
 
+def _constraints(twin: type[Any]) -> dict[str, Any]:
+    """Return what a scikit-learn class accepts, and what our own parameters do."""
+    from sklearn.utils._param_validation import Interval, StrOptions
+
+    return {
+        "max_depth": DecisionTreeRegressor._parameter_constraints["max_depth"],
+        **twin._parameter_constraints,
+        "oob_score": ["boolean", callable, StrOptions(set(get_scorer_names()))],
+        "quantiles": ["boolean"],
+        "shrinkage": [Interval(Real, 0, None, closed="left")],
+        "stratify": ["boolean", StrOptions({"balanced"})],
+    }
+
+
 def _check(constraints: dict[str, Any], params: dict[str, Any], owner: str) -> None:
     from sklearn.utils._param_validation import validate_parameter_constraints
 
@@ -21,16 +35,7 @@ def _check(constraints: dict[str, Any], params: dict[str, Any], owner: str) -> N
 
 def check_parameters(estimator: Any, twin: type[Any]) -> None:
     """Raise unless a tree or an ensemble has the values that its scikit-learn twin accepts."""
-    from sklearn.utils._param_validation import StrOptions
-
-    constraints = {
-        "max_depth": DecisionTreeRegressor._parameter_constraints["max_depth"],
-        **twin._parameter_constraints,
-        "oob_score": ["boolean", callable, StrOptions(set(get_scorer_names()))],
-        "quantiles": ["boolean"],
-        "stratify": ["boolean", StrOptions({"balanced"})],
-    }
-    _check(constraints, estimator.get_params(deep=False), type(estimator).__name__)
+    _check(_constraints(twin), estimator.get_params(deep=False), type(estimator).__name__)
 
 
 def check_search_parameters(search: Any, twin: type[Any]) -> None:
@@ -49,9 +54,9 @@ def check_search_parameters(search: Any, twin: type[Any]) -> None:
 
 
 def accepts(twin: type[Any], name: str, value: Any) -> bool:
-    """Return whether a scikit-learn class takes this value for one parameter."""
+    """Return whether the twin of a scikit-learn class takes this value for one parameter."""
     try:
-        _check(twin._parameter_constraints, {name: value}, "")
+        _check(_constraints(twin), {name: value}, "")
     except ValueError:
         return False
     return True

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
@@ -45,11 +46,21 @@ def test_an_id_and_noise_score_about_zero(table, kind):
         model.oob_permutation_importance(X[::-1], y[::-1])
 
 
-@examples(25)
-@given(problems([80]))
-def test_importance_equals_predicting_shuffled_copies(problem):
+def test_the_column_behind_a_rare_class_ranks_first_though_no_leaf_predicts_that_class():
+    random = np.random.default_rng(0)
+    X = random.random((5000, 10))
+    y = random.random(5000) < 0.1 * X[:, 3]
+    model = RandomForestClassifier(min_samples_leaf=20, random_state=0).fit(X, y)
+    assert not model.predict(X).any()
+    mean, error = model.oob_permutation_importance(X, y)
+    assert mean[3] > 3 * max(error[3], np.delete(mean, 3).max())
+
+
+@examples(40)
+@given(problems([80]), st.sampled_from([0, 0, 5]))
+def test_importance_equals_predicting_shuffled_copies(problem, shrinkage):
     model, X, y, _ = problem
-    model.set_params(bootstrap=True, n_estimators=4, n_jobs=1).fit(X, y)
+    model.set_params(bootstrap=True, n_estimators=4, n_jobs=1, shrinkage=shrinkage).fit(X, y)
     kernel = importance.add_permuted_losses
     with mock.patch.object(importance, "add_permuted_losses", side_effect=kernel) as spy:
         found = model.oob_permutation_importance(X, y)
@@ -60,8 +71,12 @@ def test_importance_equals_predicting_shuffled_copies(problem):
         truth = np.column_stack([np.unique(labels, return_inverse=True)[1] for labels in truth.T])
 
     def loss(tree, X):
-        errors = tree.predict(X).reshape(80, -1) - truth
-        return np.mean(errors != 0 if is_classifier(model) else errors**2, axis=1)
+        if not is_classifier(model):
+            return np.mean((tree.predict(X).reshape(80, -1) - truth) ** 2, axis=1)
+        shares = tree.predict_proba(X) if truth.shape[1] > 1 else [tree.predict_proba(X)]
+        right = [np.eye(p.shape[1])[labels] for p, labels in zip(shares, truth.T, strict=True)]
+        squares = (np.hstack(shares) - np.hstack(right)) ** 2
+        return squares.sum(axis=1) / len(shares) / (2 if truth.max() < 2 else 1)
 
     rises = np.ma.masked_all((4, *X.shape))
     for number, (tree, bag) in enumerate(zip(model, model.estimators_samples_, strict=True)):

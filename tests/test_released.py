@@ -74,7 +74,7 @@ def test_the_released_commands_results_hold(cli):
     shutil.copytree(SAMPLES / "command", ".", dirs_exist_ok=True)
     expected = Path("predictions.csv").read_text()
     assert cli("predict", "model.fastbag", "table.csv")[1] == expected
-    options = "--trees 3 --depths 3 --cv 2 --out sweep --save new.fastbag"
+    options = "--trees 3 --depths 3 --cv 2 --out sweep --save new.fastbag --grid derive=none"
     assert "Reused 2 fits" in cli("sweep", "table.csv", *options.split())[1]
     assert cli("predict", "new.fastbag", "table.csv")[1] == expected
 

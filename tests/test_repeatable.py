@@ -172,6 +172,7 @@ SHAPES = st.fixed_dictionaries(
         "min_impurity_decrease": st.sampled_from([0, 0, 0.001, 0.02]),
         "max_leaf_nodes": st.sampled_from([None, None, 3, 20]),
         "ccp_alpha": st.sampled_from([0, 0, 0.002, 0.02]),
+        "shrinkage": st.sampled_from([0, 0, 5]),
     }
 )
 

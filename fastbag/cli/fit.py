@@ -111,7 +111,7 @@ def _explain(printer: Printer, model: Any, problem: Problem, picture: Path) -> N
     means, errors = model.oob_permutation_importance(problem.X, problem.y)
     order = np.argsort(-means, kind="stable")[:_COLUMNS_SHOWN]
     names = [problem.X.columns[position] for position in order]
-    meaning = f"rise in a tree's {error} when a column is shuffled"
+    meaning = f"rise in a tree's {error if regression else 'Brier score'} when a column is shuffled"
     some = f", top {len(order)} of {len(means)}" if len(order) < len(means) else ""
     printer.say()
     printer.say(f"Importance ({meaning}){some}:")

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from fastbag.data.arrays import MAX_MEMBERS
+from fastbag.data.columns.column import TIME
+from fastbag.data.derived import CALENDAR
 from fastbag.data.problem import Problem
 from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from fastbag.estimators.seams import Reading, recipe_of
 from fastbag.sweep.plan import list_candidates, plan_families
 from fastbag.sweep.wrappers import configure
+from fastbag.training.deriving import read_derive
 
 _WORDS = {"none": None, "true": True, "false": False}
 _NOT_TUNABLE = ("n_jobs", "verbose", "warm_start", "oob_score", "quantiles")
@@ -17,7 +20,9 @@ _NOT_TUNABLE = ("n_jobs", "verbose", "warm_start", "oob_score", "quantiles")
 
 def forest_for(problem: Problem, **params: Any) -> Any:
     kind = RandomForestClassifier if problem.task == "classification" else RandomForestRegressor
-    return kind(**params)
+    # Left unset where it adds nothing, so that earlier sweeps of such tables still resume.
+    has_times = any(column.kind == TIME for column in problem.columns)
+    return kind(derive=CALENDAR if has_times else None, **params)
 
 
 def parse_value(text: str) -> Any:
@@ -67,5 +72,6 @@ def check_grid(model: Any, grid: dict[str, list[Any]], problem: Problem) -> tupl
     families = plan_families(model, candidates)
     for family in families:
         candidate = configure(family.estimator, family.candidates[0].params)
+        read_derive(candidate.derive)
         recipe_of(candidate, dataset).plan.draws(dataset)
     return len(candidates), len(families)

@@ -179,6 +179,8 @@ def _build_grid(request: Request, model: Any, trees: str, depths: str) -> dict[s
     for name, given in (("max_depth", request.depths), ("n_estimators", request.trees)):
         if given and name in extra:
             raise ValueError(f"{name} is set twice: by --grid and by its own option.")
+    if len(extra.get("derive", ())) == 1:  # So that "none" resumes a sweep that had no calendar.
+        model.set_params(derive=extra.pop("derive")[0])
     grid = {
         "max_depth": parse_values(request.depths or depths),
         "n_estimators": parse_trees(request.trees or trees),

@@ -36,6 +36,14 @@ class Outputs:
         """Where they end. It is empty for values."""
         return np.cumsum([*map(len, self.classes)], dtype=np.int64)
 
+    @property
+    def error_terms(self) -> int:
+        """What divides the channels' squared errors, to give the mean one or the Brier score.
+
+        By convention, the Brier score of two classes counts one of them.
+        """
+        return self.count * (2 if self.classes and max(map(len, self.classes)) <= 2 else 1)
+
     def channel_labels(self) -> list[Any]:
         return [label for labels in self.classes for label in labels.tolist()]
 

@@ -14,9 +14,10 @@ from fastbag.data.columns.column import EMPTY, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.spelling import name_of
+from fastbag.data.derived import Derived
 from fastbag.data.frames import Table, open_table
 from fastbag.data.names import is_positional, match_names
-from fastbag.kernels.layout import F64
+from fastbag.kernels.layout import F64, I64
 
 _NUMBER = Column()
 _NAMES_LISTED = 10
@@ -28,12 +29,13 @@ _CALLER_OF_PREDICT = 6
 class Schema:
     """The columns that a model was fitted on."""
 
-    width: int
+    width: int  # Of the input.
     labels: tuple[str, ...] | None  # As text, whatever they were.
     columns: dict[int, Column]  # Only those that are more than plain numbers.
     named: bool = False  # Whether the labels were all text.
     missing: tuple[str, ...] = ()  # Markers beyond the usual ones.
     raw: bool = False  # Pass text on as it is, to a base estimator that has its own encoder.
+    derived: tuple[Derived, ...] = ()
 
     @classmethod
     def learn(cls, X: Any, raw: bool = False) -> tuple["Schema", Any]:
@@ -62,6 +64,30 @@ class Schema:
     def names(self) -> tuple[str, ...] | None:
         return self.labels if self.named else None
 
+    @property
+    def n_features(self) -> int:
+        """The columns of the matrix: the inputs, and then the derived ones."""
+        return self.width + len(self.derived)
+
+    def sources(self) -> I64:
+        """Return the input column behind each feature."""
+        return np.append(np.arange(self.width), np.array([c.source for c in self.derived], int))
+
+    def feature_names(self) -> list[str]:
+        inputs = self.labels or [f"x{position}" for position in range(self.width)]
+        return [*inputs, *(f"{inputs[c.source]} ({c.meaning})" for c in self.derived)]
+
+    def extend(self, X: Any, folds: I64 | None = None) -> Any:
+        """Return the matrix for one that begins with the inputs. Training rows have `folds`."""
+        if not self.derived:
+            return X if X.shape[1] == self.width else X[:, : self.width]
+        matrix = np.empty((len(X), self.n_features))
+        matrix[:, : self.width] = X[:, : self.width]
+        for position, column in enumerate(self.derived, self.width):
+            source = column.source
+            matrix[:, position] = column.values(X[:, source], self.column(source), folds)
+        return matrix
+
     @cached_property
     def _keeps_numbers(self) -> bool:
         return not self.missing and not any(c.changes_numbers for c in self.columns.values())
@@ -73,7 +99,12 @@ class Schema:
         return self.labels[position] if self.labels else position
 
     def take(self, positions: Sequence[int]) -> "Schema":
-        """Return the schema of some columns, without labels."""
+        """Return the schema of some features, without labels.
+
+        If any are derived, it takes all as the numbers that `encode` gives.
+        """
+        if self.derived:
+            return Schema(len(positions), None, {})
         unlabelled = replace(self, width=len(positions), labels=None, named=False)
         return unlabelled.with_columns(map(self.column, positions))
 
@@ -104,7 +135,7 @@ class Schema:
         matrix = np.empty((n_rows, self.width))
         for position, (name, cells) in enumerate(columns):
             matrix[:, position] = reader.encode(name, cells, self.column(position))
-        return matrix
+        return self.extend(matrix)
 
     def _reader(self, table: Table) -> CellReader:
         def columns() -> Iterable[tuple[Any, Cells]]:

@@ -1,5 +1,6 @@
 """Bagging of any estimator, with a random subset of the features for each member."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self, cast
 
@@ -10,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.base import Ensemble
+from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.members import Committee
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.translate import tree_class
@@ -18,7 +19,7 @@ from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.members import Members
 
 
-class _Bagging(Ensemble):
+class _Bagging(Fitter):
     # As in scikit-learn, it is the base estimator's request that routes weights here.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
     estimator_params = ()
@@ -56,7 +57,7 @@ class _Bagging(Ensemble):
         routed = dict(self._route("fit", fit_params).get("fit", {}))
         return self._fit(X, y, routed, sample_weight=sample_weight, groups=groups, inbag=inbag)
 
-    fit.__doc__ = f"""{Ensemble.fit.__doc__}**fit_params
+    fit.__doc__ = f"""{Fitter.fit.__doc__}**fit_params
             Routed to the members' `fit`, when metadata routing is enabled.
         """
 
@@ -114,7 +115,7 @@ class BaggingRegressor(Regressor, _Bagging):
     """The mean of regressors that are fitted on random bags of rows and features.
 
     It takes the parameters of `sklearn.ensemble.BaggingRegressor`, with the same meanings apart
-    from the differences in docs/migration.md, and two more.
+    from the differences in docs/migration.md, and these.
 
     Parameters
     ----------
@@ -122,6 +123,12 @@ class BaggingRegressor(Regressor, _Bagging):
         The depth of the trees when `estimator` is None.
     quantiles : bool, default=False
         Keep the training targets, for `predict_quantiles` and `predict_interval`.
+    shrinkage : float, default=0.0
+        Pull each node's prediction towards its parent's, by half where the parent has this
+        many rows.
+    derive : "calendar", "target_means" or a tuple of them, optional
+        Add the time of day, of week and of year for each time column, or cross-fitted means of
+        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -143,6 +150,8 @@ class BaggingRegressor(Regressor, _Bagging):
         random_state: Any = None,
         verbose: int = 0,
         quantiles: bool = False,
+        shrinkage: float = 0.0,
+        derive: str | Sequence[str] | None = None,
     ) -> None:
         self._store_parameters(locals())
 
@@ -156,7 +165,7 @@ class BaggingClassifier(Classifier, _Bagging):
     """The mean probabilities, or votes, of classifiers fitted on random bags of rows and features.
 
     It takes the parameters of `sklearn.ensemble.BaggingClassifier`, with the same meanings apart
-    from the differences in docs/migration.md, and two more.
+    from the differences in docs/migration.md, and these.
 
     Parameters
     ----------
@@ -164,6 +173,12 @@ class BaggingClassifier(Classifier, _Bagging):
         The depth of the trees when `estimator` is None.
     stratify : bool or "balanced", default=False
         Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
+    shrinkage : float, default=0.0
+        Pull each node's prediction towards its parent's, by half where the parent has this
+        many rows.
+    derive : "calendar", "target_means" or a tuple of them, optional
+        Add the time of day, of week and of year for each time column, or cross-fitted means of
+        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -185,6 +200,8 @@ class BaggingClassifier(Classifier, _Bagging):
         random_state: Any = None,
         verbose: int = 0,
         stratify: bool | str = False,
+        shrinkage: float = 0.0,
+        derive: str | Sequence[str] | None = None,
     ) -> None:
         self._store_parameters(locals())
 

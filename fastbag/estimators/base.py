@@ -1,18 +1,19 @@
-"""What all six estimators offer once they are fitted."""
+"""What every estimator offers once it is fitted."""
 
 import inspect
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.data.arrays import as_matrix
-from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.members import Committee
 from fastbag.estimators.metrics import as_metric
+from fastbag.estimators.pickling import HoldsModel
 from fastbag.estimators.saving import save_model
 from fastbag.estimators.tree import LazyTrees, as_configured
 from fastbag.estimators.validation import read_more, read_y
@@ -24,8 +25,20 @@ from fastbag.model.fitted import FittedModel
 from fastbag.training.weights import read_weights
 
 
-class Ensemble(Fitter):
+class Ensemble(HoldsModel, MetaEstimatorMixin, BaseEstimator):
     """Members that are fitted on random bags of rows and averaged."""
+
+    _classifies: ClassVar[bool]
+    n_jobs: int | None
+
+    def _store_parameters(self, arguments: dict[str, Any]) -> None:
+        """Keep each of the constructor's arguments, unchanged, under its own name."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _adopt(self, model: FittedModel, member: Any) -> Self:
+        """Replace all fitted state at once, so that a failed fit loses nothing."""
+        self._model, self._member = model, member
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in self.__dict__
@@ -84,7 +97,7 @@ class Ensemble(Fitter):
     def oob_permutation_importance(self, X: Any, y: Any) -> Importance:
         """Return how much shuffling each column raises a tree's error on the rows it left out.
 
-        X and y are the training data. The error is the squared error or the error rate.
+        X and y are the training data. The error is the squared error or the Brier score.
         The result has a `mean` and a `standard_error` for each column.
         """
         dataset = read_more(X, y, self._fitted, type(self).__name__)
@@ -134,13 +147,18 @@ class Ensemble(Fitter):
         return np.array(self._fitted.schema.names, object)
 
     @property
+    def encoded_names_(self) -> Array:
+        """The names of the columns of `encode(X)`: the inputs, and then the derived ones."""
+        return np.array(self._fitted.schema.feature_names(), object)
+
+    @property
     def n_outputs_(self) -> int:
         return self._fitted.outputs.count
 
     @property
     def feature_importances_(self) -> F64:
-        """Each feature's share of the impurity that a tree removes, averaged over the trees."""
-        return self._fitted.members.feature_importances(self.n_features_in_)
+        """Each column's share of the impurity that a tree removes, averaged over the trees."""
+        return self._fitted.feature_importances()
 
     @property
     def oob_score_(self) -> Any:

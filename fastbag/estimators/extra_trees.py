@@ -1,5 +1,6 @@
 """Extremely randomised trees. scikit-learn reads an estimator's parameters from its signature."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn import ensemble
@@ -12,7 +13,7 @@ class ExtraTreesRegressor(Regressor, ForestEnsemble):
     """A forest of regression trees that try one random threshold for each feature.
 
     It takes the parameters of `sklearn.ensemble.ExtraTreesRegressor`, with the same meanings
-    apart from the differences in docs/migration.md, and one more.
+    apart from the differences in docs/migration.md, and these.
 
     Parameters
     ----------
@@ -20,6 +21,12 @@ class ExtraTreesRegressor(Regressor, ForestEnsemble):
         It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
     quantiles : bool, default=False
         Keep the training targets, for `predict_quantiles` and `predict_interval`.
+    shrinkage : float, default=0.0
+        Pull each node's prediction towards its parent's, by half where the parent has this
+        many rows.
+    derive : "calendar", "target_means" or a tuple of them, optional
+        Add the time of day, of week and of year for each time column, or cross-fitted means of
+        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -49,6 +56,8 @@ class ExtraTreesRegressor(Regressor, ForestEnsemble):
         max_samples: float | None = None,
         monotonic_cst: Any = None,
         quantiles: bool = False,
+        shrinkage: float = 0.0,
+        derive: str | Sequence[str] | None = None,
     ) -> None:
         criterion = current_name(criterion)
         self._store_parameters(locals())
@@ -58,7 +67,7 @@ class ExtraTreesClassifier(Classifier, ForestEnsemble):
     """A forest of classification trees that try one random threshold for each feature.
 
     It takes the parameters of `sklearn.ensemble.ExtraTreesClassifier`, with the same meanings
-    apart from the differences in docs/migration.md, and one more.
+    apart from the differences in docs/migration.md, and these.
 
     Parameters
     ----------
@@ -66,6 +75,12 @@ class ExtraTreesClassifier(Classifier, ForestEnsemble):
         It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
     stratify : bool or "balanced", default=False
         Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
+    shrinkage : float, default=0.0
+        Pull each node's prediction towards its parent's, by half where the parent has this
+        many rows.
+    derive : "calendar", "target_means" or a tuple of them, optional
+        Add the time of day, of week and of year for each time column, or cross-fitted means of
+        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -95,5 +110,7 @@ class ExtraTreesClassifier(Classifier, ForestEnsemble):
         max_samples: float | None = None,
         monotonic_cst: Any = None,
         stratify: bool | str = False,
+        shrinkage: float = 0.0,
+        derive: str | Sequence[str] | None = None,
     ) -> None:
         self._store_parameters(locals())

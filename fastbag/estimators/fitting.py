@@ -7,17 +7,17 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import check_random_state
 
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.data.dataset import Dataset
+from fastbag.estimators.base import Ensemble
 from fastbag.estimators.metrics import as_metric
-from fastbag.estimators.pickling import HoldsModel
 from fastbag.estimators.translate import learner_for
 from fastbag.estimators.validation import read_first, read_more
 from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import check_parameters
+from fastbag.training.deriving import continuing, read_derive, with_derived
 from fastbag.training.sampling import BagPlan
 from fastbag.training.trainer import Recipe, train
 
@@ -26,11 +26,10 @@ Trainer = Callable[[Dataset, Recipe, FittedModel | None], FittedModel]
 TRAINER: ContextVar[Trainer] = ContextVar("trainer", default=train)
 
 
-class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
-    """The `fit` of all six estimators. Subclasses say what a member is and how it is drawn."""
+class Fitter(Ensemble, ABC):
+    """A `fit` that follows the parameters. Subclasses say what a member is and how it is drawn."""
 
     __metadata_request__fit: ClassVar = {"groups": False, "inbag": False}
-    _classifies: ClassVar[bool]
     _twin: ClassVar[Any]  # The scikit-learn class of the same name.
 
     n_estimators: int
@@ -38,13 +37,11 @@ class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
     bootstrap: bool
     oob_score: Any
     warm_start: bool
-    n_jobs: int | None
     random_state: Any
     verbose: int
-
-    def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        """Keep each of the constructor's arguments, unchanged, under its own name."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+    # Older pickles lack these.
+    shrinkage: float = 0.0
+    derive: Any = None
 
     @abstractmethod
     def _make_member(self) -> Any:
@@ -82,22 +79,24 @@ class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
             dataset = read_more(X, y, previous, type(self).__name__)
         else:
             dataset = read_first(X, y, self._classifies, self._takes_raw_text())
+        dataset = self._derived(dataset, by_row)
+        dataset = continuing(dataset, previous) if previous else dataset
         model = TRAINER.get()(dataset, self._recipe(dataset, fit_params, **by_row), previous)
         if previous and len(model.members) == len(previous.members):
             return self._adopt(model, self._member)
         return self._adopt(model, self._make_member())
 
-    def _adopt(self, model: FittedModel, member: Any) -> Self:
-        """Replace all fitted state at once, so that a failed fit loses nothing."""
-        self._model, self._member = model, member
-        return self
+    def _derived(self, dataset: Dataset, by_row: dict[str, Any]) -> Dataset:
+        weights, groups = by_row.get("sample_weight"), by_row.get("groups")
+        constraints = getattr(self._make_member(), "monotonic_cst", None)
+        return with_derived(dataset, read_derive(self.derive), weights, groups, constraints)
 
     def _previous(self) -> FittedModel | None:
         return self.__dict__.get("_model") if self.warm_start else None
 
     def _recipe(self, dataset: Dataset, fit_params: dict[str, Any], **by_row: Any) -> Recipe:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
-        oob_score = self.oob_score
+        member, oob_score = self._make_member(), self.oob_score
         if callable(oob_score) or isinstance(oob_score, str):
             oob_score = as_metric(oob_score, self, dataset.outputs.by_number())
         plan = BagPlan(
@@ -110,7 +109,7 @@ class Fitter(HoldsModel, MetaEstimatorMixin, BaseEstimator, ABC):
             **by_row,
         )
         return Recipe(
-            learner=learner_for(self._make_member(), dataset, fit_params, self._previous()),
+            learner=learner_for(member, self.shrinkage, dataset, fit_params, self._previous()),
             plan=plan,
             oob_score=oob_score,
             quantiles=getattr(self, "quantiles", False),

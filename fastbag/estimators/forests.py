@@ -1,13 +1,14 @@
 """Random forests: bagged trees that try a random subset of the features at each node."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from sklearn import ensemble
 from sklearn.utils import Tags
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.base import Ensemble
+from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.translate import tree_class
 
@@ -21,7 +22,7 @@ def current_name(criterion: str) -> str:
     return criterion
 
 
-class ForestEnsemble(Ensemble):
+class ForestEnsemble(Fitter):
     """Trees whose settings are the ensemble's own parameters."""
 
     _extra: ClassVar[bool] = False
@@ -70,12 +71,18 @@ class RandomForestRegressor(Regressor, ForestEnsemble):
     """A random forest of exact regression trees.
 
     It takes the parameters of `sklearn.ensemble.RandomForestRegressor`, with the same meanings
-    apart from the differences in docs/migration.md, and one more.
+    apart from the differences in docs/migration.md, and these.
 
     Parameters
     ----------
     quantiles : bool, default=False
         Keep the training targets, for `predict_quantiles` and `predict_interval`.
+    shrinkage : float, default=0.0
+        Pull each node's prediction towards its parent's, by half where the parent has this
+        many rows.
+    derive : "calendar", "target_means" or a tuple of them, optional
+        Add the time of day, of week and of year for each time column, or cross-fitted means of
+        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -104,6 +111,8 @@ class RandomForestRegressor(Regressor, ForestEnsemble):
         max_samples: float | None = None,
         monotonic_cst: Any = None,
         quantiles: bool = False,
+        shrinkage: float = 0.0,
+        derive: str | Sequence[str] | None = None,
     ) -> None:
         criterion = current_name(criterion)
         self._store_parameters(locals())
@@ -113,12 +122,18 @@ class RandomForestClassifier(Classifier, ForestEnsemble):
     """A random forest of exact classification trees.
 
     It takes the parameters of `sklearn.ensemble.RandomForestClassifier`, with the same meanings
-    apart from the differences in docs/migration.md, and one more.
+    apart from the differences in docs/migration.md, and these.
 
     Parameters
     ----------
     stratify : bool or "balanced", default=False
         Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
+    shrinkage : float, default=0.0
+        Pull each node's prediction towards its parent's, by half where the parent has this
+        many rows.
+    derive : "calendar", "target_means" or a tuple of them, optional
+        Add the time of day, of week and of year for each time column, or cross-fitted means of
+        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -147,5 +162,7 @@ class RandomForestClassifier(Classifier, ForestEnsemble):
         max_samples: float | None = None,
         monotonic_cst: Any = None,
         stratify: bool | str = False,
+        shrinkage: float = 0.0,
+        derive: str | Sequence[str] | None = None,
     ) -> None:
         self._store_parameters(locals())

@@ -31,6 +31,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     with blaming(path):
         kind = _KINDS[description["kind"]]
         estimator = kind(**_parameters(description["params"], classifies))
+        if isinstance(getattr(estimator, "derive", None), list):  # JSON has no tuples.
+            estimator.derive = tuple(estimator.derive)
         member = _parameter(description["template"], classifies)
         check_parameters(estimator, kind._twin)
         check_parameters(member, type(member))

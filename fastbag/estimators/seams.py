@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble
-from fastbag.estimators.fitting import TRAINER, Trainer
+from fastbag.estimators.fitting import TRAINER, Fitter, Trainer
 from fastbag.estimators.translate import tree_spec
 from fastbag.estimators.validation import read_first
 from fastbag.model.fitted import FittedModel
@@ -22,19 +23,25 @@ class Reading(NamedTuple):
     raw_text: bool
 
     @classmethod
-    def of(cls, estimator: Ensemble) -> "Reading":
+    def of(cls, estimator: Fitter) -> "Reading":
         return cls(estimator._classifies, estimator._takes_raw_text())
 
     def dataset(self, X: Any, y: Any) -> Dataset:
         return read_first(X, y, self.classes, self.raw_text)
 
 
-def spec_of(estimator: Ensemble) -> TreeSpec | None:
+def spec_of(estimator: Fitter) -> TreeSpec | None:
     """Return the unchecked settings of its trees, or None if its members cannot be compiled."""
-    return tree_spec(estimator._make_member(), estimator._classifies)
+    spec = tree_spec(estimator._make_member(), estimator._classifies)
+    return spec and replace(spec, shrinkage=estimator.shrinkage)
 
 
-def recipe_of(estimator: Ensemble, dataset: Dataset, **by_row: Any) -> Recipe:
+def derived_for(estimator: Fitter, dataset: Dataset, **by_row: Any) -> Dataset:
+    """Return the dataset that `fit` would train on, given `sample_weight` or `groups`."""
+    return estimator._derived(dataset, by_row)
+
+
+def recipe_of(estimator: Fitter, dataset: Dataset, **by_row: Any) -> Recipe:
     """Return what `fit` would train by, given `sample_weight` or `groups`."""
     check_parameters(estimator, estimator._twin)
     return estimator._recipe(dataset, {}, **by_row)
@@ -54,6 +61,6 @@ def model_of(estimator: Ensemble) -> FittedModel:
     return estimator._fitted
 
 
-def fitted_as(estimator: Ensemble, model: FittedModel) -> Ensemble:
+def fitted_as(estimator: Fitter, model: FittedModel) -> Fitter:
     """Make an estimator hold the model that its `fit` would have trained."""
     return estimator._adopt(model, estimator._make_member())

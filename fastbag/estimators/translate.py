@@ -1,7 +1,7 @@
 """Read an unfitted scikit-learn estimator as one of our learners."""
 
 import inspect
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from sklearn.tree import (
@@ -46,11 +46,17 @@ def tree_spec(member: Any, classifies: bool) -> TreeSpec | None:
 
 
 def learner_for(
-    member: Any, dataset: Dataset, fit_params: dict[str, Any], previous: FittedModel | None
+    member: Any,
+    shrinkage: float,
+    dataset: Dataset,
+    fit_params: dict[str, Any],
+    previous: FittedModel | None,
 ) -> Learner:
     """A warm start of scikit-learn's members goes on with those."""
     spec = tree_spec(member, bool(dataset.outputs.classes))
     if spec is None or fit_params or (previous and previous.forest is None):
+        if shrinkage:
+            raise ValueError("shrinkage needs compiled trees, but scikit-learn fits these members.")
         return EstimatorLearner(member, fit_params)
     check_parameters(member, type(member))
-    return TreeLearner(spec)
+    return TreeLearner(replace(spec, shrinkage=float(shrinkage)))

@@ -1,6 +1,7 @@
 """One tree of a compiled forest, with the interface of scikit-learn's decision trees."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, overload
 
@@ -69,7 +70,7 @@ class Tree(HoldsModel):
             raise ValueError(
                 "The ensemble's estimator_ was changed, and is no longer a plain tree."
             )
-        return spec
+        return replace(spec, shrinkage=self._model.forest_for("A tree").shrinkage[0])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Tree":
         """Grow this tree again on other rows, with its own random numbers, outside the forest."""

@@ -13,6 +13,7 @@ from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
 from fastbag.model.coverage import measure_coverage
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads
+from fastbag.training.deriving import as_trained
 
 _MAX_BLOCK_ROWS = 1 << 16
 _MAX_RISES = 1 << 24  # Held at a time: one for each row and column.
@@ -41,9 +42,10 @@ def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | N
     coverage = measure_coverage(model, dataset)
     if coverage.skewed[-1]:
         raise ValueError(f"Importances would mislead, because {coverage.cause(len(forest))}")
-    table = Table(dataset.matrix(), dataset.targets, frozen(model.outputs.class_ends))
-    count, mean, squares = 0, np.zeros(dataset.n_features), np.zeros(dataset.n_features)
-    for rows in spans(dataset.n_rows, max(_MAX_RISES // dataset.n_features, 1)):
+    X, outputs, width = as_trained(dataset, model).matrix(), model.outputs, model.schema.width
+    table = Table(X, dataset.targets, bool(outputs.classes), frozen(model.schema.sources()))
+    count, mean, squares = 0, np.zeros(width), np.zeros(width)
+    for rows in spans(dataset.n_rows, max(_MAX_RISES // width, 1)):
         if len(rises := _rises(model, table, rows, n_jobs)):
             own, share = rises.mean(axis=0), len(rises) / (count + len(rises))
             squares += rises.var(axis=0) * len(rises) + (own - mean) ** 2 * count * share
@@ -51,7 +53,8 @@ def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | N
             count += len(rises)
     if count < 2:
         raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
-    return Importance(mean, np.sqrt(squares / (count - 1) / count))
+    scale = outputs.error_terms
+    return Importance(mean / scale, np.sqrt(squares / (count - 1) / count) / scale)
 
 
 def _rises(model: FittedModel, table: Table, chunk: slice, n_jobs: int | None) -> F64:

@@ -12,7 +12,7 @@ def to_shap(model: FittedModel) -> dict[str, Any]:
     forest, trees = model.forest_for("to_shap"), []
     for number in range(len(forest)):
         tree = forest[number : number + 1]
-        arrays = NodeArrays(tree, model.outputs, model.schema.width)
+        arrays = NodeArrays(tree, model.outputs, model.schema.n_features)
         left, right = arrays.children_left, arrays.children_right
         trees.append(
             {

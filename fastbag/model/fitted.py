@@ -35,7 +35,7 @@ class FittedModel:
     @classmethod
     def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
         """Return the model of a tree on its own, which knows nothing of its bag."""
-        rows, features = History.whole(1, int(tree.sizes[0])), History.whole(1, schema.width)
+        rows, features = History.whole(1, int(tree.sizes[0])), History.whole(1, schema.n_features)
         return cls(schema, outputs, tree, seed, rows, features)
 
     @property
@@ -68,9 +68,15 @@ class FittedModel:
         """Return one tree, which takes only the columns that it drew and predicts class numbers."""
         tree, schema = self.forest_for("A single tree")[index : index + 1], self.schema
         columns = self.features.indices(index)
-        if not np.array_equal(columns, np.arange(schema.width)):
+        if schema.derived or not np.array_equal(columns, np.arange(schema.width)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
         return FittedModel.of_tree(schema, self.outputs.by_number(), tree, self.seed)
+
+    def feature_importances(self) -> F64:
+        """Return each input column's share, with that of the columns derived from it."""
+        schema = self.schema
+        shares = self.members.feature_importances(schema.n_features)
+        return np.asarray(np.bincount(schema.sources(), shares), np.float64)
 
     def predict(self, X: Any, n_jobs: int | None) -> Array:
         """Return values or labels. The probabilities of all rows and classes are never held."""

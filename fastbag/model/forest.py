@@ -1,6 +1,7 @@
 """Compiled trees as flat, immutable arrays. Others ask here for features, thresholds and sides."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 from fastbag.data.arrays import frozen
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import NODE, Paths, Trees
+from fastbag.kernels.statistics.shrinkage import shrink_values
 from fastbag.kernels.walking.shape import (
     copy_reached,
     measure_depths,
@@ -19,18 +21,29 @@ from fastbag.model.criteria import CRITERIA, Splits
 from fastbag.model.listed import UNLISTED, Listed
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions, find_leaves
+from fastbag.parallel.memory import fits_in_memory
 from fastbag.parallel.threads import map_threads
 
 _BYTES_PER_STEP = 10  # Of a copy into fresh pages.
 
 
 class Forest(Members):
-    """Trees end to end: tree `t` is nodes `starts[t]` to `starts[t + 1]`."""
+    """Trees end to end: tree `t` is nodes `starts[t]` to `starts[t + 1]`.
+
+    Nodes keep their own values, which gains are read from and which pack well. What they predict
+    under `shrinkage` is worked out when it is first needed.
+    """
 
     engine = "compiled"
 
     def __init__(
-        self, trees: Trees, starts: I64, depths: I64, criterion: str, classes: Listed = UNLISTED
+        self,
+        trees: Trees,
+        starts: I64,
+        depths: I64,
+        criterion: str,
+        classes: Listed = UNLISTED,
+        shrinkage: F64 | float = 0.0,
     ) -> None:
         self._trees = Trees._make(map(frozen, trees))
         _, values, self.sizes, self.weights, self.impurities = self._trees
@@ -39,8 +52,41 @@ class Forest(Members):
         self.roots = self.starts[:-1]
         self.depths = frozen(depths, np.int64)
         self.criterion, self.classes = criterion, classes
-        by_tree = self.roots, self.starts[1:], self.depths
-        self._all_paths = Paths(self._trees.nodes, values, classes.lists, *by_tree)
+        self.shrinkage = np.full(len(self.depths), shrinkage, np.float64)  # By tree.
+
+    def _with(self, trees: Trees, classes: Listed, shrinkage: F64 | float) -> "Forest":
+        return Forest(trees, self.starts, self.depths, self.criterion, classes, shrinkage)
+
+    @cached_property
+    def _all_paths(self) -> Paths:
+        values, lists = self._trees.values, self.classes.lists
+        if self.shrinkage.any():
+            values, lists = frozen(self._shrunk_values()), UNLISTED.lists
+        return Paths(self._trees.nodes, values, lists, self.roots, self.starts[1:], self.depths)
+
+    def shrunk(self, shrinkage: float) -> "Forest":
+        """Return the same trees with this hierarchical shrinkage, in the place of any they have."""
+        size = self.n_nodes * self.classes.width * np.float64().itemsize
+        if shrinkage and not fits_in_memory(size):
+            raise MemoryError(
+                f"shrinkage gives each node a share of all {self.width:,} classes, which takes "
+                f"{size / 1e9:,.1f} GB here. Use fewer or smaller trees, or shrinkage=0."
+            )
+        return self._with(self._trees, self.classes, shrinkage)
+
+    def row_weights(self) -> F64:
+        """Return the weight that shrinkage counts as one row, in each tree.
+
+        That is one draw. Fractional weights have no such unit, and take that of the mean row.
+        """
+        return np.minimum(self.weights[self.roots] / self.sizes[self.roots], 1)
+
+    def _shrunk_values(self) -> F64:
+        # From the leaves alone, so that the bits do not depend on which inner nodes have lists.
+        values = np.require(self.without_inner_lists().shrunk(0).values(), requirements="W")
+        by_node = np.repeat(self.shrinkage * self.row_weights(), np.diff(self.starts))
+        shrink_values(self.children()[0], self.weights, by_node, values)
+        return values.clip(0, 1, values) if CRITERIA[self.criterion].of_classes else values
 
     def __len__(self) -> int:
         return len(self.depths)
@@ -49,8 +95,8 @@ class Forest(Members):
         starts = self.starts[trees.start : trees.stop + 1]
         nodes = slice(starts[0], starts[-1])
         arrays = Trees._make(array[nodes] for array in self._trees)
-        classes = self.classes.between(nodes)
-        return Forest(arrays, starts - starts[0], self.depths[trees], self.criterion, classes)
+        own = self.depths[trees], self.criterion, self.classes.between(nodes), self.shrinkage[trees]
+        return Forest(arrays, starts - starts[0], *own)
 
     def followed_by(self, later: "Forest", n_jobs: int | None) -> "Forest":
         return Forest.join([self, later], n_jobs)
@@ -65,7 +111,8 @@ class Forest(Members):
         roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
         starts, depths = np.concatenate([*roots, offsets[-1:]]), [part.depths for part in parts]
         classes = Listed.join([part.classes for part in parts])
-        return cls(whole, starts, np.concatenate(depths), parts[-1].criterion, classes)
+        shrinkage = np.concatenate([part.shrinkage for part in parts])
+        return cls(whole, starts, np.concatenate(depths), parts[-1].criterion, classes, shrinkage)
 
     def room_for(self, n_nodes: int) -> Trees:
         return empty_trees(n_nodes, self._trees.values.shape[1])
@@ -106,9 +153,9 @@ class Forest(Members):
 
     def values(self) -> F64:
         """Return what each node predicts, as (nodes, channels). With many classes that is large."""
-        if not self.classes.width:
-            return self._trees.values
-        return self.classes.as_table(self.weights, self.children()[0], self.node_depths())
+        if self.shrinkage.any() or not self.classes.width:
+            return self._all_paths.values
+        return self.classes.as_table(self.weights, self.children()[0])
 
     def node_depths(self) -> I64:
         return self._reach(*self.children(), True)
@@ -149,21 +196,21 @@ class Forest(Members):
         trees = self.room_for(int(np.count_nonzero(depths >= 0)))
         copy_reached(self._trees, lefts, depths, places, trees)
         starts = np.append(places[self.roots], len(trees.nodes))
-        deepest, classes = np.maximum.reduceat(depths, self.roots), self.classes
-        return Forest(trees, starts, deepest, self.criterion, classes.moved(depths >= 0, places))
+        deepest = np.maximum.reduceat(depths, self.roots)
+        classes = self.classes.moved(depths >= 0, places)
+        return Forest(trees, starts, deepest, self.criterion, classes, self.shrinkage)
 
     def without_inner_lists(self) -> "Forest":
         """Return the same trees, in a form that is smaller but cannot be cut."""
         classes = self.classes.only(~self.children()[1]) if self.classes.width else UNLISTED
-        return Forest(self._trees, self.starts, self.depths, self.criterion, classes)
+        return self._with(self._trees, classes, self.shrinkage)
 
     def for_columns(self, columns: I64) -> "Forest":
         """Return the forest for a matrix of only these rising columns, which hold all it tests."""
         nodes = self._trees.nodes.copy()
         places = np.searchsorted(columns, self.features())
         nodes["test"] = 2 * places + self.missing_right()
-        trees = self._trees._replace(nodes=nodes)
-        return Forest(trees, self.starts, self.depths, self.criterion, self.classes)
+        return self._with(self._trees._replace(nodes=nodes), self.classes, self.shrinkage)
 
     def add_to(self, sums: F64, X: Any, members: slice, n_jobs: int | None) -> None:
         add_predictions(self.paths(members), X, sums, n_jobs)
@@ -217,6 +264,7 @@ class Forest(Members):
             "weights": _narrowed(weights) if whole else weights,
             "impurities": self.impurities,
             **self.classes.to_arrays(),
+            **({"shrinkage": self.shrinkage} if self.shrinkage.any() else {}),
         }
 
     @classmethod
@@ -230,7 +278,8 @@ class Forest(Members):
             nodes[field][splits] = arrays[f"{field}s"]
         sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
         trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"])
-        return cls(trees, starts, arrays["depths"], criterion, Listed.from_arrays(arrays, width))
+        classes, shrinkage = Listed.from_arrays(arrays, width), arrays.get("shrinkage", 0.0)
+        return cls(trees, starts, arrays["depths"], criterion, classes, shrinkage)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers send their trees in the smaller form."""

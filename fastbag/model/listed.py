@@ -12,6 +12,7 @@ import numpy as np
 from fastbag.data.arrays import frozen
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import Lists
+from fastbag.kernels.walking.shape import sum_children
 
 MAX_TABLED_CLASSES = 2
 _COUNT_ROUNDING = 1e-12
@@ -68,7 +69,7 @@ class Listed(NamedTuple):
         nodes = np.repeat(places, lengths)
         return Listed.of_entries(self.width, int(np.count_nonzero(kept)), nodes, channels, shares)
 
-    def as_table(self, weights: F64, lefts: I64, depths: I64) -> F64:
+    def as_table(self, weights: F64, lefts: I64) -> F64:
         """Return the (nodes, channels) shares. A node without a list sums its children."""
         lengths, channels, shares = self.plain()
         nodes = np.repeat(np.arange(len(lengths)), lengths)
@@ -76,9 +77,7 @@ class Listed(NamedTuple):
         # Where these are counts, their sums are the very ones that the grower had.
         counted = np.allclose(amounts, np.rint(amounts), _COUNT_ROUNDING, 0)
         table[nodes, channels] = np.rint(amounts) if counted else amounts
-        for depth in np.unique(depths[lengths == 0])[::-1]:
-            parents = np.flatnonzero((depths == depth) & (lengths == 0))
-            table[parents] = table[lefts[parents]] + table[lefts[parents] + 1]
+        sum_children(lefts, lengths == 0, table)
         np.minimum(np.divide(table, weights[:, None], out=table), 1, out=table)
         table[nodes, channels] = shares
         return table

@@ -26,6 +26,7 @@ class TreeSpec:
     class_weight: Any = None
     splitter: str = "best"
     monotonic_cst: Any = None
+    shrinkage: float = 0.0
 
     def __post_init__(self) -> None:
         # Settings are compared, and an array's `==` gives no single answer.

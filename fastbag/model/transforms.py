@@ -22,8 +22,8 @@ from fastbag.model.spec import TreeSpec
 _GAIN_TOLERANCE = 1e-10
 
 
-class _Cutting:
-    """Each method marks the splits that a value keeps. What several need is worked out once."""
+class _Changes:
+    """Each method returns the forest under one value. What several need is worked out once."""
 
     def __init__(self, forest: Forest) -> None:
         self.forest = forest
@@ -47,45 +47,50 @@ class _Cutting:
             costs = share * forest.weights[forest.roots] / units / units
         return np.repeat(costs, np.diff(forest.starts))
 
-    def by_size(self, min_rows: int) -> Array:
-        return self.forest.sizes >= min_rows
+    def by_size(self, min_rows: int) -> Forest:
+        return self.forest.keep_splits(self.forest.sizes >= min_rows)
 
-    def by_gain(self, min_decrease: float) -> Array:
-        return self._gains[0] >= self._costs(min_decrease) * (1 - _GAIN_TOLERANCE)
+    def by_gain(self, min_decrease: float) -> Forest:
+        least = self._costs(min_decrease) * (1 - _GAIN_TOLERANCE)
+        return self.forest.keep_splits(self._gains[0] >= least)
 
-    def by_depth(self, max_depth: int) -> Array:
-        return self._depths < max_depth
+    def by_depth(self, max_depth: int) -> Forest:
+        return self.forest.keep_splits(self._depths < max_depth)
 
-    def by_leaves(self, max_leaves: int) -> Array:
+    def by_leaves(self, max_leaves: int) -> Forest:
         """Keep the splits that growing best first would make."""
         forest, wanted = self.forest, np.zeros(self.forest.n_nodes, bool)
         heap = allocate_heap(int(np.diff(forest.starts).max()))
         n_splits = int(min(max_leaves - 1, forest.n_nodes))
         mark_best_first(self._children[0], self._gains[0], forest.roots, n_splits, heap, wanted)
-        return wanted
+        return forest.keep_splits(wanted)
 
-    def by_cost(self, alpha: float) -> Array:
+    def by_cost(self, alpha: float) -> Forest:
         """Keep the smallest subtrees that minimise impurity plus `alpha` for each leaf."""
         lefts, splits = self._children
         profits = np.where(splits, self._gains[0] - self._costs(alpha), 0.0)
         total_profits(lefts, splits, profits)
-        return profits > 0
+        return self.forest.keep_splits(profits > 0)
+
+    def by_shrinkage(self, shrinkage: float) -> Forest:
+        return self.forest.shrunk(shrinkage)
 
 
 class Transform(NamedTuple):
     parameter: str  # Of `TreeSpec`, whose default turns it off.
-    keeps: Callable[[_Cutting, Any], Array]
+    apply: Callable[[_Changes, Any], Forest]
     # For a limit that the grower obeys by itself: picks the value that cuts least.
     loosest: Callable[[Sequence[Any]], Any] | None = None
 
 
 # In the order in which they apply. The grower's own limits come first.
 TRANSFORMS = (
-    Transform("min_samples_split", _Cutting.by_size, min),
-    Transform("min_impurity_decrease", _Cutting.by_gain, min),
-    Transform("max_depth", _Cutting.by_depth, max),
-    Transform("max_leaf_nodes", _Cutting.by_leaves),
-    Transform("ccp_alpha", _Cutting.by_cost),
+    Transform("min_samples_split", _Changes.by_size, min),
+    Transform("min_impurity_decrease", _Changes.by_gain, min),
+    Transform("max_depth", _Changes.by_depth, max),
+    Transform("max_leaf_nodes", _Changes.by_leaves),
+    Transform("ccp_alpha", _Changes.by_cost),
+    Transform("shrinkage", _Changes.by_shrinkage),
 )
 _OFF = TreeSpec()
 
@@ -104,13 +109,13 @@ def transform_each(
     if first == len(TRANSFORMS):
         yield from ((spec, forest) for spec in wanted)
         return
-    step, cutting, by_value = TRANSFORMS[first], _Cutting(forest), defaultdict(list)
+    step, changes, by_value = TRANSFORMS[first], _Changes(forest), defaultdict(list)
     for spec in wanted:
         by_value[getattr(spec, step.parameter)].append(spec)
     for value, specs in by_value.items():
         done = value == getattr(present, step.parameter)
-        cut = forest if done else forest.keep_splits(step.keeps(cutting, value))
-        yield from transform_each(cut, present, specs, first + 1)
+        changed = forest if done else step.apply(changes, value)
+        yield from transform_each(changed, present, specs, first + 1)
 
 
 def transform(forest: Forest, present: TreeSpec, wanted: TreeSpec) -> Forest:
@@ -121,6 +126,11 @@ def as_grown(spec: TreeSpec) -> TreeSpec:
     """Return the settings of these trees as they leave the grower."""
     later = [step.parameter for step in TRANSFORMS if step.loosest is None]
     return replace(spec, **{name: getattr(_OFF, name) for name in later})
+
+
+def is_pruned(spec: TreeSpec) -> bool:
+    """Return whether these trees lose splits after they are grown."""
+    return replace(spec, shrinkage=_OFF.shrinkage) != as_grown(spec)
 
 
 def shared_spec(specs: Sequence[TreeSpec]) -> TreeSpec:

@@ -1,4 +1,4 @@
-"""Start no more threads than there is memory for."""
+"""Start no more threads, and no larger table, than there is memory for."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +29,10 @@ def _container_limits() -> list[int]:
 def free_memory() -> int:
     used = psutil.Process().memory_info().rss
     return min([psutil.virtual_memory().available, *(most - used for most in _container_limits())])
+
+
+def fits_in_memory(n_bytes: int) -> bool:
+    return n_bytes <= _ALWAYS_FREE or n_bytes <= free_memory() * _WORKING_SHARE
 
 
 def affordable_jobs(n_jobs: int | None, bytes_each: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbag.estimators.base import Ensemble
+from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.seams import spec_of
 from fastbag.sweep.fingerprint import fingerprint
 from fastbag.sweep.job import Job, Outcome, Sweep
@@ -51,7 +51,7 @@ class Format1:
 
     def load(self, job: Job) -> Outcome | None:
         sweep, family = self._sweep, self._sweep.families[job.family]
-        plain = isinstance(family.estimator, Ensemble) and takes_shortcut(sweep, family)
+        plain = isinstance(family.estimator, Fitter) and takes_shortcut(sweep, family)
         if (
             not (self._names and plain and sweep.has_named_scorers)
             or job.repeat

@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
-from fastbag.estimators.base import Ensemble
+from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.seams import spec_of
 from fastbag.model.transforms import TRANSFORMS
 from fastbag.sklearn_private import accepts
@@ -66,13 +66,13 @@ def check_seeds(n_candidates: int, n_seeds: int) -> None:
     check_limit(n_candidates * n_seeds, MAX_CANDIDATES, "candidates times seeds")
 
 
-def _nested_names(model: Ensemble) -> dict[str, str]:
+def _nested_names(model: Fitter) -> dict[str, str]:
     """Return what this model calls each parameter that can be read off one of its fits."""
     names = {"n_estimators": "n_estimators"}
     with suppress(ValueError):  # The fit will report it.
         if spec_of(model) is not None:
             owner = "" if model.get_params(deep=False).get("estimator") is None else "estimator__"
-            names |= {name: owner + name for name in _NESTED[1:]}
+            names |= {name: owner + name for name in _NESTED[1:]} | {"shrinkage": "shrinkage"}
     available = model.get_params()
     return {name: own for name, own in names.items() if own in available}
 

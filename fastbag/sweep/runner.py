@@ -10,8 +10,8 @@ from sklearn import clone, config_context
 from sklearn.pipeline import Pipeline
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.base import Ensemble
-from fastbag.estimators.seams import Reading, recipe_of
+from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.seams import Reading, derived_for, recipe_of
 from fastbag.estimators.validation import read_y
 from fastbag.sweep.fingerprint import as_numbers, fingerprint, fit_digest
 from fastbag.sweep.general import GeneralJob
@@ -68,7 +68,7 @@ class Runner:
         outcome.inputs = inputs
         return outcome
 
-    def prepare(self, job: Job, estimator: Any, steps: Any, model: Ensemble) -> _Prepared:
+    def prepare(self, job: Job, estimator: Any, steps: Any, model: Fitter) -> _Prepared:
         """The earlier steps are fitted once for all families that have the same."""
         key = (job.split, self.sweep.families[job.family].stage, Reading.of(model))
         with self._preparing:
@@ -77,7 +77,7 @@ class Runner:
                 self._latest = key, self._read_split(job, estimator, steps and clone(steps), model)
             return self._latest[1]
 
-    def _read_split(self, job: Job, estimator: Any, steps: Any, model: Ensemble) -> _Prepared:
+    def _read_split(self, job: Job, estimator: Any, steps: Any, model: Fitter) -> _Prepared:
         sweep, reading = self.sweep, Reading.of(model)
         train, test = sweep.scored_rows(job, estimator)
         X = steps.fit_transform(train.X, train.y) if steps else train.X
@@ -105,12 +105,17 @@ class _Shortcut:
         self._sweep, self._family = runner.sweep, runner.sweep.families[job.family]
         estimator = self._sweep.estimator(job)
         steps, model = split_known(estimator) or (None, estimator)
-        self._model: Ensemble = model
-        self._dataset, self._exams = runner.prepare(job, estimator, steps, self._model)
+        self._model: Fitter = model
+        dataset, exams = runner.prepare(job, estimator, steps, self._model)
         params = self._sweep.fit_params_of(job, estimator)
         self._by_row = {name.split("__")[-1]: value for name, value in params.items()}
+        self._dataset = derived = derived_for(model, dataset, **self._by_row)
+        self._exams = {
+            name: replace(exam, X=derived.X if exam.out_of_bag else derived.schema.extend(exam.X))
+            for name, exam in exams.items()
+        }
 
-    def _recipe(self) -> tuple[Ensemble, Recipe]:
+    def _recipe(self) -> tuple[Fitter, Recipe]:
         model = configure(self._model, self._family.candidates[0].params)
         recipe = recipe_of(model, self._dataset, **self._by_row)
         if self._sweep.out_of_bag and not recipe.plan.leaves_rows_out(self._dataset):

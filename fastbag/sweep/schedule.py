@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fastbag.data.arrays import spans
-from fastbag.estimators.base import Ensemble
+from fastbag.estimators.fitting import Fitter
 from fastbag.parallel.progress import progress_bar
 from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
@@ -75,7 +75,7 @@ def _has_small_jobs(sweep: Sweep) -> bool:
         1 < count_jobs(sweep.n_jobs) <= len(sweep.splits) * len(sweep.families) * sweep.n_seeds
         and all(isinstance(n, Integral) and n * len(sweep.y) <= _SMALL_FIT for n in counts)
         and all(
-            isinstance(f.estimator, Ensemble) and takes_shortcut(sweep, f) for f in sweep.families
+            isinstance(f.estimator, Fitter) and takes_shortcut(sweep, f) for f in sweep.families
         )
         and sweep.has_named_scorers
     )

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.base import Ensemble
+from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.seams import fitted_as
 from fastbag.kernels.layout import NO_DEPTH_LIMIT
 from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
 from fastbag.model.transforms import (
-    as_grown,
+    is_pruned,
     shared_spec,
     transform,
     transform_each,
@@ -54,7 +54,7 @@ class SharedFit:
 
     def __init__(
         self,
-        estimator: Ensemble,
+        estimator: Fitter,
         recipe: Recipe,
         dataset: Dataset,
         shapes: Sequence[Params],
@@ -72,7 +72,7 @@ class SharedFit:
         shared = shared_spec(self._specs)
         # A walk can stop at any depth, but that gives the shallower tree only if none is pruned.
         stems = [
-            replace(spec, max_depth=shared.max_depth) if spec == as_grown(spec) else spec
+            spec if is_pruned(spec) else replace(spec, max_depth=shared.max_depth)
             for spec in self._specs
         ]
         keys = [*map(transform_values, stems)]
@@ -84,7 +84,7 @@ class SharedFit:
         for stem, cut in transform_each(forest, shared, list(distinct.values())):
             yield Branch(replace(self.model, members=cut), stem, groups[transform_values(stem)])
 
-    def estimator_of(self, candidate: Candidate, model: FittedModel) -> Ensemble:
+    def estimator_of(self, candidate: Candidate, model: FittedModel) -> Fitter:
         """Return the estimator that fitting a candidate would make, from the model of its shape."""
         finished = finish(model.first(candidate.trees), self.dataset, self._recipe)
         return fitted_as(configure(self.estimator, candidate.params), finished)

@@ -48,14 +48,15 @@ def _directions(constraints: Any, dataset: Dataset) -> F64:
         raise ValueError(
             "Monotonicity constraints are not supported with multiclass classification."
         )
-    if given.shape != (dataset.n_features,):
+    if given.shape != (dataset.schema.width,):
         shape = len(given) if given.ndim == 1 else given.shape
         raise ValueError(
             f"monotonic_cst has shape {shape} but the input data X has "
-            f"{dataset.n_features} features."
+            f"{dataset.schema.width} features."
         )
     if not np.isin(given, (-1, 0, 1)).all():
         raise ValueError(
             f"monotonic_cst must be None or an array-like of -1, 0 or 1, but got {np.unique(given)}"
         )
+    given = np.pad(given, (0, len(dataset.schema.derived)))
     return given.astype(np.float64) if given.any() else np.empty(0)

@@ -13,7 +13,7 @@ from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
 from fastbag.kernels.nodes import Trees
 from fastbag.model.forest import Forest, empty_trees, node_bytes
 from fastbag.model.listed import UNLISTED, Listed
-from fastbag.model.transforms import as_grown, transform
+from fastbag.model.transforms import as_grown, is_pruned, transform
 from fastbag.training.order import Order
 from fastbag.training.weights import as_counts
 
@@ -39,7 +39,7 @@ class Grower:
         capacity = min(batch_size * self._most_nodes, affordable)
         self._free = self._slab = empty_trees(capacity, self._tabled)
         entries = min(batch_size * order.criterion.targets.size, affordable) * order.lists_classes
-        self._cuts = order.spec != as_grown(order.spec)
+        self._cuts = is_pruned(order.spec)
         self._listing = allocate_listing(entries, inner=order.cuttable or self._cuts)
 
     def grow(self, trees: slice) -> Forest:

@@ -50,12 +50,12 @@ class TreeLearner:
             features=dataset.features(n_jobs, ranked=self.spec.splitter == "best"),
             criterion=criterion,
             width=dataset.outputs.width,
-            spec=self.spec.resolved(dataset.n_rows),
+            spec=replace(self.spec.resolved(dataset.n_rows), shrinkage=0.0),
             draws=replace(draws, weights=weights),
             cuttable=self.cuttable,
         )
         grow = _grow_on_workers if uses_workers(n_jobs) else _grow_on_threads
-        return grow(order, numbers, n_jobs, report)
+        return grow(order, numbers, n_jobs, report).shrunk(self.spec.shrinkage)
 
 
 def _estimate(order: Order) -> tuple[int, int]:

@@ -11,7 +11,7 @@ from fastbag.data.columns.times import split_seconds
 from fastbag.kernels.layout import F64, LOW_32_BITS, Array
 
 NUMBER, TIME, DURATION, TEXT, EMPTY = KINDS = ("number", "time", "duration", "text", "empty")
-_NANOSECONDS = 1e9
+NANOSECONDS = 1e9
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Column:
         """Return numbers or times as the trees see them."""
         if values.dtype.kind in "mM":
             seconds, nanoseconds = split_seconds(values)
-            return (seconds - self.offset) * _NANOSECONDS + nanoseconds
+            return (seconds - self.offset) * NANOSECONDS + nanoseconds
         if values.dtype.kind not in "iuO" or not self.offset:
             return values.astype(np.float64) - float(self.offset)
         if values.dtype == object or abs(self.offset) >= 2**64:

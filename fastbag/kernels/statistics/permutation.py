@@ -1,4 +1,4 @@
-"""What each tree loses on its out-of-bag rows when one feature is taken from another row."""
+"""What each tree loses on its out-of-bag rows when one column is taken from another row."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ class Table(NamedTuple):
 
     X: Matrix
     targets: F64
-    class_ends: I64  # By output: where its channels end. Empty for values.
+    of_classes: bool
+    sources: I64  # By feature: its input column. Those of one column are swapped together.
 
 
 class Shuffle(NamedTuple):
@@ -25,44 +26,39 @@ class Shuffle(NamedTuple):
     first: int
     counts: I32  # By row of the table: the tree's bag.
     donors: I64  # By row of the block: where its shuffled values come from.
-    last_rows: I64  # By feature: the last row for which it was swapped. It starts as -1.
+    last_rows: I64  # By column: the last row for which it was swapped. It starts as -1.
 
 
 @inline
-def likeliest(tree: Paths, node: int, first: int, stop: int) -> int:
-    """Return the first of some channels with the highest share."""
-    choice, highest = first, 0.0
+def loss(tree: Paths, leaf: np.uint32, truth: F64, of_classes: bool) -> float:
+    """Return the squared distance of a leaf's prediction from the truth, but for a constant.
+
+    For classes, `truth` holds each output's channel.
+    """
+    node, total = tree.roots[0] + leaf, 0.0
+    for channel in range(tree.values.shape[1]):
+        total += (tree.values[node, channel] - (0.0 if of_classes else truth[channel])) ** 2
     if is_listed(tree):
         starts, channels, shares = tree.lists
         for entry in range(starts[node], starts[node + 1]):
-            if first <= channels[entry] < stop and shares[entry] > highest:
-                choice, highest = channels[entry], shares[entry]
-        return choice
-    return first + (tree.values[node, stop - 1] > tree.values[node, first])
-
-
-@inline
-def loss(tree: Paths, leaf: np.uint32, truth: F64, class_ends: I64) -> float:
-    """Return the squared error, or 1 for a wrong class, as a mean over the outputs."""
-    node, total = tree.roots[0] + leaf, 0.0
-    for output in range(len(truth)):
-        if len(class_ends) == 0:
-            total += (tree.values[node, output] - truth[output]) ** 2
-        else:
-            first = class_ends[output - 1] if output else 0
-            total += likeliest(tree, node, first, class_ends[output]) != truth[output]
-    return total / len(truth)
+            total += shares[entry] ** 2
+            for output in range(len(truth)):
+                total -= 2 * shares[entry] * (channels[entry] == truth[output])
+    elif of_classes:
+        for output in range(len(truth)):
+            total -= 2 * tree.values[node, int(truth[output])]
+    return total
 
 
 @kernel
 def add_permuted_losses(tree: Paths, table: Table, shuffle: Shuffle, rises: F64) -> None:
-    """Add one tree's rise in loss to `rises`, which is (rows of the block, features).
+    """Add one tree's rise in loss to `rises`, which is (rows of the block, columns).
 
     A row is walked again only from the first node at which the donor's value takes the other
     side, so features off its path cost nothing.
     """
     nodes = tree.nodes[tree.roots[0] :]
-    X, targets, class_ends = table
+    X, targets, of_classes, sources = table
     for offset in range(len(rises)):
         row, donor = shuffle.first + offset, shuffle.donors[offset]
         if shuffle.counts[row]:
@@ -70,16 +66,17 @@ def add_permuted_losses(tree: Paths, table: Table, shuffle: Shuffle, rises: F64)
         leaf = np.uint32(0)
         while nodes[leaf]["left"] != leaf:
             leaf = step(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
-        usual = loss(tree, leaf, targets[row], class_ends)
+        usual = loss(tree, leaf, targets[row], of_classes)
         here = np.uint32(0)
         while here != leaf:
             feature = feature_of(nodes[here])
             other = step(nodes[here], X.cell(donor, feature))
             here = step(nodes[here], X.cell(row, feature))
-            if other != here and shuffle.last_rows[feature] != row:
-                shuffle.last_rows[feature] = row
+            column = sources[feature]
+            if other != here and shuffle.last_rows[column] != row:
+                shuffle.last_rows[column] = row
                 while nodes[other]["left"] != other:
                     tested = feature_of(nodes[other])
-                    source = where(tested == feature, donor, row)
-                    other = step(nodes[other], X.cell(source, tested))
-                rises[offset, feature] += loss(tree, other, targets[row], class_ends) - usual
+                    giver = where(sources[tested] == column, donor, row)
+                    other = step(nodes[other], X.cell(giver, tested))
+                rises[offset, column] += loss(tree, other, targets[row], of_classes) - usual

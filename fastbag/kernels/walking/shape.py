@@ -20,6 +20,16 @@ def measure_depths(lefts: I64, splits: Array, depths: I64) -> None:
 
 
 @kernel
+def sum_children(lefts: I64, wanted: Array, table: F64) -> None:
+    """Write to each wanted split's row of a table the sum of its children's."""
+    for node in range(len(lefts) - 1, -1, -1):
+        if wanted[node]:
+            left = lefts[node]
+            for channel in range(table.shape[1]):
+                table[node, channel] = table[left, channel] + table[left + 1, channel]
+
+
+@kernel
 def total_profits(lefts: I64, splits: Array, profits: F64) -> None:
     """Turn each split's own profit into that of the best subtree that begins with it."""
     for node in range(len(lefts) - 1, -1, -1):

@@ -13,7 +13,7 @@ import safetensors.numpy
 from fastbag.files import replacing
 from fastbag.kernels.layout import Array
 
-VERSION = 3
+VERSION = 4
 
 
 class Contents(NamedTuple):

@@ -10,7 +10,7 @@ from fastbag.model.listed import MAX_TABLED_CLASSES
 
 
 def migrated(contents: Contents) -> Contents:
-    for step in (_from_format_1, _from_format_2)[contents.format - 1 :]:
+    for step in (_from_format_1, _from_format_2, _from_format_3)[contents.format - 1 :]:
         contents = step(contents)
     return contents
 
@@ -41,3 +41,7 @@ def _from_format_2(contents: Contents) -> Contents:
         arrays["forest/channels"] = np.nonzero(values)[1]
         arrays["forest/shares"] = values[values != 0]
     return Contents(3, contents.description, arrays)
+
+
+def _from_format_3(contents: Contents) -> Contents:
+    return Contents(4, contents.description | {"derived": []}, contents.arrays)

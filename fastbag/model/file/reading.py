@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import MAX_CLASSES, MAX_DRAWS, MAX_FEATURES, MAX_ROWS
-from fastbag.data.columns.column import KINDS, NUMBER, Column
+from fastbag.data.columns.column import KINDS, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.numbers import MARKS
 from fastbag.data.columns.times import ORDERS
+from fastbag.data.derived import CYCLES, N_FOLDS, Derived, LevelMeans, Phase
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64, Array
@@ -82,20 +83,18 @@ def _model(
 ) -> FittedModel:
     data = arrays.shaped("texts/bytes", "u", None)
     texts = TextReader(data, arrays.integers("texts/ends", 0, len(data), None))
-    schema, outputs = _schema(description, texts), _outputs(description, texts)
+    schema, outputs = _schema(description, arrays, texts), _outputs(description, texts)
     members, quantiles = other_members(outputs) if other_members else None, None
     if members is None:
         criterion = description["template"]["tree"]["criterion"]
         _require(is_criterion(criterion, bool(outputs.classes)), "criterion")
-        _require(schema.width <= MAX_FEATURES, "width")
-        members = forest = _forest(arrays, schema.width, outputs, criterion)
+        _require(schema.n_features <= MAX_FEATURES, "width")
+        members = forest = _forest(arrays, schema.n_features, outputs, criterion)
         quantiles = _quantiles(arrays, forest) if "quantiles/starts" in arrays else None
     features = _history(description["features"], arrays, len(members))
     for _, bags in features.parts:
-        simple = bags.n_units == schema.width and bags.groups is None and bags.given is None
-        _require(
-            simple and len(bags.strata) == 1 and bags.strata[0].draws <= schema.width, "features"
-        )
+        simple = bags.groups is None and bags.given is None and len(bags.strata) == 1
+        _require(simple and bags.strata[0].draws <= bags.n_units == schema.n_features, "features")
     results: dict[str, Any] = {
         name.removeprefix("results/"): array for name, array in arrays.items() if "results/" in name
     }
@@ -114,7 +113,7 @@ def _model(
     )
 
 
-def _schema(description: dict[str, Any], texts: TextReader) -> Schema:
+def _schema(description: dict[str, Any], arrays: _Arrays, texts: TextReader) -> Schema:
     width = _whole(description["width"], 1, 2**63, "width")
     names = description["names"] and texts.get(description["names"])
     _require(names is None or len(set(names)) == len(names) == width, "names")
@@ -128,7 +127,22 @@ def _schema(description: dict[str, Any], texts: TextReader) -> Schema:
         columns[_whole(position, 0, width - 1, "column position")] = column
     missing = tuple(description["missing"])
     _require(all(isinstance(marker, str) for marker in missing), "missing")
-    return Schema(width, names, columns, bool(description["named"]), missing, "raw" in description)
+    derived = tuple(_derived(stored, columns, arrays, texts) for stored in description["derived"])
+    named, raw = bool(description["named"]), "raw" in description
+    return Schema(width, names, columns, named, missing, raw, derived)
+
+
+def _derived(
+    stored: dict[str, Any], columns: dict[int, Column], arrays: _Arrays, texts: TextReader
+) -> Derived:
+    column = columns[source := _whole(stored["source"], 0, MAX_FEATURES, "derived column")]
+    if "cycle" in stored:
+        _require(column.kind == TIME and stored["cycle"] in CYCLES, "derived column")
+        return Phase(source, stored["cycle"])
+    _require(column.kind == TEXT, "derived column")
+    [meaning] = texts.get(stored["meaning"])
+    table = arrays.floats(stored["table"], N_FOLDS + 1, len(column.levels) + 1)
+    return LevelMeans(source, meaning, table)
 
 
 def _outputs(description: dict[str, Any], texts: TextReader) -> Outputs:
@@ -172,6 +186,8 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
         lengths = checked["lengths"] = arrays.integers("forest/lengths", ~splits, width, n_nodes)
         checked["channels"] = arrays.integers("forest/channels", 0, width - 1, lengths.sum())
         checked["shares"] = arrays.floats("forest/shares", lengths.sum(), low=0)
+    if "forest/shrinkage" in arrays:
+        checked["shrinkage"] = arrays.floats("forest/shrinkage", len(sizes), low=0)
     forest = Forest.from_arrays(checked, criterion, width)
     _require(forest.features().max() < n_features, "forest/tests")
     # Children that follow their parents make every walk end. One parent each makes them trees.

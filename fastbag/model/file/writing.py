@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.columns.column import Column
+from fastbag.data.derived import Derived, Phase
 from fastbag.kernels.layout import Array
 from fastbag.model.bags import History
 from fastbag.model.file.container import VERSION, Contents
@@ -28,6 +29,7 @@ def to_contents(model: FittedModel) -> Contents:
         "named": schema.named,
         "missing": list(schema.missing),
         "columns": [[position, _column(c, texts)] for position, c in schema.columns.items()],
+        "derived": [_derived(column, texts, arrays) for column in schema.derived],
         **({"raw": True} if schema.raw else {}),
         "outputs": model.outputs.count,
         "classes": [_labels(labels, texts) for labels in model.outputs.classes],
@@ -45,6 +47,13 @@ def _column(column: Column, texts: TextWriter) -> dict[str, Any]:
     stored = {f.name: getattr(column, f.name) for f in fields(column)}
     stored = {f.name: stored[f.name] for f in fields(column) if stored[f.name] != f.default}
     return stored | ({"levels": texts.add(column.levels)} if column.levels else {})
+
+
+def _derived(column: Derived, texts: TextWriter, arrays: dict[str, Array]) -> dict[str, Any]:
+    if isinstance(column, Phase):
+        return {"source": column.source, "cycle": column.cycle}
+    arrays[name := f"derived/{len(arrays)}"] = column.table
+    return {"source": column.source, "meaning": texts.add([column.meaning]), "table": name}
 
 
 def _labels(labels: Array, texts: TextWriter) -> dict[str, Any]:
