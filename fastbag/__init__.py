@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fastbag import old_names
 
 if TYPE_CHECKING:
+    from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
     from fastbag.estimators.bagging import BaggingClassifier, BaggingRegressor
     from fastbag.estimators.extra_trees import ExtraTreesClassifier, ExtraTreesRegressor
     from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "AutoForestClassifier",
+    "AutoForestRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
     "ExtraTreesClassifier",
@@ -26,6 +29,8 @@ __all__ = [
 
 # Imported on first use, so that `fastbag --help` does not wait for scikit-learn and Numba.
 _MODULES = {
+    "AutoForestClassifier": "estimators.auto",
+    "AutoForestRegressor": "estimators.auto",
     "BaggingClassifier": "estimators.bagging",
     "BaggingRegressor": "estimators.bagging",
     "ExtraTreesClassifier": "estimators.extra_trees",

@@ -38,6 +38,18 @@ def check_parameters(estimator: Any, twin: type[Any]) -> None:
     _check(_constraints(twin), estimator.get_params(deep=False), type(estimator).__name__)
 
 
+def check_tuning_parameters(forest: Any) -> None:
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.utils._param_validation import StrOptions
+
+    constraints = {
+        **_constraints(RandomForestRegressor),
+        "cv": ["cv_object", StrOptions({"oob"})],
+        "scoring": [StrOptions(set(get_scorer_names())), callable, None],
+    }
+    _check(constraints, forest.get_params(deep=False), type(forest).__name__)
+
+
 def check_search_parameters(search: Any, twin: type[Any]) -> None:
     from sklearn.utils._param_validation import Interval, StrOptions
 

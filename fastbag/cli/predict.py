@@ -58,7 +58,7 @@ def run(model_path: Path, source: Source, out: Path | None, request: Request) ->
 
 
 def _answers(model: FittedModel, X: F64, request: Request) -> dict[str, Any]:
-    means = model.members.mean(X, request.jobs)
+    means = model.means(X, request.jobs)
     columns = np.atleast_2d(model.outputs.predictions(means).T)
     names = (
         ["prediction"] if len(columns) == 1 else [f"prediction_{k}" for k in range(len(columns))]

@@ -39,6 +39,11 @@ class Features(NamedTuple):
     width: int
 
 
+def as_cells(X: Any) -> Matrix:
+    """Return a numeric matrix in the form whose cells kernels read one by one."""
+    return sparse_matrix(as_rows(X)) if sparse.issparse(X) else dense_matrix(as_matrix(X))
+
+
 class Dataset:
     """X as a matrix, y as a table and as encoded `targets`, and the ranks once they are needed."""
 
@@ -57,9 +62,6 @@ class Dataset:
     @property
     def is_sparse(self) -> bool:
         return bool(sparse.issparse(self.X))
-
-    def matrix(self) -> Matrix:
-        return sparse_matrix(as_rows(self.X)) if self.is_sparse else dense_matrix(as_matrix(self.X))
 
     def features(self, n_jobs: int | None, ranked: bool = True) -> Features:
         """Return X for the grower. Dense X has no ranks unless they are asked for."""

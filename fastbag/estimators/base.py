@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.data.arrays import as_matrix
@@ -23,6 +24,10 @@ from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.model.errors import trace_errors
 from fastbag.model.fitted import FittedModel
 from fastbag.training.weights import read_weights
+
+
+def draw_seed(random_state: Any) -> int:
+    return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
 
 
 class Ensemble(HoldsModel, MetaEstimatorMixin, BaseEstimator):
@@ -59,7 +64,7 @@ class Ensemble(HoldsModel, MetaEstimatorMixin, BaseEstimator):
 
     def _staged_means(self, X: Any) -> Iterator[F64]:
         stages = self._fitted.members.running_votes(self._encode(X), self.n_jobs)
-        return (votes.means() for votes in stages)
+        return (self._fitted.calibrated(votes.means()) for votes in stages)
 
     def predict(self, X: Any) -> Array:
         """Return the members' mean, or the class with the highest mean probability."""

@@ -6,12 +6,9 @@ from contextvars import ContextVar
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import numpy as np
-from sklearn.utils import check_random_state
-
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.base import Ensemble
+from fastbag.estimators.base import Ensemble, draw_seed
 from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.translate import learner_for
 from fastbag.estimators.validation import read_first, read_more
@@ -122,4 +119,4 @@ class Fitter(Ensemble, ABC):
         previous = self._previous()
         if previous and not isinstance(self.random_state, Integral):
             return previous.seed
-        return int(check_random_state(self.random_state).randint(2**63, dtype=np.int64))
+        return draw_seed(self.random_state)

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fastbag.estimators import bagging, extra_trees, forests
+from fastbag.estimators import auto, bagging, extra_trees, forests
 from fastbag.estimators.translate import tree_class, tree_spec
 from fastbag.model.file.container import blaming, read_container
 from fastbag.model.file.reading import from_contents
@@ -13,6 +13,8 @@ from fastbag.sklearn_private import check_parameters
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
+        auto.AutoForestClassifier,
+        auto.AutoForestRegressor,
         bagging.BaggingClassifier,
         bagging.BaggingRegressor,
         extra_trees.ExtraTreesClassifier,
@@ -34,9 +36,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         if isinstance(getattr(estimator, "derive", None), list):  # JSON has no tuples.
             estimator.derive = tuple(estimator.derive)
         member = _parameter(description["template"], classifies)
-        check_parameters(estimator, kind._twin)
+        is_tuned = issubclass(kind, auto.AutoForest)
+        check_parameters(estimator, forests.RandomForestRegressor._twin if is_tuned else kind._twin)
         check_parameters(member, type(member))
-        if kind._classifies != classifies or tree_spec(member, classifies) is None:
+        suits = kind._classifies == classifies and is_tuned == bool(model.search)
+        if not suits or tree_spec(member, classifies) is None:
             raise ValueError("invalid kind or template")
     return estimator._adopt(model, member)
 

@@ -39,7 +39,7 @@ def _plain(name: str, value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {"pairs": _plain(name, list(value.items()))}
-    if isinstance(value, Sequence) or hasattr(value, "__array__"):
+    if name != "cv" and (isinstance(value, Sequence) or hasattr(value, "__array__")):
         return [_plain(name, item) for item in value]
     if isinstance(value, BaseDecisionTree):
         tree = {"tree": {key: _plain(key, item) for key, item in value.get_params().items()}}
@@ -47,4 +47,6 @@ def _plain(name: str, value: Any) -> Any:
         return tree | {"extra": True} if is_extra else tree
     if name in ("random_state", "oob_score"):
         return None if name == "random_state" else True
+    if name in ("cv", "scoring"):  # Another fit then refuses it, and so cannot go on without it.
+        return f"<{getattr(value, '__name__', type(value).__name__)}, which was not saved>"
     raise ValueError(f"{name}={value!r} cannot be saved without pickle. Use joblib.dump.")

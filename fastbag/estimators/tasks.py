@@ -48,7 +48,7 @@ class Classifier(ClassifierMixin, Ensemble):
 
     def predict_proba(self, X: Any) -> Any:
         """Return the mean probabilities in the order of `classes_`; a list for several outputs."""
-        means = self._fitted.members.mean(self._encode(X), self.n_jobs)
+        means = self._fitted.means(self._encode(X), self.n_jobs)
         return self._fitted.outputs.probabilities(means)
 
     def predict_log_proba(self, X: Any) -> Any:

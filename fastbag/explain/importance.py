@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.data.arrays import frozen, spans
-from fastbag.data.dataset import Dataset
+from fastbag.data.dataset import Dataset, as_cells
 from fastbag.kernels.layout import F64, I32
 from fastbag.kernels.statistics.permutation import Shuffle, Table, add_permuted_losses
 from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
@@ -42,7 +42,7 @@ def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | N
     coverage = measure_coverage(model, dataset)
     if coverage.skewed[-1]:
         raise ValueError(f"Importances would mislead, because {coverage.cause(len(forest))}")
-    X, outputs, width = as_trained(dataset, model).matrix(), model.outputs, model.schema.width
+    X, outputs, width = as_cells(as_trained(dataset, model).X), model.outputs, model.schema.width
     table = Table(X, dataset.targets, bool(outputs.classes), frozen(model.schema.sources()))
     count, mean, squares = 0, np.zeros(width), np.zeros(width)
     for rows in spans(dataset.n_rows, max(_MAX_RISES // width, 1)):

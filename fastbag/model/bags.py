@@ -16,12 +16,16 @@ NODE_STREAM, FEATURE_STREAM, SHUFFLE_STREAM, ROW_STREAM = range(4)
 _COUNTS_PER_BATCH = 1 << 22
 
 
+def hash_bits(keys: U64, indices: Any) -> U64:
+    """Return the kernels' random bits for arrays of keys and indices."""
+    hashed: Any = random_bits.py_func  # type: ignore[attr-defined]
+    return np.asarray(hashed(keys, np.atleast_1d(indices)))
+
+
 def tree_keys(seed: int, stream: int, trees: slice) -> U64:
     """Return a random key for each tree, which depends on nothing but these three."""
-    hashed: Any = random_bits.py_func  # type: ignore[attr-defined]
-    key = hashed(np.array([seed], np.uint64), np.array([stream]))
-    keys: U64 = hashed(key, np.arange(trees.start, trees.stop))
-    return keys
+    key = hash_bits(np.array([seed], np.uint64), stream)
+    return hash_bits(key, np.arange(trees.start, trees.stop))
 
 
 class Stratum(NamedTuple):
@@ -93,6 +97,15 @@ class Bags:
                 counts[:, stratum.units] = part
         return frozen(counts if self.groups is None else counts.take(self.groups, axis=1))
 
+    def counts_of(self, trees: slice, rows: I64) -> I32:
+        """Return the counts of some rows, in memory that follows their number."""
+        batches = spans(trees.stop, max(_COUNTS_PER_BATCH // self.n_rows, 1), trees.start)
+        return np.concatenate([self.counts(batch).take(rows, axis=1) for batch in batches])
+
+    @property
+    def n_rows(self) -> int:
+        return self.n_units if self.groups is None else len(self.groups)
+
     @property
     def is_partial(self) -> bool:
         """Whether a bag has fewer draws than there are units."""
@@ -156,7 +169,7 @@ class History:
 
     def row_counts(self) -> set[int]:
         """Return how many rows the fits had."""
-        return {bags.n_units if bags.groups is None else len(bags.groups) for _, bags in self.parts}
+        return {bags.n_rows for _, bags in self.parts}
 
     def indices(self, tree: int) -> I64:
         return next(bags for part, bags in self.parts if tree < part.stop).indices(tree)

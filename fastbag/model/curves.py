@@ -15,6 +15,7 @@ from fastbag.kernels.statistics import ordering
 from fastbag.kernels.statistics.curves import Running, Stops, Tally, Truth
 from fastbag.kernels.walking.walk import allocate_work
 from fastbag.model.bags import History
+from fastbag.model.calibration import Line
 from fastbag.model.forest import Forest
 from fastbag.model.prediction import Blocks
 from fastbag.parallel.threads import map_threads
@@ -140,7 +141,11 @@ def _mean_of_known(values: F64) -> F64:
 
 
 def make_truth(
-    targets: F64, weights: F64 | None, classes: bool, wanted: Wanted = Wanted.NOTHING
+    targets: F64,
+    weights: F64 | None,
+    classes: bool,
+    wanted: Wanted = Wanted.NOTHING,
+    line: Line | None = None,
 ) -> Truth:
     """Describe the rows to score: values, or a column of class numbers."""
     if weights is None:
@@ -149,7 +154,8 @@ def make_truth(
         raise ValueError("All the rows to score have a sample_weight of zero.")
     centres = np.empty(0) if classes else np.average(targets, axis=0, weights=weights)
     flags = (flag in wanted for flag in Wanted)
-    return Truth(frozen(targets, np.float64), frozen(weights), frozen(centres), *flags)
+    lines = frozen(np.column_stack(line or Line.identity(len(centres))))
+    return Truth(frozen(targets, np.float64), frozen(weights), frozen(centres), lines, *flags)
 
 
 def trace_curves(

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.bags import History
+from fastbag.model.calibration import Line
 from fastbag.model.curves import make_truth, trace_curves
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
@@ -33,20 +34,23 @@ def trace_errors(
     outputs, forest = model.outputs, traceable_forest(model)
     classes, targets = bool(outputs.classes), outputs.encode(y, X.shape[0])
     if forest is not None and metric is None:
-        curves = trace_curves(forest, X, make_truth(targets, weights, classes), n_jobs, bags=bags)
+        # The error rate needs no calibration, which leaves the likeliest class as it is.
+        line = model.calibration if isinstance(model.calibration, Line) else None
+        truth = make_truth(targets, weights, classes, line=line)
+        curves = trace_curves(forest, X, truth, n_jobs, bags=bags)
         errors = curves.error_rate() if classes else curves.squared_error()
-        return errors[:, 0], curves.final_means()[0]
+        return errors[:, 0], model.calibrated(curves.final_means()[0])
     default = error_rate if classes else squared_error
     metric = metric or (
         lambda y, means, **weights: default(y, outputs.predictions(means), **weights)
     )
-    truth = y[:, 0] if outputs.count == 1 else y
+    right = y[:, 0] if outputs.count == 1 else y
     errors = np.full(len(model.members), np.nan)
     for index, votes in enumerate(model.members.running_votes(X, n_jobs, bags)):
-        means, rows = votes.means(), votes.counts > 0
+        means, rows = model.calibrated(votes.means()), votes.counts > 0
         if rows.any():
             weighted = {} if weights is None else {"sample_weight": weights[rows]}
-            errors[index] = metric(truth[rows], means[rows], **weighted)
+            errors[index] = metric(right[rows], means[rows], **weighted)
     return errors, means
 
 

@@ -11,6 +11,7 @@ from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.bags import History
+from fastbag.model.calibration import Calibration
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
@@ -31,6 +32,8 @@ class FittedModel:
     checksums: frozenset[int] = frozenset()  # Of each y that members were fitted to.
     out_of_bag: dict[str, Any] = field(default_factory=dict)  # By attribute name.
     quantiles: QuantileIndex | None = None
+    calibration: Calibration | None = None
+    search: dict[str, list[Any]] = field(default_factory=dict)  # What a race for settings found.
 
     @classmethod
     def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
@@ -78,11 +81,18 @@ class FittedModel:
         shares = self.members.feature_importances(schema.n_features)
         return np.asarray(np.bincount(schema.sources(), shares), np.float64)
 
+    def calibrated(self, means: F64) -> F64:
+        return means if self.calibration is None else self.calibration.apply(means)
+
+    def means(self, X: Any, n_jobs: int | None) -> F64:
+        """Return the (rows, channels) values or probabilities."""
+        return self.calibrated(self.members.mean(X, n_jobs))
+
     def predict(self, X: Any, n_jobs: int | None) -> Array:
         """Return values or labels. The probabilities of all rows and classes are never held."""
         size = max(_MEANS_HELD // self.members.width, 1)
         if X.shape[0] <= size or self.forest is None:
-            return self.outputs.predictions(self.members.mean(X, n_jobs))
+            return self.outputs.predictions(self.means(X, n_jobs))
         return np.concatenate([self.predict(X[rows], n_jobs) for rows in spans(X.shape[0], size)])
 
     def quantile_index(self) -> QuantileIndex:

@@ -23,3 +23,4 @@ def progress_bar(total: int, unit: str, verbose: int) -> Iterator[Callable[[int]
                 bar.update(count)
 
         yield report
+        bar.total = bar.n  # A race can end early.

@@ -125,8 +125,8 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
         family.candidates.append(Candidate(position, trees, shape, own))
     if families and not any(find_models(family.estimator) for family in families.values()):
         raise TypeError(
-            "SweepCV needs an estimator that is or wraps a fastbag one, not "
-            f"{type(estimator).__name__}. GridSearchCV takes any estimator."
+            "SweepCV needs an estimator that is or wraps a fastbag one with settings to sweep, "
+            f"not {type(estimator).__name__}. GridSearchCV takes any estimator."
         )
     stages = {stage: k for k, stage in enumerate(dict.fromkeys(f.stage for f in families.values()))}
     ordered = sorted(families.values(), key=lambda family: stages[family.stage])

@@ -21,11 +21,11 @@ _CALLER_OF_FIT = 6
 
 
 def out_of_bag_results(
-    model: FittedModel, dataset: Dataset, metric: Metric | None, n_jobs: int | None
+    model: FittedModel, dataset: Dataset, metric: Metric | None, n_jobs: int | None, quiet: bool
 ) -> dict[str, Any]:
     curve, means = trace_errors(model, dataset.X, dataset.y, n_jobs, bags=model.rows)
     coverage, scored = measure_coverage(model, dataset), ~np.isnan(means[:, 0])
-    if not scored.all():
+    if not scored.all() and not quiet:
         warnings.warn(
             f"{_NO_VOTES} {np.count_nonzero(~scored)} of {len(scored)} rows were in every bag, "
             "so they are NaN and are not scored.",
@@ -35,7 +35,8 @@ def out_of_bag_results(
     if coverage.misleads[-1]:
         curve[coverage.lacking] = np.nan
         message = f"oob_score_ is NaN, because {coverage.cause(len(curve))}"
-        warnings.warn(message, stacklevel=_CALLER_OF_FIT)
+        if not quiet:
+            warnings.warn(message, stacklevel=_CALLER_OF_FIT)
     elif scored.any():
         score = _score(dataset.outputs, dataset.targets[scored], means[scored], metric)
     results = {"oob_score_": score, "oob_error_curve_": curve}

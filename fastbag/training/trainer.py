@@ -64,9 +64,22 @@ def fit_members(
     draws = recipe.plan.draws(dataset)
     with progress_bar(numbers.stop - numbers.start, "tree", recipe.verbose) as report:
         members = recipe.learner.fit(dataset, draws, numbers, recipe.n_jobs, report)
+    return assemble(dataset, draws, members, previous, recipe.n_jobs)
+
+
+def assemble(
+    dataset: Dataset,
+    draws: Draws,
+    members: Members,
+    previous: FittedModel | None = None,
+    n_jobs: int | None = None,
+) -> FittedModel:
+    """Return the model of some fitted members, which follow those of a `previous` one."""
+    first = len(previous.members) if previous else 0
+    numbers = slice(first, first + len(members))
     rows, features, checksums = History(), History(), frozenset[int]()
     if previous:
-        members = previous.members.followed_by(members, recipe.n_jobs)
+        members = previous.members.followed_by(members, n_jobs)
         rows, features, checksums = previous.rows, previous.features, previous.checksums
     return FittedModel(
         schema=dataset.schema,
@@ -79,12 +92,17 @@ def fit_members(
     )
 
 
-def finish(model: FittedModel, dataset: Dataset, recipe: Recipe) -> FittedModel:
-    """Return the model with just the out-of-bag results and quantiles that the recipe asks for."""
+def finish(
+    model: FittedModel, dataset: Dataset, recipe: Recipe, quiet: bool = False
+) -> FittedModel:
+    """Return the model with just the out-of-bag results and quantiles that the recipe asks for.
+
+    `quiet` is for results that the user did not ask for, and so needs no warning about.
+    """
     results, index = {}, None
     if recipe.oob_score:
         metric = recipe.oob_score if callable(recipe.oob_score) else None
-        results = out_of_bag_results(model, dataset, metric, recipe.n_jobs)
+        results = out_of_bag_results(model, dataset, metric, recipe.n_jobs, quiet)
     if recipe.quantiles:
         index = model.quantiles or QuantileIndex.build(
             model.forest_for("quantiles=True"),

@@ -26,6 +26,7 @@ class Truth(NamedTuple):
     targets: F64  # (rows, outputs). For classes: the class's column, or -1 for an unknown one.
     weights: F64
     centres: F64  # The mean of each output, or empty for classes.
+    lines: F64  # (outputs, 4): the intercept, slope and bounds that turn a mean into a value.
     # What is worked out only where it is asked for.
     floor: bool
     log_loss: bool
@@ -63,9 +64,12 @@ class Stops(NamedTuple):
 def score_values(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) -> None:
     for output in range(sums.shape[1]):
         weight = squared = absolute = target = target_squared = 0.0
+        line = truth.lines[output]
+        intercept, slope, lowest, highest = line[0], line[1], line[2], line[3]
         for row in rows:
             if votes[row]:
-                error = sums[row, output] / votes[row] - truth.targets[row, output]
+                value = intercept + slope * (sums[row, output] / votes[row])
+                error = min(max(value, lowest), highest) - truth.targets[row, output]
                 centred = truth.targets[row, output] - truth.centres[output]
                 weight += truth.weights[row]
                 squared += truth.weights[row] * error * error

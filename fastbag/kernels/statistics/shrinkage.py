@@ -15,10 +15,9 @@ from fastbag.kernels.nodes import Paths, feature_of, step
 from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes
 
 
-class Trial(NamedTuple):
+class Tally(NamedTuple):
     """Some trees' votes on some rows, under eight shrinkages at once."""
 
-    rows: I64  # In X.
     sums: F64  # Output: (rows, channels, 8).
     squares: F64  # Output: (rows, 8), the squared length of each vote, summed.
     votes: I32  # Output.
@@ -30,7 +29,7 @@ class Voters(NamedTuple):
     paths: Paths
     weights: F64  # By node.
     shrinkages: F64  # (trees, 8), in the unit of the weights.
-    counts: I32  # The trees' bags, if each votes only on the rows that it left out. Else empty.
+    counts: I32  # (trees, rows). A tree votes on the rows for which it has 0.
 
 
 @kernel
@@ -69,17 +68,18 @@ def cast_vote(voters: Voters, tree: int, X: Matrix, row: int, vote: F64) -> None
 
 
 @kernel
-def add_votes(voters: Voters, X: Matrix, trial: Trial, vote: F64) -> None:
+def add_votes(voters: Voters, X: Matrix, first: int, stop: int, tally: Tally, vote: F64) -> None:
+    """Add the votes on some rows, in tree order. `vote` is working memory."""
     width = voters.paths.values.shape[1]
     for tree in range(len(voters.paths.roots)):
-        for place in range(len(trial.rows)):
-            if len(voters.counts) and voters.counts[tree, trial.rows[place]]:
+        for row in range(first, stop):
+            if voters.counts[tree, row]:
                 continue
-            cast_vote(voters, tree, X, trial.rows[place], vote)
-            square = load(trial.squares, place * LANES)
+            cast_vote(voters, tree, X, row, vote)
+            square = load(tally.squares, row * LANES)
             for channel in range(width):
-                own, at = load(vote, channel * LANES), (place * width + channel) * LANES
-                store(trial.sums, at, load(trial.sums, at) + own)
+                own, at = load(vote, channel * LANES), (row * width + channel) * LANES
+                store(tally.sums, at, load(tally.sums, at) + own)
                 square = square + own * own
-            store(trial.squares, place * LANES, square)
-            trial.votes[place] += 1
+            store(tally.squares, row * LANES, square)
+            tally.votes[row] += 1

@@ -44,4 +44,4 @@ def _from_format_2(contents: Contents) -> Contents:
 
 
 def _from_format_3(contents: Contents) -> Contents:
-    return Contents(4, contents.description | {"derived": []}, contents.arrays)
+    return Contents(4, contents.description | {"derived": [], "search": {}}, contents.arrays)

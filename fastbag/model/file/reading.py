@@ -16,6 +16,7 @@ from fastbag.data.schema import Schema
 from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64, Array
 from fastbag.kernels.statistics.quantiles import Residents
 from fastbag.model.bags import Bags, History, Stratum
+from fastbag.model.calibration import Calibration, Line, Power
 from fastbag.model.criteria import is_criterion
 from fastbag.model.file.container import Contents, blaming, check_version, read_container
 from fastbag.model.file.migration import migrated
@@ -110,7 +111,26 @@ def _model(
         checksums=frozenset(description["checksums"]),
         out_of_bag=results,
         quantiles=quantiles,
+        calibration=_calibration(arrays, outputs),
+        search=_search(description["search"]),
     )
+
+
+def _calibration(arrays: _Arrays, outputs: Outputs) -> Calibration | None:
+    if "calibration/line" in arrays and not outputs.classes:
+        return Line(*arrays.floats("calibration/line", len(Line._fields), outputs.count))
+    if "calibration/power" in arrays and outputs.classes:
+        [exponent] = arrays.floats("calibration/power", 1, low=LEAST_SHARE)
+        return Power(float(exponent), outputs.class_ends)
+    return None
+
+
+def _search(stored: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    if not stored:
+        return {}
+    params = [params | {"derive": tuple(params["derive"])} for params in stored["params"]]
+    _require(0 < len(params) == len(stored["trees"]) == len(stored["score"]), "search")
+    return stored | {"params": params}
 
 
 def _schema(description: dict[str, Any], arrays: _Arrays, texts: TextReader) -> Schema:

@@ -9,6 +9,7 @@ from fastbag.data.columns.column import Column
 from fastbag.data.derived import Derived, Phase
 from fastbag.kernels.layout import Array
 from fastbag.model.bags import History
+from fastbag.model.calibration import Line
 from fastbag.model.file.container import VERSION, Contents
 from fastbag.model.file.texts import TextWriter
 from fastbag.model.fitted import FittedModel
@@ -23,6 +24,10 @@ def to_contents(model: FittedModel) -> Contents:
         arrays |= {f"quantiles/{name}": array for name, array in index.residents._asdict().items()}
         arrays["quantiles/held_out_leaves"] = index.held_out_leaves
         arrays["quantiles/held_out_targets"] = index.held_out_targets
+    if isinstance(model.calibration, Line):
+        arrays["calibration/line"] = np.array(model.calibration)
+    elif model.calibration:
+        arrays["calibration/power"] = np.array([model.calibration.exponent])
     description |= {
         "width": schema.width,
         "names": schema.labels and texts.add(schema.labels),
@@ -38,6 +43,7 @@ def to_contents(model: FittedModel) -> Contents:
         "features": _history("features", model.features, arrays),
         "checksums": sorted(model.checksums),
         "oob_score": score,
+        "search": model.search,
     }
     return Contents(VERSION, description, arrays | texts.arrays())
 

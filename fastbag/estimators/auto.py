@@ -1,0 +1,186 @@
+"""Forests that choose their own settings."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GroupKFold, check_cv
+from sklearn.utils import Tags, indexable
+
+from fastbag.data.arrays import MAX_MEMBERS, check_limit
+from fastbag.data.dataset import Dataset
+from fastbag.estimators.base import Ensemble, draw_seed
+from fastbag.estimators.metrics import Answers
+from fastbag.estimators.tasks import Classifier, Regressor
+from fastbag.estimators.translate import tree_class
+from fastbag.estimators.validation import read_first
+from fastbag.kernels.layout import F64, I64
+from fastbag.sklearn_private import check_tuning_parameters, take_rows, takes_weights
+from fastbag.training.weights import read_weights
+from fastbag.tuning.request import Request, Scorer
+from fastbag.tuning.tuner import Tuner
+
+_SHARED_DOC = """It races best and random splits, shares of the features, shrinkage and derived
+    columns on few trees, grows the winner to its full size, and calibrates it.
+    docs/tuning.md has the method.
+
+    Parameters
+    ----------
+    n_estimators : int, default=100
+        The trees of the final forest.
+    scoring : str or callable, optional
+        A scikit-learn scorer to choose by, in the place of squared error or Brier score.
+    cv : "oob", int, splitter or iterable of splits, default="oob"
+        The rows that score the candidates. For rows in time order, pass `TimeSeriesSplit()`.
+    n_jobs : int, optional
+        Threads; all cores by default. The result does not depend on it.
+    random_state : int or RandomState, optional
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        The settings that won.
+    best_score_ : float
+        Their score. It is from the rows that picked them, so it is a little optimistic.
+    search_results_ : dict of lists
+        Each candidate's `params`, the `trees` that it reached and its `score`, best first.
+    """
+
+
+class AutoForest(Ensemble):
+    __metadata_request__fit: ClassVar = {"groups": False}
+    _own_scoring: ClassVar[str]  # The scorer that the race measures by itself.
+
+    n_estimators: int
+    scoring: Any
+    cv: Any
+    random_state: Any
+    verbose: int
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Choose the settings, and fit the forest.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or data frame of shape (rows, features)
+            Numbers, text, categories, booleans and times. Cells may be missing.
+        y : array of shape (rows,) or (rows, outputs)
+        sample_weight : array of shape (rows,), optional
+            It weighs the rows in the criterion, the scores and the calibration.
+        groups : array of shape (rows,), optional
+            Related rows, which never score a tree that saw one of them.
+        """
+        return self._adopt_winner(self._tuner(X, y, sample_weight, groups))
+
+    def _tuner(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Tuner:
+        check_tuning_parameters(self)
+        check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
+        dataset = read_first(X, y, self._classifies, raw_text=False)
+        request = Request(
+            seed=draw_seed(self.random_state),
+            n_trees=int(self.n_estimators),
+            sample_weight=sample_weight,
+            groups=groups,
+            cv=self._splits(X, dataset, groups),
+            scorer=self._scorer(X, dataset, read_weights(sample_weight, dataset.n_rows)),
+            quantiles=getattr(self, "quantiles", False),
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+        )
+        return Tuner(dataset, request)
+
+    def _adopt_winner(self, tuner: Tuner) -> Self:
+        model = tuner.tune()
+        best = model.search["params"][0]
+        tree = tree_class(self._classifies, extra=best["splitter"] == "random")
+        return self._adopt(model, tree(max_features=best["max_features"]))
+
+    def _splits(self, X: Any, dataset: Dataset, groups: Any) -> Any:
+        if isinstance(self.cv, str):
+            return None
+        y = dataset.y[:, 0] if dataset.outputs.count == 1 else dataset.y
+        by_group = groups is not None and isinstance(self.cv, int | np.integer)
+        cv = GroupKFold(self.cv) if by_group else check_cv(self.cv, y, classifier=self._classifies)
+        return cv.split(X, y, groups)
+
+    def _scorer(self, X: Any, dataset: Dataset, weights: F64 | None) -> Scorer | None:
+        if self.scoring is None or self.scoring == self._own_scoring:
+            return None
+        scorer, [X] = get_scorer(self.scoring), indexable(X)
+        y = dataset.y[:, 0] if dataset.outputs.count == 1 else dataset.y
+        if weights is not None and not takes_weights(scorer):
+            raise ValueError("This scoring takes no sample_weight, so it would ignore the weights.")
+
+        def score(rows: I64, means: F64) -> float:
+            weighted = {} if weights is None else {"sample_weight": weights[rows]}
+            answers = Answers(self, dataset.outputs, means)
+            return float(scorer(answers, take_rows(X, rows), y[rows], **weighted))
+
+        return score
+
+    @property
+    def search_results_(self) -> dict[str, list[Any]]:
+        """A list for each of `params`, `trees` and `score`, with the best candidate first."""
+        return self._fitted.search
+
+    @property
+    def best_params_(self) -> dict[str, Any]:
+        return dict(self.search_results_["params"][0])
+
+    @property
+    def best_score_(self) -> float:
+        """The winner's score on the rows that picked it, which is a little optimistic."""
+        return float(self.search_results_["score"][0])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+
+class AutoForestRegressor(Regressor, AutoForest):
+    __doc__ = f"""A forest that tunes itself, and predicts within the range of its training targets.
+
+    {_SHARED_DOC}
+    Other Parameters
+    ----------------
+    quantiles : bool, default=False
+        Keep the training targets, for `predict_quantiles` and `predict_interval`.
+    """
+    __module__ = "fastbag"
+    _own_scoring = "neg_mean_squared_error"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        scoring: Any = None,
+        cv: Any = "oob",
+        quantiles: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store_parameters(locals())
+
+
+class AutoForestClassifier(Classifier, AutoForest):
+    __doc__ = f"""A forest that tunes itself, and calibrates its probabilities.
+
+    {_SHARED_DOC}"""
+    __module__ = "fastbag"
+    _own_scoring = "neg_brier_score"
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        scoring: Any = None,
+        cv: Any = "oob",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._store_parameters(locals())

@@ -1,0 +1,71 @@
+"""The settings that are raced. The constants were chosen on benchmarks/test_tuning.py."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbag.data.columns.column import TEXT, TIME
+from fastbag.data.dataset import Dataset
+from fastbag.data.derived import CALENDAR, TARGET_MEANS
+from fastbag.kernels.layout import F64
+from fastbag.model.spec import TreeSpec
+
+SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # One to a lane.
+_SHARES = (1.0, 0.6, 0.3, 0.12)
+_ROOTS_TRIED = 6  # A classifier tries at most this many times the root of the features.
+_BOOTSTRAP_SHARE, _RANDOM_SHARE = 0.632, 0.8  # Of the rows, drawn without replacement.
+# Shrinkage gives each node a share of every class. A few cost less than the rest of a node.
+_FEW_CHANNELS, _MOST_CHANNELS, _MOST_SHARES = 8, 32, 1 << 27
+
+
+class Candidate(NamedTuple):
+    """All that needs trees of its own. Every shrinkage is read off those."""
+
+    splitter: str
+    max_features: float | str
+    derive: tuple[str, ...]
+
+    def spec(self, classes: bool) -> TreeSpec:
+        criterion = "gini" if classes else "squared_error"
+        return TreeSpec(criterion, max_features=self.max_features, splitter=self.splitter)
+
+    def sampling(self, weighted: bool) -> dict[str, Any]:
+        """Weights go in the criterion, since a bootstrap would never leave out the heavy rows."""
+        if self.splitter == "best" and not weighted:
+            return {"bootstrap": True, "max_samples": None}
+        share = _BOOTSTRAP_SHARE if self.splitter == "best" else _RANDOM_SHARE
+        return {"bootstrap": False, "max_samples": share}
+
+
+def derivations(dataset: Dataset) -> list[tuple[str, ...]]:
+    """Return the values of `derive` that can matter, with the likeliest first."""
+    columns = dataset.schema.columns.values()
+    usual = (CALENDAR,) * any(column.kind == TIME for column in columns)
+    has_levels = any(column.kind == TEXT and len(column.levels) > 2 for column in columns)
+    return [usual, *[()] * bool(usual), *[(*usual, TARGET_MEANS)] * has_levels]
+
+
+def default_candidate(dataset: Dataset) -> Candidate:
+    """Return the settings of a random forest that nobody tuned."""
+    return Candidate("best", "sqrt" if dataset.outputs.classes else 1.0, ())
+
+
+def first_candidates(dataset: Dataset, derive: tuple[str, ...]) -> list[Candidate]:
+    """The dataset has the derived columns. Shares that come to the same count are tried once."""
+    n_features = dataset.n_features
+    most = min(_ROOTS_TRIED / math.sqrt(n_features), 1) if dataset.outputs.classes else 1
+    shares: dict[int, float] = {}
+    for share in (float(f"{most * part:.2g}") for part in _SHARES):
+        shares.setdefault(TreeSpec(max_features=share).features_tried(n_features), share)
+    return [
+        Candidate(splitter, share, derive)
+        for splitter in ("best", "random")
+        for share in shares.values()
+    ]
+
+
+def affordable_shrinkages(dataset: Dataset, n_trees: int) -> F64:
+    width = dataset.outputs.width
+    is_small = width <= _MOST_CHANNELS and width * dataset.n_rows * n_trees <= _MOST_SHARES
+    return SHRINKAGES if width <= _FEW_CHANNELS or is_small else SHRINKAGES[:1]
