@@ -16,15 +16,16 @@ from fastbag.parallel.threads import count_jobs
 
 FAMILIES = ("Bagging", "RandomForest", "ExtraTrees")
 NAMES = [family + task for family in FAMILIES for task in ("Regressor", "Classifier")]
-RANDOM_DRAWS = "Weights are draw probabilities, so they equal repeated rows only on average."
+TUNED = ["AutoForestRegressor", "AutoForestClassifier"]
+RANDOM_DRAWS = "Rows are drawn at random, so weights equal repeated rows only on average."
 
 
 @parametrize_with_checks(
-    [getattr(fastbag, name)(n_estimators=5) for name in NAMES],
+    [getattr(fastbag, name)(n_estimators=5) for name in NAMES + TUNED],
     expected_failed_checks=lambda estimator: {
         f"check_sample_weight_equivalence_on_{form}_data": RANDOM_DRAWS
         for form in ("dense", "sparse")
-        if estimator.bootstrap
+        if getattr(estimator, "bootstrap", True)
     },
 )
 def test_scikit_learn_check(estimator, check):
@@ -64,7 +65,7 @@ def test_works_in_scikit_learn_tools(name, routing, three_classes):
             assert CalibratedClassifierCV(model).fit(X, y).score(X, y) > 0.8
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + TUNED)
 def test_requested_metadata_reaches_fit(name, three_classes):
     X, y = three_classes
     metadata = {"groups": np.arange(len(y)) // 4}

@@ -56,6 +56,20 @@ Seed = Annotated[
     int, Option(help="Seeds the bags and the splits.", metavar="N", min=0, max=2**32 - 1)
 ]
 Intervals = Annotated[bool, _option("Let the saved model give intervals.", None, "--intervals")]
+Saved = Annotated[Path, _option("The model file to write.", "MODEL")]
+Group = Annotated[str | None, _option("Draw whole groups of related rows.", "COLUMN")]
+Trees = Annotated[int, Option(metavar="N", min=1, max=1_000_000, help="The number of trees.")]
+Splitting = Annotated[
+    str | None,
+    _option(
+        "5 (folds), oob, holdout:0.3, time:3 or group:COLUMN. Default: to suit the rows.", "HOW"
+    ),
+]
+OrderBy = Annotated[str | None, _option("Sort the rows first, for time and holdout.", "COLUMN")]
+Scoring = Annotated[
+    str | None,
+    _option("A scikit-learn scorer. Default: neg_mean_squared_error or neg_brier_score.", "NAME"),
+]
 Jobs = Annotated[int | None, _option("Threads. Default: all cores.", "N")]
 
 
@@ -110,25 +124,12 @@ def sweep(
     grid: Annotated[
         list[str] | None, _option("Values of another forest parameter. Repeatable.", "NAME=V1,V2")
     ] = None,
-    cv: Annotated[
-        str | None,
-        _option(
-            "5 (folds), oob, holdout:0.3, time:3 or group:COLUMN. Default: to suit the rows.",
-            "HOW",
-        ),
-    ] = None,
+    cv: Splitting = None,
     split_copies: Annotated[
         bool, _option("Let copies of a row fall on both sides of a split.", None, "--split-copies")
     ] = False,
-    order_by: Annotated[
-        str | None, _option("Sort the rows first, for time and holdout.", "COLUMN")
-    ] = None,
-    scoring: Annotated[
-        str | None,
-        _option(
-            "A scikit-learn scorer. Default: neg_mean_squared_error or neg_brier_score.", "NAME"
-        ),
-    ] = None,
+    order_by: OrderBy = None,
+    scoring: Scoring = None,
     seed: Seed = 0,
     seeds: Annotated[int, Option(help="Average over this many seeds.", metavar="N", min=1)] = 1,
     jobs: Jobs = None,
@@ -159,13 +160,13 @@ def sweep(
 @app.command()
 def fit(
     file: Annotated[Path, Argument(help=_TABLE)],
-    save: Annotated[Path, _option("The model file to write.", "MODEL")],
+    save: Saved,
     target: Target = None,
     intervals: Intervals = False,
     drop: Drop = None,
     categorical: Categorical = None,
     task: Task = None,
-    group: Annotated[str | None, _option("Draw whole groups of related rows.", "COLUMN")] = None,
+    group: Group = None,
     header: Header = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -173,9 +174,7 @@ def fit(
     skip: Skip = 0,
     missing: Missing = None,
     date_format: DateFormat = None,
-    trees: Annotated[
-        int, Option(metavar="N", min=1, max=1_000_000, help="The number of trees.")
-    ] = 100,
+    trees: Trees = 100,
     depth: Annotated[str, Option(metavar="N", help="The greatest depth.")] = "none",
     assignments: Annotated[
         list[str] | None, _option("Another forest parameter. Repeatable.", "NAME=VALUE", "--set")
@@ -192,6 +191,41 @@ def fit(
     source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
     roles = Roles(target, drop or (), categorical or (), task, group)
     run(source, roles, save, intervals, trees, depth, assignments or (), seed, jobs)
+
+
+@app.command()
+def tune(
+    file: Annotated[Path, Argument(help=_TABLE)],
+    save: Saved,
+    target: Target = None,
+    intervals: Intervals = False,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    task: Task = None,
+    group: Group = None,
+    header: Header = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    separator: Separator = None,
+    skip: Skip = 0,
+    missing: Missing = None,
+    date_format: DateFormat = None,
+    trees: Trees = 100,
+    cv: Splitting = None,
+    order_by: OrderBy = None,
+    scoring: Scoring = None,
+    seed: Seed = 0,
+    jobs: Jobs = None,
+) -> None:
+    """Fit a forest that tunes itself, save it, and compare it with a default one."""
+    with _loading():
+        from fastbag.cli.tune import Request, run
+        from fastbag.data.problem import Roles
+        from fastbag.data.tables.source import Source
+
+    source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
+    roles = Roles(target, drop or (), categorical or (), task, group, order_by)
+    run(source, roles, Request(save, intervals, trees, cv, scoring, seed, jobs))
 
 
 @app.command()

@@ -1,7 +1,6 @@
-"""`fastbag fit`, and saving a model for it and for `fastbag sweep`."""
+"""`fastbag fit`, and saving a model for it and the other commands."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from fastbag.cli.settings import check_grid, forest_for, parse_assignments, pars
 from fastbag.cli.splits import Validation
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
-from fastbag.estimators.seams import fitted_as, model_of
+from fastbag.estimators.seams import model_of, with_schema
 from fastbag.files import check_destination
 from fastbag.plots.importance import plot_importance
 from fastbag.sweep.held_out import held_out_answers, score_classes
@@ -66,13 +65,13 @@ def run(
     if model.bootstrap and np.isnan(model.oob_score_):
         _cross_validate(printer, model, problem, seed)
     elif model.bootstrap:
-        _explain(printer, model, problem, path.with_suffix(".importance.png"))
+        _say_score(printer, model, problem)
+        show_importance(printer, model, problem, path)
 
 
 def save(estimator: Any, problem: Problem, path: Path) -> None:
     """Save a model that was fitted on a problem, with the conventions of the problem's file."""
-    model = model_of(estimator)
-    fitted_as(estimator, replace(model, schema=problem.spelled(model.schema))).save(path)
+    with_schema(estimator, problem.spelled(model_of(estimator).schema)).save(path)
 
 
 def check_intervals(intervals: bool, bootstraps: Sequence[bool]) -> None:
@@ -103,15 +102,21 @@ def _cross_validate(printer: Printer, model: Any, problem: Problem, seed: int) -
     printer.say(f"On {splits.words}: {figures}, Brier score {number(brier)}.")
 
 
-def _explain(printer: Printer, model: Any, problem: Problem, picture: Path) -> None:
+def _say_score(printer: Printer, model: Any, problem: Problem) -> None:
     regression = problem.task == "regression"
     score, error = ("R²", "mean squared error") if regression else ("accuracy", "error rate")
     scores = f"{score} {number(model.oob_score_)}, {error} {number(model.oob_error_curve_[-1])}"
     printer.say(f"Out of bag: {scores}.")
+
+
+def show_importance(printer: Printer, model: Any, problem: Problem, path: Path) -> None:
+    """Print it, and plot it beside the model's file."""
+    picture = path.with_suffix(".importance.png")
+    error = "mean squared error" if problem.task == "regression" else "Brier score"
     means, errors = model.oob_permutation_importance(problem.X, problem.y)
     order = np.argsort(-means, kind="stable")[:_COLUMNS_SHOWN]
     names = [problem.X.columns[position] for position in order]
-    meaning = f"rise in a tree's {error if regression else 'Brier score'} when a column is shuffled"
+    meaning = f"rise in a tree's {error} when a column is shuffled"
     some = f", top {len(order)} of {len(means)}" if len(order) < len(means) else ""
     printer.say()
     printer.say(f"Importance ({meaning}){some}:")

@@ -1,8 +1,11 @@
 """Parse the options that describe a model, a grid and the splits."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+
+from sklearn.metrics import get_scorer_names
 
 from fastbag.data.arrays import MAX_MEMBERS
 from fastbag.data.columns.column import TIME
@@ -10,6 +13,7 @@ from fastbag.data.derived import CALENDAR
 from fastbag.data.problem import Problem
 from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
 from fastbag.estimators.seams import Reading, recipe_of
+from fastbag.plots.setting import Measure
 from fastbag.sweep.plan import list_candidates, plan_families
 from fastbag.sweep.wrappers import configure
 from fastbag.training.deriving import read_derive
@@ -23,6 +27,28 @@ def forest_for(problem: Problem, **params: Any) -> Any:
     # Left unset where it adds nothing, so that earlier sweeps of such tables still resume.
     has_times = any(column.kind == TIME for column in problem.columns)
     return kind(derive=CALENDAR if has_times else None, **params)
+
+
+def measure_for(problem: Problem, scoring: str | None) -> Measure:
+    if scoring and scoring not in get_scorer_names():
+        raise ValueError(
+            f"--scoring takes the name of a scikit-learn scorer, such as r2, accuracy, roc_auc or "
+            f'neg_mean_absolute_error, not "{scoring}".'
+        )
+    usual = "neg_mean_squared_error" if problem.task == "regression" else "neg_brier_score"
+    return Measure(scoring or usual)
+
+
+@contextmanager
+def unsuitable_scoring(problem: Problem, measure: Measure) -> Iterator[None]:
+    """Report a failure to score a constant guess as the fault of the scorer."""
+    try:
+        yield
+    except (ValueError, AttributeError, TypeError) as error:
+        cause = "it needs probabilities" if isinstance(error, AttributeError) else error
+        raise ValueError(
+            f"--scoring {measure.scoring} does not suit this {problem.task}: {cause}"
+        ) from None
 
 
 def parse_value(text: str) -> Any:

@@ -47,6 +47,11 @@ class Validation:
             f'--cv takes 2 or more folds, oob, holdout:0.3, time:3 or group:COLUMN, not "{text}".'
         )
 
+    def or_out_of_bag(self, problem: Problem, ordered: bool) -> "Validation":
+        """Return this, but with out-of-bag rows in the place of the default folds."""
+        is_shuffled = self.kind == "auto" and not ordered and not _time_order(problem)
+        return Validation("oob") if is_shuffled else self
+
     def split(self, problem: Problem, seed: int, ordered: bool, join_copies: bool = True) -> Splits:
         """`ordered` says that `--order-by` has sorted the rows."""
         rows = np.arange(len(problem.y))

@@ -11,7 +11,6 @@ import joblib
 import numpy as np
 import polars as pl
 from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import cross_val_score
 
 from fastbag import datasets
@@ -20,9 +19,11 @@ from fastbag.cli.printing import Printer
 from fastbag.cli.settings import (
     check_grid,
     forest_for,
+    measure_for,
     parse_assignments,
     parse_trees,
     parse_values,
+    unsuitable_scoring,
 )
 from fastbag.cli.splits import Splits, Validation
 from fastbag.cli.sweep_output import (
@@ -100,9 +101,7 @@ def run(request: Request) -> None:
     if request.intervals and splits.groups is not None:
         model.set_params(quantiles=True)  # It then draws whole groups, here as in the saved model.
     regression = problem.task == "regression"
-    measure = Measure(
-        request.scoring or ("neg_mean_squared_error" if regression else "neg_brier_score")
-    )
+    measure = measure_for(problem, request.scoring)
     baseline = _score_baseline(problem, splits.cv, measure)
     search = SweepCV(
         model, grid, scoring=measure.scoring, cv=splits.cv, refit=False, n_jobs=request.jobs,
@@ -193,24 +192,15 @@ def _build_grid(request: Request, model: Any, trees: str, depths: str) -> dict[s
 
 def _score_baseline(problem: Problem, splits: Any, measure: Measure) -> float:
     """Score a constant guess, which also shows at once whether the scorer suits the task."""
-    if measure.scoring not in get_scorer_names():
-        raise ValueError(
-            f"--scoring takes the name of a scikit-learn scorer, such as r2, accuracy, roc_auc or "
-            f'neg_mean_absolute_error, not "{measure.scoring}".'
-        )
     if measure.scoring == "neg_brier_score" and problem.task == "classification":
         return -score_classes(problem.y, guessed_answers(problem.y, splits)).brier
     rows = np.arange(len(problem.y))
     guess = DummyRegressor() if problem.task == "regression" else DummyClassifier()
     settings = {"cv": [(rows, rows)] if splits == "oob" else splits, "error_score": "raise"}
-    try:
+    with unsuitable_scoring(problem, measure):
         scores = cross_val_score(
             guess, rows[:, None], problem.y, scoring=measure.scoring, **settings
         )
-    except (ValueError, AttributeError, TypeError) as error:
-        raise ValueError(
-            f"--scoring {measure.scoring} does not suit this {problem.task}: {error}"
-        ) from None
     return float(scores.mean())
 
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fastbag.data.dataset import Dataset
+from fastbag.data.schema import Schema
+from fastbag.estimators.auto import AutoForest
 from fastbag.estimators.base import Ensemble
 from fastbag.estimators.fitting import TRAINER, Fitter, Trainer
 from fastbag.estimators.translate import tree_spec
@@ -14,6 +16,7 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
 from fastbag.sklearn_private import check_parameters
 from fastbag.training.trainer import Recipe
+from fastbag.tuning.tuner import Tuner
 
 
 class Reading(NamedTuple):
@@ -59,6 +62,19 @@ def training_by(trainer: Trainer) -> Iterator[None]:
 
 def model_of(estimator: Ensemble) -> FittedModel:
     return estimator._fitted
+
+
+def with_schema(estimator: Ensemble, schema: Schema) -> Ensemble:
+    return estimator._adopt(replace(estimator._fitted, schema=schema), estimator._member)
+
+
+def tuner_of(estimator: AutoForest, X: Any, y: Any, groups: Any) -> Tuner:
+    """Return what `fit` would tune by. It can also score other models on the same rows."""
+    return estimator._tuner(X, y, None, groups)
+
+
+def tuned_by(estimator: AutoForest, tuner: Tuner) -> AutoForest:
+    return estimator._adopt_winner(tuner)
 
 
 def fitted_as(estimator: Fitter, model: FittedModel) -> Fitter:

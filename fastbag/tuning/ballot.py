@@ -7,7 +7,7 @@ import numpy as np
 from fastbag.data.arrays import frozen, spans
 from fastbag.data.dataset import as_cells
 from fastbag.kernels.layout import F64, I32, Array
-from fastbag.kernels.statistics.shrinkage import Tally, Voters, add_votes
+from fastbag.kernels.statistics.shrinkage import Tally, Voters, add_votes, allocate_booth
 from fastbag.model.forest import Forest
 from fastbag.model.listed import UNLISTED
 from fastbag.parallel.threads import count_jobs, map_threads
@@ -36,8 +36,7 @@ class Ballot:
         voters, cells = Voters(paths, forest.weights, shrinkages, frozen(counts)), as_cells(X)
 
         def add(block: slice) -> None:
-            vote = np.empty(tally.sums[0].size)
-            add_votes(voters, cells, block.start, block.stop, tally, vote)
+            add_votes(voters, cells, block.start, block.stop, allocate_booth(forest.width), tally)
 
         steps = len(tally.votes) * int(forest.depths.sum()) // 2
         blocks = spans(len(tally.votes), -(-len(tally.votes) // count_jobs(n_jobs)))
@@ -58,7 +57,8 @@ class Ballot:
         """Return the (shrinkages, channels, rows) means of the marked rows."""
         means = np.ascontiguousarray(self._sums[rows].T)
         means /= self.votes[rows]
-        return means
+        # A vote is a sum of steps, whose rounding can take a probability out of its range.
+        return means.clip(0, 1, means) if self._exam.of_classes else means
 
     def variances(self, rows: Array, means: F64) -> F64:
         """Return the (shrinkages, rows) variance of one tree's vote, where several voted."""

@@ -16,7 +16,7 @@ _SHARES = (1.0, 0.6, 0.3, 0.12)
 _ROOTS_TRIED = 6  # A classifier tries at most this many times the root of the features.
 _BOOTSTRAP_SHARE, _RANDOM_SHARE = 0.632, 0.8  # Of the rows, drawn without replacement.
 # Shrinkage gives each node a share of every class. A few cost less than the rest of a node.
-_FEW_CHANNELS, _MOST_CHANNELS, _MOST_SHARES = 8, 32, 1 << 27
+_FEW_CHANNELS, _MOST_CHANNELS, _MOST_SHARES = 8, 16, 1 << 27
 
 
 class Candidate(NamedTuple):

@@ -28,12 +28,13 @@ class Exam:
 
     def __init__(self, data: Rows, rows: I64, scorer: Scorer | None) -> None:
         self.rows, self.scorer, self._outputs = rows, scorer, data.dataset.outputs
+        self.of_classes = bool(self._outputs.classes)
         self.weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
         targets, width = data.dataset.targets, self._outputs.width
         weighty = targets if data.weights is None else targets[data.weights > 0]
         self._range = weighty.min(axis=0), weighty.max(axis=0)
         self._centres, self._scale = np.zeros(width), 1.0
-        if self._outputs.classes:
+        if self.of_classes:
             self.truth = np.zeros((width, len(rows)))
             self.truth[targets[rows].T.astype(np.intp), np.arange(len(rows))] = 1
         else:
@@ -43,10 +44,10 @@ class Exam:
 
     def standard(self, values: F64) -> F64:
         """Convert a table with a column for each channel."""
-        return values if self._outputs.classes else (values - self._centres) / self._scale
+        return values if self.of_classes else (values - self._centres) / self._scale
 
     def natural(self, means: F64) -> F64:
-        return means.T if self._outputs.classes else means.T * self._scale + self._centres
+        return means.T if self.of_classes else means.T * self._scale + self._centres
 
     def as_score(self, error: float) -> float:
         """Return minus the mean squared error or Brier score, from an error in standard units."""
@@ -89,12 +90,12 @@ class Exam:
 
     def calibrate(self, marked: Array, means: F64) -> tuple[Calibration, F64]:
         """Return the calibration with the least squared error, and the means under it."""
-        calibration = (self._power if self._outputs.classes else self._line)(marked, means)
+        calibration = (self._power if self.of_classes else self._line)(marked, means)
         return calibration, self.standard(calibration.apply(self.natural(means))).T
 
     def no_calibration(self) -> Calibration | None:
         """A mean can still pass the range of the targets, by rounding."""
-        if self._outputs.classes:
+        if self.of_classes:
             return None
         return Line(*Line.identity(self._outputs.count)[:2], *self._range)
 
@@ -111,7 +112,7 @@ class Exam:
         ends, shares = self._outputs.class_ends, self.shares(marked)
         truth, errors = self.truth[:, marked].astype(np.float32), []
         with np.errstate(divide="ignore"):
-            logarithms = np.log(np.maximum(means, 0), dtype=np.float32)
+            logarithms = np.log(means, dtype=np.float32)
         for exponent in _EXPONENTS.tolist():
             raised = np.exp(exponent * logarithms)
             for part in np.split(raised, ends[:-1]):

@@ -1,12 +1,16 @@
 """Grow a few trees for each candidate, and more only for those that may still win."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.forest import Forest
+from fastbag.parallel.threads import SMALL_JOB, map_threads
+from fastbag.parallel.workers import uses_workers
 from fastbag.training.growing import TreeLearner
 from fastbag.tuning.ballot import Ballot
 from fastbag.tuning.candidates import Candidate
@@ -21,6 +25,7 @@ _FIRST_TREES_FOR_A_SCORER = 32  # Nothing corrects its bias at few trees.
 _VARIED = 2  # The leaders that also try other derived columns.
 _CLEARLY_BEHIND = 2.5  # Standard errors of the paired difference.
 _HELD_OUT_WORTH = 3  # On held-out rows, a tree casts about this many times the votes.
+_SMALL_TABLE = 1 << 17  # Up to this many cells, a thread for each entrant beats one for each tree.
 
 
 class Standing(NamedTuple):
@@ -56,48 +61,59 @@ class Race:
             total, grown, running = total + running * (n_trees - grown), n_trees, kept
         return total
 
-    def enter(self, candidate: Candidate, n_trees: int) -> Entrant:
-        entrant = Entrant(candidate, Ballot(self._exam, self._shrinkages))
-        self.grow(entrant, n_trees)
-        return entrant
+    def enter(self, candidates: list[Candidate]) -> list[Entrant]:
+        return [Entrant(one, Ballot(self._exam, self._shrinkages)) for one in candidates]
 
     def run(self, candidates: list[Candidate], others: list[tuple[str, ...]]) -> list[Entrant]:
         """Return all entrants, the winner first. Early leaders try `others` as `derive`."""
-        first = self._rounds[0][0]
-        running = [self.enter(candidate, first) for candidate in candidates]
+        running = self.enter(candidates)
+        if others:
+            self.grow(running, self._rounds[0][0])
+            leaders = [entrant.candidate for entrant in self._ranked(running)[0][:_VARIED]]
+            running += self.enter([one._replace(derive=d) for one in leaders for d in others])
         beaten: list[Entrant] = []
-        for leader in self._ranked(running)[0][:_VARIED] if others else ():
-            running += [self.enter(leader.candidate._replace(derive=d), first) for d in others]
         for n_trees, kept in self._rounds:
             if len(running) == 1:
                 break
-            for entrant in running:
-                self.grow(entrant, n_trees)
+            self.grow(running, n_trees)
             ranked, close = self._ranked(running)
-            running = [entrant for entrant in ranked if entrant in close][:kept]
+            running = close[:kept]
             beaten = [entrant for entrant in ranked if entrant not in running] + beaten
             for entrant in beaten:
                 entrant.parts.clear()
         return running + beaten
 
-    def grow(self, entrant: Entrant, n_trees: int) -> None:
-        """Bring an entrant up to this many trees, or under cross-validation to as many votes."""
+    def grow(self, entrants: list[Entrant], n_trees: int) -> None:
+        """Bring each up to this many trees, or under cross-validation to as many votes."""
+        entrants = [entrant for entrant in entrants if entrant.n_trees < n_trees]
+        for split, entrant in product(self._splits, entrants):
+            split.prepare(entrant.candidate, self._seed)
+        dataset = self._splits[-1].training.dataset
+        is_small = dataset.n_rows * dataset.n_features <= _SMALL_TABLE
+        if is_small and len(entrants) > 1 and not uses_workers(self._n_jobs):
+            map_threads(partial(self._grow, n_trees, 1), entrants, self._n_jobs, SMALL_JOB)
+            return
+        for entrant in entrants:
+            self._grow(n_trees, self._n_jobs, entrant)
+
+    def _grow(self, n_trees: int, n_jobs: int | None, entrant: Entrant) -> None:
         candidate, start = entrant.candidate, 0
         for split in self._splits:
-            worth, rows = 1 if split.out_of_bag else _HELD_OUT_WORTH, len(split.scored)
-            trees = slice(-(-entrant.n_trees // worth), -(-n_trees // worth))
-            if trees.stop <= trees.start:
-                break
-            (dataset, X), draws = split.form(candidate.derive), split.draws(candidate, self._seed)
+            dataset, draws, X = split.prepare(candidate, self._seed)
             learner = TreeLearner(candidate.spec(bool(dataset.outputs.classes)))
-            report = self.report if split.out_of_bag else lambda count: None
-            forest = learner.fit(dataset, draws, trees, self._n_jobs, report)
-            counts = np.zeros((len(forest), rows), np.int32)
             if split.out_of_bag:
-                entrant.parts.append(forest)
+                trees = slice(entrant.n_trees, n_trees)
+                forest = learner.fit(dataset, draws, trees, n_jobs, self.report)
                 counts = draws.rows.counts_of(trees, split.scored)
-            entrant.ballot.add(forest, X, slice(start, start + rows), counts, self._n_jobs)
-            start += rows
+                entrant.parts.append(forest)
+            else:
+                trees = slice(entrant.n_trees // _HELD_OUT_WORTH, n_trees // _HELD_OUT_WORTH)
+                if trees.start == trees.stop:
+                    break
+                forest = learner.fit(dataset, draws, trees, n_jobs)
+                counts = np.zeros((len(forest), len(split.scored)), np.int32)
+            rows = slice(start, start := start + len(split.scored))
+            entrant.ballot.add(forest, X, rows, counts, n_jobs)
         if not self._splits[0].out_of_bag:
             self.report(n_trees - entrant.n_trees)
         entrant.n_trees = n_trees

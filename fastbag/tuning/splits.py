@@ -15,7 +15,7 @@ from fastbag.training.sampling import BagPlan, Draws
 from fastbag.tuning.candidates import Candidate
 
 # More scored rows would slow the race, and seldom change its end.
-_MOST_ROWS, _MOST_CELLS, _ENOUGH_ROWS = 1 << 15, 1 << 17, 1000
+_MOST_ROWS, _MOST_CELLS, _ENOUGH_ROWS = 1 << 14, 1 << 17, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +63,12 @@ class Split:
             self._forms[derive] = dataset, X
         return self._forms[derive]
 
-    def draws(self, candidate: Candidate, seed: int) -> Draws:
+    def prepare(self, candidate: Candidate, seed: int) -> tuple[Dataset, Draws, Any]:
+        """Return a candidate's training set, its bags, and the matrix of the scored rows."""
+        dataset, X = self.form(candidate.derive)
         if candidate.splitter not in self._draws:
-            plan = self.training.plan(candidate, seed, 1)
-            self._draws[candidate.splitter] = plan.draws(self.training.dataset)
-        return self._draws[candidate.splitter]
+            self._draws[candidate.splitter] = self.training.plan(candidate, seed, 1).draws(dataset)
+        return dataset, self._draws[candidate.splitter], X
 
 
 def out_of_bag_split(rows: Rows) -> Split:

@@ -50,15 +50,16 @@ class Tuner:
         total += request.n_trees * (request.cv is not None)
         with progress_bar(total, "tree", request.verbose) as race.report:
             entrants = race.run(field, others)
-            race.grow(winner := entrants[0], race.full_size)
-            model = self._finish(winner, self._settle(winner))
+            race.grow(entrants[:1], race.full_size)
+            model = self._finish(entrants[0], self._settle(entrants[0]))
         return replace(model, search=self._results(entrants))
 
     def score_default(self) -> float:
         """Score a forest that nobody tuned, on the rows that the winner was scored on."""
         race, candidate = self._race, candidates.default_candidate(self._rows.dataset)
         race.report = lambda count: None
-        ballot = race.enter(candidate, race.full_size).ballot
+        race.grow(entrants := race.enter([candidate]), race.full_size)
+        ballot = entrants[0].ballot
         marked = ballot.votes > 0
         return self._exam.score(marked, ballot.means(marked)[0]) if marked.any() else np.nan
 
@@ -94,8 +95,7 @@ class Tuner:
 
     def _finish(self, winner: Entrant, calibration: Calibration | None) -> FittedModel:
         request, candidate, trees = self._request, winner.candidate, slice(0, self._request.n_trees)
-        dataset = self._whole.form(candidate.derive)[0]
-        draws = self._whole.draws(candidate, request.seed)
+        dataset, draws, _ = self._whole.prepare(candidate, request.seed)
         learner = TreeLearner(candidate.spec(bool(dataset.outputs.classes)))
         if winner.parts:
             forest = Forest.join(winner.parts, request.n_jobs)[trees]

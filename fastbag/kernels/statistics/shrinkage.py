@@ -9,10 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I32, I64
+from fastbag.kernels.layout import F64, I32, I64, U32
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import Paths, feature_of, step
 from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes
+from fastbag.kernels.vectors.memory import aligned
+
+_ROWS_TOGETHER = 32
 
 
 class Tally(NamedTuple):
@@ -30,6 +33,20 @@ class Voters(NamedTuple):
     weights: F64  # By node.
     shrinkages: F64  # (trees, 8), in the unit of the weights.
     counts: I32  # (trees, rows). A tree votes on the rows for which it has 0.
+
+
+class Booth(NamedTuple):
+    """One thread's working memory, for the rows that walk a tree together."""
+
+    rows: U32
+    at: U32  # Each one's node.
+    moving: U32  # The places of those that are not yet at a leaf.
+    votes: F64  # Flat (rows, channels, 8).
+
+
+def allocate_booth(width: int) -> Booth:
+    rows, at, moving = np.empty((3, _ROWS_TOGETHER), np.uint32)
+    return Booth(rows, at, moving, aligned(_ROWS_TOGETHER * width * LANES))
 
 
 @kernel
@@ -50,36 +67,56 @@ def shrink_values(lefts: I64, weights: F64, shrinkages: F64, values: F64) -> Non
 
 
 @inline
-def cast_vote(voters: Voters, tree: int, X: Matrix, row: int, vote: F64) -> None:
-    """Write what one tree predicts for one row to `vote`, which is flat (channels, 8)."""
-    root = voters.paths.roots[tree]
+def cast_votes(voters: Voters, tree: int, X: Matrix, booth: Booth, count: int) -> None:
+    """Walk some rows down one tree, a level at a time so that no step waits for the last."""
+    root, (rows, at, moving, votes) = voters.paths.roots[tree], booth
     nodes, values = voters.paths.nodes[root:], voters.paths.values[root:]
     weights, shrinkages = voters.weights[root:], load(voters.shrinkages, tree * LANES)
-    for channel in range(values.shape[1]):
-        store(vote, channel * LANES, to_lanes(values[0, channel], np.float64))
-    node = np.uint32(0)
-    while nodes[node]["left"] != node:
-        child = step(nodes[node], X.cell(row, feature_of(nodes[node])))
-        kept = weights[node] / (shrinkages + weights[node])
-        for channel in range(values.shape[1]):
-            change = values[child, channel] - values[node, channel]
-            store(vote, channel * LANES, load(vote, channel * LANES) + kept * change)
-        node = child
+    width = values.shape[1]
+    for item in range(count):
+        at[item], moving[item] = 0, item
+        for channel in range(width):
+            store(votes, (item * width + channel) * LANES, to_lanes(values[0, channel], np.float64))
+    while count:
+        still_moving = 0
+        for place in range(count):
+            item = moving[place]
+            node = at[item]
+            child = step(nodes[node], X.cell(rows[item], feature_of(nodes[node])))
+            kept = weights[node] / (shrinkages + weights[node])
+            for channel in range(width):
+                spot = (item * width + channel) * LANES
+                change = values[child, channel] - values[node, channel]
+                store(votes, spot, load(votes, spot) + kept * change)
+            at[item], moving[np.uint32(still_moving)] = child, item
+            still_moving += nodes[child]["left"] != child
+        count = still_moving
+
+
+@inline
+def count_votes(booth: Booth, count: int, tally: Tally) -> None:
+    width = tally.sums.shape[1]
+    for item in range(count):
+        row = booth.rows[item]
+        square = load(tally.squares, row * LANES)
+        for channel in range(width):
+            vote = load(booth.votes, (item * width + channel) * LANES)
+            spot = (row * width + channel) * LANES
+            store(tally.sums, spot, load(tally.sums, spot) + vote)
+            square = square + vote * vote
+        store(tally.squares, row * LANES, square)
+        tally.votes[row] += 1
 
 
 @kernel
-def add_votes(voters: Voters, X: Matrix, first: int, stop: int, tally: Tally, vote: F64) -> None:
-    """Add the votes on some rows, in tree order. `vote` is working memory."""
-    width = voters.paths.values.shape[1]
+def add_votes(voters: Voters, X: Matrix, first: int, stop: int, booth: Booth, tally: Tally) -> None:
+    """Add the votes on some rows, in tree order."""
     for tree in range(len(voters.paths.roots)):
+        count = 0
         for row in range(first, stop):
-            if voters.counts[tree, row]:
-                continue
-            cast_vote(voters, tree, X, row, vote)
-            square = load(tally.squares, row * LANES)
-            for channel in range(width):
-                own, at = load(vote, channel * LANES), (row * width + channel) * LANES
-                store(tally.sums, at, load(tally.sums, at) + own)
-                square = square + own * own
-            store(tally.squares, row * LANES, square)
-            tally.votes[row] += 1
+            booth.rows[np.uint32(count)] = row
+            count += voters.counts[tree, row] == 0
+            if count == len(booth.rows) or row == stop - 1:
+                cast_votes(voters, tree, X, booth, count)
+                count_votes(booth, count, tally)
+                count = 0
