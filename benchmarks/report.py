@@ -21,7 +21,7 @@ from benchmarks.test_sweeps import SCORERS
 from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
-BEGIN, END = "<!-- figures: written by benchmarks.report -->", "<!-- end of figures -->"
+BEGIN, END = "<!-- figures: written by a benchmark -->", "<!-- end of figures -->"
 
 CONTESTS = [
     *(f"fit {name}" for name, workload in WORKLOADS.items() if workload.headline),
@@ -250,6 +250,11 @@ def write_figures(works, machine):
     )
 
 
+def rewrite_figures(page, figures):
+    before, rest = page.read_text("utf-8").split(BEGIN)
+    page.write_text(f"{before}{BEGIN}\n\n{figures}\n\n{END}{rest.split(END)[1]}", "utf-8")
+
+
 def main(arguments):
     if not arguments or not arguments[0].endswith(".json"):
         run = ROOT / ".benchmarks" / "latest.json"
@@ -258,10 +263,7 @@ def main(arguments):
         subprocess.run([*command, *arguments], check=True)
         arguments = [run]
     works, machine = read_runs(arguments)
-    page = ROOT / "docs" / "performance.md"
-    before, rest = page.read_text("utf-8").split(BEGIN)
-    figures = write_figures(works, machine)
-    page.write_text(f"{before}{BEGIN}\n\n{figures}\n\n{END}{rest.split(END)[1]}", "utf-8")
+    rewrite_figures(ROOT / "docs" / "performance.md", write_figures(works, machine))
     draw_chart(works, ROOT / "docs" / "images" / "speed.png")
 
 

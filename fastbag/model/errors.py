@@ -73,6 +73,8 @@ def r_squared(truth: F64, predicted: F64) -> float:
     """Return the mean over the outputs. A constant one scores 1 if it is hit exactly, else 0."""
     if len(truth) < 2:
         return np.nan
+    exponents = np.frexp(np.abs(truth).max(axis=0))[1]  # So that no square overflows or vanishes.
+    truth, predicted = np.ldexp(truth, -exponents), np.ldexp(predicted, -exponents)
     errors = ((truth - predicted) ** 2).sum(axis=0)
     spreads = ((truth - truth.mean(axis=0)) ** 2).sum(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,4 +1,4 @@
-"""The settings that are raced. The constants were chosen on benchmarks/test_tuning.py."""
+"""The settings that are raced. The constants were chosen on benchmarks/tuning.py."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from fastbag.data.dataset import Dataset
 from fastbag.data.derived import CALENDAR, TARGET_MEANS
 from fastbag.kernels.layout import F64
 from fastbag.model.spec import TreeSpec
+from fastbag.training.weights import as_counts
 
 SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # One to a lane.
 _SHARES = (1.0, 0.6, 0.3, 0.12)
@@ -65,7 +66,10 @@ def first_candidates(dataset: Dataset, derive: tuple[str, ...]) -> list[Candidat
     ]
 
 
-def affordable_shrinkages(dataset: Dataset, n_trees: int) -> F64:
+def shrinkages_for(dataset: Dataset, weights: F64 | None, n_trees: int) -> F64:
     width = dataset.outputs.width
     is_small = width <= _MOST_CHANNELS and width * dataset.n_rows * n_trees <= _MOST_SHARES
-    return SHRINKAGES if width <= _FEW_CHANNELS or is_small else SHRINKAGES[:1]
+    if width > _FEW_CHANNELS and not is_small:
+        return SHRINKAGES[:1]
+    counts, whole = as_counts(weights)  # Trees take whole weights for that many rows.
+    return SHRINKAGES * (np.rint(counts[counts > 0].mean()) if whole and len(counts) else 1)

@@ -88,10 +88,12 @@ class Exam:
         errors = (losses * shares).sum(axis=1)
         return Projection(errors, losses[errors.argmin()])
 
-    def calibrate(self, marked: Array, means: F64) -> tuple[Calibration, F64]:
-        """Return the calibration with the least squared error, and the means under it."""
-        calibration = (self._power if self.of_classes else self._line)(marked, means)
-        return calibration, self.standard(calibration.apply(self.natural(means))).T
+    def calibrate(self, marked: Array, means: F64) -> Calibration:
+        """Return the calibration with the least squared error."""
+        return (self._power if self.of_classes else self._line)(marked, means)
+
+    def calibrated(self, calibration: Calibration, means: F64) -> F64:
+        return self.standard(calibration.apply(self.natural(means))).T
 
     def no_calibration(self) -> Calibration | None:
         """A mean can still pass the range of the targets, by rounding."""

@@ -18,12 +18,13 @@ from fastbag.tuning.exam import Exam
 from fastbag.tuning.request import Request
 from fastbag.tuning.splits import Split
 
-# Chosen on benchmarks/test_tuning.py. Each round: its trees over the first's, and its survivors.
+# Chosen on benchmarks/tuning.py. Each round: its trees over the first's, and its survivors.
 _ROUNDS = ((1, 4), (2.5, 2), (6, 1))
 _FIRST_TREES, _FIRST_TREES_OF_MANY_ROWS, _MANY_ROWS = 16, 8, 4000
 _FIRST_TREES_FOR_A_SCORER = 32  # Nothing corrects its bias at few trees.
 _VARIED = 2  # The leaders that also try other derived columns.
 _CLEARLY_BEHIND = 2.5  # Standard errors of the paired difference.
+_MOST_OF_ALL_LOSS, _MOST_MEAN_LOSSES = 0.01, 5  # One row counts for the greater of these at most.
 _HELD_OUT_WORTH = 3  # On held-out rows, a tree casts about this many times the votes.
 _SMALL_TABLE = 1 << 17  # Up to this many cells, a thread for each entrant beats one for each tree.
 
@@ -123,17 +124,17 @@ class Race:
         marked = np.logical_and.reduce([entrant.ballot.votes > 1 for entrant in entrants])
         if not marked.any():
             return entrants, entrants
-        losses = {entrant: self._judge(entrant, marked) for entrant in entrants}
-        ranked = sorted(entrants, key=lambda entrant: order_of(entrant.standing))
+        losses = np.array([self._judge(entrant, marked) for entrant in entrants])
         if self._exam.scorer:
+            ranked = sorted(entrants, key=lambda entrant: order_of(entrant.standing))
             return ranked, ranked
-        shares, close = self._exam.shares(marked), []
-        for entrant in ranked:
-            gaps = losses[entrant] - losses[ranked[0]]
-            gap = (gaps * shares).sum()
-            if gap <= _CLEARLY_BEHIND * np.sqrt((((gaps - gap) * shares) ** 2).sum()):
-                close.append(entrant)
-        return ranked, close
+        shares = _without_outliers(self._exam.shares(marked), losses)
+        order = np.argsort((losses * shares).sum(axis=1), kind="stable")
+        gaps = losses - losses[order[0]]
+        behind = (gaps * shares).sum(axis=1)
+        errors = np.sqrt((((gaps - behind[:, None]) * shares) ** 2).sum(axis=1))
+        close = order[(behind <= _CLEARLY_BEHIND * errors)[order]]
+        return [entrants[place] for place in order], [entrants[place] for place in close]
 
     def _judge(self, entrant: Entrant, marked: Array) -> F64:
         """Set an entrant's standing, and return its projected loss on each marked row."""
@@ -146,6 +147,14 @@ class Race:
             scores = [exam.score(marked, shrunk) for shrunk in means]
         entrant.standing = min(map(Standing, scores, errors, self._shrinkages), key=order_of)
         return losses
+
+
+def _without_outliers(shares: F64, losses: F64) -> F64:
+    """Lower the shares of rows that all entrants miss by far, or a few would decide by chance."""
+    parts = np.abs(losses).mean(axis=0) * shares
+    most = parts.sum() * max(_MOST_OF_ALL_LOSS, _MOST_MEAN_LOSSES / len(parts))
+    shares = shares * np.divide(most, parts, np.ones(len(parts)), where=parts > most)
+    return shares / shares.sum()
 
 
 def order_of(standing: Standing) -> tuple[float, float]:

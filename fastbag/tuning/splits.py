@@ -76,20 +76,27 @@ def out_of_bag_split(rows: Rows) -> Split:
 
 
 def held_out_splits(rows: Rows, cv: Iterable[Any], copies: I64 | None) -> list[Split]:
-    """A test row is not scored if it is a copy of a training row, unless all of them are."""
     every, splits = np.arange(rows.dataset.n_rows), []
     pairs = [(every[train], every[test]) for train, test in cv]
     if not pairs or not all(len(train) and len(test) for train, test in pairs):
         raise ValueError("cv must give at least one split, each with training and test rows.")
     if copies is not None:
-        unseen = [(train, test[~np.isin(copies[test], copies[train])]) for train, test in pairs]
-        pairs = [(train, test) for train, test in unseen if len(test)] or pairs
+        parted = (_apart(train, test, copies) for train, test in pairs)
+        pairs = [(train, test) for train, test in parted if len(train) and len(test)] or pairs
     for train, test in pairs:
         if len(scored := _some_of(test, rows, len(pairs))):
             splits.append(Split(rows.take(train), scored, _take(rows.dataset, scored)))
     if not splits:
         raise ValueError("All the test rows of cv have a sample_weight of zero.")
     return splits
+
+
+def _apart(train: I64, test: I64, copies: I64) -> tuple[I64, I64]:
+    """Keep a row's copies only on the side that has the first of them."""
+    both = np.union1d(train, test)
+    firsts = both[np.unique(copies[both], return_index=True)[1]]
+    is_tested = np.isin(copies, copies[np.intersect1d(firsts, test)])
+    return train[~is_tested[train]], test[is_tested[test]]
 
 
 def _some_of(test: I64, rows: Rows, n_splits: int) -> I64:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.dataset import Dataset
+from fastbag.kernels.layout import F64, Array
 from fastbag.model.calibration import Calibration
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
@@ -37,7 +38,7 @@ class Tuner:
             self._splits = held_out_splits(rows, request.cv, self.copies)
         scored = np.concatenate([split.scored for split in self._splits])
         self._exam = Exam(rows, scored, request.scorer)
-        self._shrinkages = candidates.affordable_shrinkages(dataset, request.n_trees)
+        self._shrinkages = candidates.shrinkages_for(dataset, weights, request.n_trees)
         self._race = Race(self._splits, self._exam, self._shrinkages, request)
 
     def tune(self) -> FittedModel:
@@ -85,13 +86,25 @@ class Tuner:
             return exam.no_calibration()
         options = []
         for shrinkage, means in zip(self._shrinkages, winner.ballot.means(marked), strict=True):
-            # What lowers the squared error can lower another score too.
-            plain = [(exam.no_calibration(), means)] if exam.scorer else []
-            for calibration, final in [exam.calibrate(marked, means), *plain]:
+            for calibration, final in self._calibrations(marked, means):
                 standing = Standing(exam.score(marked, final), exam.error(marked, final), shrinkage)
                 options.append((standing, calibration))
         winner.standing, calibration = min(options, key=lambda option: order_of(option[0]))
         return calibration
+
+    def _calibrations(self, marked: Array, means: F64) -> list[tuple[Calibration | None, F64]]:
+        """Return no calibration and the best one, each with the means to judge it by."""
+        exam = self._exam
+        calibration = exam.calibrate(marked, means)
+        final = exam.calibrated(calibration, means)
+        # A drift that chance gave these splits looks like a bias. So each tests the others' line.
+        sizes = [len(split.scored) for split in self._splits]
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        for number in range(len(sizes)) if len(sizes) > 1 else ():
+            own = owners[marked] == number
+            others = exam.calibrate(marked & (owners != number), means[:, ~own])
+            final[:, own] = exam.calibrated(others, means[:, own])
+        return [(exam.no_calibration(), means), (calibration, final)]
 
     def _finish(self, winner: Entrant, calibration: Calibration | None) -> FittedModel:
         request, candidate, trees = self._request, winner.candidate, slice(0, self._request.n_trees)
