@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS
 from benchmarks.options import OPTIONS
+from benchmarks.test_explaining import EXPLAINED
 from benchmarks.test_reading import AWKWARD
 from benchmarks.test_sweeps import SCORERS
 from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS
@@ -58,6 +59,10 @@ def best_score(result):
 
 def speedup(results, library):
     return results[library]["seconds"] / results["fastbag"]["seconds"]
+
+
+def table_name(name):
+    return WORKLOADS[name].title.partition(",")[0]
 
 
 def title(work):
@@ -116,6 +121,10 @@ def pair_rows(works):
         ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows"),
         ("reading", "Read `flights.csv.gz`, inferring types from all rows"),
         ("importance", "Permutation importance, 40 trees, 7,358 rows for each"),
+        *(
+            (f"shap {name}", f"SHAP of 256 rows, one thread: {table_name(name)}, {trees} trees")
+            for name, trees in EXPLAINED.items()
+        ),
     ]:
         for other in works[work].keys() - {"fastbag"}:
             results = works[work]
@@ -142,6 +151,7 @@ def scale_rows(works):
         return f"{max(ours(work, 'against_random') for work in columns):.1f}×"
 
     figures = {
+        "One row's interval, 100 trees": lambda: duration(ours("one interval")),
         "Two threads against one, 20 full trees": lambda: ratio("threads 1", "threads 2"),
         "Serial share of that fit": lambda: f"{ours('serial share', 'share'):.1%}",
         "*Projection* by Amdahl's law, 16 and 64 cores": lambda: (
@@ -215,7 +225,9 @@ def draw_chart(works, path):
 
 def write_figures(works, machine):
     used = [
-        name for name in [*LIBRARIES, "quantile-forest"] if any(name in r for r in works.values())
+        name
+        for name in [*LIBRARIES, "quantile-forest", "shap"]
+        if any(name in r for r in works.values())
     ]
     installed = {
         found.name.lower().replace("_", "-").removesuffix("-cpu"): found.version

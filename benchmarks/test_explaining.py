@@ -1,5 +1,6 @@
-"""Quantiles against quantile-forest, and importance against scikit-learn."""
+"""Quantiles against quantile-forest, importance against scikit-learn, and SHAP against shap."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,9 +8,11 @@ import pytest
 from sklearn import ensemble
 from sklearn.inspection import permutation_importance
 
-from benchmarks.libraries import THREADS
+from benchmarks.libraries import THREADS, Contender
 from benchmarks.steps import forest
-from benchmarks.workloads import friedman
+from benchmarks.workloads import WORKLOADS, friedman
+
+EXPLAINED = {"california": 10, "wine": 100, "adult": 10, "letter": 10}  # Trees, as shap allows.
 
 
 @pytest.mark.parametrize("library", ["fastbag", "quantile-forest"])
@@ -45,3 +48,23 @@ def test_permutation_importance(timed, settings, library):
         found = timed("importance", library, call)
         means = found.importances_mean
     assert means.argmax() < 5
+
+
+@pytest.mark.parametrize("library", ["fastbag", "shap"])
+@pytest.mark.parametrize("name", EXPLAINED)
+def test_shap_values(timed, load, name, library):
+    shap = pytest.importorskip("shap", reason="shap is in the bench extra")
+    data, workload = load(name), replace(WORKLOADS[name], trees=EXPLAINED[name])
+    model, X = Contender("fastbag", workload, 1).fit(data.X, data.y).model, data.X_test[:256]
+    explainer, encoded = shap.TreeExplainer(model.to_shap()), model.encode(X)
+    theirs = partial(explainer.shap_values, check_additivity=False)
+    call = partial(model.shap_values, X) if library == "fastbag" else partial(theirs, encoded)
+    found, expected = timed(f"shap {name}", library, call), theirs(encoded[:4])
+    np.testing.assert_allclose(found[:4], expected, atol=1e-9 * np.abs(expected).max())
+
+
+def test_one_interval(timed, settings):
+    X, y = friedman(settings, 20_000)[:2]
+    model = forest(100, quantiles=True).fit(X, y)
+    lower, upper = timed("one interval", "fastbag", lambda: model.predict_interval(X[:1]), 50)
+    assert lower < upper

@@ -216,16 +216,15 @@ def draw_chart(results, path):
     errors, times, _ = ratios(results)
     figure = Figure((10, 4.2), layout="constrained")
     for axes, size in zip(figure.subplots(1, 2, sharey=True), ("small", "larger"), strict=True):
-        for name in MODELS:
+        for name, marker in zip(MODELS, "*osD^vPX", strict=True):
             point = gmean(times.loc[size, name]), gmean(errors.loc[size, name])
-            colour = "C3" if name == TUNED else "C0" if name in BOOSTING else "0.3"
-            axes.plot(*point, "o", color=colour)
-            axes.annotate(name, point, (6, 3), textcoords="offset points", color=colour)
-        axes.set(xscale="log", xlabel="time to fit, over scikit-learn's default forest")
-        axes.set(title=f"{len(errors.loc[size])} {size} tables", xlim=(0.03, 150))
+            axes.plot(*point, marker, markersize=16 if name == TUNED else 8, label=name)
+        axes.set(xscale="log", xlabel="time to fit, over scikit-learn's")
+        axes.set(title=f"{len(errors.loc[size])} {size} tables", xlim=(0.05, 60))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("held-out error, over the default forest's")
+    figure.legend(handles=figure.axes[0].lines, loc="outside right center", frameon=False)
     figure.savefig(path, dpi=110)
 
 

@@ -12,7 +12,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("README.md", "max_depth"), ("docs/tuning.md", "shrinkage"), ("docs/tutorial.md", "alcohol\n")]
+    ("page", "printed"),
+    [
+        ("README.md", "max_depth"),
+        ("docs/tuning.md", "shrinkage"),
+        ("docs/tutorial.md", "alcohol\n"),
+    ],
 )
 def test_the_code_runs(cli, capsys, page, printed):
     namespace, output = {}, ""

@@ -1,5 +1,6 @@
 """Permutation importance, SHAP and scikit-learn's tree drawing."""
 
+import pickle
 from unittest import mock
 
 import numpy as np
@@ -91,6 +92,18 @@ def test_importance_equals_predicting_shuffled_copies(problem, shrinkage):
     np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
+def test_importance_plots_itself_and_keeps_its_names_in_a_pickle(table):
+    X, y = table[0].rename(columns={"x": "$x$"}), table[1] > 2.5
+    found = RandomForestClassifier(20, random_state=0).fit(X, y).oob_permutation_importance(X, y)
+    axes = pickle.loads(pickle.dumps(found)).plot(Figure().subplots(), top=2)
+    drawn = {
+        label.get_text(): bar.get_width()
+        for label, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)
+    }
+    assert drawn == {"$x$": found.mean[0], "colour": found.mean[1]}
+    assert "Brier score" in axes.get_xlabel()
+
+
 @pytest.mark.parametrize(
     ("model", "bins"),
     [
@@ -105,7 +118,8 @@ def test_shap_values_add_up_to_the_prediction(table, model, bins):
     X, y = table
     model.set_params(random_state=0).fit(X, y if bins is None else np.digitize(y, bins))
     new = X[:50].assign(noise=np.where(np.arange(50) % 3, 0.5, np.nan))
-    explainer = shap.TreeExplainer(model.to_shap())
+    with pytest.warns(UserWarning, match="too coarse for 'x',"):
+        explainer = shap.TreeExplainer(model.to_shap())
     total = explainer.shap_values(model.encode(new)).sum(axis=1) + explainer.expected_value
     expected = model.predict(new) if bins is None else model.predict_proba(new)
     np.testing.assert_allclose(total, expected, atol=1e-9)

@@ -1,14 +1,17 @@
 """Quantiles against a naive twin, and the coverage of intervals."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from sklearn.linear_model import Ridge
 
-from fastbag import BaggingRegressor, RandomForestRegressor
+from fastbag import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor, load
+from fastbag.model import quantiles
 from tests.helpers import SEEDS, columns, examples
 
 LEVELS = [0.9, 0, 0.05, 0.5, 1 / 3, 1]
@@ -59,11 +62,72 @@ def test_intervals_cover_new_rows_and_widen_with_the_noise(uneven):
 
 
 @pytest.mark.parametrize("coverage", [0.02, 0.5, 0.98])
-def test_other_coverages_err_on_the_wide_side(uneven, coverage):
+def test_other_coverages_hold_too(uneven, coverage):
     model, X, y = uneven
     lower, upper = model.predict_interval(X, coverage)
     assert (lower <= upper).all()
-    assert -0.01 < np.mean((lower <= y) & (y <= upper)) - coverage < 0.035
+    assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(coverage, abs=0.02)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        RandomForestRegressor(),
+        RandomForestRegressor(min_samples_leaf=10),
+        ExtraTreesRegressor(max_samples=0.8),
+    ],
+)
+def test_coverage_holds_among_ties_and_with_few_votes_out_of_bag(model, whole):
+    random = np.random.default_rng(0)
+    X = random.random((14_000, 5))
+    y = 2 * X[:, 0] + X[:, 1] + random.normal(size=len(X)) / 2
+    y = y.round() if whole else y
+    model.set_params(quantiles=True, random_state=0).fit(X[:6000], y[:6000])
+    for coverage in (0.8, 0.9):
+        lower, upper = model.predict_interval(X[6000:], coverage)
+        covered = (lower <= y[6000:]) & (y[6000:] <= upper)
+        assert covered.mean() == pytest.approx(coverage, abs=0.025)
+
+
+def test_an_interval_costs_only_the_quantiles_of_its_own_rows(uneven):
+    model, X, _ = uneven
+    with mock.patch.object(quantiles, "find_quantiles", wraps=quantiles.find_quantiles) as spy:
+        model.predict_interval(X[:1], 0.77)
+    assert [len(call.args[1]) for call in spy.call_args_list] == [1]
+
+
+def test_each_output_has_its_own_quantiles_and_intervals(friedman, tmp_path):
+    X, y = friedman
+    one = RandomForestRegressor(30, quantiles=True, random_state=0).fit(X, y)
+    RandomForestRegressor(30, quantiles=True, random_state=0).fit(
+        X, np.c_[y, X[:, 0].round(1), -y]
+    ).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    found, (lower, upper) = model.predict_quantiles(X, [0, 0.5, 1]), model.predict_interval(X)
+    assert found.shape == (400, 3, 3)
+    assert_array_equal(model.predict_quantiles(X, 0.5), found[..., 1])
+    assert_array_equal(found[:, 0, 0], -found[:, 2, 2])
+    assert set(found[:, 1].ravel()) <= set(X[:, 0].round(1))
+    assert (upper + lower[:, ::-1])[:, 0].mean() == pytest.approx(0, abs=0.3)
+    widths = np.diff(one.predict_interval(X), axis=0)
+    assert (upper - lower)[:, 0].mean() == pytest.approx(widths.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_a_warm_start_leaves_old_trees_their_weights(friedman, from_the_start):
+    X, y = friedman
+    first, second = np.random.default_rng(0).lognormal(size=(2, len(y)))
+    levels = (np.arange(4000) + 0.5) / 4000
+    for weights in (None, first):
+        model = ExtraTreesRegressor(4, max_depth=2, quantiles=from_the_start, warm_start=True)
+        model.fit(X, y, weights).set_params(n_estimators=8, quantiles=True)
+        if weights is not None and not from_the_start:
+            with pytest.raises(ValueError, match="had other weights"):
+                model.fit(X, y, second)
+            continue
+        means = model.fit(X, y, second).predict_quantiles(X[:20], levels).mean(axis=1)
+        np.testing.assert_allclose(means, model.predict(X[:20]), atol=0.005)
 
 
 def test_quantiles_change_no_tree_and_follow_a_warm_start(friedman):
@@ -84,7 +148,7 @@ def test_what_cannot_be_answered_is_refused(uneven):
         (lambda: model.predict_quantiles(X, np.nan), "from 0 to 1"),
         (lambda: model.predict_interval(X, 90), "between 0 and 1"),
         (lambda: model.predict_interval(X, 0.99999), "on 4000 out-of-bag rows"),
-        (lambda: RandomForestRegressor(quantiles=True).fit(X, X), "one output"),
+        (lambda: BaggingRegressor(Ridge(), quantiles=True).fit(X, y), "compiled trees"),
         (
             lambda: (
                 RandomForestRegressor(1, quantiles=True, bootstrap=False)

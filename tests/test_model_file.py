@@ -26,6 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 VERSION_1 = Path(__file__).with_name("data") / "version-1.fastbag"
 VERSION_2 = VERSION_1.with_name("version-2.fastbag")
 VERSION_3 = VERSION_1.with_name("version-3.fastbag")
+VERSION_4 = VERSION_1.with_name("version-4-derived.fastbag")
 
 
 def rich_model():
@@ -55,6 +56,35 @@ def test_a_loaded_model_is_whole(tmp_path, model, y, arguments):
             np.testing.assert_equal(getattr(loaded, name, None), getattr(model, name, None))
     loaded.set_params(warm_start=True, n_estimators=12).fit(X, y)
     assert_same_trees(loaded[: len(model)], model)
+
+
+def tuned_models():
+    """Those of the format 4 samples."""
+    rows = X.iloc[np.arange(240) % 60].assign(x=np.arange(240) * 7 % 241)
+    y = np.tile(Y, 4) + np.arange(240) * 13 % 17 / 8
+    settings = {"derive": ("calendar", "target_means"), "shrinkage": 4, "max_depth": 3}
+    return {
+        "derived": Regressor(4, quantiles=True, random_state=0, **settings).fit(rows, y),
+        "line": fastbag.AutoForestRegressor(2, random_state=0).fit(rows, y),
+        "power": fastbag.AutoForestClassifier(2, random_state=0).fit(rows, y // 2),
+    }
+
+
+def said_by(model):
+    said = {"names": model.encoded_names_, "best": str(getattr(model, "best_params_", None))}
+    said["answers"] = getattr(model, "predict_proba", model.predict)(X[:9])
+    if model.get_params().get("quantiles"):
+        said["bounds"] = model.predict_interval(X[:9], 0.8)
+    return {name: np.asarray(value).tolist() for name, value in said.items()}
+
+
+@pytest.mark.parametrize("name", ["derived", "line", "power"])
+def test_a_stored_file_keeps_its_derived_columns_shrinkage_and_calibration(name):
+    found = said_by(fastbag.load(VERSION_4.with_name(f"version-4-{name}.fastbag")))
+    expected = json.loads(VERSION_4.with_name("version-4.json").read_text())[name]
+    # A power's last bit depends on the machine.
+    np.testing.assert_allclose(found.pop("answers"), expected.pop("answers"), rtol=1e-14)
+    assert found == expected
 
 
 def test_a_new_process_predicts_the_same_bits(tmp_path):
@@ -188,7 +218,7 @@ def leaves_of(value):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2, VERSION_3], ids=["1", "2", "3"])
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2, VERSION_3, VERSION_4], ids=list("1234"))
 def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample):
     random, refused = np.random.default_rng(0), 0
     for _ in range(1200):

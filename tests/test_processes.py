@@ -136,8 +136,16 @@ def test_kernels_run_without_a_writable_cache(tmp_path):
 def test_kernels_stay_in_bounds(tmp_path):
     files = ["exact", "kernels", "repeatable", "curves", "hard_inputs", "sampling"]
     files += ["intervals", "explaining", "model_file", "sparse", "tree_options"]
+    files += ["shrinkage", "tuning", "shapley"]
     result = run_python(
-        *("-m", "pytest", "-q", "-x", "-k", "not scikit_learn and not backend and not shap"),
+        *(
+            "-m",
+            "pytest",
+            "-q",
+            "-x",
+            "-k",
+            "not scikit_learn and not backend and not shap_package and not shap_values_add_up",
+        ),
         *(f"tests/test_{name}.py" for name in files),
         NUMBA_BOUNDSCHECK=1,
         NUMBA_CACHE_DIR=tmp_path,

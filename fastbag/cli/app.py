@@ -241,6 +241,9 @@ def predict(
     interval: Annotated[
         float | None, _option("Add bounds with this coverage, such as 0.9.", "SHARE")
     ] = None,
+    explain: Annotated[
+        bool, _option("Add each column's contribution to the prediction.", None, "--explain")
+    ] = False,
     header: Header = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -256,7 +259,7 @@ def predict(
         from fastbag.data.tables.source import Source
 
     source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
-    run(model, source, out, Request(keep or (), proba, interval, jobs))
+    run(model, source, out, Request(keep or (), proba, interval, explain, jobs))
 
 
 @contextmanager

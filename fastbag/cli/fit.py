@@ -12,13 +12,13 @@ from fastbag.cli.splits import Validation
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
 from fastbag.estimators.seams import model_of, with_schema
+from fastbag.explain.importance import COLUMNS_SHOWN
 from fastbag.files import check_destination
-from fastbag.plots.importance import plot_importance
+from fastbag.plots.drawing import drawing
+from fastbag.plots.importance import importance_size
 from fastbag.sweep.held_out import held_out_answers, score_classes
 from fastbag.sweep.wrappers import configure
 from fastbag.text import counted, number
-
-_COLUMNS_SHOWN = 25
 
 
 def check_saving(
@@ -111,16 +111,14 @@ def _say_score(printer: Printer, model: Any, problem: Problem) -> None:
 
 def show_importance(printer: Printer, model: Any, problem: Problem, path: Path) -> None:
     """Print it, and plot it beside the model's file."""
-    picture = path.with_suffix(".importance.png")
-    error = "mean squared error" if problem.task == "regression" else "Brier score"
-    means, errors = model.oob_permutation_importance(problem.X, problem.y)
-    order = np.argsort(-means, kind="stable")[:_COLUMNS_SHOWN]
-    names = [problem.X.columns[position] for position in order]
-    meaning = f"rise in a tree's {error} when a column is shuffled"
-    some = f", top {len(order)} of {len(means)}" if len(order) < len(means) else ""
+    found = model.oob_permutation_importance(problem.X, problem.y)
+    names, means, errors = found.top(COLUMNS_SHOWN)
+    some = f", top {len(names)} of {len(found.mean)}" * (len(names) < len(found.mean))
     printer.say()
-    printer.say(f"Importance ({meaning}){some}:")
-    rows = zip(names, map(number, means[order]), map(number, errors[order]), strict=True)
+    printer.say(f"Importance ({found.meaning}){some}:")
+    rows = zip(names, map(number, means), map(number, errors), strict=True)
     printer.table(["column", "importance", "standard error"], rows)
-    plot_importance(picture, names, means[order], errors[order], meaning, problem.target)
+    picture = path.with_suffix(".importance.png")
+    with drawing(picture, importance_size(len(names)), f"What predicts {problem.target}") as axes:
+        found.plot(axes)
     printer.say(f"Plot: {picture}")

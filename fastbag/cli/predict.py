@@ -1,6 +1,7 @@
 """`fastbag predict`: one chunk of the file at a time, so that memory stays bounded."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ from fastbag.data.names import find_columns
 from fastbag.data.tables.matching import ModelInput
 from fastbag.data.tables.source import Source
 from fastbag.data.tables.writing import check_format, table_writer
+from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.files import check_destination
-from fastbag.kernels.layout import F64
+from fastbag.kernels.layout import F64, Array
 from fastbag.model.file.reading import read_model
 from fastbag.model.fitted import FittedModel
+from fastbag.parallel.progress import progress_bar
 from fastbag.text import counted
 
 _ANSWERS_PER_BATCH = 1 << 20  # Rows times classes.
@@ -28,6 +31,7 @@ class Request:
     keep: Sequence[str]
     proba: bool
     coverage: float | None
+    explain: bool
     jobs: int | None
 
 
@@ -42,12 +46,15 @@ def run(model_path: Path, source: Source, out: Path | None, request: Request) ->
         check_format(out)
     rows = ModelInput(source, model.schema)
     kept = find_columns(request.keep, rows.table.names, rows.table.name)
-    n_rows = 0
-    with table_writer(out) as write:
+    n_rows, per_row = 0, model.outputs.width * (model.schema.width if request.explain else 1)
+    bar = progress_bar(None, "row", request.explain and sys.stderr.isatty())
+    with table_writer(out) as write, bar as report:
         for chunk, X in rows.chunks():
             copied = {name: chunk.column(rows.table.names.index(name)) for name in kept}
-            for some in spans(len(X), max(_ANSWERS_PER_BATCH // model.outputs.width, 1)):
+            for some in spans(len(X), max(_ANSWERS_PER_BATCH // per_row, 1)):
                 answers = _answers(model, X[some], request)
+                if request.explain:
+                    answers |= _contributions(model, X[some], request.jobs, report)
                 if clashes := [name for name in kept if name in answers]:
                     raise ValueError(f'--keep cannot keep "{clashes[0]}": the output has one too.')
                 write({name: cells[some] for name, cells in copied.items()} | answers)
@@ -59,19 +66,37 @@ def run(model_path: Path, source: Source, out: Path | None, request: Request) ->
 
 def _answers(model: FittedModel, X: F64, request: Request) -> dict[str, Any]:
     means = model.means(X, request.jobs)
-    columns = np.atleast_2d(model.outputs.predictions(means).T)
-    names = (
-        ["prediction"] if len(columns) == 1 else [f"prediction_{k}" for k in range(len(columns))]
-    )
-    answers = {name: column.tolist() for name, column in zip(names, columns, strict=True)}
+    answers = _by_output("prediction", model.outputs.predictions(means))
     if request.proba:
         shares = zip(model.outputs.classes[0], means.T, strict=True)
         answers |= {f"proba_{label}": share for label, share in shares}
     if request.coverage is not None:
-        answers["lower"], answers["upper"] = model.predict_interval(
-            X, request.coverage, request.jobs
-        )
+        lower, upper = model.predict_interval(X, request.coverage, request.jobs)
+        answers |= _by_output("lower", lower) | _by_output("upper", upper)
     return answers
+
+
+def _contributions(
+    model: FittedModel, X: F64, jobs: int | None, report: Callable[[int], Any]
+) -> dict[str, Any]:
+    """For classes, they are to the probability of the class that is predicted."""
+    outputs, values = model.outputs, shap_values(model, X, jobs, report)
+    channels = np.tile(np.arange(outputs.count), (len(X), 1))
+    if outputs.classes:
+        labels = outputs.by_number().predictions(model.means(X, jobs))
+        channels = labels.reshape(len(X), -1) + outputs.offsets
+    columns = _by_output("baseline", expected_values(model)[channels])
+    values = np.take_along_axis(values, channels[:, None], axis=2)
+    for name, effects in zip(model.schema.feature_names(), values.swapaxes(0, 1), strict=False):
+        columns |= _by_output(f"contribution_{name}", effects)
+    return columns
+
+
+def _by_output(name: str, table: Array) -> dict[str, Any]:
+    columns = table.reshape(len(table), -1).T.tolist()
+    if len(columns) == 1:
+        return {name: columns[0]}
+    return {f"{name}_{output}": column for output, column in enumerate(columns)}
 
 
 def _report(rows: ModelInput) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import MAX_ROWS, check_limit, spans
+from fastbag.data.arrays import MAX_ROWS, as_matrix, check_limit, spans
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import EMPTY, Column
 from fastbag.data.columns.hints import Hints
@@ -17,7 +17,7 @@ from fastbag.data.columns.spelling import name_of
 from fastbag.data.derived import Derived
 from fastbag.data.frames import Table, open_table
 from fastbag.data.names import is_positional, match_names
-from fastbag.kernels.layout import F64, I64
+from fastbag.kernels.layout import F64, I64, Array
 
 _NUMBER = Column()
 _NAMES_LISTED = 10
@@ -130,6 +130,17 @@ class Schema:
         named = zip(map(self._name, range(self.width)), table.columns(), strict=True)
         return self.read(self._reader(table), named, table.shape[0])
 
+    def given_cells(self, X: Any) -> Array:
+        """Return the model's columns of X unread: as floats if all are numbers, else as objects."""
+        table = self._select(open_table(X), None)
+        if (matrix := table.numbers(by_rows=False)) is not None:
+            return np.array(as_matrix(matrix), np.float64)
+        columns = [cells.narrowed() for cells in table.columns()]
+        kind = float if all(c.values.dtype.kind in "biuf" for c in columns) else object
+        return np.column_stack(
+            [c.by_row(_shown(c.present()).astype(kind), np.nan) for c in columns]
+        )
+
     def read(self, reader: CellReader, columns: Iterable[tuple[Any, Cells]], n_rows: int) -> F64:
         """Return the matrix of the model's columns, given in order and with their names."""
         matrix = np.empty((n_rows, self.width))
@@ -169,6 +180,11 @@ class Schema:
             message = f"X has feature names, but {owner} was fitted without feature names"
             warnings.warn(message, stacklevel=_CALLER_OF_PREDICT)
         return table
+
+
+def _shown(values: Array) -> Array:
+    """As objects, times finer than a microsecond would turn into integers."""
+    return values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "mM" else values
 
 
 def _labels_of(table: Table) -> tuple[str, ...] | None:

@@ -57,7 +57,6 @@ class AutoForest(Ensemble):
     scoring: Any
     cv: Any
     random_state: Any
-    verbose: int
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Choose the settings, and fit the forest.

@@ -12,14 +12,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.data.arrays import as_matrix
+from fastbag.estimators.explaining import Explains
 from fastbag.estimators.members import Committee
 from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.pickling import HoldsModel
 from fastbag.estimators.saving import save_model
 from fastbag.estimators.tree import LazyTrees, as_configured
-from fastbag.estimators.validation import read_more, read_y
-from fastbag.explain.importance import Importance, permutation_importance
-from fastbag.export.shap import to_shap
+from fastbag.estimators.validation import read_y
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.model.errors import trace_errors
 from fastbag.model.fitted import FittedModel
@@ -30,11 +29,10 @@ def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
 
 
-class Ensemble(HoldsModel, MetaEstimatorMixin, BaseEstimator):
+class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
     """Members that are fitted on random bags of rows and averaged."""
 
     _classifies: ClassVar[bool]
-    n_jobs: int | None
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep each of the constructor's arguments, unchanged, under its own name."""
@@ -99,19 +97,6 @@ class Ensemble(HoldsModel, MetaEstimatorMixin, BaseEstimator):
         """Return X as the float64 matrix that the trees split, with NaN for what is missing."""
         return np.array(as_matrix(self._encode(X)), np.float64)
 
-    def oob_permutation_importance(self, X: Any, y: Any) -> Importance:
-        """Return how much shuffling each column raises a tree's error on the rows it left out.
-
-        X and y are the training data. The error is the squared error or the Brier score.
-        The result has a `mean` and a `standard_error` for each column.
-        """
-        dataset = read_more(X, y, self._fitted, type(self).__name__)
-        return permutation_importance(self._fitted, dataset, self.n_jobs)
-
-    def to_shap(self) -> dict[str, Any]:
-        """Return the model for `shap.TreeExplainer`, which then explains `model.encode(X)`."""
-        return to_shap(self._fitted)
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically and without pickle. `fastbag.load` reads it."""
         kind = next(kind for kind in type(self).__mro__ if kind.__module__ == "fastbag")
@@ -159,11 +144,6 @@ class Ensemble(HoldsModel, MetaEstimatorMixin, BaseEstimator):
     @property
     def n_outputs_(self) -> int:
         return self._fitted.outputs.count
-
-    @property
-    def feature_importances_(self) -> F64:
-        """Each column's share of the impurity that a tree removes, averaged over the trees."""
-        return self._fitted.feature_importances()
 
     @property
     def oob_score_(self) -> Any:

@@ -35,7 +35,6 @@ class Fitter(Ensemble, ABC):
     oob_score: Any
     warm_start: bool
     random_state: Any
-    verbose: int
     # Older pickles lack these.
     shrinkage: float = 0.0
     derive: Any = None

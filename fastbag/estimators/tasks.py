@@ -19,14 +19,16 @@ class Regressor(RegressorMixin, Ensemble):
     def predict_quantiles(self, X: Any, quantiles: Any) -> F64:
         """Return quantiles of the target: (rows, quantiles) for a list, (rows,) for one number.
 
-        Each tree weighs the in-bag rows of the leaf that a row reaches, as it does for its mean.
+        Several outputs add an axis after the rows. Each tree weighs the in-bag rows of the leaf
+        that a row reaches, as it does for its mean.
         """
         return self._fitted.predict_quantiles(self._encode(X), quantiles, self.n_jobs)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[F64, F64]:
         """Return lower and upper bounds that hold about this share of new targets.
 
-        They are quantiles, moved by the margin that gives out-of-bag rows that coverage.
+        They are quantiles, moved so that out-of-bag rows have that coverage, for each output on
+        its own.
         """
         return self._fitted.predict_interval(self._encode(X), coverage, self.n_jobs)
 

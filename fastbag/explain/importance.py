@@ -1,7 +1,8 @@
 """Breiman's permutation importance, from the rows that each tree left out."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,19 +16,43 @@ from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads
 from fastbag.training.deriving import as_trained
 
+COLUMNS_SHOWN = 25
 _MAX_BLOCK_ROWS = 1 << 16
 _MAX_RISES = 1 << 24  # Held at a time: one for each row and column.
 _WALKS_PER_ROW = 4  # About: its own, and those with a value swapped.
 
 
-class Importance(NamedTuple):
-    """For each column: how much shuffling it raises a tree's error, and how sure that figure is."""
-
+class _Figures(NamedTuple):
     mean: F64
     standard_error: F64
 
 
-Importance.__module__ = "fastbag"  # Where pickles find it.
+class Importance(_Figures):
+    """For each column: how much shuffling it raises a tree's error, and how sure that figure is.
+
+    It unpacks as those two arrays, and also has the columns' `names`.
+    """
+
+    __module__ = "fastbag"  # Where pickles find it.
+    # Older pickles lack these.
+    names: Sequence[str] = ()
+    error = "error"
+
+    @property
+    def meaning(self) -> str:
+        return f"rise in a tree's {self.error} when a column is shuffled"
+
+    def top(self, count: int) -> tuple[list[str], F64, F64]:
+        """Return the names, means and standard errors of the most important columns."""
+        order = np.argsort(-self.mean, kind="stable")[:count]
+        names = [self.names[at] if self.names else f"x{at}" for at in order]
+        return names, self.mean[order], self.standard_error[order]
+
+    def plot(self, ax: Any = None, *, top: int = COLUMNS_SHOWN) -> Any:
+        """Draw a bar for each of the `top` columns, and return the axes."""
+        from fastbag.plots.importance import plot_importance  # Matplotlib loads slowly.
+
+        return plot_importance(ax, *self.top(top), self.meaning)
 
 
 def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> Importance:
@@ -54,7 +79,10 @@ def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | N
     if count < 2:
         raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
     scale = outputs.error_terms
-    return Importance(mean / scale, np.sqrt(squares / (count - 1) / count) / scale)
+    found = Importance(mean / scale, np.sqrt(squares / (count - 1) / count) / scale)
+    found.names = model.schema.feature_names()[:width]
+    found.error = "Brier score" if outputs.classes else "mean squared error"
+    return found
 
 
 def _rises(model: FittedModel, table: Table, chunk: slice, n_jobs: int | None) -> F64:

@@ -7,7 +7,6 @@ import numpy as np
 
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.bags import History
-from fastbag.model.calibration import Line
 from fastbag.model.curves import make_truth, trace_curves
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
@@ -35,8 +34,7 @@ def trace_errors(
     classes, targets = bool(outputs.classes), outputs.encode(y, X.shape[0])
     if forest is not None and metric is None:
         # The error rate needs no calibration, which leaves the likeliest class as it is.
-        line = model.calibration if isinstance(model.calibration, Line) else None
-        truth = make_truth(targets, weights, classes, line=line)
+        truth = make_truth(targets, weights, classes, line=model.line)
         curves = trace_curves(forest, X, truth, n_jobs, bags=bags)
         errors = curves.error_rate() if classes else curves.squared_error()
         return errors[:, 0], model.calibrated(curves.final_means()[0])

@@ -1,7 +1,7 @@
 """A fitted model. Estimators, sweeps and commands are three users of it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.bags import History
-from fastbag.model.calibration import Calibration
+from fastbag.model.calibration import Calibration, Line
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
@@ -81,6 +81,12 @@ class FittedModel:
         shares = self.members.feature_importances(schema.n_features)
         return np.asarray(np.bincount(schema.sources(), shares), np.float64)
 
+    @property
+    def line(self) -> Line:
+        """The calibration of values, or for any other model the line that changes nothing."""
+        is_line = isinstance(self.calibration, Line)
+        return cast(Line, self.calibration) if is_line else Line.identity(self.outputs.width)
+
     def calibrated(self, means: F64) -> F64:
         return means if self.calibration is None else self.calibration.apply(means)
 
@@ -104,11 +110,13 @@ class FittedModel:
         index, levels = self.quantile_index(), np.asarray(quantiles, np.float64)
         if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
-        found = index.quantiles(self.forest_for("Quantiles"), X, levels.reshape(-1), n_jobs)
-        return found if levels.ndim else found[:, 0]
+        by_output = np.tile(levels, (self.outputs.count, 1))
+        found = index.quantiles(self.forest_for("Quantiles"), X, by_output, n_jobs)
+        return self.outputs.predictions(found if levels.ndim else found[..., 0])
 
     def predict_interval(self, X: Any, coverage: float, n_jobs: int | None) -> tuple[F64, F64]:
         index = self.quantile_index()
         if not 0 < coverage < 1:
             raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")
-        return index.interval(self.forest_for("Intervals"), X, coverage, n_jobs)
+        lower, upper = index.interval(self.forest_for("Intervals"), X, coverage, n_jobs)
+        return self.outputs.predictions(lower), self.outputs.predictions(upper)

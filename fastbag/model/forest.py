@@ -157,6 +157,15 @@ class Forest(Members):
             return self._all_paths.values
         return self.classes.as_table(self.weights, self.children()[0])
 
+    def mean_of_leaves(self) -> F64:
+        """Return each channel's mean over the trees, with leaves weighted as they were grown."""
+        weights = np.where(self.children()[1], 0, self.weights)
+        weights /= np.add.reduceat(weights, self.roots)[self.owners()] * len(self)
+        if self.shrinkage.any() or not self.classes.width:
+            return np.array([(column * weights).sum() for column in self.values().T])
+        lengths, channels, shares = self.classes.plain()
+        return np.bincount(channels, shares * np.repeat(weights, lengths), self.width).astype(float)
+
     def node_depths(self) -> I64:
         return self._reach(*self.children(), True)
 

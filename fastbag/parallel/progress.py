@@ -10,7 +10,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 
 @contextmanager
-def progress_bar(total: int, unit: str, verbose: int) -> Iterator[Callable[[int], None]]:
+def progress_bar(total: int | None, unit: str, verbose: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that any thread may call with the number of units that it finished."""
     if not verbose:
         yield lambda count: None

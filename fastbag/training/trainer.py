@@ -11,8 +11,8 @@ from fastbag.model.errors import Metric
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
-from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
+from fastbag.training.indexing import index_quantiles
 from fastbag.training.out_of_bag import out_of_bag_results
 from fastbag.training.sampling import BagPlan, Draws
 
@@ -48,7 +48,7 @@ class Recipe:
 
 def train(dataset: Dataset, recipe: Recipe, previous: FittedModel | None = None) -> FittedModel:
     """Return a new model, or the `previous` one with more members."""
-    return finish(fit_members(dataset, recipe, previous), dataset, recipe)
+    return finish(fit_members(dataset, recipe, previous), dataset, recipe, previous)
 
 
 def fit_members(
@@ -93,7 +93,11 @@ def assemble(
 
 
 def finish(
-    model: FittedModel, dataset: Dataset, recipe: Recipe, quiet: bool = False
+    model: FittedModel,
+    dataset: Dataset,
+    recipe: Recipe,
+    previous: FittedModel | None = None,
+    quiet: bool = False,
 ) -> FittedModel:
     """Return the model with just the out-of-bag results and quantiles that the recipe asks for.
 
@@ -104,15 +108,8 @@ def finish(
         metric = recipe.oob_score if callable(recipe.oob_score) else None
         results = out_of_bag_results(model, dataset, metric, recipe.n_jobs, quiet)
     if recipe.quantiles:
-        index = model.quantiles or QuantileIndex.build(
-            model.forest_for("quantiles=True"),
-            model.rows,
-            dataset.X,
-            dataset.targets[:, 0],
-            recipe.plan.draws(dataset).weights,
-            model.seed,
-            recipe.n_jobs,
-        )
+        weights = recipe.plan.draws(dataset).weights
+        index = model.quantiles or index_quantiles(model, dataset, weights, previous, recipe.n_jobs)
     return replace(model, out_of_bag=results, quantiles=index)
 
 
@@ -123,8 +120,8 @@ def _check(dataset: Dataset, recipe: Recipe, previous: FittedModel | None) -> No
             "Out of bag estimation only available if bootstrap=True, or if max_samples leaves "
             "rows out."
         )
-    if recipe.quantiles and (engine != Forest.engine or dataset.outputs.count > 1):
-        raise ValueError("quantiles=True needs one output and the compiled trees.")
+    if recipe.quantiles and engine != Forest.engine:
+        raise ValueError("quantiles=True needs the compiled trees.")
     if previous is None:
         return
     if plan.n_members < len(previous.members):

@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from fastbag.kernels.vectors.lanes_type import INT32, Emitter, LanesType, add, primitive
+from fastbag.kernels.vectors.lanes_type import INT32, MASK, Emitter, LanesType, add, primitive
 from fastbag.kernels.vectors.lanes_type import LANE_BITS as LANE_BITS
 from fastbag.kernels.vectors.lanes_type import LANES as LANES
 
@@ -231,6 +231,12 @@ def lane_max(e: Emitter) -> Any:
 def lane_bits(e: Emitter) -> Any:
     """`lane_bits(mask)`: an integer whose bit k is set if lane k is true."""
     return e.builder.zext(e.builder.bitcast(e.values[0], ir.IntType(LANES)), ir.IntType(64))
+
+
+@primitive(lambda bits: MASK)
+def lanes_of_bits(e: Emitter) -> Any:
+    """`lanes_of_bits(bits)`: the mask that `lane_bits` would turn into these."""
+    return e.builder.bitcast(e.scalar(0, types.uint8), e.context.get_value_type(MASK))
 
 
 @primitive(lambda bits: types.int64)

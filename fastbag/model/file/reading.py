@@ -24,9 +24,10 @@ from fastbag.model.file.packing import unpacked
 from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
+from fastbag.model.intervals import COVERAGES, Widening
 from fastbag.model.listed import MAX_TABLED_CLASSES
 from fastbag.model.members import Members
-from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
+from fastbag.model.quantiles import LEAST_SHARE, HeldOut, QuantileIndex
 
 _MAX_OFFSET = 10**308  # Any that a float can hold.
 
@@ -255,16 +256,22 @@ def _stratum(
 
 
 def _quantiles(arrays: _Arrays, forest: Forest) -> QuantileIndex:
-    targets = arrays.floats("quantiles/targets", None)
-    places = arrays.integers("quantiles/places", 0, len(targets) - 1, None).astype(np.uint32)
-    starts = arrays.integers("quantiles/starts", 0, len(places), forest.starts[-1] + 1)
-    _require((np.diff(starts) >= 0).all() and (np.diff(targets) > 0).all(), "quantiles")
-    shares = arrays.floats("quantiles/shares", len(places), low=LEAST_SHARE)
+    shares = arrays.floats("quantiles/shares", None, low=LEAST_SHARE)
+    starts = arrays.integers("quantiles/starts", 0, len(shares), forest.starts[-1] + 1)
+    _require((np.diff(starts) >= 0).all(), "quantiles")
+    residents = []
+    for suffix in ("", *range(1, forest.width)):
+        targets = arrays.floats(f"quantiles/targets{suffix}", None)
+        places = arrays.integers(f"quantiles/places{suffix}", 0, len(targets) - 1, len(shares))
+        _require((np.diff(targets) > 0).all(), "quantiles")
+        residents.append(Residents(starts, places.astype(np.uint32), shares, targets))
+    if "quantiles/reaches" in arrays or forest.width > 1:
+        margins = arrays.floats("quantiles/margins", forest.width, len(COVERAGES), finite=False)
+        reaches = arrays.floats("quantiles/reaches", forest.width, None)
+        return QuantileIndex(tuple(residents), [*map(Widening, margins, reaches)])
     held_out = arrays.floats("quantiles/held_out_targets", None)
     last_nodes = np.diff(forest.starts) - 1
     leaves = arrays.integers(
         "quantiles/held_out_leaves", -1, last_nodes, len(held_out), len(forest)
     )
-    return QuantileIndex(
-        Residents(starts, places, shares, targets), leaves.astype(np.int32), held_out
-    )
+    return QuantileIndex(tuple(residents), HeldOut(leaves.astype(np.int32), held_out))

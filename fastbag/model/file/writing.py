@@ -13,6 +13,7 @@ from fastbag.model.calibration import Line
 from fastbag.model.file.container import VERSION, Contents
 from fastbag.model.file.texts import TextWriter
 from fastbag.model.fitted import FittedModel
+from fastbag.model.quantiles import HeldOut, QuantileIndex
 
 
 def to_contents(model: FittedModel) -> Contents:
@@ -20,10 +21,8 @@ def to_contents(model: FittedModel) -> Contents:
     results, schema, texts = dict(model.out_of_bag), model.schema, TextWriter()
     score = results.pop("oob_score_", None)
     arrays |= {f"results/{name}": array for name, array in results.items()}
-    if index := model.quantiles:
-        arrays |= {f"quantiles/{name}": array for name, array in index.residents._asdict().items()}
-        arrays["quantiles/held_out_leaves"] = index.held_out_leaves
-        arrays["quantiles/held_out_targets"] = index.held_out_targets
+    if model.quantiles:
+        arrays |= {f"quantiles/{name}": a for name, a in _quantiles(model.quantiles).items()}
     if isinstance(model.calibration, Line):
         arrays["calibration/line"] = np.array(model.calibration)
     elif model.calibration:
@@ -46,6 +45,16 @@ def to_contents(model: FittedModel) -> Contents:
         "search": model.search,
     }
     return Contents(VERSION, description, arrays | texts.arrays())
+
+
+def _quantiles(index: QuantileIndex) -> dict[str, Array]:
+    arrays = index.residents[0]._asdict()
+    for output, residents in enumerate(index.residents[1:], 1):
+        arrays |= {f"places{output}": residents.places, f"targets{output}": residents.targets}
+    if isinstance(index.widenings, HeldOut):
+        return arrays | {f"held_out_{name}": a for name, a in index.widenings._asdict().items()}
+    margins, reaches = map(np.array, zip(*index.widenings, strict=True))
+    return arrays | {"margins": margins, "reaches": reaches}
 
 
 def _column(column: Column, texts: TextWriter) -> dict[str, Any]:

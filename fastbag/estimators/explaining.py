@@ -1,0 +1,87 @@
+"""What a fitted estimator says of its columns."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fastbag.data.arrays import as_matrix
+from fastbag.estimators.validation import read_more
+from fastbag.explain.importance import Importance, permutation_importance
+from fastbag.explain.shapley import expected_values, shap_values
+from fastbag.export.shap import to_shap
+from fastbag.kernels.layout import F64
+from fastbag.model.fitted import FittedModel
+from fastbag.parallel.progress import progress_bar
+
+
+class Explains(ABC):
+    n_jobs: int | None
+    verbose: int
+
+    @property
+    @abstractmethod
+    def _fitted(self) -> FittedModel: ...
+
+    @abstractmethod
+    def _encode(self, X: Any) -> Any: ...
+
+    def shap_values(self, X: Any) -> F64:
+        """Return each input column's part in each prediction: exact, path-dependent SHAP values.
+
+        They are (rows, columns), with a last axis for several outputs or for the classes. With
+        `expected_value_` they add up to the prediction or the probabilities, before any
+        calibration of probabilities or clipping to the targets' range. `verbose` shows progress.
+        """
+        X = self._encode(X)
+        with progress_bar(X.shape[0], "row", self.verbose) as report:
+            return self._by_channel(shap_values(self._fitted, X, self.n_jobs, report))
+
+    @property
+    def expected_value_(self) -> Any:
+        """What SHAP values start from: a number, or one for each output or class."""
+        if self._fitted.forest is None:
+            raise AttributeError("expected_value_ needs compiled trees.")
+        return self._by_channel(expected_values(self._fitted))
+
+    def _by_channel(self, array: F64) -> Any:
+        outputs = self._fitted.outputs
+        return array if outputs.classes or outputs.count > 1 else array.take(0, axis=-1)
+
+    def explain(self, X: Any) -> Any:
+        """Return `shap_values` as a `shap.Explanation` with names and cells, for shap's plots."""
+        try:
+            from shap import Explanation
+        except ImportError:
+            raise ImportError("explain needs the shap package. shap_values does not.") from None
+        schema, outputs, values = self._fitted.schema, self._fitted.outputs, self.shap_values(X)
+        channels = outputs.channel_labels() or range(outputs.count)
+        return Explanation(
+            values,
+            base_values=np.full((len(values), *values.shape[2:]), self.expected_value_),
+            data=schema.given_cells(X),
+            feature_names=schema.feature_names()[: schema.width],
+            output_names=[*map(str, channels)] if values.ndim > 2 else None,
+        )
+
+    def to_shap(self, X: Any = None) -> dict[str, Any]:
+        """Return the model for `shap.TreeExplainer`, which then explains `model.encode(X)`.
+
+        With background data, shap rounds thresholds to float32. Given those rows and the ones to
+        explain as X, the thresholds part them alike even so. A warning names any that may not.
+        """
+        return to_shap(self._fitted, None if X is None else as_matrix(self._encode(X)))
+
+    def oob_permutation_importance(self, X: Any, y: Any) -> Importance:
+        """Return how much shuffling each column raises a tree's error on the rows it left out.
+
+        X and y are the training data. The error is the squared error or the Brier score.
+        The result has a `mean` and a `standard_error` for each column, and a `plot` method.
+        """
+        dataset = read_more(X, y, self._fitted, type(self).__name__)
+        return permutation_importance(self._fitted, dataset, self.n_jobs)
+
+    @property
+    def feature_importances_(self) -> F64:
+        """Each column's share of the impurity that a tree removes, averaged over the trees."""
+        return self._fitted.feature_importances()

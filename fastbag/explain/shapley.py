@@ -1,0 +1,96 @@
+"""Each input column's part in each prediction."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastbag.data.arrays import as_matrix, frozen, spans
+from fastbag.kernels.layout import F64, U8
+from fastbag.kernels.statistics.shapley import (
+    Tree,
+    add_effects,
+    allocate_channel,
+    allocate_path,
+)
+from fastbag.kernels.vectors.lanes import LANES
+from fastbag.kernels.vectors.memory import aligned
+from fastbag.model.fitted import FittedModel
+from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
+
+_ROWS_TOGETHER = 256  # Chosen on benchmarks/test_explaining.py.
+_MOST_FLOATS = 1 << 23  # Of a thread's working memory, which sets fewer rows for huge paths.
+
+
+def expected_values(model: FittedModel) -> F64:
+    """Return each channel's prediction when no column is known."""
+    line = model.line
+    return line.intercepts + line.slopes * model.forest_for("expected_value_").mean_of_leaves()
+
+
+def shap_values(
+    model: FittedModel,
+    X: Any,
+    n_jobs: int | None,
+    report: Callable[[int], Any] = lambda count: None,
+) -> F64:
+    """Return (rows, input columns, channels). `report` hears how many rows each step finished."""
+    forest, schema, cancel = model.forest_for("shap_values"), model.schema, new_cancel_flag()
+    n_rows, depth = X.shape[0], int(forest.depths.max())
+    X = X if isinstance(X, np.ndarray) else X.tocsr()
+    values = np.empty((n_rows, schema.width, forest.width))
+    per_row = 2 * depth * _count_points(depth, schema.width) + schema.n_features + values[0].size
+    size = min(-(-n_rows // count_jobs(n_jobs)), _ROWS_TOGETHER, _MOST_FLOATS // per_row + 1)
+
+    def explain(rows: slice) -> None:
+        values[rows] = _explain_block(model, as_matrix(X[rows]), cancel)
+        report(rows.stop - rows.start)
+
+    map_threads(explain, spans(n_rows, _in_lanes(size)), n_jobs, n_rows * forest.n_nodes, cancel)
+    values *= model.line.slopes / len(forest)
+    return values
+
+
+def _explain_block(model: FittedModel, X: F64, cancel: U8) -> F64:
+    """Return the sums over the trees, always in their order."""
+    forest, width, n_lanes = model.forest_for("SHAP"), model.schema.width, _in_lanes(len(X))
+    sources, depth = model.schema.sources(), int(forest.depths.max())
+    cells, effects = _zeros(X.shape[1], n_lanes), _zeros(forest.width, width, n_lanes)
+    cells[:, : len(X)] = X.T
+    channel = allocate_channel(int(np.diff(forest.starts).max()))
+    path = allocate_path(depth, _count_points(depth, width), width, n_lanes)
+    mirrored = model.outputs.class_ends.tolist() == [2]  # What one class gains, the other loses.
+    for number, own_depth in enumerate(forest.depths.tolist()):
+        paths = forest.paths(slice(number, number + 1))
+        tree = Tree(paths, forest.weights, sources, *_quadrature(_count_points(own_depth, width)))
+        for index in range(mirrored, forest.width):
+            if cancel[0]:
+                raise InterruptedError("The explanation was cancelled.")
+            add_effects(tree, index, channel, cells, path, effects[index])
+    if mirrored:
+        effects[0] -= effects[1]
+    return effects.T[: len(X)]
+
+
+def _zeros(*shape: int) -> F64:
+    array = aligned(math.prod(shape)).reshape(shape)
+    array[:] = 0
+    return array
+
+
+def _in_lanes(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
+def _count_points(depth: int, n_columns: int) -> int:
+    """They are exact up to a degree of twice their number, less one."""
+    return max(-(-min(depth, n_columns) // 2), 1)
+
+
+@functools.cache
+def _quadrature(n_points: int) -> tuple[int, F64, F64]:
+    points, weights = np.polynomial.legendre.leggauss(n_points)
+    points, weights = np.pad([points, weights], [(0, 0), (0, -n_points % LANES)])
+    return n_points, frozen((points + 1) / 2), frozen(weights / 2)

@@ -1,0 +1,95 @@
+"""Build a model's index of quantiles, and calibrate its intervals."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbag.data.dataset import Dataset
+from fastbag.kernels.layout import F64, I64, U32, Array
+from fastbag.kernels.statistics.quantiles import Residents, group_by_leaf
+from fastbag.model.bags import SHUFFLE_STREAM
+from fastbag.model.fitted import FittedModel
+from fastbag.model.forest import Forest
+from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
+from fastbag.parallel.threads import map_threads
+from fastbag.training.widening import calibrate
+
+_CALIBRATION_ROWS = 10_000  # Enough to fix a coverage of 90% to about 0.3%.
+_WEIGHT_ROUNDING = 1e-6
+
+
+class _Indexed(NamedTuple):
+    """One tree."""
+
+    sizes: I64  # By node.
+    places: U32  # (outputs, residents), leaf by leaf.
+    shares: F64
+    held_out: Array  # The leaf of each calibration row, or -1 if the tree drew it.
+
+
+def index_quantiles(
+    model: FittedModel,
+    dataset: Dataset,
+    weights: F64 | None,
+    earlier: FittedModel | None,
+    n_jobs: int | None,
+) -> QuantileIndex:
+    """`weights` are those in the criterion, of the trees that follow the `earlier` model's."""
+    forest, y = model.forest_for("quantiles=True"), dataset.targets
+    targets, places = zip(*(np.unique(column, return_inverse=True) for column in y.T), strict=True)
+    by_row = np.array(places, np.uint32)
+    shuffled = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(len(y))
+    sample, n_earlier = shuffled[:_CALIBRATION_ROWS], len(earlier.members) if earlier else 0
+
+    def index_tree(number: int) -> _Indexed:
+        own = slice(number, number + 1)
+        tree, counts = forest[own], model.rows.counts(own)[0]
+        leaves = tree.leaves(dataset.X, 1)[:, 0]
+        held_out = np.where(counts[sample], -1, leaves[sample]).astype(np.int32)
+        if earlier and earlier.quantiles and number < n_earlier:
+            return _Indexed(*_kept(earlier.quantiles, forest.starts[number : number + 2]), held_out)
+        drawn = counts * (1.0 if weights is None else weights)
+        if number < n_earlier:
+            drawn = _as_grown(tree, leaves, [drawn, counts])
+        rows = np.flatnonzero(drawn)
+        homes, order = leaves[rows], np.empty_like(rows)
+        sizes = np.bincount(homes, minlength=tree.n_nodes)
+        group_by_leaf(homes, np.cumsum(sizes) - sizes, order)
+        shares = np.maximum(drawn[rows] / np.bincount(homes, drawn[rows])[homes], LEAST_SHARE)
+        return _Indexed(sizes, by_row[:, rows[order]], shares[order], held_out)
+
+    steps = len(y) * int(forest.depths.sum())
+    trees = map_threads(index_tree, range(len(forest)), n_jobs, steps)
+    sizes, where, shares, held_out = zip(*trees, strict=True)
+    starts, all_shares = np.cumsum(np.concatenate([[0], *sizes])), np.concatenate(shares)
+    residents = tuple(
+        Residents(starts, own, all_shares, distinct)
+        for own, distinct in zip(np.hstack(where), targets, strict=True)
+    )
+    leaves = np.column_stack(held_out)
+    widenings = [
+        calibrate(own, forest.starts, leaves, y[sample, output], n_jobs)
+        for output, own in enumerate(residents)
+    ]
+    return QuantileIndex(residents, widenings)
+
+
+def _kept(index: QuantileIndex, bounds: I64) -> tuple[I64, U32, F64]:
+    """Return the part of an index for the nodes between two bounds."""
+    starts = index.residents[0].starts[bounds[0] : bounds[1] + 1]
+    items = slice(starts[0], starts[-1])
+    places = np.array([residents.places[items] for residents in index.residents])
+    return np.diff(starts), places, index.residents[0].shares[items]
+
+
+def _as_grown(tree: Forest, leaves: I64, guesses: list[Array]) -> Array:
+    """Return the weights of the rows that add up to those of the leaves."""
+    grown = np.where(tree.children()[1], 0, tree.weights / tree.weights[0])
+    for drawn in guesses:
+        found = np.bincount(leaves, drawn, tree.n_nodes) / (drawn.sum() or 1)
+        if np.allclose(found, grown, _WEIGHT_ROUNDING, 0):
+            return drawn
+    raise ValueError(
+        "quantiles=True cannot begin at a warm start whose earlier trees had other weights or "
+        "rows. Fit afresh."
+    )
