@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbag.kernels.layout import F64
 
-COVERAGES = np.arange(1, 100) / 100  # Those that have a margin of their own.
+COVERAGES = np.r_[5:80:5, 80:100] / 100  # Those that have a margin of their own.
 _RANK_TOLERANCE = 1e-9  # Keeps a product such as 20 times 0.95 from rounding up a whole row.
 _LEVEL_TOLERANCE = 1e-9  # A level that a row just reaches covers it, whatever the rounding.
 
