@@ -124,6 +124,36 @@ def test_editing_a_called_kernel_invalidates_the_cache(tmp_path):
     assert before.stdout != run_python("-c", code, **settings).stdout == "[[9, 0, 0]]\n"
 
 
+@pytest.mark.parametrize("damage", ["empty", "truncated", "zeroed", "swapped", "folder"])
+def test_a_damaged_cache_is_a_miss(tmp_path, damage):
+    run_python("-c", COUNT_COMPILATIONS, NUMBA_CACHE_DIR=tmp_path)
+    files = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.is_file()}
+    assert len(files) == 2
+    for (path, whole), other in zip(files.items(), reversed(files.values()), strict=True):
+        third = len(whole) // 3
+        zeroed = whole[:third] + bytes(64) + whole[third + 64 :]
+        assert zeroed != whole
+        path.unlink()
+        if damage == "folder":  # It can be neither read nor replaced.
+            path.mkdir()
+        else:
+            kinds = {"empty": b"", "truncated": whole[:third], "zeroed": zeroed, "swapped": other}
+            path.write_bytes(kinds[damage])
+    runs = [run_python("-c", COUNT_COMPILATIONS, NUMBA_CACHE_DIR=tmp_path) for _ in "ab"]
+    assert [json.loads(run.stdout)[1] for run in runs] == [True, damage == "folder"]
+
+
+def test_processes_that_compile_other_signatures_write_other_files(tmp_path):
+    code = COUNT_COMPILATIONS.replace("eye(3)", "eye(3, dtype='float32')")
+    for name, script in [("doubles", COUNT_COMPILATIONS), ("singles", code)]:
+        run_python("-c", script, NUMBA_CACHE_DIR=tmp_path / name)
+    # Neither saw the other's files, as when both begin at once.
+    shutil.copytree(tmp_path / "singles", tmp_path / "doubles", dirs_exist_ok=True)
+    for script in (COUNT_COMPILATIONS, code):
+        result = run_python("-c", script, NUMBA_CACHE_DIR=tmp_path / "doubles")
+        assert json.loads(result.stdout) == [False, False]
+
+
 def test_kernels_run_without_a_writable_cache(tmp_path):
     (tmp_path / "file").touch()
     nowhere = {

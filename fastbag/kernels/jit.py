@@ -1,20 +1,17 @@
-"""Compiler flags and the disk cache, for every kernel."""
+"""Compiler flags, for every kernel."""
 
 import functools
-import hashlib
 import inspect
-import logging
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import overload_method
+
+from fastbag.kernels.cache import cache_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,39 +24,6 @@ _FLAGS: dict[str, Any] = {
     "_nrt": False,
 }
 _INNER_FLAGS = {**_FLAGS, "no_cpython_wrapper": True}
-
-
-@functools.cache
-def _sources_digest() -> str:
-    digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
-
-
-@functools.cache
-def _announce_compiling() -> None:
-    logging.getLogger("fastbag").warning("fastbag is compiling its kernels for this machine...")
-
-
-class _KernelCache(FunctionCache):
-    """Keyed on all kernel sources, because Numba watches only the file that defines a function."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        name = f"{self._impl.filename_base}.{_sources_digest()}"
-        self._cache_file = IndexDataCacheFile(self._cache_path, name, _sources_digest())
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        compiled = super().load_overload(sig, target_context)
-        if compiled is None:
-            _announce_compiling()
-        return compiled
-
-
-class _NoCache(numba.core.caching.NullCache):
-    def load_overload(self, sig: Any, target_context: Any) -> None:
-        _announce_compiling()
 
 
 class _UnbuiltLibrary(JITCodeLibrary):
@@ -89,9 +53,7 @@ class _InnerCompiler(Compiler):
 def kernel(function: Function) -> Function:
     """Compile, on first use, a function that Python calls."""
     dispatcher: Any = numba.njit(**_FLAGS)(function)
-    dispatcher._cache = _NoCache()
-    with suppress(RuntimeError):  # Raised when no cache folder is writable.
-        dispatcher._cache = _KernelCache(function)
+    dispatcher._cache = cache_for(function)
     return cast(Function, dispatcher)
 
 
