@@ -1,4 +1,4 @@
-"""The code in the README and the tutorial runs, and links lead somewhere."""
+"""The code in the README and the guides runs, and links lead somewhere."""
 
 import re
 import shlex
@@ -16,6 +16,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     [
         ("README.md", "max_depth"),
         ("docs/tuning.md", "shrinkage"),
+        ("docs/deploying.md", "ONNX agrees: True"),
+        ("docs/rare-classes.md", "AUC out of bag 0.9"),
         ("docs/tutorial.md", "alcohol\n"),
     ],
 )

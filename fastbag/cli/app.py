@@ -262,6 +262,18 @@ def predict(
     run(model, source, out, Request(keep or (), proba, interval, explain, jobs))
 
 
+@app.command()
+def export(
+    model: Annotated[Path, Argument(help="A saved model.")],
+    out: Annotated[Path, _option("The ONNX file to write.", "OUT", "-o", "--out")],
+) -> None:
+    """Write a model as ONNX, from raw columns to prediction."""
+    with _loading():
+        from fastbag.cli.export import run
+
+    run(model, out)
+
+
 @contextmanager
 def _unwinding_when_terminated() -> Iterator[None]:
     """Turn the signals that end a process into an exit, so that unfinished files are removed."""
@@ -290,7 +302,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = lambda message, *_, **__: printer.say(f"Note: {message}")
         try:
             status = app(list(arguments) or ["--help"], prog_name="fastbag", standalone_mode=False)
-        except (typer.TyperException, ValueError, OSError, MemoryError) as error:
+        except (typer.TyperException, ValueError, OSError, MemoryError, ImportError) as error:
             cause = error.format_message() if hasattr(error, "format_message") else str(error)
             printer.say(f"Error: {' '.join(cause.split()) or type(error).__name__}")
             status = 2

@@ -19,6 +19,7 @@ from fastbag.estimators.pickling import HoldsModel
 from fastbag.estimators.saving import save_model
 from fastbag.estimators.tree import LazyTrees, as_configured
 from fastbag.estimators.validation import read_y
+from fastbag.export.onnx import to_onnx
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.model.errors import trace_errors
 from fastbag.model.fitted import FittedModel
@@ -96,6 +97,13 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
     def encode(self, X: Any) -> F64:
         """Return X as the float64 matrix that the trees split, with NaN for what is missing."""
         return np.array(as_matrix(self._encode(X)), np.float64)
+
+    def to_onnx(self) -> Any:
+        """Return the whole model, from raw columns to prediction, as an `onnx.ModelProto`.
+
+        It needs the `onnx` extra. docs/deploying.md has the inputs and outputs.
+        """
+        return to_onnx(self._fitted)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically and without pickle. `fastbag.load` reads it."""

@@ -27,6 +27,12 @@ class Hints:
     def markers(self) -> frozenset[str]:
         return frozenset(tidy(marker).lower() for marker in self.missing)
 
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The markers that are numbers."""
+        read = (read_number(marker)[0] for marker in sorted(self.markers))
+        return [number for number in read if not np.isnan(number)]
+
     def spelled_values(self, cells: Cells) -> Cells:
         """Return tidy cells without those that are missing if they stand among numbers or times."""
         gaps = [
@@ -39,7 +45,7 @@ class Hints:
         """Return numbers without those that are markers, however they were spelled."""
         if not self.markers or cells.values.dtype.kind not in "iuf":
             return cells
-        return cells.without(np.isin(cells.present(), [read_number(m)[0] for m in self.markers]))
+        return cells.without(np.isin(cells.present(), self.numbers))
 
 
 def tidied(cells: Cells) -> Cells:

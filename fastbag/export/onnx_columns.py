@@ -1,0 +1,87 @@
+"""What `Schema.encode` does to typed columns, as ONNX operators."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastbag.data.columns.column import DURATION, NANOSECONDS, NUMBER, TEXT, TIME, Column
+from fastbag.data.columns.hints import Hints
+from fastbag.data.derived import CYCLES, N_FOLDS, Derived, Phase
+from fastbag.data.schema import Schema
+from fastbag.export.onnx_graph import ML, Graph
+
+_INTEGERS = np.iinfo(np.int64)  # The least is NumPy's NaT, and means missing.
+_NO_LEVEL = -1  # As an index, it picks the mean of the missing level.
+
+
+def input_names(schema: Schema) -> tuple[str, ...]:
+    return schema.labels or ("X",)
+
+
+def encode(graph: Graph, schema: Schema) -> str:
+    """Add the inputs, and return the matrix that the trees split."""
+    markers = Hints(missing=schema.missing).numbers
+    if schema.labels is None:
+        return _from_array(graph, schema, markers)
+    if "" in schema.labels:
+        raise ValueError("ONNX names each input after its column, but one column has no name.")
+    features = [
+        _from_column(graph, name, schema.column(position), markers)
+        for position, name in enumerate(schema.labels)
+    ]
+    derived = [
+        _derive(graph, c, features[c.source], schema.column(c.source)) for c in schema.derived
+    ]
+    return graph("Concat", *features, *derived, axis=1)
+
+
+def _from_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str:
+    if any(column.kind in (TEXT, TIME, DURATION) for column in schema.columns.values()):
+        raise ValueError("One ONNX input cannot hold numbers with text or times. Fit on a frame.")
+    offsets = np.zeros(schema.width)
+    offsets[list(schema.columns)] = [column.offset for column in schema.columns.values()]
+    X = _without(graph, graph.input("X", np.float64, schema.width), markers)
+    return graph("Sub", X, offsets) if offsets.any() else X
+
+
+def _from_column(graph: Graph, name: str, column: Column, markers: Sequence[float]) -> str:
+    if column.kind == TEXT:
+        levels = {"keys_strings": column.levels, "values_int64s": range(len(column.levels))}
+        cells = graph.input(name, object, 1)
+        codes = graph("LabelEncoder", cells, domain=ML, default_int64=_NO_LEVEL, **levels)
+        return _without(graph, graph.as_doubles(codes), [_NO_LEVEL])
+    if not column.changes_numbers:
+        return _without(graph, graph.input(name, np.float64, 1), markers)
+    if not _INTEGERS.min <= column.offset <= _INTEGERS.max:
+        raise ValueError(f"Column {name!r} holds integers that are too large for ONNX's int64.")
+    cells, missing = graph.input(name, np.int64, 1), [_INTEGERS.min]
+    if column.kind == NUMBER:
+        floats = graph.as_doubles(graph("Sub", cells, column.offset))
+        missing += [int(marker) for marker in markers if marker.is_integer()]
+    else:
+        nanoseconds = graph("Mod", cells, int(NANOSECONDS))
+        seconds = graph("Div", graph("Sub", cells, nanoseconds), int(NANOSECONDS))
+        floats = graph("Mul", graph.as_doubles(graph("Sub", seconds, column.offset)), NANOSECONDS)
+        floats = graph("Add", floats, graph.as_doubles(nanoseconds))
+    for marker in missing:
+        floats = graph("Where", graph("Equal", cells, marker), np.nan, floats)
+    return floats
+
+
+def _without(graph: Graph, floats: str, markers: Sequence[float]) -> str:
+    for marker in markers:
+        floats = graph("Where", graph("Equal", floats, float(marker)), np.nan, floats)
+    return floats
+
+
+def _derive(graph: Graph, derived: Derived, cells: str, column: Column) -> str:
+    if not isinstance(derived, Phase):
+        levels = graph("Where", graph("IsNaN", cells), float(_NO_LEVEL), cells)
+        return graph("Gather", derived.table[N_FOLDS], graph.as_integers(levels))
+    length, start, unit = CYCLES[derived.cycle]
+    seconds = graph(
+        "Add", graph("Div", cells, NANOSECONDS), float((column.offset - start) % length)
+    )
+    signed = graph("Mod", seconds, float(length), fmod=1)
+    phase = graph("Where", graph("Less", signed, 0.0), graph("Add", signed, float(length)), signed)
+    return graph("Div", phase, float(unit))

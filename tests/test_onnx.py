@@ -1,0 +1,128 @@
+"""Exported models, run by ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import is_classifier
+from sklearn.linear_model import Ridge
+
+import fastbag
+from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor
+from fastbag import RandomForestClassifier as Classifier
+from fastbag import RandomForestRegressor as Regressor
+from fastbag.estimators.seams import model_of
+from tests.helpers import examples, problems, run_python
+from tests.test_shrinkage import answers
+
+
+def run(exported, X):
+    onnx.checker.check_model(exported, full_check=True)
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    if isinstance(X, np.ndarray):
+        return session.run(None, {"X": X})
+    feeds = {}
+    for given_input in session.get_inputs():
+        column = X[given_input.name]
+        if given_input.type == "tensor(string)":
+            cells = column.astype(object).fillna("").to_numpy()
+        elif column.dtype.kind in "mM":
+            cells = column.dt.as_unit("ns").to_numpy().view(np.int64)
+        else:
+            cells = column.to_numpy(np.int64 if given_input.type == "tensor(int64)" else float)
+        feeds[given_input.name] = cells[:, None]
+    return session.run(None, feeds)
+
+
+def assert_same_answers(model, X):
+    prediction, *others = run(model.to_onnx(), X)
+    expected = answers(model, X)
+    found = others[0] if is_classifier(model) else prediction.reshape(expected.shape)
+    assert_allclose(found, expected, rtol=0, atol=1e-12 * np.abs(expected).max())
+    assert prediction.shape == model.predict(X).shape
+    if is_classifier(model):
+        assert_array_equal(prediction, model.predict(X))
+
+
+@examples(60)
+@given(problems([3, 60]), st.sampled_from([0, 0, 4]))
+def test_any_forest_predicts_the_same(problem, shrinkage):
+    model, X, y, weights = problem
+    model.set_params(shrinkage=shrinkage, n_estimators=3).fit(X, y, weights)
+    assert_same_answers(model, np.r_[X, X[::-1] * 1.01, np.full((1, X.shape[1]), np.nan)])
+
+
+@pytest.fixture(scope="module")
+def frame():
+    random, n = np.random.default_rng(0), 900
+    when = pd.Series(pd.date_range("1969-12-01", periods=n, freq="4500000000123ns"))
+    X = pd.DataFrame(
+        {
+            "prediction": np.where(random.random(n) < 0.1, np.nan, random.random(n)),
+            "_0": random.choice([None, *"abcdéfghijklmnopqrst"], n),
+            "when": when.mask(random.random(n) < 0.1),
+            "wait": pd.to_timedelta(random.integers(-99, 99, n), unit="s"),
+            "id": 2**60 + random.integers(0, 9, n),
+            "flag": random.random(n) < 0.5,
+        }
+    )
+    y = X.prediction.fillna(1) + X["_0"].isin(list("aéh")) * 2 + (when.dt.hour > 11) + X.id % 2
+    return X, (y + X.flag + (X.wait.dt.total_seconds() > 0)).to_numpy()
+
+
+@pytest.mark.parametrize("name", ["derived", "labels", "line", "power", "powers"])
+def test_raw_columns_give_the_same_answers(frame, name):
+    X, y = frame
+    both = ("calendar", "target_means")
+    model, y = {
+        "derived": (Regressor(derive=both), y),
+        "labels": (
+            Classifier(derive=both),
+            np.array(["low", "mïd", "top"])[(y // 2.5).astype(int)],
+        ),
+        "line": (AutoForestRegressor(), np.c_[y, -y]),
+        "power": (AutoForestClassifier(), y > 3),
+        "powers": (AutoForestClassifier(), np.c_[y // 2, y > 3]),
+    }[name]
+    model.set_params(n_estimators=20, random_state=0).fit(X[300:], y[300:])
+    assert (model_of(model).calibration is None) == (name in ("derived", "labels"))
+    assert_same_answers(model, X.replace({"_0": {"b": "new"}}))
+
+
+def test_the_command_exports_a_model_with_its_markers_of_missing_cells(cli):
+    X = pd.DataFrame({"x": np.arange(60.0) % 20, "town": np.tile(list("abc"), 20)})
+    X.loc[::4, "x"] = -999
+    X.assign(y=np.where(X.x < 0, 30, X.x)).to_csv("table.csv", index=False)
+    assert cli("fit", "table.csv", "--missing", -999, "--save", "model")[0] == 0
+    assert "2 inputs" in cli("export", "model", "-o", "model.onnx")[1]
+    [found] = run(onnx.load("model.onnx"), X)
+    assert_allclose(found, fastbag.load("model").predict(X))
+    assert found[0] == 30
+    assert "is an input" in cli("export", "model", "-o", "model")[2]
+
+
+def test_what_onnx_cannot_hold_is_refused(frame):
+    X, y = frame
+    for model, cause in [
+        (BaggingRegressor(Ridge()).fit(X[["flag"]], y), "needs compiled trees"),
+        (Regressor(1).fit(X[["flag", "_0"]].to_numpy(), y), "Fit on a frame"),
+        (Regressor(1).fit(X.rename(columns={"id": ""}), y), "has no name"),
+        (Regressor(1).fit(X.assign(id=X.id.astype("uint64") + 2**63), y), "too large"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            model.to_onnx()
+
+
+def test_without_the_package_the_command_names_the_extra(tmp_path):
+    Regressor(1).fit([[1], [2]], [1, 2]).save(tmp_path / "model")
+    code = (
+        "import sys; sys.modules['onnx'] = None; from fastbag.cli.app import main;"
+        "main(['export', 'model', '-o', 'out'])"
+    )
+    result = run_python("-c", code, cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "onnx extra" in result.stderr
