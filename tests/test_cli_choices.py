@@ -67,7 +67,7 @@ def test_rows_in_date_order_are_split_in_time(cli, order):
     )
     if order == "rising":
         found = json.loads(cli("sweep", "days.csv", *QUICK, "--json")[1])
-        model = RandomForestRegressor(random_state=0, **found["best_params"])
+        model = RandomForestRegressor(derive="calendar", random_state=0, **found["best_params"])
         settings = {"cv": TimeSeriesSplit(5), "scoring": "neg_mean_squared_error"}
         expected = cross_val_score(model, table[["day"]], table["sales"], **settings).mean()
         assert found["best_score"] == pytest.approx(expected)

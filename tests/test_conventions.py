@@ -108,7 +108,9 @@ def test_a_table_in_any_conventions_gives_the_frames_model(
 ):
     frame = random_table(seed, n_rows)
     X, training = frame.drop(columns="y"), training | {"case": str}
-    twin = fastbag.RandomForestRegressor(3, bootstrap=False, random_state=0).fit(X, frame.y)
+    twin = fastbag.RandomForestRegressor(3, bootstrap=False, derive="calendar", random_state=0).fit(
+        X, frame.y
+    )
     model = fit(cli, written(frame, training), "--trees", "3", "--set", "bootstrap=false")
     assert_same_trees(model, twin)
     expected = twin.predict(X).tolist()
@@ -125,6 +127,12 @@ def test_a_table_in_any_conventions_gives_the_frames_model(
     assert model.predict(texts[3:4].to_dict("records")).tolist() == expected[3:4]
     twin.save("model")
     assert predict(cli, written(frame, later)) == expected
+
+
+def test_tabs_part_a_row_whose_empty_cell_a_space_makes_up_for(cli):
+    rows = ["town\tcount\twhen\ty", "\t5\t2012-03-30 10:00\t1", "Lyon\t7\t2012-04-30 11:00\t2"]
+    fit(cli, "\n".join(rows), *EXACT, "--task", "regression")
+    assert predict(cli, "\n".join(rows[:2])) == [1]
 
 
 def test_the_decimal_mark_of_training_holds_in_every_chunk(cli, small_chunks):
@@ -148,8 +156,9 @@ def test_the_order_of_dates_and_the_options_of_training_hold(cli, small_chunks):
     model = fit(cli, rows, *EXACT, *options)
     assert predict(cli, rows) == [1, 2]
     record = {"day": "09-08-2019", "packed": 1022019, "depth": -999}
-    assert_array_equal(model.encode([record]), [[0, 30 * 86_400e9, np.nan]])
-    fit(cli, "day,y\n13-08-2019,1\n08-09-2019,2\n14-12-2019,3\n")
+    assert_array_equal(model.encode([record])[:, :3], [[0, 30 * 86_400e9, np.nan]])
+    rows = "day,y\n13-08-2019,1\n08-09-2019,2\n14-12-2019,3\n"
+    fit(cli, rows, *EXACT, "--set", "derive=none")  # So that the nearest date decides.
     assert predict(cli, "day\n" + "09-08-2019\n" * 50) == [1] * 50
     assert predict(cli, "day\n" + "09-08-2019\n" * 50 + "12-14-2019\n") == [2] * 50 + [3]
 

@@ -174,6 +174,9 @@ def choose_dialect(sample: list[Line], separator: str | None, names: Sequence[st
         for dialect, merit in merits.items()
         if dialect.separator != SPACES or merit.fitting > 2 * rival or merit.tidiness == 0
     ]
+    # Spaces stand for tabs too, but lose empty cells, which a space in a cell can make up for.
+    if (tabs := merits.get(Dialect(TAB))) and tabs.fitting:
+        sound = [d for d in sound if d.separator != SPACES or merits[d][:2] > tabs[:2]]
     # Apostrophes are far commoner than single quotes, so these too must do better.
     best = max(
         sound, key=lambda dialect: (merits[dialect][:2], dialect.quote == '"', merits[dialect])
