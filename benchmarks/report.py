@@ -115,6 +115,8 @@ def option_rows(works):
 def pair_rows(works):
     for work, words in [
         ("predict one row", "Predict one row, 100 trees, `n_jobs=1`"),
+        ("predict one record", "One record with two text columns, one of 500,000 levels"),
+        ("predict one frame", "The same as a pandas frame"),
         ("sweep wine", "Sweep of 70 candidates, red wine"),
         ("sweep california", "Sweep of 70 candidates, California housing"),
         ("sweep realistic", "Sweep of 450 candidates by AUC, mammographic masses"),

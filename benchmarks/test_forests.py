@@ -4,6 +4,7 @@ import functools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS, Contender
@@ -75,3 +76,24 @@ def test_predict_one_row(timed, load, library):
     model.set_params(n_jobs=1)
     rows = iter(np.resize(data.X_test, (1000, 1, 20)))  # A new row each time, as in service.
     assert len(timed("predict one row", library, lambda: model.predict(next(rows)), 300)) == 1
+
+
+@pytest.mark.parametrize("library", ["fastbag", "scikit-learn"])
+@pytest.mark.parametrize("form", ["record", "frame"])
+def test_predict_one_row_with_text(timed, settings, library, form):
+    random, n_rows = np.random.default_rng(0), settings.rows(500_000)
+    X = pd.DataFrame(random.random((n_rows, 6))).rename(columns=str)
+    X = X.assign(id=np.arange(n_rows).astype(str), town=random.choice(list("abcde"), n_rows))
+    X["id"] = "k" + X["id"]
+    contender = Contender(library, Workload("", None, 100, 12, params={"max_samples": 0.01}), 1)
+    model = contender.fit(X, X["0"] + (X.town == "b"))
+    rows = (X[row : row + 1] for row in range(200))
+    rows = iter([row.to_dict("records") if form == "record" else row for row in rows])
+    needs_frame = form == "record" and library != "fastbag"
+
+    def predict():
+        return model.predict(pd.DataFrame(next(rows)) if needs_frame else next(rows))
+
+    assert (
+        len(timed(f"predict one {form}", library, predict, 150 if library == "fastbag" else 9)) == 1
+    )

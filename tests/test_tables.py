@@ -3,6 +3,7 @@
 import datetime
 import json
 from decimal import Decimal
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -329,3 +330,25 @@ def test_every_layout_gives_the_same_model_from_the_same_compiled_code(tmp_path)
 def test_input_past_a_limit_is_refused(X, y, cause):
     with pytest.raises(ValueError, match=cause):
         RandomForestClassifier().fit(X, y)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_one_row_is_read_as_it_is_among_others(library):
+    rows = np.arange(12)
+    when = np.datetime64("2024-01-01", "ns") + rows * 5_000_000_000_001
+    columns = {
+        "x": np.where(rows % 4, rows / 7, np.nan),
+        "count": rows,
+        "flag": rows % 2 == 0,
+        "town": [None, "Lyon", "Nice", "new", " lyon", "NA"] * 2,
+        "day": when.astype("M8[us]"),
+    }
+    for more in ({}, {"instant": when}, {"id": 2**60 + rows}, {"empty": rows * np.nan}):
+        X = library.DataFrame(columns | more)
+        model = RandomForestRegressor(1, derive=("calendar", "target_means")).fit(X[:3], rows[:3])
+        records = pd.DataFrame(columns | more).assign(other=1).to_dict("records")
+        for row, expected in enumerate(model.encode(X)):
+            np.testing.assert_array_equal(model.encode(X[row : row + 1]), [expected])
+            np.testing.assert_array_equal(model.encode([records[row]]), [expected])
+    with mock.patch("fastbag.data.schema.open_table", side_effect=AssertionError):
+        model.encode([records[1]])

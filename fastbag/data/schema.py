@@ -17,6 +17,7 @@ from fastbag.data.columns.spelling import name_of
 from fastbag.data.derived import Derived
 from fastbag.data.frames import Table, open_table
 from fastbag.data.names import is_positional, match_names
+from fastbag.data.one_row import lone_record, plain_floats
 from fastbag.kernels.layout import F64, I64, Array
 
 _NUMBER = Column()
@@ -92,6 +93,14 @@ class Schema:
     def _keeps_numbers(self) -> bool:
         return not self.missing and not any(c.changes_numbers for c in self.columns.values())
 
+    @cached_property
+    def _takes_plain_records(self) -> bool:
+        return self.named and not self.raw and not self.missing
+
+    @cached_property
+    def _named_columns(self) -> list[tuple[str, Column]]:
+        return [(name, self.column(position)) for position, name in enumerate(self.labels or ())]
+
     def column(self, position: int) -> Column:
         return self.columns.get(position, _NUMBER)
 
@@ -116,6 +125,9 @@ class Schema:
         ready = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.width,)
         if ready and self._keeps_numbers and not self.named and len(X):
             return X  # Checks would take longer than one row's prediction.
+        record = lone_record(X) if self._takes_plain_records else None
+        if record and (floats := plain_floats(record, self._named_columns)):
+            return self.extend(np.array([floats], np.float64))
         given = open_table(X)
         table = self._select(given, owner)
         if table.shape[1] != self.width:

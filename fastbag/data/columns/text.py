@@ -55,15 +55,20 @@ def find_codes(name: Any, cells: Cells, column: Column, hints: Hints) -> tuple[F
     codes = np.array([index.exact.get(name_of(value), np.nan) for value in values], np.float64)
     gaps = np.zeros(len(values), bool)
     for place in np.flatnonzero(np.isnan(codes)):
-        text = name_of(values[place])
-        gaps[place] = (bare := tidy(text).lower()) in MISSING or bare in hints.markers
-        if hints.from_file or not column.literal:
-            codes[place] = index.like(text, loosely=not (column.literal or gaps[place]))
+        codes[place], gaps[place] = find_alike(name_of(values[place]), column, hints)
     typed = np.array([not isinstance(value, str) for value in values], bool) & ~gaps
     if typed.any() and not column.literal:
         _match_typed(name, cells, column, typed, codes)
     new = np.isnan(codes) & ~gaps
     return cells.by_row(codes, np.nan), int(cells.counts()[new].sum()) if new.any() else 0
+
+
+def find_alike(text: str, column: Column, hints: Hints) -> tuple[float, bool]:
+    """Return the code of a text that is no level by the letter, or NaN, and whether it is a gap."""
+    is_gap = (bare := tidy(text).lower()) in MISSING or bare in hints.markers
+    if column.literal and not hints.from_file:
+        return np.nan, is_gap
+    return column.index.like(text, loosely=not (column.literal or is_gap)), is_gap
 
 
 def _match_typed(name: Any, cells: Cells, column: Column, typed: Array, codes: F64) -> None:
