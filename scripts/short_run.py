@@ -29,6 +29,7 @@ def main() -> None:
     X.with_columns(price=y).write_csv("table.csv", separator=";", decimal_comma=True)
 
     forest = fastbag.RandomForestRegressor(40, quantiles=True, n_jobs=2, random_state=0)
+    forest.set_params(derive="calendar")  # As the commands do.
     assert fastbag.SweepCV(forest, {"max_depth": [1, None]}).fit(X, y).best_score_ > 0.99
     expected = pickle.loads(pickle.dumps(forest.fit(X, y))).predict(X)
     with joblib.parallel_config(backend="loky"):
@@ -45,6 +46,10 @@ def main() -> None:
     command("predict model.fastbag table.xlsx -o predictions.parquet")
     np.testing.assert_array_equal(pl.read_parquet("predictions.parquet")["prediction"], expected)
     np.testing.assert_array_equal(fastbag.load("model.fastbag").predict(X), expected)
+
+    command("tune table.csv --trees 20 --save tuned.fastbag")
+    command("predict tuned.fastbag table.csv --explain -o explained.csv")
+    assert pl.read_csv("explained.csv")["contribution_town"].abs().to_numpy().mean() > 0.4
 
 
 if __name__ == "__main__":
