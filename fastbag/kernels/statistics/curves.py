@@ -68,8 +68,10 @@ def score_values(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) 
         intercept, slope, lowest, highest = line[0], line[1], line[2], line[3]
         for row in rows:
             if votes[row]:
-                value = intercept + slope * (sums[row, output] / votes[row])
-                error = min(max(value, lowest), highest) - truth.targets[row, output]
+                value = sums[row, output] / votes[row]
+                if lowest > -math.inf:  # Only a calibration has bounds, and it slows this loop.
+                    value = min(max(intercept + slope * value, lowest), highest)
+                error = value - truth.targets[row, output]
                 centred = truth.targets[row, output] - truth.centres[output]
                 weight += truth.weights[row]
                 squared += truth.weights[row] * error * error
