@@ -16,6 +16,7 @@ import tarfile
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -29,6 +30,14 @@ def use_package_in(folder):
     sys.path[0] = str(ROOT)
     if not Path(fastbag.__file__).is_relative_to(folder):
         raise ImportError(f"fastbag came from {fastbag.__file__}, not from {folder}")
+
+
+@contextmanager
+def processes_using(*folders):
+    spawn = multiprocessing.get_context("spawn")
+    sides = [ProcessPoolExecutor(1, spawn, use_package_in, (Path(folder),)) for folder in folders]
+    with sides[0], sides[1]:
+        yield sides
 
 
 def step_names():
@@ -98,11 +107,7 @@ def main():
         tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files,
     ):
         files.extractall(old, filter="data")
-        spawn = multiprocessing.get_context("spawn")
-        sides = [
-            ProcessPoolExecutor(1, spawn, use_package_in, (Path(folder),)) for folder in (old, ROOT)
-        ]
-        with sides[0], sides[1]:
+        with processes_using(old, ROOT) as sides:
             return 1 if compare(sides, options) else 0
 
 

@@ -194,8 +194,6 @@ def scale_rows(works):
             f"{max(ours(f'capped {name}', 'megabytes') for name in AWKWARD)} MB"
         ),
         "Slowest awkward column over a random one": awkward,
-        "`fastbag sweep` from an empty cache": lambda: duration(ours("main job empty")),
-        "`fastbag sweep` after that": lambda: duration(ours("main job filled")),
     }
     for words, figure in figures.items():
         try:

@@ -170,21 +170,3 @@ def test_x_reaches_the_ranks_in_at_most_one_copy(convert, copies):
     finally:
         tracemalloc.stop()
     assert int(peak / X.nbytes) == copies
-
-
-@pytest.mark.parametrize("cache", ["empty", "filled"])
-def test_the_main_job(benchmark, tmp_path, monkeypatch, cache):
-    if cache == "empty":
-        if not benchmark.enabled:
-            pytest.skip("compiling is the thing timed")
-        monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    folders = (tmp_path / str(number) for number in range(9))
-
-    def run():
-        return subprocess.check_output(
-            [sys.executable, "-m", "fastbag", "sweep", "--out", next(folders)]
-        )
-
-    benchmark.group, filled = f"main job {cache}", cache == "filled"
-    benchmark.extra_info["library"] = "fastbag"
-    assert b"Best:" in benchmark.pedantic(run, rounds=5 if filled else 1, warmup_rounds=int(filled))

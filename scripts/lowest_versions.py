@@ -1,8 +1,7 @@
-"""Build the wheel, install it beside the lowest declared versions, and run `short_run.py` there."""
+"""Install fastbag beside the lowest declared versions, and run `short_run.py` there."""
 
 import re
 import subprocess
-import sys
 import tempfile
 import tomllib
 import venv
@@ -18,14 +17,13 @@ def lowest_pins() -> list[str]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
-        subprocess.run(build, cwd=ROOT, check=True)
         venv.create(Path(folder, "venv"), with_pip=True)
-        python, [wheel] = Path(folder, "venv", "bin", "python"), Path(folder).glob("*.whl")
-        install = ["-m", "pip", "install", "-qq", "--no-compile", str(wheel), *lowest_pins()]
+        python = Path(folder, "venv", "bin", "python")
+        install = ["-m", "pip", "install", "-qq", "--no-compile", str(ROOT), *lowest_pins()]
+        # The build takes the newest Numba, so this also checks that its code is passed over.
         subprocess.run([python, *install], check=True)
         subprocess.run([python, "-I", ROOT / "scripts" / "short_run.py"], cwd=folder, check=True)
-    print("The wheel works with", ", ".join(lowest_pins()))
+    print("It works with", ", ".join(lowest_pins()))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import overload_method
 
-from fastbag.kernels.cache import cache_for
+from fastbag.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -51,9 +51,9 @@ class _InnerCompiler(Compiler):
 
 
 def kernel(function: Function) -> Function:
-    """Compile, on first use, a function that Python calls."""
+    """Compile a function that Python calls: on first use, unless its code is found on disk."""
     dispatcher: Any = numba.njit(**_FLAGS)(function)
-    dispatcher._cache = cache_for(function)
+    dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 
 

@@ -72,5 +72,7 @@ def from_leaves(residents: Residents, leaves: I64, levels: F64) -> F64:
     order = np.argsort(levels)
     out = np.empty((len(leaves), len(levels)))
     residents = Residents._make(map(frozen, residents))
-    find_quantiles(residents, frozen(leaves, np.int64), levels[order], tally, out)
+    find_quantiles(
+        residents, frozen(leaves, np.int64), frozen(levels[order], np.float64), tally, out
+    )
     return out[:, np.argsort(order)]

@@ -1,0 +1,52 @@
+"""Hatchling, with the kernels' machine code added to a wheel. An editable install gets none."""
+
+import os
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from hatchling.build import *  # noqa: F403
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+ROOT = Path(__file__).resolve().parent.parent
+# The dependencies that `precompile.py` imports. Each further one would slow every install.
+IMPORTED = {
+    *("joblib", "llvmlite", "narwhals", "numba", "numpy", "psutil", "safetensors", "scipy", "tqdm")
+}
+
+
+def wanted_cpus() -> list[str]:
+    names = re.findall(r"[^\s,]+", os.environ.get("FASTBAG_CPUS") or "host")
+    return [] if names == ["none"] else names
+
+
+def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:  # type: ignore[no-redef]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    needed = [line for line in project["dependencies"] if re.split(r"\W", line)[0] in IMPORTED]
+    return needed if wanted_cpus() else []
+
+
+class MachineCode(BuildHookInterface[Any]):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self._folder = TemporaryDirectory()
+        if version == "editable" or not wanted_cpus():
+            return
+        # Numba's settings here say nothing of where the wheel will run.
+        settings = {name: value for name, value in os.environ.items() if "NUMBA_" not in name}
+        paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+        settings["PYTHONPATH"] = os.pathsep.join(paths)
+        script = ROOT / "scripts" / "precompile.py"
+        command = [sys.executable, str(script), self._folder.name, *wanted_cpus()]
+        if subprocess.run(command, env=settings).returncode:
+            sys.exit(
+                "The kernels were not built. With FASTBAG_CPUS=none they compile on first use."
+            )
+        build_data["force_include"][self._folder.name] = "fastbag/kernels/built"
+        build_data |= {"pure_python": False, "infer_tag": True}
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._folder.cleanup()

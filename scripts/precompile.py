@@ -1,0 +1,119 @@
+"""Build the kernels for some CPUs, into a folder for each: `precompile.py FOLDER CPU...`.
+
+It keeps what Numba compiles in a rehearsal on a tiny table, so no signature is written twice.
+"""
+
+import gc
+import multiprocessing
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastbag.data.dataset import Dataset
+from fastbag.data.outputs import Outputs
+from fastbag.data.schema import Schema
+from fastbag.explain.importance import permutation_importance
+from fastbag.explain.shapley import shap_values
+from fastbag.kernels.shelves import write_label
+from fastbag.kernels.targets import Target, host_target, target_named
+from fastbag.model.curves import Wanted, make_truth, trace_curves
+from fastbag.model.file.packing import packed
+from fastbag.model.file.reading import from_contents
+from fastbag.model.file.writing import to_contents
+from fastbag.model.fitted import FittedModel
+from fastbag.model.spec import TreeSpec
+from fastbag.parallel.memory import affordable_jobs
+from fastbag.training.growing import TreeLearner
+from fastbag.training.sampling import BagPlan
+from fastbag.training.trainer import Recipe, train
+from fastbag.tuning.ballot import Ballot
+from fastbag.tuning.exam import Exam
+from fastbag.tuning.splits import Rows
+
+BYTES_PER_COMPILER = 1 << 30
+X = np.random.default_rng(0).random((60, 3))
+SPARSE = sparse.csr_array(X)
+PLAN = BagPlan(seed=0, n_members=30)
+
+
+def table(cells: Any, n_classes: int = 0) -> Dataset:
+    y = (X[:, :1] * n_classes).astype(int) if n_classes else X[:, :1]
+    return Dataset(*Schema.learn(cells, False), Outputs.learn(y, bool(n_classes)), y)
+
+
+def fit(
+    dataset: Dataset, plan: BagPlan = PLAN, quantiles: bool = False, **tree: Any
+) -> FittedModel:
+    spec = replace(TreeSpec("gini") if dataset.outputs.classes else TreeSpec(), **tree)
+    return train(dataset, Recipe(TreeLearner(spec), plan, quantiles=quantiles, n_jobs=1))
+
+
+def use_forests() -> None:
+    """Call every kernel but the growers, on each form that X can take."""
+    for plan in replace(PLAN, sample_weight=X[:, 0]), replace(PLAN, bootstrap=False, max_samples=9):
+        fit(table(X), plan, max_leaf_nodes=4, ccp_alpha=1e-9)
+    for model in fit(table(X), quantiles=True), fit(table(X, n_classes=3), shrinkage=1):
+        from_contents(packed(to_contents(model)), "the rehearsal").means(X, 1)
+    model = fit(labelled := table(X, n_classes=2))
+    forest, truth = model.forest_for("It"), make_truth(labelled.targets, None, True, Wanted.ORDER)
+    ballot = Ballot(Exam(Rows(labelled, None, None), np.arange(len(X)), None), np.arange(8.0))
+    for cells in X, X.astype(np.float32), SPARSE:
+        table(cells).features(1)
+        model.means(cells, 1)
+        model.means(cells[:1], 1)
+        forest.leaves(cells, 1)
+        trace_curves(forest, cells, truth, 1)
+        ballot.add(forest, cells, slice(None), model.rows.counts(slice(0, len(forest))), 1)
+        shap_values(model, cells, 1)
+        permutation_importance(model, table(cells, n_classes=2), 1)
+
+
+# The slowest come first. One grower serves Poisson and all else that needs real sums.
+ACTS: list[Callable[[], Any]] = [
+    use_forests,
+    partial(fit, table(X), criterion="poisson"),
+    partial(fit, table(SPARSE), criterion="poisson"),
+    partial(fit, table(X), splitter="random"),
+    partial(fit, table(SPARSE)),
+]
+
+
+def perform(act: int) -> None:
+    gc.set_threshold(1_000_000)  # Searching the compiler's small objects for garbage is slow.
+    ACTS[act]()
+
+
+def build(folder: Path, target: Target) -> None:
+    n_jobs = min(affordable_jobs(None, BYTES_PER_COMPILER), len(ACTS))
+    with TemporaryDirectory() as cache:
+        os.environ.update(
+            NUMBA_CACHE_DIR=cache, NUMBA_CPU_NAME=target.cpu, NUMBA_CPU_FEATURES=target.features
+        )
+        with ProcessPoolExecutor(n_jobs, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(perform, range(len(ACTS))))
+        [shelf] = Path(cache).iterdir()
+        shutil.copytree(shelf, folder)
+    write_label(folder, target)
+
+
+def main(folder: str, *cpus: str) -> None:
+    try:
+        targets = {cpu: target_named(cpu, host_target()) for cpu in cpus}
+    except ValueError as error:
+        sys.exit(str(error))
+    for cpu, target in targets.items():
+        build(Path(folder, cpu), target)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
