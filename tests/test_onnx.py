@@ -93,6 +93,24 @@ def test_raw_columns_give_the_same_answers(frame, name):
     assert_same_answers(model, X.replace({"_0": {"b": "new"}}))
 
 
+LEVELS = ["Lyon", "LYON", "New York", "Zürich", "école", "a", "A", "B", "3", "NA", "US", " x ", "-"]
+RESPELLINGS = [str, str.upper, str.lower, str.title, " {}".format, "  {} ".format, "{}x".format]
+
+
+@examples(60)
+@given(st.lists(st.sampled_from(LEVELS), min_size=3, unique=True), st.booleans())
+def test_levels_are_found_whatever_their_spaces_and_case(levels, as_category):
+    X = pd.DataFrame({"town": [*levels, "word", None]}, dtype="category" if as_category else object)
+    model = Regressor(1, bootstrap=False).fit(X, np.arange(len(X)) ** 2)
+    once = [respell(level) for level in LEVELS for respell in RESPELLINGS]
+    cells = [respell(cell) for cell in once for respell in RESPELLINGS]
+    cells += ["3.0", " 3.0", "Zu\u0308rich", "", "  "]
+    assert_same_answers(model, pd.DataFrame({"town": cells}))
+    for few in [], [""], [" ", ""]:
+        [found] = run(model.to_onnx(), pd.DataFrame({"town": few}, dtype=object))
+        assert found.tolist() == model.predict([{"town": ""}]).tolist() * len(few)
+
+
 def test_the_command_exports_a_model_with_its_markers_of_missing_cells(cli):
     X = pd.DataFrame({"x": np.arange(60.0) % 20, "town": np.tile(list("abc"), 20)})
     X.loc[::4, "x"] = -999

@@ -8,10 +8,10 @@ from fastbag.data.columns.column import DURATION, NANOSECONDS, NUMBER, TEXT, TIM
 from fastbag.data.columns.hints import Hints
 from fastbag.data.derived import CYCLES, N_FOLDS, Derived, Phase
 from fastbag.data.schema import Schema
-from fastbag.export.onnx_graph import ML, Graph
+from fastbag.export.onnx_graph import Graph
+from fastbag.export.onnx_levels import NO_LEVEL, level_codes
 
 _INTEGERS = np.iinfo(np.int64)  # The least is NumPy's NaT, and means missing.
-_NO_LEVEL = -1  # As an index, it picks the mean of the missing level.
 
 
 def input_names(schema: Schema) -> tuple[str, ...]:
@@ -20,13 +20,13 @@ def input_names(schema: Schema) -> tuple[str, ...]:
 
 def encode(graph: Graph, schema: Schema) -> str:
     """Add the inputs, and return the matrix that the trees split."""
-    markers = Hints(missing=schema.missing).numbers
+    hints = Hints(missing=schema.missing)
     if schema.labels is None:
-        return _from_array(graph, schema, markers)
+        return _from_array(graph, schema, hints.numbers)
     if "" in schema.labels:
         raise ValueError("ONNX names each input after its column, but one column has no name.")
     features = [
-        _from_column(graph, name, schema.column(position), markers)
+        _from_column(graph, name, schema.column(position), hints)
         for position, name in enumerate(schema.labels)
     ]
     derived = [
@@ -44,20 +44,18 @@ def _from_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str:
     return graph("Sub", X, offsets) if offsets.any() else X
 
 
-def _from_column(graph: Graph, name: str, column: Column, markers: Sequence[float]) -> str:
+def _from_column(graph: Graph, name: str, column: Column, hints: Hints) -> str:
     if column.kind == TEXT:
-        levels = {"keys_strings": column.levels, "values_int64s": range(len(column.levels))}
-        cells = graph.input(name, object, 1)
-        codes = graph("LabelEncoder", cells, domain=ML, default_int64=_NO_LEVEL, **levels)
-        return _without(graph, graph.as_doubles(codes), [_NO_LEVEL])
+        codes = level_codes(graph, graph.input(name, object, 1), column, hints)
+        return _without(graph, graph.as_doubles(codes), [NO_LEVEL])
     if not column.changes_numbers:
-        return _without(graph, graph.input(name, np.float64, 1), markers)
+        return _without(graph, graph.input(name, np.float64, 1), hints.numbers)
     if not _INTEGERS.min <= column.offset <= _INTEGERS.max:
         raise ValueError(f"Column {name!r} holds integers that are too large for ONNX's int64.")
     cells, missing = graph.input(name, np.int64, 1), [_INTEGERS.min]
     if column.kind == NUMBER:
         floats = graph.as_doubles(graph("Sub", cells, column.offset))
-        missing += [int(marker) for marker in markers if marker.is_integer()]
+        missing += [int(marker) for marker in hints.numbers if marker.is_integer()]
     else:
         nanoseconds = graph("Mod", cells, int(NANOSECONDS))
         seconds = graph("Div", graph("Sub", cells, nanoseconds), int(NANOSECONDS))
@@ -76,7 +74,7 @@ def _without(graph: Graph, floats: str, markers: Sequence[float]) -> str:
 
 def _derive(graph: Graph, derived: Derived, cells: str, column: Column) -> str:
     if not isinstance(derived, Phase):
-        levels = graph("Where", graph("IsNaN", cells), float(_NO_LEVEL), cells)
+        levels = graph("Where", graph("IsNaN", cells), float(NO_LEVEL), cells)
         return graph("Gather", derived.table[N_FOLDS], graph.as_integers(levels))
     length, start, unit = CYCLES[derived.cycle]
     seconds = graph(

@@ -32,11 +32,14 @@ class Graph:
         self._parts["nodes"].append(helper.make_node("Identity", [value], [name]))
         self._parts["outputs"].append(_described(name, dtype, shape))
 
-    def __call__(self, operator: str, *arguments: Any, **attributes: Any) -> str:
+    def __call__(
+        self, operator: str, *arguments: Any, n_results: int = 1, **attributes: Any
+    ) -> str:
+        """Add an operator, and return its first result."""
         inputs = [value if isinstance(value, str) else self._constant(value) for value in arguments]
-        node = helper.make_node(operator, inputs, [name := next(self._names)], **attributes)
-        self._parts["nodes"].append(node)
-        return name
+        results = [next(self._names) for _ in range(n_results)]
+        self._parts["nodes"].append(helper.make_node(operator, inputs, results, **attributes))
+        return results[0]
 
     def as_doubles(self, value: str) -> str:
         return self("Cast", value, to=_element_type(np.float64))

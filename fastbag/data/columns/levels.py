@@ -87,6 +87,11 @@ class LevelIndex:
         """Whether the levels are numbers, and writing them as such loses nothing."""
         return None not in map(as_decimal, self.levels) and not any_leading_zero(self.levels)
 
+    def in_any_case(self, text: str) -> int | None:
+        """Return the level that a text finds however its letters are cased, if there is one."""
+        codes = self._by_folded.get(folded(text), [])
+        return codes[0] if len(codes) == 1 else None
+
     def like(self, text: str, loosely: bool) -> float:
         """Return NaN, or the one level that differs only in padding, or loosely in case or 0s."""
         name = without_point_zero(tidy(text))

@@ -65,10 +65,14 @@ def find_codes(name: Any, cells: Cells, column: Column, hints: Hints) -> tuple[F
 
 def find_alike(text: str, column: Column, hints: Hints) -> tuple[float, bool]:
     """Return the code of a text that is no level by the letter, or NaN, and whether it is a gap."""
-    is_gap = (bare := tidy(text).lower()) in MISSING or bare in hints.markers
+    gap = is_gap(text, hints)
     if column.literal and not hints.from_file:
-        return np.nan, is_gap
-    return column.index.like(text, loosely=not (column.literal or is_gap)), is_gap
+        return np.nan, gap
+    return column.index.like(text, loosely=not (column.literal or gap)), gap
+
+
+def is_gap(text: str, hints: Hints) -> bool:
+    return (bare := tidy(text).lower()) in MISSING or bare in hints.markers
 
 
 def _match_typed(name: Any, cells: Cells, column: Column, typed: Array, codes: F64) -> None:
