@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 # They move the cursor, end the line or change the direction of what follows.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
@@ -21,6 +22,10 @@ def number(value: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
 
 
 def number_like(value: float, model: float) -> str:

@@ -27,6 +27,7 @@ VERSION_1 = Path(__file__).with_name("data") / "version-1.fastbag"
 VERSION_2 = VERSION_1.with_name("version-2.fastbag")
 VERSION_3 = VERSION_1.with_name("version-3.fastbag")
 VERSION_4 = VERSION_1.with_name("version-4-derived.fastbag")
+VERSION_5 = VERSION_1.with_name("version-5.fastbag")
 
 
 def rich_model():
@@ -85,6 +86,13 @@ def test_a_stored_file_keeps_its_derived_columns_shrinkage_and_calibration(name)
     # A power's last bit depends on the machine.
     np.testing.assert_allclose(found.pop("answers"), expected.pop("answers"), rtol=1e-14)
     assert found == expected
+
+
+def test_a_stored_file_knows_where_float32_is_too_coarse():
+    model = fastbag.load(VERSION_5)  # It was fitted on these rows.
+    assert model.predict(X.assign(x=1 + (Y > 2) * 1e-12)).tolist() == (Y > 2).tolist()
+    with pytest.raises(ValueError, match="values of 'x' across"):
+        model.to_sklearn()
 
 
 def test_a_new_process_predicts_the_same_bits(tmp_path):
@@ -218,7 +226,9 @@ def leaves_of(value):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2, VERSION_3, VERSION_4], ids=list("1234"))
+@pytest.mark.parametrize(
+    "sample", [VERSION_1, VERSION_2, VERSION_3, VERSION_4, VERSION_5], ids=list("12345")
+)
 def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample):
     random, refused = np.random.default_rng(0), 0
     for _ in range(1200):

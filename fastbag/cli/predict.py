@@ -20,10 +20,9 @@ from fastbag.kernels.layout import F64, Array
 from fastbag.model.file.reading import read_model
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
-from fastbag.text import counted
+from fastbag.text import counted, listed
 
 _ANSWERS_PER_BATCH = 1 << 20  # Rows times classes.
-_COLUMNS_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -105,9 +104,6 @@ def _report(rows: ModelInput) -> None:
     if notes := rows.table.notes:
         printer.say(f"Note: in {rows.table.name}, {'; '.join(notes)}.")
     if new := +rows.reader.new_levels:
-        listed = ", ".join(
-            f'{count:,} in "{name}"' for name, count in new.most_common(_COLUMNS_LISTED)
-        )
-        more = ", ..." * (len(new) > _COLUMNS_LISTED)
+        where = listed([f'{count:,} in "{name}"' for name, count in new.most_common()])
         cells = counted(new.total(), "cell")
-        printer.say(f"Note: {cells} held a new level, and counted as missing: {listed}{more}.")
+        printer.say(f"Note: {cells} held a new level, and counted as missing: {where}.")

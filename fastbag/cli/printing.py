@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fastbag.text import counted, printable
+from fastbag.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from fastbag.data.problem import Problem
@@ -54,7 +54,4 @@ class Printer:
         for name, kind in problem.column_kinds().items():
             by_kind[kind].append(name)
         for kind, names in sorted(by_kind.items()):
-            listed = ", ".join(names[:_NAMES_LISTED]) + (
-                ", ..." if len(names) > _NAMES_LISTED else ""
-            )
-            self.say(f"  {counted(len(names), f'{kind} column')}: {listed}")
+            self.say(f"  {counted(len(names), f'{kind} column')}: {listed(names, _NAMES_LISTED)}")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from fastbag.data.columns.spelling import folded
+from fastbag.text import listed
 
 _NAMES_LISTED = 12
 
@@ -39,8 +40,8 @@ def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int | None]
 def no_column(wanted: str, names: Sequence[str], source: str) -> ValueError:
     alike = [name for name in names if name_key(name) == name_key(wanted)]
     close = alike or difflib.get_close_matches(wanted, names, 1)
-    listed = ", ".join(names[:_NAMES_LISTED]) + (", ..." if len(names) > _NAMES_LISTED else ".")
-    hint = f'Did you mean "{close[0]}"?' if close else f"Its columns are: {listed}"
+    known = listed(names, _NAMES_LISTED) + "." * (len(names) <= _NAMES_LISTED)
+    hint = f'Did you mean "{close[0]}"?' if close else f"Its columns are: {known}"
     return ValueError(f'No column "{wanted}" in {source}. {hint}')
 
 

@@ -19,6 +19,7 @@ from fastbag.data.frames import Table, open_table
 from fastbag.data.names import is_positional, match_names
 from fastbag.data.one_row import lone_record, plain_floats
 from fastbag.kernels.layout import F64, I64, Array
+from fastbag.text import listed
 
 _NUMBER = Column()
 _NAMES_LISTED = 10
@@ -180,9 +181,8 @@ class Schema:
             by_default = not named and table.labels == list(range(len(labels)))
             if not by_default and (named == self.named or (found and not self.named)):
                 absent = [n for n, at in zip(self.labels, positions, strict=True) if at is None]
-                listed = ", ".join(map(repr, absent[:_NAMES_LISTED]))
-                more = ", ..." * (len(absent) > _NAMES_LISTED)
-                raise ValueError(f"X lacks columns that the model was fitted on: {listed}{more}.")
+                lacking = listed([*map(repr, absent)], _NAMES_LISTED)
+                raise ValueError(f"X lacks columns that the model was fitted on: {lacking}.")
         if owner and self.names and not all(map(is_positional, self.names)):
             message = (
                 f"X does not have valid feature names, but {owner} was fitted with feature names"

@@ -18,6 +18,7 @@ from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.pickling import HoldsModel
 from fastbag.estimators.saving import save_model
 from fastbag.estimators.tree import LazyTrees, as_configured
+from fastbag.estimators.twins import sklearn_forest
 from fastbag.estimators.validation import read_y
 from fastbag.export.onnx import to_onnx
 from fastbag.kernels.layout import F64, I32, I64, Array
@@ -104,6 +105,14 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
         It needs the `onnx` extra. docs/deploying.md has the inputs and outputs.
         """
         return to_onnx(self._fitted)
+
+    def to_sklearn(self, X: Any = None) -> Any:
+        """Return a fitted scikit-learn forest that predicts from `encode(X)`, for other tools.
+
+        It raises if scikit-learn cannot express the model, or if its float32 would take values
+        across thresholds. Given X, it fits the thresholds to those rows, which mends most of that.
+        """
+        return sklearn_forest(self._fitted, self._member, None if X is None else self.encode(X))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, atomically and without pickle. `fastbag.load` reads it."""

@@ -7,17 +7,17 @@ from typing import Any, overload
 
 import numpy as np
 from scipy import sparse
-from sklearn import clone, get_config
+from sklearn import get_config
 from sklearn.metrics import accuracy_score, r2_score
 
 from fastbag.estimators.pickling import HoldsModel
 from fastbag.estimators.translate import tree_spec
+from fastbag.estimators.twins import sklearn_tree
 from fastbag.estimators.validation import read_first
 from fastbag.export.nodes import NodeArrays
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
-from fastbag.sklearn_private import compile_nodes
 from fastbag.training.growing import TreeLearner
 from fastbag.training.sampling import BagPlan
 
@@ -146,14 +146,7 @@ class Tree(HoldsModel):
 
         That tree rounds X to float32, so it may differ on values that float32 merges.
         """
-        arrays, tree = self.tree_, clone(self._member)
-        tree.tree_ = compile_nodes(arrays)
-        tree.n_features_in_, tree.n_outputs_ = self.n_features_in_, self.n_outputs_
-        tree.max_features_ = self.max_features_
-        if self._model.outputs.classes:
-            tree.classes_ = self.classes_
-            tree.n_classes_ = arrays.n_classes[0] if arrays.n_outputs == 1 else arrays.n_classes
-        return tree
+        return sklearn_tree(self._member, self.tree_, self._model.outputs)
 
 
 class LazyTrees(HoldsModel, Sequence[Tree]):

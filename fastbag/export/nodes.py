@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastbag.data.outputs import Outputs
+from fastbag.kernels.layout import F64
 from fastbag.model.forest import Forest
 
 _NO_CHILD = -1
@@ -12,7 +13,10 @@ _NO_TEST = -2
 class NodeArrays:
     """One tree, under the names of scikit-learn's `tree_`."""
 
-    def __init__(self, tree: Forest, outputs: Outputs, n_features: int) -> None:
+    def __init__(
+        self, tree: Forest, outputs: Outputs, n_features: int, thresholds: F64 | None = None
+    ) -> None:
+        thresholds = tree.thresholds() if thresholds is None else thresholds
         lefts, splits = tree.children()
         self.node_count = self.capacity = tree.n_nodes
         self.n_leaves = (tree.n_nodes + 1) // 2
@@ -24,7 +28,7 @@ class NodeArrays:
         self.children_left = np.where(splits, lefts, _NO_CHILD)
         self.children_right = np.where(splits, lefts + 1, _NO_CHILD)
         self.feature = np.where(splits, tree.features(), _NO_TEST)
-        self.threshold = np.where(splits, tree.thresholds(), _NO_TEST)
+        self.threshold = np.where(splits, thresholds, _NO_TEST)
         self.missing_go_to_left = (splits & ~tree.missing_right()).astype(np.uint8)
         self.n_node_samples = tree.sizes.astype(np.intp)
         self.weighted_n_node_samples = tree.weights

@@ -9,26 +9,23 @@ from fastbag.export.nodes import NodeArrays
 from fastbag.export.thresholds import surviving_thresholds
 from fastbag.kernels.layout import F64
 from fastbag.model.fitted import FittedModel
-
-_NAMES_LISTED = 5
+from fastbag.text import listed
 
 
 def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
     forest, line, trees = model.forest_for("to_shap"), model.line, []
     thresholds, harmed = surviving_thresholds(model, X)
     if harmed:
-        listed = ", ".join(map(repr, harmed[:_NAMES_LISTED])) + ", ..." * (
-            len(harmed) > _NAMES_LISTED
-        )
         remedy = "pass those rows and the explained ones to to_shap, or " * (X is None)
         warnings.warn(
             f"With background data, shap rounds thresholds to float32, which is too coarse for "
-            f"{listed}, and its sums can be wrong. To be exact, {remedy}use no background data.",
+            f"{listed([*map(repr, harmed)])}, and its sums can be wrong. To be exact, {remedy}use "
+            "no background data.",
             stacklevel=3,
         )
     for number, own in enumerate(np.split(thresholds, forest.starts[1:-1])):
         tree = forest[number : number + 1]
-        arrays = NodeArrays(tree, model.outputs, model.schema.n_features)
+        arrays = NodeArrays(tree, model.outputs, model.schema.n_features, own)
         left, right = arrays.children_left, arrays.children_right
         trees.append(
             {
@@ -36,7 +33,7 @@ def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
                 "children_right": right,
                 "children_default": np.where(arrays.missing_go_to_left, left, right),
                 "features": arrays.feature,
-                "thresholds": np.where(left < 0, arrays.threshold, own),
+                "thresholds": arrays.threshold,
                 # shap adds trees up.
                 "values": (line.intercepts + line.slopes * tree.values()) / len(forest),
                 "node_sample_weight": tree.weights.copy(),

@@ -71,6 +71,11 @@ def step(node: Array, value: float) -> np.uint32:
 
 
 @inline
+def crosses_in_float32(value: float, threshold: float) -> bool:
+    return (value > threshold) != (np.float64(np.float32(value)) > threshold)
+
+
+@inline
 def eight_nodes(nodes: Array, numbers: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Return their thresholds, left children and tests."""
     thresholds, others = unzipped(*gather_pairs(nodes, numbers))

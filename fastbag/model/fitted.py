@@ -34,6 +34,7 @@ class FittedModel:
     quantiles: QuantileIndex | None = None
     calibration: Calibration | None = None
     search: dict[str, list[Any]] = field(default_factory=dict)  # What a race for settings found.
+    saw_float32: bool = False  # Whether X was float32 at every fit.
 
     @classmethod
     def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":

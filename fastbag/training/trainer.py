@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
+
 from fastbag.data.dataset import Dataset
 from fastbag.model.bags import Bags, History
 from fastbag.model.errors import Metric
@@ -89,6 +91,7 @@ def assemble(
         rows=rows.then(numbers, draws.rows),
         features=features.then(numbers, draws.features or Bags.whole(dataset.n_features)),
         checksums=checksums | {dataset.checksum},
+        saw_float32=dataset.X.dtype == np.float32 and (previous is None or previous.saw_float32),
     )
 
 

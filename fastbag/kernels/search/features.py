@@ -13,6 +13,7 @@ from fastbag.kernels.layout import (
     MAX_INT64,
     MISSING,
     TOP_RANK,
+    U8,
     U32,
     Node,
     Tiles,
@@ -69,6 +70,7 @@ class Column(NamedTuple):
     # One item each.
     feature: I64  # It may be `NO_FEATURE`.
     threshold: F64  # If it is random, the ranks are 0 up to it and 1 above it.
+    too_fine: U8  # If it is random: whether float32 would take a value across it.
     middle: F64  # If the feature is constrained: between the predictions of the cut's sides.
 
 
@@ -94,7 +96,11 @@ def allocate_pool(size: int, n_features: int) -> Pool:
 
 def allocate_column(n_rows: int) -> Column:
     return Column(
-        np.empty(n_rows + LANES, np.int32), np.empty(1, np.int64), np.zeros(1), np.zeros(1)
+        ranks=np.empty(n_rows + LANES, np.int32),
+        feature=np.empty(1, np.int64),
+        threshold=np.zeros(1),
+        too_fine=np.zeros(1, np.uint8),
+        middle=np.zeros(1),
     )
 
 

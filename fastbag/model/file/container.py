@@ -13,7 +13,7 @@ import safetensors.numpy
 from fastbag.files import replacing
 from fastbag.kernels.layout import Array
 
-VERSION = 4
+VERSION = 5
 
 
 class Contents(NamedTuple):

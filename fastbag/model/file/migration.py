@@ -6,11 +6,13 @@ import numpy as np
 
 from fastbag.model.file.container import Contents
 from fastbag.model.file.texts import TextWriter
+from fastbag.model.forest import UNKNOWN
 from fastbag.model.listed import MAX_TABLED_CLASSES
 
 
 def migrated(contents: Contents) -> Contents:
-    for step in (_from_format_1, _from_format_2, _from_format_3)[contents.format - 1 :]:
+    steps = _from_format_1, _from_format_2, _from_format_3, _from_format_4
+    for step in steps[contents.format - 1 :]:
         contents = step(contents)
     return contents
 
@@ -45,3 +47,8 @@ def _from_format_2(contents: Contents) -> Contents:
 
 def _from_format_3(contents: Contents) -> Contents:
     return Contents(4, contents.description | {"derived": [], "search": {}}, contents.arrays)
+
+
+def _from_format_4(contents: Contents) -> Contents:
+    unknown = {"forest/too_fine": np.full(len(contents.arrays.get("forest/depths", ())), UNKNOWN)}
+    return Contents(5, contents.description | {"float32": False}, contents.arrays | unknown)

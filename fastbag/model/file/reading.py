@@ -23,7 +23,7 @@ from fastbag.model.file.migration import migrated
 from fastbag.model.file.packing import unpacked
 from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
-from fastbag.model.forest import Forest
+from fastbag.model.forest import UNKNOWN, Forest
 from fastbag.model.intervals import COVERAGES, Widening
 from fastbag.model.listed import MAX_TABLED_CLASSES
 from fastbag.model.members import Members
@@ -114,6 +114,7 @@ def _model(
         quantiles=quantiles,
         calibration=_calibration(arrays, outputs),
         search=_search(description["search"]),
+        saw_float32=bool(description["float32"]),
     )
 
 
@@ -195,6 +196,7 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
         "starts": starts,
         "splits": splits,
         "depths": arrays.integers("forest/depths", 0, n_nodes, len(sizes)),
+        "too_fine": arrays.integers("forest/too_fine", UNKNOWN, MAX_FEATURES, len(sizes)),
         "lefts": arrays.integers("forest/lefts", 1, np.repeat(sizes, sizes)[splits] - 2, n_splits),
         "tests": arrays.integers("forest/tests", 0, LOW_32_BITS, n_splits),
         "thresholds": arrays.floats("forest/thresholds", n_splits, finite=False),

@@ -43,6 +43,7 @@ def to_contents(model: FittedModel) -> Contents:
         "checksums": sorted(model.checksums),
         "oob_score": score,
         "search": model.search,
+        "float32": model.saw_float32,
     }
     return Contents(VERSION, description, arrays | texts.arrays())
 
