@@ -37,10 +37,12 @@ class MachineCode(BuildHookInterface[Any]):
             return
         # Numba's settings here say nothing of where the wheel will run.
         settings = {name: value for name, value in os.environ.items() if "NUMBA_" not in name}
-        paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
-        settings["PYTHONPATH"] = os.pathsep.join(paths)
-        script = ROOT / "scripts" / "precompile.py"
-        command = [sys.executable, str(script), self._folder.name, *wanted_cpus()]
+        # Not by PYTHONPATH: pip takes the clone out of that, if it has an editable install.
+        code = (
+            f"import sys; sys.path[:0] = {[str(ROOT), str(ROOT / 'scripts')]!a};"
+            "import precompile; precompile.main(*sys.argv[1:])"
+        )
+        command = [sys.executable, "-c", code, self._folder.name, *wanted_cpus()]
         if subprocess.run(command, env=settings).returncode:
             sys.exit(
                 "The kernels were not built. With FASTBAG_CPUS=none they compile on first use."

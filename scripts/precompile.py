@@ -1,4 +1,4 @@
-"""Build the kernels for some CPUs, into a folder for each: `precompile.py FOLDER CPU...`.
+"""Build the kernels for some CPUs, into a folder for each. `build_backend.py` calls it.
 
 It keeps what Numba compiles in a rehearsal on a tiny table, so no signature is written twice.
 """
@@ -113,7 +113,3 @@ def main(folder: str, *cpus: str) -> None:
         sys.exit(str(error))
     for cpu, target in targets.items():
         build(Path(folder, cpu), target)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
