@@ -12,8 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from benchmarks.compare import paired_ratios, processes_using, step_names
-from benchmarks.report import ROOT, duration, rewrite_figures, table
+from benchmarks.compare import ROOT, paired_ratios, processes_using, step_names
 
 ROUNDS = 15
 WINE = ROOT / "fastbag" / "datasets" / "winequality-red.csv"
@@ -73,6 +72,9 @@ def time_contests(site, folder, rounds):
 
 
 def main():
+    # Here, because it imports fastbag, which each process of `processes_using` must do itself.
+    from benchmarks.report import duration, rewrite_figures, table
+
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         plain, built = folder / "plain", folder / "built"

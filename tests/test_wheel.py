@@ -107,7 +107,7 @@ def test_the_wheel_holds_every_signature_that_any_test_has_used(site, wine):
         found
         for name, module in list(sys.modules.items())
         for found in (vars(module).values() if name.startswith("fastbag.kernels.") else ())
-        if isinstance(found, Dispatcher) and found.targetoptions.get("no_cpython_wrapper") is None
+        if isinstance(found, Dispatcher)
     }
     used = [(KernelCache(k.py_func).name, types) for k in kernels for types in k.signatures]
     assert len(used) > 3

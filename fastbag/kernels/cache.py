@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from llvmlite.binding import parse_assembly
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
@@ -28,7 +29,17 @@ class KernelCache(NullCache):
     def save_overload(self, sig: Any, cres: Any) -> None:
         with suppress(Exception):
             if not cres.library.has_dynamic_globals:  # Addresses, which hold in this process only.
-                own_shelf().save(self.name, sig, cres._reduce())
+                own_shelf().save(self.name, sig, _without_bitcode(*cres._reduce()))
+
+
+def _without_bitcode(library: Any, function: Any, *others: Any) -> tuple[Any, ...]:
+    """Bitcode takes most of the time to load, and is for linking into a caller. A kernel has none.
+
+    Numba also looks up the entry point's name there, so that much stays.
+    """
+    name, kind, (machine_code, _) = library
+    names = parse_assembly(f'@"{function.llvm_cpython_wrapper_name}" = global i8 0')
+    return (name, kind, (machine_code, names.as_bitcode())), function, *others
 
 
 def _usable_shelves() -> Iterator[Shelf]:

@@ -23,7 +23,6 @@ _FLAGS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
-_INNER_FLAGS = {**_FLAGS, "no_cpython_wrapper": True}
 
 
 class _UnbuiltLibrary(JITCodeLibrary):
@@ -50,6 +49,9 @@ class _InnerCompiler(Compiler):
         return super().compile_extra(func)
 
 
+_INNER_FLAGS = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": _InnerCompiler}
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls: on first use, unless its code is found on disk."""
     dispatcher: Any = numba.njit(**_FLAGS)(function)
@@ -57,17 +59,29 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+class _Inner:
+    """A function that Numba meets only when it compiles a caller. Most processes never do."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self.py_func, self._options = function, options
+
+    @functools.cached_property
+    def _dispatcher(self) -> Any:
+        return numba.njit(**_INNER_FLAGS, **self._options)(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._dispatcher._numba_type_
+
+
 def inline(function: Function) -> Function:
     """Compile a function that only kernels call, into the body of its caller."""
-    return cast(
-        Function,
-        numba.njit(forceinline=True, pipeline_class=_InnerCompiler, **_INNER_FLAGS)(function),
-    )
+    return cast(Function, _Inner(function, forceinline=True))
 
 
 def subroutine(function: Function) -> Function:
     """Compile a function that only kernels call, and that works long enough to pay for a call."""
-    return cast(Function, numba.njit(pipeline_class=_InnerCompiler, **_INNER_FLAGS)(function))
+    return cast(Function, _Inner(function))
 
 
 @functools.cache
@@ -78,7 +92,7 @@ def _allow_method(name: str, n_arguments: int) -> None:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(f"argument_{place}", kind) for place in range(n_arguments)]
     find.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    options = {"forceinline": True, "pipeline_class": _InnerCompiler, **_INNER_FLAGS}
+    options = {"forceinline": True, **_INNER_FLAGS}
     overload_method(numba.types.BaseNamedTuple, name, jit_options=options, strict=False)(find)
 
 
