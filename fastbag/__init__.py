@@ -1,4 +1,9 @@
-"""Exact bagged trees and random forests, compiled and parallel."""
+"""Exact bagged trees and random forests, compiled and parallel.
+
+`RandomForest*`, `ExtraTrees*` and `Bagging*` stand in for scikit-learn's classes, and read raw
+frames. `AutoForest*` tune themselves, `SweepCV` scores a grid from few fits, and `load` reads what
+`model.save` wrote.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,11 +1,15 @@
 """The code in the README and the guides runs, and links lead somewhere."""
 
+import inspect
 import re
 import shlex
 import shutil
 
 import pytest
+from sklearn import ensemble
+from sklearn.model_selection import GridSearchCV
 
+import fastbag
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,3 +52,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", [name for name in fastbag.__all__ if name != "load"])
+def test_help_names_and_describes_all_that_fastbag_adds(name):
+    kind = getattr(fastbag, name)
+    twin = getattr(ensemble, name.replace("AutoForest", "RandomForest"), GridSearchCV)
+    settings = {"bootstrap": True, "oob_score": True, "n_estimators": 50}
+    fitted = twin(ensemble.BaggingClassifier(), {}) if twin is GridSearchCV else twin(**settings)
+    fitted.fit([[number] for number in range(40)], [0, 1] * 20)
+    public = {member for member in dir(kind) if not member.startswith("_")}
+    added = public - {*dir(twin), *dir(fitted), "feature_names_in_"}
+    added |= inspect.signature(kind).parameters.keys() - inspect.signature(twin).parameters.keys()
+    assert len(added) > 5
+    assert added - set(re.findall(r"\w+", kind.__doc__)) == set()
+    described = [found for member in public if hasattr(found := getattr(kind, member), "__get__")]
+    assert [found for found in described if not inspect.getdoc(found)] == []

@@ -10,6 +10,7 @@ from sklearn.utils import Tags, indexable
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble, draw_seed
+from fastbag.estimators.descriptions import described
 from fastbag.estimators.metrics import Answers
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.translate import tree_class
@@ -22,7 +23,8 @@ from fastbag.tuning.tuner import Tuner
 
 _SHARED_DOC = """It races best and random splits, shares of the features, shrinkage and derived
     columns on few trees, grows the winner to its full size, and calibrates it.
-    docs/tuning.md has the method.
+    `best_params_` holds the settings that won, `best_score_` their score, and `search_results_`
+    every candidate. docs/tuning.md has the method.
 
     Parameters
     ----------
@@ -32,21 +34,9 @@ _SHARED_DOC = """It races best and random splits, shares of the features, shrink
         A scikit-learn scorer to choose by, in the place of squared error or Brier score.
     cv : "oob", int, splitter or iterable of splits, default="oob"
         The rows that score the candidates. For rows in time order, pass `TimeSeriesSplit()`.
-    n_jobs : int, optional
-        Threads; all cores by default. The result does not depend on it.
     random_state : int or RandomState, optional
     verbose : int, default=0
-        Show a progress bar.
-
-    Attributes
-    ----------
-    best_params_ : dict
-        The settings that won.
-    best_score_ : float
-        Their score. It is from the rows that picked them, so it is a little optimistic.
-    search_results_ : dict of lists
-        Each candidate's `params`, the `trees` that it reached and its `score`, best first.
-    """
+        Show a progress bar."""
 
 
 class AutoForest(Ensemble):
@@ -126,6 +116,7 @@ class AutoForest(Ensemble):
 
     @property
     def best_params_(self) -> dict[str, Any]:
+        """The winner's `splitter`, and the parameters that grow its trees in a plain forest."""
         return dict(self.search_results_["params"][0])
 
     @property
@@ -139,15 +130,11 @@ class AutoForest(Ensemble):
         return tags
 
 
+@described
 class AutoForestRegressor(Regressor, AutoForest):
     __doc__ = f"""A forest that tunes itself, and predicts within the range of its training targets.
 
-    {_SHARED_DOC}
-    Other Parameters
-    ----------------
-    quantiles : bool, default=False
-        Keep the training targets, for `predict_quantiles` and `predict_interval`.
-    """
+    {_SHARED_DOC}"""
     __module__ = "fastbag"
     _own_scoring = "neg_mean_squared_error"
 
@@ -165,6 +152,7 @@ class AutoForestRegressor(Regressor, AutoForest):
         self._store_parameters(locals())
 
 
+@described
 class AutoForestClassifier(Classifier, AutoForest):
     __doc__ = f"""A forest that tunes itself, and calibrates its probabilities.
 

@@ -11,6 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 
 from fastbag.data.dataset import Dataset
+from fastbag.estimators.descriptions import described
 from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.members import Committee
 from fastbag.estimators.tasks import Classifier, Regressor
@@ -111,24 +112,17 @@ class _Bagging(Fitter):
         return tags
 
 
+@described
 class BaggingRegressor(Regressor, _Bagging):
     """The mean of regressors that are fitted on random bags of rows and features.
 
-    It takes the parameters of `sklearn.ensemble.BaggingRegressor`, with the same meanings apart
-    from the differences in docs/migration.md, and these.
+    It has all that `sklearn.ensemble.BaggingRegressor` has, the forests' `apply`,
+    `decision_path`, `feature_importances_` and `n_outputs_`, and what follows.
 
     Parameters
     ----------
     max_depth : int, optional
         The depth of the trees when `estimator` is None.
-    quantiles : bool, default=False
-        Keep the training targets, for `predict_quantiles` and `predict_interval`.
-    shrinkage : float, default=0.0
-        Pull each node's prediction towards its parent's, by half where the parent has this
-        many rows.
-    derive : "calendar", "target_means" or a tuple of them, optional
-        Add the time of day, of week and of year for each time column, or cross-fitted means of
-        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -161,24 +155,17 @@ class BaggingRegressor(Regressor, _Bagging):
         return tags
 
 
+@described
 class BaggingClassifier(Classifier, _Bagging):
     """The mean probabilities, or votes, of classifiers fitted on random bags of rows and features.
 
-    It takes the parameters of `sklearn.ensemble.BaggingClassifier`, with the same meanings apart
-    from the differences in docs/migration.md, and these.
+    It has all that `sklearn.ensemble.BaggingClassifier` has, the forests' `apply`,
+    `decision_path`, `feature_importances_` and `n_outputs_`, and what follows.
 
     Parameters
     ----------
     max_depth : int, optional
         The depth of the trees when `estimator` is None.
-    stratify : bool or "balanced", default=False
-        Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
-    shrinkage : float, default=0.0
-        Pull each node's prediction towards its parent's, by half where the parent has this
-        many rows.
-    derive : "calendar", "target_means" or a tuple of them, optional
-        Add the time of day, of week and of year for each time column, or cross-fitted means of
-        the target for each text column.
     """
 
     __module__ = "fastbag"

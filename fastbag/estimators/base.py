@@ -145,10 +145,12 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns at fit, without derived ones."""
         return self._fitted.schema.width
 
     @property
     def feature_names_in_(self) -> Array:
+        """The names of those columns, if X had any."""
         if self._fitted.schema.names is None:
             raise AttributeError("feature_names_in_ needs a fit on a frame with named columns.")
         return np.array(self._fitted.schema.names, object)
@@ -160,6 +162,7 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
 
     @property
     def n_outputs_(self) -> int:
+        """The number of columns of y."""
         return self._fitted.outputs.count
 
     @property

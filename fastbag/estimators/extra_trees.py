@@ -5,28 +5,21 @@ from typing import Any
 
 from sklearn import ensemble
 
+from fastbag.estimators.descriptions import described
 from fastbag.estimators.forests import ForestEnsemble, current_name
 from fastbag.estimators.tasks import Classifier, Regressor
 
 
+@described
 class ExtraTreesRegressor(Regressor, ForestEnsemble):
     """A forest of regression trees that try one random threshold for each feature.
 
-    It takes the parameters of `sklearn.ensemble.ExtraTreesRegressor`, with the same meanings
-    apart from the differences in docs/migration.md, and these.
+    It has all that `sklearn.ensemble.ExtraTreesRegressor` has, and adds what follows.
 
     Parameters
     ----------
     max_samples : int or float, optional
         It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
-    quantiles : bool, default=False
-        Keep the training targets, for `predict_quantiles` and `predict_interval`.
-    shrinkage : float, default=0.0
-        Pull each node's prediction towards its parent's, by half where the parent has this
-        many rows.
-    derive : "calendar", "target_means" or a tuple of them, optional
-        Add the time of day, of week and of year for each time column, or cross-fitted means of
-        the target for each text column.
     """
 
     __module__ = "fastbag"
@@ -63,24 +56,16 @@ class ExtraTreesRegressor(Regressor, ForestEnsemble):
         self._store_parameters(locals())
 
 
+@described
 class ExtraTreesClassifier(Classifier, ForestEnsemble):
     """A forest of classification trees that try one random threshold for each feature.
 
-    It takes the parameters of `sklearn.ensemble.ExtraTreesClassifier`, with the same meanings
-    apart from the differences in docs/migration.md, and these.
+    It has all that `sklearn.ensemble.ExtraTreesClassifier` has, and adds what follows.
 
     Parameters
     ----------
     max_samples : int or float, optional
         It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
-    stratify : bool or "balanced", default=False
-        Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
-    shrinkage : float, default=0.0
-        Pull each node's prediction towards its parent's, by half where the parent has this
-        many rows.
-    derive : "calendar", "target_means" or a tuple of them, optional
-        Add the time of day, of week and of year for each time column, or cross-fitted means of
-        the target for each text column.
     """
 
     __module__ = "fastbag"

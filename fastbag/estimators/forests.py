@@ -8,6 +8,7 @@ from sklearn import ensemble
 from sklearn.utils import Tags
 
 from fastbag.data.dataset import Dataset
+from fastbag.estimators.descriptions import described
 from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.translate import tree_class
@@ -67,22 +68,11 @@ class ForestEnsemble(Fitter):
         return tags
 
 
+@described
 class RandomForestRegressor(Regressor, ForestEnsemble):
     """A random forest of exact regression trees.
 
-    It takes the parameters of `sklearn.ensemble.RandomForestRegressor`, with the same meanings
-    apart from the differences in docs/migration.md, and these.
-
-    Parameters
-    ----------
-    quantiles : bool, default=False
-        Keep the training targets, for `predict_quantiles` and `predict_interval`.
-    shrinkage : float, default=0.0
-        Pull each node's prediction towards its parent's, by half where the parent has this
-        many rows.
-    derive : "calendar", "target_means" or a tuple of them, optional
-        Add the time of day, of week and of year for each time column, or cross-fitted means of
-        the target for each text column.
+    It has all that `sklearn.ensemble.RandomForestRegressor` has, and adds what follows.
     """
 
     __module__ = "fastbag"
@@ -118,22 +108,11 @@ class RandomForestRegressor(Regressor, ForestEnsemble):
         self._store_parameters(locals())
 
 
+@described
 class RandomForestClassifier(Classifier, ForestEnsemble):
     """A random forest of exact classification trees.
 
-    It takes the parameters of `sklearn.ensemble.RandomForestClassifier`, with the same meanings
-    apart from the differences in docs/migration.md, and these.
-
-    Parameters
-    ----------
-    stratify : bool or "balanced", default=False
-        Keep the class shares in every bag, or draw from each class as many rows as the rarest has.
-    shrinkage : float, default=0.0
-        Pull each node's prediction towards its parent's, by half where the parent has this
-        many rows.
-    derive : "calendar", "target_means" or a tuple of them, optional
-        Add the time of day, of week and of year for each time column, or cross-fitted means of
-        the target for each text column.
+    It has all that `sklearn.ensemble.RandomForestClassifier` has, and adds what follows.
     """
 
     __module__ = "fastbag"

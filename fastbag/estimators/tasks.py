@@ -63,10 +63,12 @@ class Classifier(ClassifierMixin, Ensemble):
 
     @property
     def classes_(self) -> Any:
+        """The labels in rising order, or a list of those for several outputs."""
         return self._fitted.outputs.public_classes()
 
     @property
     def n_classes_(self) -> Any:
+        """The number of labels, or a list for several outputs."""
         return self._fitted.outputs.public_class_counts()
 
     @property

@@ -29,18 +29,20 @@ class SweepCV(Deciding, GridSearchCV):
     """Tune an estimator that is or wraps a fastbag one, with the scores of `GridSearchCV`.
 
     One fit serves every `n_estimators`, `max_depth`, `min_samples_split`, `max_leaf_nodes`,
-    `min_impurity_decrease` and `ccp_alpha` of a combination of the other parameters. `estimator`,
-    `param_grid`, `scoring`, `refit`, `error_score` and `return_train_score` are as in
+    `min_impurity_decrease`, `ccp_alpha` and `shrinkage` of a combination of the other parameters.
+    `estimator`, `param_grid`, `scoring`, `refit`, `error_score` and `return_train_score` are as in
     `GridSearchCV`. The best model's methods, such as `save`, are the search's too.
-    docs/sweeps.md has the details.
+
+    `summary` compares the settings and names the cheapest that is as good as the best.
+    `plot_curves`, `plot_heatmap` and `plot_effects` draw them. docs/sweeps.md has the details.
 
     Parameters
     ----------
     cv : int, splitter, iterable of splits or "oob", default=5
         "oob" scores on out-of-bag rows, with no splits.
     choose : {"candidates", "settings"}, default="candidates"
-        "settings" compares settings at their largest number of trees, so that noise cannot pick
-        a small forest. "candidates" takes the best score of all, as `GridSearchCV` does.
+        "candidates" takes the best score of all, as `GridSearchCV` does. "settings" compares
+        settings at their largest number of trees, and refits with that number.
     n_seeds : int, default=1
         Average every score over this many seeds, counting up from the model's own.
     n_jobs : int, optional
