@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 
 import numpy as np
 import polars as pl
@@ -80,6 +81,17 @@ def test_copied_rows_stay_on_one_side(wine, cv):
     for train, test in splits.cv:
         assert sorted([*train, *test]) == list(range(1599))
         assert not {*map(tuple, wine[0][train])} & {*map(tuple, wine[0][test])}
+
+
+def test_fit_also_scores_without_the_help_of_copies(cli):
+    noise = np.random.default_rng(0).random((300, 3))
+    pl.DataFrame(np.r_[noise, noise[:200]]).write_csv("copies.csv")
+    pl.DataFrame(noise).write_csv("plain.csv")
+    printed = cli("fit", "copies.csv", "--save", "model")[1]
+    flattered, honest = map(float, re.findall(r"R² (\S+),", printed))
+    assert honest < 0.05 < 0.5 < flattered
+    assert "Keeping 200 copied rows" in printed
+    assert "copied" not in cli("fit", "plain.csv", "--save", "model")[1]
 
 
 def test_rows_that_are_merely_common_are_not_kept_together(cli):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn import clone
 
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import check_grid, forest_for, parse_assignments, parse_value
@@ -65,7 +66,8 @@ def run(
     if model.bootstrap and np.isnan(model.oob_score_):
         _cross_validate(printer, model, problem, seed)
     elif model.bootstrap:
-        _say_score(printer, model, problem)
+        printer.say(f"Out of bag: {_scores(model, problem)}.")
+        _score_without_copies(printer, model, problem, seed)
         show_importance(printer, model, problem, path)
 
 
@@ -102,11 +104,21 @@ def _cross_validate(printer: Printer, model: Any, problem: Problem, seed: int) -
     printer.say(f"On {splits.words}: {figures}, Brier score {number(brier)}.")
 
 
-def _say_score(printer: Printer, model: Any, problem: Problem) -> None:
+def _score_without_copies(printer: Printer, model: Any, problem: Problem, seed: int) -> None:
+    """A tree that drew a row's copy knows its answer, so new rows will score lower."""
+    copies = (
+        Validation("oob").split(problem, seed, False).groups if problem.groups is None else None
+    )
+    if copies is not None:
+        scores = _scores(clone(model).fit(problem.X, problem.y, groups=copies), problem)
+        copied = counted(len(copies) - len(np.unique(copies)), "copied row")
+        printer.say(f"Keeping {copied} with the originals, as a guide to new rows: {scores}.")
+
+
+def _scores(model: Any, problem: Problem) -> str:
     regression = problem.task == "regression"
     score, error = ("R²", "mean squared error") if regression else ("accuracy", "error rate")
-    scores = f"{score} {number(model.oob_score_)}, {error} {number(model.oob_error_curve_[-1])}"
-    printer.say(f"Out of bag: {scores}.")
+    return f"{score} {number(model.oob_score_)}, {error} {number(model.oob_error_curve_[-1])}"
 
 
 def show_importance(printer: Printer, model: Any, problem: Problem, path: Path) -> None:
