@@ -51,9 +51,10 @@ def run(model_path: Path, source: Source, out: Path | None, request: Request) ->
         for chunk, X in rows.chunks():
             copied = {name: chunk.column(rows.table.names.index(name)) for name in kept}
             for some in spans(len(X), max(_ANSWERS_PER_BATCH // per_row, 1)):
-                answers = _answers(model, X[some], request)
+                means = model.means(X[some], request.jobs)
+                answers = _answers(model, X[some], means, request)
                 if request.explain:
-                    answers |= _contributions(model, X[some], request.jobs, report)
+                    answers |= _contributions(model, X[some], means, request.jobs, report)
                 if clashes := [name for name in kept if name in answers]:
                     raise ValueError(f'--keep cannot keep "{clashes[0]}": the output has one too.')
                 write({name: cells[some] for name, cells in copied.items()} | answers)
@@ -63,8 +64,7 @@ def run(model_path: Path, source: Source, out: Path | None, request: Request) ->
         Printer().say(f"Wrote {counted(n_rows, 'row')} to {out}")
 
 
-def _answers(model: FittedModel, X: F64, request: Request) -> dict[str, Any]:
-    means = model.means(X, request.jobs)
+def _answers(model: FittedModel, X: F64, means: F64, request: Request) -> dict[str, Any]:
     answers = _by_output("prediction", model.outputs.predictions(means))
     if request.proba:
         shares = zip(model.outputs.classes[0], means.T, strict=True)
@@ -76,13 +76,13 @@ def _answers(model: FittedModel, X: F64, request: Request) -> dict[str, Any]:
 
 
 def _contributions(
-    model: FittedModel, X: F64, jobs: int | None, report: Callable[[int], Any]
+    model: FittedModel, X: F64, means: F64, jobs: int | None, report: Callable[[int], Any]
 ) -> dict[str, Any]:
     """For classes, they are to the probability of the class that is predicted."""
     outputs, values = model.outputs, shap_values(model, X, jobs, report)
     channels = np.tile(np.arange(outputs.count), (len(X), 1))
     if outputs.classes:
-        labels = outputs.by_number().predictions(model.means(X, jobs))
+        labels = outputs.by_number().predictions(means)
         channels = labels.reshape(len(X), -1) + outputs.offsets
     columns = _by_output("baseline", expected_values(model)[channels])
     values = np.take_along_axis(values, channels[:, None], axis=2)

@@ -106,13 +106,13 @@ def finish(
 
     `quiet` is for results that the user did not ask for, and so needs no warning about.
     """
-    results, index = {}, None
+    results, index = {}, model.quantiles if recipe.quantiles else None
     if recipe.oob_score:
         metric = recipe.oob_score if callable(recipe.oob_score) else None
         results = out_of_bag_results(model, dataset, metric, recipe.n_jobs, quiet)
-    if recipe.quantiles:
+    if recipe.quantiles and index is None:
         weights = recipe.plan.draws(dataset).weights
-        index = model.quantiles or index_quantiles(model, dataset, weights, previous, recipe.n_jobs)
+        index = index_quantiles(model, dataset, weights, previous, recipe.n_jobs)
     return replace(model, out_of_bag=results, quantiles=index)
 
 
