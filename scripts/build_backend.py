@@ -5,18 +5,20 @@ import re
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import distributions
 from pathlib import Path
+from sysconfig import get_path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from hatchling.build import *  # noqa: F403
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parent.parent
+COMPILER = {"llvmlite", "numba"}
 # The dependencies that `precompile.py` imports. Each further one would slow every install.
-IMPORTED = {
-    *("joblib", "llvmlite", "narwhals", "numba", "numpy", "psutil", "safetensors", "scipy", "tqdm")
-}
+IMPORTED = COMPILER | {"joblib", "narwhals", "numpy", "psutil", "safetensors", "scipy", "tqdm"}
 
 
 def wanted_cpus() -> list[str]:
@@ -26,8 +28,16 @@ def wanted_cpus() -> list[str]:
 
 def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:  # type: ignore[no-redef]
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    needed = [line for line in project["dependencies"] if re.split(r"\W", line)[0] in IMPORTED]
-    return needed if wanted_cpus() else []
+    needed = [each for each in map(Requirement, project["dependencies"]) if each.name in IMPORTED]
+    return [*map(as_it_will_run, needed)] if wanted_cpus() else []
+
+
+def as_it_will_run(needed: Requirement) -> str:
+    """Machine code is for one version of its compiler, and pip keeps one that is already there."""
+    present = next(iter(distributions(name=needed.name, path=[get_path("platlib")])), None)
+    if needed.name in COMPILER and present and present.version in needed.specifier:
+        return f"{needed.name}=={present.version}"
+    return str(needed)
 
 
 class MachineCode(BuildHookInterface[Any]):

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import tempfile
 import tomllib
 import venv
@@ -19,11 +20,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         venv.create(Path(folder, "venv"), with_pip=True)
         python = Path(folder, "venv", "bin", "python")
-        install = ["-m", "pip", "install", "-qq", "--no-compile", str(ROOT), *lowest_pins()]
-        # The build takes the newest Numba, so this also checks that its code is passed over.
-        subprocess.run([python, *install], check=True)
+        install = [str(python), "-m", "pip", "install", "-qq", "--no-compile"]
+        subprocess.run([*install, *lowest_pins()], check=True)
+        subprocess.run([*install, str(ROOT)], check=True)
         subprocess.run([python, "-I", ROOT / "scripts" / "short_run.py"], cwd=folder, check=True)
-    print("It works with", ", ".join(lowest_pins()))
+        if compiled := list(Path(folder).rglob("__pycache__/*.nbc")):
+            sys.exit(f"The install compiled on first use: {compiled}")
+    print("It works, and compiles nothing, with", ", ".join(lowest_pins()))
 
 
 if __name__ == "__main__":
