@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     [
         ("README.md", "max_depth"),
         ("docs/tuning.md", "shrinkage"),
-        ("docs/deploying.md", "ONNX agrees: True"),
+        ("docs/deploying.md", "ONNX agrees: True\nTreelite agrees: True"),
         ("docs/rare-classes.md", "AUC out of bag 0.9"),
         ("docs/tutorial.md", "alcohol\n"),
     ],
