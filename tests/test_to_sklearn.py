@@ -55,20 +55,21 @@ def test_any_forest_of_float32_predicts_the_same_on_any_float32(problem, shrinka
 
 @examples(150)
 @given(st.booleans().flatmap(lambda zeros: problems([12, 60], mostly_zero=zeros)), st.booleans())
-def test_a_tree_records_just_where_float32_takes_one_of_its_rows_across(problem, as_sparse):
+def test_a_split_records_whether_float32_takes_one_of_its_rows_across(problem, as_sparse):
     model, X, y, weights = problem
     X = X + (X != 0) * 1e6 * (np.arange(X.shape[1]) % 2)
     model.set_params(bootstrap=False).fit(sparse.csr_array(X) if as_sparse else X, y, weights)
     X = X if weights is None else X[weights > 0]
     with np.errstate(over="ignore"):
         rounded = X.astype(np.float32).astype(np.float64)
-    for tree, recorded in zip(model, model_of(model).forest.too_fine, strict=True):
+    forest = model_of(model).forest
+    for tree, recorded in zip(model, np.split(forest.too_fine, forest.starts[1:-1]), strict=True):
         rows, nodes = tree.decision_path(X).nonzero()
         splits = tree.tree_.children_left[nodes] > 0
         cells = rows[splits], tree.tree_.feature[nodes[splits]]
         thresholds = tree.tree_.threshold[nodes[splits]]
-        crossing = cells[1][(X[cells] > thresholds) != (rounded[cells] > thresholds)]
-        assert recorded in (set(crossing) or {-1})
+        crossing = nodes[splits][(X[cells] > thresholds) != (rounded[cells] > thresholds)]
+        assert_array_equal(np.flatnonzero(recorded), np.unique(crossing))
 
 
 @pytest.mark.parametrize(
@@ -120,6 +121,14 @@ def test_values_that_float32_merges_are_refused(tmp_path, kind, name):
         model.to_sklearn()
     with pytest.raises(ValueError, match=f"cannot hold apart .* in '{name}'\\."):
         model.to_sklearn(X)
+
+
+def test_a_split_that_was_pruned_away_is_no_cause_to_refuse():
+    X, y = (STEPS // 100 + TOO_FINE["two values"])[:, None], STEPS // 100 + STEPS % 2 / 100
+    with pytest.raises(ValueError, match="float32"):
+        Regressor(3, random_state=0).fit(X, y).to_sklearn()
+    model = Regressor(3, ccp_alpha=0.01, random_state=0).fit(X, y)
+    assert_same_answers(model, model.to_sklearn(), X)
 
 
 @pytest.mark.parametrize("name", ["scaled", "large", "calendar"])

@@ -10,7 +10,7 @@ from fastbag.export.thresholds import (
     typed_values,
     with_digits,
 )
-from fastbag.kernels.layout import F64
+from fastbag.kernels.layout import F64, I64
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import UNKNOWN
 from fastbag.text import listed
@@ -28,7 +28,7 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
     forest, harmed = model.forest_for("to_sklearn"), []
     thresholds = forest.thresholds().copy()
     for feature, nodes in splits_by_feature(forest):
-        values = _guess(model, feature, thresholds[nodes]) if X is None else X[:, feature]
+        values = _guess(model, feature, nodes) if X is None else X[:, feature]
         if values is None or (moved := _moved(thresholds[nodes], values)) is None:
             harmed.append(feature)
         else:
@@ -39,15 +39,16 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
     return thresholds
 
 
-def _guess(model: FittedModel, feature: int, thresholds: F64) -> F64 | None:
+def _guess(model: FittedModel, feature: int, nodes: I64) -> F64 | None:
     """Return the values that a feature's thresholds must heed, or None if only X can tell."""
-    schema, too_fine = model.schema, model.forest_for("to_sklearn").too_fine
+    schema, forest = model.schema, model.forest_for("to_sklearn")
+    thresholds, too_fine = forest.thresholds()[nodes], forest.too_fine[nodes]
     derived = schema.derived[feature - schema.width] if feature >= schema.width else None
     if isinstance(derived, LevelMeans):
         return derived.table[N_FOLDS]
     if model.saw_float32:
         return np.empty(0)
-    if feature in too_fine or (UNKNOWN in too_fine and looks_too_fine(model, feature, thresholds)):
+    if True in too_fine or (UNKNOWN in too_fine and looks_too_fine(model, feature, thresholds)):
         return None
     typed = typed_values(distinct := np.unique(thresholds))
     # On a grid, as of times or of scaled whole numbers, the values that a tree did not draw lie

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import F64, I64, U16, U32, Array
+from fastbag.kernels.layout import F64, I64, U8, U16, U32, Array
 from fastbag.kernels.vectors.lanes import (
     Lanes,
     float_bits,
@@ -31,6 +31,7 @@ class Trees(NamedTuple):
     sizes: U32  # Distinct in-bag rows.
     weights: F64
     impurities: F64
+    too_fine: U8  # Whether float32 would take one of the node's rows across its threshold.
 
 
 class Lists(NamedTuple):

@@ -25,7 +25,7 @@ from fastbag.parallel.memory import fits_in_memory
 from fastbag.parallel.threads import map_threads
 
 _BYTES_PER_STEP = 10  # Of a copy into fresh pages.
-UNKNOWN = -2  # The `too_fine` of a tree that was stored without it.
+UNKNOWN = 2  # The `too_fine` of a split that was stored without it.
 
 
 class Forest(Members):
@@ -33,9 +33,6 @@ class Forest(Members):
 
     Nodes keep their own values, which gains are read from and which pack well. What they predict
     under `shrinkage` is worked out when it is first needed.
-
-    `too_fine` has for each tree a feature in which float32 would take one of its rows across a
-    threshold, or -1. A tree that is cut keeps it, though that split may be gone.
     """
 
     engine = "compiled"
@@ -45,23 +42,21 @@ class Forest(Members):
         trees: Trees,
         starts: I64,
         depths: I64,
-        too_fine: I64,
         criterion: str,
         classes: Listed = UNLISTED,
         shrinkage: F64 | float = 0.0,
     ) -> None:
         self._trees = Trees._make(map(frozen, trees))
-        _, values, self.sizes, self.weights, self.impurities = self._trees
+        _, values, self.sizes, self.weights, self.impurities, self.too_fine = self._trees
         self.n_nodes, self.width = len(values), classes.width or values.shape[1]
         self.starts = frozen(starts, np.int64)
         self.roots = self.starts[:-1]
-        self.depths, self.too_fine = frozen(depths, np.int64), frozen(too_fine, np.int64)
+        self.depths = frozen(depths, np.int64)
         self.criterion, self.classes = criterion, classes
         self.shrinkage = np.full(len(self.depths), shrinkage, np.float64)  # By tree.
 
     def _with(self, trees: Trees, classes: Listed, shrinkage: F64 | float) -> "Forest":
-        by_tree = self.starts, self.depths, self.too_fine
-        return Forest(trees, *by_tree, self.criterion, classes, shrinkage)
+        return Forest(trees, self.starts, self.depths, self.criterion, classes, shrinkage)
 
     @cached_property
     def _all_paths(self) -> Paths:
@@ -101,9 +96,8 @@ class Forest(Members):
         starts = self.starts[trees.start : trees.stop + 1]
         nodes = slice(starts[0], starts[-1])
         arrays = Trees._make(array[nodes] for array in self._trees)
-        by_tree = starts - starts[0], self.depths[trees], self.too_fine[trees]
-        classes = self.classes.between(nodes)
-        return Forest(arrays, *by_tree, self.criterion, classes, self.shrinkage[trees])
+        own = self.depths[trees], self.criterion, self.classes.between(nodes), self.shrinkage[trees]
+        return Forest(arrays, starts - starts[0], *own)
 
     def followed_by(self, later: "Forest", n_jobs: int | None) -> "Forest":
         return Forest.join([self, later], n_jobs)
@@ -116,11 +110,10 @@ class Forest(Members):
         steps = sum(array.nbytes for array in whole) // _BYTES_PER_STEP
         map_threads(lambda k: parts[k].copy_to(whole, offsets[k]), range(len(parts)), n_jobs, steps)
         roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
-        starts = np.concatenate([*roots, offsets[-1:]])
-        by_tree = [(part.depths, part.too_fine, part.shrinkage) for part in parts]
-        depths, too_fine, shrinkage = map(np.concatenate, zip(*by_tree, strict=True))
+        starts, depths = np.concatenate([*roots, offsets[-1:]]), [part.depths for part in parts]
         classes = Listed.join([part.classes for part in parts])
-        return cls(whole, starts, depths, too_fine, parts[-1].criterion, classes, shrinkage)
+        shrinkage = np.concatenate([part.shrinkage for part in parts])
+        return cls(whole, starts, np.concatenate(depths), parts[-1].criterion, classes, shrinkage)
 
     def room_for(self, n_nodes: int) -> Trees:
         return empty_trees(n_nodes, self._trees.values.shape[1])
@@ -215,9 +208,7 @@ class Forest(Members):
         starts = np.append(places[self.roots], len(trees.nodes))
         deepest = np.maximum.reduceat(depths, self.roots)
         classes = self.classes.moved(depths >= 0, places)
-        return Forest(
-            trees, starts, deepest, self.too_fine, self.criterion, classes, self.shrinkage
-        )
+        return Forest(trees, starts, deepest, self.criterion, classes, self.shrinkage)
 
     def without_inner_lists(self) -> "Forest":
         """Return the same trees, in a form that is smaller but cannot be cut."""
@@ -274,11 +265,11 @@ class Forest(Members):
         return {
             "starts": self.starts,
             "depths": self.depths,
-            "too_fine": self.too_fine.astype(np.int32),
             "splits": splits,
             "lefts": _narrowed(nodes["left"][splits]),
             "tests": _narrowed(nodes["test"][splits]),
             "thresholds": nodes["threshold"][splits],
+            "too_fine": self.too_fine[splits],
             "values": self._trees.values,
             "sizes": _narrowed(self.sizes),
             "weights": _narrowed(weights) if whole else weights,
@@ -297,11 +288,11 @@ class Forest(Members):
         for field in ("left", "test", "threshold"):
             nodes[field][splits] = arrays[f"{field}s"]
         sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
-        trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"])
+        too_fine = np.zeros(len(splits), np.uint8)
+        too_fine[splits] = arrays.get("too_fine", UNKNOWN)
+        trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"], too_fine)
         classes, shrinkage = Listed.from_arrays(arrays, width), arrays.get("shrinkage", 0.0)
-        return cls(
-            trees, starts, arrays["depths"], arrays["too_fine"], criterion, classes, shrinkage
-        )
+        return cls(trees, starts, arrays["depths"], criterion, classes, shrinkage)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers send their trees in the smaller form."""
@@ -315,6 +306,7 @@ def empty_trees(n_nodes: int, width: int) -> Trees:
         sizes=np.empty(n_nodes, np.uint32),
         weights=np.empty(n_nodes),
         impurities=np.empty(n_nodes),
+        too_fine=np.empty(n_nodes, np.uint8),
     )
 
 

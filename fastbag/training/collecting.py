@@ -24,15 +24,14 @@ class _Shelf:
         self.used = 0
         self.roots: list[I64] = []
         self.depths: list[I64] = []
-        self.too_fine: list[I64] = []
         self.classes: list[Listed] = []
 
     def close(self) -> Forest:
         for array in self.trees:
             array.resize((self.used, *array.shape[1:]), refcheck=False)
         starts = np.concatenate([*self.roots, [self.used]])
-        by_tree = np.concatenate(self.depths), np.concatenate(self.too_fine)
-        return Forest(self.trees, starts, *by_tree, self.criterion, Listed.join(self.classes))
+        depths, classes = np.concatenate(self.depths), Listed.join(self.classes)
+        return Forest(self.trees, starts, depths, self.criterion, classes)
 
 
 class Collector:
@@ -62,7 +61,6 @@ class Collector:
         shelf = self._shelves[-1]
         shelf.roots.append(part.roots + shelf.used)
         shelf.depths.append(part.depths)
-        shelf.too_fine.append(part.too_fine)
         shelf.classes.append(part.classes)
         shelf.used += size
         self._next += len(part)

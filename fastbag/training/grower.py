@@ -111,7 +111,7 @@ class Grower:
             listing, own = self._listing, slice(grown.entries[-1])
             entries = listing.nodes[own], listing.channels[own], listing.shares[own]
             classes = Listed.of_entries(order.width, starts[-1], *entries)
-        return Forest(trees, starts, grown.depths, grown.too_fine, order.spec.criterion, classes)
+        return Forest(trees, starts, grown.depths, order.spec.criterion, classes)
 
 
 def _some(batch: Batch, trees: slice) -> Batch:

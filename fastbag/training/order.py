@@ -116,6 +116,5 @@ class Order:
             features=features,
             sizes=np.empty(n_trees, np.int64),
             depths=np.empty(n_trees, np.int64),
-            too_fine=np.empty(n_trees, np.int64),
             entries=np.empty(n_trees, np.int64),
         )

@@ -37,7 +37,7 @@ from fastbag.kernels.layout import (
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import Trees, is_listed, write_node
 from fastbag.kernels.sampling.hashing import random_bits
-from fastbag.kernels.search.features import LEFT_KEY, NO_FEATURE, RIGHT_KEY, fill_pool
+from fastbag.kernels.search.features import LEFT_KEY, RIGHT_KEY, fill_pool
 
 # A decrease that equals `min_decrease` must not fail by rounding.
 _DECREASE_TOLERANCE = 1e-12
@@ -61,7 +61,6 @@ class Batch(NamedTuple):
     # Outputs.
     sizes: I64  # In nodes.
     depths: I64
-    too_fine: I64  # A feature in which float32 would take a row across a cut, or `NO_FEATURE`.
     entries: I64  # The size of the listing after it.
 
 
@@ -106,22 +105,28 @@ def part_range(left: Array, right: Array, node: Node, direction: float, middle: 
 
 @inline
 def nodes_from(trees: Trees, root: int) -> Trees:
-    nodes, values, sizes, weights, impurities = trees
-    return Trees(nodes[root:], values[root:], sizes[root:], weights[root:], impurities[root:])
+    return Trees(
+        trees.nodes[root:],
+        trees.values[root:],
+        trees.sizes[root:],
+        trees.weights[root:],
+        trees.impurities[root:],
+        trees.too_fine[root:],
+    )
 
 
 @inline
 def grow_tree(
     data: Data, rules: Rules, scratch: Scratch, key: np.uint64, counts: I32, room: Room, root: int
-) -> tuple[int, int, int]:
-    """Write a tree from node `root` on. Return its size (0 if it stopped), depth and `too_fine`."""
+) -> tuple[int, int]:
+    """Write one tree from node `root` on. Return its size, or 0 if it stopped, and its depth."""
     out = nodes_from(room.trees, root)
     bag, agenda, search, criterion = scratch.bag, scratch.agenda, scratch.search, data.criterion
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
     tiles, column = data.tiles, search.scan.column
     most_rows = most_rows_to_compact(tiles, rules, criterion)
     deepest = compacted_until = zero = as_int(0)
-    n_nodes, too_fine, root_loss, root_unit = zero + 1, as_int(NO_FEATURE), 1.0, 1.0
+    n_nodes, root_loss, root_unit = zero + 1, 1.0, 1.0
     begin_agenda(agenda, rules, key, bag_size)
     while has_next(agenda):
         place, may_split = take_next(agenda)
@@ -165,11 +170,12 @@ def grow_tree(
         if may_split and not summary.pure:
             split = search.find_split(criterion, rules, node, summary)
             if search.cancel[0] or n_nodes + 2 > len(out.nodes):
-                return 0, 0, 0
+                return 0, 0
         is_leaf = not is_worth_making(split, summary, rules, bag_weight)
         lists = is_listed(out) and (is_leaf or room.listing.inner)
         if lists and not list_classes(room.listing, root + number, node):
-            return 0, 0, 0
+            return 0, 0
+        out.too_fine[number] = 0 if is_leaf else column.too_fine[0]
         if is_leaf:
             threshold = math.inf if rules.random else pending_threshold(zero, zero)
             write_node(out.nodes[number], threshold, number, zero, False)
@@ -179,7 +185,6 @@ def grow_tree(
         if first < compacted_until:
             below, above = as_int(scratch.compact.rows[below]), as_int(scratch.compact.rows[above])
         threshold = column.threshold[0] if rules.random else pending_threshold(below, above)
-        too_fine = split.feature if column.too_fine[0] else too_fine
         missing_right = sends_missing_right(split, summary)
         write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
         share = split.gain / root_loss * (summary.unit / root_unit) ** 2
@@ -189,8 +194,8 @@ def grow_tree(
         part_range(left, right, node, direction_of(criterion, split.feature), column.middle[0])
         n_nodes += 2
     if not rules.random:
-        too_fine = set_thresholds(out.nodes[:n_nodes], data.X)
-    return n_nodes, deepest, too_fine
+        set_thresholds(out.nodes[:n_nodes], out.too_fine, data.X)
+    return n_nodes, deepest
 
 
 @kernel
@@ -205,10 +210,10 @@ def grow_trees(data: Data, rules: Rules, scratch: Scratch, batch: Batch, room: R
             return tree
         fill_pool(scratch.search.pool, batch.features[tree])
         key, counts = batch.keys[tree], batch.counts[tree]
-        size, depth, too_fine = grow_tree(data, rules, scratch, key, counts, room, root)
+        size, depth = grow_tree(data, rules, scratch, key, counts, room, root)
         if size == 0:
             return tree
-        batch.sizes[tree], batch.depths[tree], batch.too_fine[tree] = size, depth, too_fine
+        batch.sizes[tree], batch.depths[tree] = size, depth
         batch.entries[tree] = room.listing.size[0]
         root += size
     return len(batch.keys)

@@ -7,10 +7,9 @@ split holds, in place of its threshold, the row on each side that is nearest to 
 import math
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import LOW_32_BITS, Array, as_int
+from fastbag.kernels.layout import LOW_32_BITS, U8, Array
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import crosses_in_float32, feature_of
-from fastbag.kernels.search.features import NO_FEATURE
 from fastbag.kernels.vectors.lanes import bits_float, float_bits, where
 
 
@@ -20,12 +19,8 @@ def pending_threshold(below: int, above: int) -> float:
 
 
 @inline
-def set_thresholds(nodes: Array, X: Matrix) -> int:
-    """Replace each pending threshold of a tree with the midpoint of its two rows.
-
-    Return a feature in which float32 would take one of them across, or `NO_FEATURE`.
-    """
-    too_fine = as_int(NO_FEATURE)
+def set_thresholds(nodes: Array, too_fine: U8, X: Matrix) -> None:
+    """Replace each pending threshold of a tree with the midpoint of its two rows."""
     for index in range(len(nodes)):
         node = nodes[index]
         rows, feature = float_bits(node["threshold"]), feature_of(node)
@@ -35,6 +30,4 @@ def set_thresholds(nodes: Array, X: Matrix) -> int:
         unbounded = (node["left"] == index) | math.isnan(high)  # A leaf, or only NaN goes right.
         node["threshold"] = bits_float(where(unbounded, float_bits(math.inf), bits))
         threshold = node["threshold"]
-        crosses = crosses_in_float32(low, threshold) | crosses_in_float32(high, threshold)
-        too_fine = where(crosses, feature, too_fine)
-    return too_fine
+        too_fine[index] = crosses_in_float32(low, threshold) | crosses_in_float32(high, threshold)

@@ -6,7 +6,6 @@ import numpy as np
 
 from fastbag.model.file.container import Contents
 from fastbag.model.file.texts import TextWriter
-from fastbag.model.forest import UNKNOWN
 from fastbag.model.listed import MAX_TABLED_CLASSES
 
 
@@ -50,5 +49,4 @@ def _from_format_3(contents: Contents) -> Contents:
 
 
 def _from_format_4(contents: Contents) -> Contents:
-    unknown = {"forest/too_fine": np.full(len(contents.arrays.get("forest/depths", ())), UNKNOWN)}
-    return Contents(5, contents.description | {"float32": False}, contents.arrays | unknown)
+    return Contents(5, contents.description | {"float32": False}, contents.arrays)

@@ -196,7 +196,6 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
         "starts": starts,
         "splits": splits,
         "depths": arrays.integers("forest/depths", 0, n_nodes, len(sizes)),
-        "too_fine": arrays.integers("forest/too_fine", UNKNOWN, MAX_FEATURES, len(sizes)),
         "lefts": arrays.integers("forest/lefts", 1, np.repeat(sizes, sizes)[splits] - 2, n_splits),
         "tests": arrays.integers("forest/tests", 0, LOW_32_BITS, n_splits),
         "thresholds": arrays.floats("forest/thresholds", n_splits, finite=False),
@@ -209,6 +208,8 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
         lengths = checked["lengths"] = arrays.integers("forest/lengths", ~splits, width, n_nodes)
         checked["channels"] = arrays.integers("forest/channels", 0, width - 1, lengths.sum())
         checked["shares"] = arrays.floats("forest/shares", lengths.sum(), low=0)
+    if "forest/too_fine" in arrays:
+        checked["too_fine"] = arrays.integers("forest/too_fine", 0, UNKNOWN, n_splits)
     if "forest/shrinkage" in arrays:
         checked["shrinkage"] = arrays.floats("forest/shrinkage", len(sizes), low=0)
     forest = Forest.from_arrays(checked, criterion, width)
