@@ -40,7 +40,8 @@ def open_table(X: Any) -> Table:
         raise TypeError("X is a dict. Pass a list of dicts, with one for each row, or a frame.")
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return _Records(X)
-    frame = nw.from_native(X, pass_through=True)
+    # For what it does not know, Narwhals searches the installed packages for plugins.
+    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Collect it first.")
     table = _Frame(frame) if isinstance(frame, nw.DataFrame) else _Matrix(X)
