@@ -21,6 +21,7 @@ from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.seams import model_of
 from fastbag.export.float32 import thresholds_for_float32
+from fastbag.export.thresholds import single
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from tests.helpers import examples, problems
@@ -55,21 +56,19 @@ def test_any_forest_of_float32_predicts_the_same_on_any_float32(problem, shrinka
 
 @examples(150)
 @given(st.booleans().flatmap(lambda zeros: problems([12, 60], mostly_zero=zeros)), st.booleans())
-def test_a_split_records_whether_float32_takes_one_of_its_rows_across(problem, as_sparse):
+def test_a_split_records_the_sides_of_the_rows_that_round_to_its_threshold(problem, as_sparse):
     model, X, y, weights = problem
     X = X + (X != 0) * 1e6 * (np.arange(X.shape[1]) % 2)
     model.set_params(bootstrap=False).fit(sparse.csr_array(X) if as_sparse else X, y, weights)
     X = X if weights is None else X[weights > 0]
-    with np.errstate(over="ignore"):
-        rounded = X.astype(np.float32).astype(np.float64)
     forest = model_of(model).forest
-    for tree, recorded in zip(model, np.split(forest.too_fine, forest.starts[1:-1]), strict=True):
-        rows, nodes = tree.decision_path(X).nonzero()
-        splits = tree.tree_.children_left[nodes] > 0
-        cells = rows[splits], tree.tree_.feature[nodes[splits]]
-        thresholds = tree.tree_.threshold[nodes[splits]]
-        crossing = nodes[splits][(X[cells] > thresholds) != (rounded[cells] > thresholds)]
-        assert_array_equal(np.flatnonzero(recorded), np.unique(crossing))
+    for tree, root in zip(model, forest.roots, strict=True):
+        paths, arrays = tree.decision_path(X).toarray() > 0, tree.tree_
+        for node in np.flatnonzero((arrays.children_left > 0) & np.isfinite(arrays.threshold)):
+            values, threshold = X[paths[:, node], arrays.feature[node]], arrays.threshold[node]
+            close = values[single(values) == single(threshold)]
+            sides = any(close <= threshold) + 2 * any(close > threshold)
+            assert forest.close_sides[root + node] == sides
 
 
 @pytest.mark.parametrize(
@@ -169,7 +168,7 @@ def test_a_model_of_an_earlier_format_is_judged_by_its_thresholds():
     model = fastbag.load(VERSION_1)
     assert_same_answers(model, model.to_sklearn(), STORED_X)
     contents = to_contents(model_of(Regressor(2).fit(TOO_FINE["seconds"][:, None], STEPS % 2)))
-    del contents.arrays["forest/too_fine"], contents.description["float32"]
+    del contents.arrays["forest/close_sides"], contents.description["float32"]
     with pytest.raises(ValueError, match="Call to_sklearn"):
         thresholds_for_float32(from_contents(contents._replace(format=4), "old"), None)
 
@@ -181,3 +180,12 @@ def test_a_random_threshold_beside_a_decimal_keeps_it_on_its_side():
         model.fit([[0.0], [(0.3 + gap) / share]], [0, 1])
         assert model[0].tree_.threshold[0] == pytest.approx(0.3, abs=2e-12)
         assert model.to_sklearn().predict([[0.3]]) == model.predict([[0.3]]) == (gap < 0)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_random_thresholds_beside_drawn_rows_keep_them_on_their_sides(form):
+    random = np.random.default_rng(0)
+    X = (1000 + random.permutation(300) / 300 + random.random(300) / 1000)[:, None]
+    model = ExtraTreesRegressor(20, random_state=0).fit(form(X), STEPS)
+    assert (model.apply(single(X)) != model.apply(X)).any()
+    assert_same_answers(model, model.to_sklearn(), X)

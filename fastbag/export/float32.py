@@ -10,7 +10,8 @@ from fastbag.export.thresholds import (
     typed_values,
     with_digits,
 )
-from fastbag.kernels.layout import F64, I64
+from fastbag.kernels.layout import F64, I64, Array
+from fastbag.kernels.nodes import CLOSE_LEFT, CLOSE_RIGHT
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import UNKNOWN
 from fastbag.text import listed
@@ -32,7 +33,8 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
         if values is None or (moved := _moved(thresholds[nodes], values)) is None:
             harmed.append(feature)
         else:
-            thresholds[nodes] = moved
+            sides = forest.close_sides[nodes] if X is None else 0
+            thresholds[nodes] = _keeping_sides(moved, single(thresholds[nodes]), sides)
     if harmed:
         names = np.array(model.schema.feature_names(), object)[harmed]
         raise ValueError(_refusal(listed([*map(repr, names)]), X is not None))
@@ -42,13 +44,15 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
 def _guess(model: FittedModel, feature: int, nodes: I64) -> F64 | None:
     """Return the values that a feature's thresholds must heed, or None if only X can tell."""
     schema, forest = model.schema, model.forest_for("to_sklearn")
-    thresholds, too_fine = forest.thresholds()[nodes], forest.too_fine[nodes]
+    thresholds, close_sides = forest.thresholds()[nodes], forest.close_sides[nodes]
     derived = schema.derived[feature - schema.width] if feature >= schema.width else None
     if isinstance(derived, LevelMeans):
         return derived.table[N_FOLDS]
     if model.saw_float32:
         return np.empty(0)
-    if True in too_fine or (UNKNOWN in too_fine and looks_too_fine(model, feature, thresholds)):
+    if CLOSE_LEFT | CLOSE_RIGHT in close_sides:
+        return None
+    if UNKNOWN in close_sides and looks_too_fine(model, feature, thresholds):
         return None
     typed = typed_values(distinct := np.unique(thresholds))
     # On a grid, as of times or of scaled whole numbers, the values that a tree did not draw lie
@@ -68,6 +72,13 @@ def _moved(thresholds: F64, values: F64) -> F64 | None:
     low, high = single(values[[above - 1, above]]).astype(np.float64)
     fits = np.isfinite(single(np.r_[thresholds, values[1:-1]])).all() and (low < high).all()
     return thresholds.clip(low, np.nextafter(high, -np.inf)) if fits else None
+
+
+def _keeping_sides(thresholds: F64, nearest: Array, sides: Array | int) -> F64:
+    """Send the float32 that is nearest to each threshold where the rows that round to it went."""
+    least = np.where(sides == CLOSE_LEFT, nearest, -np.inf)
+    most = np.where(sides == CLOSE_RIGHT, np.nextafter(nearest.astype(np.float64), -np.inf), np.inf)
+    return thresholds.clip(least, most)
 
 
 def _refusal(names: str, of_given_rows: bool) -> str:

@@ -21,6 +21,8 @@ from fastbag.kernels.vectors.lanes import (
 # follows the left. A leaf is its own left child with an infinite threshold, so a walk stays there.
 # `test` is twice the feature, plus one if NaN goes right.
 NODE = np.dtype([("threshold", np.float64), ("left", np.uint32), ("test", np.uint32)], align=True)
+# Bits for the sides of a split that hold a value which float32 cannot tell from its threshold.
+CLOSE_LEFT, CLOSE_RIGHT = 1, 2
 
 
 class Trees(NamedTuple):
@@ -31,7 +33,7 @@ class Trees(NamedTuple):
     sizes: U32  # Distinct in-bag rows.
     weights: F64
     impurities: F64
-    too_fine: U8  # Whether float32 would take one of the node's rows across its threshold.
+    close_sides: U8  # Of a split: `close_side` over all its rows.
 
 
 class Lists(NamedTuple):
@@ -72,8 +74,10 @@ def step(node: Array, value: float) -> np.uint32:
 
 
 @inline
-def crosses_in_float32(value: float, threshold: float) -> bool:
-    return (value > threshold) != (np.float64(np.float32(value)) > threshold)
+def close_side(value: float, threshold: float) -> int:
+    """Return the bit for the side of a value that rounds to the threshold's float32, or else 0."""
+    is_close = np.float32(value) == np.float32(threshold)
+    return int(is_close) * where(value > threshold, CLOSE_RIGHT, CLOSE_LEFT)
 
 
 @inline

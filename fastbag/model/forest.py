@@ -25,7 +25,7 @@ from fastbag.parallel.memory import fits_in_memory
 from fastbag.parallel.threads import map_threads
 
 _BYTES_PER_STEP = 10  # Of a copy into fresh pages.
-UNKNOWN = 2  # The `too_fine` of a split that was stored without it.
+UNKNOWN = 4  # The `close_sides` of a split that was stored without it.
 
 
 class Forest(Members):
@@ -47,7 +47,7 @@ class Forest(Members):
         shrinkage: F64 | float = 0.0,
     ) -> None:
         self._trees = Trees._make(map(frozen, trees))
-        _, values, self.sizes, self.weights, self.impurities, self.too_fine = self._trees
+        _, values, self.sizes, self.weights, self.impurities, self.close_sides = self._trees
         self.n_nodes, self.width = len(values), classes.width or values.shape[1]
         self.starts = frozen(starts, np.int64)
         self.roots = self.starts[:-1]
@@ -269,7 +269,7 @@ class Forest(Members):
             "lefts": _narrowed(nodes["left"][splits]),
             "tests": _narrowed(nodes["test"][splits]),
             "thresholds": nodes["threshold"][splits],
-            "too_fine": self.too_fine[splits],
+            "close_sides": self.close_sides[splits],
             "values": self._trees.values,
             "sizes": _narrowed(self.sizes),
             "weights": _narrowed(weights) if whole else weights,
@@ -288,9 +288,9 @@ class Forest(Members):
         for field in ("left", "test", "threshold"):
             nodes[field][splits] = arrays[f"{field}s"]
         sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
-        too_fine = np.zeros(len(splits), np.uint8)
-        too_fine[splits] = arrays.get("too_fine", UNKNOWN)
-        trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"], too_fine)
+        close_sides = np.zeros(len(splits), np.uint8)
+        close_sides[splits] = arrays.get("close_sides", UNKNOWN)
+        trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"], close_sides)
         classes, shrinkage = Listed.from_arrays(arrays, width), arrays.get("shrinkage", 0.0)
         return cls(trees, starts, arrays["depths"], criterion, classes, shrinkage)
 
@@ -306,7 +306,7 @@ def empty_trees(n_nodes: int, width: int) -> Trees:
         sizes=np.empty(n_nodes, np.uint32),
         weights=np.empty(n_nodes),
         impurities=np.empty(n_nodes),
-        too_fine=np.empty(n_nodes, np.uint8),
+        close_sides=np.empty(n_nodes, np.uint8),
     )
 
 

@@ -111,7 +111,7 @@ def nodes_from(trees: Trees, root: int) -> Trees:
         trees.sizes[root:],
         trees.weights[root:],
         trees.impurities[root:],
-        trees.too_fine[root:],
+        trees.close_sides[root:],
     )
 
 
@@ -175,7 +175,6 @@ def grow_tree(
         lists = is_listed(out) and (is_leaf or room.listing.inner)
         if lists and not list_classes(room.listing, root + number, node):
             return 0, 0
-        out.too_fine[number] = 0 if is_leaf else column.too_fine[0]
         if is_leaf:
             threshold = math.inf if rules.random else pending_threshold(zero, zero)
             write_node(out.nodes[number], threshold, number, zero, False)
@@ -185,6 +184,7 @@ def grow_tree(
         if first < compacted_until:
             below, above = as_int(scratch.compact.rows[below]), as_int(scratch.compact.rows[above])
         threshold = column.threshold[0] if rules.random else pending_threshold(below, above)
+        out.close_sides[number] = column.close_sides[0]
         missing_right = sends_missing_right(split, summary)
         write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
         share = split.gain / root_loss * (summary.unit / root_unit) ** 2
@@ -194,7 +194,7 @@ def grow_tree(
         part_range(left, right, node, direction_of(criterion, split.feature), column.middle[0])
         n_nodes += 2
     if not rules.random:
-        set_thresholds(out.nodes[:n_nodes], out.too_fine, data.X)
+        set_thresholds(out.nodes[:n_nodes], out.close_sides, data.X)
     return n_nodes, deepest
 
 

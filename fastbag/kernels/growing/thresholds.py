@@ -9,7 +9,7 @@ import math
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import LOW_32_BITS, U8, Array
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import crosses_in_float32, feature_of
+from fastbag.kernels.nodes import close_side, feature_of
 from fastbag.kernels.vectors.lanes import bits_float, float_bits, where
 
 
@@ -19,7 +19,7 @@ def pending_threshold(below: int, above: int) -> float:
 
 
 @inline
-def set_thresholds(nodes: Array, too_fine: U8, X: Matrix) -> None:
+def set_thresholds(nodes: Array, close_sides: U8, X: Matrix) -> None:
     """Replace each pending threshold of a tree with the midpoint of its two rows."""
     for index in range(len(nodes)):
         node = nodes[index]
@@ -30,4 +30,4 @@ def set_thresholds(nodes: Array, too_fine: U8, X: Matrix) -> None:
         unbounded = (node["left"] == index) | math.isnan(high)  # A leaf, or only NaN goes right.
         node["threshold"] = bits_float(where(unbounded, float_bits(math.inf), bits))
         threshold = node["threshold"]
-        too_fine[index] = crosses_in_float32(low, threshold) | crosses_in_float32(high, threshold)
+        close_sides[index] = close_side(low, threshold) | close_side(high, threshold)

@@ -23,6 +23,7 @@ from fastbag.kernels.layout import (
     as_int,
 )
 from fastbag.kernels.matrix import DenseMatrix
+from fastbag.kernels.nodes import close_side
 from fastbag.kernels.real.bins import Bins, Span, allocate_bins, clear, score_line, stride_of
 from fastbag.kernels.real.queue import Queue, allocate_queue
 from fastbag.kernels.real.sides import (
@@ -157,20 +158,22 @@ def first_that_varies(search: RandomSearch, node: Node, tried: Tried) -> Tried:
 @inline
 def halve(
     search: RandomSearch, node: Node, lane: int, thresholds: Lanes, ranks: I32
-) -> tuple[float, bool]:
+) -> tuple[float, int]:
     """Rank one lane of `values`: 0 up to its threshold, and 1 above.
 
-    Return that threshold, and whether float32 would take a value across it.
+    Return that threshold, and its `close_sides`.
     """
-    threshold, crossing = lane_max(where(lane_numbers() == lane, thresholds, -math.inf)), as_int(0)
+    threshold = lane_max(where(lane_numbers() == lane, thresholds, -math.inf))
+    close_lanes = sides = as_int(0)
     for offset in range(0, node.size, LANES):
         values = gather(search.values[np.uint64(offset * LANES + lane) :], lane_numbers() * LANES)
         above = where(values > threshold, to_lanes(1, np.int32), MISSING)
         store(ranks, offset, where(values <= threshold, 0, above))
-        rounded = to_lanes(to_lanes(values, np.float32), np.float64)
-        crosses = (values > threshold) ^ (rounded > threshold)
-        crossing |= lane_bits(crosses & (lane_numbers() < node.size - offset))
-    return float(threshold), crossing != 0
+        close_lanes |= lane_bits(to_lanes(values, np.float32) == np.float32(threshold))
+    if close_lanes:  # That is rare.
+        for index in range(node.size):
+            sides |= close_side(search.values[index * LANES + lane], threshold)
+    return float(threshold), sides
 
 
 @inline
@@ -288,7 +291,7 @@ def try_block(search: RandomSearch, task: Task, tried: Tried, first: int, best: 
     best = better_cut(task, best, Cut(peak, feature, 0, sends_nan_left(cuts, lane)))
     if best.feature == feature:
         column = search.scan.column
-        column.threshold[0], column.too_fine[0] = halve(
+        column.threshold[0], column.close_sides[0] = halve(
             search, node, lane, thresholds, column.ranks
         )
     return best

@@ -70,7 +70,7 @@ class Column(NamedTuple):
     # One item each.
     feature: I64  # It may be `NO_FEATURE`.
     threshold: F64  # If it is random, the ranks are 0 up to it and 1 above it.
-    too_fine: U8  # If it is random: whether float32 would take a value across it.
+    close_sides: U8  # If it is random: as in `Trees`.
     middle: F64  # If the feature is constrained: between the predictions of the cut's sides.
 
 
@@ -99,7 +99,7 @@ def allocate_column(n_rows: int) -> Column:
         ranks=np.empty(n_rows + LANES, np.int32),
         feature=np.empty(1, np.int64),
         threshold=np.zeros(1),
-        too_fine=np.zeros(1, np.uint8),
+        close_sides=np.zeros(1, np.uint8),
         middle=np.zeros(1),
     )
 

@@ -10,7 +10,7 @@ from fastbag.kernels.criteria.real import summarise_real
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, POISSON, Criterion
 from fastbag.kernels.jit import inline, method, subroutine
 from fastbag.kernels.layout import I64, MISSING, NO_SPLIT, TOP_RANK, U8, Node, Rules, Split, as_int
-from fastbag.kernels.nodes import crosses_in_float32
+from fastbag.kernels.nodes import close_side
 from fastbag.kernels.real.queue import Queue, allocate_queue, enqueue, scan_both_ways, scan_queue
 from fastbag.kernels.real.sides import NO_CUT, Cut, as_split
 from fastbag.kernels.real.thresholds import draw_thresholds
@@ -163,12 +163,13 @@ def half_of(of: SparseRanks, item: int, threshold: float, if_missing: int) -> in
 
 @inline
 def halve_column(of: SparseRanks, node: Node, items: I64, threshold: float, out: Column) -> None:
-    out.threshold[0], out.too_fine[0] = threshold, False
+    out.threshold[0] = threshold
+    out.close_sides[0] = close_side(0.0, threshold) if len(items) < node.size else 0
     fill_ranks(node, out.ranks, as_int(threshold < 0))
     for item in items:
         out.ranks[index_of(item)] = half_of(of, item, threshold, as_int(MISSING))
         if rank_of(item) != TOP_RANK:
-            out.too_fine[0] |= crosses_in_float32(of.values[rank_of(item)], threshold)
+            out.close_sides[0] |= close_side(of.values[rank_of(item)], threshold)
 
 
 @inline

@@ -95,11 +95,9 @@ def copy_reached(old: Trees, lefts: I64, depths: I64, places: I64, new: Trees) -
             feature, missing_right = feature_of(source), source["test"] & 1 == 1
             below = places[left] - root
             write_node(new.nodes[place], source["threshold"], below, feature, missing_right)
-            new.too_fine[place] = old.too_fine[node]
         else:
             write_node(new.nodes[place], math.inf, place - root, 0, False)
-            new.too_fine[place] = 0
         for channel in range(old.values.shape[1]):
             new.values[place, channel] = old.values[node, channel]
         new.sizes[place], new.weights[place] = old.sizes[node], old.weights[node]
-        new.impurities[place] = old.impurities[node]
+        new.impurities[place], new.close_sides[place] = old.impurities[node], old.close_sides[node]

@@ -48,7 +48,7 @@ def _guessed_shares(counts: Array, weights: F64, lengths: Array) -> F64:
 def packed(contents: Contents) -> Contents:
     arrays, of_classes = dict(contents.arrays), bool(contents.description["classes"])
     starts, splits, values = arrays["forest/starts"], *_pop(arrays, "splits", "values")
-    lefts, tests, thresholds, too_fine = _pop(arrays, "lefts", "tests", "thresholds", "too_fine")
+    lefts, tests, thresholds = _pop(arrays, "lefts", "tests", "thresholds")
     parents, lefts = np.flatnonzero(splits), lefts + _roots_of_splits(starts, splits)
     table = np.empty((FIRST_VALUE + values.shape[1], len(splits)))
     table[:FIRST_VALUE], table[FIRST_VALUE:] = _pop(arrays, *_COLUMNS), values.T
@@ -57,7 +57,7 @@ def packed(contents: Contents) -> Contents:
         "offsets": _deflated(lefts - parents, np.uint32),
         "tests": _deflated(tests, np.uint32),
         "thresholds": _deflated(thresholds, np.float64),
-        "too_fine": _deflated(too_fine, np.uint8),
+        "close_sides": _deflated(arrays.pop("forest/close_sides"), np.uint8),
     }
     if "forest/lengths" in arrays:
         lengths, channels, shares = _pop(arrays, "lengths", "channels", "shares")
@@ -119,8 +119,8 @@ def unpacked(arrays: dict[str, Array], starts: I64, width: int, of_classes: bool
     with np.errstate(invalid="ignore"):
         plain["sizes"] = plain["sizes"].astype(np.int64)
     plain["impurities"] = plain["impurities"].copy()  # A view would keep all of the table.
-    if "packed/too_fine" in arrays:
-        plain["too_fine"] = read("too_fine", np.uint8, len(parents))
+    if "packed/close_sides" in arrays:
+        plain["close_sides"] = read("close_sides", np.uint8, len(parents))
     if is_listed:
         lengths = plain["lengths"] = read("lengths", np.uint16, n_nodes)
         plain["channels"] = read("channels", np.uint16, count := int(lengths.sum(dtype=np.int64)))

@@ -208,8 +208,8 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
         lengths = checked["lengths"] = arrays.integers("forest/lengths", ~splits, width, n_nodes)
         checked["channels"] = arrays.integers("forest/channels", 0, width - 1, lengths.sum())
         checked["shares"] = arrays.floats("forest/shares", lengths.sum(), low=0)
-    if "forest/too_fine" in arrays:
-        checked["too_fine"] = arrays.integers("forest/too_fine", 0, UNKNOWN, n_splits)
+    if "forest/close_sides" in arrays:
+        checked["close_sides"] = arrays.integers("forest/close_sides", 0, UNKNOWN, n_splits)
     if "forest/shrinkage" in arrays:
         checked["shrinkage"] = arrays.floats("forest/shrinkage", len(sizes), low=0)
     forest = Forest.from_arrays(checked, criterion, width)
