@@ -60,9 +60,9 @@ def check_finite(X: Array) -> None:
         raise infinity_in(int(np.isinf(X).any(axis=0).argmax()))
 
 
-def check_limit(count: int, limit: int, noun: str) -> None:
+def check_limit(count: float, limit: int, noun: str) -> None:
     if count > limit:
-        raise ValueError(f"Got {count:,} {noun}, but fastbag takes at most {limit:,}.")
+        raise ValueError(f"Got {count:,.0f} {noun}, but fastbag takes at most {limit:,}.")
 
 
 def spans(total: int, size: int, start: int = 0) -> list[slice]:

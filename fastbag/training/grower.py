@@ -64,7 +64,8 @@ class Grower:
         weights, whole = as_counts(order.draws.criterion_weights(order.criterion.targets, counts))
         if not (whole and order.suits_whole_sums):
             return weights, False
-        return weights, (counts * weights if len(weights) else counts).sum() <= MAX_WHOLE_WEIGHT
+        total = (counts * weights if len(weights) else counts).sum()
+        return weights, bool(total <= MAX_WHOLE_WEIGHT)
 
     def _scratch(self, whole: bool, counts: I32) -> Scratch:
         """It has room for a bag's distinct rows, which under a bootstrap are 63% of all."""
