@@ -1,7 +1,9 @@
 """Saving and loading, of whole files and of damaged ones."""
 
 import contextlib
+import inspect
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import Ridge
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
@@ -93,6 +95,24 @@ def test_a_stored_file_knows_where_float32_is_too_coarse():
     assert model.predict(X.assign(x=1 + (Y > 2) * 1e-12)).tolist() == (Y > 2).tolist()
     with pytest.raises(ValueError, match="values of 'x' across"):
         model.to_sklearn()
+
+
+def test_a_file_and_a_pickle_outlive_a_new_parameter_of_scikit_learn(tmp_path, monkeypatch):
+    stored, init = pickle.dumps(Regressor(2).fit(X, Y)), DecisionTreeRegressor.__init__
+
+    def later_init(self, *, added=None, **others):
+        init(self, **others)
+        self.added = added
+
+    known = inspect.signature(init)
+    added = inspect.signature(later_init).parameters["added"]
+    later_init.__signature__ = known.replace(parameters=[*known.parameters.values(), added])
+    with monkeypatch.context() as later:
+        later.setattr(DecisionTreeRegressor, "__init__", later_init)
+        model = pickle.loads(stored)
+        assert model.estimator_.get_params()["added"] is None
+        model.save(tmp_path / "model")
+    assert_same_trees(fastbag.load(tmp_path / "model"), model)
 
 
 def test_a_new_process_predicts_the_same_bits(tmp_path):

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastbag.estimators.members import Committee
 from fastbag.estimators.old_pickles import upgraded
+from fastbag.estimators.translate import tree_parameters
 from fastbag.model.file.container import Contents
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
@@ -30,4 +31,7 @@ class HoldsModel:
             if "estimators" in contents.description:
                 others = partial(Committee.described, contents.description)
             state["_model"] = from_contents(contents, "The pickle", others)
+            if "_member" in state and state["_model"].forest is not None:
+                # This release of scikit-learn may have parameters that the stored tree lacks.
+                state["_member"] = type(state["_member"])(**tree_parameters(state["_member"]))
         self.__dict__.update(state)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
-from fastbag.estimators.translate import tree_class
+from fastbag.estimators.translate import tree_class, tree_parameters
 from fastbag.model.file.container import write_container
 from fastbag.model.file.packing import packed
 from fastbag.model.file.writing import to_contents
@@ -42,7 +42,7 @@ def _plain(name: str, value: Any) -> Any:
     if name != "cv" and (isinstance(value, Sequence) or hasattr(value, "__array__")):
         return [_plain(name, item) for item in value]
     if isinstance(value, BaseDecisionTree):
-        tree = {"tree": {key: _plain(key, item) for key, item in value.get_params().items()}}
+        tree = {"tree": {key: _plain(key, item) for key, item in tree_parameters(value).items()}}
         is_extra = type(value) is tree_class(is_classifier(value), extra=True)
         return tree | {"extra": True} if is_extra else tree
     if name in ("random_state", "oob_score"):

@@ -29,20 +29,29 @@ def tree_class(classifies: bool, extra: bool = False) -> Any:
     return DecisionTreeClassifier if classifies else DecisionTreeRegressor
 
 
+def tree_parameters(tree: Any) -> dict[str, Any]:
+    """Return those that fastbag knows, and any other that is set.
+
+    The rest differ between releases of scikit-learn, so one would refuse what another stored.
+    """
+    return {
+        name: getattr(tree, name)
+        for name, parameter in inspect.signature(type(tree)).parameters.items()
+        if name in _KNOWN
+        or name == "random_state"
+        or repr(getattr(tree, name, parameter.default)) != repr(parameter.default)
+    }
+
+
 def tree_spec(member: Any, classifies: bool) -> TreeSpec | None:
     """Return the settings of a member that can be compiled, unchecked, or else None."""
     plain = tree_class(classifies), tree_class(classifies, extra=True)
     if type(member) not in plain:  # A subclass may do anything.
         return None
-    settings = {}
-    for name, parameter in inspect.signature(type(member)).parameters.items():
-        value = getattr(member, name)
-        if name in _KNOWN:
-            settings[name] = value
-        # The ensemble seeds its members. Any other parameter asks for what we cannot grow.
-        elif name != "random_state" and repr(value) != repr(parameter.default):
-            return None
-    return TreeSpec(**settings) if is_criterion(member.criterion, classifies) else None
+    settings = tree_parameters(member)
+    del settings["random_state"]  # The ensemble seeds its members.
+    can_grow = settings.keys() <= _KNOWN and is_criterion(member.criterion, classifies)
+    return TreeSpec(**settings) if can_grow else None
 
 
 def learner_for(
