@@ -139,9 +139,11 @@ def compile_nodes(arrays: Any) -> Any:
 
     nodes = np.zeros(arrays.node_count, NODE_DTYPE)
     aliases = {"left_child": "children_left", "right_child": "children_right"}
-    for field in NODE_DTYPE.names:
+    for field in set(NODE_DTYPE.names) - {"left_cat_bitset"}:
         nodes[field] = getattr(arrays, aliases.get(field, field))
-    tree = Tree(arrays.n_features, arrays.n_classes, arrays.n_outputs)
+    # From scikit-learn 1.10 on, a tree counts each feature's categories, or has -1 for numbers.
+    counts = [np.full(arrays.n_features, -1, np.intp)] if "split_kind" in NODE_DTYPE.names else []
+    tree = Tree(arrays.n_features, arrays.n_classes, arrays.n_outputs, *counts)
     shape = {"max_depth": arrays.max_depth, "node_count": arrays.node_count}
     tree.__setstate__({**shape, "nodes": nodes, "values": arrays.value})
     return tree

@@ -85,6 +85,8 @@ class Tally:
             self.outcomes["failed: private internals"] += 1
         elif report.failed and test in DIFFERENCES:
             self.outcomes[f"failed: {DIFFERENCES[test]}"] += 1
+        elif report.failed and "categorical" in test:
+            self.outcomes["failed: text and category columns"] += 1
         elif report.failed:
             self.unexplained.append(report.nodeid)
         elif report.passed and report.when == "call" and self.used:

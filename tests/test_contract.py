@@ -35,12 +35,15 @@ def test_scikit_learn_check(estimator, check):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_parameter_and_public_name_is_there(name, three_classes):
     ours, theirs = (getattr(library, name)() for library in (fastbag, ensemble))
-    assert theirs.get_params().items() <= ours.get_params().items()
+    differences = {"categorical_features", "is_categorical_"}  # As docs/migration.md says.
+    assert {
+        key for key, _ in theirs.get_params().items() - ours.get_params().items()
+    } <= differences
     for model in (ours, theirs):
         model.set_params(n_estimators=40, bootstrap=True, oob_score=True, random_state=0)
         model.fit(*three_classes)
     public = [key for key in dir(theirs) if not key.startswith("_") and hasattr(theirs, key)]
-    assert [key for key in public if not hasattr(ours, key)] == []
+    assert [key for key in set(public) - differences if not hasattr(ours, key)] == []
 
 
 @pytest.mark.parametrize("routing", [False, True])

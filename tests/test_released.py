@@ -9,6 +9,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
+import sklearn
 from hypothesis import given
 from numpy.testing import assert_array_equal, assert_equal
 
@@ -54,12 +55,21 @@ def test_a_seed_gives_the_released_trees():
     assert released.tree_digests() == EXPECTED["trees"]
 
 
+@pytest.mark.skipif(
+    not sklearn.__version__.startswith("1.9."),
+    reason="it holds trees of scikit-learn 1.9, which its later releases cannot open",
+)
 def test_released_pickles_open_whole():
     assert_whole(
         joblib.load(SAMPLES / "models.joblib"), json.loads((SAMPLES / "answers.json").read_text())
     )
+
+
+def test_a_released_pickle_of_compiled_trees_opens_with_any_scikit_learn():
     warm = pickle.loads((SAMPLES / "model.pickle").read_bytes())
     assert_same_trees(warm, released.stored_objects()["warm"])
+    assert_equal(warm.to_sklearn(X).predict(warm.encode(X)), warm.predict(X))
+    assert len(warm.set_params(n_estimators=5).fit(X, LABELS)) == 5
 
 
 def test_a_released_checkpoint_resumes(tmp_path):

@@ -47,7 +47,7 @@ def test_stratify_with_balanced_weights_makes_balanced_bags():
 )
 def test_class_weights_are_scikit_learns(class_weight, y):
     found = class_weights(class_weight, Reading(classes=True, raw_text=False).dataset(X, y))
-    assert_array_equal(found, compute_sample_weight(class_weight, y))
+    assert_array_equal(found, compute_sample_weight(class_weight, y.astype(int)))
 
 
 def test_class_weights_name_labels_that_are_digits():

@@ -48,6 +48,7 @@ def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
 
 def _with_shape(estimator: Any, n_features: int, outputs: Outputs) -> Any:
     estimator.n_features_in_, estimator.n_outputs_ = n_features, outputs.count
+    estimator.is_categorical_ = None  # Levels are codes in the encoded matrix.
     if outputs.classes:
         estimator.classes_ = outputs.public_classes()
         estimator.n_classes_ = outputs.public_class_counts()

@@ -8,6 +8,7 @@ from fastbag.model.forest import Forest
 
 _NO_CHILD = -1
 _NO_TEST = -2
+_NUMERIC_SPLIT, _NO_SPLIT = 0, -1
 
 
 class NodeArrays:
@@ -30,6 +31,7 @@ class NodeArrays:
         self.feature = np.where(splits, tree.features(), _NO_TEST)
         self.threshold = np.where(splits, thresholds, _NO_TEST)
         self.missing_go_to_left = (splits & ~tree.missing_right()).astype(np.uint8)
+        self.split_kind = np.where(splits, _NUMERIC_SPLIT, _NO_SPLIT).astype(np.int8)
         self.n_node_samples = tree.sizes.astype(np.intp)
         self.weighted_n_node_samples = tree.weights
         self.impurity = tree.impurities

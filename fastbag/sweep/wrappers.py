@@ -51,8 +51,8 @@ def is_seeded(estimator: Any) -> bool:
 
 def split_known(estimator: Any) -> tuple[Pipeline | None, Fitter] | None:
     """Return the earlier steps and the model, if nothing else can come between it and its score."""
-    steps = None
-    if type(estimator) is Pipeline and estimator.transform_input is None:
+    steps, plain = None, (None, Pipeline([]).transform_input)  # Its default depends on the release.
+    if type(estimator) is Pipeline and estimator.transform_input in plain:
         steps, estimator = estimator[:-1] if len(estimator) > 1 else None, estimator[-1]
     return (steps, estimator) if _is_unchanged(estimator) else None
 
