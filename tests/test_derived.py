@@ -25,7 +25,7 @@ def shop():
     when = pd.date_range("2024-01-01", periods=3000, freq="h")
     till = random.integers(150, size=3000)
     X = pd.DataFrame({"when": when, "till": [f"t{k}" for k in till], "noise": random.random(3000)})
-    y = 3.0 * (when.hour > 8) + 2.0 * (when.dayofweek > 4) + random.normal(size=150)[till]
+    y = 3.0 * (when.hour > 8) + 2.0 * (when.day_of_week > 4) + random.normal(size=150)[till]
     return X, np.asarray(y) + random.normal(size=3000) / 4
 
 
@@ -39,8 +39,8 @@ def test_calendar_columns_are_the_hour_the_weekday_and_the_day_of_the_year(unit)
     assert model.encoded_names_.tolist() == ["when", "wait", *cycles]
     hours, days, year = model.encode(X)[:, 2:].T
     assert_allclose(hours, when.dt.hour + when.dt.minute / 60 + when.dt.second / 3600, atol=1e-9)
-    assert_allclose(days, when.dt.dayofweek + hours / 24, atol=1e-9)
-    assert np.nanmax(np.abs((year - (when.dt.dayofyear - 1 + hours / 24) + 9) % 365.25 - 9)) < 1.5
+    assert_allclose(days, when.dt.day_of_week + hours / 24, atol=1e-9)
+    assert np.nanmax(np.abs((year - (when.dt.day_of_year - 1 + hours / 24) + 9) % 365.25 - 9)) < 1.5
 
 
 def test_each_kind_of_column_improves_a_forecast(shop):
