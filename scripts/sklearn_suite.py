@@ -50,7 +50,19 @@ DIFFERENCES = {
     "test_invalid_sample_weight_max_samples_bootstrap_combinations": "max_samples",
     "test_warm_start_with_oob_score_fails": "warm start",
     "test_warning_bootstrap_sample_weight": "sample_weight",
-}
+} | dict.fromkeys(
+    [
+        "test_categorical_absolute_error_unsupported",
+        "test_categorical_from_dtype_propagated_to_trees",
+        "test_extratrees_high_cardinality_categorical",
+        "test_fit_categorical_missing_and_unknown_values",
+        "test_fit_categorical_raw_labels_are_reencoded",
+        "test_invalid_categorical",
+        "test_no_sparse_with_categorical",
+        "test_warm_start_with_categorical_features_raises",
+    ],
+    "text and category columns",
+)
 
 
 class Tally:
@@ -85,8 +97,6 @@ class Tally:
             self.outcomes["failed: private internals"] += 1
         elif report.failed and test in DIFFERENCES:
             self.outcomes[f"failed: {DIFFERENCES[test]}"] += 1
-        elif report.failed and "categorical" in test:
-            self.outcomes["failed: text and category columns"] += 1
         elif report.failed:
             self.unexplained.append(report.nodeid)
         elif report.passed and report.when == "call" and self.used:
