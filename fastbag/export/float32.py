@@ -32,9 +32,11 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
         values = _guess(model, feature, nodes) if X is None else X[:, feature]
         if values is None or (moved := _moved(thresholds[nodes], values)) is None:
             harmed.append(feature)
+        elif X is None:
+            nearest = single(thresholds[nodes])
+            thresholds[nodes] = _keeping_sides(moved, nearest, forest.close_sides[nodes])
         else:
-            sides = forest.close_sides[nodes] if X is None else 0
-            thresholds[nodes] = _keeping_sides(moved, single(thresholds[nodes]), sides)
+            thresholds[nodes] = moved
     if harmed:
         names = np.array(model.schema.feature_names(), object)[harmed]
         raise ValueError(_refusal(listed([*map(repr, names)]), X is not None))
@@ -74,7 +76,7 @@ def _moved(thresholds: F64, values: F64) -> F64 | None:
     return thresholds.clip(low, np.nextafter(high, -np.inf)) if fits else None
 
 
-def _keeping_sides(thresholds: F64, nearest: Array, sides: Array | int) -> F64:
+def _keeping_sides(thresholds: F64, nearest: Array, sides: Array) -> F64:
     """Send the float32 that is nearest to each threshold where the rows that round to it went."""
     least = np.where(sides == CLOSE_LEFT, nearest, -np.inf)
     most = np.where(sides == CLOSE_RIGHT, np.nextafter(nearest.astype(np.float64), -np.inf), np.inf)

@@ -12,6 +12,7 @@ from fastbag.estimators.fitting import Fitter
 
 Params = dict[str, Any]
 _SEEDS = 2**32
+_PLAIN_INPUTS = (None, Pipeline([]).transform_input)  # The default depends on the release.
 
 
 def configure(estimator: Any, params: Params) -> Any:
@@ -51,8 +52,8 @@ def is_seeded(estimator: Any) -> bool:
 
 def split_known(estimator: Any) -> tuple[Pipeline | None, Fitter] | None:
     """Return the earlier steps and the model, if nothing else can come between it and its score."""
-    steps, plain = None, (None, Pipeline([]).transform_input)  # Its default depends on the release.
-    if type(estimator) is Pipeline and estimator.transform_input in plain:
+    steps = None
+    if type(estimator) is Pipeline and estimator.transform_input in _PLAIN_INPUTS:
         steps, estimator = estimator[:-1] if len(estimator) > 1 else None, estimator[-1]
     return (steps, estimator) if _is_unchanged(estimator) else None
 
