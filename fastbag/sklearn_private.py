@@ -44,7 +44,7 @@ def check_tuning_parameters(forest: Any) -> None:
 
     constraints = {
         **_constraints(RandomForestRegressor),
-        "cv": ["cv_object", StrOptions({"oob"})],
+        "cv": ["cv_object", StrOptions({"auto", "oob"})],
         "scoring": [StrOptions(set(get_scorer_names())), callable, None],
     }
     _check(constraints, forest.get_params(deep=False), type(forest).__name__)

@@ -22,23 +22,22 @@ from scipy import sparse
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
-from fastbag.explain.importance import permutation_importance
+from fastbag.evaluation.curves import Wanted, make_truth, trace_curves
+from fastbag.evaluation.predictions import OutOfBagPredictions
+from fastbag.explain.importance import out_of_bag_importance
 from fastbag.explain.shapley import shap_values
 from fastbag.kernels.shelves import write_label
 from fastbag.kernels.targets import Target, host_target, target_named
-from fastbag.model.curves import Wanted, make_truth, trace_curves
 from fastbag.model.file.packing import packed
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
 from fastbag.parallel.memory import affordable_jobs
+from fastbag.training.folds import out_of_bag_fold
 from fastbag.training.growing import TreeLearner
 from fastbag.training.sampling import BagPlan
 from fastbag.training.trainer import Recipe, train
-from fastbag.tuning.ballot import Ballot
-from fastbag.tuning.exam import Exam
-from fastbag.tuning.splits import Rows
 
 BYTES_PER_COMPILER = 1 << 30
 X = np.random.default_rng(0).random((60, 3))
@@ -66,16 +65,16 @@ def use_forests() -> None:
         from_contents(packed(to_contents(model)), "the rehearsal").means(X, 1)
     model = fit(labelled := table(X, n_classes=2))
     forest, truth = model.forest_for("It"), make_truth(labelled.targets, None, True, Wanted.ORDER)
-    ballot = Ballot(Exam(Rows(labelled, None, None), np.arange(len(X)), None), np.arange(8.0))
+    votes = OutOfBagPredictions(len(X), 2, np.arange(8.0), np.asarray)
     for cells in X, X.astype(np.float32), SPARSE:
         table(cells).features(1)
         model.means(cells, 1)
         model.means(cells[:1], 1)
         forest.leaves(cells, 1)
-        trace_curves(forest, cells, truth, 1)
-        ballot.add(forest, cells, slice(None), model.rows.counts(slice(0, len(forest))), 1)
+        trace_curves(model, cells, truth, 1)
+        votes.add(forest, cells, slice(None), model.rows.counts(slice(0, len(forest))), 1)
         shap_values(model, cells, 1)
-        permutation_importance(model, table(cells, n_classes=2), 1)
+        out_of_bag_importance(out_of_bag_fold(model, table(cells, n_classes=2)), 1)
 
 
 # The slowest come first. One grower serves Poisson and all else that needs real sums.

@@ -165,3 +165,11 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, sample, text, cause):
         path.write_text(text)
     with pytest.raises(ValueError, match=cause):
         released.sweeps(folder)
+
+
+def test_stored_replicates_give_the_standard_errors_of_a_fresh_sweep(tmp_path):
+    folder = shutil.copytree(DATA / "checkpoint-2-replicates", tmp_path / "fits")
+    search = SweepCV(Regressor(4, random_state=0), {"max_depth": [1, 3]}, cv=2)
+    fresh = search.fit(released.X, released.Y).summary()
+    resumed = search.set_params(checkpoint=folder).fit(released.X, released.Y).summary()
+    assert (search.n_resumed_, resumed) == (2, fresh)

@@ -12,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit, cross_val_
 
 import fastbag
 from fastbag import RandomForestClassifier, RandomForestRegressor
-from fastbag.cli.splits import Validation
+from fastbag.cli.validation import Validation
 from fastbag.data.problem import Roles, read_problem
 from fastbag.data.tables.source import Source
 from fastbag.datasets import RED_WINE
@@ -53,7 +53,7 @@ def test_fit_cross_validates_where_out_of_bag_rows_are_skewed(cli):
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     assert status == 0
     assert f"accuracy {cross_val_score(model, X, y, cv=folds).mean():.4f}" in out
-    assert "Out-of-bag" not in out
+    assert "On 5 shuffled folds" in out
 
 
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
@@ -76,22 +76,27 @@ def test_rows_in_date_order_are_split_in_time(cli, order):
 
 @pytest.mark.parametrize("cv", [None, "3", "holdout:0.3"])
 def test_copied_rows_stay_on_one_side(wine, cv):
-    splits = Validation.parse(cv).split(read_problem(Source(RED_WINE), Roles()), 0, False)
-    assert "240 copied rows" in splits.words
-    for train, test in splits.cv:
+    problem = read_problem(Source(RED_WINE), Roles())
+    splits = Validation.parse(cv, Roles()).split(problem, 0, otherwise="folds").splits
+    assert "240 duplicate rows" in splits.description
+    assert splits.pairs
+    for train, test in splits.pairs:
         assert sorted([*train, *test]) == list(range(1599))
         assert not {*map(tuple, wine[0][train])} & {*map(tuple, wine[0][test])}
 
 
-def test_fit_also_scores_without_the_help_of_copies(cli):
+def test_fit_scores_without_the_help_of_duplicates(cli):
     noise = np.random.default_rng(0).random((300, 3))
     pl.DataFrame(np.r_[noise, noise[:200]]).write_csv("copies.csv")
     pl.DataFrame(noise).write_csv("plain.csv")
     printed = cli("fit", "copies.csv", "--save", "model")[1]
-    flattered, honest = map(float, re.findall(r"R² (\S+),", printed))
+    assert fastbag.load("model").oob_score_ < 0.05
+    _, split, note = cli("fit", "copies.csv", "--save", "model", "--split-copies")
+    honest, flattered = map(float, re.findall(r"R² (\S+),", printed + split))
     assert honest < 0.05 < 0.5 < flattered
-    assert "Keeping 200 copied rows" in printed
-    assert "copied" not in cli("fit", "plain.csv", "--save", "model")[1]
+    assert "keeping 200 duplicate rows" in printed
+    assert "too good for new rows" in note
+    assert "duplicate" not in cli("fit", "plain.csv", "--save", "model")[1]
 
 
 def test_rows_that_are_merely_common_are_not_kept_together(cli):

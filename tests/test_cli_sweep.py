@@ -29,18 +29,23 @@ def test_the_main_job_needs_no_arguments(tmp_path):
     result = run_python(ROOT / "scripts" / "sweep.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "300 candidates from 1 fit" in result.stdout
+    assert "keeping 240 duplicate rows with the originals" in result.stdout
     [folder] = (tmp_path / "fastbag-results").iterdir()
     for name in ("results.csv", "curves.png", "heatmap.png", "effects.png"):
         assert str(folder.relative_to(tmp_path) / name) in result.stdout
         assert (folder / name).stat().st_size > 5000
-    results = pl.read_csv(folder / "results.csv")
+
+
+def test_splitting_duplicates_gives_the_textbooks_errors(cli):
+    printed = cli("sweep", "--split-copies", "--out", "wine")[1]
+    results = pl.read_csv("wine/results.csv")
     lowest = results.group_by("max_depth").agg(-pl.col("mean_test_score").max()).sort("max_depth")
     # The means and deviations of scikit-learn's trees over 40 random splits.
     for (_, error), (mean, deviation) in zip(
         lowest.rows(), [(0.499, 0.04), (0.39, 0.024), (0.354, 0.021)], strict=True
     ):
         assert abs(error - mean) < 2 * deviation
-        assert f"{error:.4f}" in result.stdout
+        assert f"{error:.4f}" in printed
 
 
 def test_the_line_problem_plots_its_steps(cli):

@@ -19,7 +19,8 @@ from fastbag import (
     RandomForestRegressor,
 )
 from fastbag.estimators.seams import model_of
-from fastbag.model import curves
+from fastbag.evaluation import curves
+from fastbag.evaluation.predictions import running_votes
 from scripts.reference import draw_experiment, fastbag_curve, sklearn_curve
 from tests.helpers import SEEDS, examples
 
@@ -130,8 +131,8 @@ def test_scores_of_classes_equal_those_of_each_running_mean(seed, n_classes, out
     wanted = ~curves.Wanted.NOTHING if n_classes == 2 else ~curves.Wanted.ORDER
     truth = curves.make_truth(y[:, None], weights, True, wanted)
     with patch.object(curves, "_SHARES_PER_BATCH", room):
-        found = curves.trace_curves(model.forest, X, truth, 1, bags=bags, tree_counts=counts)
-    stages = [votes.means() for votes in model.members.running_votes(X, 1, bags)]
+        found = curves.trace_curves(model, X, truth, 1, bags=bags, tree_counts=counts)
+    stages = [votes.means() for votes in running_votes(model.members, X, 1, bags)]
     for count in counts:
         rows = ~np.isnan(stages[count - 1][:, 0])
         shares, weighted = stages[count - 1][rows], {"sample_weight": weights[rows]}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV
 
@@ -13,6 +14,7 @@ import fastbag
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag import SweepCV
+from tests.helpers import ROOT
 
 MSE = "neg_mean_squared_error"
 GRID = {"n_estimators": range(1, 31), "max_depth": [1, 3, 9, 14], "max_features": [1, 4]}
@@ -61,7 +63,12 @@ def test_the_summary_pairs_each_setting_with_the_best(search):
         own = splits[:, at_most_trees(search, row["params"])]
         differences = own - splits[:, search.best_index_]
         assert row["score"] == pytest.approx(own.mean())
-        assert row["standard_error"] == pytest.approx(differences.std(ddof=1) / 5**0.5)
+        over_splits = differences.std(ddof=1) * (1 / 5 + 1 / 4) ** 0.5
+        assert (
+            over_splits
+            <= row["standard_error"]
+            <= over_splits + 0.15 * (row is not summary.best) * -row["score"]
+        )
         assert row["as_good"] == (-differences.mean() <= row["standard_error"])
         if row["params"]["max_depth"] == 1:
             assert row["nodes"] == 90
@@ -94,7 +101,7 @@ def test_a_best_value_on_the_edge_is_named(friedman, grid, edges):
     assert ("edge of the grid" in str(summary)) == bool(edges)
 
 
-def test_the_curves_axis_is_set_by_the_good_ones(friedman):
+def test_the_curves_are_seen_whole_and_the_best_close_up(friedman):
     grid = {**GRID, "max_depth": range(1, 21), "min_samples_split": [2, 4, 8, 16, 32]}
     search = SweepCV(Regressor(random_state=0), grid, scoring=MSE, cv=2).fit(*friedman)
     axes = Figure().subplots()
@@ -103,7 +110,10 @@ def test_the_curves_axis_is_set_by_the_good_ones(friedman):
         -search.cv_results_["mean_test_score"],
         search.cv_results_["param_n_estimators"],
     )
-    assert axes.get_ylim()[0] < errors.min() < axes.get_ylim()[1] < errors[counts == 1].min()
+    assert axes.get_ylim()[0] < errors.min() < axes.get_ylim()[1]
+    assert all(line.get_ydata()[0] < axes.get_ylim()[1] for line in axes.lines if line.zorder > 2)
+    low, high = axes.figure.axes[1].get_ylim()
+    assert low < errors.min() < high < errors[counts == 1].min()
     assert "192 worse settings" in [text.get_text() for text in axes.get_legend().get_texts()]
 
 
@@ -127,6 +137,32 @@ def test_the_effects_show_what_each_value_loses(search):
     ]
     assert_allclose(axes.containers[0][0].get_xdata().astype(float), lost)
     assert axes.containers[0].has_xerr
+
+
+def test_the_effects_of_one_setting_are_those_of_the_number_of_trees(friedman):
+    search = SweepCV(Regressor(random_state=0), {"n_estimators": range(1, 31)}).fit(*friedman)
+    axes, scores = search.plot_effects(Figure().subplots()), search.cv_results_["mean_test_score"]
+    assert [axes.get_yticklabels()[k].get_text() for k in (0, -1)] == ["1 tree", "30 trees"]
+    assert axes.containers[0][0].get_xdata()[0] == pytest.approx(scores[-1] - scores[0])
+
+
+def test_a_random_search_shows_the_tree_counts(friedman):
+    grid = {"n_estimators": stats.randint(1, 40), "max_features": stats.uniform(0.3, 0.7)}
+    search = SweepCV(Regressor(random_state=0), grid, n_iter=6, random_state=0, cv=2)
+    summary = search.fit(*friedman).summary()
+    for line, row in zip(str(summary).splitlines()[1:], summary, strict=False):
+        assert line.split()[1] == str(row["trees"])
+    assert "differ in their numbers of trees" in str(summary)
+    assert summary.edges == {}
+    labels = search.plot_effects(Figure().subplots()).get_yticklabels()
+    assert f"n_estimators={summary.best['trees']}" in [label.get_text() for label in labels]
+
+
+def test_a_search_pickled_by_the_last_release_gives_its_summary():
+    summary = pickle.loads((ROOT / "tests" / "data" / "search-0.2.0.pickle").read_bytes()).summary()
+    assert [row["params"] for row in summary] == [{"max_depth": 3}, {"max_depth": 1}]
+    assert summary[1]["standard_error"] > 0
+    assert "leave out the effect of the seed" in str(summary)
 
 
 def test_the_search_passes_on_the_best_models_methods(search, friedman, tmp_path):

@@ -79,7 +79,7 @@ def test_an_id_tells_nothing_of_a_noise_target(rows_each, classes):
     assert model.oob_score_ < 0.01
     assert np.corrcoef(model.oob_prediction_, y)[0, 1] < 0.05
     mean, error = model.oob_permutation_importance(X, y)
-    assert mean[0] < 3 * error[0]
+    assert mean[0] == 0 if rows_each == 1 else mean[0] < 3 * error[0]
 
 
 @pytest.mark.parametrize("rows_each", [10, 150])
@@ -132,8 +132,9 @@ def test_sweeps_derive_from_each_split_alone(shop):
     grid = {"derive": [None, "calendar", BOTH], "n_estimators": [20, 40]}
     weights = {"sample_weight": np.arange(600) % 3 + 1}
     assert_same_search(model, grid, X, y, 9, weights, return_train_score=True)
-    search = SweepCV(model, grid, cv="oob").fit(X, y)
-    alone = Regressor(40, derive=BOTH, oob_score=True, random_state=0).fit(X, y)
+    scoring = "neg_mean_absolute_error"
+    search = SweepCV(model, grid, cv="oob", scoring=scoring).fit(X, y)
+    alone = Regressor(40, derive=BOTH, oob_score=scoring, random_state=0).fit(X, y)
     assert search.cv_results_["mean_test_score"][-1] == pytest.approx(alone.oob_score_)
 
 

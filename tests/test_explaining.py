@@ -1,7 +1,6 @@
 """Permutation importance, SHAP and scikit-learn's tree drawing."""
 
 import pickle
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,10 @@ from sklearn.base import is_classifier
 from sklearn.tree import export_text, plot_tree
 
 from fastbag import BaggingClassifier, RandomForestClassifier, RandomForestRegressor
-from fastbag.explain import importance
+from fastbag.estimators.seams import model_of
+from fastbag.evaluation.folds import Fold
+from fastbag.explain.importance import ImportanceSums
+from fastbag.model.bags import SHUFFLE_STREAM
 from tests.helpers import examples, problems
 
 
@@ -39,7 +41,8 @@ def test_an_id_and_noise_score_about_zero(table, kind):
     model = kind(60, random_state=0).fit(X, y)
     mean, error = model.oob_permutation_importance(X, y)
     assert (mean[:2] > 10 * error[:2]).all()
-    assert (np.abs(mean[2:]) < np.minimum(3 * error[2:], 0.05 * mean[1])).all()
+    assert mean[2] == 0
+    assert abs(mean[3]) < min(3 * error[3], 0.05 * mean[1])
     np.testing.assert_array_equal(
         model.set_params(n_jobs=1).oob_permutation_importance(X, y)[0], mean
     )
@@ -58,38 +61,38 @@ def test_the_column_behind_a_rare_class_ranks_first_though_no_leaf_predicts_that
 
 
 @examples(40)
-@given(problems([80]), st.sampled_from([0, 0, 5]))
-def test_importance_equals_predicting_shuffled_copies(problem, shrinkage):
+@given(problems([80]), st.sampled_from([0, 0, 5]), st.booleans())
+def test_importance_equals_predicting_shuffled_copies(problem, shrinkage, out_of_bag):
     model, X, y, _ = problem
-    model.set_params(bootstrap=True, n_estimators=4, n_jobs=1, shrinkage=shrinkage).fit(X, y)
-    kernel = importance.add_permuted_losses
-    with mock.patch.object(importance, "add_permuted_losses", side_effect=kernel) as spy:
-        found = model.oob_permutation_importance(X, y)
-    donors = [call.args[2].donors for call in spy.call_args_list]
+    model.set_params(bootstrap=True, n_estimators=7, shrinkage=shrinkage).fit(X, y)
+    fitted, rows = model_of(model), np.arange(80)
+    targets = fitted.outputs.encode(y.reshape(80, -1), 80)
+    sums = ImportanceSums(fitted)
+    sums.add(Fold(fitted, X, targets, rows, out_of_bag), rows, 2)
 
-    truth = y.reshape(80, -1)
+    truth = targets
     if is_classifier(model):
-        truth = np.column_stack([np.unique(labels, return_inverse=True)[1] for labels in truth.T])
+        truth = np.eye(fitted.outputs.width)[targets.astype(int)].sum(axis=1)
+    in_bag = np.array([np.isin(rows, bag) & out_of_bag for bag in model.estimators_samples_])
+    even, odd = (~in_bag[0::2]).sum(axis=0), (~in_bag[1::2]).sum(axis=0)
+    count = np.maximum(even + odd, 1)
 
-    def loss(tree, X):
-        if not is_classifier(model):
-            return np.mean((tree.predict(X).reshape(80, -1) - truth) ** 2, axis=1)
-        shares = tree.predict_proba(X) if truth.shape[1] > 1 else [tree.predict_proba(X)]
-        right = [np.eye(p.shape[1])[labels] for p, labels in zip(shares, truth.T, strict=True)]
-        squares = (np.hstack(shares) - np.hstack(right)) ** 2
-        return squares.sum(axis=1) / len(shares) / (2 if truth.max() < 2 else 1)
+    def loss(X):
+        votes = np.array([fitted.forest[tree : tree + 1].mean(X, 1) for tree in range(7)])
+        votes = np.ma.masked_array(votes, np.broadcast_to(in_bag[:, :, None], votes.shape))
+        gap = (votes[0::2].mean(axis=0) - votes[1::2].mean(axis=0)).filled(0)
+        variance = (gap**2).sum(axis=1) * even * odd / count
+        error = ((votes.mean(axis=0) - truth) ** 2).sum(axis=1)
+        return (error - variance * (1 / count - 1 / 7)) / fitted.outputs.error_terms
 
-    rises = np.ma.masked_all((4, *X.shape))
-    for number, (tree, bag) in enumerate(zip(model, model.estimators_samples_, strict=True)):
-        assert sorted(donors[number]) == list(range(80))
-        for feature in range(X.shape[1]):
-            shuffled = X.copy()
-            shuffled[:, feature] = X[donors[number], feature]
-            rises[number, :, feature] = loss(tree, shuffled) - loss(tree, X)
-        rises[number, bag] = np.ma.masked
-    by_row = np.ma.compress_rows(rises.mean(axis=0))
-    expected = by_row.mean(axis=0), by_row.std(axis=0, ddof=1) / np.sqrt(len(by_row))
-    np.testing.assert_allclose(found, expected, atol=1e-9)
+    donors, rises = np.random.default_rng([fitted.seed, SHUFFLE_STREAM]).permutation(80), []
+    for feature in range(X.shape[1]):
+        shuffled = X.copy()
+        shuffled[:, feature] = X[donors, feature]
+        rises.append((loss(shuffled) - loss(X)).compressed())
+    variances = np.var(rises, axis=1, ddof=1) / len(rises[0]) * (1.5 if out_of_bag else 1)
+    expected = np.mean(rises, axis=1), np.sqrt(variances)
+    np.testing.assert_allclose(sums.importance(), expected, atol=1e-8)
 
 
 def test_importance_plots_itself_and_keeps_its_names_in_a_pickle(table):

@@ -30,6 +30,8 @@ VERSION_2 = VERSION_1.with_name("version-2.fastbag")
 VERSION_3 = VERSION_1.with_name("version-3.fastbag")
 VERSION_4 = VERSION_1.with_name("version-4-derived.fastbag")
 VERSION_5 = VERSION_1.with_name("version-5.fastbag")
+VERSION_6 = VERSION_1.with_name("version-6-intervals.fastbag")
+SKUS = [f"P{number:02}" for number in ROWS]
 
 
 def rich_model():
@@ -88,6 +90,18 @@ def test_a_stored_file_keeps_its_derived_columns_shrinkage_and_calibration(name)
     # A power's last bit depends on the machine.
     np.testing.assert_allclose(found.pop("answers"), expected.pop("answers"), rtol=1e-14)
     assert found == expected
+
+
+@pytest.mark.parametrize("version", [5, 6])
+def test_a_stored_tuned_forest_keeps_its_ids_and_intervals(version, tmp_path):
+    sample = VERSION_1.with_name(f"version-{version}-intervals.fastbag")
+    expected, rows = json.loads(sample.with_suffix(".json").read_text()), X.assign(sku=SKUS)[:9]
+    fastbag.load(sample).save(tmp_path / "again")
+    for model in fastbag.load(sample), fastbag.load(tmp_path / "again"):
+        assert model.predict(rows).tolist() == expected["answers"]
+        assert_array_equal(model.predict_interval(rows, 0.6), expected["bounds"])
+        assert np.isnan(model.encode(rows)[:, 4]).all() == (version == 6)
+        assert len(model_of(model).weightless_rows) == (6 if version == 6 else 0)
 
 
 def test_a_stored_file_knows_where_float32_is_too_coarse():
@@ -247,7 +261,7 @@ def leaves_of(value):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "sample", [VERSION_1, VERSION_2, VERSION_3, VERSION_4, VERSION_5], ids=list("12345")
+    "sample", [VERSION_1, VERSION_2, VERSION_3, VERSION_4, VERSION_5, VERSION_6], ids=list("123456")
 )
 def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample):
     random, refused = np.random.default_rng(0), 0
@@ -282,6 +296,8 @@ def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_pat
         with contextlib.suppress(ValueError):  # Such as a renamed column.
             assert model.predict(X).shape == model.predict_quantiles(X, 0.5).shape == (60,)
             assert model.decision_path(X)[0].shape[0] == 60
-            assert len(model.estimators_samples_) == len(model.predict(X[:4])) == 4
+            assert (
+                len(model.estimators_samples_) == len(model) == len(model.predict(X[: len(model)]))
+            )
             model.oob_permutation_importance(X, Y)
     assert refused > 600

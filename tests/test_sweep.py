@@ -173,19 +173,50 @@ def test_a_bad_candidate_fails_alone(friedman, name, bad):
 
 
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
-@pytest.mark.parametrize("scoring", [None, lambda model, X, y: model.score(X, y)])
-def test_out_of_bag_scores_equal_each_models_own(friedman, scoring):
+@pytest.mark.parametrize(
+    ("scoring", "own"),
+    [("neg_mean_absolute_error",) * 2, (lambda model, X, y: model.score(X, y), True)],
+)
+def test_uncorrected_out_of_bag_scores_equal_each_models_own(friedman, scoring, own):
     model, groups = Regressor(random_state=0), np.arange(400) // 2
     grid = {"n_estimators": [2, 30], "max_depth": [2, None]}
     with pytest.warns(UserWarning, match="2 candidates have too few trees"):
         search = SweepCV(model, grid, cv="oob", scoring=scoring).fit(*friedman, groups=groups)
     results = search.cv_results_
     for params, score in zip(results["params"], results["mean_test_score"], strict=True):
-        alone = clone(model).set_params(oob_score=True, **params).fit(*friedman, groups=groups)
+        alone = clone(model).set_params(oob_score=own, **params).fit(*friedman, groups=groups)
         assert score == pytest.approx(alone.oob_score_, abs=1e-10)
     assert search.n_fits_ == 1
     assert_array_equal(results["rank_test_score"] > 2, results["oob_share"] < 0.7)
     assert_array_equal(search.predict(friedman[0]), alone.predict(friedman[0]))
+
+
+@pytest.mark.filterwarnings("ignore:.*too few trees")
+@pytest.mark.parametrize("scoring", [MSE, "r2", "neg_brier_score"])
+def test_out_of_bag_squared_errors_are_corrected_to_all_the_trees(three_classes, scoring):
+    X, y = three_classes
+    model, truth = Classifier(9, random_state=0), np.eye(3)[y]
+    if scoring != "neg_brier_score":
+        model, y = Regressor(9, random_state=0), (truth := np.c_[X[:, 0] ** 2, 9 * X[:, 1]])
+    found = SweepCV(model, {"n_estimators": [4, 9]}, cv="oob", scoring=scoring).fit(X, y)
+    answers = [
+        getattr(tree, "predict_proba" if y.ndim == 1 else "predict") for tree in model.fit(X, y)
+    ]
+    votes = np.ma.masked_array([answer(X) for answer in answers])
+    for tree, bag in enumerate(model.estimators_samples_):
+        votes[tree, bag] = np.ma.masked
+    for n_trees, score in zip([4, 9], found.cv_results_["mean_test_score"], strict=True):
+        own = votes[:n_trees]
+        count, variances = own.count(axis=0), own.var(axis=0, ddof=1)
+        variances = np.where(count > 1, variances, variances.mean(axis=0))
+        excess = variances * (1 / np.maximum(count, 1) - 1 / n_trees)
+        errors = ((own.mean(axis=0) - truth) ** 2 - excess).mean(axis=0)
+        expected = {
+            MSE: -errors.mean(),
+            "r2": np.mean(1 - errors / truth[count[:, 0] > 0].var(axis=0)),
+            "neg_brier_score": -errors.sum(),
+        }
+        assert score == pytest.approx(expected[scoring])
 
 
 def test_out_of_bag_refuses_what_would_mislead(friedman):

@@ -21,12 +21,10 @@ from fastbag import AutoForestClassifier, AutoForestRegressor
 from fastbag.data import dataset
 from fastbag.estimators.seams import model_of
 from fastbag.estimators.validation import read_first
+from fastbag.evaluation.duplicates import find_duplicates
+from fastbag.evaluation.predictions import OutOfBagPredictions
 from fastbag.training.growing import TreeLearner
-from fastbag.tuning.ballot import Ballot
 from fastbag.tuning.candidates import SHRINKAGES
-from fastbag.tuning.copies import find_copies
-from fastbag.tuning.exam import Exam
-from fastbag.tuning.splits import Rows
 from tests.helpers import assert_same_trees, examples, problems
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -144,19 +142,20 @@ def test_any_number_of_threads_and_any_form_of_x_give_the_same_model(n_rows, cv)
 def test_votes_are_those_of_the_shrunk_trees(problem):
     model, X, y, weights = problem
     forest = model_of(model.set_params(n_estimators=3).fit(X, y, weights)).forest
-    data = Rows(read_first(X, y, is_classifier(model), False), None, None)
-    exam, counts = Exam(data, np.arange(len(X)), None), np.zeros((3, len(X)), np.int32)
+    counts, every = np.zeros((3, len(X)), np.int32), np.ones(len(X), bool)
     counts[1, ::2] = 1
-    every, voted = np.ones(len(X), bool), counts[:, :, None] == 0
+    voted, centre = counts[:, :, None] == 0, 0 if is_classifier(model) else y.mean()
+    scale = 1 if is_classifier(model) else np.abs(y - centre).max() or 1
     for shrinkages in (SHRINKAGES, SHRINKAGES[:1]):
-        ballot = Ballot(exam, shrinkages)
-        ballot.add(forest, X, slice(0, len(X)), counts, 2)
-        means = ballot.means(every)
-        for shrinkage, mean, variance in zip(
-            shrinkages, means, ballot.variances(every, means), strict=True
-        ):
+        found = OutOfBagPredictions(
+            len(X), forest.width, shrinkages, lambda v: (v - centre) / scale
+        )
+        found.add(forest, X, slice(0, len(X)), counts, 2)
+        means = found.means(every)
+        variances = found.excess_loss(every, means, np.inf) * found.votes
+        for shrinkage, mean, variance in zip(shrinkages, means, variances, strict=True):
             trees = [forest[k : k + 1].shrunk(shrinkage) for k in range(3)]
-            votes = exam.standard(np.array([tree.mean(X, 1) for tree in trees]))
+            votes = (np.array([tree.mean(X, 1) for tree in trees]) - centre) / scale
             assert_allclose(mean.T, votes.mean(axis=0, where=voted), atol=1e-8)
             assert_allclose(variance, votes.var(axis=0, ddof=1, where=voted).sum(axis=1), atol=1e-8)
 
@@ -198,11 +197,11 @@ def test_natural_repeats_are_no_copies():
     few = random.integers(0, 2, (800, 3))
     kinds = random.integers(0, 6, (100, 20))[random.integers(100, size=800)]
     for X, y in [(few, few @ [1, 2, 4]), (kinds, random.integers(0, 3, 800))]:
-        assert find_copies(read_first(X, y, False, False)) is None
+        assert find_duplicates(read_first(X, y, False, False)) is None
     assert error(AutoForestRegressor().fit(few, few @ [1, 2, 4]), few, few @ [1, 2, 4]) < 1e-9
     X = np.tile([[np.nan, 0.0, 1], [-np.nan, -0.0, 1]], (50, 1)) + np.arange(100)[:, None] // 2
     for form in (np.array, sparse.csr_array):
-        copies = find_copies(read_first(form(X), X[:, 1], False, False))
+        copies = find_duplicates(read_first(form(X), X[:, 1], False, False))
         assert (copies[::2] == copies[1::2]).all()
         assert len(set(copies)) == 50
 
@@ -325,7 +324,7 @@ def test_the_command_says_what_it_chose_and_how_that_compares(cli, friedman):
     tuned, default, baseline = figures(output)
     assert tuned == pytest.approx(-model.best_score_, rel=1e-3)
     assert tuned < default < baseline == pytest.approx(np.r_[y, y[:30]].var(), rel=1e-3)
-    for words in ("30 copied rows", "* Optimistic", f"{model.best_params_['splitter']} splits"):
+    for words in ("30 duplicate rows", "* Optimistic", f"{model.best_params_['splitter']} splits"):
         assert words in output
     assert cli("predict", "model", "table.csv", "--interval", 0.8)[0] == 0
 

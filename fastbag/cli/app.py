@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work only when it runs, to keep --help quick."""
 
+import functools
 import gc
 import signal
 import sys
@@ -65,6 +66,9 @@ Splitting = Annotated[
         "5 (folds), oob, holdout:0.3, time:3 or group:COLUMN. Default: to suit the rows.", "HOW"
     ),
 ]
+SplitCopies = Annotated[
+    bool, _option("Let duplicate rows fall on both sides of a split.", None, "--split-copies")
+]
 OrderBy = Annotated[str | None, _option("Sort the rows first, for time and holdout.", "COLUMN")]
 Scoring = Annotated[
     str | None,
@@ -125,9 +129,7 @@ def sweep(
         list[str] | None, _option("Values of another forest parameter. Repeatable.", "NAME=V1,V2")
     ] = None,
     cv: Splitting = None,
-    split_copies: Annotated[
-        bool, _option("Let copies of a row fall on both sides of a split.", None, "--split-copies")
-    ] = False,
+    split_copies: SplitCopies = False,
     order_by: OrderBy = None,
     scoring: Scoring = None,
     seed: Seed = 0,
@@ -179,18 +181,24 @@ def fit(
     assignments: Annotated[
         list[str] | None, _option("Another forest parameter. Repeatable.", "NAME=VALUE", "--set")
     ] = None,
+    cv: Splitting = None,
+    split_copies: SplitCopies = False,
+    order_by: OrderBy = None,
     seed: Seed = 0,
     jobs: Jobs = None,
 ) -> None:
-    """Fit a forest, save it, and show which columns matter."""
+    """Fit a forest, save it, score it, and show which columns matter."""
     with _loading():
-        from fastbag.cli.fit import run
+        from fastbag.cli.fit import Request, run
         from fastbag.data.problem import Roles
         from fastbag.data.tables.source import Source
 
     source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
-    roles = Roles(target, drop or (), categorical or (), task, group)
-    run(source, roles, save, intervals, trees, depth, assignments or (), seed, jobs)
+    roles = Roles(target, drop or (), categorical or (), task, group, order_by)
+    request = Request(
+        save, intervals, trees, depth, assignments or (), cv, split_copies, seed, jobs
+    )
+    run(source, roles, request)
 
 
 @app.command()
@@ -299,7 +307,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     printer = Printer(stderr=True)
     with warnings.catch_warnings(), _unwinding_when_terminated():
-        warnings.showwarning = lambda message, *_, **__: printer.say(f"Note: {message}")
+        say_once = functools.cache(printer.say)  # Several fits may have the same to say.
+        warnings.showwarning = lambda message, *_, **__: say_once(f"Note: {message}")
         try:
             status = app(list(arguments) or ["--help"], prog_name="fastbag", standalone_mode=False)
         except (typer.TyperException, ValueError, OSError, MemoryError, ImportError) as error:

@@ -1,18 +1,18 @@
 """Parse the options that describe a model, a grid and the splits."""
 
 import difflib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn.metrics import get_scorer_names
 
 from fastbag.data.arrays import MAX_MEMBERS
 from fastbag.data.columns.column import TIME
+from fastbag.data.dataset import Dataset
 from fastbag.data.derived import CALENDAR
 from fastbag.data.problem import Problem
 from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
-from fastbag.estimators.seams import Reading, recipe_of
+from fastbag.estimators.seams import recipe_of
 from fastbag.plots.setting import Measure
 from fastbag.sweep.plan import list_candidates, plan_families
 from fastbag.sweep.wrappers import configure
@@ -37,18 +37,6 @@ def measure_for(problem: Problem, scoring: str | None) -> Measure:
         )
     usual = "neg_mean_squared_error" if problem.task == "regression" else "neg_brier_score"
     return Measure(scoring or usual)
-
-
-@contextmanager
-def unsuitable_scoring(problem: Problem, measure: Measure) -> Iterator[None]:
-    """Report a failure to score a constant guess as the fault of the scorer."""
-    try:
-        yield
-    except (ValueError, AttributeError, TypeError) as error:
-        cause = "it needs probabilities" if isinstance(error, AttributeError) else error
-        raise ValueError(
-            f"--scoring {measure.scoring} does not suit this {problem.task}: {cause}"
-        ) from None
 
 
 def parse_value(text: str) -> Any:
@@ -91,10 +79,9 @@ def parse_assignments(options: Sequence[str], model: Any, flag: str) -> dict[str
     return grid
 
 
-def check_grid(model: Any, grid: dict[str, list[Any]], problem: Problem) -> tuple[int, int]:
+def check_grid(model: Any, grid: dict[str, list[Any]], dataset: Dataset) -> tuple[int, int]:
     """Raise what a fit would raise of its settings. Return the candidates and the fits a split."""
     candidates = list_candidates(grid)
-    dataset = Reading.of(model).dataset(problem.X, problem.y)
     families = plan_families(model, candidates)
     for family in families:
         candidate = configure(family.estimator, family.candidates[0].params)

@@ -10,10 +10,9 @@ from typing import Any
 import joblib
 import numpy as np
 import polars as pl
-from sklearn.dummy import DummyClassifier, DummyRegressor
-from sklearn.model_selection import cross_val_score
 
 from fastbag import datasets
+from fastbag.cli import assessment
 from fastbag.cli.fit import check_intervals, check_saving, save
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import (
@@ -23,9 +22,7 @@ from fastbag.cli.settings import (
     parse_assignments,
     parse_trees,
     parse_values,
-    unsuitable_scoring,
 )
-from fastbag.cli.splits import Splits, Validation
 from fastbag.cli.sweep_output import (
     FITS,
     as_json,
@@ -35,21 +32,22 @@ from fastbag.cli.sweep_output import (
     print_settings,
     write_files,
 )
+from fastbag.cli.validation import SplitTable, Validation, note_id_columns
 from fastbag.data.columns.column import Column
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
+from fastbag.evaluation.baselines import Verdict, compare_with_baseline
+from fastbag.evaluation.splits import Splits
 from fastbag.parallel.threads import count_jobs
 from fastbag.plots.setting import Measure
-from fastbag.sweep.held_out import guessed_answers, held_out_answers, score_classes
 from fastbag.sweep.plan import check_seeds
 from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
-from fastbag.sweep.settings import collect_settings
-from fastbag.sweep.summary import Summary
 from fastbag.sweep.wrappers import configure
 from fastbag.text import counted
 
 _CONNECT_SECONDS = 10
+_FAR = 3  # Standard errors.
 
 # Trees, depths and validation when the options are silent.
 _DEFAULTS = {
@@ -86,36 +84,38 @@ def run(request: Request) -> None:
         raise ValueError("Give a FILE or --dataset, not both.")
     dataset = None if request.source else request.dataset or "wine"
     trees, depths, cv = _DEFAULTS[dataset]
-    validation = Validation.parse(request.cv or cv)
+    validation = Validation.parse(request.cv or cv, request.roles, request.split_copies)
     count_jobs(request.jobs)
-    problem = _load(request, dataset, validation)
+    problem = _load(request, dataset, validation.with_group(request.roles))
     model = forest_for(
         problem, random_state=request.seed, **({"max_samples": 0.5} if dataset else {})
     )
     grid = _build_grid(request, model, trees, depths)
-    join_copies = not (dataset or request.split_copies)
-    splits = validation.split(problem, request.seed, bool(request.roles.order_by), join_copies)
-    n_candidates, n_families = check_grid(model, grid, problem)
+    table = validation.split(problem, request.seed, otherwise="folds")
+    splits, groups = table.splits, _groups_for_search(problem, table)
+    n_candidates, n_families = check_grid(model, grid, table.dataset)
     check_seeds(n_candidates, request.seeds)
     _check_request(request, problem, grid, splits)
     if request.intervals and splits.groups is not None:
         model.set_params(quantiles=True)  # It then draws whole groups, here as in the saved model.
-    regression = problem.task == "regression"
     measure = measure_for(problem, request.scoring)
-    baseline = _score_baseline(problem, splits.cv, measure)
+    baseline = assessment.score_baseline(model, table, measure)
     search = SweepCV(
-        model, grid, scoring=measure.scoring, cv=splits.cv, refit=False, n_jobs=request.jobs,
-        verbose=not request.as_json, error_score="raise", n_seeds=request.seeds,
+        model, grid, scoring=measure.scoring, cv=splits.pairs or "oob", refit=False,
+        n_jobs=request.jobs, verbose=not request.as_json, error_score="raise",
+        n_seeds=request.seeds,
     )  # fmt: skip
 
     with _cluster(request.dask):
-        folder = claim_folder(request.out, request.save, problem, search, splits)
+        folder = claim_folder(request.out, request.save, problem, search, groups)
         printer.describe(problem)
-        n_fits = n_families * request.seeds * (1 if splits.cv == "oob" else len(splits.cv))
+        note_id_columns(table)
+        n_fits = n_families * request.seeds * max(len(splits.pairs), 1)
         fits = f"{counted(n_candidates, 'candidate')} from {counted(n_fits, 'fit')}"
-        printer.say(f"{fits}, scored on {splits.words}.")
-        search.set_params(checkpoint=folder / FITS, choose="settings")
-        search.fit(problem.X, problem.y, groups=splits.groups)
+        printer.say(f"{fits}, scored on {splits.description}.")
+        # A candidate that cannot be scored, as by a deviance when it predicts zero, just loses.
+        search.set_params(checkpoint=folder / FITS, choose="settings", error_score=np.nan)
+        search.fit(problem.X, problem.y, groups=groups)
     if not np.isfinite(search.best_score_):
         raise ValueError(f"{measure.scoring} is undefined for every setting on these splits.")
     if search.n_resumed_:
@@ -123,22 +123,32 @@ def run(request: Request) -> None:
 
     # The best seed is no finding, so the model keeps that of --seed.
     best = {name: value for name, value in search.best_params_.items() if name != "random_state"}
-    settings = collect_settings(search.cv_results_, "score")
-    print_settings(printer, settings, measure, baseline, regression)
-    report = as_json(problem, search, Summary(settings, measure), best, baseline)
-    if not regression:
+    summary = search.summary()
+    print_settings(printer, summary, measure, table, baseline)
+    report = as_json(problem, search, summary, best, baseline)
+    # In time, out-of-bag rows would make the intervals far too narrow.
+    calibrates = request.intervals and splits.in_time
+    verdict = Verdict(has_lower_loss=True, ranks_classes=False)
+    # Fit the best setting again for its predictions, unless nothing needs them.
+    is_clear = _is_far_beyond_chance(measure, search.best_score_, baseline, table)
+    if calibrates or problem.task == "classification" or not is_clear:
         candidate = configure(model, best | {"n_jobs": request.jobs})
-        answers = held_out_answers(candidate, problem, splits.cv, splits.groups)
-        report |= print_classes(printer, problem, score_classes(problem.y, answers), splits.cv)
-    files = write_files(folder, search, settings, problem, dataset == "line")
+        held_out = assessment.assess(
+            candidate, table, splits.out_of_bag or request.intervals, calibrates
+        )
+        verdict = compare_with_baseline(table.dataset, splits, held_out.predictions)
+        if problem.task == "classification":
+            report |= print_classes(printer, table, held_out.predictions)
+    assessment.say_verdict(printer, verdict)
+    report["better_than_baseline"] = any(verdict)
+    files = write_files(folder, search, summary.settings, problem, dataset == "line")
     if request.save:
         params = best | ({"quantiles": True} if request.intervals else {})
-        by_row: dict[str, Any] = {"groups": splits.groups, "out_of_bag": splits.cv == "oob"}
-        save(
-            refit(model, params, problem.X, problem.y, request.jobs, **by_row),
-            problem,
-            request.save,
-        )
+        by_row: dict[str, Any] = {"groups": splits.groups, "out_of_bag": splits.out_of_bag}
+        final = refit(model, params, problem.X, problem.y, request.jobs, **by_row)
+        if calibrates:
+            assessment.calibrate_intervals(final, held_out)
+        save(final, problem, request.save)
         files["model"] = request.save
     printer.say()
     for name, path in files.items():
@@ -147,19 +157,36 @@ def run(request: Request) -> None:
         print(json.dumps(report | {"files": {name: str(path) for name, path in files.items()}}))
 
 
+def _groups_for_search(problem: Problem, table: SplitTable) -> Any:
+    """Return the splits' groups, under the labels that stored sweeps are named after."""
+    if table.splits.groups is None:  # Out of bag, `SweepCV` would look for duplicates itself.
+        return np.arange(len(problem.y)) if table.splits.out_of_bag else None
+    if problem.groups is None or table.duplicates is None:
+        return table.duplicates if problem.groups is None else problem.groups
+    return table.splits.groups
+
+
+def _is_far_beyond_chance(
+    measure: Measure, score: float, baseline: float, table: SplitTable
+) -> bool:
+    """A mean squared error on n rows has a relative standard error of about sqrt(2 / n)."""
+    tested = table.splits.tested(table.dataset.n_rows)
+    chance = _FAR * np.sqrt(2 / len(np.unique(table.splits.clusters(tested))))
+    return measure.scoring == "neg_mean_squared_error" and bool(score > baseline * (1 - chance))
+
+
 def _check_request(
     request: Request, problem: Problem, grid: dict[str, Any], splits: Splits
 ) -> None:
     """Raise now what would otherwise be raised after the sweep."""
-    if splits.cv == "oob" and False in grid.get("bootstrap", ()):
+    if splits.out_of_bag and False in grid.get("bootstrap", ()):
         raise ValueError("--cv oob needs bootstrap=true.")
     check_intervals(request.intervals, grid.get("bootstrap", ()))
     check_apart(request.out, request.save)
     check_saving(request.save, request.source, problem, request.intervals)
 
 
-def _load(request: Request, dataset: str | None, validation: Validation) -> Problem:
-    roles = replace(request.roles, group=validation.amount if validation.kind == "group" else None)
+def _load(request: Request, dataset: str | None, roles: Roles) -> Problem:
     if request.source:
         return read_problem(request.source, roles)
     if dataset == "wine":
@@ -188,20 +215,6 @@ def _build_grid(request: Request, model: Any, trees: str, depths: str) -> dict[s
     if all(isinstance(count, int) for count in grid["n_estimators"]):
         grid["n_estimators"].sort()
     return grid
-
-
-def _score_baseline(problem: Problem, splits: Any, measure: Measure) -> float:
-    """Score a constant guess, which also shows at once whether the scorer suits the task."""
-    if measure.scoring == "neg_brier_score" and problem.task == "classification":
-        return -score_classes(problem.y, guessed_answers(problem.y, splits)).brier
-    rows = np.arange(len(problem.y))
-    guess = DummyRegressor() if problem.task == "regression" else DummyClassifier()
-    settings = {"cv": [(rows, rows)] if splits == "oob" else splits, "error_score": "raise"}
-    with unsuitable_scoring(problem, measure):
-        scores = cross_val_score(
-            guess, rows[:, None], problem.y, scoring=measure.scoring, **settings
-        )
-    return float(scores.mean())
 
 
 @contextmanager

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from fastbag.cli.assessment import baseline_name, metrics_of
 from fastbag.cli.printing import Printer
-from fastbag.cli.splits import Splits
+from fastbag.cli.validation import SplitTable
 from fastbag.data.problem import Problem
 from fastbag.data.tables.writing import as_csv
+from fastbag.evaluation.metrics import Predictions, confusion_matrix
 from fastbag.files import replacing
 from fastbag.plots import heatmap
 from fastbag.plots import sweeps as plots
 from fastbag.plots.drawing import drawing
 from fastbag.plots.setting import Measure, Setting
 from fastbag.sweep.fingerprint import fingerprint
-from fastbag.sweep.held_out import ClassScores, guessed_answers, score_classes
 from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
 from fastbag.sweep.summary import Summary
@@ -49,11 +50,11 @@ def check_apart(folder: Path | None, model: Path | None) -> None:
 
 
 def claim_folder(
-    out: Path | None, model: Path | None, problem: Problem, search: SweepCV, splits: Splits
+    out: Path | None, model: Path | None, problem: Problem, search: SweepCV, groups: Any
 ) -> Path:
     """Return a folder that holds no results, or those of this very sweep."""
     # Any other splits show the groups by themselves.
-    drawn = [splits.groups] if splits.cv == "oob" and splits.groups is not None else []
+    drawn = [groups] if search.cv == "oob" and len(np.unique(groups)) < len(groups) else []
     identity = fingerprint([problem.X, problem.y, search, *drawn])
     folder = out or Path(
         "fastbag-results", f"{problem.name.split('.')[0]}-{identity[:8]}".replace(" ", "-")
@@ -78,9 +79,9 @@ def claim_folder(
 
 
 def print_settings(
-    printer: Printer, settings: list[Setting], measure: Measure, baseline: float, regression: bool
+    printer: Printer, summary: Summary, measure: Measure, table: SplitTable, baseline: float
 ) -> None:
-    summary, shown = Summary(settings, measure), settings[:_TABLE_ROWS]
+    settings, shown = summary.settings, summary.settings[:_TABLE_ROWS]
     most, best = int(shown[0].trees[-1]), shown[0].score
     columns = {
         "settings": [setting.label for setting in shown],
@@ -101,7 +102,7 @@ def print_settings(
     printer.say()
     printer.say(f"{measure.name[0].upper()}{measure.name[1:]}{some}:")
     printer.table(list(columns), zip(*columns.values(), strict=True))
-    guess = "the mean" if regression else "by the class shares"
+    guess = baseline_name(table)
     printer.say(f"Baseline, always predicting {guess}: {number(measure.shown(baseline))}")
     printer.say(f"Best: {shown[0].label}, {counted(most, 'tree')}.")
     for line in summary.advice():
@@ -109,27 +110,26 @@ def print_settings(
     printer.say("The best scores are optimistic: they were picked on the rows that scored them.")
 
 
-def print_classes(
-    printer: Printer, problem: Problem, scores: ClassScores, cv: Any
-) -> dict[str, Any]:
+def print_classes(printer: Printer, table: SplitTable, found: list[Predictions]) -> dict[str, Any]:
     """Show how the best setting classifies held-out rows. Return the same for `--json`."""
-    guess, classes = score_classes(problem.y, guessed_answers(problem.y, cv)), np.unique(problem.y)
+    dataset, classes = table.dataset, table.dataset.outputs.classes[0]
+    best, guess = metrics_of(table, found), metrics_of(table)
     rows = [
-        [name, *map(number, some[:3])] for name, some in [("best", scores), ("baseline", guess)]
+        [name, *map(number, own.values())] for name, own in [("best", best), ("baseline", guess)]
     ]
-    printer.table(["", "Brier score", "accuracy", "AUC"], rows)
+    printer.table(["", *best], rows)
+    confusion = confusion_matrix(dataset.outputs, dataset.targets, found)
     if len(classes) <= _CLASSES_SHOWN:
         printer.say("Confusion matrix, with a row for each true class:")
         counts = (
-            [str(c), *map("{:,}".format, row)]
-            for c, row in zip(classes, scores.confusion, strict=True)
+            [str(c), *map("{:,}".format, row)] for c, row in zip(classes, confusion, strict=True)
         )
         printer.table(["predicted:", *map(str, classes)], counts)
     return {
-        "accuracy": scores.accuracy,
-        "auc": _finite(scores.auc),
+        "accuracy": best["accuracy"],
+        "auc": _finite(best["AUC"]),
         "classes": classes.tolist(),
-        "confusion_matrix": scores.confusion.tolist(),
+        "confusion_matrix": confusion.tolist(),
     }
 
 

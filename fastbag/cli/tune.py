@@ -1,19 +1,22 @@
 """`fastbag tune`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastbag.cli.fit import check_saving, save, show_importance
+from fastbag.cli import assessment
+from fastbag.cli.fit import check_saving, save
 from fastbag.cli.printing import Printer
-from fastbag.cli.settings import measure_for, unsuitable_scoring
-from fastbag.cli.splits import Validation
+from fastbag.cli.settings import measure_for
+from fastbag.cli.validation import SplitTable, Validation, note_id_columns
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
 from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
 from fastbag.estimators.seams import tuned_by, tuner_of
+from fastbag.evaluation.baselines import compare_with_baseline
+from fastbag.evaluation.metrics import Predictions
 from fastbag.plots.setting import Measure
 from fastbag.text import counted, number
 
@@ -30,45 +33,60 @@ class Request:
 
 
 def run(source: Source, roles: Roles, request: Request) -> None:
-    printer, validation = Printer(), Validation.parse(request.cv)
-    if validation.kind == "group":
-        roles = replace(roles, group=validation.amount)
-    problem = read_problem(source, roles)
+    printer, validation = Printer(), Validation.parse(request.cv, roles)
+    problem = read_problem(source, validation.with_group(roles))
     check_saving(request.path, source, problem, request.intervals)
     measure = measure_for(problem, request.scoring)
-    validation = validation.or_out_of_bag(problem, bool(roles.order_by))
-    # The tuner has its own rule for copies.
-    splits = validation.split(problem, request.seed, bool(roles.order_by), join_copies=False)
+    table = validation.split(problem, request.seed, otherwise="oob")
+    splits = table.splits
+    # The saved parameter must bring another fit to the same splits, or refuse it.
+    is_automatic = validation.kind == "auto" and not validation.is_sorted
+    cv = "auto" if is_automatic else splits.pairs or "oob"
     kind = AutoForestRegressor if problem.task == "regression" else AutoForestClassifier
     model = kind(
-        request.trees, scoring=measure.scoring, cv=splits.cv, n_jobs=request.jobs,
+        request.trees, scoring=measure.scoring, cv=cv, n_jobs=request.jobs,
         random_state=request.seed, verbose=1,
     ).set_params(**{"quantiles": True} if request.intervals else {})  # fmt: skip
-    tuner = tuner_of(model, problem.X, problem.y, problem.groups)
-    with unsuitable_scoring(problem, measure):
-        baseline = tuner.score_guess()
+    baseline = assessment.score_baseline(model, table, measure)
     printer.describe(problem)
-    if tuner.copies is not None:
-        repeats = len(tuner.copies) - int(tuner.copies.max()) - 1
-        printer.say(f"Keeping {counted(repeats, 'copied row')} with the originals.")
+    note_id_columns(table)
+    tuner = tuner_of(model, problem.X, table.dataset, splits)
     save(tuned_by(model, tuner).set_params(verbose=0, n_jobs=None), problem, request.path)
+    importance = None
     if np.isnan(model.best_score_):
         printer.say("There are too few rows or groups to tune on, so it has the default settings.")
     else:
-        _say_choice(printer, model, problem)
-        scores = [model.best_score_, tuner.score_default(), baseline]
-        _compare(printer, scores, measure, splits.words, problem)
+        _say_choice(printer, model, problem, tuner.kept_default)
+        tuned = tuner.predictions()
+        default = tuned if tuner.kept_default else tuner.predictions(of_default=True)
+        scores = [_score_or_nan(model, table, measure, found) for found in (tuned, default)]
+        _compare(printer, [*scores, baseline], measure, table)
+        verdict = compare_with_baseline(table.dataset, splits, tuned)
+        assessment.say_verdict(printer, verdict)
+        # Rows out of bag lie between the rows of the bag, so they say nothing of the future.
+        if any(verdict) and splits.out_of_bag and np.isfinite(model.oob_score_):
+            model.set_params(n_jobs=request.jobs)
+            importance = model.oob_permutation_importance(problem.X, problem.y)
     printer.say(f"Saved {counted(len(model), 'tree')} to {request.path}")
-    # Rows out of bag lie between the rows of the bag, so they say nothing of the future.
-    if splits.cv == "oob" and np.isfinite(model.best_score_ + model.oob_score_):
-        show_importance(printer, model.set_params(n_jobs=request.jobs), problem, request.path)
+    assessment.show_importance(printer, importance, problem, request.path)
 
 
-def _say_choice(printer: Printer, model: Any, problem: Problem) -> None:
+def _score_or_nan(
+    model: Any, table: SplitTable, measure: Measure, found: list[Predictions]
+) -> float:
+    try:
+        return assessment.score(model, table, measure, found)
+    except ValueError:  # Such as a deviance, for a prediction of zero.
+        return np.nan
+
+
+def _say_choice(printer: Printer, model: Any, problem: Problem, kept_default: bool) -> None:
     best, names = model.best_params_, model.encoded_names_
     tried = model.estimators_[0].max_features_
     printer.say()
-    printer.say(f"Raced {counted(len(model.search_results_['params']), 'candidate')}, and chose:")
+    raced = f"Raced {counted(len(model.search_results_['params']), 'candidate')}"
+    kept = "None was clearly better than the default forest, which has"
+    printer.say(f"{raced}. {kept}:" if kept_default else f"{raced}, and chose:")
     printer.say(f"  {best['splitter']} splits, trying {tried} of {counted(len(names), 'column')}")
     printer.say(f"  shrinkage {best['shrinkage']:g}")
     if added := len(names) - problem.X.width:
@@ -76,13 +94,10 @@ def _say_choice(printer: Printer, model: Any, problem: Problem) -> None:
         printer.say(f"  {counted(added, 'derived column')}: {kinds}")
 
 
-def _compare(
-    printer: Printer, scores: list[float], measure: Measure, rows: str, problem: Problem
-) -> None:
-    guess = "the mean" if problem.task == "regression" else "the class shares"
-    names = ["tuned forest *", "default forest", f"baseline: {guess}"]
+def _compare(printer: Printer, scores: list[float], measure: Measure, table: SplitTable) -> None:
+    names = ["tuned forest *", "default forest", f"baseline: {assessment.baseline_name(table)}"]
     printer.say()
-    printer.say(f"On {rows}:")
+    printer.say(f"On {table.splits.description}:")
     figures = (number(measure.shown(score)) for score in scores)
     printer.table(["model", measure.name], zip(names, figures, strict=True))
     printer.say("* Optimistic: it was picked and calibrated on the rows that scored it.")

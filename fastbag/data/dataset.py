@@ -26,7 +26,7 @@ from fastbag.data.nonzeros import (
 from fastbag.data.outputs import Outputs
 from fastbag.data.ranking import rank_columns
 from fastbag.data.schema import Schema
-from fastbag.kernels.layout import Array, Tiles
+from fastbag.kernels.layout import I64, Array, Tiles
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.sparse.entries import SparseRanks
 
@@ -44,6 +44,13 @@ def as_cells(X: Any) -> Matrix:
     return sparse_matrix(as_rows(X)) if sparse.issparse(X) else dense_matrix(as_matrix(X))
 
 
+def take_rows(X: Any, rows: I64) -> Any:
+    """Return some rows of an encoded matrix, which is not copied if they are all of it."""
+    if len(rows) == X.shape[0] and np.array_equal(rows, np.arange(len(rows))):
+        return X
+    return as_rows(X)[rows] if sparse.issparse(X) else frozen(X[rows])
+
+
 class Dataset:
     """X as a matrix, y as a table and as encoded `targets`, and the ranks once they are needed."""
 
@@ -58,6 +65,11 @@ class Dataset:
         self.checksum = zlib.crc32(self.targets.data)
         self._features: dict[bool, Features] = {}
         self._ranking = threading.Lock()
+
+    def take(self, rows: I64) -> "Dataset":
+        """Return some rows, under the same schema and with the same classes."""
+        X = take_rows(self.X, rows)
+        return self if X is self.X else Dataset(self.schema, X, self.outputs, self.y[rows])
 
     @property
     def is_sparse(self) -> bool:

@@ -159,3 +159,27 @@ class _Records:
 
     def as_it_is(self) -> Any:
         return np.column_stack([*map(self._column, self._keys)])
+
+
+class Padded:
+    """A table with empty columns put in at some positions."""
+
+    labels: list[Any] | None = None
+
+    def __init__(self, table: Table, empty: Sequence[int]) -> None:
+        self._table, self._empty = table, set(empty)
+        self.shape = table.shape[0], table.shape[1] + len(empty)
+
+    def columns(self) -> Iterator[Cells]:
+        given, empty = self._table.columns(), Cells.of_array(np.full(self.shape[0], np.nan))
+        return (empty if at in self._empty else next(given) for at in range(self.shape[1]))
+
+    def take(self, positions: Sequence[int]) -> Table:
+        return _Matrix(self.as_it_is()[:, positions])
+
+    def numbers(self, by_rows: bool) -> Any:
+        return None
+
+    def as_it_is(self) -> Any:
+        places = np.array(sorted(self._empty)) - np.arange(len(self._empty))
+        return np.insert(self._table.as_it_is().astype(object), places, np.nan, axis=1)

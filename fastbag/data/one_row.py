@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.columns.cells import EXACT_INTEGERS, as_numpy_time
-from fastbag.data.columns.column import NUMBER, TEXT, TIME, Column
+from fastbag.data.columns.column import ID, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.text import find_alike
 
@@ -43,9 +43,12 @@ def plain_floats(
 ) -> list[float] | None:
     floats = []
     for name, column in columns:
-        if name not in record or (value := _plain_float(record[name], column)) is None:
+        if column.kind == ID:
+            floats.append(math.nan)
+        elif name not in record or (value := _plain_float(record[name], column)) is None:
             return None
-        floats.append(value)
+        else:
+            floats.append(value)
     return floats
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from fastbag.data.arrays import MAX_ROWS, as_matrix, check_limit, spans
 from fastbag.data.columns.cells import Cells
-from fastbag.data.columns.column import EMPTY, Column
+from fastbag.data.columns.column import EMPTY, ID, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.spelling import name_of
-from fastbag.data.derived import Derived
-from fastbag.data.frames import Table, open_table
+from fastbag.data.derived import Derived, level_numbers
+from fastbag.data.frames import Padded, Table, open_table
 from fastbag.data.names import is_positional, match_names
 from fastbag.data.one_row import lone_record, plain_floats
 from fastbag.kernels.layout import F64, I64, Array
@@ -79,10 +79,29 @@ class Schema:
         inputs = self.labels or [f"x{position}" for position in range(self.width)]
         return [*inputs, *(f"{inputs[c.source]} ({c.meaning})" for c in self.derived)]
 
+    @cached_property
+    def ids(self) -> list[int]:
+        """The positions of the id columns, which no tree splits and X may lack."""
+        return sorted(position for position, column in self.columns.items() if column.kind == ID)
+
+    def inputs(self, X: Any) -> Any:
+        """Return a matrix without its derived columns."""
+        return X if X.shape[1] == self.width else X[:, : self.width]
+
+    def recode(self, X: Any, source: "Schema") -> Any:
+        """Return the inputs of a matrix that `source` encoded, with this schema's level codes."""
+        changed = {at: old for at, old in source.columns.items() if self.column(at) is not old}
+        X = np.array(self.inputs(X), np.float64) if changed else self.inputs(X)
+        for position, old in changed.items():
+            known = self.column(position).index.exact
+            codes = np.array([*(known.get(level, np.nan) for level in old.levels), np.nan])
+            X[:, position] = codes[level_numbers(X[:, position], old)]
+        return X
+
     def extend(self, X: Any, folds: I64 | None = None) -> Any:
         """Return the matrix for one that begins with the inputs. Training rows have `folds`."""
         if not self.derived:
-            return X if X.shape[1] == self.width else X[:, : self.width]
+            return self.inputs(X)
         matrix = np.empty((len(X), self.n_features))
         matrix[:, : self.width] = X[:, : self.width]
         for position, column in enumerate(self.derived, self.width):
@@ -175,12 +194,13 @@ class Schema:
                 return table
             positions = match_names(self.labels, labels)
             found = [position for position in positions if position is not None]
-            if len(found) == self.width:
-                return table.take(found)
+            unmatched = [place for place, position in enumerate(positions) if position is None]
+            if found and set(unmatched) <= set(self.ids):
+                return Padded(table.take(found), unmatched) if unmatched else table.take(found)
             # What a frame gets when it is made from an array says nothing of its columns.
             by_default = not named and table.labels == list(range(len(labels)))
-            if not by_default and (named == self.named or (found and not self.named)):
-                absent = [n for n, at in zip(self.labels, positions, strict=True) if at is None]
+            absent = [self.labels[place] for place in unmatched if place not in self.ids]
+            if absent and not by_default and (named == self.named or (found and not self.named)):
                 lacking = listed([*map(repr, absent)], _NAMES_LISTED)
                 raise ValueError(f"X lacks columns that the model was fitted on: {lacking}.")
         if owner and self.names and not all(map(is_positional, self.names)):
@@ -191,7 +211,8 @@ class Schema:
         elif owner and named and not self.named:
             message = f"X has feature names, but {owner} was fitted without feature names"
             warnings.warn(message, stacklevel=_CALLER_OF_PREDICT)
-        return table
+        lacks_ids = bool(self.ids) and table.shape[1] + len(self.ids) == self.width
+        return Padded(table, self.ids) if lacks_ids else table
 
 
 def _shown(values: Array) -> Array:

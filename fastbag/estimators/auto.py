@@ -1,5 +1,6 @@
 """Forests that choose their own settings."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,14 +16,24 @@ from fastbag.estimators.metrics import Answers
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.translate import tree_class
 from fastbag.estimators.validation import read_first
-from fastbag.kernels.layout import F64, I64
+from fastbag.evaluation.cross_validation import CrossValidation
+from fastbag.evaluation.duplicates import find_duplicates
+from fastbag.evaluation.splits import Splits
+from fastbag.evaluation.validation_set import Scorer
+from fastbag.kernels.layout import F64, I64, Array
+from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import check_tuning_parameters, take_rows, takes_weights
-from fastbag.training.weights import read_weights
-from fastbag.tuning.request import Request, Scorer
+from fastbag.training.rare_levels import note_ids
+from fastbag.training.sampling import number_groups
+from fastbag.training.weights import read_weights, rows_with_weight
+from fastbag.tuning.request import Request
+from fastbag.tuning.training_sets import TrainingSet
 from fastbag.tuning.tuner import Tuner
+from fastbag.tuning.weightless import with_weightless_rows
 
 _SHARED_DOC = """It races best and random splits, shares of the features, shrinkage and derived
-    columns on few trees, grows the winner to its full size, and calibrates it.
+    columns on few trees, grows the winner to its full size, and calibrates it. It keeps the
+    default random forest unless the result is clearly better.
     `best_params_` holds the settings that won, `best_score_` their score, and `search_results_`
     every candidate. docs/tuning.md has the method.
 
@@ -32,8 +43,9 @@ _SHARED_DOC = """It races best and random splits, shares of the features, shrink
         The trees of the final forest.
     scoring : str or callable, optional
         A scikit-learn scorer to choose by, in the place of squared error or Brier score.
-    cv : "oob", int, splitter or iterable of splits, default="oob"
-        The rows that score the candidates. For rows in time order, pass `TimeSeriesSplit()`.
+    cv : "auto", "oob", int, splitter or iterable of splits, default="auto"
+        The rows that score the candidates and calibrate the intervals. "auto" splits in time
+        where the rows follow a column of dates, and otherwise scores out of bag.
     random_state : int or RandomState, optional
     verbose : int, default=0
         Show a progress bar."""
@@ -57,52 +69,63 @@ class AutoForest(Ensemble):
             Numbers, text, categories, booleans and times. Cells may be missing.
         y : array of shape (rows,) or (rows, outputs)
         sample_weight : array of shape (rows,), optional
-            It weighs the rows in the criterion, the scores and the calibration.
+            It weighs the rows in the criterion, the scores and the calibration. A row of weight
+            zero changes nothing.
         groups : array of shape (rows,), optional
             Related rows, which never score a tree that saw one of them.
         """
-        return self._adopt_winner(self._tuner(X, y, sample_weight, groups))
-
-    def _tuner(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Tuner:
         check_tuning_parameters(self)
-        check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
         dataset = read_first(X, y, self._classifies, raw_text=False)
+        weights = read_weights(sample_weight, dataset.n_rows)
+        kept = rows_with_weight(weights, dataset.n_rows)
+        rows = TrainingSet(dataset, weights, number_groups(groups, dataset.n_rows)).take(kept)
+        splits = self._splits(rows, kept, X, dataset, groups)
+        model = self._tuner(rows, splits, self._scorer(X, dataset, kept, weights)).tune()
+        note_ids(model.schema, stacklevel=2)
+        return self._adopt_tuned(with_weightless_rows(model, dataset, kept, self.n_jobs))
+
+    def _tuner(self, rows: TrainingSet, splits: Splits, scorer: Scorer | None) -> Tuner:
+        check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
         request = Request(
             seed=draw_seed(self.random_state),
             n_trees=int(self.n_estimators),
-            sample_weight=sample_weight,
-            groups=groups,
-            cv=self._splits(X, dataset, groups),
-            scorer=self._scorer(X, dataset, read_weights(sample_weight, dataset.n_rows)),
+            scorer=scorer,
             quantiles=getattr(self, "quantiles", False),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        return Tuner(dataset, request)
+        # The groups now hold the duplicates too, which can show more levels to be ids.
+        grouped = replace(rows, groups=splits.groups).take(np.arange(rows.dataset.n_rows))
+        return Tuner(grouped, splits, request)
 
-    def _adopt_winner(self, tuner: Tuner) -> Self:
-        model = tuner.tune()
+    def _adopt_tuned(self, model: FittedModel) -> Self:
         best = model.search["params"][0]
         tree = tree_class(self._classifies, extra=best["splitter"] == "random")
         return self._adopt(model, tree(max_features=best["max_features"]))
 
-    def _splits(self, X: Any, dataset: Dataset, groups: Any) -> Any:
+    def _splits(self, rows: TrainingSet, kept: I64, X: Any, whole: Dataset, groups: Any) -> Splits:
+        """Return splits of the `kept` rows. A splitter is given all rows, as the user gave them."""
+        splitter = CrossValidation(rows.dataset, rows.groups, find_duplicates(rows.dataset), seed=0)
         if isinstance(self.cv, str):
-            return None
-        y = dataset.y[:, 0] if dataset.outputs.count == 1 else dataset.y
+            return (splitter.by_dates() if self.cv == "auto" else None) or splitter.out_of_bag()
+        y, places = _as_given(whole), np.full(whole.n_rows, -1)
         by_group = groups is not None and isinstance(self.cv, int | np.integer)
         cv = GroupKFold(self.cv) if by_group else check_cv(self.cv, y, classifier=self._classifies)
-        return cv.split(X, y, groups)
+        places[kept] = np.arange(len(kept))
+        pairs = ((places[train], places[test]) for train, test in cv.split(X, y, groups))
+        return splitter.given((train[train >= 0], test[test >= 0]) for train, test in pairs)
 
-    def _scorer(self, X: Any, dataset: Dataset, weights: F64 | None) -> Scorer | None:
+    def _scorer(self, X: Any, dataset: Dataset, kept: I64, weights: F64 | None) -> Scorer | None:
+        """Return a function of places among the `kept` rows, and of their predictions."""
         if self.scoring is None or self.scoring == self._own_scoring:
             return None
-        scorer, [X] = get_scorer(self.scoring), indexable(X)
-        y = dataset.y[:, 0] if dataset.outputs.count == 1 else dataset.y
+        scorer, [X], y = get_scorer(self.scoring), indexable(X), _as_given(dataset)
+        weights = None if weights is None or np.ptp(weights[kept]) == 0 else weights
         if weights is not None and not takes_weights(scorer):
             raise ValueError("This scoring takes no sample_weight, so it would ignore the weights.")
 
-        def score(rows: I64, means: F64) -> float:
+        def score(places: I64, means: F64) -> float:
+            rows = kept[places]
             weighted = {} if weights is None else {"sample_weight": weights[rows]}
             answers = Answers(self, dataset.outputs, means)
             return float(scorer(answers, take_rows(X, rows), y[rows], **weighted))
@@ -130,6 +153,11 @@ class AutoForest(Ensemble):
         return tags
 
 
+def _as_given(dataset: Dataset) -> Array:
+    """Return y in the shape that scikit-learn's splitters and scorers take."""
+    return dataset.y[:, 0] if dataset.outputs.count == 1 else dataset.y
+
+
 @described
 class AutoForestRegressor(Regressor, AutoForest):
     __doc__ = f"""A forest that tunes itself, and predicts within the range of its training targets.
@@ -143,7 +171,7 @@ class AutoForestRegressor(Regressor, AutoForest):
         n_estimators: int = 100,
         *,
         scoring: Any = None,
-        cv: Any = "oob",
+        cv: Any = "auto",
         quantiles: bool = False,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -165,7 +193,7 @@ class AutoForestClassifier(Classifier, AutoForest):
         n_estimators: int = 100,
         *,
         scoring: Any = None,
-        cv: Any = "oob",
+        cv: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,

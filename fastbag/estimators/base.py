@@ -20,9 +20,10 @@ from fastbag.estimators.saving import save_model
 from fastbag.estimators.tree import LazyTrees, as_configured
 from fastbag.estimators.twins import sklearn_forest
 from fastbag.estimators.validation import read_y
+from fastbag.evaluation.curves import trace_errors
+from fastbag.evaluation.predictions import running_votes
 from fastbag.export.onnx import to_onnx
 from fastbag.kernels.layout import F64, I32, I64, Array
-from fastbag.model.errors import trace_errors
 from fastbag.model.fitted import FittedModel
 from fastbag.training.weights import read_weights
 
@@ -63,7 +64,7 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
         return self._fitted.schema.encode(X, type(self).__name__)
 
     def _staged_means(self, X: Any) -> Iterator[F64]:
-        stages = self._fitted.members.running_votes(self._encode(X), self.n_jobs)
+        stages = running_votes(self._fitted.members, self._encode(X), self.n_jobs)
         return (self._fitted.calibrated(votes.means()) for votes in stages)
 
     def predict(self, X: Any) -> Array:
@@ -83,8 +84,12 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
         """
         X, y = self._encode(X), read_y(y, self._classifies)
         weights = read_weights(sample_weight, X.shape[0])
-        metric = metric and as_metric(metric, self, self._fitted.outputs)
-        return trace_errors(self._fitted, X, y, self.n_jobs, weights=weights, metric=metric)[0]
+        model = self._fitted
+        truth = model.outputs.encode(y, X.shape[0])
+        if metric is not None:
+            truth = y[:, 0] if model.outputs.count == 1 else y
+            metric = as_metric(metric, self, model.outputs)
+        return trace_errors(model, X, truth, self.n_jobs, weights=weights, metric=metric)[0]
 
     def apply(self, X: Any) -> I64:
         """Return the leaf that each row reaches in each tree, as (rows, trees)."""

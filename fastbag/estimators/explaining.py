@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import as_matrix
+from fastbag.data.dataset import Dataset
 from fastbag.estimators.validation import read_more
-from fastbag.explain.importance import Importance, permutation_importance
+from fastbag.evaluation.folds import Fold
+from fastbag.explain.importance import Importance, out_of_bag_importance
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.export.shap import to_shap
 from fastbag.kernels.layout import F64
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
+from fastbag.training.deriving import training_matrix
+from fastbag.training.folds import duplicates_drawn_apart, out_of_bag_fold
 
 
 class Explains(ABC):
@@ -73,13 +77,24 @@ class Explains(ABC):
         return to_shap(self._fitted, None if X is None else as_matrix(self._encode(X)))
 
     def oob_permutation_importance(self, X: Any, y: Any) -> Importance:
-        """Return how much shuffling each column raises a tree's error on the rows it left out.
+        """Return how much shuffling each column raises the forest's error on out-of-bag rows.
 
         X and y are the training data. The error is the squared error or the Brier score.
         The result has a `mean` and a `standard_error` for each column, and a `plot` method.
         """
-        dataset = read_more(X, y, self._fitted, type(self).__name__)
-        return permutation_importance(self._fitted, dataset, self.n_jobs)
+        model = self._fitted
+        model.forest_for("oob_permutation_importance")
+        given = read_more(X, y, model, type(self).__name__)
+        if not model.was_fitted_on(given):
+            raise ValueError(
+                "X and y must be the rows that the model was fitted on, in that order."
+            )
+        X = training_matrix(model.schema, given.X, model.groups)
+        dataset = Dataset(model.schema, X, model.outputs, given.y)
+        return out_of_bag_importance(self._out_of_bag_fold(dataset), self.n_jobs)
+
+    def _out_of_bag_fold(self, dataset: Dataset) -> Fold:
+        return out_of_bag_fold(self._fitted, dataset, duplicates_drawn_apart(self._fitted, dataset))
 
     @property
     def feature_importances_(self) -> F64:

@@ -3,24 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble, draw_seed
 from fastbag.estimators.metrics import as_metric
-from fastbag.estimators.translate import learner_for
+from fastbag.estimators.translate import learner_for, takes_missing
 from fastbag.estimators.validation import read_first, read_more
+from fastbag.evaluation.folds import Fold
 from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import check_parameters
 from fastbag.training.deriving import continuing, read_derive, with_derived
-from fastbag.training.sampling import BagPlan
+from fastbag.training.folds import needs_refit, refitted_fold
+from fastbag.training.rare_levels import note_ids, with_common_levels
+from fastbag.training.sampling import BagPlan, number_groups
 from fastbag.training.trainer import Recipe, train
+from fastbag.training.weights import read_weights, rows_with_weight
 
-Trainer = Callable[[Dataset, Recipe, FittedModel | None], FittedModel]
+Trainer = Callable[["Fitter", Dataset, Recipe, FittedModel | None], FittedModel]
 # A sweep sets it, to reuse trees inside wrappers that it knows nothing of.
-TRAINER: ContextVar[Trainer] = ContextVar("trainer", default=train)
+TRAINER: ContextVar[Trainer] = ContextVar("trainer", default=lambda _, *inputs: train(*inputs))
 
 
 class Fitter(Ensemble, ABC):
@@ -76,16 +83,36 @@ class Fitter(Ensemble, ABC):
         else:
             dataset = read_first(X, y, self._classifies, self._takes_raw_text())
         dataset = self._derived(dataset, by_row)
-        dataset = continuing(dataset, previous) if previous else dataset
-        model = TRAINER.get()(dataset, self._recipe(dataset, fit_params, **by_row), previous)
+        if previous:
+            dataset = continuing(dataset, previous)
+        else:
+            note_ids(dataset.schema, stacklevel=3)
+        recipe = self._recipe(dataset, fit_params, **by_row)
+        model = TRAINER.get()(self, dataset, recipe, previous)
         if previous and len(model.members) == len(previous.members):
             return self._adopt(model, self._member)
         return self._adopt(model, self._make_member())
 
     def _derived(self, dataset: Dataset, by_row: dict[str, Any]) -> Dataset:
+        """Return the dataset with the levels and the derived columns that the members get."""
         weights, groups = by_row.get("sample_weight"), by_row.get("groups")
-        constraints = getattr(self._make_member(), "monotonic_cst", None)
+        member, n_rows = self._make_member(), dataset.n_rows
+        has_levels = any(column.levels for column in dataset.schema.columns.values())
+        if has_levels and not self._previous() and takes_missing(member, self._classifies):
+            rows = rows_with_weight(read_weights(weights, n_rows), n_rows)
+            dataset = with_common_levels(dataset, rows, number_groups(groups, n_rows))
+        constraints = getattr(member, "monotonic_cst", None)
         return with_derived(dataset, read_derive(self.derive), weights, groups, constraints)
+
+    def _out_of_bag_fold(self, dataset: Dataset) -> Fold:
+        fold = super()._out_of_bag_fold(dataset)
+        if not needs_refit(fold):
+            return fold
+        weights = np.ones(dataset.n_rows)
+        weights[fold.model.weightless_rows] = 0
+        recipe = self._recipe(dataset, {}, sample_weight=weights, groups=fold.model.groups)
+        draws = replace(recipe.plan, seed=fold.model.seed).draws(dataset)
+        return refitted_fold(fold, dataset, recipe.learner, draws, self.n_jobs)
 
     def _previous(self) -> FittedModel | None:
         return self.__dict__.get("_model") if self.warm_start else None

@@ -51,6 +51,10 @@ class Committee(Members):
     def __post_init__(self) -> None:
         self.width = self.outputs.width
 
+    @property
+    def takes_missing(self) -> bool:
+        return bool(get_tags(self.estimators[0]).input_tags.allow_nan)
+
     def __len__(self) -> int:
         return len(self.estimators)
 

@@ -8,8 +8,8 @@ from sklearn.metrics import accuracy_score, get_scorer, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from fastbag.data.outputs import Outputs
+from fastbag.evaluation.metrics import Metric
 from fastbag.kernels.layout import F64, Array
-from fastbag.model.errors import Metric
 
 # What scikit-learn's metrics call a second argument that is no label.
 _PROBABILITY_NAMES = ("y_score", "y_proba", "y_prob", "y_pred_proba")

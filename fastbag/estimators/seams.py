@@ -5,17 +5,24 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastbag.data.dataset import Dataset
-from fastbag.data.schema import Schema
 from fastbag.estimators.auto import AutoForest
 from fastbag.estimators.base import Ensemble
 from fastbag.estimators.fitting import TRAINER, Fitter, Trainer
-from fastbag.estimators.translate import tree_spec
+from fastbag.estimators.translate import takes_missing, tree_spec
 from fastbag.estimators.validation import read_first
+from fastbag.evaluation.splits import Splits
 from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
 from fastbag.sklearn_private import check_parameters
+from fastbag.training.deriving import read_derive
+from fastbag.training.folds import out_of_bag_matrix
+from fastbag.training.sampling import number_groups
 from fastbag.training.trainer import Recipe
+from fastbag.training.weights import read_weights, rows_with_weight
+from fastbag.tuning.training_sets import TrainingSet
 from fastbag.tuning.tuner import Tuner
 
 
@@ -44,6 +51,23 @@ def derived_for(estimator: Fitter, dataset: Dataset, **by_row: Any) -> Dataset:
     return estimator._derived(dataset, by_row)
 
 
+def derivation_of(estimator: Fitter) -> tuple[Any, ...]:
+    """Return a key that is equal for estimators that `derived_for` treats alike."""
+    member = estimator._make_member()
+    constrained = tuple(np.asarray(getattr(member, "monotonic_cst", None)).flat)
+    return read_derive(estimator.derive), constrained, takes_missing(member, estimator._classifies)
+
+
+def out_of_bag_rows(
+    estimator: Fitter, dataset: Dataset, sample_weight: Any = None, groups: Any = None
+) -> Any:
+    """Return the matrix of a derived dataset, as it is to be scored out of bag."""
+    if not takes_missing(estimator._make_member(), estimator._classifies):
+        return dataset.X
+    rows = rows_with_weight(read_weights(sample_weight, dataset.n_rows), dataset.n_rows)
+    return out_of_bag_matrix(dataset, rows, number_groups(groups, dataset.n_rows))
+
+
 def recipe_of(estimator: Fitter, dataset: Dataset, **by_row: Any) -> Recipe:
     """Return what `fit` would train by, given `sample_weight` or `groups`."""
     check_parameters(estimator, estimator._twin)
@@ -64,17 +88,19 @@ def model_of(estimator: Ensemble) -> FittedModel:
     return estimator._fitted
 
 
-def with_schema(estimator: Ensemble, schema: Schema) -> Ensemble:
-    return estimator._adopt(replace(estimator._fitted, schema=schema), estimator._member)
+def amended(estimator: Ensemble, **fields: Any) -> Ensemble:
+    """Replace some fields of an estimator's `FittedModel`."""
+    return estimator._adopt(replace(estimator._fitted, **fields), estimator._member)
 
 
-def tuner_of(estimator: AutoForest, X: Any, y: Any, groups: Any) -> Tuner:
-    """Return what `fit` would tune by. It can also score other models on the same rows."""
-    return estimator._tuner(X, y, None, groups)
+def tuner_of(estimator: AutoForest, X: Any, dataset: Dataset, splits: Splits) -> Tuner:
+    """Return what `fit` would tune by, on these splits. X is the dataset's, before encoding."""
+    scorer = estimator._scorer(X, dataset, np.arange(dataset.n_rows), None)
+    return estimator._tuner(TrainingSet(dataset, None, None), splits, scorer)
 
 
 def tuned_by(estimator: AutoForest, tuner: Tuner) -> AutoForest:
-    return estimator._adopt_winner(tuner)
+    return estimator._adopt_tuned(tuner.tune())
 
 
 def fitted_as(estimator: Fitter, model: FittedModel) -> Fitter:

@@ -10,6 +10,7 @@ from sklearn.tree import (
     ExtraTreeClassifier,
     ExtraTreeRegressor,
 )
+from sklearn.utils import get_tags
 
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.members import EstimatorLearner
@@ -18,7 +19,7 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
 from fastbag.sklearn_private import check_parameters
 from fastbag.training.growing import TreeLearner
-from fastbag.training.trainer import Learner
+from fastbag.training.learner import Learner
 
 _KNOWN = {field.name for field in fields(TreeSpec)}
 
@@ -52,6 +53,10 @@ def tree_spec(member: Any, classifies: bool) -> TreeSpec | None:
     del settings["random_state"]  # The ensemble seeds its members.
     can_grow = settings.keys() <= _KNOWN and is_criterion(member.criterion, classifies)
     return TreeSpec(**settings) if can_grow else None
+
+
+def takes_missing(member: Any, classifies: bool) -> bool:
+    return tree_spec(member, classifies) is not None or get_tags(member).input_tags.allow_nan
 
 
 def learner_for(

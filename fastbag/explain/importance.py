@@ -1,25 +1,37 @@
-"""Breiman's permutation importance, from the rows that each tree left out."""
+"""Permutation importance of the whole forest, on rows that its trees did not see.
+
+Breiman's measure averages each tree's own rise in error. With correlated columns that is positive
+even for noise: a permuted row is unlike any training row, so single trees scatter more on it.
+Permuting before the trees are averaged measures what the forest itself loses.
+"""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastbag.data.arrays import frozen, spans
-from fastbag.data.dataset import Dataset, as_cells
-from fastbag.kernels.layout import F64, I32
-from fastbag.kernels.statistics.permutation import Shuffle, Table, add_permuted_losses
-from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
-from fastbag.model.coverage import measure_coverage
+from fastbag.data.dataset import as_cells
+from fastbag.evaluation.comparisons import clustered_mean
+from fastbag.evaluation.duplicates import merge_groups
+from fastbag.evaluation.folds import Fold
+from fastbag.evaluation.metrics import as_table
+from fastbag.evaluation.out_of_bag_bias import measure_bias
+from fastbag.kernels.layout import F64, I64, Array
+from fastbag.kernels.statistics.permutation import Permutation, Sums, add_permuted_predictions
+from fastbag.model.bags import SHUFFLE_STREAM
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads
-from fastbag.training.deriving import as_trained
 
 COLUMNS_SHOWN = 25
-_MAX_BLOCK_ROWS = 1 << 16
-_MAX_RISES = 1 << 24  # Held at a time: one for each row and column.
+_MOST_CELLS = 1 << 22  # Held at a time: rows times columns times outputs or classes.
+_MOST_CLUSTERS, _FEWEST_CLUSTERS = 1021, 31  # More are merged, which leaves them independent.
 _WALKS_PER_ROW = 4  # About: its own, and those with a value swapped.
+# Out of bag, two neighbouring rows predict each other, so their rises are correlated. On noise
+# that adds half to the variance of the mean (benchmarks/validation.py).
+_OUT_OF_BAG_VARIANCE = 1.5
 
 
 class _Figures(NamedTuple):
@@ -28,7 +40,7 @@ class _Figures(NamedTuple):
 
 
 class Importance(_Figures):
-    """For each column: how much shuffling it raises a tree's error, and how sure that figure is.
+    """For each column: how much permuting it raises the forest's error, and how sure that is.
 
     It unpacks as those two arrays, and also has the columns' `names`.
     """
@@ -37,10 +49,11 @@ class Importance(_Figures):
     # Older pickles lack these.
     names: Sequence[str] = ()
     error = "error"
+    subject = "a tree"
 
     @property
     def meaning(self) -> str:
-        return f"rise in a tree's {self.error} when a column is shuffled"
+        return f"rise in {self.subject}'s {self.error} when a column is shuffled"
 
     def top(self, count: int) -> tuple[list[str], F64, F64]:
         """Return the names, means and standard errors of the most important columns."""
@@ -55,56 +68,103 @@ class Importance(_Figures):
         return plot_importance(ax, *self.top(top), self.meaning)
 
 
-def permutation_importance(model: FittedModel, dataset: Dataset, n_jobs: int | None) -> Importance:
-    """Average each row's rise in loss over the trees that left it out, and then over the rows.
+class ImportanceSums:
+    """The rows' rises in loss, summed by cluster over any number of folds."""
 
-    The standard error is across rows. That across trees would shrink to nothing as trees are
-    added, however few rows there are.
-    """
-    forest = model.forest_for("oob_permutation_importance")
-    if not model.was_fitted_on(dataset):
-        raise ValueError("X and y must be the rows that the model was fitted on, in that order.")
-    coverage = measure_coverage(model, dataset)
-    if coverage.skewed[-1]:
-        raise ValueError(f"Importances would mislead, because {coverage.cause(len(forest))}")
-    X, outputs, width = as_cells(as_trained(dataset, model).X), model.outputs, model.schema.width
-    table = Table(X, dataset.targets, bool(outputs.classes), frozen(model.schema.sources()))
-    count, mean, squares = 0, np.zeros(width), np.zeros(width)
-    for rows in spans(dataset.n_rows, max(_MAX_RISES // width, 1)):
-        if len(rises := _rises(model, table, rows, n_jobs)):
-            own, share = rises.mean(axis=0), len(rises) / (count + len(rises))
-            squares += rises.var(axis=0) * len(rises) + (own - mean) ** 2 * count * share
-            mean += (own - mean) * share
-            count += len(rises)
-    if count < 2:
-        raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
-    scale = outputs.error_terms
-    found = Importance(mean / scale, np.sqrt(squares / (count - 1) / count) / scale)
-    found.names = model.schema.feature_names()[:width]
-    found.error = "Brier score" if outputs.classes else "mean squared error"
-    return found
+    def __init__(self, model: FittedModel) -> None:
+        self._schema, self._outputs = model.schema, model.outputs
+        n_clusters = np.clip(_MOST_CELLS // model.schema.width, _FEWEST_CLUSTERS, _MOST_CLUSTERS)
+        self._sums, self._counts = np.zeros((n_clusters, model.schema.width)), np.zeros(n_clusters)
+        self._variance = 1.0
+
+    def add(self, fold: Fold, clusters: I64, n_jobs: int | None) -> None:
+        """`clusters` has a label for each row of the fold's X, the same for related rows."""
+        model, rows, size = fold.model, fold.scored, len(self._counts)
+        donors = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(rows)
+        X, sources = as_cells(fold.X), frozen(model.schema.sources())
+        per_row = model.schema.width * model.outputs.width
+        for chunk in spans(len(rows), max(_MOST_CELLS // per_row, 1)):
+            permutation = Permutation(X, sources, frozen(rows[chunk]), frozen(donors[chunk]))
+            scored, rises = _rises(fold, permutation, n_jobs)
+            labels, places = clusters[scored] % size, np.arange(len(scored))
+            members = sparse.csr_array(
+                (np.ones(len(scored)), (labels, places)), (size, len(scored))
+            )
+            self._sums += members @ rises
+            self._counts += np.bincount(labels, minlength=size)
+        self._variance = _OUT_OF_BAG_VARIANCE if fold.out_of_bag else 1.0
+
+    def importance(self) -> Importance:
+        if self._counts.sum() < 2:
+            raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
+        mean, error = clustered_mean(self._sums / self._outputs.error_terms, self._counts)
+        found = Importance(mean, error * np.sqrt(self._variance))
+        found.names = self._schema.feature_names()[: self._schema.width]
+        found.error = "Brier score" if self._outputs.classes else "mean squared error"
+        found.subject = "the forest"
+        return found
 
 
-def _rises(model: FittedModel, table: Table, chunk: slice, n_jobs: int | None) -> F64:
-    """Return the mean rise for each column, of those among some rows that were ever left out."""
-    forest = model.forest_for("Importance")
-    n_rows, n_features = len(table.targets), model.schema.width
-    size = chunk.stop - chunk.start
-    rises, votes = np.zeros((size, n_features)), np.zeros(size, np.int64)
-    # Each tree rotates one order by its own amount, which permutes the rows for a few operations.
-    order = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(n_rows)
-    turns = (tree_keys(model.seed, SHUFFLE_STREAM, slice(0, len(forest))) % n_rows).astype(np.int64)
+def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
+    model = fold.model
+    bias = measure_bias(model, fold.targets, fold.scored)
+    if bias.skewed[-1]:
+        raise ValueError(f"Importances would mislead, because {bias.cause(len(model.members))}")
+    groups, sums = merge_groups(model.groups, fold.duplicates), ImportanceSums(model)
+    sums.add(fold, np.arange(len(fold.targets)) if groups is None else groups, n_jobs)
+    return sums.importance()
 
-    def add(trees: slice, counts: I32, block: slice) -> None:
-        rows = np.arange(block.start, block.stop) + chunk.start
-        for tree, bag in enumerate(counts, trees.start):
-            donors = order.take(rows + turns[tree], mode="wrap")
-            shuffle = Shuffle(int(rows[0]), bag, donors, np.full(n_features, -1))
-            add_permuted_losses(forest.paths(slice(tree, tree + 1)), table, shuffle, rises[block])
 
-    blocks = spans(size, min(-(-size // count_jobs(n_jobs)), _MAX_BLOCK_ROWS))
-    for trees, counts in model.rows.batches(len(forest), len(forest)):
-        votes += (counts[:, chunk] == 0).sum(axis=0)
-        steps = size * _WALKS_PER_ROW * int(forest.depths[trees].sum())
-        map_threads(partial(add, trees, counts), blocks, n_jobs, steps)
-    return rises[votes > 0] / votes[votes > 0, None]
+def _rises(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
+    """Return the rows that have votes, and their (rows, columns) rises in squared error."""
+    model = fold.model
+    votes, predictions, changes = _sum_by_halves(fold, permutation, n_jobs)
+    has_votes, n_trees = votes.any(axis=0), len(model.members)
+    truth = as_table(model.outputs, fold.targets[permutation.rows])[:, None]
+    # The mean of v trees has one tree's variance over v in its error, and the forest has it over
+    # all its trees. The gap between the two halves estimates that variance, so take off the excess.
+    total = np.maximum(votes.sum(axis=0), 1)
+    excess = (votes.prod(axis=0) / total * (1 / total - 1 / n_trees))[:, None]
+
+    def predicted(sums: F64, counts: I64) -> F64:
+        means = sums / np.maximum(counts, 1)[:, None, None]
+        if model.calibration is None:
+            return means
+        if model.outputs.classes:  # A half without votes has no probabilities to raise.
+            means = np.maximum(means, 0) + (counts == 0)[:, None, None]
+        return model.calibrated(means.reshape(-1, means.shape[-1])).reshape(means.shape)
+
+    def losses(sums: F64) -> F64:
+        residuals = predicted(sums.sum(axis=0), votes.sum(axis=0)) - truth
+        gaps = predicted(sums[0], votes[0]) - predicted(sums[1], votes[1])
+        squares = partial(np.einsum, "rcw,rcw->rc")
+        return squares(residuals, residuals) - excess * squares(gaps, gaps)
+
+    changes += predictions[:, :, None]
+    rises = losses(changes) - losses(predictions[:, :, None])
+    return permutation.rows[has_votes], rises[has_votes]
+
+
+def _sum_by_halves(
+    fold: Fold, permutation: Permutation, n_jobs: int | None
+) -> tuple[I64, F64, F64]:
+    """Return the votes, predictions and changes of the even trees, and those of the odd ones."""
+    forest, n_columns = fold.model.forest_for("Importance"), fold.model.schema.width
+    n_rows = len(permutation.rows)
+    votes, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, forest.width))
+    changes = np.zeros((2, n_rows, n_columns, forest.width))
+
+    def add(trees: slice, may_vote: Array, block: slice) -> None:
+        own = permutation._replace(rows=permutation.rows[block], donors=permutation.donors[block])
+        last_rows = np.empty(n_columns, np.int64)
+        for tree, marked in enumerate(may_vote[:, block], trees.start):
+            sums = Sums(predictions[tree % 2, block], changes[tree % 2, block], last_rows)
+            paths = forest.paths(slice(tree, tree + 1))
+            add_permuted_predictions(paths, own, np.flatnonzero(marked), sums)
+            votes[tree % 2, block] += marked
+
+    blocks = spans(n_rows, -(-n_rows // count_jobs(n_jobs)))
+    for trees, may_vote in fold.voters(permutation.rows):
+        steps = n_rows * _WALKS_PER_ROW * int(forest.depths[trees].sum())
+        map_threads(partial(add, trees, may_vote), blocks, n_jobs, steps)
+    return votes, predictions, changes

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastbag.data.columns.column import DURATION, NANOSECONDS, NUMBER, TEXT, TIME, Column
+from fastbag.data.columns.column import DURATION, ID, NANOSECONDS, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.derived import CYCLES, N_FOLDS, Derived, Phase
 from fastbag.data.schema import Schema
@@ -25,10 +25,10 @@ def encode(graph: Graph, schema: Schema) -> str:
         return _from_array(graph, schema, hints.numbers)
     if "" in schema.labels:
         raise ValueError("ONNX names each input after its column, but one column has no name.")
-    features = [
-        _from_column(graph, name, schema.column(position), hints)
-        for position, name in enumerate(schema.labels)
-    ]
+    needed = [at for at in range(schema.width) if at not in schema.ids] or [0]
+    inputs = {at: _from_column(graph, schema.labels[at], schema.column(at), hints) for at in needed}
+    # No tree splits an id column, so any other can fill its place in the matrix.
+    features = [inputs.get(position, inputs[needed[0]]) for position in range(schema.width)]
     derived = [
         _derive(graph, c, features[c.source], schema.column(c.source)) for c in schema.derived
     ]
@@ -36,7 +36,7 @@ def encode(graph: Graph, schema: Schema) -> str:
 
 
 def _from_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str:
-    if any(column.kind in (TEXT, TIME, DURATION) for column in schema.columns.values()):
+    if any(column.kind in (TEXT, ID, TIME, DURATION) for column in schema.columns.values()):
         raise ValueError("One ONNX input cannot hold numbers with text or times. Fit on a frame.")
     offsets = np.zeros(schema.width)
     offsets[list(schema.columns)] = [column.offset for column in schema.columns.values()]
@@ -45,6 +45,10 @@ def _from_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str:
 
 
 def _from_column(graph: Graph, name: str, column: Column, hints: Hints) -> str:
+    if column.kind == ID:  # The model has no other column, and needs it only to count the rows.
+        return graph.as_doubles(
+            graph("Equal", graph.input(name, object, 1), np.array([""], object))
+        )
     if column.kind == TEXT:
         codes = level_codes(graph, graph.input(name, object, 1), column, hints)
         return _without(graph, graph.as_doubles(codes), [NO_LEVEL])

@@ -1,5 +1,6 @@
 """Bags as recipes: any tree's draw can be made again from the seed, so none is stored."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -102,6 +103,11 @@ class Bags:
         batches = spans(trees.stop, max(_COUNTS_PER_BATCH // self.n_rows, 1), trees.start)
         return np.concatenate([self.counts(batch).take(rows, axis=1) for batch in batches])
 
+    def of_rows(self, rows: I64) -> "Bags":
+        if self.given is not None:
+            return dataclasses.replace(self, n_units=len(rows), given=self.given.take(rows, axis=1))
+        return dataclasses.replace(self, groups=rows if self.groups is None else self.groups[rows])
+
     @property
     def n_rows(self) -> int:
         return self.n_units if self.groups is None else len(self.groups)
@@ -164,8 +170,13 @@ class History:
 
     def batches(self, n_members: int, most: int) -> Iterator[tuple[slice, I32]]:
         """Yield at most `most` members at a time with their counts, in bounded memory."""
-        size = min(most, _COUNTS_PER_BATCH // max(self.row_counts()))
+        largest = max(max(bags.n_rows, bags.n_units) for _, bags in self.parts)
+        size = min(most, _COUNTS_PER_BATCH // largest)
         return ((members, self.counts(members)) for members in spans(n_members, max(size, 1)))
+
+    def of_rows(self, rows: I64) -> "History":
+        """Return the same bags, for a matrix of only these rows."""
+        return History(tuple((part, bags.of_rows(rows)) for part, bags in self.parts))
 
     def row_counts(self) -> set[int]:
         """Return how many rows the fits had."""

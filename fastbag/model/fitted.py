@@ -9,7 +9,7 @@ from fastbag.data.arrays import spans
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
-from fastbag.kernels.layout import F64, Array
+from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.bags import History
 from fastbag.model.calibration import Calibration, Line
 from fastbag.model.forest import Forest
@@ -35,6 +35,8 @@ class FittedModel:
     calibration: Calibration | None = None
     search: dict[str, list[Any]] = field(default_factory=dict)  # What a race for settings found.
     saw_float32: bool = False  # Whether X was float32 at every fit.
+    # The training rows of weight zero, which no figure counts.
+    weightless_rows: I64 = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
@@ -56,6 +58,15 @@ class FittedModel:
     def was_fitted_on(self, dataset: Dataset) -> bool:
         """Return whether every member's bag refers to these rows, as far as y can tell."""
         return self.checksums == {dataset.checksum} and self.rows.row_counts() == {dataset.n_rows}
+
+    @property
+    def groups(self) -> I64 | None:
+        """Each training row's group, if the first fit drew whole groups."""
+        return self.rows.parts[0][1].groups
+
+    def counted_rows(self) -> I64:
+        """Return the training rows that have weight."""
+        return np.delete(np.arange(max(self.rows.row_counts())), self.weightless_rows)
 
     def first(self, count: int) -> "FittedModel":
         """Return the model of the first members, without what was computed from all of them."""
@@ -119,5 +130,11 @@ class FittedModel:
         index = self.quantile_index()
         if not 0 < coverage < 1:
             raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")
-        lower, upper = index.interval(self.forest_for("Intervals"), X, coverage, n_jobs)
+        forest = self.forest_for("Intervals")
+        lower, upper = index.bounds(forest, X, coverage, n_jobs)
+        if index.shifted is not None:
+            predictions = self.means(X, n_jobs)
+            shifts = (predictions - forest.unshrunk.mean(X, n_jobs)) * index.shifted
+            lower = np.minimum(lower + shifts, predictions)
+            upper = np.maximum(upper + shifts, predictions)
         return self.outputs.predictions(lower), self.outputs.predictions(upper)

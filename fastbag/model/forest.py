@@ -75,6 +75,14 @@ class Forest(Members):
             )
         return self._with(self._trees, self.classes, shrinkage)
 
+    @cached_property
+    def unshrunk(self) -> "Forest":
+        return self.shrunk(0)
+
+    @property
+    def of_classes(self) -> bool:
+        return CRITERIA[self.criterion].of_classes
+
     def row_weights(self) -> F64:
         """Return the weight that shrinkage counts as one row, in each tree.
 
@@ -87,7 +95,7 @@ class Forest(Members):
         values = np.require(self.without_inner_lists().shrunk(0).values(), requirements="W")
         by_node = np.repeat(self.shrinkage * self.row_weights(), np.diff(self.starts))
         shrink_values(self.children()[0], self.weights, by_node, values)
-        return values.clip(0, 1, values) if CRITERIA[self.criterion].of_classes else values
+        return values.clip(0, 1, values) if self.of_classes else values
 
     def __len__(self) -> int:
         return len(self.depths)

@@ -1,4 +1,4 @@
-"""How wide an interval must be for a coverage. `training/widening.py` measures that."""
+"""How wide an interval must be for a coverage. `evaluation/conformal.py` measures that."""
 
 import math
 from typing import NamedTuple
@@ -19,24 +19,25 @@ class Widths(NamedTuple):
     margin: float
 
 
-class Widening(NamedTuple):
-    """Two ways to the coverage of one output.
+class ConformalCalibration(NamedTuple):
+    """Two ways to reach a coverage for one output.
 
-    A *margin* moves the nominal quantiles, which is smooth and narrow but cannot part tied targets.
-    A *reach* of -a takes the quantiles at a and 1 - a, and a positive one is a margin beyond those
-    at 0 and 1.
+    A margin moves the nominal quantiles, which is smooth and narrow but cannot part tied targets.
+    Otherwise a level score applies: -a takes the quantiles at a and 1 - a, and a positive score is
+    a margin beyond those at 0 and 1.
     """
 
-    margins: F64  # For `COVERAGES`. Infinite where the reach is to be used.
-    reaches: F64  # Rising, one for each calibration row. See `rank_for`.
+    margins: F64  # For `COVERAGES`. Infinite where the level score is to be used.
+    level_scores: F64  # Rising, one for each calibration row. See `rank_for`.
 
-    def widths(self, coverage: float) -> Widths:
-        reach = self.reaches[rank_for(coverage, len(self.reaches))]
+    def widths(self, coverage: float, may_cross: bool) -> Widths:
+        """The levels may cross if the interval is then extended to hold the prediction."""
+        score = self.level_scores[rank_for(coverage, len(self.level_scores))]
         margin = np.interp(coverage, COVERAGES, self.margins, np.inf, np.inf)
         if np.isfinite(margin):
             return Widths(nominal_levels(coverage), float(margin))
-        level = min(max(-reach - _LEVEL_TOLERANCE, 0), 1 / 2)
-        return Widths(np.array([level, 1 - level]), max(reach, 0))
+        level = min(max(-score - _LEVEL_TOLERANCE, 0), 1 if may_cross else 1 / 2)
+        return Widths(np.array([level, 1 - level]), max(score, 0))
 
 
 def nominal_levels(coverage: F64 | float) -> F64:
@@ -52,7 +53,7 @@ def rank_for(coverage: float, n_rows: int) -> int:
     """Return the place, among sorted rows, of the last that an interval must hold."""
     if (needed := rows_needed(coverage, n_rows)) > n_rows:
         raise ValueError(
-            f"A coverage of {coverage} cannot be calibrated on {n_rows} out-of-bag rows. "
-            "Lower it, or fit more rows with bootstrap=True."
+            f"A coverage of {coverage} cannot be calibrated on {n_rows} out-of-bag rows or "
+            "test rows. Lower it, or fit more rows with bootstrap=True."
         )
     return needed - 1

@@ -1,13 +1,11 @@
 """The one interface to an ensemble's members, whether compiled trees or other estimators."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.model.bags import History
 
 
 class Members(ABC):
@@ -15,6 +13,11 @@ class Members(ABC):
 
     engine: ClassVar[str]
     width: int  # The channels of a prediction.
+
+    @property
+    def takes_missing(self) -> bool:
+        """Whether X may hold NaN."""
+        return True
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -60,36 +63,3 @@ class Members(ABC):
     def log_mean(self, X: Any, n_jobs: int | None) -> F64:
         with np.errstate(divide="ignore"):
             return np.log(self.mean(X, n_jobs))
-
-    def running_votes(
-        self, X: Any, n_jobs: int | None, bags: History | None = None
-    ) -> Iterator["Votes"]:
-        """Yield the votes so far after each member. They are updated in place.
-
-        With `bags`, X is the training set and each member votes on the rows that it left out.
-        """
-        votes = Votes(X.shape[0], self.width)
-        for index in range(len(self)):
-            member = slice(index, index + 1)
-            if bags is None:
-                self.add_to(votes.sums, X, member, n_jobs)
-                votes.counts += 1
-            elif len(rows := np.flatnonzero(bags.counts(member)[0] == 0)):
-                part = votes.sums[rows]
-                self.add_to(part, X[rows], member, n_jobs)
-                votes.sums[rows] = part
-                votes.counts[rows] += 1
-            yield votes
-
-
-class Votes:
-    """What some members predicted for each row."""
-
-    def __init__(self, n_rows: int, width: int) -> None:
-        self.sums = np.zeros((n_rows, width))
-        self.counts = np.zeros(n_rows, np.int64)
-
-    def means(self) -> F64:
-        """Return the means, with NaN for rows that have no vote."""
-        with np.errstate(invalid="ignore"):
-            return self.sums / self.counts[:, None]

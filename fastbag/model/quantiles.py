@@ -1,4 +1,4 @@
-"""Quantiles of the target, and intervals that are calibrated on out-of-bag rows."""
+"""Quantiles of the target, and intervals that are calibrated on rows that trees did not see."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.quantiles import Residents, Tally, find_quantiles
 from fastbag.kernels.vectors.sorting import allocate_sorter
 from fastbag.model.forest import Forest
-from fastbag.model.intervals import Widening, Widths, nominal_levels, rank_for
+from fastbag.model.intervals import ConformalCalibration, Widths, nominal_levels, rank_for
 from fastbag.parallel.threads import count_jobs, map_threads
 
 _LEAVES_PER_BLOCK = 1 << 21
@@ -36,7 +36,10 @@ class QuantileIndex:
     """What a forest must remember of its training targets."""
 
     residents: tuple[Residents, ...]  # By output. They share their starts and shares.
-    widenings: list[Widening] | HeldOut  # By output.
+    conformal: list[ConformalCalibration] | HeldOut  # By output.
+    # If it is set, each interval holds the model's prediction. For the outputs that it marks, the
+    # quantiles also move by as much as shrinkage and calibration moved that prediction.
+    shifted: Array | None = None
 
     def quantiles(self, forest: Forest, X: Any, levels: F64, n_jobs: int | None) -> F64:
         """Return the (rows, outputs, levels) quantiles, for a row of levels for each output."""
@@ -51,16 +54,18 @@ class QuantileIndex:
         map_threads(fill, spans(len(out), size), n_jobs, len(out) * 2 * int(forest.depths.sum()))
         return out
 
-    def interval(
+    def bounds(
         self, forest: Forest, X: Any, coverage: float, n_jobs: int | None
     ) -> tuple[F64, F64]:
-        """Return the (rows, outputs) bounds."""
-        if isinstance(self.widenings, HeldOut):
-            widths = [self.widenings.widths(forest, self.residents[0], coverage)]
+        """Return the (rows, outputs) calibrated quantiles. `FittedModel` makes them an interval."""
+        if isinstance(self.conformal, HeldOut):
+            widths = [self.conformal.widths(forest, self.residents[0], coverage)]
         else:
-            widths = [widening.widths(coverage) for widening in self.widenings]
+            widths = [own.widths(coverage, self.shifted is not None) for own in self.conformal]
         levels, margins = map(np.array, zip(*widths, strict=True))
         low, high = np.moveaxis(self.quantiles(forest, X, levels, n_jobs), -1, 0)
+        if self.shifted is not None:
+            return low - margins, high + margins
         middle = low / 2 + high / 2  # A negative margin must not turn an interval inside out.
         return np.minimum(low - margins, middle), np.maximum(high + margins, middle)
 

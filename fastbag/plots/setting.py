@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
+from fastbag.evaluation.comparisons import Replicates
 from fastbag.kernels.layout import F64, I64
 
 _FLOORS: dict[str, Any] = {
@@ -49,7 +48,8 @@ class Setting:
     peak: int  # The place of the best of them.
     # At the most trees.
     index: int  # In `cv_results_`.
-    repeats: F64  # The score on each split, or with only one split from each seed.
+    replicates: Replicates
+    comparable: bool  # False if too few trees left out each row.
     nodes: float
     floor: float
     trees_to_floor: float
@@ -63,10 +63,12 @@ class Setting:
         return ", ".join(map(describe, self.params.items())) or "the only setting"
 
     def error_against(self, other: "Setting") -> float:
-        """Return the standard error of the paired difference, or NaN with nothing to pair."""
-        if len(self.repeats) < 2 or len(self.repeats) != len(other.repeats):
-            return math.nan
-        return float(np.std(self.repeats - other.repeats, ddof=1) / math.sqrt(len(self.repeats)))
+        return self.replicates.standard_error(other.replicates)
+
+
+def differ_in_trees(settings: list[Setting]) -> bool:
+    """Return whether some settings end at another number of trees, as in a random search."""
+    return len({int(setting.trees[-1]) for setting in settings}) > 1
 
 
 def describe(item: tuple[str, Any]) -> str:

@@ -1,5 +1,7 @@
 """The methods that turn a finished search into a decision."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from sklearn.base import is_classifier
@@ -17,6 +19,7 @@ class Deciding:
     estimator: Any
     refit: Any
     scoring: Any
+    _replicates: Mapping[str, Any] = MappingProxyType({})  # Older pickles have none.
 
     def _score_name(self, score: str | None) -> str:
         names = [key[10:] for key in self.cv_results_ if key.startswith("mean_test_")]
@@ -32,7 +35,7 @@ class Deciding:
         if scoring is None:
             scoring = "accuracy" if is_classifier(self.estimator) else "r2"
         measure = Measure(scoring if isinstance(scoring, str) else name)
-        return collect_settings(self.cv_results_, name), measure
+        return collect_settings(self.cv_results_, name, self._replicates), measure
 
     def summary(self, score: str | None = None) -> Summary:
         """Return a row for each setting, with the cheapest that is as good. Print it to read it."""

@@ -56,6 +56,7 @@ class Format1:
             not (self._names and plain and sweep.has_named_scorers)
             or job.repeat
             or sweep.train_scores
+            or sweep.out_of_bag  # Its scores were not corrected for the number of votes.
         ):
             return None
         if job.family not in self._records:

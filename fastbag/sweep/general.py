@@ -12,14 +12,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.seams import training_by
+from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.seams import fitted_as, training_by
 from fastbag.model.fitted import FittedModel
 from fastbag.model.spec import TreeSpec
 from fastbag.model.transforms import shared_spec
 from fastbag.sklearn_private import call_scorer
 from fastbag.sweep.fingerprint import fit_digest
-from fastbag.sweep.job import NODES, TRAIN, Job, Outcome, Sweep
+from fastbag.sweep.job import NODES, TRAIN, Job, Outcome, Rows, Sweep
 from fastbag.sweep.plan import Candidate, Family
+from fastbag.sweep.replicates import ReplicateScores, some_rows
 from fastbag.sweep.sharing import loosened, transformed
 from fastbag.sweep.wrappers import configure
 from fastbag.training.growing import TreeLearner
@@ -42,7 +44,7 @@ class GeneralJob:
     def inputs(self) -> str:
         """Run a fit only until it reaches a model, and return a digest of what did."""
 
-        def stop(dataset: Dataset, recipe: Recipe, previous: Any) -> NoReturn:
+        def stop(estimator: Fitter, dataset: Dataset, recipe: Recipe, previous: Any) -> NoReturn:
             raise _Reached(fit_digest(dataset, recipe))
 
         try:
@@ -60,7 +62,8 @@ class GeneralJob:
             lambda: sweep.unscored(len(candidates)).tolist()
         )
         forests, nodes = _Forests(self._family), [np.nan] * len(candidates)
-        exams = {"": self._test, **({TRAIN: self._train} if sweep.train_scores else {})}
+        scored = {"": self._test, **({TRAIN: self._train} if sweep.train_scores else {})}
+        replicates = ReplicateScores(candidates)
         for index, candidate in enumerate(candidates):
             began = time.perf_counter()
             try:
@@ -70,16 +73,40 @@ class GeneralJob:
                 outcome.errors.append(sweep.failure(error))
                 continue
             fitted_at, nodes[index] = time.perf_counter(), forests.nodes or np.nan
-            for prefix, rows in exams.items():
+            for prefix, rows in scored.items():
                 found, errors = call_scorer(sweep.scorer, fitted, rows, sweep.error_score)
                 outcome.errors += errors
                 for name, score in found.items():
                     scores[prefix + name][index] = score
+            if index in replicates.sizes:
+                self._replicate(fitted, forests.fitted, index, replicates)
             outcome.fit_seconds += fitted_at - began
             outcome.score_seconds += time.perf_counter() - fitted_at
             # A wrapper's own workers are out of sight, and fit each candidate anew.
             outcome.fits += forests.n_grown if forests.n_asked else 1
-        return replace(outcome, scores={**scores, NODES: nodes} if scores else {})
+        extras = {NODES: nodes, **replicates.as_scores()}
+        return replace(outcome, scores={**scores, **extras} if scores else {})
+
+    def _replicate(
+        self,
+        wrapper: Any,
+        forests: list[tuple[Fitter, FittedModel]],
+        index: int,
+        replicates: ReplicateScores,
+    ) -> None:
+        """Score a fitted wrapper on blocks of rows, and with the forests inside it cut short."""
+
+        def score(rows: Rows) -> dict[str, float]:
+            return call_scorer(self._sweep.scorer, wrapper, rows, np.nan)[0]
+
+        blocks = [score(some_rows(self._test, places)) for places in self._sweep.blocks]
+        sizes, subensembles = replicates.sizes[index], []
+        for size in sizes if forests else ():
+            for estimator, model in forests:
+                count = max(len(model.members) * size // sizes[-1], 1)
+                fitted_as(estimator, replace(model, members=model.members[0:count]))
+            subensembles.append(score(self._test))
+        replicates.put_scores(index, subensembles, blocks)
 
 
 class _Reached(BaseException):
@@ -94,6 +121,7 @@ class _Forests:
         self._kept: dict[tuple[str, int], tuple[FittedModel, TreeSpec | None]] = {}
         self._asked: Counter[str] = Counter()
         self.n_grown = self.nodes = 0  # For the current candidate.
+        self.fitted: list[tuple[Fitter, FittedModel]] = []  # The same.
 
     @property
     def n_asked(self) -> int:
@@ -102,9 +130,12 @@ class _Forests:
     def trainer_for(self, candidate: Candidate) -> Any:
         self._candidate, self.n_grown, self.nodes = candidate, 0, 0
         self._asked.clear()
+        self.fitted.clear()
         return self._train
 
-    def _train(self, dataset: Dataset, recipe: Recipe, previous: FittedModel | None) -> FittedModel:
+    def _train(
+        self, estimator: Fitter, dataset: Dataset, recipe: Recipe, previous: FittedModel | None
+    ) -> FittedModel:
         digest = fit_digest(dataset, recipe)
         self._asked[digest] += 1  # Two unseeded twins in one wrapper must not share their trees.
         model = None if previous else self._cut(dataset, recipe, (digest, self._asked[digest]))
@@ -112,6 +143,7 @@ class _Forests:
             self.n_grown += 1
             model = train(dataset, recipe, previous)
         self.nodes += 0 if model.forest is None else model.forest.n_nodes
+        self.fitted.append((estimator, model))
         return model
 
     def _cut(self, dataset: Dataset, recipe: Recipe, key: tuple[str, int]) -> FittedModel | None:

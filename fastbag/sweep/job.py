@@ -13,8 +13,12 @@ from fastbag.sweep.wrappers import Params, model_params, reseeded, with_rows_for
 Split = tuple[I64, I64] | None  # None trains on all rows and scores out of bag.
 
 # What is reported beside the scores. The brackets keep them apart from any scorer's name.
-EXTRAS = FLOOR, VARIANCE, SCORED_SHARE, NODES = "(floor)", "(variance)", "(scored share)", "(nodes)"
-TRAIN = "(train) "  # Before a score's name.
+FLOOR, VARIANCE, SCORED_SHARE, NODES = "(floor)", "(variance)", "(scored share)", "(nodes)"
+TREES, VOTES = "(trees)", "(votes)"  # Out of bag: a candidate's, and the mean of a row's.
+EXTRAS = (FLOOR, VARIANCE, SCORED_SHARE, NODES, TREES, VOTES)
+# These go before a score's name.
+TRAIN, REPLICATE = "(train) ", "(replicate) "
+CORRECTED = "(corrected) "  # One where an out-of-bag score is that of all the trees.
 
 
 class Job(NamedTuple):
@@ -33,6 +37,10 @@ class Outcome:
     score_seconds: float = 0.0
     errors: list[str] = field(default_factory=list)
     inputs: str = ""  # A digest of the numbers and settings that reached the model.
+
+    def main_scores(self) -> dict[str, list[float]]:
+        """Return those that identify the outcome. Stored ones may lack the replicates."""
+        return {key: row for key, row in self.scores.items() if not key.startswith(REPLICATE)}
 
 
 class Rows(NamedTuple):
@@ -61,6 +69,7 @@ class Sweep:
     train_scores: bool
     n_jobs: int | None
     config: Params  # scikit-learn's, which workers do not inherit.
+    blocks: list[I64]  # Of a single split's test rows.
     show_trees: bool = False
 
     @property

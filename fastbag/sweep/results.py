@@ -1,7 +1,7 @@
 """Gather the jobs' outcomes into `cv_results_`."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +11,16 @@ from sklearn.exceptions import FitFailedWarning
 
 from fastbag.kernels.layout import F64, Array
 from fastbag.sweep.job import (
+    CORRECTED,
     EXTRAS,
     FLOOR,
     NODES,
+    REPLICATE,
     SCORED_SHARE,
     TRAIN,
+    TREES,
     VARIANCE,
+    VOTES,
     Job,
     Outcome,
     Sweep,
@@ -24,13 +28,17 @@ from fastbag.sweep.job import (
 from fastbag.sweep.wrappers import Params
 
 NEAR_FLOOR = 0.01
+OVERLAP = "overlap"
 _COMPARABLE_SHARE = 0.99
+# Few votes add one tree's variance over their number to a row's error. A candidate may have this
+# much more of that variance in its score than the best covered one would with as many trees.
+_COMPARABLE_EXCESS = 1 / 40
 
 
 def score_names(outcomes: dict[Job, Outcome], scoring: dict[str, Any]) -> list[str]:
     """Return the names of the scores. A callable that returns a dict chooses its own."""
     found = {name: None for job in sorted(outcomes) for name in outcomes[job].scores}
-    own = [name for name in found if name not in EXTRAS and not name.startswith(TRAIN)]
+    own = [n for n in found if n not in EXTRAS and not n.startswith((TRAIN, REPLICATE, CORRECTED))]
     return own if own and list(scoring) == ["score"] else list(scoring | dict.fromkeys(own))
 
 
@@ -50,6 +58,7 @@ def tabulate(grid: Sequence[Params], sweep: Sweep, outcomes: dict[Job, Outcome])
     shape = (len(grid), len(sweep.splits), sweep.n_seeds)
     tables = {p + name: sweep.unscored(shape) for p in prefixes for name in names}
     tables |= {name: np.full(shape, np.nan) for name in EXTRAS}
+    tables |= {CORRECTED + name: np.zeros(shape) for name in names if sweep.out_of_bag}
     times = {name: np.zeros(shape) for name in ("fit_time", "score_time")}
     for job, outcome in outcomes.items():
         rows = [candidate.position for candidate in sweep.families[job.family].candidates]
@@ -66,17 +75,14 @@ def tabulate(grid: Sequence[Params], sweep: Sweep, outcomes: dict[Job, Outcome])
     results["params"] = list(grid)
     extras = {name: tables[name].mean(axis=(1, 2)) for name in EXTRAS}
     if sweep.out_of_bag:
-        results["oob_share"] = extras[SCORED_SHARE]
-    if not (comparable := comparable_candidates(results)).all():
-        warnings.warn(
-            f"{np.count_nonzero(~comparable)} candidates have too few trees to leave out every "
-            "row, so they were scored on other rows than the rest and are ranked last. See "
-            "oob_share.",
-            stacklevel=3,
-        )
+        results |= {"oob_share": extras[SCORED_SHARE], "oob_votes": extras[VOTES]}
+        corrected = {name: tables[CORRECTED + name][:, 0, 0] > 0 for name in names}
+        results |= _mark_comparable(results, extras[TREES], corrected)
     for name in names:
         results |= _score_columns(f"test_{name}", tables[name])
-        results[f"rank_test_{name}"] = ranks(results[f"mean_test_{name}"], comparable)
+        results[f"rank_test_{name}"] = ranks(
+            results[f"mean_test_{name}"], comparable_candidates(results, name)
+        )
         if sweep.train_scores:
             results |= _score_columns(f"train_{name}", tables[TRAIN + name])
     results["nodes"] = extras[NODES]
@@ -105,10 +111,66 @@ def _parameter_column(grid: Sequence[Params], name: str) -> Array:
     return np.ma.masked_array(column, absent)
 
 
-def comparable_candidates(results: dict[str, Any]) -> Array:
+def _mark_comparable(
+    results: dict[str, Any], trees: F64, corrected: dict[str, Array]
+) -> dict[str, Array]:
+    """Return, for each out-of-bag score, which candidates it can rank. Warn of the others."""
+    if not (on_same_rows := _scored_on_same_rows(results)).all():
+        warnings.warn(
+            f"{np.count_nonzero(~on_same_rows)} candidates have too few trees to leave out every "
+            "row, so they were scored on other rows than the rest and are ranked last. See "
+            "oob_share.",
+            stacklevel=4,
+        )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        trees_per_vote = trees / results["oob_votes"]
+        has_few_votes = (
+            trees_per_vote - np.fmin.reduce(trees_per_vote)
+        ) / trees > _COMPARABLE_EXCESS
+    biased = {name: has_few_votes & on_same_rows & ~marked for name, marked in corrected.items()}
+    if count := np.count_nonzero(np.any([*biased.values()], axis=0)):
+        warnings.warn(
+            f"{count} candidates leave each row out of so few trees that their scores cannot "
+            "be compared with the rest, and are ranked last. See oob_votes, and use "
+            "more trees, cross-validation, or a squared error or Brier score.",
+            stacklevel=4,
+        )
+    return {f"comparable_test_{name}": on_same_rows & ~marked for name, marked in biased.items()}
+
+
+def _scored_on_same_rows(results: dict[str, Any]) -> Array:
     """Mark the candidates that were scored on nearly the same rows as the best covered one."""
     shares = results.get("oob_share", np.ones(len(results["params"])))
     return np.asarray(~(shares < _COMPARABLE_SHARE * np.nanmax(shares, initial=0)))
+
+
+def comparable_candidates(results: dict[str, Any], name: str) -> Array:
+    marked = results.get(f"comparable_test_{name}")
+    return _scored_on_same_rows(results) if marked is None else marked
+
+
+def gather_replicates(
+    n_candidates: int, sweep: Sweep, outcomes: dict[Job, Outcome]
+) -> dict[str, Any]:
+    """Return each replicate's mean over the fits that have it, and how the splits overlap."""
+    sums: dict[str, F64] = defaultdict(lambda: np.zeros(n_candidates))
+    counts: dict[str, F64] = defaultdict(lambda: np.zeros(n_candidates))
+    for job, outcome in sorted(outcomes.items()):
+        rows = np.array([candidate.position for candidate in sweep.families[job.family].candidates])
+        for key, values in outcome.scores.items():
+            if key.startswith(REPLICATE):
+                sums[key][rows] += values
+                counts[key][rows] += 1
+    found: dict[str, Any] = {
+        key: sums[key] / np.where(counts[key], counts[key], np.nan) for key in sums
+    }
+    if not sweep.out_of_bag:
+        every = np.arange(len(sweep.y))
+        n_train, n_test = np.sum(
+            [[len(every[side]) for side in split or ()] for split in sweep.splits], axis=0
+        )
+        found[OVERLAP] = n_test / n_train
+    return found
 
 
 def ranks(means: F64, comparable: Array) -> Array:

@@ -11,13 +11,13 @@ from sklearn.pipeline import Pipeline
 
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.fitting import Fitter
-from fastbag.estimators.seams import Reading, derived_for, recipe_of
+from fastbag.estimators.seams import Reading, derivation_of, derived_for, out_of_bag_rows, recipe_of
 from fastbag.estimators.validation import read_y
 from fastbag.sweep.fingerprint import as_numbers, fingerprint, fit_digest
 from fastbag.sweep.general import GeneralJob
 from fastbag.sweep.job import EXTRAS, TRAIN, Job, Outcome, Rows, Sweep
 from fastbag.sweep.plan import Family
-from fastbag.sweep.scoring import Exam, Scorecard
+from fastbag.sweep.scoring import Scorecard, ScoredRows
 from fastbag.sweep.sharing import SharedFit
 from fastbag.sweep.wrappers import configure, split_known
 from fastbag.training.trainer import Recipe
@@ -37,7 +37,22 @@ class _Prepared(NamedTuple):
     """A split after a pipeline's earlier steps."""
 
     dataset: Dataset
-    exams: dict[str, Exam]  # By what goes before the names of their scores.
+    scored: dict[str, ScoredRows]  # By what goes before the names of their scores.
+    # The same with the levels and derived columns that a model gets, by what decides those.
+    derived: dict[Any, "_Prepared"]
+
+    def for_model(self, model: Fitter, by_row: dict[str, Any]) -> "_Prepared":
+        """All families get the same weights, and the same groups if they get any."""
+        if (key := (*derivation_of(model), *by_row)) not in self.derived:
+            dataset, scored = derived_for(model, self.dataset, **by_row), {}
+            for prefix, rows in self.scored.items():
+                if rows.out_of_bag:
+                    X = out_of_bag_rows(model, dataset, **by_row)
+                else:
+                    X = dataset.schema.extend(dataset.schema.recode(rows.X, self.dataset.schema))
+                scored[prefix] = replace(rows, X=X)
+            self.derived[key] = _Prepared(dataset, scored, {})
+        return self.derived[key]
 
 
 class Runner:
@@ -83,19 +98,19 @@ class Runner:
         X = steps.fit_transform(train.X, train.y) if steps else train.X
         dataset = reading.dataset(X, train.y)
 
-        def exam(rows: Rows, out_of_bag: bool) -> Exam:
+        def encoded(rows: Rows, out_of_bag: bool) -> ScoredRows:
             X = dataset.X
             if steps or rows is not train:
                 X = dataset.schema.encode(
                     steps.transform(rows.X) if steps else rows.X, type(model).__name__
                 )
             name = estimator.steps[-1][0] if isinstance(estimator, Pipeline) else None
-            return Exam(rows, steps, name, X, read_y(rows.y, reading.classes), out_of_bag)
+            return ScoredRows(rows, steps, name, X, read_y(rows.y, reading.classes), out_of_bag)
 
-        exams = {"": exam(test, sweep.out_of_bag)}
-        return _Prepared(
-            dataset, exams | ({TRAIN: exam(train, False)} if sweep.train_scores else {})
-        )
+        scored = {"": encoded(test, sweep.out_of_bag)}
+        if sweep.train_scores:
+            scored[TRAIN] = encoded(train, False)
+        return _Prepared(dataset, scored, {})
 
 
 class _Shortcut:
@@ -106,14 +121,10 @@ class _Shortcut:
         estimator = self._sweep.estimator(job)
         steps, model = split_known(estimator) or (None, estimator)
         self._model: Fitter = model
-        dataset, exams = runner.prepare(job, estimator, steps, self._model)
         params = self._sweep.fit_params_of(job, estimator)
         self._by_row = {name.split("__")[-1]: value for name, value in params.items()}
-        self._dataset = derived = derived_for(model, dataset, **self._by_row)
-        self._exams = {
-            name: replace(exam, X=derived.X if exam.out_of_bag else derived.schema.extend(exam.X))
-            for name, exam in exams.items()
-        }
+        prepared = runner.prepare(job, estimator, steps, model).for_model(model, self._by_row)
+        self._dataset, self._scored = prepared.dataset, prepared.scored
 
     def _recipe(self) -> tuple[Fitter, Recipe]:
         model = configure(self._model, self._family.candidates[0].params)
@@ -123,20 +134,20 @@ class _Shortcut:
         return model, replace(recipe, verbose=self._sweep.show_trees)
 
     def inputs(self) -> str:
-        (_, recipe), exams = self._recipe(), self._exams.values()
-        scored = [(as_numbers(exam.X), exam.y) for exam in exams]
-        return fingerprint([fit_digest(self._dataset, recipe, nested=True), scored])
+        scored = [(as_numbers(rows.X), rows.y) for rows in self._scored.values()]
+        return fingerprint([fit_digest(self._dataset, self._recipe()[1], nested=True), scored])
 
     def run(self) -> Outcome:
         sweep, family, outcome = self._sweep, self._family, Outcome(fits=1)
         began = time.perf_counter()
         fit = SharedFit(*self._recipe(), self._dataset, family.shapes, family.candidates)
         fitted_at = time.perf_counter()
-        for prefix, exam in self._exams.items():
-            card = Scorecard(fit, exam, sweep)
+        for prefix, rows in self._scored.items():
+            card = Scorecard(fit, rows, sweep, is_test=not prefix)
             for name, values in card.fill().items():
                 if not (prefix and name in EXTRAS):
                     outcome.scores[prefix + name] = values.tolist()
+            outcome.scores |= card.replicates.as_scores()
             outcome.errors += card.errors[:1]
         outcome.fit_seconds = fitted_at - began
         outcome.score_seconds = time.perf_counter() - fitted_at

@@ -11,19 +11,32 @@ from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
 from fastbag.data.arrays import spans
+from fastbag.data.dataset import take_rows as take_encoded
 from fastbag.estimators.metrics import Answers
-from fastbag.kernels.layout import F64, Array
-from fastbag.model.coverage import measure_coverage
-from fastbag.model.curves import Curves, Wanted, make_truth, trace_curves
-from fastbag.model.errors import traceable_forest
+from fastbag.evaluation.comparisons import tree_effects
+from fastbag.evaluation.curves import Curves, Wanted, is_traceable, make_truth, trace_curves
+from fastbag.evaluation.out_of_bag_bias import measure_bias
+from fastbag.evaluation.predictions import Votes, running_votes
+from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
-from fastbag.model.members import Votes
-from fastbag.sklearn_private import call_scorer, take_rows, takes_weights
-from fastbag.sweep.job import FLOOR, NODES, SCORED_SHARE, VARIANCE, Rows, Sweep
+from fastbag.sklearn_private import call_scorer, takes_weights
+from fastbag.sweep.job import (
+    CORRECTED,
+    FLOOR,
+    NODES,
+    SCORED_SHARE,
+    TREES,
+    VARIANCE,
+    VOTES,
+    Rows,
+    Sweep,
+)
+from fastbag.sweep.replicates import ROW_BLOCKS, TREE_EFFECTS, ReplicateScores, some_rows
 from fastbag.sweep.sharing import SharedFit
 
 _DEPTHS_PER_PASS = 8  # Each holds a running sum for every row.
+_BAGS_LOOKED_AT = 8  # Enough to measure the share of the trees that leave a row out.
 
 
 class _Quick(NamedTuple):
@@ -31,16 +44,19 @@ class _Quick(NamedTuple):
 
     read: Callable[[Curves], F64]
     needs: Wanted = Wanted.NOTHING
+    is_corrected: bool = False  # Out of bag, for the few votes of each row.
 
 
 _REGRESSION = {
-    None: _Quick(Curves.r_squared),
-    "r2": _Quick(Curves.r_squared),
-    "neg_mean_squared_error": _Quick(lambda curves: -curves.squared_error()),
-    "neg_root_mean_squared_error": _Quick(lambda curves: -curves.root_squared_error()),
+    None: _Quick(Curves.r_squared, is_corrected=True),
+    "r2": _Quick(Curves.r_squared, is_corrected=True),
+    "neg_mean_squared_error": _Quick(lambda curves: -curves.squared_error(), is_corrected=True),
+    "neg_root_mean_squared_error": _Quick(
+        lambda curves: -curves.root_squared_error(), is_corrected=True
+    ),
     "neg_mean_absolute_error": _Quick(lambda curves: -curves.absolute_error()),
 }
-_ANY_LABELS = {"neg_brier_score": _Quick(lambda curves: -curves.brier_score())}
+_ANY_LABELS = {"neg_brier_score": _Quick(lambda curves: -curves.brier_score(), is_corrected=True)}
 _KNOWN_LABELS = {
     None: _Quick(Curves.accuracy),
     "accuracy": _Quick(Curves.accuracy),
@@ -58,7 +74,7 @@ _SECOND_IS_ONE = {  # These take the label 1 for the positive class.
 
 
 @dataclass(frozen=True)
-class Exam:
+class ScoredRows:
     """The rows that a model is scored on."""
 
     raw: Rows  # Before a pipeline's steps.
@@ -77,17 +93,18 @@ class Exam:
 class Scorecard:
     """Fills `scores`, which holds for each name a value for each candidate."""
 
-    def __init__(self, fit: SharedFit, exam: Exam, sweep: Sweep) -> None:
-        self.fit, self.exam, self.sweep, self.weights = fit, exam, sweep, exam.weights
+    def __init__(self, fit: SharedFit, rows: ScoredRows, sweep: Sweep, is_test: bool) -> None:
+        self.fit, self.rows, self.sweep, self.weights = fit, rows, sweep, rows.weights
         self.outputs, self.n_jobs = fit.model.outputs, fit.n_jobs
+        self.targets = self.outputs.encode(rows.y, rows.X.shape[0])
         self.counts = np.array([candidate.trees for candidate in fit.candidates])
-        self.bags = fit.model.rows if exam.out_of_bag else None
+        self.bags = fit.model.rows if rows.out_of_bag else None
         self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(self.counts), np.nan))
+        self.replicates = ReplicateScores(fit.candidates if is_test else [])
         self.errors: list[str] = []
 
     def fill(self) -> dict[str, F64]:
-        targets = self.outputs.encode(self.exam.y, self.exam.X.shape[0])
-        known, scoring = self._quick_scorers(targets), self.sweep.scoring
+        known, scoring = self._quick_scorers(self.targets), self.sweep.scoring
         quick = {n: known[s] for n, s in scoring.items() if not callable(s) and s in known}
         slow = {
             n: check_scoring(self.fit.estimator, s) for n, s in scoring.items() if n not in quick
@@ -95,23 +112,26 @@ class Scorecard:
         wanted = Wanted.FLOOR
         for scorer in quick.values():
             wanted |= scorer.needs
-        truth = None
-        if traceable_forest(self.fit.model) is not None:
-            truth = make_truth(targets, self.weights, bool(self.outputs.classes), wanted)
         for branch in self.fit.branches():
             if (forest := branch.model.forest) is not None:
                 self._count_nodes(forest, branch.by_depth)
-            if forest is not None and truth is not None:
-                self._trace(forest, truth, branch.by_depth, quick)
+            for some in spans(len(branch.by_depth) * is_traceable(branch.model), _DEPTHS_PER_PASS):
+                by_depth = {
+                    depth: branch.by_depth[depth] for depth in sorted(branch.by_depth)[some]
+                }
+                self._trace(branch.model, wanted, by_depth, quick)
+                if self.sweep.blocks and quick and self.replicates.sizes:
+                    self._trace_blocks(branch.model, wanted, by_depth, quick)
             for depth, indices in branch.by_depth.items() if slow else ():
                 self._call_scorers(branch.at_depth(depth), indices, slow)
-        if self.exam.out_of_bag:
+        if self.rows.out_of_bag:
             self._void_skewed()
+            self._count_votes([name for name, scorer in quick.items() if scorer.is_corrected])
         return dict(self.scores)
 
     def _quick_scorers(self, targets: F64) -> dict[Any, _Quick]:
         """Leave every odd case to scikit-learn: a lone row, an unknown class, a weight of zero."""
-        if len(targets) < 2 or traceable_forest(self.fit.model) is None:
+        if len(targets) < 2 or not is_traceable(self.fit.model):
             return {}
         if not self.outputs.classes:
             return _REGRESSION
@@ -135,74 +155,149 @@ class Scorecard:
             )
 
     def _trace(
-        self, forest: Forest, truth: Any, by_depth: dict[int, list[int]], quick: dict[str, _Quick]
+        self,
+        model: FittedModel,
+        wanted: Wanted,
+        by_depth: dict[int, list[int]],
+        quick: dict[str, _Quick],
     ) -> None:
         """Compute the common scores, and the error floor, while averaging."""
-        for some in spans(len(by_depth), _DEPTHS_PER_PASS):
-            depths = sorted(by_depth)[some]
-            counts = self.counts[[index for depth in depths for index in by_depth[depth]]]
-            curves = trace_curves(
-                forest, self.exam.X, truth, self.n_jobs,
-                bags=self.bags, depths=depths, tree_counts=counts.tolist(),
-            )  # fmt: skip
-            tables = {name: scorer.read(curves) for name, scorer in quick.items()}
-            if self.bags is not None:
-                tables[SCORED_SHARE] = curves.scored_share()
-            floors = dict(zip((FLOOR, VARIANCE), curves.floor_and_variance(), strict=True))
-            for column, depth in enumerate(depths):
-                indices = by_depth[depth]
+        indices, sizes = [at for some in by_depth.values() for at in some], self.replicates.sizes
+        counts = {*self.counts[indices].tolist(), *(n for at in indices for n in sizes.get(at, ()))}
+        truth = make_truth(self.targets, self.weights, bool(self.outputs.classes), wanted)
+        curves = trace_curves(
+            model, self.rows.X, truth, self.n_jobs,
+            bags=self.bags, depths=list(by_depth), tree_counts=list(counts),
+        )  # fmt: skip
+        tables = {name: scorer.read(curves) for name, scorer in quick.items()}
+        shares = {} if self.bags is None else {SCORED_SHARE: curves.scored_share()}
+        floors = dict(zip((FLOOR, VARIANCE), curves.floor_and_variance(), strict=True))
+        for column, indices in enumerate(by_depth.values()):
+            for name, table in (tables | shares).items():
+                self.scores[name][indices] = table[self.counts[indices] - 1, column]
+            for name, row in floors.items():
+                self.scores[name][indices] = row[column]
+            for index in filter(sizes.get, indices):
                 for name, table in tables.items():
-                    self.scores[name][indices] = table[self.counts[indices] - 1, column]
-                for name, row in floors.items():
-                    self.scores[name][indices] = row[column]
+                    scores = table[np.subtract(sizes[index], 1), column]
+                    self.replicates.put(
+                        TREE_EFFECTS, name, index, tree_effects(sizes[index], scores)
+                    )
+
+    def _trace_blocks(
+        self,
+        model: FittedModel,
+        wanted: Wanted,
+        by_depth: dict[int, list[int]],
+        quick: dict[str, _Quick],
+    ) -> None:
+        columns = {
+            index: column
+            for column, indices in enumerate(by_depth.values())
+            for index in indices
+            if index in self.replicates.sizes
+        }
+        counts, found = self.counts[list(columns)], []
+        for block in self.sweep.blocks:
+            weights = None if self.weights is None else self.weights[block]
+            if weights is not None and not weights.any():
+                found.append(np.full((len(quick), len(columns)), np.nan))
+                continue
+            curves = trace_curves(
+                model, take_encoded(self.rows.X, block),
+                make_truth(self.targets[block], weights, bool(self.outputs.classes), wanted),
+                self.n_jobs, bags=self.bags and self.bags.of_rows(block),
+                depths=list(by_depth), tree_counts=counts.tolist(),
+            )  # fmt: skip
+            tables = np.array([scorer.read(curves) for scorer in quick.values()])
+            found.append(tables[:, counts - 1, list(columns.values())])
+        for name, by_index in zip(quick, np.stack(found, axis=-1), strict=True):
+            for index, scores in zip(columns, by_index, strict=True):
+                self.replicates.put(ROW_BLOCKS, name, index, scores)
 
     def _call_scorers(
         self, model: FittedModel, indices: list[int], scorers: dict[str, Any]
     ) -> None:
-        by_count, sweep = defaultdict(list), self.sweep
+        by_count, by_size, sweep = defaultdict(list), defaultdict(list), self.sweep
         for index in indices:
             by_count[self.counts[index]].append(index)
-        members = model.members[0 : max(by_count)]
+            for size in self.replicates.sizes.get(index, ())[:-1]:
+                by_size[size].append(index)
+        members, partial = model.members[0 : max(by_count)], defaultdict(list)
         for count, votes in enumerate(
-            members.running_votes(self.exam.X, self.n_jobs, self.bags), 1
+            running_votes(members, self.rows.X, self.n_jobs, self.bags), 1
         ):
+            for index in by_size.get(count, ()):
+                partial[index].append(self._score(scorers, model, index, count, votes)[0])
             for index in by_count.get(count, ()):
-                for name, scorer in scorers.items():
-                    subject, rows = self._subject(scorer, model, index, votes)
-                    rows = rows if takes_weights(scorer) else rows._replace(params={})
-                    found, errors = call_scorer(scorer, subject, rows, sweep.error_score)
-                    self.errors += errors
-                    for key, score in found.items():
-                        own = name if key == "score" else key
-                        self.scores.setdefault(own, sweep.unscored(len(self.counts)))[index] = score
+                found, errors = self._score(scorers, model, index, count, votes, sweep.error_score)
+                self.errors += errors
+                for name, score in found.items():
+                    self.scores.setdefault(name, sweep.unscored(len(self.counts)))[index] = score
                 if self.bags is not None:
                     share = np.average(votes.counts > 0, weights=self.weights)
                     self.scores[SCORED_SHARE][index] = share
+                if index in self.replicates.sizes:
+                    blocks = [
+                        self._score(scorers, model, index, count, votes, places=b)[0]
+                        for b in sweep.blocks
+                    ]
+                    self.replicates.put_scores(index, [*partial[index], found], blocks)
 
-    def _subject(
-        self, scorer: Any, model: FittedModel, index: int, votes: Votes
-    ) -> tuple[Any, Rows]:
-        """Return what a scorer is to score, and on which rows."""
-        exam, estimator, means = self.exam, self.fit.estimator, votes.means()
-        if exam.out_of_bag:
-            rows = np.flatnonzero(votes.counts)
-            params = {} if self.weights is None else {"sample_weight": self.weights[rows]}
-            scored = Rows(take_rows(exam.raw.X, rows), take_rows(exam.raw.y, rows), params)
-            return Answers(estimator, self.outputs, means[rows]), scored
-        reads_votes = type(scorer).__module__.startswith("sklearn.metrics")
-        if reads_votes and not hasattr(estimator, "decision_function"):
-            return Answers(estimator, self.outputs, means), exam.raw
-        fitted = self.fit.estimator_of(self.fit.candidates[index], model)
-        earlier = exam.steps.steps if exam.steps else []
-        if exam.last_step:
-            fitted = Pipeline([*earlier, (exam.last_step, fitted)])
-        return fitted, exam.raw
+    def _score(
+        self,
+        scorers: dict[str, Any],
+        model: FittedModel,
+        index: int,
+        n_trees: int,
+        votes: Votes,
+        error_score: Any = np.nan,
+        places: I64 | None = None,
+    ) -> tuple[dict[str, float], list[str]]:
+        """Score a candidate's first trees, on all rows or on some. Return also why any failed."""
+        means, rows, estimator = votes.means(), self.rows.raw, self.fit.estimator
+        if self.rows.out_of_bag:
+            places = np.arange(len(means)) if places is None else places
+            has_weight = True if self.weights is None else self.weights[places] > 0
+            places = places[(votes.counts[places] > 0) & has_weight]
+        if places is not None:
+            means, rows = means[places], some_rows(rows, places)
+        scores: dict[str, float] = {}
+        errors = []
+        for name, scorer in scorers.items():
+            reads_votes = type(scorer).__module__.startswith("sklearn.metrics")
+            if self.rows.out_of_bag or (
+                reads_votes and not hasattr(estimator, "decision_function")
+            ):
+                subject = Answers(estimator, self.outputs, means)
+            else:
+                subject = self._own_model(model, index, n_trees)
+            own = rows if takes_weights(scorer) else rows._replace(params={})
+            found, failures = call_scorer(scorer, subject, own, error_score)
+            scores |= {name if key == "score" else key: score for key, score in found.items()}
+            errors += failures
+        return scores, errors
+
+    def _own_model(self, model: FittedModel, index: int, n_trees: int) -> Any:
+        fitted = self.fit.estimator_of(self.fit.candidates[index], model, n_trees)
+        if not self.rows.last_step:
+            return fitted
+        earlier = self.rows.steps.steps if self.rows.steps else []
+        return Pipeline([*earlier, (self.rows.last_step, fitted)])
 
     def _void_skewed(self) -> None:
         """Make NaN the scores of tree counts whose out-of-bag rows cannot stand for all."""
-        coverage = measure_coverage(self.fit.model, self.fit.dataset)
-        if (void := coverage.misleads[self.counts - 1]).any():
-            cause = coverage.cause(self.counts[void].max())
+        bias = measure_bias(self.fit.model, self.targets, self.fit.model.counted_rows())
+        if (void := bias.misleads[self.counts - 1]).any():
+            cause = bias.cause(self.counts[void].max())
             warnings.warn(f"{void.sum()} candidates score NaN, because {cause}", stacklevel=2)
             for name in self.scores.keys() - {SCORED_SHARE, NODES}:
                 self.scores[name][void] = np.nan
+
+    def _count_votes(self, corrected: list[str]) -> None:
+        model = self.fit.model
+        counts = model.rows.counts(slice(0, min(len(model.members), _BAGS_LOOKED_AT)))
+        self.scores[TREES] = self.counts.astype(np.float64)
+        self.scores[VOTES] = self.counts * np.mean(counts[:, model.counted_rows()] == 0)
+        for name in corrected:
+            self.scores[CORRECTED + name] = np.ones(len(self.counts))

@@ -12,17 +12,22 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, check_cv
 from sklearn.utils import indexable
 
+from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.seams import Reading
+from fastbag.evaluation.duplicates import find_duplicates, merge_groups
+from fastbag.kernels.layout import I64
 from fastbag.sklearn_private import check_search_parameters, route_search
 from fastbag.sweep.deciding import Deciding
 from fastbag.sweep.job import Split, Sweep
 from fastbag.sweep.plan import check_seeds, list_candidates, plan_families
 from fastbag.sweep.refit import refit
-from fastbag.sweep.results import report_failures, score_names, tabulate
+from fastbag.sweep.replicates import blocks_of_test_rows
+from fastbag.sweep.results import gather_replicates, report_failures, score_names, tabulate
 from fastbag.sweep.runner import takes_shortcut
 from fastbag.sweep.schedule import run_jobs
 from fastbag.sweep.settings import collect_settings
 from fastbag.sweep.wrappers import Params, split_known
-from fastbag.training.weights import read_weights
+from fastbag.training.weights import read_weights, rows_with_weight
 
 
 class SweepCV(Deciding, GridSearchCV):
@@ -39,7 +44,8 @@ class SweepCV(Deciding, GridSearchCV):
     Parameters
     ----------
     cv : int, splitter, iterable of splits or "oob", default=5
-        "oob" scores on out-of-bag rows, with no splits.
+        "oob" scores on out-of-bag rows, with no splits. Without `groups`, it draws duplicate rows
+        together.
     choose : {"candidates", "settings"}, default="candidates"
         "candidates" takes the best score of all, as `GridSearchCV` does. "settings" compares
         settings at their largest number of trees, and refits with that number.
@@ -118,6 +124,7 @@ class SweepCV(Deciding, GridSearchCV):
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         self.cv_results_ = tabulate(grid, sweep, outcomes)
+        self._replicates = gather_replicates(len(grid), sweep, outcomes)
         self.n_splits_ = len(sweep.splits)
         self.n_fits_ = sum(outcome.fits for outcome in outcomes.values())
         self.n_resumed_ = resumed
@@ -142,6 +149,8 @@ class SweepCV(Deciding, GridSearchCV):
             params["sample_weight"] = np.full(len(y), params["sample_weight"], np.float64)
         if out_of_bag := isinstance(self.cv, str):
             params.pop("groups", None)
+            if groups is None and families and isinstance(model := families[0].estimator, Fitter):
+                groups = _duplicates_as_groups(model, X, y, params.get("sample_weight"))
         scorer, fit_params, split_params, score_params = route_search(self, X, params)
         splits: list[Split] = [None]
         if not out_of_bag:
@@ -152,6 +161,7 @@ class SweepCV(Deciding, GridSearchCV):
         sweep = Sweep(
             X, y, groups, fit_params, score_params, splits, families, self.n_seeds, scoring,
             scorer, self.error_score, self.return_train_score, self.n_jobs, get_config(),
+            blocks_of_test_rows(splits, len(y), groups),
         )  # fmt: skip
         for family in families if out_of_bag else ():
             known = split_known(family.estimator)
@@ -196,7 +206,7 @@ class SweepCV(Deciding, GridSearchCV):
             self.best_index_ = int(results[f"rank_test_{name}"].argmin())
             self.best_score_ = results[f"mean_test_{name}"][self.best_index_]
             if self.choose == "settings":
-                best = collect_settings(results, name)[0]
+                best = collect_settings(results, name, self._replicates)[0]
                 self.best_index_, self.best_score_ = best.index, best.score
         self.best_params_ = results["params"][self.best_index_]
         if "error_floor" in results:
@@ -213,3 +223,9 @@ class SweepCV(Deciding, GridSearchCV):
         self.refit_time_ = time.perf_counter() - began
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
+
+
+def _duplicates_as_groups(model: Fitter, X: Any, y: Any, sample_weight: Any) -> I64 | None:
+    dataset = Reading.of(model).dataset(X, y)
+    rows = rows_with_weight(read_weights(sample_weight, dataset.n_rows), dataset.n_rows)
+    return merge_groups(None, find_duplicates(dataset, rows))

@@ -2,13 +2,16 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from fastbag.evaluation.comparisons import N_ROW_BLOCKS, N_TREE_EFFECTS, Replicates
 from fastbag.plots.setting import Setting
 from fastbag.sweep.plan import identity
-from fastbag.sweep.results import comparable_candidates, ranks
+from fastbag.sweep.replicates import ROW_BLOCKS, TREE_EFFECTS, replicate_key
+from fastbag.sweep.results import OVERLAP, comparable_candidates, ranks
 
 
 def tree_count_name(results: dict[str, Any]) -> str | None:
@@ -17,7 +20,9 @@ def tree_count_name(results: dict[str, Any]) -> str | None:
     return max(names, key=lambda n: len(set(results[f"param_{n}"].compressed())), default=None)
 
 
-def collect_settings(results: dict[str, Any], name: str) -> list[Setting]:
+def collect_settings(
+    results: dict[str, Any], name: str, replicates: Mapping[str, Any]
+) -> list[Setting]:
     """A `random_state` in the grid is no setting: its scores are averaged."""
     grid, count_name = results["params"], tree_count_name(results)
     names = [key[6:] for key in results if key.startswith("param_")]
@@ -34,14 +39,32 @@ def collect_settings(results: dict[str, Any], name: str) -> list[Setting]:
         pattern = re.compile(f"{unit}[0-9]+_test_{re.escape(name)}")
         return np.array([column for key, column in results.items() if pattern.fullmatch(key)])
 
+    def replicated(kind: str, count: int) -> Any:
+        return np.array(
+            [replicates.get(replicate_key(kind, k, name), absent) for k in range(count)]
+        )
+
     splits, seeds, means = columns("split"), columns("seed"), results[f"mean_test_{name}"]
-    comparable, absent, settings = comparable_candidates(results), np.full(len(grid), np.nan), []
+    comparable, absent, settings = (
+        comparable_candidates(results, name),
+        np.full(len(grid), np.nan),
+        [],
+    )
+    effects, blocks = replicated(TREE_EFFECTS, N_TREE_EFFECTS), replicated(ROW_BLOCKS, N_ROW_BLOCKS)
+    overlap = replicates.get(OVERLAP, 1 / max(len(splits) - 1, 1))  # By default, that of folds.
     for by_count in groups.values():
         counts = sorted(by_count)
         last = by_count[counts[-1]]
         scores = np.array([sum(means[k] for k in by_count[n]) / len(by_count[n]) for n in counts])
         fair = comparable[[by_count[count][0] for count in counts]]
-        by_seed = (seeds if len(seeds) else splits)[:, last].ravel()
+        repeats = Replicates(
+            by_split=splits[:, last].mean(axis=1),
+            overlap=overlap,
+            by_block=blocks[:, last].mean(axis=1),
+            by_seed=seeds[:, last].ravel() if len(seeds) else means[last],
+            tree_effects=effects[:, last].mean(axis=1),
+            n_trees=counts[-1],
+        )
         sizes = (
             results.get(key, absent)[last].mean()
             for key in ("nodes", "error_floor", "trees_to_floor")
@@ -53,7 +76,8 @@ def collect_settings(results: dict[str, Any], name: str) -> list[Setting]:
                 scores,
                 int(np.argmax(np.where(fair & ~np.isnan(scores), scores, -np.inf))),
                 last[0],
-                splits[:, last].mean(axis=1) if len(splits) > 1 else by_seed,
+                repeats,
+                bool(comparable[last[0]]),
                 *sizes,
             )
         )

@@ -84,9 +84,9 @@ class SharedFit:
         for stem, cut in transform_each(forest, shared, list(distinct.values())):
             yield Branch(replace(self.model, members=cut), stem, groups[transform_values(stem)])
 
-    def estimator_of(self, candidate: Candidate, model: FittedModel) -> Fitter:
-        """Return the estimator that fitting a candidate would make, from the model of its shape."""
-        finished = finish(model.first(candidate.trees), self.dataset, self._recipe)
+    def estimator_of(self, candidate: Candidate, model: FittedModel, n_trees: int) -> Fitter:
+        """Return a candidate's estimator with this many trees, from the model of its shape."""
+        finished = finish(model.first(n_trees), self.dataset, self._recipe)
         return fitted_as(configure(self.estimator, candidate.params), finished)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from fastbag.files import replacing
 from fastbag.sweep.fingerprint import fingerprint
 from fastbag.sweep.format_1 import Format1, read_outcome
-from fastbag.sweep.job import Job, Outcome, Sweep
+from fastbag.sweep.job import CORRECTED, Job, Outcome, Sweep
 from fastbag.sweep.runner import takes_shortcut
 from fastbag.sweep.wrappers import is_seeded
 
@@ -30,6 +30,8 @@ class Checkpoint:
         for path in folder.glob("*-*.json"):
             self._files[path.stem.split("-")[0]].append(path)
         asked = [sweep.fit_params, sweep.score_params, sweep.scoring, sweep.train_scores]
+        if sweep.out_of_bag:  # Keeps out the scores that were stored before they were corrected.
+            asked.append(CORRECTED)
         self._data = fingerprint([sweep.X, sweep.y, sweep.groups, *asked])
         self._splits = [fingerprint(split) for split in sweep.splits]
         self._families = [
@@ -59,7 +61,7 @@ class Checkpoint:
         return fingerprint([*parts, testimony])
 
     def _path(self, job: Job, outcome: Outcome) -> Path:
-        content = fingerprint([outcome.inputs, json.dumps(outcome.scores)])
+        content = fingerprint([outcome.inputs, json.dumps(outcome.main_scores())])
         return self._folder / f"{self._key(job)}-{content}.json"
 
     def stored(self, job: Job) -> dict[str, Outcome]:
@@ -74,7 +76,7 @@ class Checkpoint:
     def save(self, job: Job, outcome: Outcome) -> bool:
         """Keep an outcome, and return whether it was known already."""
         if job in self.witnesses:
-            self._testimony[job] = fingerprint(json.dumps(outcome.scores))
+            self._testimony[job] = fingerprint(json.dumps(outcome.main_scores()))
             self._confirms_older[job] = self._older.agrees(job, outcome)
         if outcome.errors:  # The cause may pass, so a failure is tried again.
             return False

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtrc
 
 from fastbag.data.columns.column import TEXT, TIME
 from fastbag.data.dataset import Dataset
@@ -19,6 +20,7 @@ from fastbag.data.derived import (
     Phase,
     level_numbers,
 )
+from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, I64
 from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
 from fastbag.model.fitted import FittedModel
@@ -30,9 +32,13 @@ from fastbag.training.weights import read_weights
 _SOURCE_FOLDS = [[(fold + 1) % N_FOLDS, (fold + 2) % N_FOLDS] for fold in range(N_FOLDS)]
 _SOURCE_FOLDS.append(list(range(N_FOLDS)))
 _SMOOTHING_ROWS = 3  # Of the overall mean, added to each level.
-# Folds give a level several values, from which trees learn the folds. So a level with this many
-# independent rows has one value, in which a row's own target is at most about a hundredth.
-_ROWS_FOR_ONE_VALUE = 100
+# Trees waste splits on the five close values that the folds give a level. A single mean avoids that
+# but holds the row's own target, which lowers the out-of-bag error by at most twice the number of
+# such levels over the rows. So all columns together get it for only this many levels a row, and
+# only where the levels clearly differ: on noise, even so little would look like a finding.
+_SHARED_LEVELS_PER_ROW = 0.005
+_FEWEST_ROWS_TO_SHARE = 100
+_CLEARLY_DIFFERENT = 1e-4  # The chance of so large an F statistic, if the levels do not differ.
 _MOST_CHANNELS = 8  # More columns for each text column would crowd out the inputs.
 
 
@@ -63,9 +69,9 @@ def with_derived(
     derived: list[Derived] = [Phase(source, cycle) for source in times for cycle in CYCLES]
     folds = None
     if texts:
-        units = None if groups is None else number_groups(groups, dataset.n_rows)
+        units = number_groups(groups, dataset.n_rows)
         means = _Means(dataset, read_weights(sample_weight, dataset.n_rows), units)
-        derived += [found for source in texts for found in means.of_column(source)]
+        derived += means.of_columns(texts)
         folds = means.folds
     if not derived and not schema.derived:
         return dataset
@@ -81,12 +87,9 @@ def continuing(dataset: Dataset, previous: FittedModel) -> Dataset:
     return Dataset(previous.schema, dataset.X, dataset.outputs, dataset.y) if old else dataset
 
 
-def as_trained(dataset: Dataset, model: FittedModel) -> Dataset:
-    """Return a model's training rows, once more with the derived values that it was fitted on."""
-    if not model.schema.derived:
-        return dataset
-    folds = _folds(dataset.n_rows, model.rows.parts[0][1].groups)
-    return Dataset(model.schema, model.schema.extend(dataset.X, folds), dataset.outputs, dataset.y)
+def training_matrix(schema: Schema, X: Any, groups: I64 | None) -> Any:
+    """Return the matrix of a model's training rows, with the derived values of its fit."""
+    return schema.extend(X, _folds(X.shape[0], groups) if schema.derived else None)
 
 
 def _folds(n_rows: int, units: I64 | None) -> I64:
@@ -116,29 +119,60 @@ class _Means:
             return
         sizes = np.array([*map(len, outputs.classes)])
         owners, labels = np.repeat(np.arange(outputs.count), sizes), outputs.channel_labels()
-        counts = np.bincount(targets.astype(np.intp).ravel(), minlength=len(labels))
+        counted = targets[self._weights > 0].astype(np.intp)
+        counts = np.bincount(counted.ravel(), minlength=len(labels))
         order = np.argsort(-counts, kind="stable")
         order = order[~np.isin(order, outputs.offsets[sizes <= 2])]  # The second of two tells all.
         for channel in np.sort(order[:_MOST_CHANNELS]):
             is_class = targets[:, owners[channel]] == channel
             yield f"share of {labels[channel]}{suffixes[owners[channel]]}", 1.0 * is_class
 
-    def of_column(self, source: int) -> Iterator[LevelMeans]:
-        column = self._dataset.schema.column(source)
-        levels, n_levels = level_numbers(self._dataset.X[:, source], column), len(column.levels) + 1
-        cells = self.folds * n_levels + levels
-        is_large = self._independent_rows(levels, n_levels) >= _ROWS_FOR_ONE_VALUE
+    def of_columns(self, sources: list[int]) -> list[LevelMeans]:
+        found = {source: self._cross_fitted(source) for source in sources}
+        budget = _SHARED_LEVELS_PER_ROW * self._independent_rows(np.zeros_like(self.folds), 1)[0]
+        for source in sorted(sources, key=lambda source: found[source].shape[2]):
+            tables, levels = found[source], self._levels(source)
+            sizes = self._independent_rows(levels, tables.shape[2])
+            is_large = sizes >= _FEWEST_ROWS_TO_SHARE
+            cost = np.count_nonzero(is_large) - 1
+            if 0 < cost <= budget and self._levels_differ(tables[:, N_FOLDS], sizes):
+                budget -= cost
+                tables[:, :, is_large] = tables[:, N_FOLDS:, is_large]
+        return [
+            LevelMeans(source, meaning, table)
+            for source, tables in found.items()
+            for (meaning, _), table in zip(self._channels, tables, strict=True)
+        ]
+
+    def _levels(self, source: int) -> I64:
+        return level_numbers(self._dataset.X[:, source], self._dataset.schema.column(source))
+
+    def _cross_fitted(self, source: int) -> F64:
+        """Return a `LevelMeans.table` for each channel."""
+        n_levels = len(self._dataset.schema.column(source).levels) + 1
+        cells = self.folds * n_levels + self._levels(source)
 
         def totals(amounts: F64) -> F64:
             by_fold = np.bincount(cells, amounts, N_FOLDS * n_levels).reshape(N_FOLDS, n_levels)
-            table = np.array([by_fold[folds].sum(axis=0) for folds in _SOURCE_FOLDS])
-            return np.where(is_large, table[N_FOLDS], table)
+            return np.array([by_fold[folds].sum(axis=0) for folds in _SOURCE_FOLDS])
 
-        weights = totals(self._weights) + _SMOOTHING_ROWS
-        for meaning, values in self._channels:
+        weights, tables = totals(self._weights) + _SMOOTHING_ROWS, []
+        for _, values in self._channels:
             overall = np.average(values, weights=self._weights)
-            means = overall + totals(self._weights * (values - overall)) / weights
-            yield LevelMeans(source, meaning, means)
+            tables.append(overall + totals(self._weights * (values - overall)) / weights)
+        return np.reshape(tables, (len(tables), N_FOLDS + 1, n_levels))
+
+    def _levels_differ(self, means: F64, sizes: F64) -> bool:
+        """Test each channel's level means by an analysis of variance, in its large-sample form."""
+        is_large = sizes >= _FEWEST_ROWS_TO_SHARE
+        for (_, values), own in zip(self._channels, means[:, is_large], strict=True):
+            if spread := np.ptp(values[self._weights > 0]):
+                overall = np.average(values, weights=self._weights)
+                variance = np.average(((values - overall) / spread) ** 2, weights=self._weights)
+                statistic = (sizes[is_large] * ((own - overall) / spread) ** 2).sum() / variance
+                if chdtrc(len(own), statistic) < _CLEARLY_DIFFERENT:
+                    return True
+        return False
 
     def _independent_rows(self, levels: I64, n_levels: int) -> F64:
         """Return each level's effective number of rows, or of groups (Kish's formula)."""

@@ -1,4 +1,4 @@
-"""Build a model's index of quantiles, and calibrate its intervals."""
+"""Build a model's index of quantiles."""
 
 from typing import NamedTuple
 
@@ -7,14 +7,11 @@ import numpy as np
 from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import F64, I64, U32, Array
 from fastbag.kernels.statistics.quantiles import Residents, group_by_leaf
-from fastbag.model.bags import SHUFFLE_STREAM
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
 from fastbag.parallel.threads import map_threads
-from fastbag.training.widening import calibrate
 
-_CALIBRATION_ROWS = 10_000  # Enough to fix a coverage of 90% to about 0.3%.
 _WEIGHT_ROUNDING = 1e-6
 
 
@@ -24,7 +21,6 @@ class _Indexed(NamedTuple):
     sizes: I64  # By node.
     places: U32  # (outputs, residents), leaf by leaf.
     shares: F64
-    held_out: Array  # The leaf of each calibration row, or -1 if the tree drew it.
 
 
 def index_quantiles(
@@ -34,20 +30,21 @@ def index_quantiles(
     earlier: FittedModel | None,
     n_jobs: int | None,
 ) -> QuantileIndex:
-    """`weights` are those in the criterion, of the trees that follow the `earlier` model's."""
+    """Return an index whose intervals are not calibrated yet.
+
+    `weights` are those in the criterion, of the trees that follow the `earlier` model's.
+    """
     forest, y = model.forest_for("quantiles=True"), dataset.targets
     targets, places = zip(*(np.unique(column, return_inverse=True) for column in y.T), strict=True)
     by_row = np.array(places, np.uint32)
-    shuffled = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(len(y))
-    sample, n_earlier = shuffled[:_CALIBRATION_ROWS], len(earlier.members) if earlier else 0
+    n_earlier = len(earlier.members) if earlier else 0
 
     def index_tree(number: int) -> _Indexed:
+        if earlier and earlier.quantiles and number < n_earlier:
+            return _Indexed(*_kept(earlier.quantiles, forest.starts[number : number + 2]))
         own = slice(number, number + 1)
         tree, counts = forest[own], model.rows.counts(own)[0]
         leaves = tree.leaves(dataset.X, 1)[:, 0]
-        held_out = np.where(counts[sample], -1, leaves[sample]).astype(np.int32)
-        if earlier and earlier.quantiles and number < n_earlier:
-            return _Indexed(*_kept(earlier.quantiles, forest.starts[number : number + 2]), held_out)
         drawn = counts * (1.0 if weights is None else weights)
         if number < n_earlier:
             drawn = _as_grown(tree, leaves, [drawn, counts])
@@ -56,22 +53,17 @@ def index_quantiles(
         sizes = np.bincount(homes, minlength=tree.n_nodes)
         group_by_leaf(homes, np.cumsum(sizes) - sizes, order)
         shares = np.maximum(drawn[rows] / np.bincount(homes, drawn[rows])[homes], LEAST_SHARE)
-        return _Indexed(sizes, by_row[:, rows[order]], shares[order], held_out)
+        return _Indexed(sizes, by_row[:, rows[order]], shares[order])
 
     steps = len(y) * int(forest.depths.sum())
     trees = map_threads(index_tree, range(len(forest)), n_jobs, steps)
-    sizes, where, shares, held_out = zip(*trees, strict=True)
+    sizes, where, shares = zip(*trees, strict=True)
     starts, all_shares = np.cumsum(np.concatenate([[0], *sizes])), np.concatenate(shares)
     residents = tuple(
         Residents(starts, own, all_shares, distinct)
         for own, distinct in zip(np.hstack(where), targets, strict=True)
     )
-    leaves = np.column_stack(held_out)
-    widenings = [
-        calibrate(own, forest.starts, leaves, y[sample, output], n_jobs)
-        for output, own in enumerate(residents)
-    ]
-    return QuantileIndex(residents, widenings)
+    return QuantileIndex(residents, [])
 
 
 def _kept(index: QuantileIndex, bounds: I64) -> tuple[I64, U32, F64]:

@@ -81,7 +81,7 @@ def _portion(amount: float | None, total: int) -> int:
 def _plan_rows(plan: BagPlan, dataset: Dataset, weights: F64 | None) -> tuple[Bags, F64 | None]:
     """Return the bags, and the weights that are left for the criterion."""
     n_rows, replace = dataset.n_rows, plan.bootstrap
-    unit_of_row = None if plan.groups is None else number_groups(plan.groups, n_rows)
+    unit_of_row = number_groups(plan.groups, n_rows)
     n_units = n_rows if unit_of_row is None else int(unit_of_row.max()) + 1
     draws = _portion(plan.max_samples, n_units)
     check_limit(draws, MAX_DRAWS, "draws for each bag (max_samples)")
@@ -138,7 +138,9 @@ def _plan_features(plan: BagPlan, n_features: int) -> Bags | None:
     return Bags(plan.seed, n_features, strata, replace, stream=FEATURE_STREAM)
 
 
-def number_groups(groups: Any, n_rows: int) -> I64:
+def number_groups(groups: Any, n_rows: int) -> I64 | None:
+    if groups is None:
+        return None
     names = np.asarray(groups)
     if names.shape != (n_rows,):
         raise ValueError(f"groups has shape {names.shape}, but X has {n_rows} rows.")

@@ -1,38 +1,26 @@
 """Fit a model: draw the bags, fit members on them, and compute what needs all members."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from fastbag.data.dataset import Dataset
+from fastbag.evaluation import conformal
+from fastbag.evaluation.folds import Fold
+from fastbag.evaluation.metrics import Metric
+from fastbag.evaluation.out_of_bag import out_of_bag_results, warn_of_duplicates
 from fastbag.model.bags import Bags, History
-from fastbag.model.errors import Metric
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
+from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
+from fastbag.training import folds
 from fastbag.training.indexing import index_quantiles
-from fastbag.training.out_of_bag import out_of_bag_results
+from fastbag.training.learner import Learner
 from fastbag.training.sampling import BagPlan, Draws
-
-
-class Learner(Protocol):
-    """Fits members of one kind."""
-
-    engine: ClassVar[str]
-
-    def fit(
-        self,
-        dataset: Dataset,
-        draws: Draws,
-        numbers: slice,
-        n_jobs: int | None,
-        report: Callable[[int], Any],
-    ) -> Members:
-        """Return the members with these numbers. `report` hears how many each step added."""
+from fastbag.training.weights import read_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +54,11 @@ def fit_members(
     draws = recipe.plan.draws(dataset)
     with progress_bar(numbers.stop - numbers.start, "tree", recipe.verbose) as report:
         members = recipe.learner.fit(dataset, draws, numbers, recipe.n_jobs, report)
-    return assemble(dataset, draws, members, previous, recipe.n_jobs)
+    model = assemble(dataset, draws, members, previous, recipe.n_jobs)
+    weights = read_weights(recipe.plan.sample_weight, dataset.n_rows)
+    if weights is None:
+        return model
+    return replace(model, weightless_rows=np.flatnonzero(weights == 0))
 
 
 def assemble(
@@ -96,24 +88,33 @@ def assemble(
 
 
 def finish(
-    model: FittedModel,
-    dataset: Dataset,
-    recipe: Recipe,
-    previous: FittedModel | None = None,
-    quiet: bool = False,
+    model: FittedModel, dataset: Dataset, recipe: Recipe, previous: FittedModel | None = None
 ) -> FittedModel:
-    """Return the model with just the out-of-bag results and quantiles that the recipe asks for.
-
-    `quiet` is for results that the user did not ask for, and so needs no warning about.
-    """
+    """Return the model with just the out-of-bag results and quantiles that the recipe asks for."""
     results, index = {}, model.quantiles if recipe.quantiles else None
-    if recipe.oob_score:
+    needs_index = recipe.quantiles and index is None
+    if recipe.oob_score or needs_index:
+        duplicates = folds.duplicates_drawn_apart(model, dataset)
+    if recipe.oob_score:  # As in scikit-learn, a row's duplicates may be in the bag.
         metric = recipe.oob_score if callable(recipe.oob_score) else None
-        results = out_of_bag_results(model, dataset, metric, recipe.n_jobs, quiet)
-    if recipe.quantiles and index is None:
-        weights = recipe.plan.draws(dataset).weights
-        index = index_quantiles(model, dataset, weights, previous, recipe.n_jobs)
+        results = out_of_bag_results(folds.out_of_bag_fold(model, dataset), metric, recipe.n_jobs)
+        warn_of_duplicates(duplicates)
+    if needs_index:
+        fold = folds.out_of_bag_fold(model, dataset, duplicates)
+        index = _calibrated_index(fold, dataset, recipe, previous)
     return replace(model, out_of_bag=results, quantiles=index)
+
+
+def _calibrated_index(
+    fold: Fold, dataset: Dataset, recipe: Recipe, previous: FittedModel | None
+) -> QuantileIndex:
+    draws, n_jobs = recipe.plan.draws(dataset), recipe.n_jobs
+    index = judged = index_quantiles(fold.model, dataset, draws.weights, previous, n_jobs)
+    if folds.needs_refit(fold):
+        fold = folds.refitted_fold(fold, dataset, recipe.learner, draws, n_jobs)
+        judged = index_quantiles(fold.model, dataset, draws.weights, None, n_jobs)
+    scores = conformal.conformity_scores(fold, judged, 1, n_jobs)
+    return conformal.calibrated(index, [scores], len(fold.model.members))
 
 
 def _check(dataset: Dataset, recipe: Recipe, previous: FittedModel | None) -> None:

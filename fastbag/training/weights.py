@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.dataset import Dataset
-from fastbag.kernels.layout import F64, Array
+from fastbag.kernels.layout import F64, I64, Array
 
 _MAX_WHOLE_WEIGHT = 1024
 _WHOLE_TOLERANCE = 1e-14  # The few roundings of scaling a weight.
@@ -30,6 +30,10 @@ def read_weights(sample_weight: Any, n_rows: int) -> F64 | None:
     if weights.max() == 0:
         raise ValueError("Sample weights must contain at least one non-zero number.")
     return None if weights.min() == weights.max() else weights / weights.max()
+
+
+def rows_with_weight(weights: F64 | None, n_rows: int) -> I64:
+    return np.arange(n_rows) if weights is None else np.flatnonzero(weights)
 
 
 def combine_weights(first: F64 | None, second: F64 | None) -> F64 | None:

@@ -10,6 +10,7 @@ from fastbag.data.dataset import Dataset
 from fastbag.data.derived import CALENDAR, TARGET_MEANS
 from fastbag.kernels.layout import F64
 from fastbag.model.spec import TreeSpec
+from fastbag.training.growing import TreeLearner
 from fastbag.training.weights import as_counts
 
 SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # One to a lane.
@@ -20,16 +21,18 @@ _BOOTSTRAP_SHARE, _RANDOM_SHARE = 0.632, 0.8  # Of the rows, drawn without repla
 _FEW_CHANNELS, _MOST_CHANNELS, _MOST_SHARES = 8, 16, 1 << 27
 
 
-class Candidate(NamedTuple):
+class Hyperparameters(NamedTuple):
     """All that needs trees of its own. Every shrinkage is read off those."""
 
     splitter: str
     max_features: float | str
     derive: tuple[str, ...]
 
-    def spec(self, classes: bool) -> TreeSpec:
-        criterion = "gini" if classes else "squared_error"
-        return TreeSpec(criterion, max_features=self.max_features, splitter=self.splitter)
+    def learner(self, dataset: Dataset) -> TreeLearner:
+        criterion = "gini" if dataset.outputs.classes else "squared_error"
+        return TreeLearner(
+            TreeSpec(criterion, max_features=self.max_features, splitter=self.splitter)
+        )
 
     def sampling(self, weighted: bool) -> dict[str, Any]:
         """Weights go in the criterion, since a bootstrap would never leave out the heavy rows."""
@@ -47,23 +50,27 @@ def derivations(dataset: Dataset) -> list[tuple[str, ...]]:
     return [usual, *[()] * bool(usual), *[(*usual, TARGET_MEANS)] * has_levels]
 
 
-def default_candidate(dataset: Dataset) -> Candidate:
+def default_forest(dataset: Dataset) -> Hyperparameters:
     """Return the settings of a random forest that nobody tuned."""
-    return Candidate("best", "sqrt" if dataset.outputs.classes else 1.0, ())
+    return Hyperparameters("best", "sqrt" if dataset.outputs.classes else 1.0, ())
 
 
-def first_candidates(dataset: Dataset, derive: tuple[str, ...]) -> list[Candidate]:
-    """The dataset has the derived columns. Shares that come to the same count are tried once."""
+def first_field(
+    dataset: Dataset, derive: tuple[str, ...], default: Hyperparameters
+) -> list[Hyperparameters]:
+    """Return the first round's candidates, with the default. The dataset has the derived columns.
+
+    Those that would grow the same trees are tried once.
+    """
     n_features = dataset.n_features
     most = min(_ROOTS_TRIED / math.sqrt(n_features), 1) if dataset.outputs.classes else 1
-    shares: dict[int, float] = {}
-    for share in (float(f"{most * part:.2g}") for part in _SHARES):
-        shares.setdefault(TreeSpec(max_features=share).features_tried(n_features), share)
-    return [
-        Candidate(splitter, share, derive)
-        for splitter in ("best", "random")
-        for share in shares.values()
-    ]
+    shares = [float(f"{most * part:.2g}") for part in _SHARES]
+    field = [Hyperparameters(way, share, derive) for way in ("best", "random") for share in shares]
+    distinct: dict[Hyperparameters, Hyperparameters] = {}
+    for params in [default, *field]:
+        count = TreeSpec(max_features=params.max_features).features_tried(n_features)
+        distinct.setdefault(params._replace(max_features=count), params)
+    return list(distinct.values())
 
 
 def shrinkages_for(dataset: Dataset, weights: F64 | None, n_trees: int) -> F64:

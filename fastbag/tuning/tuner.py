@@ -1,135 +1,143 @@
-"""Race the candidates, then finish and calibrate the winner."""
+"""Race the candidates, choose between the winner and the default forest, and finish the model."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastbag.data.dataset import Dataset
-from fastbag.kernels.layout import F64, Array
-from fastbag.model.calibration import Calibration
+from fastbag.evaluation import conformal
+from fastbag.evaluation.folds import Fold
+from fastbag.evaluation.metrics import Predictions
+from fastbag.evaluation.out_of_bag import out_of_bag_results
+from fastbag.evaluation.splits import Splits
+from fastbag.evaluation.validation_set import ValidationSet
+from fastbag.kernels.layout import Array
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
+from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
-from fastbag.training.growing import TreeLearner
-from fastbag.training.sampling import number_groups
-from fastbag.training.trainer import Recipe, assemble, finish
-from fastbag.training.weights import read_weights
+from fastbag.training.indexing import index_quantiles
 from fastbag.tuning import candidates
-from fastbag.tuning.copies import find_copies, with_copies
-from fastbag.tuning.exam import Exam
-from fastbag.tuning.race import Entrant, Race, Standing, order_of
+from fastbag.tuning.race import Candidate, Race
 from fastbag.tuning.request import Request
-from fastbag.tuning.splits import Rows, held_out_splits, out_of_bag_split
+from fastbag.tuning.selection import Choice, choose, plain_choice
+from fastbag.tuning.training_sets import Split, TrainingSet
 
 _FEWEST_ROWS = 20  # On fewer, a choice or a calibration would follow noise.
+_MOST_TIED = 0.02  # Of the targets, on one value. Shifted bounds would just miss all of those.
 
 
 class Tuner:
-    def __init__(self, dataset: Dataset, request: Request) -> None:
-        self._request, self.copies = request, find_copies(dataset)
-        groups = request.groups
-        groups = None if groups is None else number_groups(groups, dataset.n_rows)
-        weights = read_weights(request.sample_weight, dataset.n_rows)
-        self._rows = rows = Rows(dataset, weights, with_copies(groups, self.copies))
-        self._whole = out_of_bag_split(rows)
-        self._splits = [self._whole]
-        if request.cv is not None:
-            self._splits = held_out_splits(rows, request.cv, self.copies)
-        scored = np.concatenate([split.scored for split in self._splits])
-        self._exam = Exam(rows, scored, request.scorer)
-        self._shrinkages = candidates.shrinkages_for(dataset, weights, request.n_trees)
-        self._race = Race(self._splits, self._exam, self._shrinkages, request)
+    def __init__(self, rows: TrainingSet, splits: Splits, request: Request) -> None:
+        self._request, self._rows, dataset = request, rows, rows.dataset
+        self._whole = Split.of(rows, None, np.arange(dataset.n_rows), 1, request.seed)
+        self._splits = [
+            Split.of(rows, train, test, len(splits.pairs), request.seed)
+            for train, test in splits.pairs
+        ] or [self._whole]
+        scored = [split.scored for split in self._splits]
+        validation = ValidationSet(dataset, splits, scored, rows.weights, request.scorer)
+        shrinkages = candidates.shrinkages_for(dataset, rows.weights, request.n_trees)
+        self._race = Race(self._splits, validation, shrinkages, request)
 
     def tune(self) -> FittedModel:
-        request, race, dataset = self._request, self._race, self._rows.dataset
-        usual, *others = candidates.derivations(dataset)
-        field = candidates.first_candidates(self._whole.form(usual)[0], usual)
+        request, race = self._request, self._race
+        usual, *others = candidates.derivations(self._rows.dataset)
+        default = candidates.default_forest(self._rows.dataset)
+        field = candidates.first_field(self._whole.form(usual)[0], usual, default)
         if not self._can_judge():
-            field, others = [candidates.default_candidate(dataset)._replace(derive=usual)], []
+            field, others = [default := default._replace(derive=usual)], []
+        running = [race.enter(params) for params in field]
+        self._default = running[field.index(default)]
         total = race.most_trees(len(field), len(others) + 1)
-        total += request.n_trees * (request.cv is not None)
+        total += request.n_trees * (not race.out_of_bag)
         with progress_bar(total, "tree", request.verbose) as race.report:
-            entrants = race.run(field, others)
-            race.grow(entrants[:1], race.full_size)
-            model = self._finish(entrants[0], self._settle(entrants[0]))
-        return replace(model, search=self._results(entrants))
-
-    def score_default(self) -> float:
-        """Score a forest that nobody tuned, on the rows that the winner was scored on."""
-        race, candidate = self._race, candidates.default_candidate(self._rows.dataset)
+            ranked = race.run(running, others, self._default)
+            race.grow(ranked[:1], race.full_size)
+            if self._can_judge() and ranked[0].predictions.votes.any():
+                self._chosen = choose(race, ranked[0], self._default)
+            else:
+                self._chosen = plain_choice(race, ranked[0])
+            self._final = self._fold(self._whole, self._chosen, self._chosen.calibration)
         race.report = lambda count: None
-        race.grow(entrants := race.enter([candidate]), race.full_size)
-        ballot = entrants[0].ballot
-        marked = ballot.votes > 0
-        return self._exam.score(marked, ballot.means(marked)[0]) if marked.any() else np.nan
+        return replace(self._finished(self._final), search=self._results(ranked))
 
-    def score_guess(self) -> float:
-        """Score the mean, or the class shares, of each split's training rows."""
-        guesses = []
-        for split in self._splits:
-            rows = split.training
-            everyone = Exam(rows, np.arange(rows.dataset.n_rows), None)
-            guess = self._exam.standard(everyone.natural(everyone.guess()[:, None]))
-            guesses.append(np.repeat(guess.T, len(split.scored), axis=1))
-        return self._exam.score(np.ones(len(self._exam.rows), bool), np.hstack(guesses))
+    @property
+    def kept_default(self) -> bool:
+        """Whether the chosen model is the plain default forest."""
+        return self._chosen.candidate is self._default and self._chosen.is_plain
+
+    def predictions(self, of_default: bool = False) -> list[Predictions]:
+        """Return those of the chosen model, or of the plain default forest, on all test rows."""
+        choice = plain_choice(self._race, self._default) if of_default else self._chosen
+        return [
+            Predictions.of(split.test, fold.means(self._request.n_jobs))
+            for split, fold in zip(self._splits, self._folds(choice), strict=True)
+        ]
 
     def _can_judge(self) -> bool:
-        scored, groups = self._exam.rows, self._rows.groups
-        leaves_out = groups is None or self._request.cv is not None or np.ptp(groups[scored]) > 0
+        scored, groups = self._race.validation.rows, self._rows.groups
+        leaves_out = groups is None or not self._race.out_of_bag or np.ptp(groups[scored]) > 0
         return len(scored) >= _FEWEST_ROWS and bool(leaves_out)
 
-    def _settle(self, winner: Entrant) -> Calibration | None:
-        """Choose the shrinkage again, now with all the votes, and together with a calibration."""
-        exam, marked = self._exam, winner.ballot.votes > 0
-        if not self._can_judge() or not marked.any():
-            return exam.no_calibration()
-        options = []
-        for shrinkage, means in zip(self._shrinkages, winner.ballot.means(marked), strict=True):
-            for calibration, final in self._calibrations(marked, means):
-                standing = Standing(exam.score(marked, final), exam.error(marked, final), shrinkage)
-                options.append((standing, calibration))
-        winner.standing, calibration = min(options, key=lambda option: order_of(option[0]))
-        return calibration
+    def _folds(self, choice: Choice) -> Iterator[Fold]:
+        if choice is self._chosen and self._race.out_of_bag:
+            yield self._final
+            return
+        for split, calibration in zip(self._splits, choice.by_split, strict=True):
+            yield self._fold(split, choice, calibration)
 
-    def _calibrations(self, marked: Array, means: F64) -> list[tuple[Calibration | None, F64]]:
-        """Return no calibration and the best one, each with the means to judge it by."""
-        exam = self._exam
-        calibration = exam.calibrate(marked, means)
-        final = exam.calibrated(calibration, means)
-        # A drift that chance gave these splits looks like a bias. So each tests the others' line.
-        sizes = [len(split.scored) for split in self._splits]
-        owners = np.repeat(np.arange(len(sizes)), sizes)
-        for number in range(len(sizes)) if len(sizes) > 1 else ():
-            own = owners[marked] == number
-            others = exam.calibrate(marked & (owners != number), means[:, ~own])
-            final[:, own] = exam.calibrated(others, means[:, own])
-        return [(exam.no_calibration(), means), (calibration, final)]
+    def _fold(self, split: Split, choice: Choice, calibration: Any) -> Fold:
+        """Return a choice's model on a split. The race's own trees are not grown again."""
+        race, candidate, n_jobs = self._race, choice.candidate, self._request.n_jobs
+        n_trees = race.n_trees if split.out_of_bag else race.trees_in_a_split(race.full_size)
+        parts, candidate.parts = candidate.parts, []
+        if (missing := slice(sum(map(len, parts)), n_trees)).start < n_trees:
+            dataset, draws, _ = split.prepare(candidate.params)
+            learner = candidate.params.learner(dataset)
+            parts.append(learner.fit(dataset, draws, missing, n_jobs, race.report))
+        forest = parts[0] if len(parts) == 1 else Forest.join(parts, n_jobs)
+        return split.fold(candidate.params, forest[0:n_trees].shrunk(choice.shrinkage), calibration)
 
-    def _finish(self, winner: Entrant, calibration: Calibration | None) -> FittedModel:
-        request, candidate, trees = self._request, winner.candidate, slice(0, self._request.n_trees)
-        dataset, draws, _ = self._whole.prepare(candidate, request.seed)
-        learner = TreeLearner(candidate.spec(bool(dataset.outputs.classes)))
-        if winner.parts:
-            forest = Forest.join(winner.parts, request.n_jobs)[trees]
-            winner.parts.clear()
-        else:
-            forest = learner.fit(dataset, draws, trees, request.n_jobs, self._race.report)
-        model = assemble(dataset, draws, forest.shrunk(winner.standing.shrinkage))
-        plan = self._rows.plan(candidate, request.seed, request.n_trees)
-        out_of_bag = plan.leaves_rows_out(dataset)
-        recipe = Recipe(learner, plan, out_of_bag, request.quantiles, request.n_jobs)
-        return finish(replace(model, calibration=calibration), dataset, recipe, quiet=True)
+    def _finished(self, fold: Fold) -> FittedModel:
+        """Return the model with its out-of-bag results, and with intervals if they are wanted."""
+        request, model = self._request, fold.model
+        bags = model.rows.parts[0][1]
+        if bags.replace or bags.is_partial:
+            results = out_of_bag_results(fold, None, request.n_jobs, quiet=True)
+            model = replace(model, out_of_bag=results)
+        if not request.quantiles:
+            return model
+        index, scores = self._index(self._whole, fold), []
+        for split, own in zip(self._splits, self._folds(self._chosen), strict=True):
+            own_index = index if split.out_of_bag else self._index(split, own)
+            scores.append(
+                conformal.conformity_scores(own, own_index, len(self._splits), request.n_jobs)
+            )
+        return replace(model, quantiles=conformal.calibrated(index, scores, request.n_trees))
 
-    def _results(self, entrants: list[Entrant]) -> dict[str, list[Any]]:
-        weighted = self._rows.weights is not None
+    def _index(self, split: Split, fold: Fold) -> QuantileIndex:
+        dataset, draws, _ = split.prepare(self._chosen.candidate.params)
+        index = index_quantiles(fold.model, dataset, draws.weights, None, self._request.n_jobs)
+        return replace(index, shifted=_has_few_ties(self._rows.dataset.targets))
+
+    def _results(self, ranked: list[Candidate]) -> dict[str, list[Any]]:
+        chosen, weighted = self._chosen.candidate, self._rows.weights is not None
+        chosen.score, chosen.shrinkage = self._chosen.score, self._chosen.shrinkage
+        ranked = sorted(ranked, key=lambda one: (one is not chosen, -one.n_trees))
         return {
             "params": [
-                entrant.candidate._asdict()
-                | {"shrinkage": float(entrant.standing.shrinkage)}
-                | entrant.candidate.sampling(weighted)
-                for entrant in entrants
+                one.params._asdict()
+                | {"shrinkage": float(one.shrinkage)}
+                | one.params.sampling(weighted)
+                for one in ranked
             ],
-            "trees": [entrant.n_trees for entrant in entrants],
-            "score": [float(entrant.standing.score) for entrant in entrants],
+            "trees": [one.n_trees for one in ranked],
+            "score": [float(one.score) for one in ranked],
         }
+
+
+def _has_few_ties(targets: Array) -> Array:
+    commonest = np.array([np.unique(y, return_counts=True)[1].max() for y in targets.T])
+    return commonest <= max(_MOST_TIED * len(targets), 2)

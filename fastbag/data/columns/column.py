@@ -10,7 +10,8 @@ from fastbag.data.columns.levels import LevelIndex
 from fastbag.data.columns.times import split_seconds
 from fastbag.kernels.layout import F64, LOW_32_BITS, Array
 
-NUMBER, TIME, DURATION, TEXT, EMPTY = KINDS = ("number", "time", "duration", "text", "empty")
+KINDS = ("number", "time", "duration", "text", "empty", "id")
+NUMBER, TIME, DURATION, TEXT, EMPTY, ID = KINDS
 NANOSECONDS = 1e9
 
 

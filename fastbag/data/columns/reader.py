@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.columns.cells import Cells, objects
-from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME, Column
+from fastbag.data.columns.column import DURATION, EMPTY, ID, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints, tidied, without_names
 from fastbag.data.columns.kinds import SPELLED, Readings, fits, readable
 from fastbag.data.columns.levels import as_decimal
@@ -73,6 +73,8 @@ class CellReader:
 
     def encode(self, name: Any, cells: Cells, column: Column) -> F64:
         """Return a learned column's cells as floats, with NaN for gaps and for new levels."""
+        if column.kind == ID:
+            return cells.by_row(np.full(len(cells.present()), np.nan), np.nan)
         if column.kind == TEXT:
             codes, new = find_codes(name, cells, column, self.hints)
             self.new_levels[name] += new

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from fastbag.data.columns.cells import Cells
-from fastbag.data.columns.column import TEXT
+from fastbag.data.columns.column import ID, TEXT
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.names import is_positional, match_names, no_column
 from fastbag.data.schema import Schema
@@ -31,33 +32,39 @@ class ModelInput:
                 matrix = self._schema.read(self.reader, columns, len(chunk.lines))
             yield chunk, matrix
 
-    def _column(self, chunk: Chunk, position: int) -> tuple[str, Cells]:
+    def _column(self, chunk: Chunk, position: int | None) -> tuple[str, Cells]:
+        if position is None:
+            return "", Cells.of_array(np.full(len(chunk.lines), np.nan))
         name = self.table.names[position]
         return name, cells_of(name, chunk.column(position))
 
     def _spelled_columns(self) -> Iterator[tuple[str, Cells]]:
         """Yield all that can show how the file writes numbers and dates."""
-        levels = {at for k, at in enumerate(self._positions) if self._schema.column(k).kind == TEXT}
+        kinds = (self._schema.column(place).kind for place in range(self._schema.width))
+        levels = {at for at, kind in zip(self._positions, kinds, strict=True) if kind in (TEXT, ID)}
         for chunk in self.table.chunks():
             for position in sorted(set(range(len(self.table.names))) - levels):
                 if chunk.column(position).dtype == pl.String:
                     yield self._column(chunk, position)
 
-    def _match(self) -> list[int]:
-        """Return the place in the file of each of the model's columns."""
+    def _match(self) -> list[int | None]:
+        """Return the place in the file of each of the model's columns, or None for an absent id."""
         table, schema, labels = self.table, self._schema, self._schema.labels or ()
         spare = {*table.unnamed, *table.index}
-        given = [position for position, name in enumerate(table.names) if name not in spare]
-        found = match_names(labels, table.names)
+        given: list[int | None] = [at for at, name in enumerate(table.names) if name not in spare]
+        n_given, found = len(given), match_names(labels, table.names)
+        for position in schema.ids if n_given + len(schema.ids) == schema.width else ():
+            given.insert(position, None)
+        absent = [labels[k] for k, at in enumerate(found) if at is None and k not in schema.ids]
         if not table.has_header and len(given) == schema.width:
             return given
-        if labels and None not in found:
-            return [position for position in found if position is not None]
+        if labels and not absent:
+            return found
         if not schema.named or all(map(is_positional, labels)):
             if len(given) == schema.width:
                 return given
             raise ValueError(
                 f"The model has no column names, so {table.name} must hold exactly its "
-                f"{schema.width} columns, not {len(given)}."
+                f"{schema.width} columns, not {n_given}."
             )
-        raise no_column(labels[found.index(None)], table.names, table.name)
+        raise no_column(absent[0], table.names, table.name)

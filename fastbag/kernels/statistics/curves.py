@@ -15,7 +15,9 @@ from fastbag.kernels.walking.walk import Work, advance
 
 # The weighted sums over scored rows, for each output. Regression uses the first five.
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
-N_TOTALS = 7
+# Out of bag: the variance between a row's trees, the same over their number, and the weight of the
+# rows that have one tree and so no variance.
+VARIANCE, VARIANCE_OF_MEAN, ONE_VOTE = range(7, N_TOTALS := 10)
 ACTUAL, PREDICTED, HITS = range(N_CLASS_TOTALS := 3)  # The weight of such rows, for each class.
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -38,7 +40,7 @@ class Running(NamedTuple):
     """The state that carries over from one batch of trees to the next."""
 
     sums: F64  # (depths, rows, width)
-    squares: F64  # (depths, rows): the trees' own squared errors, for the error floor.
+    squares: F64  # (depths, rows, outputs): the trees' own squared errors, for their variance.
     votes: I32
 
 
@@ -117,12 +119,15 @@ def score_classes(
 
 
 @inline
-def squared_distance(truth: Truth, paths: Paths, node: int, row: int) -> float:
-    """Return how far a node's prediction is from a row's truth. An unknown class is left out."""
+def add_squared_errors(truth: Truth, paths: Paths, node: int, row: int, squares: F64) -> None:
+    """Add how far a node's prediction is from a row's truth. An unknown class is left out."""
+    if len(truth.centres):
+        for output in range(paths.values.shape[1]):
+            squares[row, output] += (paths.values[node, output] - truth.targets[row, output]) ** 2
+        return
     label, total = truth.targets[row, 0], 0.0
     for channel in range(paths.values.shape[1]):
-        right = truth.targets[row, channel] if len(truth.centres) else 1.0 * (label == channel)
-        total += (paths.values[node, channel] - right) ** 2
+        total += (paths.values[node, channel] - (label == channel)) ** 2
     if is_listed(paths):
         starts, channels, shares = paths.lists
         is_absent = label >= 0
@@ -130,7 +135,31 @@ def squared_distance(truth: Truth, paths: Paths, node: int, row: int) -> float:
             total += (shares[entry] - (channels[entry] == label)) ** 2
             is_absent &= channels[entry] != label
         total += is_absent
-    return total
+    squares[row, 0] += total
+
+
+@inline
+def add_variances(
+    truth: Truth, sums: F64, squares: F64, votes: I32, rows: range, totals: F64
+) -> None:
+    """The trees' own squared errors exceed that of their mean by the variance between them."""
+    for output in range(squares.shape[1]):
+        variances = variances_of_means = one_vote = 0.0
+        for row in rows:
+            one_vote += truth.weights[row] * (votes[row] == 1)
+            if votes[row] > 1:
+                share, target, error = 1 / votes[row], truth.targets[row, output], 0.0
+                if len(truth.centres):
+                    error = (sums[row, output] * share - target) ** 2
+                else:
+                    for channel in range(sums.shape[1]):
+                        error += (sums[row, channel] * share - (channel == target)) ** 2
+                variance = max(squares[row, output] - votes[row] * error, 0.0) / (votes[row] - 1)
+                variances += truth.weights[row] * variance
+                variances_of_means += truth.weights[row] * variance * share
+        totals[VARIANCE, output] += variances
+        totals[VARIANCE_OF_MEAN, output] += variances_of_means
+        totals[ONE_VOTE, output] += one_vote
 
 
 @kernel
@@ -153,11 +182,13 @@ def trace_trees(paths: Paths, stops: Stops, tally: Tally, first: int, X: Block, 
             level = stops.depths[stop - 1] if stop else 0
             steps = min(stops.depths[stop], paths.depths[tree]) - level
             advance(paths.nodes[root:], X, work, count, steps)
-            sums = running.sums[stop]
+            sums, squares = running.sums[stop], running.squares[stop]
             add_values(paths, root, work.all, count, sums[first:])
             for item in range(count * truth.floor):
                 row = first + rows[item]
-                running.squares[stop, row] += squared_distance(truth, paths, root + at[item], row)
+                add_squared_errors(truth, paths, root + at[item], row, squares)
+            if stops.scored[tree] and truth.floor and len(stops.counts):
+                add_variances(truth, sums, squares, running.votes, own_rows, totals[tree, stop])
             if stops.scored[tree] and regression:
                 score_values(truth, sums, running.votes, own_rows, totals[tree, stop])
             elif stops.scored[tree]:

@@ -1,82 +1,71 @@
-"""What each tree loses on its out-of-bag rows when one column is taken from another row."""
+"""How a tree's predictions change when one column is taken from another row."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I32, I64
+from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import Paths, feature_of, is_listed, step
 from fastbag.kernels.vectors.lanes import where
 
 
-class Table(NamedTuple):
-    """The training rows."""
+class Permutation(NamedTuple):
+    """A block of rows of X, each with the row that its permuted values come from."""
 
     X: Matrix
-    targets: F64
-    of_classes: bool
-    sources: I64  # By feature: its input column. Those of one column are swapped together.
+    sources: I64  # By feature: its input column. Those of one column are permuted together.
+    rows: I64
+    donors: I64
 
 
-class Shuffle(NamedTuple):
-    """One tree's view of a block of rows."""
+class Sums(NamedTuple):
+    """Sums over trees, for a block of rows."""
 
-    first: int
-    counts: I32  # By row of the table: the tree's bag.
-    donors: I64  # By row of the block: where its shuffled values come from.
-    last_rows: I64  # By column: the last row for which it was swapped. It starts as -1.
+    predictions: F64  # Output: (rows, width).
+    changes: F64  # Output: (rows, columns, width), the permuted prediction less the usual one.
+    last_rows: I64  # Working memory, by column: the last row for which it was permuted.
 
 
 @inline
-def loss(tree: Paths, leaf: np.uint32, truth: F64, of_classes: bool) -> float:
-    """Return the squared distance of a leaf's prediction from the truth, but for a constant.
-
-    For classes, `truth` holds each output's channel.
-    """
-    node, total = tree.roots[0] + leaf, 0.0
+def add_leaf(tree: Paths, leaf: np.uint32, sign: float, sums: F64) -> None:
+    node = tree.roots[0] + leaf
     for channel in range(tree.values.shape[1]):
-        total += (tree.values[node, channel] - (0.0 if of_classes else truth[channel])) ** 2
+        sums[channel] += sign * tree.values[node, channel]
     if is_listed(tree):
         starts, channels, shares = tree.lists
         for entry in range(starts[node], starts[node + 1]):
-            total += shares[entry] ** 2
-            for output in range(len(truth)):
-                total -= 2 * shares[entry] * (channels[entry] == truth[output])
-    elif of_classes:
-        for output in range(len(truth)):
-            total -= 2 * tree.values[node, int(truth[output])]
-    return total
+            sums[channels[entry]] += sign * shares[entry]
 
 
 @kernel
-def add_permuted_losses(tree: Paths, table: Table, shuffle: Shuffle, rises: F64) -> None:
-    """Add one tree's rise in loss to `rises`, which is (rows of the block, columns).
+def add_permuted_predictions(tree: Paths, block: Permutation, voted: I64, sums: Sums) -> None:
+    """Add one tree's predictions for the rows at the `voted` positions of a block.
 
-    A row is walked again only from the first node at which the donor's value takes the other
+    A row is traversed again only from the first node at which the donor's value takes the other
     side, so features off its path cost nothing.
     """
-    nodes = tree.nodes[tree.roots[0] :]
-    X, targets, of_classes, sources = table
-    for offset in range(len(rises)):
-        row, donor = shuffle.first + offset, shuffle.donors[offset]
-        if shuffle.counts[row]:
-            continue
+    nodes, X, sources = tree.nodes[tree.roots[0] :], block.X, block.sources
+    for column in range(len(sums.last_rows)):
+        sums.last_rows[column] = -1
+    for position in voted:
+        row, donor = block.rows[position], block.donors[position]
         leaf = np.uint32(0)
         while nodes[leaf]["left"] != leaf:
             leaf = step(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
-        usual = loss(tree, leaf, targets[row], of_classes)
+        add_leaf(tree, leaf, 1.0, sums.predictions[position])
         here = np.uint32(0)
         while here != leaf:
             feature = feature_of(nodes[here])
             other = step(nodes[here], X.cell(donor, feature))
             here = step(nodes[here], X.cell(row, feature))
             column = sources[feature]
-            if other != here and shuffle.last_rows[column] != row:
-                shuffle.last_rows[column] = row
+            if other != here and sums.last_rows[column] != position:
+                sums.last_rows[column] = position
                 while nodes[other]["left"] != other:
                     tested = feature_of(nodes[other])
                     giver = where(sources[tested] == column, donor, row)
                     other = step(nodes[other], X.cell(giver, tested))
-                rises[offset, column] += loss(tree, other, targets[row], of_classes) - usual
+                add_leaf(tree, other, 1.0, sums.changes[position, column])
+                add_leaf(tree, leaf, -1.0, sums.changes[position, column])

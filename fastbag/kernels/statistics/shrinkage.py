@@ -18,7 +18,7 @@ from fastbag.kernels.vectors.memory import aligned
 _ROWS_TOGETHER = 32
 
 
-class Tally(NamedTuple):
+class VoteSums(NamedTuple):
     """Some trees' votes on some rows, under eight shrinkages at once."""
 
     sums: F64  # Output: (rows, channels, 8).
@@ -26,7 +26,7 @@ class Tally(NamedTuple):
     votes: I32  # Output.
 
 
-class Voters(NamedTuple):
+class VotingTrees(NamedTuple):
     """Trees with a table of values that are not shrunk."""
 
     paths: Paths
@@ -35,7 +35,7 @@ class Voters(NamedTuple):
     counts: I32  # (trees, rows). A tree votes on the rows for which it has 0.
 
 
-class Booth(NamedTuple):
+class Workspace(NamedTuple):
     """One thread's working memory, for the rows that walk a tree together."""
 
     rows: U32
@@ -44,9 +44,9 @@ class Booth(NamedTuple):
     votes: F64  # Flat (rows, channels, 8).
 
 
-def allocate_booth(width: int) -> Booth:
+def allocate_workspace(width: int) -> Workspace:
     rows, at, moving = np.empty((3, _ROWS_TOGETHER), np.uint32)
-    return Booth(rows, at, moving, aligned(_ROWS_TOGETHER * width * LANES))
+    return Workspace(rows, at, moving, aligned(_ROWS_TOGETHER * width * LANES))
 
 
 @kernel
@@ -67,11 +67,11 @@ def shrink_values(lefts: I64, weights: F64, shrinkages: F64, values: F64) -> Non
 
 
 @inline
-def cast_votes(voters: Voters, tree: int, X: Matrix, booth: Booth, count: int) -> None:
+def cast_votes(trees: VotingTrees, tree: int, X: Matrix, work: Workspace, count: int) -> None:
     """Walk some rows down one tree, a level at a time so that no step waits for the last."""
-    root, (rows, at, moving, votes) = voters.paths.roots[tree], booth
-    nodes, values = voters.paths.nodes[root:], voters.paths.values[root:]
-    weights, shrinkages = voters.weights[root:], load(voters.shrinkages, tree * LANES)
+    root, (rows, at, moving, votes) = trees.paths.roots[tree], work
+    nodes, values = trees.paths.nodes[root:], trees.paths.values[root:]
+    weights, shrinkages = trees.weights[root:], load(trees.shrinkages, tree * LANES)
     width = values.shape[1]
     for item in range(count):
         at[item], moving[item] = 0, item
@@ -94,29 +94,31 @@ def cast_votes(voters: Voters, tree: int, X: Matrix, booth: Booth, count: int) -
 
 
 @inline
-def count_votes(booth: Booth, count: int, tally: Tally) -> None:
-    width = tally.sums.shape[1]
+def count_votes(work: Workspace, count: int, totals: VoteSums) -> None:
+    width = totals.sums.shape[1]
     for item in range(count):
-        row = booth.rows[item]
-        square = load(tally.squares, row * LANES)
+        row = work.rows[item]
+        square = load(totals.squares, row * LANES)
         for channel in range(width):
-            vote = load(booth.votes, (item * width + channel) * LANES)
+            vote = load(work.votes, (item * width + channel) * LANES)
             spot = (row * width + channel) * LANES
-            store(tally.sums, spot, load(tally.sums, spot) + vote)
+            store(totals.sums, spot, load(totals.sums, spot) + vote)
             square = square + vote * vote
-        store(tally.squares, row * LANES, square)
-        tally.votes[row] += 1
+        store(totals.squares, row * LANES, square)
+        totals.votes[row] += 1
 
 
 @kernel
-def add_votes(voters: Voters, X: Matrix, first: int, stop: int, booth: Booth, tally: Tally) -> None:
+def add_votes(
+    trees: VotingTrees, X: Matrix, first: int, stop: int, work: Workspace, totals: VoteSums
+) -> None:
     """Add the votes on some rows, in tree order."""
-    for tree in range(len(voters.paths.roots)):
+    for tree in range(len(trees.paths.roots)):
         count = 0
         for row in range(first, stop):
-            booth.rows[np.uint32(count)] = row
-            count += voters.counts[tree, row] == 0
-            if count == len(booth.rows) or row == stop - 1:
-                cast_votes(voters, tree, X, booth, count)
-                count_votes(booth, count, tally)
+            work.rows[np.uint32(count)] = row
+            count += trees.counts[tree, row] == 0
+            if count == len(work.rows) or row == stop - 1:
+                cast_votes(trees, tree, X, work, count)
+                count_votes(work, count, totals)
                 count = 0

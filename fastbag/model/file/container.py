@@ -13,7 +13,7 @@ import safetensors.numpy
 from fastbag.files import replacing
 from fastbag.kernels.layout import Array
 
-VERSION = 5
+VERSION = 6
 
 
 class Contents(NamedTuple):

@@ -10,7 +10,7 @@ from fastbag.model.listed import MAX_TABLED_CLASSES
 
 
 def migrated(contents: Contents) -> Contents:
-    steps = _from_format_1, _from_format_2, _from_format_3, _from_format_4
+    steps = _from_format_1, _from_format_2, _from_format_3, _from_format_4, _from_format_5
     for step in steps[contents.format - 1 :]:
         contents = step(contents)
     return contents
@@ -50,3 +50,8 @@ def _from_format_3(contents: Contents) -> Contents:
 
 def _from_format_4(contents: Contents) -> Contents:
     return Contents(5, contents.description | {"float32": False}, contents.arrays)
+
+
+def _from_format_5(contents: Contents) -> Contents:
+    """All that format 6 adds is optional."""
+    return contents._replace(format=6)

@@ -24,7 +24,7 @@ from fastbag.model.file.packing import unpacked
 from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import UNKNOWN, Forest
-from fastbag.model.intervals import COVERAGES, Widening
+from fastbag.model.intervals import COVERAGES, ConformalCalibration
 from fastbag.model.listed import MAX_TABLED_CLASSES
 from fastbag.model.members import Members
 from fastbag.model.quantiles import LEAST_SHARE, HeldOut, QuantileIndex
@@ -102,12 +102,14 @@ def _model(
     }
     if results:
         results["oob_score_"] = description["oob_score"]
+    rows = _history(description["rows"], arrays, len(members))
+    arrays.setdefault("weightless_rows", np.empty(0, np.int64))
     return FittedModel(
         schema=schema,
         outputs=outputs,
         members=members,
         seed=_whole(description["seed"], 0, 2**63, "seed"),
-        rows=_history(description["rows"], arrays, len(members)),
+        rows=rows,
         features=features,
         checksums=frozenset(description["checksums"]),
         out_of_bag=results,
@@ -115,6 +117,7 @@ def _model(
         calibration=_calibration(arrays, outputs),
         search=_search(description["search"]),
         saw_float32=bool(description["float32"]),
+        weightless_rows=arrays.integers("weightless_rows", 0, max(rows.row_counts()) - 1, None),
     )
 
 
@@ -271,7 +274,11 @@ def _quantiles(arrays: _Arrays, forest: Forest) -> QuantileIndex:
     if "quantiles/reaches" in arrays or forest.width > 1:
         margins = arrays.floats("quantiles/margins", forest.width, len(COVERAGES), finite=False)
         reaches = arrays.floats("quantiles/reaches", forest.width, None)
-        return QuantileIndex(tuple(residents), [*map(Widening, margins, reaches)])
+        shifted = None
+        if "quantiles/shifted" in arrays:
+            shifted = arrays.shaped("quantiles/shifted", "b", forest.width)
+        conformal = [*map(ConformalCalibration, margins, reaches)]
+        return QuantileIndex(tuple(residents), conformal, shifted)
     held_out = arrays.floats("quantiles/held_out_targets", None)
     last_nodes = np.diff(forest.starts) - 1
     leaves = arrays.integers(

@@ -23,6 +23,8 @@ def to_contents(model: FittedModel) -> Contents:
     arrays |= {f"results/{name}": array for name, array in results.items()}
     if model.quantiles:
         arrays |= {f"quantiles/{name}": a for name, a in _quantiles(model.quantiles).items()}
+    if len(model.weightless_rows):
+        arrays["weightless_rows"] = model.weightless_rows
     if isinstance(model.calibration, Line):
         arrays["calibration/line"] = np.array(model.calibration)
     elif model.calibration:
@@ -52,10 +54,10 @@ def _quantiles(index: QuantileIndex) -> dict[str, Array]:
     arrays = index.residents[0]._asdict()
     for output, residents in enumerate(index.residents[1:], 1):
         arrays |= {f"places{output}": residents.places, f"targets{output}": residents.targets}
-    if isinstance(index.widenings, HeldOut):
-        return arrays | {f"held_out_{name}": a for name, a in index.widenings._asdict().items()}
-    margins, reaches = map(np.array, zip(*index.widenings, strict=True))
-    return arrays | {"margins": margins, "reaches": reaches}
+    if isinstance(index.conformal, HeldOut):
+        return arrays | {f"held_out_{name}": a for name, a in index.conformal._asdict().items()}
+    arrays["margins"], arrays["reaches"] = map(np.array, zip(*index.conformal, strict=True))
+    return arrays if index.shifted is None else arrays | {"shifted": index.shifted}
 
 
 def _column(column: Column, texts: TextWriter) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 
@@ -19,7 +18,7 @@ _FAVOURED = 1.1  # A class's draws for each row, over those of all rows.
 _MEMBERS_PER_LOOK = 16
 
 
-class Coverage(NamedTuple):
+class OutOfBagBias(NamedTuple):
     """For the first 1, 2... members."""
 
     skewed: Array  # Some kind of row is scored clearly less often than the rest.
@@ -43,9 +42,10 @@ class Coverage(NamedTuple):
         )
 
 
-def measure_coverage(model: FittedModel, dataset: Dataset) -> Coverage:
-    n_members, n_rows = len(model.members), dataset.n_rows
-    first = _first_left_out(model, n_rows)
+def measure_bias(model: FittedModel, targets: F64, rows: I64) -> OutOfBagBias:
+    """`targets` are those of the training set, and `rows` the ones that are to be scored."""
+    n_members, n_rows = len(model.members), len(rows)
+    first = _first_left_out(model, rows)
     steps = min(
         int(first[first < n_members].max(initial=0)) + 1, n_members
     )  # Then nothing changes.
@@ -62,7 +62,7 @@ def measure_coverage(model: FittedModel, dataset: Dataset) -> Coverage:
     skewed, lacking = np.zeros((2, steps), bool)
     classes: list[list[Any]] = [[]] * steps
     if (rates := model.rows.parts[-1][1].rates()) is not None:
-        rates = rates / rates.mean()
+        rates = rates[rows] / rates[rows].mean()
         doublings = np.log2(np.maximum(rates, 1)).astype(np.int64)
         counts, few, sizes = scored(doublings[:, None], int(doublings.max()) + 1)
         missed, each = (sizes - counts) * few / n_rows, _mean_by(doublings[:, None], rates, sizes)
@@ -70,7 +70,7 @@ def measure_coverage(model: FittedModel, dataset: Dataset) -> Coverage:
             (missed * each).sum(axis=1) >= _LEAST_DRAWS
         )
     if model.outputs.classes:
-        kinds = dataset.targets.astype(np.int64)
+        kinds = targets[rows].astype(np.int64)
         counts, few, sizes = scored(kinds, model.outputs.width)
         # Where the draw favours no class, a low share is chance, and biases nothing.
         few &= rates is not None and _mean_by(kinds, rates, sizes) > _FAVOURED
@@ -78,7 +78,7 @@ def measure_coverage(model: FittedModel, dataset: Dataset) -> Coverage:
         skewed, lacking = skewed | few.any(axis=1), none.any(axis=1)
         classes = [[labels[k] for k in np.flatnonzero(marked)] for marked in few | none]
     last = np.minimum(np.arange(n_members), steps - 1)
-    return Coverage(skewed[last], lacking[last], classes)
+    return OutOfBagBias(skewed[last], lacking[last], classes)
 
 
 def _mean_by(kinds: I64, rates: F64, sizes: Array) -> F64:
@@ -87,12 +87,12 @@ def _mean_by(kinds: I64, rates: F64, sizes: Array) -> F64:
     return np.asarray(sums / np.maximum(sizes, 1))
 
 
-def _first_left_out(model: FittedModel, n_rows: int) -> I64:
+def _first_left_out(model: FittedModel, rows: I64) -> I64:
     """Return the first member that left out each row, or the number of members."""
     n_members = len(model.members)
-    first, waiting = np.full(n_rows, n_members), np.arange(n_rows)
+    first, waiting = np.full(len(rows), n_members), np.arange(len(rows))
     for members, counts in model.rows.batches(n_members, _MEMBERS_PER_LOOK):
-        out = counts[:, waiting] == 0
+        out = counts[:, rows[waiting]] == 0
         found = out.any(axis=0)
         first[waiting[found]] = members.start + out[:, found].argmax(axis=0)
         if not len(waiting := waiting[~found]):

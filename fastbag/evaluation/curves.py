@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import frozen, spans
+from fastbag.data.outputs import Outputs
+from fastbag.evaluation.metrics import Metric, error_rate, squared_error
+from fastbag.evaluation.predictions import running_votes
 from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT
 from fastbag.kernels.statistics import curves as kernel
 from fastbag.kernels.statistics import ordering
@@ -16,7 +19,7 @@ from fastbag.kernels.statistics.curves import Running, Stops, Tally, Truth
 from fastbag.kernels.walking.walk import allocate_work
 from fastbag.model.bags import History
 from fastbag.model.calibration import Line
-from fastbag.model.forest import Forest
+from fastbag.model.fitted import FittedModel
 from fastbag.model.prediction import Blocks
 from fastbag.parallel.threads import map_threads
 
@@ -47,23 +50,37 @@ class Curves:
     areas: F64  # (trees, depths, areas)
     running: Running
     truth: Truth
+    outputs: Outputs
 
     def _mean(self, total: int) -> F64:
         with np.errstate(invalid="ignore"):
             means: F64 = self.totals[:, :, total] / self.totals[:, :, kernel.WEIGHT]
         return means
 
+    def _squared_errors(self) -> F64:
+        """Out of bag with `Wanted.FLOOR`, they are corrected to what all the trees would have.
+
+        A row with v votes has one tree's variance over v in its error, where a new row has it over
+        the number of trees. Rows with one vote are taken to have the mean variance of the others.
+        """
+        variance, one_vote = self._mean(kernel.VARIANCE), self._mean(kernel.ONE_VOTE)
+        per_tree = 1 / np.arange(1, len(self.totals) + 1)[:, None, None]
+        typical = np.divide(variance, 1 - one_vote, np.zeros_like(variance), where=one_vote < 1)
+        excess = self._mean(kernel.VARIANCE_OF_MEAN) - variance * per_tree
+        excess += one_vote * typical * (1 - per_tree)
+        return np.maximum(self._mean(kernel.SQUARED) - excess, 0)
+
     def squared_error(self) -> F64:
-        return np.asarray(self._mean(kernel.SQUARED).mean(axis=-1))
+        return np.asarray(self._squared_errors().mean(axis=-1))
 
     def root_squared_error(self) -> F64:
-        return np.asarray(np.sqrt(self._mean(kernel.SQUARED)).mean(axis=-1))
+        return np.asarray(np.sqrt(self._squared_errors()).mean(axis=-1))
 
     def absolute_error(self) -> F64:
         return np.asarray(self._mean(kernel.ABSOLUTE).mean(axis=-1))
 
     def r_squared(self) -> F64:
-        error, squares = self._mean(kernel.SQUARED), self._mean(kernel.TARGET_SQUARED)
+        error, squares = self._squared_errors(), self._mean(kernel.TARGET_SQUARED)
         variance = squares - self._mean(kernel.TARGET) ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
             scores = np.where(
@@ -80,11 +97,7 @@ class Curves:
             return np.asarray((weights - wrong) / weights)
 
     def brier_score(self) -> F64:
-        return self.squared_error() / self._counted_twice()
-
-    def _counted_twice(self) -> int:
-        """By convention, the Brier score of two classes counts one of them."""
-        return 2 if not len(self.truth.centres) and self.running.sums.shape[2] <= 2 else 1
+        return self.squared_error() / self.outputs.error_terms
 
     def f1_by_class(self) -> F64:
         """It is NaN for a class that is neither present nor predicted."""
@@ -128,9 +141,10 @@ class Curves:
         if classes := not len(self.truth.centres):
             right = targets == np.arange(self.running.sums.shape[2])
         errors = ((self.final_means()[:, rows] - right) ** 2).sum(axis=-1)
-        variances = np.maximum(self.running.squares[:, rows] - votes * errors, 0) / (votes - 1)
+        squares = self.running.squares[:, rows].sum(axis=-1)
+        variances = np.maximum(squares - votes * errors, 0) / (votes - 1)
         errors += classes * (targets[:, 0] < 0)  # No tree gives an unknown class any share.
-        total = weights.sum() * targets.shape[1] * self._counted_twice() or np.nan
+        total = weights.sum() * self.outputs.error_terms or np.nan
         floors = ((errors - variances / votes) * weights).sum(axis=1) / total
         return np.maximum(floors, 0), (variances * weights).sum(axis=1) / total
 
@@ -159,7 +173,7 @@ def make_truth(
 
 
 def trace_curves(
-    forest: Forest,
+    model: FittedModel,
     X: Any,
     truth: Truth,
     n_jobs: int | None,
@@ -172,10 +186,10 @@ def trace_curves(
 
     With `bags`, X is the training set and each tree votes on the rows that it left out.
     """
-    n_rows, X = X.shape[0], Blocks(X)
+    forest, n_rows, X = model.forest_for("Curves"), X.shape[0], Blocks(X)
     running = Running(
         sums=np.zeros((len(depths), n_rows, forest.width)),
-        squares=np.zeros((len(depths), n_rows)),
+        squares=np.zeros((len(depths), *truth.targets.shape)),
         votes=np.zeros(n_rows, np.int32),
     )
     scored = np.full(len(forest), tree_counts is None, np.uint8)
@@ -211,7 +225,48 @@ def trace_curves(
             by_class[own] += found.by_class
         if shares.size:
             areas[own] = _measure_areas(shares, truth)
-    return Curves(totals, by_class, areas, running, truth)
+    return Curves(totals, by_class, areas, running, truth, model.outputs)
+
+
+def is_traceable(model: FittedModel) -> bool:
+    """Return whether `trace_curves` can score the model."""
+    return model.forest is not None and not (model.outputs.classes and model.outputs.count > 1)
+
+
+def trace_errors(
+    model: FittedModel,
+    X: Any,
+    targets: F64,
+    n_jobs: int | None,
+    *,
+    weights: F64 | None = None,
+    metric: Metric | None = None,
+    bags: History | None = None,
+) -> tuple[F64, F64]:
+    """Return the error after each member, and the final means.
+
+    `targets` are encoded, or with a `metric` they are the truth in the form that it takes.
+    """
+    outputs, classes = model.outputs, bool(model.outputs.classes)
+    if is_traceable(model) and metric is None:
+        # The error rate needs no calibration, which leaves the likeliest class as it is.
+        truth = make_truth(targets, weights, classes, line=model.line)
+        curves = trace_curves(model, X, truth, n_jobs, bags=bags)
+        errors = curves.error_rate() if classes else curves.squared_error()
+        return errors[:, 0], model.calibrated(curves.final_means()[0])
+
+    def usual_error(encoded: F64, means: F64, **weighted: F64) -> float:
+        pair = outputs.numbered(encoded), outputs.by_number().predictions(means)
+        return (error_rate if classes else squared_error)(*pair, **weighted)
+
+    errors = np.full(len(model.members), np.nan)
+    for index, votes in enumerate(running_votes(model.members, X, n_jobs, bags)):
+        means = model.calibrated(votes.means())
+        rows = (votes.counts > 0) & (True if weights is None else weights > 0)
+        if rows.any():
+            weighted = {} if weights is None else {"sample_weight": weights[rows]}
+            errors[index] = (metric or usual_error)(targets[rows], means[rows], **weighted)
+    return errors, means
 
 
 def _measure_areas(shares: F64, truth: Truth) -> F64:

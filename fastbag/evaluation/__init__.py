@@ -1,0 +1,1 @@
+"""Estimate how a model will do on new rows: splits, predictions, metrics and their uncertainty."""
