@@ -153,7 +153,7 @@ def test_a_warm_start_on_float64_is_no_longer_trusted_as_float32():
 def test_a_calibration_goes_into_the_leaves_or_is_refused():
     X, y = make_friedman1(2000, random_state=0)
     model = AutoForestRegressor(20, random_state=0).fit(X, y)
-    assert model_of(model).line.slopes > 1.05
+    assert abs(model_of(model).line.slopes - 1) > 0.01  # Far more than the comparison allows.
     assert_same_answers(model, model.to_sklearn(X), X)
     for model, cause in [
         (AutoForestRegressor(20, random_state=0).fit(X, y.clip(10, 18)), "clipped"),

@@ -11,7 +11,7 @@ from fastbag.evaluation.splits import Splits
 
 _STANDARD_ERRORS = 2
 # Out-of-bag predictions share their trees, which makes their AUC vary more than the formula says.
-_STANDARD_ERRORS_OF_AUC = 3.5
+_STANDARD_ERRORS_OF_AUC = 3
 
 
 class Verdict(NamedTuple):

@@ -20,14 +20,13 @@ from fastbag.tuning.request import Request
 from fastbag.tuning.training_sets import Split
 
 # Chosen on benchmarks/tuning.py. Each round: its trees over the first's, and its survivors.
-_ROUNDS = ((1, 4), (2.5, 2), (4.5, 1))
+_ROUNDS = ((1, 4), (2.5, 2), (4, 1))
 _FIRST_TREES, _FIRST_TREES_OF_MANY_ROWS, _MANY_ROWS = 16, 8, 4000
 _FIRST_TREES_FOR_A_SCORER = 32  # Nothing corrects its bias at few trees.
 _FIRST_TREES_IN_SPLITS = 24  # On later rows, all rows share a tree's errors of extrapolation.
 _VARIED = 2  # The leaders that also try other derived columns.
 _CLEARLY_BEHIND = 2.5  # Standard errors of the paired difference.
 _MOST_OF_ALL_LOSS, _MOST_MEAN_LOSSES = 0.01, 5  # One row counts for the greater of these at most.
-_STEPS_TO_JUDGE = 20  # For each row and output or class.
 _HELD_OUT_WORTH = 3  # On held-out rows, a tree casts about this many times the votes.
 _SMALL_TABLE = (
     1 << 17
@@ -146,12 +145,7 @@ class Race:
         if not marked.any():
             return candidates, candidates
         validation = self.validation
-        # A scorer is the user's code, which may not be safe on threads.
-        steps = (
-            0 if validation.scorer else validation.truth.size * len(candidates) * _STEPS_TO_JUDGE
-        )
-        judge = partial(self._judge, marked=marked)
-        losses = np.array(map_threads(judge, candidates, self._n_jobs, steps))
+        losses = np.array([self._judge(candidate, marked) for candidate in candidates])
         if validation.scorer:
             ranked = sorted(candidates, key=lambda one: order_of(one.score, one.error))
             return ranked, ranked

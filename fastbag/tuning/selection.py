@@ -20,7 +20,7 @@ from fastbag.tuning.race import Candidate, Race, order_of
 
 # Chosen on benchmarks/tuning.py and benchmarks/validation.py.
 _CLEARLY_BETTER = 1.0  # Standard errors of the paired difference.
-_EARLY_MARGINS = 2.5, 1.5, 1.25  # The same, against a default forest of each round's few trees.
+_EARLY_MARGINS = 2.5, 1.5, 1.0  # The same, against a default forest of each round's few trees.
 _N_BINS, _FEWEST_ROWS_IN_A_BIN = 10, 25
 _MOST_MEAN_RATIO = 1.1  # Of an option's loss to the default's, over bins of rows.
 _MOST_MEDIAN_RATIO = 1.2  # Of their absolute errors, on the small values of a skewed target.
@@ -56,7 +56,7 @@ def choose(race: Race, winner: Candidate, default: Candidate) -> Choice:
     validation, options = race.validation, _best_first(_options(race, winner))
     can_stop_early = race.out_of_bag and not validation.scorer
     for n_trees, margin in zip(race.round_sizes, _EARLY_MARGINS, strict=True):
-        if can_stop_early and default.n_trees <= n_trees <= race.full_size / 2:
+        if can_stop_early and default.n_trees <= n_trees < race.full_size:
             race.grow([default], n_trees)
             [plain] = _options(race, default, only_plain=True)
             best = next((one for one in options if _is_eligible(validation, one, plain)), None)
@@ -98,7 +98,7 @@ def _options(race: Race, candidate: Candidate, only_plain: bool = False) -> list
     calibrators: list[Calibrator] = [lambda rows, means: no_calibration(validation)]
     calibrators += [] if only_plain else _calibrators(validation, marked, by_shrinkage[0])
     shares, tried = validation.shares(marked), list(range(len(by_shrinkage)))
-    if len(tried) > _SHRINKAGES_TRIED and not validation.scorer:
+    if len(tried) > _SHRINKAGES_TRIED and race.out_of_bag and not validation.scorer:
         errors = (expected_losses(validation, marked, by_shrinkage, excesses) * shares).sum(axis=1)
         tried = sorted({0, *errors.argsort()[:_SHRINKAGES_TRIED]})
     still_to_gain = 0.0  # What its out-of-bag error will fall by, as it grows the other trees.
