@@ -1,6 +1,7 @@
 """The rules that all entry points share: duplicates, time order, ids, splits and metrics."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -163,3 +164,17 @@ def test_fit_leads_with_later_rows_and_with_the_brier_score(cli):
     printed = cli("fit", "rare.csv", "--save", "model")[1]
     assert re.search(r"rows: Brier score \S+, AUC 0\.[6-9]", printed)
     assert f"the class shares: Brier score {y.var():.4g}" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "is_id"), [("id", 1), ("Patient ID", 1), ("userId", 1), ("paid", 0)]
+)
+def test_whole_numbers_that_are_named_as_ids_are_left_out_by_commands_and_tuning(cli, name, is_id):
+    X, y, *_ = traps.sorted_ids(np.random.default_rng(0), 100)
+    X = X[["x0"]].assign(**{name: np.arange(100) + 5000})
+    X.assign(y=y).to_csv("table.csv", index=False)
+    assert ("id column" in cli("fit", "table.csv", "--save", "model")[2]) == is_id
+    with warnings.catch_warnings(action="ignore"):
+        models = fastbag.load("model"), AutoForestRegressor(random_state=0).fit(X, y)
+    for model in models:
+        assert (model.oob_score_ < 0.5) == np.isnan(model.encode(X)[:, 1]).all() == is_id

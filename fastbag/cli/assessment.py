@@ -89,6 +89,7 @@ def calibrate_intervals(estimator: Any, assessment: Assessment) -> None:
 def score(estimator: Any, table: SplitTable, measure: Measure, found: list[Predictions]) -> float:
     """Return the mean over the splits of a scorer's score."""
     dataset, outputs = table.dataset, table.dataset.outputs
+    found = [split for split in found if len(split.rows)]  # One tree may leave out no group.
     if measure.scoring == _OWN_SCORINGS[bool(outputs.classes)]:
         losses = (squared_losses(outputs, dataset.targets[rows], means) for rows, means in found)
         return -mean_of_defined(own.mean() for own in losses)

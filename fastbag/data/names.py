@@ -5,10 +5,15 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from fastbag.data.columns.spelling import folded
+from fastbag.kernels.layout import Array
 from fastbag.text import listed
 
 _NAMES_LISTED = 12
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?id([\W_].*)?)|.*[a-z]I[dD]")
+_FEWEST_IDS, _DISTINCT_IDS = 20, 0.9
 
 
 def positional_name(position: int) -> str:
@@ -17,6 +22,16 @@ def positional_name(position: int) -> str:
 
 def is_positional(name: str) -> bool:
     return name_key(name).isdecimal()
+
+
+def is_numeric_id(name: str, values: Array) -> bool:
+    """Return whether a column of numbers is an id: named as one, whole, and hardly repeating.
+
+    Without the name, it could not be told from a measurement or a count of days.
+    """
+    if not _ID_NAME.fullmatch(name) or len(known := values[values == values]) < _FEWEST_IDS:
+        return False
+    return not (known % 1).any() and len(np.unique(known)) >= _DISTINCT_IDS * len(known)
 
 
 def name_key(name: str) -> str:

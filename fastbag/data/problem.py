@@ -15,7 +15,7 @@ from fastbag.data.columns.levels import without_point_zero
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.spelling import folded
 from fastbag.data.columns.text import as_levels, text_column
-from fastbag.data.names import find_column, find_columns
+from fastbag.data.names import find_column, find_columns, is_numeric_id
 from fastbag.data.schema import Schema
 from fastbag.data.tables.indexes import columns_around
 from fastbag.data.tables.source import Source
@@ -96,6 +96,9 @@ def read_problem(source: Source, roles: Roles) -> Problem:
         rows = rows[np.argsort(order.to_numpy(), kind="stable")]
         columns.keep(rows)
     learned = {column: columns.learn(column, column in categorical) for column in features}
+    for feature, (column, series) in learned.items():
+        if column.kind == NUMBER and is_numeric_id(feature, series.to_numpy()):
+            learned[feature] = columns.learn(feature, as_given=True)  # Fits leave out text ids.
     groups = None
     if group:
         columns.require_complete(

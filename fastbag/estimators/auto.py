@@ -23,7 +23,7 @@ from fastbag.evaluation.validation_set import Scorer
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import check_tuning_parameters, take_rows, takes_weights
-from fastbag.training.rare_levels import note_ids
+from fastbag.training.rare_levels import note_ids, without_numeric_ids
 from fastbag.training.sampling import number_groups
 from fastbag.training.weights import read_weights, rows_with_weight
 from fastbag.tuning.request import Request
@@ -75,7 +75,7 @@ class AutoForest(Ensemble):
             Related rows, which never score a tree that saw one of them.
         """
         check_tuning_parameters(self)
-        dataset = read_first(X, y, self._classifies, raw_text=False)
+        dataset = without_numeric_ids(read_first(X, y, self._classifies, raw_text=False))
         weights = read_weights(sample_weight, dataset.n_rows)
         kept = rows_with_weight(weights, dataset.n_rows)
         rows = TrainingSet(dataset, weights, number_groups(groups, dataset.n_rows)).take(kept)
@@ -113,7 +113,7 @@ class AutoForest(Ensemble):
         cv = GroupKFold(self.cv) if by_group else check_cv(self.cv, y, classifier=self._classifies)
         places[kept] = np.arange(len(kept))
         pairs = ((places[train], places[test]) for train, test in cv.split(X, y, groups))
-        return splitter.given((train[train >= 0], test[test >= 0]) for train, test in pairs)
+        return splitter.given([(train[train >= 0], test[test >= 0]) for train, test in pairs])
 
     def _scorer(self, X: Any, dataset: Dataset, kept: I64, weights: F64 | None) -> Scorer | None:
         """Return a function of places among the `kept` rows, and of their predictions."""

@@ -35,6 +35,8 @@ def baseline_predictions(dataset: Dataset, splits: Splits) -> list[Predictions]:
 
 def compare_with_baseline(dataset: Dataset, splits: Splits, found: list[Predictions]) -> Verdict:
     outputs, targets = dataset.outputs, dataset.targets
+    if not any(len(split.rows) for split in found):
+        return Verdict(False, False)
     guessed = np.zeros(dataset.n_rows)
     for rows, means in baseline_predictions(dataset, splits):
         guessed[rows] = squared_losses(outputs, targets[rows], means)

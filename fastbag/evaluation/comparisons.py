@@ -85,11 +85,11 @@ def tree_effects(sizes: list[int], scores: F64) -> F64:
     t, plus the mean of t independent contributions of trees. So t times the score rises in
     independent increments, whose spread gives the variance of one tree's contribution.
     """
-    batches = np.diff(sizes)
-    means = np.diff(np.multiply(sizes, scores)) / batches
-    deviations = means - np.average(means, weights=batches)
-    effects = deviations * np.sqrt(batches / (len(batches) - 1) / sizes[-1])
-    return np.pad(effects, (0, N_TREE_EFFECTS - len(effects)))
+    counts, effects = np.array(sizes), np.zeros(N_TREE_EFFECTS)
+    totals, batches = counts * scores, counts[1:] - counts[:-1]
+    deviations = (totals[1:] - totals[:-1]) / batches - (totals[-1] - totals[0]) / batches.sum()
+    effects[: len(batches)] = deviations * np.sqrt(batches / ((len(batches) - 1) * sizes[-1]))
+    return effects
 
 
 @dataclass(frozen=True)

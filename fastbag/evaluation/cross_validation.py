@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from sklearn import model_selection
@@ -65,11 +64,12 @@ class CrossValidation:
     def out_of_bag(self) -> Splits:
         return self._splits([], "out-of-bag rows", self._group_pairs(N_SPLITS) or self._all_rows)
 
-    def given(self, cv: Iterable[Any]) -> Splits:
-        """Take the splits of a scikit-learn splitter."""
-        pairs = [(self._rows[train], self._rows[test]) for train, test in cv]
-        if not pairs or not all(len(train) and len(test) for train, test in pairs):
-            raise ValueError("cv must give at least one split, each with training and test rows.")
+    def given(self, pairs: Pairs) -> Splits:
+        """Take the user's splits, without any that have an empty side."""
+        if not (pairs := _usable(pairs)):
+            raise ValueError(
+                "cv must give at least one split with training and test rows of positive weight."
+            )
         return self._splits(pairs, counted(len(pairs), "given split"), in_time=follows(pairs))
 
     @property
@@ -90,7 +90,7 @@ class CrossValidation:
     ) -> Splits:
         if (duplicates := self.duplicates) is not None:
             parted = (_with_first_duplicate(train, test, duplicates) for train, test in pairs)
-            pairs = [(train, test) for train, test in parted if len(train) and len(test)] or pairs
+            pairs = _usable(parted) or pairs
             repeats = counted(count_duplicates(duplicates), "duplicate row")
             description += f", keeping {repeats} with the originals"
         groups = merge_groups(self.groups, duplicates)
@@ -124,7 +124,11 @@ class CrossValidation:
             parted.append(
                 (train[~np.isin(groups[train], tested)], test[~np.isin(groups[test], trained)])
             )
-        return [(train, test) for train, test in parted if len(train) and len(test)] or pairs
+        return _usable(parted) or pairs
+
+
+def _usable(pairs: Iterable[tuple[I64, I64]]) -> Pairs:
+    return [(train, test) for train, test in pairs if len(train) and len(test)]
 
 
 def _between_dates(order: TimeOrder) -> Pairs:

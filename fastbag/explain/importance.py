@@ -27,6 +27,7 @@ from fastbag.parallel.threads import count_jobs, map_threads
 
 COLUMNS_SHOWN = 25
 _MOST_CELLS = 1 << 22  # Held at a time: rows times columns times outputs or classes.
+_CACHED_CELLS = 1 << 15
 _MOST_CLUSTERS, _FEWEST_CLUSTERS = 1021, 31  # More are merged, which leaves them independent.
 _WALKS_PER_ROW = 4  # About: its own, and those with a value swapped.
 # Out of bag, two neighbouring rows predict each other, so their rises are correlated. On noise
@@ -117,14 +118,30 @@ def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
 
 def _rises(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
     """Return the rows that have votes, and their (rows, columns) rises in squared error."""
-    model = fold.model
     votes, predictions, changes = _sum_by_halves(fold, permutation, n_jobs)
-    has_votes, n_trees = votes.any(axis=0), len(model.members)
-    truth = as_table(model.outputs, fold.targets[permutation.rows])[:, None]
-    # The mean of v trees has one tree's variance over v in its error, and the forest has it over
-    # all its trees. The gap between the two halves estimates that variance, so take off the excess.
-    total = np.maximum(votes.sum(axis=0), 1)
-    excess = (votes.prod(axis=0) / total * (1 / total - 1 / n_trees))[:, None]
+    truth = as_table(fold.model.outputs, fold.targets[permutation.rows])
+
+    def rises(block: slice) -> F64:
+        usual, own = predictions[:, block, None], (votes[:, block], truth[block])
+        return _losses(fold.model, usual + changes[:, block], *own) - _losses(
+            fold.model, usual, *own
+        )
+
+    blocks = spans(len(truth), max(_CACHED_CELLS // changes[0, 0].size, 1))
+    found, has_votes = (
+        np.concatenate(map_threads(rises, blocks, n_jobs, changes.size)),
+        votes.any(axis=0),
+    )
+    return permutation.rows[has_votes], found[has_votes]
+
+
+def _losses(model: FittedModel, sums: F64, votes: I64, truth: F64) -> F64:
+    """Return the (rows, columns) squared errors to expect of the whole forest.
+
+    `sums` is (2, rows, columns, width), for the even and the odd trees. The mean of v trees has
+    one tree's variance over v in its error, and the forest has it over all its trees. The gap
+    between the two halves estimates that variance, so the excess can be taken off.
+    """
 
     def predicted(sums: F64, counts: I64) -> F64:
         means = sums / np.maximum(counts, 1)[:, None, None]
@@ -134,15 +151,11 @@ def _rises(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I6
             means = np.maximum(means, 0) + (counts == 0)[:, None, None]
         return model.calibrated(means.reshape(-1, means.shape[-1])).reshape(means.shape)
 
-    def losses(sums: F64) -> F64:
-        residuals = predicted(sums.sum(axis=0), votes.sum(axis=0)) - truth
-        gaps = predicted(sums[0], votes[0]) - predicted(sums[1], votes[1])
-        squares = partial(np.einsum, "rcw,rcw->rc")
-        return squares(residuals, residuals) - excess * squares(gaps, gaps)
-
-    changes += predictions[:, :, None]
-    rises = losses(changes) - losses(predictions[:, :, None])
-    return permutation.rows[has_votes], rises[has_votes]
+    total, squares = np.maximum(votes.sum(axis=0), 1), partial(np.einsum, "rcw,rcw->rc")
+    residuals = predicted(sums[0] + sums[1], votes.sum(axis=0)) - truth[:, None]
+    gaps = predicted(sums[0], votes[0]) - predicted(sums[1], votes[1])
+    excess = votes.prod(axis=0) / total * (1 / total - 1 / len(model.members))
+    return squares(residuals, residuals) - excess[:, None] * squares(gaps, gaps)
 
 
 def _sum_by_halves(

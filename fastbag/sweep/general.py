@@ -31,7 +31,7 @@ from fastbag.training.trainer import Recipe, finish, fit_members, train
 class GeneralJob:
     def __init__(self, sweep: Sweep, job: Job) -> None:
         self._sweep, self._family = sweep, sweep.families[job.family]
-        self._estimator = sweep.estimator(job)
+        self._job, self._estimator = job, sweep.estimator(job)
         self._train, self._test = sweep.scored_rows(job, self._estimator)
         self._fit_params = sweep.fit_params_of(job, self._estimator)
 
@@ -63,7 +63,7 @@ class GeneralJob:
         )
         forests, nodes = _Forests(self._family), [np.nan] * len(candidates)
         scored = {"": self._test, **({TRAIN: self._train} if sweep.train_scores else {})}
-        replicates = ReplicateScores(candidates)
+        replicates = ReplicateScores.of_job(sweep, self._job)
         for index, candidate in enumerate(candidates):
             began = time.perf_counter()
             try:

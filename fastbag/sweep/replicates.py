@@ -15,11 +15,13 @@ from fastbag.evaluation.comparisons import row_blocks, subensemble_sizes, tree_e
 from fastbag.evaluation.splits import Splits, follows
 from fastbag.kernels.layout import F64, I64
 from fastbag.sklearn_private import split_params, take_rows
-from fastbag.sweep.job import REPLICATE, Rows, Split
+from fastbag.sweep.job import REPLICATE, Job, Rows, Split, Sweep
 from fastbag.sweep.plan import Candidate
 from fastbag.training.sampling import number_groups
 
 TREE_EFFECTS, ROW_BLOCKS = "trees", "rows"
+# Their mean keeps what the seed does to all splits, and halves what it does to each on its own.
+_SPLITS_WITH_REPLICATES = 2
 
 
 class ReplicateScores:
@@ -50,6 +52,13 @@ class ReplicateScores:
             self.put(TREE_EFFECTS, name, index, tree_effects(self.sizes[index], scores))
         for name, scores in _by_name(blocks).items():
             self.put(ROW_BLOCKS, name, index, scores)
+
+    @classmethod
+    def of_job(cls, sweep: Sweep, job: Job) -> "ReplicateScores":
+        """A lone setting is compared with nothing, and later splits would add little."""
+        is_compared = len(sweep.families) > 1 or len(sweep.families[0].shapes) > 1
+        is_wanted = is_compared and job.split < _SPLITS_WITH_REPLICATES
+        return cls(sweep.families[job.family].candidates if is_wanted else [])
 
     def as_scores(self) -> dict[str, list[float]]:
         """Return them as a job's outcome holds scores: with a value for each candidate."""

@@ -17,6 +17,7 @@ from fastbag.sweep.fingerprint import as_numbers, fingerprint, fit_digest
 from fastbag.sweep.general import GeneralJob
 from fastbag.sweep.job import EXTRAS, TRAIN, Job, Outcome, Rows, Sweep
 from fastbag.sweep.plan import Family
+from fastbag.sweep.replicates import ReplicateScores
 from fastbag.sweep.scoring import Scorecard, ScoredRows
 from fastbag.sweep.sharing import SharedFit
 from fastbag.sweep.wrappers import configure, split_known
@@ -118,7 +119,7 @@ class _Shortcut:
 
     def __init__(self, runner: Runner, job: Job) -> None:
         self._sweep, self._family = runner.sweep, runner.sweep.families[job.family]
-        estimator = self._sweep.estimator(job)
+        self._job, estimator = job, self._sweep.estimator(job)
         steps, model = split_known(estimator) or (None, estimator)
         self._model: Fitter = model
         params = self._sweep.fit_params_of(job, estimator)
@@ -143,11 +144,12 @@ class _Shortcut:
         fit = SharedFit(*self._recipe(), self._dataset, family.shapes, family.candidates)
         fitted_at = time.perf_counter()
         for prefix, rows in self._scored.items():
-            card = Scorecard(fit, rows, sweep, is_test=not prefix)
+            replicates = ReplicateScores([]) if prefix else ReplicateScores.of_job(sweep, self._job)
+            card = Scorecard(fit, rows, sweep, replicates)
             for name, values in card.fill().items():
                 if not (prefix and name in EXTRAS):
                     outcome.scores[prefix + name] = values.tolist()
-            outcome.scores |= card.replicates.as_scores()
+            outcome.scores |= replicates.as_scores()
             outcome.errors += card.errors[:1]
         outcome.fit_seconds = fitted_at - began
         outcome.score_seconds = time.perf_counter() - fitted_at

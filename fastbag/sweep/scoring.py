@@ -93,14 +93,16 @@ class ScoredRows:
 class Scorecard:
     """Fills `scores`, which holds for each name a value for each candidate."""
 
-    def __init__(self, fit: SharedFit, rows: ScoredRows, sweep: Sweep, is_test: bool) -> None:
+    def __init__(
+        self, fit: SharedFit, rows: ScoredRows, sweep: Sweep, replicates: ReplicateScores
+    ) -> None:
         self.fit, self.rows, self.sweep, self.weights = fit, rows, sweep, rows.weights
         self.outputs, self.n_jobs = fit.model.outputs, fit.n_jobs
         self.targets = self.outputs.encode(rows.y, rows.X.shape[0])
         self.counts = np.array([candidate.trees for candidate in fit.candidates])
         self.bags = fit.model.rows if rows.out_of_bag else None
         self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(self.counts), np.nan))
-        self.replicates = ReplicateScores(fit.candidates if is_test else [])
+        self.replicates = replicates
         self.errors: list[str] = []
 
     def fill(self) -> dict[str, F64]:

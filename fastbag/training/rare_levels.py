@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.columns.column import EMPTY, ID, TEXT, Column
+from fastbag.data.columns.column import EMPTY, ID, NUMBER, TEXT, Column
 from fastbag.data.dataset import Dataset
 from fastbag.data.derived import level_numbers
+from fastbag.data.names import is_numeric_id
 from fastbag.data.schema import Schema
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.kernels.layout import F64, I64
@@ -43,6 +44,21 @@ def with_common_levels(dataset: Dataset, rows: I64, groups: I64 | None) -> Datas
     return Dataset(
         common_schema, common_schema.recode(dataset.X, schema), dataset.outputs, dataset.y
     )
+
+
+def without_numeric_ids(dataset: Dataset) -> Dataset:
+    """The plain estimators do not call it, since they split any numbers as scikit-learn's do."""
+    schema = dataset.schema
+    ids = {
+        position: Column(ID)
+        for position, name in enumerate(() if dataset.is_sparse else schema.names or ())
+        if schema.column(position).kind == NUMBER and is_numeric_id(name, dataset.X[:, position])
+    }
+    if not ids:
+        return dataset
+    X = np.array(dataset.X, np.float64)
+    X[:, list(ids)] = np.nan
+    return Dataset(replace(schema, columns=schema.columns | ids), X, dataset.outputs, dataset.y)
 
 
 def without_singletons(dataset: Dataset, rows: I64, groups: I64 | None) -> Any:
