@@ -186,27 +186,31 @@ def ratios(results):
     return errors.div(errors[DEFAULT], axis=0), seconds.div(seconds[SKLEARN], axis=0), seconds
 
 
+def figure(value):
+    return "" if np.isnan(value) else f"{value:.2f}"
+
+
 def write_figures(results):
     errors, times, seconds = ratios(results)
     parts = [ratio.loc[size] for size in ("small", "larger") for ratio in (errors, times)]
-    means = [[name, *(f"{gmean(part[name]):.2f}" for part in parts)] for name in MODELS]
+    means = [[name, *(figure(gmean(part[name])) for part in parts)] for name in MODELS]
     by_table = [
         [
             key[1],
             f"{errors.loc[key, TUNED]:.2f}",
             f"{duration(seconds.loc[key, TUNED])} ({times.loc[key, TUNED]:.2f})",
-            *(f"{errors.loc[key, name]:.2f}" for name in list(MODELS)[3:]),
+            *(figure(errors.loc[key, name]) for name in list(MODELS)[3:]),
         ]
         for key in errors.index
     ]
-    sooner = {size: gmean(part[OPTUNA] / part[TUNED]) for size, part in seconds.groupby(level=0)}
+    sooner = gmean(seconds.loc["small", OPTUNA] / seconds.loc["small", TUNED])
     boosted = errors[errors[list(BOOSTING)].min(axis=1) < errors[TUNED]].index
     peers = ("scikit-learn", "optuna", "fastforest", "ydf", "lightgbm")
     return "\n\n".join([
         table(["Model", "Small: error", "Small: time", "Larger: error", "Larger: time"], means),
-        f"AutoForest finishes {sooner['small']:.0f}× sooner than Optuna on the small tables, and "
-        f"{sooner['larger']:.0f}× sooner on the larger ones. Boosting has the lower error on "
-        f"{len(boosted)} of the {len(errors)} tables: {', '.join(name for _, name in boosted)}.",
+        f"AutoForest finishes {sooner:.0f}× sooner than Optuna on the small tables. "
+        f"Boosting has the lower error on {len(boosted)} of the {len(errors)} tables: "
+        f"{', '.join(name for _, name in boosted)}.",
         table(["Table", "AutoForest", "Its time", *list(MODELS)[3:]], by_table),
         f"Versions: {', '.join(f'{name} {metadata.version(name)}' for name in peers)}.",
     ])  # fmt: skip
@@ -214,8 +218,8 @@ def write_figures(results):
 
 def draw_chart(results, path):
     errors, times, _ = ratios(results)
-    figure = Figure((10, 4.2), layout="constrained")
-    for axes, size in zip(figure.subplots(1, 2, sharey=True), ("small", "larger"), strict=True):
+    chart = Figure((10, 4.2), layout="constrained")
+    for axes, size in zip(chart.subplots(1, 2, sharey=True), ("small", "larger"), strict=True):
         for name, marker in zip(MODELS, "*osD^vPX", strict=True):
             point = gmean(times.loc[size, name]), gmean(errors.loc[size, name])
             axes.plot(*point, marker, markersize=16 if name == TUNED else 8, label=name)
@@ -223,9 +227,9 @@ def draw_chart(results, path):
         axes.set(title=f"{len(errors.loc[size])} {size} tables", xlim=(0.05, 60))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.spines[["top", "right"]].set_visible(False)
-    figure.axes[0].set_ylabel("held-out error, over the default forest's")
-    figure.legend(handles=figure.axes[0].lines, loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=110)
+    chart.axes[0].set_ylabel("held-out error, over the default forest's")
+    chart.legend(handles=chart.axes[0].lines, loc="outside right center", frameon=False)
+    chart.savefig(path, dpi=110)
 
 
 def main():
@@ -241,7 +245,8 @@ def main():
         for size, name, X, y in read_tables(options.tables):
             classes = name not in OF_VALUES
             measure(X[:1000], y[:1000], classes, 1, {TUNED: MODELS[TUNED]})  # Loads the kernels.
-            found[size, name] = measure(X, y, classes, options.splits)
+            models = {n: fit for n, fit in MODELS.items() if n != OPTUNA or size == "small"}
+            found[size, name] = measure(X, y, classes, options.splits, models)
             print(name, found[size, name], sep="\n", flush=True)
         results = pd.concat(found)
         if options.results:

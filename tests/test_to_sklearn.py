@@ -19,7 +19,7 @@ import fastbag
 from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor, ExtraTreesRegressor
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.seams import amended, model_of
 from fastbag.export.float32 import thresholds_for_float32
 from fastbag.export.thresholds import single
 from fastbag.model.file.reading import from_contents
@@ -153,7 +153,9 @@ def test_a_warm_start_on_float64_is_no_longer_trusted_as_float32():
 def test_a_calibration_goes_into_the_leaves_or_is_refused():
     X, y = make_friedman1(2000, random_state=0)
     model = AutoForestRegressor(20, random_state=0).fit(X, y)
-    assert abs(model_of(model).line.slopes - 1) > 0.01  # Far more than the comparison allows.
+    # Whether a tuned line needs clipping depends on the winner. This one never does.
+    amended(model, calibration=model_of(model).line._replace(lowest=y[:1] - 99, highest=y[:1] + 99))
+    assert model_of(model).line.slopes > 1.05
     assert_same_answers(model, model.to_sklearn(X), X)
     for model, cause in [
         (AutoForestRegressor(20, random_state=0).fit(X, y.clip(10, 18)), "clipped"),

@@ -340,3 +340,25 @@ def test_the_command_splits_dated_rows_in_time_and_takes_a_scorer(cli):
     status, _, message = cli("tune", "table.csv", "--save", "other", "--scoring", "r3")
     assert status == 2
     assert "--scoring takes the name" in message
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("cv", ["oob", TimeSeriesSplit()])
+def test_the_default_forest_is_a_finalist_and_never_has_the_better_score(cv, seed):
+    X, y = table(False, 300, seed)
+    model = AutoForestRegressor(cv=cv, random_state=seed).fit(X, y)
+    results = pd.DataFrame(model.search_results_)
+    [default] = results[
+        [p["splitter"] == "best" and p["max_features"] == 1 for p in results.params]
+    ].score
+    assert model.best_score_ >= default
+
+
+def test_dated_rows_are_split_in_time_by_default():
+    X = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=360)})
+    y = np.random.default_rng(0).normal(size=360).cumsum()
+    auto, in_time, out_of_bag = (
+        AutoForestRegressor(20, random_state=0, **settings).fit(X, y).search_results_
+        for settings in ({}, {"cv": TimeSeriesSplit()}, {"cv": "oob"})
+    )
+    assert auto == in_time != out_of_bag

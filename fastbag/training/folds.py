@@ -50,11 +50,15 @@ def out_of_bag_fold(model: FittedModel, dataset: Dataset, duplicates: I64 | None
 
 
 def duplicates_drawn_apart(model: FittedModel, dataset: Dataset) -> I64 | None:
-    """Return the training set's duplicates, unless it has none or the bags keep them together."""
+    """Return the training set's duplicates, unless the bags already keep them together.
+
+    Repeats that link most of the user's groups are natural, as they are for `merge_groups`.
+    """
     duplicates, groups = find_duplicates(dataset, model.counted_rows()), model.groups
-    if duplicates is None or (groups is not None and (groups[duplicates] == groups).all()):
-        return None
-    return duplicates
+    if duplicates is None or groups is None:
+        return duplicates
+    is_kept_together = (groups[duplicates] == groups).all()
+    return None if is_kept_together or merge_groups(groups, duplicates) is groups else duplicates
 
 
 def needs_refit(fold: Fold) -> bool:

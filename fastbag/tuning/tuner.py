@@ -13,15 +13,17 @@ from fastbag.evaluation.out_of_bag import out_of_bag_results
 from fastbag.evaluation.splits import Splits
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import Array
+from fastbag.model.calibration import Calibration
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
 from fastbag.training.indexing import index_quantiles
 from fastbag.tuning import candidates
+from fastbag.tuning.finalists import Choice, plain_choice
 from fastbag.tuning.race import Candidate, Race
 from fastbag.tuning.request import Request
-from fastbag.tuning.selection import Choice, choose, plain_choice
+from fastbag.tuning.selection import choose
 from fastbag.tuning.training_sets import Split, TrainingSet
 
 _FEWEST_ROWS = 20  # On fewer, a choice or a calibration would follow noise.
@@ -88,7 +90,7 @@ class Tuner:
         for split, calibration in zip(self._splits, choice.by_split, strict=True):
             yield self._fold(split, choice, calibration)
 
-    def _fold(self, split: Split, choice: Choice, calibration: Any) -> Fold:
+    def _fold(self, split: Split, choice: Choice, calibration: Calibration | None) -> Fold:
         """Return a choice's model on a split. The race's own trees are not grown again."""
         race, candidate, n_jobs = self._race, choice.candidate, self._request.n_jobs
         n_trees = race.n_trees if split.out_of_bag else race.trees_in_a_split(race.full_size)
