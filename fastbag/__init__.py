@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fastbag.estimators.loading import load
     from fastbag.sweep.search import SweepCV
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AutoForestClassifier",
     "AutoForestRegressor",

@@ -22,6 +22,7 @@ from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.seams import amended, model_of
 from fastbag.export.float32 import thresholds_for_float32
 from fastbag.export.thresholds import single
+from fastbag.model.calibration import Line
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from tests.helpers import examples, problems
@@ -154,8 +155,7 @@ def test_a_calibration_goes_into_the_leaves_or_is_refused():
     X, y = make_friedman1(2000, random_state=0)
     model = AutoForestRegressor(20, random_state=0).fit(X, y)
     # Whether a tuned line needs clipping depends on the winner. This one never does.
-    amended(model, calibration=model_of(model).line._replace(lowest=y[:1] - 99, highest=y[:1] + 99))
-    assert model_of(model).line.slopes > 1.05
+    amended(model, calibration=Line(*np.array([[-1.5], [1.1], [-99], [99]])))
     assert_same_answers(model, model.to_sklearn(X), X)
     for model, cause in [
         (AutoForestRegressor(20, random_state=0).fit(X, y.clip(10, 18)), "clipped"),
