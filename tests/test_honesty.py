@@ -129,6 +129,18 @@ def test_intervals_and_importances_of_a_plain_forest_allow_for_duplicates(copies
     assert np.min(findings, axis=0)[:2].min() > 4 > 3 > np.max(findings, axis=0)[2:].max()
 
 
+def test_target_means_do_not_hold_a_rows_duplicates():
+    table = drawn(traps.signal, 600)
+    X, new_X = (
+        X.assign(shop=(X.x3 * 1e6 % 150).map("S{:.0f}".format)) for X in (table.X, table.new_X)
+    )
+    X, y = pd.concat([X] * 3), np.tile(table.y, 3)
+    model = RandomForestRegressor(derive="target_means", quantiles=True, random_state=0).fit(X, y)
+    mean, error = model.oob_permutation_importance(X, y)
+    assert mean[-1] < 3 * error[-1]
+    assert covered(model, table._replace(new_X=new_X)) > 0.87
+
+
 @pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor, AutoForestRegressor])
 def test_the_target_of_a_row_of_weight_zero_changes_no_figure(kind, tmp_path):
     table, found = drawn(traps.zero_weights, 600), []

@@ -36,7 +36,7 @@ from fastbag.cli.validation import SplitTable, Validation, note_id_columns
 from fastbag.data.columns.column import Column
 from fastbag.data.problem import Problem, Roles, read_problem
 from fastbag.data.tables.source import Source
-from fastbag.evaluation.baselines import Verdict, compare_with_baseline
+from fastbag.evaluation.baselines import compare_with_baseline
 from fastbag.evaluation.splits import Splits
 from fastbag.parallel.threads import count_jobs
 from fastbag.plots.setting import Measure
@@ -127,26 +127,18 @@ def run(request: Request) -> None:
     print_settings(printer, summary, measure, table, baseline)
     report = as_json(problem, search, summary, best, baseline)
     # In time, out-of-bag rows would make the intervals far too narrow.
-    calibrates = request.intervals and splits.in_time
-    verdict = Verdict(has_lower_loss=True, ranks_classes=False)
-    # Fit the best setting again for its predictions, unless nothing needs them.
-    is_clear = _is_far_beyond_chance(measure, search.best_score_, baseline, table)
-    if calibrates or problem.task == "classification" or not is_clear:
+    calibrates, held_out = request.intervals and splits.in_time, None
+    if calibrates or not _is_far_beyond_chance(measure, search.best_score_, baseline, table):
         candidate = configure(model, best | {"n_jobs": request.jobs})
-        held_out = assessment.assess(
-            candidate, table, splits.out_of_bag or request.intervals, calibrates
-        )
-        verdict = compare_with_baseline(table.dataset, splits, held_out.predictions)
-        if problem.task == "classification":
-            report |= print_classes(printer, table, held_out.predictions)
-    assessment.say_verdict(printer, verdict)
-    report["better_than_baseline"] = any(verdict)
+        draws_groups = splits.out_of_bag or request.intervals
+        held_out = assessment.assess(candidate, table, draws_groups, calibrates)
+    report |= _print_verdict(printer, table, held_out)
     files = write_files(folder, search, summary.settings, problem, dataset == "line")
     if request.save:
         params = best | ({"quantiles": True} if request.intervals else {})
         by_row: dict[str, Any] = {"groups": splits.groups, "out_of_bag": splits.out_of_bag}
         final = refit(model, params, problem.X, problem.y, request.jobs, **by_row)
-        if calibrates:
+        if calibrates and held_out:
             assessment.calibrate_intervals(final, held_out)
         save(final, problem, request.save)
         files["model"] = request.save
@@ -155,6 +147,20 @@ def run(request: Request) -> None:
         printer.say(f"{name.capitalize() + ':':10}{path}")
     if request.as_json:
         print(json.dumps(report | {"files": {name: str(path) for name, path in files.items()}}))
+
+
+def _print_verdict(
+    printer: Printer, table: SplitTable, held_out: assessment.Assessment | None
+) -> dict[str, Any]:
+    """Compare the best setting with the baseline, and return the same for `--json`."""
+    if held_out is None:  # Its scores left no doubt.
+        return {"better_than_baseline": True}
+    report = {}
+    if table.dataset.outputs.classes:
+        report = print_classes(printer, table, held_out.predictions)
+    verdict = compare_with_baseline(table.dataset, table.splits, held_out.predictions)
+    assessment.say_verdict(printer, verdict)
+    return report | {"better_than_baseline": any(verdict)}
 
 
 def _groups_for_search(problem: Problem, table: SplitTable) -> Any:
@@ -169,10 +175,15 @@ def _groups_for_search(problem: Problem, table: SplitTable) -> Any:
 def _is_far_beyond_chance(
     measure: Measure, score: float, baseline: float, table: SplitTable
 ) -> bool:
-    """A mean squared error on n rows has a relative standard error of about sqrt(2 / n)."""
+    """Return whether a regression beats the baseline so clearly that no refit need test it.
+
+    A mean squared error on n rows has a relative standard error of about sqrt(2 / n).
+    """
+    if table.dataset.outputs.classes or measure.scoring != "neg_mean_squared_error":
+        return False
     tested = table.splits.tested(table.dataset.n_rows)
     chance = _FAR * np.sqrt(2 / len(np.unique(table.splits.clusters(tested))))
-    return measure.scoring == "neg_mean_squared_error" and bool(score > baseline * (1 - chance))
+    return bool(score > baseline * (1 - chance))
 
 
 def _check_request(

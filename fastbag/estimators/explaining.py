@@ -89,7 +89,7 @@ class Explains(ABC):
             raise ValueError(
                 "X and y must be the rows that the model was fitted on, in that order."
             )
-        X = training_matrix(model.schema, given.X, model.groups)
+        X = training_matrix(given, given.X, model.counted_rows(), model.groups)
         dataset = Dataset(model.schema, X, model.outputs, given.y)
         return out_of_bag_importance(self._out_of_bag_fold(dataset), self.n_jobs)
 

@@ -117,10 +117,9 @@ class Scorecard:
         for branch in self.fit.branches():
             if (forest := branch.model.forest) is not None:
                 self._count_nodes(forest, branch.by_depth)
-            for some in spans(len(branch.by_depth) * is_traceable(branch.model), _DEPTHS_PER_PASS):
-                by_depth = {
-                    depth: branch.by_depth[depth] for depth in sorted(branch.by_depth)[some]
-                }
+            depths = sorted(branch.by_depth) if is_traceable(branch.model) else []
+            for some in spans(len(depths), _DEPTHS_PER_PASS):
+                by_depth = {depth: branch.by_depth[depth] for depth in depths[some]}
                 self._trace(branch.model, wanted, by_depth, quick)
                 if self.sweep.blocks and quick and self.replicates.sizes:
                     self._trace_blocks(branch.model, wanted, by_depth, quick)

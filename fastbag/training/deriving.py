@@ -20,12 +20,12 @@ from fastbag.data.derived import (
     Phase,
     level_numbers,
 )
-from fastbag.data.schema import Schema
+from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.kernels.layout import F64, I64
 from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
 from fastbag.model.fitted import FittedModel
 from fastbag.training.sampling import number_groups
-from fastbag.training.weights import read_weights
+from fastbag.training.weights import read_weights, rows_with_weight
 
 # The folds behind each fold's means, and behind those for new rows. If two folds used each other,
 # like means would imply like targets, and trees would learn that out of bag.
@@ -69,8 +69,9 @@ def with_derived(
     derived: list[Derived] = [Phase(source, cycle) for source in times for cycle in CYCLES]
     folds = None
     if texts:
-        units = number_groups(groups, dataset.n_rows)
-        means = _Means(dataset, read_weights(sample_weight, dataset.n_rows), units)
+        weights, n_rows = read_weights(sample_weight, dataset.n_rows), dataset.n_rows
+        units = _units(dataset, rows_with_weight(weights, n_rows), number_groups(groups, n_rows))
+        means = _Means(dataset, weights, units)
         derived += means.of_columns(texts)
         folds = means.folds
     if not derived and not schema.derived:
@@ -87,9 +88,17 @@ def continuing(dataset: Dataset, previous: FittedModel) -> Dataset:
     return Dataset(previous.schema, dataset.X, dataset.outputs, dataset.y) if old else dataset
 
 
-def training_matrix(schema: Schema, X: Any, groups: I64 | None) -> Any:
-    """Return the matrix of a model's training rows, with the derived values of its fit."""
-    return schema.extend(X, _folds(X.shape[0], groups) if schema.derived else None)
+def training_matrix(dataset: Dataset, X: Any, rows: I64, groups: I64 | None) -> Any:
+    """Return a training set's inputs X with the derived values of its fit. `rows` have weight."""
+    schema = dataset.schema
+    if not any(isinstance(column, LevelMeans) for column in schema.derived):
+        return schema.extend(X)
+    return schema.extend(X, _folds(dataset.n_rows, _units(dataset, rows, groups)))
+
+
+def _units(dataset: Dataset, rows: I64, groups: I64 | None) -> I64 | None:
+    """Number what must share a fold. A mean that holds a row's duplicate holds its target."""
+    return find_duplicates(dataset, rows) if groups is None else groups
 
 
 def _folds(n_rows: int, units: I64 | None) -> I64:

@@ -38,7 +38,7 @@ def out_of_bag_matrix(
 ) -> Any:
     """Return the training matrix, without the levels that a row would be the first to bring."""
     inputs = without_singletons(dataset, rows, merge_groups(groups, duplicates))
-    return dataset.X if inputs is None else training_matrix(dataset.schema, inputs, groups)
+    return dataset.X if inputs is None else training_matrix(dataset, inputs, rows, groups)
 
 
 def out_of_bag_fold(model: FittedModel, dataset: Dataset, duplicates: I64 | None = None) -> Fold:
