@@ -58,7 +58,10 @@ def test_the_commands_hold_on_fresh_rows_and_agree_about_the_baseline(trap):
 
 @pytest.mark.parametrize("trap", traps.IN_TIME)
 def test_a_tuned_forest_holds_on_later_rows(trap):
-    runs = measure(trap, "AutoForest", 400, range(12))
+    runs, default = (
+        measure(trap, name, 400, range(40)) for name in ("AutoForest", "Random forest")
+    )
+    assert runs.fresh.mean() < 1.05 * default.fresh.mean()
     assert 0.7 < (runs.reported / runs.fresh).median() < 1.4
     assert 0.82 < runs.coverage.mean() < 0.97
 

@@ -85,7 +85,7 @@ def test_raw_columns_give_the_same_answers(frame, name):
             np.array(["low", "mïd", "top"])[(y // 2.5).astype(int)],
         ),
         "line": (AutoForestRegressor(), np.c_[y, -y]),
-        "power": (AutoForestClassifier(), y > 3),
+        "power": (AutoForestClassifier(cv="oob"), y > 3),
         "powers": (AutoForestClassifier(cv="oob"), np.c_[y // 2, y > 3]),
     }[name]
     model.set_params(n_estimators=20, random_state=0).fit(X[300:], y[300:])

@@ -44,7 +44,7 @@ def as_cells(X: Any) -> Matrix:
     return sparse_matrix(as_rows(X)) if sparse.issparse(X) else dense_matrix(as_matrix(X))
 
 
-def take_rows(X: Any, rows: I64) -> Any:
+def take_encoded_rows(X: Any, rows: I64) -> Any:
     """Return some rows of an encoded matrix, which is not copied if they are all of it."""
     if len(rows) == X.shape[0] and np.array_equal(rows, np.arange(len(rows))):
         return X
@@ -68,7 +68,7 @@ class Dataset:
 
     def take(self, rows: I64) -> "Dataset":
         """Return some rows, under the same schema and with the same classes."""
-        X = take_rows(self.X, rows)
+        X = take_encoded_rows(self.X, rows)
         return self if X is self.X else Dataset(self.schema, X, self.outputs, self.y[rows])
 
     @property

@@ -90,7 +90,8 @@ class Schema:
 
     def recode(self, X: Any, source: "Schema") -> Any:
         """Return the inputs of a matrix that `source` encoded, with this schema's level codes."""
-        changed = {at: old for at, old in source.columns.items() if self.column(at) is not old}
+        texts = ((at, old) for at, old in source.columns.items() if old.levels)
+        changed = {at: old for at, old in texts if self.column(at).levels != old.levels}
         X = np.array(self.inputs(X), np.float64) if changed else self.inputs(X)
         for position, old in changed.items():
             known = self.column(position).index.exact

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.data.dataset import take_rows
+from fastbag.data.dataset import take_encoded_rows
 from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.quantiles import Residents
@@ -48,7 +48,7 @@ def conformity_scores(
     rows, voted = rows[voted.any(axis=1)], voted[voted.any(axis=1)]
     if not len(rows):
         return []
-    leaves, targets = forest.leaves(take_rows(fold.X, rows), n_jobs), fold.targets[rows]
+    leaves, targets = forest.leaves(take_encoded_rows(fold.X, rows), n_jobs), fold.targets[rows]
     is_odd = np.logical_xor.accumulate(voted, axis=1)
     # A row with one vote has it in both halves.
     voters = [voted, voted & is_odd, voted & (~is_odd | (voted.sum(axis=1) == 1)[:, None])]

@@ -16,6 +16,7 @@ from fastbag.evaluation.splits import Splits
 from fastbag.kernels.layout import F64, I64, Array
 
 Scorer = Callable[[I64, F64], float]  # Of some row numbers, and their (rows, width) predictions.
+_FEWEST_PERIODS = 3
 
 
 class ValidationSet:
@@ -37,7 +38,10 @@ class ValidationSet:
         self.split_numbers = np.repeat(np.arange(len(tested)), [*map(len, tested)])
         self.weights = np.ones(len(self.rows)) if weights is None else weights[self.rows]
         self.scoring_error: ValueError | None = None  # The scorer's latest refusal.
-        self._clusters, self._in_time = splits.clusters(tested), splits.in_time
+        self._clusters, self.in_time = splits.clusters(tested), splits.in_time
+        if splits.in_time and len(tested) >= _FEWEST_PERIODS:
+            # Two forests extrapolate differently, and all rows of a split share that difference.
+            self._clusters = self.split_numbers
         if splits.in_time:  # Each period counts alike, as in the mean over a sweep's splits.
             self.weights /= np.bincount(self.split_numbers, self.weights)[self.split_numbers]
         targets = dataset.targets
@@ -78,7 +82,7 @@ class ValidationSet:
     def call_scorer(self, marked: Array, means: F64) -> float:
         """Return the scorer's score, or NaN if it refuses these predictions."""
         predictions = self._filled(marked, means)
-        if self._in_time:  # Across periods, R² and AUC would take credit for the drift.
+        if self.in_time:  # Across periods, R² and AUC would take credit for the drift.
             score = mean_of_defined(self._score_parts(predictions, self.split_numbers))
             if not np.isnan(score):
                 return score

@@ -33,6 +33,8 @@ class Power(NamedTuple):
     class_ends: I64
 
     def apply(self, means: F64) -> F64:
+        if self.exponent == 1:
+            return means
         raised = means**self.exponent
         for part in np.split(raised, self.class_ends[:-1], axis=1):
             part /= part.sum(axis=1, keepdims=True)

@@ -124,9 +124,8 @@ def _mark_comparable(
         )
     with np.errstate(divide="ignore", invalid="ignore"):
         trees_per_vote = trees / results["oob_votes"]
-        has_few_votes = (
-            trees_per_vote - np.fmin.reduce(trees_per_vote)
-        ) / trees > _COMPARABLE_EXCESS
+        excess = (trees_per_vote - np.fmin.reduce(trees_per_vote)) / trees
+    has_few_votes = excess > _COMPARABLE_EXCESS
     biased = {name: has_few_votes & on_same_rows & ~marked for name, marked in corrected.items()}
     if count := np.count_nonzero(np.any([*biased.values()], axis=0)):
         warnings.warn(
@@ -166,9 +165,8 @@ def gather_replicates(
     }
     if not sweep.out_of_bag:
         every = np.arange(len(sweep.y))
-        n_train, n_test = np.sum(
-            [[len(every[side]) for side in split or ()] for split in sweep.splits], axis=0
-        )
+        sizes = [[len(every[side]) for side in split] for split in filter(None, sweep.splits)]
+        n_train, n_test = np.sum(sizes, axis=0)
         found[OVERLAP] = n_test / n_train
     return found
 

@@ -11,7 +11,7 @@ from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
 from fastbag.data.arrays import spans
-from fastbag.data.dataset import take_rows as take_encoded
+from fastbag.data.dataset import take_encoded_rows
 from fastbag.estimators.metrics import Answers
 from fastbag.evaluation.comparisons import tree_effects
 from fastbag.evaluation.curves import Curves, Wanted, is_traceable, make_truth, trace_curves
@@ -205,7 +205,7 @@ class Scorecard:
                 found.append(np.full((len(quick), len(columns)), np.nan))
                 continue
             curves = trace_curves(
-                model, take_encoded(self.rows.X, block),
+                model, take_encoded_rows(self.rows.X, block),
                 make_truth(self.targets[block], weights, bool(self.outputs.classes), wanted),
                 self.n_jobs, bags=self.bags and self.bags.of_rows(block),
                 depths=list(by_depth), tree_counts=counts.tolist(),

@@ -44,12 +44,9 @@ class Summary(list[dict[str, Any]]):
         self._cheapest = min(sized, key=lambda k: self[k]["nodes"], default=0)
         self.best, self.cheapest = self[0], self[self._cheapest]
         sides = {name: _edge(name, value, settings) for name, value in best.params.items()}
-        # Where tree counts differ too, no parameter can be given the credit.
-        self.edges = (
-            {}
-            if differ_in_trees(settings)
-            else {name: side for name, side in sides.items() if side}
-        )
+        self.edges = {name: side for name, side in sides.items() if side}
+        if differ_in_trees(settings):  # Then no parameter can be given the credit.
+            self.edges = {}
 
     def advice(self) -> list[str]:
         lines = []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import frozen
-from fastbag.data.dataset import Dataset, take_rows
+from fastbag.data.dataset import Dataset, take_encoded_rows
 from fastbag.data.schema import Schema
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.evaluation.folds import Fold
@@ -25,7 +25,7 @@ _MOST_ROWS_IN_TRIPLES = 0.05
 
 def held_out_matrix(schema: Schema, whole: Dataset, rows: I64) -> Any:
     """Encode some rows of a dataset as new rows. The schema was learned from other rows of it."""
-    return schema.extend(schema.recode(take_rows(whole.X, rows), whole.schema))
+    return schema.extend(schema.recode(take_encoded_rows(whole.X, rows), whole.schema))
 
 
 def held_out_fold(model: FittedModel, whole: Dataset, rows: I64) -> Fold:

@@ -10,10 +10,10 @@ _STEEPEST = 3.0
 _EXPONENTS = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8, 9]) / 3)  # Ties go to the first.
 
 
-def no_calibration(validation: ValidationSet) -> Calibration | None:
-    """A mean can still pass the range of the targets, by rounding."""
+def no_calibration(validation: ValidationSet) -> Calibration:
+    """Return the identity. A mean can still pass the range of the targets, by rounding."""
     if validation.outputs.classes:
-        return None
+        return Power(1.0, validation.outputs.class_ends)
     identity = Line.identity(validation.outputs.count)
     return identity._replace(lowest=validation.lowest, highest=validation.highest)
 

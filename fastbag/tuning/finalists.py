@@ -15,14 +15,14 @@ from fastbag.tuning.race import Candidate, Race, order_of
 _SHRINKAGES_TRIED = 4  # Out of bag, only the most promising are calibrated, beside none at all.
 _N_BINS, _FEWEST_ROWS_IN_A_BIN = 10, 25
 
-Calibrator = Callable[[Array, F64], Calibration | None]  # Of marked rows and their means.
+Calibrator = Callable[[Array, F64], Calibration]  # Of marked rows and their means.
 
 
 class Choice(NamedTuple):
     candidate: Candidate
     shrinkage: float
-    calibration: Calibration | None
-    by_split: list[Calibration | None]  # What each split is scored with.
+    calibration: Calibration
+    by_split: list[Calibration]  # What each split is scored with.
     score: float
     is_plain: bool  # Neither shrunk nor calibrated.
 
@@ -70,11 +70,21 @@ def all_options(race: Race, candidate: Candidate) -> list[Option]:
         errors = expected_losses(validation, marked, means, excess) * validation.shares(marked)
         tried = sorted({0, *errors.sum(axis=1).argsort()[:_SHRINKAGES_TRIED]})
     calibrators = [None, *_calibrators(validation, marked, means[0])]
-    return [
-        _option(validation, candidate, marked, race.shrinkages[at], means[at], excess[at], fit)
-        for at in tried
-        for fit in calibrators
-    ]
+    options = []
+    for at in tried:
+        shrunk = partial(_option, validation, candidate, marked, race.shrinkages[at], means[at])
+        uncalibrated, *calibrated = (shrunk(excess[at], fit) for fit in calibrators)
+        options.append(uncalibrated)
+        options += [one for one in calibrated if _is_consistent(validation, one, uncalibrated)]
+    return options
+
+
+def _is_consistent(validation: ValidationSet, option: Option, uncalibrated: Option) -> bool:
+    """In time, all rows of a split share its drift. A calibration must then help every split."""
+    if not validation.in_time:
+        return True
+    gains = (uncalibrated.losses - option.losses) * validation.weights[option.marked]
+    return bool((np.bincount(validation.split_numbers[option.marked], gains) >= 0).all())
 
 
 def bin_by_prediction(means: F64) -> I64:
@@ -129,15 +139,13 @@ def _calibrators(validation: ValidationSet, marked: Array, means: F64) -> list[C
 
 def _cross_fitted(
     validation: ValidationSet, fit: Calibrator, marked: Array, means: F64
-) -> tuple[Calibration | None, list[Calibration | None], F64]:
+) -> tuple[Calibration, list[Calibration], F64]:
     """Return a calibration, those that score each split, and the means under the latter.
 
     A drift that chance gave these splits looks like a bias. So each tests the others' calibration.
     """
 
-    def applied(calibration: Calibration | None, some: F64) -> F64:
-        if calibration is None:
-            return some
+    def applied(calibration: Calibration, some: F64) -> F64:
         return validation.standard(calibration.apply(validation.natural(some))).T
 
     calibration, numbers = fit(marked, means), validation.split_numbers

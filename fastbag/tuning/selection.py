@@ -15,6 +15,7 @@ from fastbag.tuning.race import Candidate, Race
 
 # Chosen on benchmarks/tuning.py and benchmarks/validation.py.
 _CLEARLY_BETTER = 1.0  # Standard errors of the paired difference.
+_CLEARLY_BETTER_IN_TIME = 2.0  # There the standard error rests on a few splits.
 _EARLY_MARGINS = 2.5, 1.5, 1.0  # The same, against a default forest of each round's few trees.
 _MOST_CLIPPED = 0.005  # Of the rows, beyond those for which the default wrongly predicts a limit.
 _SKEWED = 0.1  # The least variance of the target in a bin of rows, over the mean variance.
@@ -40,9 +41,10 @@ def choose(race: Race, winner: Candidate, default: Candidate) -> Choice:
         if np.isnan(options[0].choice.score) and validation.scoring_error:
             raise validation.scoring_error
         return options[0].choice
+    margin = _CLEARLY_BETTER_IN_TIME if validation.in_time else _CLEARLY_BETTER
     for option in takewhile(lambda option: option.order < plain.order, options):
         is_eligible = _is_eligible(validation, option, plain)
-        if is_eligible and _gain(validation, option, plain).exceeds(_CLEARLY_BETTER):
+        if is_eligible and _gain(validation, option, plain).exceeds(margin):
             return option.choice
     return plain.choice
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.dataset import Dataset, take_rows
+from fastbag.data.dataset import Dataset, take_encoded_rows
 from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import F64, I64
 from fastbag.model.calibration import Calibration
@@ -73,7 +73,9 @@ class Split:
             rows = self.training
             dataset = with_derived(rows.dataset, derive, rows.weights, rows.groups)
             if self.out_of_bag:
-                X = take_rows(out_of_bag_matrix(dataset, self.test, rows.groups), self.scored)
+                X = take_encoded_rows(
+                    out_of_bag_matrix(dataset, self.test, rows.groups), self.scored
+                )
             else:
                 X = held_out_matrix(dataset.schema, self.whole.dataset, self.scored)
             self._forms[derive] = dataset, X
@@ -89,9 +91,7 @@ class Split:
             self._draws[params.splitter] = plan.draws(dataset)
         return dataset, self._draws[params.splitter], X
 
-    def fold(
-        self, params: Hyperparameters, forest: Forest, calibration: Calibration | None
-    ) -> Fold:
+    def fold(self, params: Hyperparameters, forest: Forest, calibration: Calibration) -> Fold:
         """Return the model of some trees that were grown on this split, with all its test rows."""
         dataset, draws, _ = self.prepare(params)
         model: FittedModel = replace(assemble(dataset, draws, forest), calibration=calibration)

@@ -90,7 +90,7 @@ class Tuner:
         for split, calibration in zip(self._splits, choice.by_split, strict=True):
             yield self._fold(split, choice, calibration)
 
-    def _fold(self, split: Split, choice: Choice, calibration: Calibration | None) -> Fold:
+    def _fold(self, split: Split, choice: Choice, calibration: Calibration) -> Fold:
         """Return a choice's model on a split. The race's own trees are not grown again."""
         race, candidate, n_jobs = self._race, choice.candidate, self._request.n_jobs
         n_trees = race.n_trees if split.out_of_bag else race.trees_in_a_split(race.full_size)
