@@ -92,7 +92,7 @@ def test_importance_equals_predicting_shuffled_copies(problem, shrinkage, out_of
         rises.append((loss(shuffled) - loss(X)).compressed())
     variances = np.var(rises, axis=1, ddof=1) / len(rises[0]) * (1.5 if out_of_bag else 1)
     expected = np.mean(rises, axis=1), np.sqrt(variances)
-    np.testing.assert_allclose(sums.importance(), expected, atol=1e-8)
+    np.testing.assert_allclose(sums.importance(), expected, atol=1e-9)
 
 
 def test_importance_plots_itself_and_keeps_its_names_in_a_pickle(table):
