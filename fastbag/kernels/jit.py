@@ -9,11 +9,12 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
-from numba.extending import overload_method
+from numba.extending import intrinsic, models, overload_method, register_model, typeof_impl
 
 from fastbag.kernels.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
 # No fastmath: it removes NaN checks and reorders sums. Without Numba's runtime (`_nrt`),
 # passing an array costs no atomic reference count.
@@ -54,9 +55,18 @@ _INNER_FLAGS = {**_FLAGS, "no_cpython_wrapper": True, "pipeline_class": _InnerCo
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls: on first use, unless its code is found on disk."""
+    if numba.config.DISABLE_JIT:
+        return cast(Function, _refuse_to_interpret)
     dispatcher: Any = numba.njit(**_FLAGS)(function)
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
+
+
+def _refuse_to_interpret(*arguments: Any) -> None:
+    raise ValueError(
+        "NUMBA_DISABLE_JIT is set, but fastbag's kernels use vector instructions and run only when "
+        "they are compiled. Unset it."
+    )
 
 
 class _Inner:
@@ -84,6 +94,23 @@ def subroutine(function: Function) -> Function:
     return cast(Function, _Inner(function))
 
 
+class _TupleWithMethods(numba.types.NamedTuple):
+    """Methods are registered on this type of our own, so others' named tuples never get them."""
+
+
+register_model(_TupleWithMethods)(models.TupleModel)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def rebuilt(typing_context: Any, like: Any, fields: Any) -> Any:
+    """`rebuilt(like, fields)`: a tuple with the methods of `like`, which its class would lack."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return values[1]  # A named tuple is laid out as a plain one.
+
+    return (like(like, fields), emit) if tuple(fields) == tuple(like) else None
+
+
 @functools.cache
 def _allow_method(name: str, n_arguments: int) -> None:
     def find(record: Any, *arguments: Any) -> Any:
@@ -93,14 +120,21 @@ def _allow_method(name: str, n_arguments: int) -> None:
     parameters = [inspect.Parameter(f"argument_{place}", kind) for place in range(n_arguments)]
     find.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     options = {"forceinline": True, **_INNER_FLAGS}
-    overload_method(numba.types.BaseNamedTuple, name, jit_options=options, strict=False)(find)
+    overload_method(_TupleWithMethods, name, jit_options=options, strict=False)(find)
 
 
-def method(function: Function) -> Function:
-    """Let kernels call a method of a named tuple, as `inline` does a function.
+def with_methods(named_tuple: Class) -> Class:
+    """Let kernels call the methods of a named tuple that Python passes to them.
 
-    The record's type picks the method while compiling. So a kernel is built once for each type
+    The tuple's type picks the method while compiling. So a kernel is built once for each type
     that it is given, and holds no code for the others.
     """
-    _allow_method(function.__name__, function.__code__.co_argcount)
-    return function
+
+    @typeof_impl.register(named_tuple)  # type: ignore[untyped-decorator]
+    def type_of(value: Any, context: Any) -> Any:
+        return _TupleWithMethods([typeof_impl(field, context) for field in value], named_tuple)
+
+    for name, member in vars(named_tuple).items():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            _allow_method(name, member.__code__.co_argcount)
+    return named_tuple

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastbag.kernels.jit import method
+from fastbag.kernels.jit import with_methods
 from fastbag.kernels.layout import F32, F64, I32, I64
 from fastbag.kernels.vectors.lanes import Lanes, gather, gather_half, load, to_lanes, where
 
@@ -13,6 +13,7 @@ class Matrix(Protocol):
     def cell(self, row: int, feature: int) -> float: ...
 
 
+@with_methods
 class DenseMatrix(NamedTuple):
     """Flat, and row by row."""
 
@@ -20,12 +21,10 @@ class DenseMatrix(NamedTuple):
     doubles: F64
     n_features: int
 
-    @method
     def cell(self, row: int, feature: int) -> float:
         at = np.uint64(row * self.n_features + feature)
         return float(np.float64(self.singles[at]) if len(self.singles) else self.doubles[at])
 
-    @method
     def next_cells(self, row: int, first: int) -> Lanes:
         """Return a row's values in eight neighbouring features."""
         at = row * self.n_features + first
@@ -33,7 +32,6 @@ class DenseMatrix(NamedTuple):
             return to_lanes(load(self.singles, at), np.float64)
         return load(self.doubles, at)
 
-    @method
     def chosen_cells(self, row: int, features: Lanes, half: bool) -> Lanes:
         """Return its values in any eight, or in the first `half` of those and then zeros."""
         singles, doubles, at = self.singles, self.doubles, np.uint64(row * self.n_features)
@@ -43,6 +41,7 @@ class DenseMatrix(NamedTuple):
         return gather_half(doubles[at:], features) if half else gather(doubles[at:], features)
 
 
+@with_methods
 class SparseMatrix(NamedTuple):
     """The non-zeros, row by row and in rising features."""
 
@@ -50,7 +49,6 @@ class SparseMatrix(NamedTuple):
     features: I32
     values: F64
 
-    @method
     def cell(self, row: int, feature: int) -> float:
         at, count = self.starts[row], self.starts[row + 1] - self.starts[row]
         while count > 1:

@@ -27,7 +27,9 @@ def _toolchain() -> str:
     python = sys.implementation.cache_tag + getattr(sys, "abiflags", "")
     versions = f"numba {numba.__version__}, llvmlite {llvmlite.__version__}, {python}"
     checks = ", with bounds checks" * bool(numba.config.BOUNDSCHECK)
-    return f"{versions}, {llvmlite.binding.get_process_triple()}{checks}"
+    # The rest of the target triple, a vendor and the system's version, does not affect the code.
+    triple = llvmlite.binding.get_triple_parts(llvmlite.binding.get_process_triple())
+    return f"{versions}, {triple.Arch}-{triple.OS}-{triple.Env}{checks}"
 
 
 @functools.cache

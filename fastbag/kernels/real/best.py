@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastbag.kernels.criteria.ledger import Account, Ledger, Task, allocate_ledger
 from fastbag.kernels.criteria.real import summarise_real
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, Criterion
-from fastbag.kernels.jit import inline, method
+from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import NO_SPLIT, U8, Node, Rules, Split, as_int
 from fastbag.kernels.real.bins import MAX_BINS
 from fastbag.kernels.real.blocks import (
@@ -33,6 +33,7 @@ from fastbag.kernels.search.window import Scan, Window, allocate_scan
 from fastbag.kernels.vectors.lanes import LANES
 
 
+@with_methods
 class RealSearch(NamedTuple):
     """The search, and the working memory of each of its stages."""
 
@@ -43,15 +44,12 @@ class RealSearch(NamedTuple):
     queue: Queue
     blocks: Blocks
 
-    @method
     def varies(self, node: Node, feature: int) -> bool:
         return ranks_vary(node, feature)
 
-    @method
     def summarise(self, criterion: Criterion, node: Node) -> Account:
         return summarise_real(criterion, self.ledger, self.scan.sorter, node)
 
-    @method
     def find_split(self, criterion: Criterion, rules: Rules, node: Node, account: Account) -> Split:
         task, column = Task(criterion, self.ledger, node, account), self.scan.column
         tried = choose_features(self.pool, self, node, rules.max_features)

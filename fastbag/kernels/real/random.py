@@ -9,7 +9,7 @@ from fastbag.kernels.criteria.ledger import Account, Ledger, Line, Task, allocat
 from fastbag.kernels.criteria.real import summarise_real
 from fastbag.kernels.criteria.scores import Sums
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, Criterion
-from fastbag.kernels.jit import inline, method
+from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import (
     F64,
     I32,
@@ -73,6 +73,7 @@ from fastbag.kernels.vectors.memory import aligned
 _HALVES = Span(0, 1, False)  # The left rows are bin 0, and the right ones bin 1.
 
 
+@with_methods
 class RandomSearch(NamedTuple):
     """The search, and the working memory of each of its stages."""
 
@@ -85,7 +86,6 @@ class RandomSearch(NamedTuple):
     X: DenseMatrix
     values: F64  # Flat (index, lane): one block of the node.
 
-    @method
     def varies(self, node: Node, feature: int) -> bool:
         first = self.X.cell(node.rows[0], feature)
         for index in range(1, node.size):
@@ -93,11 +93,9 @@ class RandomSearch(NamedTuple):
                 return True
         return False
 
-    @method
     def summarise(self, criterion: Criterion, node: Node) -> Account:
         return summarise_real(criterion, self.ledger, self.scan.sorter, node)
 
-    @method
     def find_split(self, criterion: Criterion, rules: Rules, node: Node, account: Account) -> Split:
         task, best = Task(criterion, self.ledger, node, account), NO_CUT
         tried = choose_features(self.pool, self, node, rules.max_features)

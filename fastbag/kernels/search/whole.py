@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbag.kernels.criteria.summary import ONE_SUM, Criterion, Summary
 from fastbag.kernels.criteria.whole import summarise_whole
-from fastbag.kernels.jit import inline, method, subroutine
+from fastbag.kernels.jit import inline, subroutine, with_methods
 from fastbag.kernels.layout import (
     I64,
     NO_SPLIT,
@@ -53,6 +53,7 @@ from fastbag.kernels.vectors.lanes import (
 )
 
 
+@with_methods
 class WholeSearch(NamedTuple):
     """The search, and the working memory of each of its stages."""
 
@@ -63,15 +64,12 @@ class WholeSearch(NamedTuple):
     bounds: Bounds
     counts: I64  # For `scan_classes`.
 
-    @method
     def varies(self, node: Node, feature: int) -> bool:
         return ranks_vary(node, feature)
 
-    @method
     def summarise(self, criterion: Criterion, node: Node) -> Summary:
         return summarise_whole(criterion, node)
 
-    @method
     def find_split(self, criterion: Criterion, rules: Rules, node: Node, summary: Summary) -> Split:
         self.scan.column.feature[0] = NO_FEATURE
         tried = choose_features(self.pool, self, node, rules.max_features)

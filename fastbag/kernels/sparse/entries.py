@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.jit import inline, method, subroutine
+from fastbag.kernels.jit import inline, subroutine, with_methods
 from fastbag.kernels.layout import (
     EVERY_COLUMN,
     F64,
@@ -48,6 +48,7 @@ class SparseRanks(NamedTuple):
     mostly_zero: bool
 
 
+@with_methods
 class Entries(NamedTuple):
     """The current node's entries, as `rank << 32 | index`."""
 
@@ -62,7 +63,6 @@ class Entries(NamedTuple):
     segments: I64
     listed: U32  # The gathered features that vary, each as often as the tree drew it.
 
-    @method
     def varies(self, node: Node, feature: int) -> bool:
         if not self.state[_GATHERED]:
             found = find_items(self, feature)

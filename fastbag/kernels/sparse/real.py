@@ -8,7 +8,7 @@ import numpy as np
 from fastbag.kernels.criteria.ledger import Account, Ledger, Task, allocate_ledger, line_of
 from fastbag.kernels.criteria.real import summarise_real
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, POISSON, Criterion
-from fastbag.kernels.jit import inline, method, subroutine
+from fastbag.kernels.jit import inline, subroutine, with_methods
 from fastbag.kernels.layout import I64, MISSING, NO_SPLIT, TOP_RANK, U8, Node, Rules, Split, as_int
 from fastbag.kernels.nodes import close_side
 from fastbag.kernels.real.queue import Queue, allocate_queue, enqueue, scan_both_ways, scan_queue
@@ -37,6 +37,7 @@ from fastbag.kernels.vectors.lanes import lane_bits, lane_max, to_lanes
 _LEAST_REMAINDER = 2.0**-10
 
 
+@with_methods
 class SparseRealSearch(NamedTuple):
     """The search, and the working memory of each of its stages."""
 
@@ -47,11 +48,9 @@ class SparseRealSearch(NamedTuple):
     ledger: Ledger
     queue: Queue
 
-    @method
     def summarise(self, criterion: Criterion, node: Node) -> Account:
         return summarise_real(criterion, self.ledger, self.scan.sorter, node)
 
-    @method
     def find_split(self, criterion: Criterion, rules: Rules, node: Node, account: Account) -> Split:
         task, entries, best = Task(criterion, self.ledger, node, account), self.entries, NO_CUT
         tried = open_node(entries, self.pool, node, rules.max_features)

@@ -11,7 +11,7 @@ import numpy as np
 from fastbag.kernels.criteria.squared_error import one_sum_gain
 from fastbag.kernels.criteria.summary import ONE_SUM, Criterion, Summary
 from fastbag.kernels.criteria.whole import class_gain, summarise_whole
-from fastbag.kernels.jit import inline, method
+from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import I64, NO_ROWS, NO_SPLIT, U8, Node, Rules, Side, Split
 from fastbag.kernels.search.cuts import better_of, is_allowed
 from fastbag.kernels.search.features import Pool, feature_in
@@ -31,6 +31,7 @@ from fastbag.kernels.sparse.entries import (
 )
 
 
+@with_methods
 class SparseWholeSearch(NamedTuple):
     """The search, and the working memory of each of its stages."""
 
@@ -40,11 +41,9 @@ class SparseWholeSearch(NamedTuple):
     entries: Entries
     counts: I64  # By channel: the weights in a tail. They are zero between tails.
 
-    @method
     def summarise(self, criterion: Criterion, node: Node) -> Summary:
         return summarise_whole(criterion, node)
 
-    @method
     def find_split(self, criterion: Criterion, rules: Rules, node: Node, summary: Summary) -> Split:
         entries, best = self.entries, NO_SPLIT
         tried = open_node(entries, self.pool, node, rules.max_features)

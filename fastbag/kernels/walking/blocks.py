@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.jit import method
+from fastbag.kernels.jit import rebuilt, with_methods
 from fastbag.kernels.layout import U8, U32, Array
 from fastbag.kernels.matrix import SparseMatrix
 from fastbag.kernels.vectors.lanes import LANES, Lanes, gather, lane_numbers, load, to_lanes, where
@@ -16,44 +16,40 @@ from fastbag.kernels.vectors.lanes import LANES, Lanes, gather, lane_numbers, lo
 SIGNATURE_BITS = 2048
 
 
+@with_methods
 class DenseBlock(NamedTuple):
     cells: Array  # Flat.
     stride: int
 
-    @method
     def part(self, first: int) -> "DenseBlock":
-        return DenseBlock(self.cells[first * self.stride :], self.stride)
+        return rebuilt(self, (self.cells[first * self.stride :], self.stride))
 
-    @method
     def locate(self, rows: Lanes, features: Lanes) -> Lanes:
         return rows * self.stride + features
 
-    @method
     def eight_cells(self, rows: U32, spots: U32, first: int) -> Lanes:
         return to_lanes(gather(self.cells, load(spots, first)), np.float64)
 
-    @method
     def eight_rows(self, first: int, feature: int) -> Lanes:
         cells = self.cells[np.uint64(first * self.stride + feature) :]
         return to_lanes(gather(cells, lane_numbers() * self.stride), np.float64)
 
 
+@with_methods
 class SparseBlock(NamedTuple):
     X: SparseMatrix
     # (rows, bytes). A bit is set for each non-zero's feature, modulo `SIGNATURE_BITS`. Most cells
     # are known by it to be zero, without a search.
     signatures: U8
 
-    @method
     def part(self, first: int) -> "SparseBlock":
         starts, features, values = self.X
-        return SparseBlock(SparseMatrix(starts[first:], features, values), self.signatures[first:])
+        X = rebuilt(self.X, (starts[first:], features, values))
+        return rebuilt(self, (X, self.signatures[first:]))
 
-    @method
     def locate(self, rows: Lanes, features: Lanes) -> Lanes:
         return features
 
-    @method
     def eight_cells(self, rows: U32, spots: U32, first: int) -> Lanes:
         cells = to_lanes(0, np.float64)
         for lane in range(LANES):
@@ -63,7 +59,6 @@ class SparseBlock(NamedTuple):
                 cells = where(lane_numbers() == lane, self.X.cell(row, feature), cells)
         return cells
 
-    @method
     def eight_rows(self, first: int, feature: int) -> Lanes:
         cells = to_lanes(0, np.float64)
         for lane in range(LANES):
