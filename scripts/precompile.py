@@ -61,6 +61,7 @@ def use_forests() -> None:
     """Call every kernel but the growers, on each form that X can take."""
     for plan in replace(PLAN, sample_weight=X[:, 0]), replace(PLAN, bootstrap=False, max_samples=9):
         fit(table(X), plan, max_leaf_nodes=4, ccp_alpha=1e-9)
+    fit(table(np.zeros_like(X)), quantiles=True).predict_quantiles(X, 0.5, 1)  # Large leaves.
     for model in fit(table(X), quantiles=True), fit(table(X, n_classes=3), shrinkage=1):
         from_contents(packed(to_contents(model)), "the rehearsal").means(X, 1)
     model = fit(labelled := table(X, n_classes=2))

@@ -94,7 +94,7 @@ def test_an_interval_costs_only_the_quantiles_of_its_own_rows(uneven):
     model, X, _ = uneven
     with mock.patch.object(quantiles, "find_quantiles", wraps=quantiles.find_quantiles) as spy:
         model.predict_interval(X[:1], 0.77)
-    assert [len(call.args[1]) for call in spy.call_args_list] == [1]
+    assert [len(call.args[2]) for call in spy.call_args_list] == [1]
 
 
 def test_each_output_has_its_own_quantiles_and_intervals(friedman, tmp_path):

@@ -20,7 +20,7 @@ from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.quantiles import Residents
 from fastbag.model.bags import SHUFFLE_STREAM
 from fastbag.model.intervals import COVERAGES, ConformalCalibration, nominal_levels, rows_needed
-from fastbag.model.quantiles import QuantileIndex, from_leaves
+from fastbag.model.quantiles import LeafDistributions, QuantileIndex
 from fastbag.parallel.threads import map_threads
 
 _CALIBRATION_ROWS = 10_000  # Enough to fix a coverage of 90% to about 0.3%.
@@ -35,6 +35,7 @@ class ConformityScores(NamedTuple):
     votes: I64  # (3, rows)
     levels: F64  # (3, rows), as `ConformalCalibration.level_scores` holds them.
     margins: F64 | None  # (coverages, 3, rows), where they are the better kind.
+    beyond: Array  # Whether a target is below all of the fold's training targets, and one above.
 
 
 def conformity_scores(
@@ -52,6 +53,8 @@ def conformity_scores(
     is_odd = np.logical_xor.accumulate(voted, axis=1)
     # A row with one vote has it in both halves.
     voters = [voted, voted & is_odd, voted & (~is_odd | (voted.sum(axis=1) == 1)[:, None])]
+    ranges = np.array([residents.targets[[0, -1]] for residents in index.residents])
+    beyond = np.c_[targets.min(axis=0) < ranges[:, 0], targets.max(axis=0) > ranges[:, 1]]
     is_below: list[Array | None] = [None] * targets.shape[1]
     if index.shifted is not None:
         shrunk, own = (
@@ -62,12 +65,14 @@ def conformity_scores(
         is_below = list((targets < predictions).T)
         targets = targets - (predictions - own) * index.shifted
     found = []
-    for residents, y, below in zip(index.residents, targets.T, is_below, strict=True):
+    for output, (y, below) in enumerate(zip(targets.T, is_below, strict=True)):
+        residents = index.residents[output]
         levels, is_coarse = _level_scores(residents, forest.starts, leaves, y, voters, below)
         margins = None
         if is_coarse:  # A few trees decide each level, and then margins are smoother and narrower.
-            margins = _margin_scores(residents, leaves + forest.roots, y, voters, below, n_jobs)
-        found.append(ConformityScores(y, np.sum(voters, axis=2), levels, margins))
+            own = index.distributions[output]
+            margins = _margin_scores(own, leaves + forest.roots, y, voters, below, n_jobs)
+        found.append(ConformityScores(y, np.sum(voters, axis=2), levels, margins, beyond[output]))
     return found
 
 
@@ -78,7 +83,11 @@ def calibrated(
     by_output = zip(*filter(None, folds), strict=True)
     found = [_calibrate_output(scores, n_trees) for scores in by_output]
     unknown = ConformalCalibration(np.full(len(COVERAGES), np.inf), np.empty(0))
-    return replace(index, conformal=found or [unknown] * len(index.residents))
+    limits = index.limits
+    for scores in filter(None, folds) if limits is not None else ():
+        # Targets that drift out of their earlier range show that its end is no limit.
+        limits = np.where(np.array([own.beyond for own in scores]).T, [[-np.inf], [np.inf]], limits)
+    return replace(index, conformal=found or [unknown] * len(index.residents), limits=limits)
 
 
 def _calibrate_output(folds: tuple[ConformityScores, ...], n_trees: int) -> ConformalCalibration:
@@ -133,7 +142,7 @@ def _deciding(lower: F64, upper: F64, is_below: Array | None) -> F64:
 
 
 def _margin_scores(
-    residents: Residents,
+    distributions: LeafDistributions,
     leaves: I64,
     y: F64,
     voters: list[Array],
@@ -143,7 +152,7 @@ def _margin_scores(
     levels = nominal_levels(COVERAGES).ravel()
 
     def measure(own: Array) -> F64:
-        low, high = np.split(from_leaves(residents, np.where(own, leaves, -1), levels).T, 2)
+        low, high = np.split(distributions.quantiles(np.where(own, leaves, -1), levels).T, 2)
         return _deciding(low - y, y - high, is_below)
 
     return np.stack(map_threads(measure, voters, n_jobs, leaves.size), axis=1)

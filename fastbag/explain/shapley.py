@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
 
 _ROWS_TOGETHER = 256  # Chosen on benchmarks/test_explaining.py.
 _MOST_FLOATS = 1 << 23  # Of a thread's working memory, which sets fewer rows for huge paths.
+_POINTS_TOGETHER = 32  # A deep tree takes several passes, so that memory is linear in its depth.
 
 
 def expected_values(model: FittedModel) -> F64:
@@ -41,7 +43,8 @@ def shap_values(
     n_rows, depth = X.shape[0], int(forest.depths.max())
     X = X if isinstance(X, np.ndarray) else X.tocsr()
     values = np.empty((n_rows, schema.width, forest.width))
-    per_row = 2 * depth * _count_points(depth, schema.width) + schema.n_features + values[0].size
+    n_points = min(_count_points(depth, schema.width), _POINTS_TOGETHER)
+    per_row = 2 * depth * n_points + schema.n_features + values[0].size
     size = min(-(-n_rows // count_jobs(n_jobs)), _ROWS_TOGETHER, _MOST_FLOATS // per_row + 1)
 
     def explain(rows: slice) -> None:
@@ -60,14 +63,15 @@ def _explain_block(model: FittedModel, X: F64, cancel: U8) -> F64:
     cells, effects = _zeros(X.shape[1], n_lanes), _zeros(forest.width, width, n_lanes)
     cells[:, : len(X)] = X.T
     channel = allocate_channel(int(np.diff(forest.starts).max()))
-    path = allocate_path(depth, _count_points(depth, width), width, n_lanes)
+    path = allocate_path(depth, min(_count_points(depth, width), _POINTS_TOGETHER), width, n_lanes)
     mirrored = model.outputs.class_ends.tolist() == [2]  # What one class gains, the other loses.
     for number, own_depth in enumerate(forest.depths.tolist()):
         paths = forest.paths(slice(number, number + 1))
-        tree = Tree(paths, forest.weights, sources, *_quadrature(_count_points(own_depth, width)))
-        for index in range(mirrored, forest.width):
+        passes = _quadrature(_count_points(own_depth, width))
+        for index, points in product(range(mirrored, forest.width), passes):
             if cancel[0]:
                 raise InterruptedError("The explanation was cancelled.")
+            tree = Tree(paths, forest.weights, sources, *points)
             add_effects(tree, index, channel, cells, path, effects[index])
     if mirrored:
         effects[0] -= effects[1]
@@ -85,12 +89,23 @@ def _in_lanes(count: int) -> int:
 
 
 def _count_points(depth: int, n_columns: int) -> int:
-    """They are exact up to a degree of twice their number, less one."""
-    return max(-(-min(depth, n_columns) // 2), 1)
+    """Return the quadrature points that make the integrals exact in float64.
+
+    n points are exact for a degree below 2n. For a product of d linear factors that stay between
+    0 and 1, the error is also within a small multiple of exp(-2n²/d), by the usual bound on a
+    Bernstein ellipse. From a degree of 96 on, fewer points bring that below 1e-20.
+    """
+    degree = min(depth, n_columns)
+    return max(math.ceil(min(degree / 2, math.sqrt(24 * degree))), 1)
 
 
-@functools.cache
-def _quadrature(n_points: int) -> tuple[int, F64, F64]:
+@functools.lru_cache(256)
+def _quadrature(n_points: int) -> list[tuple[int, F64, F64]]:
+    """Return the number of points, the points and their weights, for each pass over a tree."""
     points, weights = np.polynomial.legendre.leggauss(n_points)
-    points, weights = np.pad([points, weights], [(0, 0), (0, -n_points % LANES)])
-    return n_points, frozen((points + 1) / 2), frozen(weights / 2)
+    passes = []
+    for some in spans(n_points, _POINTS_TOGETHER):
+        count = some.stop - some.start
+        padded = np.pad([points[some], weights[some]], [(0, 0), (0, -count % LANES)])
+        passes.append((count, frozen((padded[0] + 1) / 2), frozen(padded[1] / 2)))
+    return passes

@@ -137,4 +137,6 @@ class FittedModel:
             shifts = (predictions - forest.unshrunk.mean(X, n_jobs)) * index.shifted
             lower = np.minimum(lower + shifts, predictions)
             upper = np.maximum(upper + shifts, predictions)
+        if index.limits is not None:
+            lower, upper = lower.clip(*index.limits), upper.clip(*index.limits)
         return self.outputs.predictions(lower), self.outputs.predictions(upper)

@@ -13,6 +13,7 @@ from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
 from fastbag.parallel.threads import map_threads
 
 _WEIGHT_ROUNDING = 1e-6
+_SHARE_ON_A_LIMIT, _FEWEST_ON_A_LIMIT, _FEWEST_TO_SHOW_A_SIGN = 0.02, 10, 100
 
 
 class _Indexed(NamedTuple):
@@ -63,7 +64,24 @@ def index_quantiles(
         Residents(starts, own, all_shares, distinct)
         for own, distinct in zip(np.hstack(where), targets, strict=True)
     )
-    return QuantileIndex(residents, [])
+    limits = np.array([_limits(column) for column in y[model.counted_rows()].T]).T
+    return QuantileIndex(residents, [], limits=limits)
+
+
+def _limits(y: F64) -> tuple[float, float]:
+    """Return the values that the targets seem unable to pass, or infinity.
+
+    An end of their range is a limit if many sit on it, and zero is one if none has passed it. A new
+    target leaves the range of n others with a chance of 1 / (n + 1) at each end, so coverage falls
+    by no more than that.
+    """
+    many, low, high = max(_SHARE_ON_A_LIMIT * len(y), _FEWEST_ON_A_LIMIT), y.min(), y.max()
+    shows_sign = len(y) >= _FEWEST_TO_SHOW_A_SIGN
+    if np.count_nonzero(y == low) < many:
+        low = 0.0 if shows_sign and y.min() >= 0 else -np.inf
+    if np.count_nonzero(y == high) < many:
+        high = 0.0 if shows_sign and y.max() <= 0 else np.inf
+    return low, high
 
 
 def _kept(index: QuantileIndex, bounds: I64) -> tuple[I64, U32, F64]:

@@ -115,7 +115,7 @@ def account_for_classes(criterion: Criterion, ledger: Ledger, node: Node, weight
     first_is_heaviest = node.classes.weights[0] >= node.classes.weights[1]
     return Account(
         weight=weight,
-        impurity=loss / weight * per_loss,
+        impurity=max(loss, 0.0) / weight * per_loss,  # Subnormal weights can round it below zero.
         pure=n_lines == 0,
         unit=math.sqrt(per_loss),
         loss=loss,

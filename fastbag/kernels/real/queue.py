@@ -171,6 +171,16 @@ def bar_small_sides(node: Node, queue: Queue, indices: U32) -> None:
         bar_few_rows(node, queue.sides, as_int(RIGHT), at, node.size - load(queue.sums[0], at))
 
 
+@inline
+def most_even_cut(gains: F64, n_cuts: int) -> int:
+    """Return the allowed cut that is nearest to the middle of the queue."""
+    chosen = -n_cuts
+    for cut in range(n_cuts):
+        if gains[cut] >= 0 and abs(2 * cut + 1 - n_cuts) < abs(2 * chosen + 1 - n_cuts):
+            chosen = cut
+    return chosen
+
+
 @subroutine
 def scan_queue(
     task: Task, queue: Queue, first: int, stop: int, feature: int, missing_left: bool, best: Cut
@@ -202,6 +212,10 @@ def scan_queue(
     cut = 0
     while gains[cut] < bar:
         cut += 1
+    if bar == 0 and task.criterion.kind == ABSOLUTE_ERROR:
+        # Where most targets are equal, no cut moves a median. The lowest of those tied cuts would
+        # take off one row for each level of the tree.
+        cut = most_even_cut(gains, n_cuts)
     return better_cut(task, best, Cut(peak, feature, as_int(ranks[cut]), missing_left))
 
 

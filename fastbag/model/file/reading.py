@@ -205,7 +205,8 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
         "values": arrays.floats("forest/values", n_nodes, 0 if is_listed else width),
         "sizes": arrays.integers("forest/sizes", 1, MAX_ROWS, n_nodes),
         "weights": arrays.floats("forest/weights", n_nodes, low=LEAST_SHARE),
-        "impurities": arrays.floats("forest/impurities", n_nodes, low=0, finite=False),
+        # Release 0.2.0 could round an impurity to just below zero.
+        "impurities": arrays.floats("forest/impurities", n_nodes, finite=False).clip(0),
     }
     if is_listed:
         lengths = checked["lengths"] = arrays.integers("forest/lengths", ~splits, width, n_nodes)
@@ -274,11 +275,13 @@ def _quantiles(arrays: _Arrays, forest: Forest) -> QuantileIndex:
     if "quantiles/reaches" in arrays or forest.width > 1:
         margins = arrays.floats("quantiles/margins", forest.width, len(COVERAGES), finite=False)
         reaches = arrays.floats("quantiles/reaches", forest.width, None)
-        shifted = None
+        shifted = limits = None
         if "quantiles/shifted" in arrays:
             shifted = arrays.shaped("quantiles/shifted", "b", forest.width)
+        if "quantiles/limits" in arrays:
+            limits = arrays.floats("quantiles/limits", 2, forest.width, finite=False)
         conformal = [*map(ConformalCalibration, margins, reaches)]
-        return QuantileIndex(tuple(residents), conformal, shifted)
+        return QuantileIndex(tuple(residents), conformal, shifted, limits)
     held_out = arrays.floats("quantiles/held_out_targets", None)
     last_nodes = np.diff(forest.starts) - 1
     leaves = arrays.integers(

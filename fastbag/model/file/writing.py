@@ -57,7 +57,8 @@ def _quantiles(index: QuantileIndex) -> dict[str, Array]:
     if isinstance(index.conformal, HeldOut):
         return arrays | {f"held_out_{name}": a for name, a in index.conformal._asdict().items()}
     arrays["margins"], arrays["reaches"] = map(np.array, zip(*index.conformal, strict=True))
-    return arrays if index.shifted is None else arrays | {"shifted": index.shifted}
+    optional = {"shifted": index.shifted, "limits": index.limits}
+    return arrays | {name: array for name, array in optional.items() if array is not None}
 
 
 def _column(column: Column, texts: TextWriter) -> dict[str, Any]:
