@@ -5,10 +5,10 @@ frames. `AutoForest*` tune themselves, `SweepCV` scores a grid from few fits, an
 `model.save` wrote.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fastbag import old_names
-from fastbag.importing import import_quickly
 
 if TYPE_CHECKING:
     from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
@@ -57,7 +57,7 @@ old_names.register()
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fastbag' has no attribute {name!r}")
-    return getattr(import_quickly(f"fastbag.{_MODULES[name]}"), name)
+    return getattr(import_module(f"fastbag.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

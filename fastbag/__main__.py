@@ -1,3 +1,3 @@
-from fastbag.cli.app import main
+from fastbag.cli.app import run_as_process
 
-main()
+run_as_process()

@@ -2,7 +2,7 @@
 
 import sys
 
-from fastbag.cli.app import main
+from fastbag.cli.app import run_as_process
 
 if __name__ == "__main__":
-    main(["sweep", *sys.argv[1:]])
+    run_as_process(["sweep", *sys.argv[1:]])

@@ -77,18 +77,6 @@ Scoring = Annotated[
 Jobs = Annotated[int | None, _option("Threads. Default: all cores.", "N")]
 
 
-@contextmanager
-def _loading() -> Iterator[None]:
-    """Keep the garbage collector off imported code: searching it takes a third of a short run."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.set_threshold(100_000)  # Compiling and reading also make millions of small objects.
-        gc.enable()
-
-
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"fastbag {__version__}")
@@ -144,10 +132,9 @@ def sweep(
     as_json: Annotated[bool, _option("Print only one JSON object.", None, "--json")] = False,
 ) -> None:
     """Find the best settings for a forest. Run it again to resume."""
-    with _loading():
-        from fastbag.cli.sweep import Request, run
-        from fastbag.data.problem import Roles
-        from fastbag.data.tables.source import Source
+    from fastbag.cli.sweep import Request, run
+    from fastbag.data.problem import Roles
+    from fastbag.data.tables.source import Source
 
     spelling = (header, encoding, decimal, separator, skip, missing or (), date_format)
     source = Source(file, *spelling) if file else None
@@ -188,10 +175,9 @@ def fit(
     jobs: Jobs = None,
 ) -> None:
     """Fit a forest, save it, score it, and show which columns matter."""
-    with _loading():
-        from fastbag.cli.fit import Request, run
-        from fastbag.data.problem import Roles
-        from fastbag.data.tables.source import Source
+    from fastbag.cli.fit import Request, run
+    from fastbag.data.problem import Roles
+    from fastbag.data.tables.source import Source
 
     source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
     roles = Roles(target, drop or (), categorical or (), task, group, order_by)
@@ -226,10 +212,9 @@ def tune(
     jobs: Jobs = None,
 ) -> None:
     """Fit a forest that tunes itself, save it, and compare it with a default one."""
-    with _loading():
-        from fastbag.cli.tune import Request, run
-        from fastbag.data.problem import Roles
-        from fastbag.data.tables.source import Source
+    from fastbag.cli.tune import Request, run
+    from fastbag.data.problem import Roles
+    from fastbag.data.tables.source import Source
 
     source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
     roles = Roles(target, drop or (), categorical or (), task, group, order_by)
@@ -262,9 +247,8 @@ def predict(
     jobs: Jobs = None,
 ) -> None:
     """Predict each row of a table. Columns are matched by name."""
-    with _loading():
-        from fastbag.cli.predict import Request, run
-        from fastbag.data.tables.source import Source
+    from fastbag.cli.predict import Request, run
+    from fastbag.data.tables.source import Source
 
     source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
     run(model, source, out, Request(keep or (), proba, interval, explain, jobs))
@@ -276,8 +260,7 @@ def export(
     out: Annotated[Path, _option("The ONNX file to write.", "OUT", "-o", "--out")],
 ) -> None:
     """Write a model as ONNX, from raw columns to prediction."""
-    with _loading():
-        from fastbag.cli.export import run
+    from fastbag.cli.export import run
 
     run(model, out)
 
@@ -316,3 +299,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
             printer.say(f"Error: {' '.join(cause.split()) or type(error).__name__}")
             status = 2
     sys.exit(status or 0)
+
+
+def run_as_process(arguments: Sequence[str] | None = None) -> None:
+    """Run a command in a process of its own, where the garbage collector is ours to set.
+
+    Searching imported code for garbage would take a third of a short run, partly at exit.
+    """
+    gc.set_threshold(100_000)
+    try:
+        main(arguments)
+    finally:
+        gc.freeze()

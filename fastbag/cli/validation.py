@@ -86,4 +86,4 @@ class Validation:
 
 def note_id_columns(table: SplitTable) -> None:
     rows = np.arange(table.dataset.n_rows)
-    note_ids(with_common_levels(table.dataset, rows, table.splits.groups).schema, stacklevel=1)
+    note_ids(with_common_levels(table.dataset, rows, table.splits.groups).schema)

@@ -1,7 +1,6 @@
 """Turn a table file and the options about its columns into features and a target."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ from fastbag.data.tables.indexes import columns_around
 from fastbag.data.tables.source import Source
 from fastbag.data.tables.table import TableFile, cells_of
 from fastbag.kernels.layout import I64, Array
+from fastbag.warning import warn
 
 _FEW_VALUES = 12
 _LEAST_CLASS_LIMIT = 20  # More classes than this must have two rows each, on average.
@@ -229,6 +229,4 @@ def _check_labels(name: str, labels: list[str], n_rows: int) -> None:
     stems = {label: re.sub(r"\.+$", "", folded(label)) for label in labels if len(label) > 1}
     spellings = Counter(stems.values())
     if twins := [label for label, stem in stems.items() if spellings[stem] > 1]:
-        warnings.warn(
-            f"These labels are spelled alike, but are separate classes: {twins}", stacklevel=1
-        )
+        warn(f"These labels are spelled alike, but are separate classes: {twins}")

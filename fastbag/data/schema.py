@@ -1,6 +1,5 @@
 """Turn a whole table into a numeric matrix, matching columns by label at predict."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,11 +19,11 @@ from fastbag.data.names import is_positional, match_names
 from fastbag.data.one_row import lone_record, plain_floats
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.text import listed
+from fastbag.warning import warn
 
 _NUMBER = Column()
 _NAMES_LISTED = 10
 _ROWS_PER_LOOK = 4096
-_CALLER_OF_PREDICT = 6
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Schema:
             matrix[:, position] = reader.encode(name, typed, column)
             columns.append(column)
         for note in reader.notes:
-            warnings.warn(f"fastbag {note}. A category is taken as it is.", stacklevel=5)
+            warn(f"fastbag {note}. A category is taken as it is.")
         return schema.with_columns(map(reader.completed, columns)), matrix
 
     def with_columns(self, columns: Iterable[Column]) -> "Schema":
@@ -208,10 +207,10 @@ class Schema:
             message = (
                 f"X does not have valid feature names, but {owner} was fitted with feature names"
             )
-            warnings.warn(message, stacklevel=_CALLER_OF_PREDICT)
+            warn(message)
         elif owner and named and not self.named:
             message = f"X has feature names, but {owner} was fitted without feature names"
-            warnings.warn(message, stacklevel=_CALLER_OF_PREDICT)
+            warn(message)
         lacks_ids = bool(self.ids) and table.shape[1] + len(self.ids) == self.width
         return Padded(table, self.ids) if lacks_ids else table
 

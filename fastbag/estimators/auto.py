@@ -81,7 +81,7 @@ class AutoForest(Ensemble):
         rows = TrainingSet(dataset, weights, number_groups(groups, dataset.n_rows)).take(kept)
         splits = self._splits(rows, kept, X, dataset, groups)
         model = self._tuner(rows, splits, self._scorer(X, dataset, kept, weights)).tune()
-        note_ids(model.schema, stacklevel=2)
+        note_ids(model.schema)
         return self._adopt_tuned(with_weightless_rows(model, dataset, kept, self.n_jobs))
 
     def _tuner(self, rows: TrainingSet, splits: Splits, scorer: Scorer | None) -> Tuner:

@@ -86,7 +86,7 @@ class Fitter(Ensemble, ABC):
         if previous:
             dataset = continuing(dataset, previous)
         else:
-            note_ids(dataset.schema, stacklevel=3)
+            note_ids(dataset.schema)
         recipe = self._recipe(dataset, fit_params, **by_row)
         model = TRAINER.get()(self, dataset, recipe, previous)
         if previous and len(model.members) == len(previous.members):

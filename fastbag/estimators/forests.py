@@ -1,6 +1,5 @@
 """Random forests: bagged trees that try a random subset of the features at each node."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -12,13 +11,14 @@ from fastbag.estimators.descriptions import described
 from fastbag.estimators.fitting import Fitter
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.translate import tree_class
+from fastbag.warning import warn
 
 _FRIEDMAN_MSE = 'Value `"friedman_mse"` for `criterion` is deprecated. Use "squared_error".'
 
 
 def current_name(criterion: str) -> str:
     if isinstance(criterion, str) and criterion == "friedman_mse":
-        warnings.warn(_FRIEDMAN_MSE, FutureWarning, stacklevel=3)
+        warn(_FRIEDMAN_MSE, FutureWarning)
         return "squared_error"
     return criterion
 
@@ -55,10 +55,9 @@ class ForestEnsemble(Fitter):
                 "Either switch to `bootstrap=True` or set `max_sample=None`."
             )
         if self.warm_start and isinstance(self.class_weight, str):
-            warnings.warn(
+            warn(
                 'class_weight presets "balanced" or "balanced_subsample" are not recommended for '
-                "warm_start, because each call balances only its own rows.",
-                stacklevel=5,
+                "warm_start, because each call balances only its own rows."
             )
         return {"class_weight": self.class_weight}
 

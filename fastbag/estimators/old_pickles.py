@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastbag import old_names
 from fastbag.model.bags import ROW_STREAM
 
 _RESIDENTS = ("starts", "places", "shares", "targets")
@@ -16,14 +17,16 @@ _RESIDENTS = ("starts", "places", "shares", "targets")
 def upgraded(state: dict[str, Any]) -> dict[str, Any]:
     """Return an object's state as it is pickled today."""
     state = dict(state)
-    if "_state" in state or "_make" in state:  # An estimator, or its `estimators_`.
-        fitted = state.pop("_state", None) or state.pop("_make")
-        return state | {"_model": _contents(fitted), "_member": fitted.template}
-    if "forest" in state and "template" in state:  # One tree.
+    # By their types, since a user's subclass may have attributes of the same names.
+    for name in ("_state", "_make"):  # An estimator, or its `estimators_`.
+        if isinstance(state.get(name), old_names.Fitted):
+            fitted = state.pop(name)
+            return state | {"_model": _contents(fitted), "_member": fitted.template}
+    if isinstance(state.get("schema"), old_names.Schema):  # One tree.
         tree = _lone_tree(state["forest"], state["schema"], state["outputs"], state["seed"])
         tree.template = state["template"]
         return {"_model": _contents(tree), "_member": tree.template, "_number": state["number"]}
-    if "_tree" in state and "_schema" in state:  # Its `tree_`, which needs a model only to walk.
+    if isinstance(state.get("_schema"), old_names.Schema):  # Its `tree_`.
         outputs = SimpleNamespace(count=state["_tree"]["values"].shape[1], classes=())
         tree = _lone_tree(state.pop("_tree"), state.pop("_schema"), outputs, 0)
         tree.template = SimpleNamespace(criterion="squared_error")

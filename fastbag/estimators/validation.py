@@ -1,6 +1,5 @@
 """Read X and y as scikit-learn's contract asks, with its conversions and its messages."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import Array
 from fastbag.model.fitted import FittedModel
+from fastbag.warning import warn
 
 
 def read_y(y: Any, classes: bool) -> Array:
@@ -42,7 +42,7 @@ def read_first(X: Any, y: Any, classes: bool, raw_text: bool) -> Dataset:
             "A column-vector y was passed when a 1d array was expected. "
             "Change its shape to (n_samples,), for example with ravel()."
         )
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn(message, DataConversionWarning)
     outputs = Outputs.learn(table, classes)
     # The distinct labels tell the kind of target, without sorting all rows again.
     for distinct in outputs.classes:

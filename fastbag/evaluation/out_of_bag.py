@@ -1,6 +1,5 @@
 """An estimator's out-of-bag attributes: each training row, scored by the members that lack it."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,13 @@ from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Metric, accuracy, r_squared
 from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.kernels.layout import F64, I64
+from fastbag.warning import warn
 
 # Worded as in scikit-learn, so that existing warning filters keep working.
 _NO_VOTES = (
     "Some inputs do not have OOB scores. This probably means too few estimators were used to "
     "compute any reliable oob estimates."
 )
-_CALLER_OF_FIT = 6
 _HARMLESS_DUPLICATES = 0.02  # Of the rows.
 
 
@@ -45,7 +44,7 @@ def out_of_bag_results(
     elif scored.any():
         score = _score(model.outputs, fold.targets[scored], means[scored], metric)
     for problem in () if quiet else problems:
-        warnings.warn(problem, stacklevel=_CALLER_OF_FIT)
+        warn(problem)
     results = {"oob_score_": score, "oob_error_curve_": curve}
     if model.outputs.classes:
         return results | {"oob_decision_function_": model.outputs.stacked(means)}
@@ -55,10 +54,9 @@ def out_of_bag_results(
 def warn_of_duplicates(duplicates: I64 | None) -> None:
     repeats = count_duplicates(duplicates)
     if duplicates is not None and repeats > _HARMLESS_DUPLICATES * len(duplicates):
-        warnings.warn(
+        warn(
             f"oob_score_ is too good for new rows, because {repeats:,} rows are duplicates and are "
-            "drawn apart, as in scikit-learn. Drop them, pass groups, or use an AutoForest.",
-            stacklevel=_CALLER_OF_FIT,
+            "drawn apart, as in scikit-learn. Drop them, pass groups, or use an AutoForest."
         )
 
 

@@ -1,6 +1,5 @@
 """A fitted forest in the form that the shap package reads."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,9 @@ from fastbag.export.thresholds import surviving_thresholds
 from fastbag.kernels.layout import F64
 from fastbag.model.fitted import FittedModel
 from fastbag.text import listed
+from fastbag.warning import warn
+
+_MOST_INDICES = np.iinfo(np.int16).max
 
 
 def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
@@ -17,11 +19,17 @@ def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
     thresholds, harmed = surviving_thresholds(model, X)
     if harmed:
         remedy = "pass those rows and the explained ones to to_shap, or " * (X is None)
-        warnings.warn(
+        warn(
             f"With background data, shap rounds thresholds to float32, which is too coarse for "
             f"{listed([*map(repr, harmed)])}, and its sums can be wrong. To be exact, {remedy}use "
-            "no background data.",
-            stacklevel=3,
+            "no background data."
+        )
+    if (largest := max(np.diff(forest.starts).max(), forest.features().max())) > _MOST_INDICES:
+        warn(
+            f"With background data, shap numbers nodes and features in 16 bits, but this model's "
+            f"reach {largest:,}, so it raises or is wrong. Use no background data, or shap_values, "
+            f"or fit with max_leaf_nodes={(_MOST_INDICES + 1) // 2} on at most {_MOST_INDICES:,} "
+            "features."
         )
     for number, own in enumerate(np.split(thresholds, forest.starts[1:-1])):
         tree = forest[number : number + 1]

@@ -21,7 +21,7 @@ from fastbag.model.criteria import CRITERIA, Splits
 from fastbag.model.listed import UNLISTED, Listed
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions, find_leaves
-from fastbag.parallel.memory import fits_in_memory
+from fastbag.parallel.memory import WORKING_SHARE, require_memory
 from fastbag.parallel.threads import map_threads
 
 _BYTES_PER_STEP = 10  # Of a copy into fresh pages.
@@ -67,13 +67,17 @@ class Forest(Members):
 
     def shrunk(self, shrinkage: float) -> "Forest":
         """Return the same trees with this hierarchical shrinkage, in the place of any they have."""
-        size = self.n_nodes * self.classes.width * np.float64().itemsize
-        if shrinkage and not fits_in_memory(size):
-            raise MemoryError(
-                f"shrinkage gives each node a share of all {self.width:,} classes, which takes "
-                f"{size / 1e9:,.1f} GB here. Use fewer or smaller trees, or shrinkage=0."
-            )
+        if shrinkage:  # The table is made at the first prediction, but a fit should fail first.
+            self._require_table(WORKING_SHARE)
         return self._with(self._trees, self.classes, shrinkage)
+
+    def _require_table(self, share: float = 1.0) -> None:
+        require_memory(
+            self.n_nodes * self.classes.width * np.float64().itemsize,
+            f"shrinkage and exports give each node a share of all {self.width:,} classes",
+            "Use fewer or smaller trees, or shrinkage=0.",
+            share,
+        )
 
     @cached_property
     def unshrunk(self) -> "Forest":
@@ -164,6 +168,7 @@ class Forest(Members):
         """Return what each node predicts, as (nodes, channels). With many classes that is large."""
         if self.shrinkage.any() or not self.classes.width:
             return self._all_paths.values
+        self._require_table()
         return self.classes.as_table(self.weights, self.children()[0])
 
     def mean_of_leaves(self) -> F64:

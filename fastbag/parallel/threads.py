@@ -90,14 +90,16 @@ def map_threads(
         return [work(item) for item in items]
     stop = new_cancel_flag() if cancel is None else cancel
     results: list[Any] = [None] * len(items)
-    queue = enumerate(items)
+    indices, lock = iter(range(len(items))), threading.Lock()
+
+    def take() -> int | None:
+        with lock:  # Without the GIL, threads cannot share an iterator.
+            return next(indices, None)
 
     def drain() -> None:
         try:
-            for index, item in queue:
-                if stop[0]:
-                    return
-                results[index] = work(item)
+            while not stop[0] and (index := take()) is not None:
+                results[index] = work(items[index])
         except BaseException:
             # A later error is only the effect of stopping, and would hide the cause.
             if not stop[0]:

@@ -1,5 +1,6 @@
 """Run work in other processes, when `joblib.parallel_config` names such a backend."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +17,6 @@ Result = TypeVar("Result")
 
 _WATCH_SECONDS = 0.5
 _ANSWER_SECONDS = 5
-_PATIENCE_SECONDS = 10
 
 
 def uses_workers(n_jobs: int | None) -> bool:
@@ -57,7 +57,8 @@ class _Parcel:
 
 def _map_dask(backend: Any, parcel: _Parcel) -> Iterator[tuple[int, Any]]:
     """Use the client itself, since joblib's backend waits for ever on tasks that cannot end."""
-    client, patience = backend.client, backend.wait_for_workers_timeout or _PATIENCE_SECONDS
+    client = backend.client
+    patience = backend.wait_for_workers_timeout or math.inf  # As in joblib, zero sets no limit.
     options = {**backend.submit_kwargs, "pure": False}
     # As a task's result, the data goes to each worker once. Unlike scattered data, the scheduler
     # can make it again when its only holder dies.
@@ -72,12 +73,16 @@ def _map_dask(backend: Any, parcel: _Parcel) -> Iterator[tuple[int, Any]]:
         while tasks:
             task = _next_ended(ended, client, patience)
             tasks.remove(task)
-            if client.status != "running":
-                raise ConnectionError("The connection to the Dask scheduler was lost.")
+            _check_connection(client)
             yield task.result()
     finally:
         if client.status == "running":
             client.cancel([*tasks, sent])
+
+
+def _check_connection(client: Any) -> None:
+    if client.status != "running":
+        raise ConnectionError("The connection to the Dask scheduler was lost.")
 
 
 def _next_ended(ended: SimpleQueue[Any], client: Any, patience: float) -> Any:
@@ -86,7 +91,8 @@ def _next_ended(ended: SimpleQueue[Any], client: Any, patience: float) -> Any:
     while time.monotonic() - last_seen <= patience:
         with suppress(Empty):
             return ended.get(timeout=_WATCH_SECONDS)
+        _check_connection(client)
         with suppress(OSError, RuntimeError):
-            if client.status == "running" and client.nthreads(callback_timeout=_ANSWER_SECONDS):
+            if client.nthreads(callback_timeout=_ANSWER_SECONDS):
                 last_seen = time.monotonic()
     raise ConnectionError(f"The Dask cluster has had no workers for {patience} seconds.")

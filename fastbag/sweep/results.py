@@ -1,6 +1,5 @@
 """Gather the jobs' outcomes into `cv_results_`."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -26,6 +25,7 @@ from fastbag.sweep.job import (
     Sweep,
 )
 from fastbag.sweep.wrappers import Params
+from fastbag.warning import warn
 
 NEAR_FLOOR = 0.01
 OVERLAP = "overlap"
@@ -49,7 +49,7 @@ def report_failures(outcomes: dict[Job, Outcome], error_score: Any) -> None:
         raise ValueError(f"All the {len(outcomes)} fits failed. {listed}")
     if causes:
         message = f"{causes.total()} fits or scores failed, and score {error_score}. {listed}"
-        warnings.warn(message, FitFailedWarning, stacklevel=3)
+        warn(message, FitFailedWarning)
 
 
 def tabulate(grid: Sequence[Params], sweep: Sweep, outcomes: dict[Job, Outcome]) -> dict[str, Any]:
@@ -116,11 +116,10 @@ def _mark_comparable(
 ) -> dict[str, Array]:
     """Return, for each out-of-bag score, which candidates it can rank. Warn of the others."""
     if not (on_same_rows := _scored_on_same_rows(results)).all():
-        warnings.warn(
+        warn(
             f"{np.count_nonzero(~on_same_rows)} candidates have too few trees to leave out every "
             "row, so they were scored on other rows than the rest and are ranked last. See "
-            "oob_share.",
-            stacklevel=4,
+            "oob_share."
         )
     with np.errstate(divide="ignore", invalid="ignore"):
         trees_per_vote = trees / results["oob_votes"]
@@ -128,11 +127,10 @@ def _mark_comparable(
     has_few_votes = excess > _COMPARABLE_EXCESS
     biased = {name: has_few_votes & on_same_rows & ~marked for name, marked in corrected.items()}
     if count := np.count_nonzero(np.any([*biased.values()], axis=0)):
-        warnings.warn(
+        warn(
             f"{count} candidates leave each row out of so few trees that their scores cannot "
             "be compared with the rest, and are ranked last. See oob_votes, and use "
-            "more trees, cross-validation, or a squared error or Brier score.",
-            stacklevel=4,
+            "more trees, cross-validation, or a squared error or Brier score."
         )
     return {f"comparable_test_{name}": on_same_rows & ~marked for name, marked in biased.items()}
 

@@ -1,6 +1,5 @@
 """Score every candidate of a family from the one model that was fitted for it."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -34,6 +33,7 @@ from fastbag.sweep.job import (
 )
 from fastbag.sweep.replicates import ROW_BLOCKS, TREE_EFFECTS, ReplicateScores, some_rows
 from fastbag.sweep.sharing import SharedFit
+from fastbag.warning import warn
 
 _DEPTHS_PER_PASS = 8  # Each holds a running sum for every row.
 _BAGS_LOOKED_AT = 8  # Enough to measure the share of the trees that leave a row out.
@@ -291,7 +291,7 @@ class Scorecard:
         bias = measure_bias(self.fit.model, self.targets, self.fit.model.counted_rows())
         if (void := bias.misleads[self.counts - 1]).any():
             cause = bias.cause(self.counts[void].max())
-            warnings.warn(f"{void.sum()} candidates score NaN, because {cause}", stacklevel=2)
+            warn(f"{void.sum()} candidates score NaN, because {cause}")
             for name in self.scores.keys() - {SCORED_SHARE, NODES}:
                 self.scores[name][void] = np.nan
 

@@ -3,7 +3,7 @@
 import os
 import time
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn import get_config
@@ -132,6 +132,14 @@ class SweepCV(Deciding, GridSearchCV):
         if self.refit:
             self._refit(sweep)
         return self
+
+    @property
+    def set_callbacks(self) -> NoReturn:
+        """It is absent, which is how scikit-learn knows that an estimator takes no callbacks."""
+        raise AttributeError(
+            "SweepCV takes no callbacks, since it does not fit its candidates one by one. "
+            "verbose=1 shows its progress."
+        )
 
     def __getattr__(self, name: str) -> Any:
         """Pass on the best model's methods, but none that would change it."""

@@ -4,7 +4,6 @@ A new level counts as missing. A training row whose level no other row has still
 that code lies next to those that are spelled alike. In a sorted table, it gives the target away.
 """
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +17,7 @@ from fastbag.data.schema import Schema
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.kernels.layout import F64, I64
 from fastbag.text import listed
+from fastbag.warning import warn
 
 _MANY_SINGLETONS = 20  # A singleton is a level that only one row, or one group, has.
 # By the Good-Turing estimate, new rows have a level that was seen once about as often as training
@@ -78,13 +78,12 @@ def without_singletons(dataset: Dataset, rows: I64, groups: I64 | None) -> Any:
     return X
 
 
-def note_ids(schema: Schema, stacklevel: int) -> None:
+def note_ids(schema: Schema) -> None:
     if schema.ids:
         names = listed([f'"{schema.feature_names()[position]}"' for position in schema.ids])
-        warnings.warn(
+        warn(
             f"fastbag left out the id column{'s' * (len(schema.ids) > 1)} {names}, whose values "
-            "new rows will not share. Predictions do not need it.",
-            stacklevel=stacklevel + 1,
+            "new rows will not share. Predictions do not need it."
         )
 
 

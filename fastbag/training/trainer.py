@@ -1,6 +1,5 @@
 """Fit a model: draw the bags, fit members on them, and compute what needs all members."""
 
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +20,7 @@ from fastbag.training.indexing import index_quantiles
 from fastbag.training.learner import Learner
 from fastbag.training.sampling import BagPlan, Draws
 from fastbag.training.weights import read_weights
+from fastbag.warning import warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ def fit_members(
     _check(dataset, recipe, previous)
     if previous and numbers.stop == numbers.start:
         message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-        warnings.warn(message, stacklevel=5)
+        warn(message)
         return previous
     draws = recipe.plan.draws(dataset)
     with progress_bar(numbers.stop - numbers.start, "tree", recipe.verbose) as report:

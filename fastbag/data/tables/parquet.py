@@ -1,7 +1,6 @@
 """Read a Parquet file, whose columns have types of their own."""
 
 import json
-import warnings
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +14,7 @@ from fastbag.data.columns.hints import Hints
 from fastbag.data.tables import body
 from fastbag.data.tables.rows import Chunk
 from fastbag.data.tables.table import TableFile
+from fastbag.warning import warn
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
@@ -44,5 +44,5 @@ class ParquetFile(TableFile):
             return Cells.of_series(parquet.ParquetFile(self._path).read([name])[0]).order
         described = {column["field_name"]: column for column in self._pandas.get("columns", ())}
         if (described.get(name, {}).get("metadata") or {}).get("ordered"):
-            warnings.warn(f'The order of the levels of "{name}" needs pyarrow.', stacklevel=1)
+            warn(f'The order of the levels of "{name}" needs pyarrow.')
         return None
