@@ -339,3 +339,74 @@ def test_a_row_past_the_limit_is_refused(tmp_path, small_chunks, monkeypatch, ro
     monkeypatch.setattr(delimited, "MAX_ROW_CHARACTERS", 1000)
     with pytest.raises(ValueError, match=r"line 7 of table\.csv is longer than the limit of 1,000"):
         read(tmp_path, CLEAN + row)
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ","])
+@pytest.mark.parametrize("header", ["a b y\n", "#~a b y\n", ""])
+@pytest.mark.parametrize(
+    "comments",
+    ["# Measured here\n", "# station 12\n", '# a 5" pipe, bent\n#\n', "# 1 2 3\n# by us\n\n"],
+)
+def test_comments_are_left_out_however_many_words_they_have(tmp_path, separator, header, comments):
+    table = (header + "".join(f"{k / 7:.2f} w{k % 2} {k * k}\n" for k in range(9))).replace(
+        " ", separator
+    )
+    clean, found = (read(tmp_path, top + table.replace("~", " ")) for top in ("", comments))
+    assert_frame_equal(found.X, clean.X)
+    assert (found.X.height, found.X.columns[0]) == (9, "a" if header else "column_0")
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("#,a,y\n17,x,1.5\n4,z,2.5\n9,x,4\n", ["#", "a"]),
+        ("# a y\n1 x 1.5\n2 z 2.5\n3 x 4\n", ["#", "a"]),
+        ("#ff0000,1.5\n#00ff00,2.5\n#ff0000,4\n", ["column_0"]),
+    ],
+)
+def test_a_hash_may_also_be_a_name_or_data(tmp_path, content, names):
+    problem = read(tmp_path, content)
+    assert (problem.X.columns, problem.y.tolist()) == (names, [1.5, 2.5, 4])
+
+
+@pytest.mark.parametrize("units", ["%,,,$,$", "(%),-,-,[-],€", "°,,,,", "kg,,,,£"])
+def test_a_row_of_unit_symbols_is_left_out(tmp_path, units):
+    problem = read(tmp_path, CLEAN.replace("price\n", f"price\n{units}\n"))
+    assert_frame_equal(problem.X, EXPECTED, check_dtypes=False)
+    assert (problem.dropped_rows, problem.notes) == (
+        1,
+        ["skipped line 2, a second line of headings"],
+    )
+
+
+@pytest.mark.parametrize("separator", [",", "\t", ";"])
+@pytest.mark.parametrize("stripped", [range(30), [4], range(0, 30, 2)])
+def test_rows_may_omit_last_cells_that_are_mostly_empty(
+    tmp_path, small_chunks, separator, stripped
+):
+    rows = [f"{k / 4},{k % 7},{'late' * (k % 3 == 0)},{'9' * (k % 10 == 5)}" for k in range(30)]
+
+    def table(lines):
+        return "\n".join(["y,a,note,extra", *lines, ""]).replace(",", separator)
+
+    short = [row.rstrip(",") if k in stripped else row for k, row in enumerate(rows)]
+    whole, found = (read(tmp_path, table(own), roles=Roles("y")) for own in (rows, short))
+    assert_frame_equal(found.X, whole.X)
+    assert found.notes == ["read the cells that some rows lack at their end as empty"]
+    for cut in (9, 29):
+        with pytest.raises(ValueError, match=f"Line {cut + 2} of table.csv has 1 cell"):
+            read(tmp_path, table([*short[:cut], "7.2", *short[cut + 1 :]]), roles=Roles("y"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["038", "041", "038", "102", "38"], "number"),
+        ([f"{k:03}" for k in range(30)] + [f"{k}" for k in range(30)], "number"),
+        (["007", "7", "012", "12"] * 5, "text"),
+        (["038.9", "041.1", "038.9", "102.0", "38.9"], "text"),
+    ],
+)
+def test_leading_zeros_make_codes_only_where_they_tell_cells_apart(tmp_path, cells, kind):
+    content = "x,y\n" + "".join(f"{cell},{k / 2}\n" for k, cell in enumerate(cells))
+    assert read(tmp_path, content).column_kinds() == {"x": kind}

@@ -44,7 +44,7 @@ CONVENTIONS = st.fixed_dictionaries(
         "separator": st.sampled_from([",", ";", "\t", "|"]),
         "decimal": st.sampled_from([".", ","]),
         "thousands": st.booleans(),
-        "unit": st.sampled_from(["{}", "{} €", "{}%"]),
+        "unit": st.sampled_from(["{}", "{} €", "${}"]),
         "date": st.sampled_from(
             ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%y", "%B %d, %Y"]
         ),

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
+from sklearn.datasets import load_iris
 from sklearn.linear_model import Ridge
 
 import fastbag
@@ -16,6 +17,7 @@ from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.seams import model_of
+from fastbag.export import onnx_trees
 from tests.helpers import examples, problems, run_python
 from tests.test_shrinkage import answers
 
@@ -144,3 +146,51 @@ def test_without_the_package_the_command_names_the_extra(tmp_path):
     result = run_python("-c", code, cwd=tmp_path)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "onnx extra" in result.stderr
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_default_forest_on_iris(seed):
+    """Its roots often have a leaf and a split as children, which early runtimes could confuse."""
+    X, y = load_iris(return_X_y=True)
+    assert_same_answers(Classifier(random_state=seed).fit(X, y), X)
+    assert_same_answers(Regressor(random_state=seed, max_samples=2).fit(X, y), X)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"min_samples_leaf": 3}, {"max_depth": 1}, {"shrinkage": 2}]
+)
+@pytest.mark.parametrize("n_rows", [0, 1, 50, 400])
+def test_many_classes_in_blocks_of_rows(monkeypatch, settings, n_rows):
+    monkeypatch.setattr(onnx_trees, "_CELLS_PER_BLOCK", 2000)
+    X = np.random.default_rng(0).random((400, 3))
+    model = Classifier(5, random_state=0, **settings).fit(X, np.arange(400) % 40)
+    _, found = run(model.to_onnx(), X[:n_rows])
+    assert_allclose(found, model.predict_proba(X)[:n_rows], atol=1e-15)
+
+
+@pytest.mark.parametrize("leaf", [1, 3])
+def test_the_size_of_the_file_does_not_follow_the_number_of_classes(leaf):
+    X = np.random.default_rng(0).random((4000, 3))
+    few, many = (
+        Classifier(2, min_samples_leaf=leaf, random_state=0).fit(X, np.arange(4000) % n).to_onnx()
+        for n in (50, 2000)
+    )
+    assert many.ByteSize() < 1.5 * few.ByteSize()
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "Etc/GMT-9"])
+def test_the_calendar_is_local(zone):
+    random = np.random.default_rng(0)
+    when = pd.to_datetime(random.integers(-9e5, 3e6, 3000) * 30, unit="m", utc=True)
+    X = pd.DataFrame({"when": when.tz_convert(zone)})
+    model = Regressor(5, derive="calendar").fit(X, X.when.dt.hour + X.when.dt.minute / 60)
+    X.loc[0, "when"] = pd.NaT
+    [found] = run(model.to_onnx(), X.assign(when=X.when.dt.tz_convert(None)))
+    assert_allclose(found, model.predict(X))
+
+
+def test_levels_that_are_dates_are_found_in_iso_8601():
+    X = pd.DataFrame({"day": pd.Categorical(pd.date_range("2024-01-01", periods=3))})
+    model = Regressor(1, bootstrap=False).fit(X, [5, 6, 7])
+    days = pd.DataFrame({"day": ["2024-01-01", "2024-01-02T00:00:00", "2024-01-03 00:00:00"]})
+    assert run(model.to_onnx(), days)[0].tolist() == [5, 6, 7]

@@ -192,7 +192,9 @@ def test_the_shap_package_plots_an_explanation(frame, classes):
     )
     found = model.explain(X[X.columns[::-1]].assign(other=0))
     assert found.feature_names == ["x", "colour", "when"]
-    pd.testing.assert_frame_equal(pd.DataFrame(found.data, columns=X.columns).astype(X.dtypes), X)
+    cells = pd.DataFrame(found.data, columns=X.columns).astype(X.dtypes)
+    pd.testing.assert_frame_equal(cells, X.fillna({"colour": "missing"}))
+    assert found.display_data[1, 2] == "2024-01-01 05:00"
     assert_allclose(
         (found.values.sum(axis=1) + found.base_values).reshape(400, -1),
         answers(model, X),
@@ -203,13 +205,19 @@ def test_the_shap_package_plots_an_explanation(frame, classes):
         ("beeswarm", found),
         ("bar", found),
         ("scatter", found[:, "x"]),
+        ("scatter", found[:, "colour"]),
+        ("scatter", found[:, "when"]),
         ("waterfall", found[1]),
     ]:
         pyplot.close("all")
         getattr(shap.plots, plot)(part, show=False)
     labels = [label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()]
-    assert f"{X.colour[1]} = colour" in labels
+    assert {"missing = colour", "2024-01-01 05:00 = when"} <= set(labels)
+    shap.plots.scatter(found[:, "when"], color=found, show=False)
+    assert 5 < len(pyplot.gca().get_xticklabels()) < 10
     pyplot.close("all")
+    for rows in found[1], found[:20]:
+        assert "2024-01-01 05:00" in shap.plots.force(rows).html()
 
 
 @pytest.mark.filterwarnings("error:With background data")

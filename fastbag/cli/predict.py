@@ -107,3 +107,5 @@ def _report(rows: ModelInput) -> None:
         where = listed([f'{count:,} in "{name}"' for name, count in new.most_common()])
         cells = counted(new.total(), "cell")
         printer.say(f"Note: {cells} held a new level, and counted as missing: {where}.")
+    for note in rows.unfamiliar():
+        printer.say(f"Warning: {note}")

@@ -20,7 +20,7 @@ CYCLES = {
 
 @dataclass(frozen=True)
 class Phase:
-    """How far a time is into a cycle."""
+    """How far a time is into a cycle, in its column's zone."""
 
     source: int
     cycle: str
@@ -31,7 +31,8 @@ class Phase:
 
     def values(self, cells: F64, column: Column, folds: I64 | None) -> F64:
         length, start, unit = CYCLES[self.cycle]
-        return (cells / NANOSECONDS + (column.offset - start) % length) % length / unit
+        seconds = cells / NANOSECONDS + (column.offset - start) % length
+        return (seconds + column.local_shifts(cells)) % length / unit
 
 
 @dataclass(frozen=True, eq=False)

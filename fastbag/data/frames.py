@@ -1,6 +1,8 @@
 """X as it comes from Python: an array, a sparse matrix, a frame or records."""
 
 import copy
+import functools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -10,6 +12,7 @@ from scipy import sparse
 
 from fastbag.data.arrays import spans
 from fastbag.data.columns.cells import Cells, has_large_integers, objects
+from fastbag.data.names import match_names, name_key
 from fastbag.kernels.layout import Array
 
 _CELLS_PER_BLOCK = 1 << 18
@@ -35,11 +38,12 @@ class Table(Protocol):
         """Return the table as a matrix, with its text."""
 
 
-def open_table(X: Any) -> Table:
+def open_table(X: Any, labels: Sequence[str] = ()) -> Table:
+    """`labels` are those of a model, which the keys of records may spell in several ways."""
     if isinstance(X, Mapping) and not sparse.issparse(X):
         raise TypeError("X is a dict. Pass a list of dicts, with one for each row, or a frame.")
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
-        return _Records(X)
+        return _Records(_with_one_spelling(X, labels))
     # For what it does not know, Narwhals searches the installed packages for plugins.
     frame = X if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
@@ -132,12 +136,35 @@ def _is_sparse(series: Any) -> bool:
     return getattr(dtype, "fill_value", None) in (0,) and getattr(dtype, "kind", "O") in "biuf"
 
 
+def _with_one_spelling(records: Sequence[Any], labels: Sequence[str]) -> Sequence[Any]:
+    """Match each record's keys to the columns as if it came alone."""
+    if not all(isinstance(record, Mapping) for record in records):
+        raise TypeError("X mixes dicts with other rows.")
+    keys = {key for record in records for key in record if isinstance(key, str)}
+    spellings = Counter(map(name_key, keys))
+    varied = {key for key in keys if spellings[name_key(key)] > 1}
+    if not varied:
+        return records
+    names = [label for label in labels if spellings[name_key(label)] > 1]
+
+    @functools.cache
+    def renaming(own: tuple[str, ...]) -> dict[str, str]:
+        found = zip(names, match_names(names, own), strict=True)
+        renamed = {own[at]: name for name, at in found if at is not None}
+        names.extend(key for key in own if key not in renamed and not labels)
+        return renamed
+
+    renamings = (renaming(tuple(key for key in record if key in varied)) for record in records)
+    return [
+        {renamed.get(key, key): cell for key, cell in record.items()}
+        for record, renamed in zip(records, renamings, strict=True)
+    ]
+
+
 class _Records:
     """A dict for each row. As in a frame made of them, a key that only some lack is missing."""
 
     def __init__(self, records: Sequence[Any], keys: list[Any] | None = None) -> None:
-        if keys is None and not all(isinstance(record, Mapping) for record in records):
-            raise TypeError("X mixes dicts with other rows.")
         self._records = records
         self._keys = keys or list({key: None for record in records for key in record})
         self.labels: list[Any] | None = self._keys

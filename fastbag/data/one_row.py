@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.columns.cells import EXACT_INTEGERS, as_numpy_time
+from fastbag.data.columns.cells import EXACT_INTEGERS, as_numpy_time, is_aware
 from fastbag.data.columns.column import ID, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.text import find_alike
@@ -56,12 +56,15 @@ def _plain_float(cell: Any, column: Column) -> float | None:
     kind = type(cell)
     if kind is str and column.kind == TEXT:
         code = column.index.exact.get(cell)
-        return find_alike(cell, column, _NO_HINTS)[0] if code is None else code
+        if code is None and not column.level_kind:
+            return find_alike(cell, column, _NO_HINTS)[0]
+        return code
     if cell is None or (kind is float and cell != cell):
         return math.nan
     if kind in _NUMBERS:
         is_plain = column.kind == NUMBER and not column.offset and abs(cell) <= EXACT_INTEGERS
-        return float(cell) if is_plain else None
-    if column.kind == TIME and isinstance(cell, datetime.date) and cell == cell:
+        return float(cell) if is_plain and not column.largest_percentage else None
+    is_time = column.kind == TIME and isinstance(cell, datetime.date) and cell == cell
+    if is_time and (is_aware(cell) or not column.zone):
         return float(column.floats(np.array([as_numpy_time(cell)]))[0])
     return None

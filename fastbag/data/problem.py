@@ -14,6 +14,7 @@ from fastbag.data.columns.levels import without_point_zero
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.spelling import folded
 from fastbag.data.columns.text import as_levels, text_column
+from fastbag.data.columns.zones import UTC
 from fastbag.data.names import find_column, find_columns, is_numeric_id
 from fastbag.data.schema import Schema
 from fastbag.data.tables.indexes import columns_around
@@ -47,6 +48,7 @@ class Problem:
     task: str
     columns: Sequence[Column]  # How the file spelled those of X.
     missing: tuple[str, ...] = ()
+    encoding: str = ""
     groups: Array | None = None
     dropped_rows: int = 0
     notes: list[str] = field(default_factory=list)
@@ -60,8 +62,9 @@ class Problem:
 
     def spelled(self, schema: Schema) -> Schema:
         """Return a schema that was learned from X, with the file's conventions."""
-        return replace(schema, missing=self.missing).with_columns(
-            replace(schema.column(position), style=column.style, pattern=column.pattern)
+        spelling = ("style", "pattern", "largest_percentage")
+        return replace(schema, missing=self.missing, encoding=self.encoding).with_columns(
+            replace(schema.column(position), **{name: getattr(column, name) for name in spelling})
             for position, column in enumerate(self.columns)
         )
 
@@ -113,6 +116,7 @@ def read_problem(source: Source, roles: Roles) -> Problem:
         task=task,
         columns=[columns.reader.completed(column) for column, _ in learned.values()],
         missing=table.hints.missing,
+        encoding=table.encoding,
         groups=groups,
         dropped_rows=len(y) - len(rows),
         may_be_classes=roles.task is None and task == "regression" and _are_few_and_whole(y),
@@ -184,6 +188,8 @@ def _as_series(cells: Cells, given: pl.DataType | None = None) -> pl.Series:
         values = pl.Series("cells", present.tolist(), given if given == pl.Enum else pl.Categorical)
     else:
         values = pl.Series("cells", present.tolist() if present.dtype == object else present)
+    if cells.zone and values.dtype == pl.Datetime:
+        values = values.dt.replace_time_zone(UTC).dt.convert_time_zone(cells.zone)
     places = cells.by_row(np.arange(len(present)), len(present))
     return values.extend_constant(None, 1).gather(places)
 
@@ -193,7 +199,7 @@ def _read_target(
 ) -> tuple[pl.Series, str]:
     if task == "regression":
         with columns.table.naming_lines(columns.lines):
-            numbers = columns.reader.values(name, columns.cells(name), Column(NUMBER))
+            numbers = columns.reader.values(name, columns.cells(name), Column(NUMBER), None)
         return columns.finite(name, _as_series(numbers).cast(pl.Float64).fill_nan(None)), task
     cells = columns.cells(name)
     if task is None and not as_given:

@@ -1,13 +1,13 @@
 """Turn a whole table into a numeric matrix, matching columns by label at predict."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import MAX_ROWS, as_matrix, check_limit, spans
+from fastbag.data.arrays import MAX_ROWS, check_limit, spans
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import EMPTY, ID, Column
 from fastbag.data.columns.hints import Hints
@@ -17,7 +17,8 @@ from fastbag.data.derived import Derived, level_numbers
 from fastbag.data.frames import Padded, Table, open_table
 from fastbag.data.names import is_positional, match_names
 from fastbag.data.one_row import lone_record, plain_floats
-from fastbag.kernels.layout import F64, I64, Array
+from fastbag.data.profile import FEWEST_REPORTED, Profile, sample_of
+from fastbag.kernels.layout import F64, I64
 from fastbag.text import listed
 from fastbag.warning import warn
 
@@ -37,6 +38,9 @@ class Schema:
     missing: tuple[str, ...] = ()  # Markers beyond the usual ones.
     raw: bool = False  # Pass text on as it is, to a base estimator that has its own encoder.
     derived: tuple[Derived, ...] = ()
+    encoding: str = ""  # Of the training file, unless it was Unicode.
+    # Sparse X has none, and nor have models from before release 0.3.0, which read 45% as 45.
+    profile: Profile | None = field(default=None, compare=False)
 
     @classmethod
     def learn(cls, X: Any, raw: bool = False) -> tuple["Schema", Any]:
@@ -47,8 +51,10 @@ class Schema:
         if raw:
             return schema, table.as_it_is()
         if (matrix := table.numbers(by_rows=True)) is not None:
-            return replace(schema, columns=dict.fromkeys(_empty_in(matrix), Column(EMPTY))), matrix
-        reader, matrix, columns = schema._reader(table), np.empty(table.shape), []
+            profile = Profile.of(matrix) if isinstance(matrix, np.ndarray) else None
+            empty = dict.fromkeys(_empty_in(matrix), Column(EMPTY))
+            return replace(schema, columns=empty, profile=profile), matrix
+        reader, matrix, columns = schema.reader(table), np.empty(table.shape), []
         for position, cells in enumerate(table.columns()):
             name = schema._name(position)
             column, typed = reader.learn(name, cells)
@@ -56,6 +62,7 @@ class Schema:
             columns.append(column)
         for note in reader.notes:
             warn(f"fastbag {note}. A category is taken as it is.")
+        schema = replace(schema, profile=Profile.of(matrix))
         return schema.with_columns(map(reader.completed, columns)), matrix
 
     def with_columns(self, columns: Iterable[Column]) -> "Schema":
@@ -111,7 +118,8 @@ class Schema:
 
     @cached_property
     def _keeps_numbers(self) -> bool:
-        return not self.missing and not any(c.changes_numbers for c in self.columns.values())
+        columns = self.columns.values()
+        return not (self.missing or any(c.changes_numbers or c.largest_percentage for c in columns))
 
     @cached_property
     def _takes_plain_records(self) -> bool:
@@ -127,64 +135,95 @@ class Schema:
     def _name(self, position: int) -> Any:
         return self.labels[position] if self.labels else position
 
-    def take(self, positions: Sequence[int]) -> "Schema":
+    def take(self, positions: list[int]) -> "Schema":
         """Return the schema of some features, without labels.
 
         If any are derived, it takes all as the numbers that `encode` gives.
         """
         if self.derived:
             return Schema(len(positions), None, {})
-        unlabelled = replace(self, width=len(positions), labels=None, named=False)
+        own = self.profile
+        profile = own and Profile(own.missing[positions], own.in_points[positions])
+        unlabelled = replace(self, width=len(positions), labels=None, named=False, profile=profile)
         return unlabelled.with_columns(map(self.column, positions))
 
     def encode(self, X: Any, owner: str | None) -> Any:
         """Return X as a matrix with the columns of the fit.
 
-        `owner` names the model in messages. A single tree has none, and does not warn of names.
+        `owner` names the model in messages. A single tree has none, and does not warn.
         """
+        matrix, reader = self._encode(X, owner)
+        has_gaps = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
+        if owner and has_gaps and len(matrix) >= FEWEST_REPORTED:
+            gaps = np.isnan(sample_of(matrix)[:, : self.width])
+            for note in (
+                self.unfamiliar(gaps.mean(axis=0), len(matrix), reader) if gaps.any() else ()
+            ):
+                warn(note)
+        return matrix
+
+    def unfamiliar(
+        self, missing: F64, n_rows: int, reader: CellReader | None, names: Sequence[Any] = ()
+    ) -> Iterator[str]:
+        """Describe the columns in which most cells count as missing, beyond those that did at fit.
+
+        `missing` has each column's share. `names` are the reader's, if they are not the labels.
+        """
+        expected = self.profile.missing if self.profile else 0.0
+        is_unusual = (missing - expected > 1 / 2) & (missing * n_rows >= FEWEST_REPORTED)
+        for position in np.flatnonzero(is_unusual).tolist():
+            name = names[position] if names else self._name(position)
+            if reader and 2 * reader.new_levels[name] > missing[position] * n_rows:
+                some = ", ".join(f'"{level}"' for level in reader.examples[name])
+                yield (
+                    f'Most cells of column "{name}" are new levels, such as {some}, and count as '
+                    f'missing. At fit it held levels such as "{self.column(position).levels[0]}".'
+                )
+            elif self.profile and self.column(position).kind not in (EMPTY, ID):
+                yield (
+                    f'{missing[position]:.0%} of the cells of column "{name}" are missing, against '
+                    f"{self.profile.missing[position]:.0%} at fit."
+                )
+
+    def _encode(self, X: Any, owner: str | None) -> tuple[Any, CellReader | None]:
         ready = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.width,)
         if ready and self._keeps_numbers and not self.named and len(X):
-            return X  # Checks would take longer than one row's prediction.
+            return X, None  # Checks would take longer than one row's prediction.
         record = lone_record(X) if self._takes_plain_records else None
         if record and (floats := plain_floats(record, self._named_columns)):
-            return self.extend(np.array([floats], np.float64))
-        given = open_table(X)
-        table = self._select(given, owner)
+            return self.extend(np.array([floats], np.float64)), None
+        table = self.select(X, owner)
+        if self.raw:
+            return table.as_it_is(), None
+        if self._keeps_numbers and (matrix := table.numbers(by_rows=False)) is not None:
+            return matrix, None
+        reader = self.reader(table)
+        return self.read(reader, self.named_cells(table), table.shape[0]), reader
+
+    def select(self, X: Any, owner: str | None) -> Table:
+        """Return the model's columns of X, unread."""
+        table = self._select(open_table(X, self.labels or ()), owner)
         if table.shape[1] != self.width:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner or 'the tree'} is expecting "
                 f"{self.width} features as input."
             )
-        if self.raw:
-            return table.as_it_is()
-        if self._keeps_numbers and (matrix := table.numbers(by_rows=False)) is not None:
-            return matrix
-        named = zip(map(self._name, range(self.width)), table.columns(), strict=True)
-        return self.read(self._reader(table), named, table.shape[0])
-
-    def given_cells(self, X: Any) -> Array:
-        """Return the model's columns of X unread: as floats if all are numbers, else as objects."""
-        table = self._select(open_table(X), None)
-        if (matrix := table.numbers(by_rows=False)) is not None:
-            return np.array(as_matrix(matrix), np.float64)
-        columns = [cells.narrowed() for cells in table.columns()]
-        kind = float if all(c.values.dtype.kind in "biuf" for c in columns) else object
-        return np.column_stack(
-            [c.by_row(_shown(c.present()).astype(kind), np.nan) for c in columns]
-        )
+        return table
 
     def read(self, reader: CellReader, columns: Iterable[tuple[Any, Cells]], n_rows: int) -> F64:
         """Return the matrix of the model's columns, given in order and with their names."""
         matrix = np.empty((n_rows, self.width))
         for position, (name, cells) in enumerate(columns):
-            matrix[:, position] = reader.encode(name, cells, self.column(position))
+            in_points = self.profile is None or bool(self.profile.in_points[position])
+            matrix[:, position] = reader.encode(name, cells, self.column(position), in_points)
         return self.extend(matrix)
 
-    def _reader(self, table: Table) -> CellReader:
-        def columns() -> Iterable[tuple[Any, Cells]]:
-            return zip(map(self._name, range(self.width)), table.columns(), strict=True)
+    def named_cells(self, table: Table) -> Iterable[tuple[Any, Cells]]:
+        return zip(map(self._name, range(self.width)), table.columns(), strict=True)
 
-        return CellReader(columns, Hints(missing=self.missing), self.columns.values())
+    def reader(self, table: Table) -> CellReader:
+        hints = Hints(missing=self.missing)
+        return CellReader(lambda: self.named_cells(table), hints, self.columns.values())
 
     def _select(self, table: Table, owner: str | None) -> Table:
         """Return the model's columns by label, or all if they can only go by position."""
@@ -213,11 +252,6 @@ class Schema:
             warn(message)
         lacks_ids = bool(self.ids) and table.shape[1] + len(self.ids) == self.width
         return Padded(table, self.ids) if lacks_ids else table
-
-
-def _shown(values: Array) -> Array:
-    """As objects, times finer than a microsecond would turn into integers."""
-    return values.astype(f"{values.dtype.kind}8[us]") if values.dtype.kind in "mM" else values
 
 
 def _labels_of(table: Table) -> tuple[str, ...] | None:

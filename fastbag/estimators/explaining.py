@@ -9,6 +9,7 @@ from fastbag.data.arrays import as_matrix
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.validation import read_more
 from fastbag.evaluation.folds import Fold
+from fastbag.explain.feature_values import feature_values
 from fastbag.explain.importance import Importance, out_of_bag_importance
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.export.shap import to_shap
@@ -37,7 +38,9 @@ class Explains(ABC):
         `expected_value_` they add up to the prediction or the probabilities, before any
         calibration of probabilities or clipping to the targets' range. `verbose` shows progress.
         """
-        X = self._encode(X)
+        return self._shap_values(self._encode(X))
+
+    def _shap_values(self, X: Any) -> F64:
         with progress_bar(X.shape[0], "row", self.verbose) as report:
             return self._by_channel(shap_values(self._fitted, X, self.n_jobs, report))
 
@@ -58,12 +61,14 @@ class Explains(ABC):
             from shap import Explanation
         except ImportError:
             raise ImportError("explain needs the shap package. shap_values does not.") from None
-        schema, outputs, values = self._fitted.schema, self._fitted.outputs, self.shap_values(X)
+        schema, outputs, encoded = self._fitted.schema, self._fitted.outputs, self._encode(X)
+        values, (data, shown) = self._shap_values(encoded), feature_values(schema, X, encoded)
         channels = outputs.channel_labels() or range(outputs.count)
         return Explanation(
             values,
             base_values=np.full((len(values), *values.shape[2:]), self.expected_value_),
-            data=schema.given_cells(X),
+            data=data,
+            display_data=shown,
             feature_names=schema.feature_names()[: schema.width],
             output_names=[*map(str, channels)] if values.ndim > 2 else None,
         )

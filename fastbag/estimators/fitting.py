@@ -18,11 +18,13 @@ from fastbag.estimators.validation import read_first, read_more
 from fastbag.evaluation.folds import Fold
 from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import check_parameters
-from fastbag.training.deriving import continuing, read_derive, with_derived
+from fastbag.training.constraints import check_constraints, check_earlier_trees
+from fastbag.training.deriving import read_derive, with_derived
 from fastbag.training.folds import needs_refit, refitted_fold
 from fastbag.training.rare_levels import note_ids, with_common_levels
 from fastbag.training.sampling import BagPlan, number_groups
 from fastbag.training.trainer import Recipe, train
+from fastbag.training.warm_start import continuing, learn_levels, with_levels_of
 from fastbag.training.weights import read_weights, rows_with_weight
 
 Trainer = Callable[["Fitter", Dataset, Recipe, FittedModel | None], FittedModel]
@@ -79,12 +81,12 @@ class Fitter(Ensemble, ABC):
     def _fit(self, X: Any, y: Any, fit_params: dict[str, Any], **by_row: Any) -> Self:
         check_parameters(self, self._twin)
         if previous := self._previous():
-            dataset = read_more(X, y, previous, type(self).__name__)
+            previous, dataset = self._read_batch(X, y, previous, by_row)
         else:
             dataset = read_first(X, y, self._classifies, self._takes_raw_text())
         dataset = self._derived(dataset, by_row)
         if previous:
-            dataset = continuing(dataset, previous)
+            previous, dataset = continuing(dataset, previous)
         else:
             note_ids(dataset.schema)
         recipe = self._recipe(dataset, fit_params, **by_row)
@@ -93,15 +95,34 @@ class Fitter(Ensemble, ABC):
             return self._adopt(model, self._member)
         return self._adopt(model, self._make_member())
 
+    def _read_batch(
+        self, X: Any, y: Any, previous: FittedModel, by_row: dict[str, Any]
+    ) -> tuple[FittedModel, Dataset]:
+        """Read the rows of a warm start. Return them and the model, both with their new levels."""
+        now, before = (
+            getattr(m, "monotonic_cst", None) for m in (self._make_member(), self._member)
+        )
+        check_earlier_trees(now, before, previous.schema)
+        schema = with_levels_of(X, previous)
+        dataset = read_more(X, y, replace(previous, schema=schema), type(self).__name__)
+        if schema == previous.schema:
+            return previous, dataset
+        return learn_levels(previous, dataset, self._common_levels(dataset, by_row).schema)
+
+    def _common_levels(self, dataset: Dataset, by_row: dict[str, Any]) -> Dataset:
+        has_levels = any(column.levels for column in dataset.schema.columns.values())
+        if not has_levels or not takes_missing(self._make_member(), self._classifies):
+            return dataset
+        n_rows = dataset.n_rows
+        rows = rows_with_weight(read_weights(by_row.get("sample_weight"), n_rows), n_rows)
+        return with_common_levels(dataset, rows, number_groups(by_row.get("groups"), n_rows))
+
     def _derived(self, dataset: Dataset, by_row: dict[str, Any]) -> Dataset:
         """Return the dataset with the levels and the derived columns that the members get."""
         weights, groups = by_row.get("sample_weight"), by_row.get("groups")
-        member, n_rows = self._make_member(), dataset.n_rows
-        has_levels = any(column.levels for column in dataset.schema.columns.values())
-        if has_levels and not self._previous() and takes_missing(member, self._classifies):
-            rows = rows_with_weight(read_weights(weights, n_rows), n_rows)
-            dataset = with_common_levels(dataset, rows, number_groups(groups, n_rows))
-        constraints = getattr(member, "monotonic_cst", None)
+        if not self._previous():
+            dataset = self._common_levels(dataset, by_row)
+        constraints = getattr(self._make_member(), "monotonic_cst", None)
         return with_derived(dataset, read_derive(self.derive), weights, groups, constraints)
 
     def _out_of_bag_fold(self, dataset: Dataset) -> Fold:
@@ -120,6 +141,8 @@ class Fitter(Ensemble, ABC):
     def _recipe(self, dataset: Dataset, fit_params: dict[str, Any], **by_row: Any) -> Recipe:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
         member, oob_score = self._make_member(), self.oob_score
+        quantiles = getattr(self, "quantiles", False)
+        check_constraints(getattr(member, "monotonic_cst", None), dataset.schema, quantiles)
         if callable(oob_score) or isinstance(oob_score, str):
             oob_score = as_metric(oob_score, self, dataset.outputs.by_number())
         plan = BagPlan(
@@ -135,7 +158,7 @@ class Fitter(Ensemble, ABC):
             learner=learner_for(member, self.shrinkage, dataset, fit_params, self._previous()),
             plan=plan,
             oob_score=oob_score,
-            quantiles=getattr(self, "quantiles", False),
+            quantiles=quantiles,
             n_jobs=self.n_jobs,
             verbose=self.verbose,
             seeded=self.random_state is not None,

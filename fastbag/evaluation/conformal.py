@@ -84,9 +84,10 @@ def calibrated(
     found = [_calibrate_output(scores, n_trees) for scores in by_output]
     unknown = ConformalCalibration(np.full(len(COVERAGES), np.inf), np.empty(0))
     limits = index.limits
-    for scores in filter(None, folds) if limits is not None else ():
+    if limits is not None and found:
         # Targets that drift out of their earlier range show that its end is no limit.
-        limits = np.where(np.array([own.beyond for own in scores]).T, [[-np.inf], [np.inf]], limits)
+        beyond = np.any([[own.beyond for own in scores] for scores in folds if scores], axis=0)
+        limits = np.where(beyond.T, [[-np.inf], [np.inf]], limits)
     return replace(index, conformal=found or [unknown] * len(index.residents), limits=limits)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastbag.data.columns.column import DURATION, ID, NANOSECONDS, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints
+from fastbag.data.columns.zones import DAY, offset_table
 from fastbag.data.derived import CYCLES, N_FOLDS, Derived, Phase
 from fastbag.data.schema import Schema
 from fastbag.export.onnx_graph import Graph
@@ -76,6 +77,22 @@ def _without(graph: Graph, floats: str, markers: Sequence[float]) -> str:
     return floats
 
 
+def _local_shifts(graph: Graph, cells: str, column: Column) -> str:
+    """Find each time's offset from UTC by bisection, among all that int64 nanoseconds can meet."""
+    n_days = _INTEGERS.max // int(NANOSECONDS) // DAY + 1
+    starts, offsets = offset_table(column.zone, np.arange(-n_days, n_days))
+    changes = np.append(True, np.diff(offsets) != 0)
+    starts, offsets = (starts[changes] - column.offset).astype(np.float64), offsets[changes]
+    n_steps = len(starts).bit_length()
+    starts = np.pad(starts, (0, 2**n_steps - len(starts)), constant_values=np.inf)
+    seconds, at = graph("Div", cells, NANOSECONDS), graph("Expand", 0, graph("Shape", cells))
+    for step in reversed(range(n_steps)):
+        later = graph("Add", at, 2**step)
+        has_begun = graph("GreaterOrEqual", seconds, graph("Gather", starts, later))
+        at = graph("Where", has_begun, later, at)
+    return graph("Gather", offsets.astype(np.float64), at)
+
+
 def _derive(graph: Graph, derived: Derived, cells: str, column: Column) -> str:
     if not isinstance(derived, Phase):
         levels = graph("Where", graph("IsNaN", cells), float(NO_LEVEL), cells)
@@ -84,6 +101,8 @@ def _derive(graph: Graph, derived: Derived, cells: str, column: Column) -> str:
     seconds = graph(
         "Add", graph("Div", cells, NANOSECONDS), float((column.offset - start) % length)
     )
+    if column.zone:
+        seconds = graph("Add", seconds, _local_shifts(graph, cells, column))
     signed = graph("Mod", seconds, float(length), fmod=1)
     phase = graph("Where", graph("Less", signed, 0.0), graph("Add", signed, float(length)), signed)
     return graph("Div", phase, float(unit))

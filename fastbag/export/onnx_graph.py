@@ -1,6 +1,6 @@
 """Write an ONNX graph as nested calls."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from itertools import count
 from typing import Any
 
@@ -40,6 +40,18 @@ class Graph:
         results = [next(self._names) for _ in range(n_results)]
         self._parts["nodes"].append(helper.make_node(operator, inputs, results, **attributes))
         return results[0]
+
+    def scan(self, blocks: str, work: Callable[[str], str]) -> str:
+        """Apply `work` to each float64 matrix of a stack in turn, and stack its results."""
+        outer = self._parts["nodes"]
+        self._parts["nodes"], block = [], next(self._names)
+        given, found = (
+            helper.make_tensor_value_info(name, _element_type(np.float64), [None, None])
+            for name in (block, work(block))
+        )
+        body = helper.make_graph(self._parts["nodes"], "block", [given], [found])
+        self._parts["nodes"] = outer
+        return self("Scan", blocks, body=body, num_scan_inputs=1)
 
     def as_doubles(self, value: str) -> str:
         return self("Cast", value, to=_element_type(np.float64))

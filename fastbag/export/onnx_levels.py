@@ -1,23 +1,25 @@
 """Find levels in ONNX: by the letter, then without outer spaces, then in any letter case."""
 
 import math
+import re
 import unicodedata
 from typing import Any
 
 import numpy as np
 
-from fastbag.data.columns.column import Column
+from fastbag.data.columns.column import TIME, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.spelling import tidy
 from fastbag.data.columns.text import find_alike, is_gap
 from fastbag.export.onnx_graph import ML, Graph
 
 NO_LEVEL = -1  # As an index, it picks the mean of the missing level.
+_ISO = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T]([\d:.]+)(.*))?")
 
 
 def level_codes(graph: Graph, cells: str, column: Column, hints: Hints) -> str:
     """Return the int64 code of each of some (rows, 1) cells."""
-    codes = _look_up(graph, cells, column.index.exact)
+    codes = _look_up(graph, cells, _iso_spellings(column) | column.index.exact)
     if column.literal:
         return codes
     # Neither operator keeps its shape if no cell has any text, so one more cell is added.
@@ -30,6 +32,17 @@ def level_codes(graph: Graph, cells: str, column: Column, hints: Hints) -> str:
             is_new = graph("Equal", codes, NO_LEVEL)
             codes = graph("Where", is_new, graph("Unsqueeze", found, [1]), codes)
     return codes
+
+
+def _iso_spellings(column: Column) -> dict[str, int]:
+    """Return the usual ways to write levels that are times: with a T or a space, or as a date."""
+    table: dict[str, int] = {}
+    for code, level in enumerate(column.levels if column.level_kind == TIME else ()):
+        if found := _ISO.fullmatch(level):
+            day, clock, offset = found[1], found[2] or "00:00:00", found[3] or ""
+            table |= {f"{day}{mark}{clock}{offset}": code for mark in " T"}
+            table |= {day: code} if clock == "00:00:00" else {}
+    return table
 
 
 def _look_up(graph: Graph, texts: str, table: dict[str, int]) -> str:

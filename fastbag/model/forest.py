@@ -235,6 +235,13 @@ class Forest(Members):
         nodes["test"] = 2 * places + self.missing_right()
         return self._with(self._trees._replace(nodes=nodes), self.classes, self.shrinkage)
 
+    def with_codes(self, feature: int, codes: I64) -> "Forest":
+        """Return the forest for a feature whose values 0, 1, ... have become these rising codes."""
+        nodes = self._trees.nodes.copy()
+        own = (self.features() == feature) & np.isfinite(self.thresholds())
+        nodes["threshold"][own] = np.interp(self.thresholds()[own], range(len(codes)), codes)
+        return self._with(self._trees._replace(nodes=nodes), self.classes, self.shrinkage)
+
     def add_to(self, sums: F64, X: Any, members: slice, n_jobs: int | None) -> None:
         add_predictions(self.paths(members), X, sums, n_jobs)
 

@@ -15,6 +15,7 @@ from scipy import sparse
 
 from fastbag.data.arrays import as_matrix
 from fastbag.data.columns.cells import Cells
+from fastbag.data.columns.zones import UTC
 from fastbag.data.dataset import Dataset
 from fastbag.model.spec import TreeSpec
 from fastbag.model.transforms import TRANSFORMS
@@ -84,7 +85,8 @@ def _contents(value: Any) -> list[Any] | None:
     if isinstance(value, nw.DataFrame):
         return [value.columns, *value.iter_columns()]
     if isinstance(value, nw.Series):
-        return list(Cells.of_series(value))
+        *cells, zone = Cells.of_series(value)
+        return cells if zone in ("", UTC) else [*cells, zone]
     if sparse.issparse(value):
         rows = value.tocsr()
         return [rows.shape, rows.indptr, rows.indices, rows.data]

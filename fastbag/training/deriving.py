@@ -23,7 +23,6 @@ from fastbag.data.derived import (
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.kernels.layout import F64, I64
 from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
-from fastbag.model.fitted import FittedModel
 from fastbag.training.sampling import number_groups
 from fastbag.training.weights import read_weights, rows_with_weight
 
@@ -78,14 +77,6 @@ def with_derived(
         return dataset
     schema = replace(schema, derived=tuple(derived))
     return Dataset(schema, schema.extend(dataset.X, folds), dataset.outputs, dataset.y)
-
-
-def continuing(dataset: Dataset, previous: FittedModel) -> Dataset:
-    """Return rows that are derived afresh for a warm start, under the schema that predicts."""
-    old, new = ([(c.source, type(c)) for c in s.derived] for s in (previous.schema, dataset.schema))
-    if old != new:
-        raise ValueError("A warm start cannot change the columns that derive adds. Fit afresh.")
-    return Dataset(previous.schema, dataset.X, dataset.outputs, dataset.y) if old else dataset
 
 
 def training_matrix(dataset: Dataset, X: Any, rows: I64, groups: I64 | None) -> Any:

@@ -29,7 +29,7 @@ _MOST_ROWS_PER_ID = 20  # Only columns with fewer make it worth looking for dupl
 
 def with_common_levels(dataset: Dataset, rows: I64, groups: I64 | None) -> Dataset:
     """Return the dataset with the levels of these rows, and without those that are ids."""
-    schema, changed = dataset.schema, {}
+    schema, changed, profile = dataset.schema, {}, dataset.schema.profile
     texts = {at: column for at, column in schema.columns.items() if column.kind == TEXT}
     many = max(_MANY_SINGLETONS, len(rows) / _MOST_ROWS_PER_ID)
     if groups is None and any(many <= len(column.levels) < len(rows) for column in texts.values()):
@@ -38,9 +38,14 @@ def with_common_levels(dataset: Dataset, rows: I64, groups: I64 | None) -> Datas
         n_rows, n_groups = _count_levels(dataset.X[:, position], column, rows, groups)
         if (common := _common_levels(column, n_rows, n_groups)) != column:
             changed[position] = common
-    if not changed:
+        if profile and np.count_nonzero(n_groups == 1) >= _MANY_SINGLETONS:
+            # New rows will bring new levels about as often as these rows have rare ones.
+            missing = profile.missing.copy()
+            missing[position] = 1 - n_rows[n_groups >= _FEWEST_BESIDE_IDS].sum() / len(rows)
+            profile = replace(profile, missing=missing)
+    if not changed and profile is schema.profile:
         return dataset
-    common_schema = replace(schema, columns=schema.columns | changed)
+    common_schema = replace(schema, columns=schema.columns | changed, profile=profile)
     return Dataset(
         common_schema, common_schema.recode(dataset.X, schema), dataset.outputs, dataset.y
     )

@@ -3,11 +3,12 @@
 import datetime
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from fastbag.data.columns.zones import ZONE_SAMPLE, zone_of
 from fastbag.kernels.layout import I64, Array
 
 EXACT_INTEGERS = 2**53
@@ -25,6 +26,7 @@ class Cells(NamedTuple):
     places: I64 | None = None
     categorical: bool = False
     order: list[Any] | None = None
+    zone: str = ""  # If times have one. Their values are then in UTC.
 
     @classmethod
     def of_series(cls, series: Any) -> "Cells":
@@ -33,15 +35,17 @@ class Cells(NamedTuple):
         series = nw.from_native(series, series_only=True).alias("cells")
         dtype = series.dtype
         if dtype in (nw.String, nw.Categorical, nw.Enum):
-            places, levels = _factorise(series)
-            values = objects(levels)
-            return cls(
-                values, np.zeros(len(values), bool), places, dtype != nw.String, _order(series)
+            places, levels, order = _factorise(series)
+            return cls.of_array(objects(levels))._replace(
+                places=places, categorical=dtype != nw.String, order=order
             )
         missing = series.is_null().to_numpy().astype(bool)
         if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128):
             # With gaps NumPy would make floats, and merge large integers.
             return cls((series.fill_null(0) if missing.any() else series).to_numpy(), missing)
+        if getattr(dtype, "time_zone", None) and not missing.all():
+            some = series.drop_nulls().gather_every(len(series) // ZONE_SAMPLE + 1).to_list()
+            return cls(series.to_numpy(), missing, zone=zone_of(some))
         if dtype.is_float() or dtype in (nw.Date, nw.Datetime, nw.Duration):
             return cls(series.to_numpy(), missing)
         return cls(objects(series.to_list()), missing)
@@ -109,7 +113,7 @@ class Cells(NamedTuple):
                 f"Each cell of the X argument must be a string, a number or a time: {error}"
             ) from None
         by_row = self.by_row(np.array(places, np.int64), -1)
-        return Cells(objects(place_of), np.zeros(len(place_of), bool), by_row)
+        return Cells(objects(place_of), np.zeros(len(place_of), bool), by_row, zone=self.zone)
 
     def narrowed(self) -> "Cells":
         """Return objects as numbers or times, if all of them are one of those."""
@@ -125,39 +129,47 @@ class Cells(NamedTuple):
         if numeric and all(issubclass(kind, NUMBER_TYPES) for kind in types):
             return self.holding(present.astype(np.float64))
         times = list(map(as_numpy_time, present))
+        aware = [value for value in present if is_aware(value)]
         alike = set(map(type, times)) in ({np.datetime64}, {np.timedelta64})
-        return self.holding(np.array(times)) if alike else self
+        if not alike or 0 < len(aware) < len(present):
+            return self
+        zone = zone_of(aware[:: len(aware) // ZONE_SAMPLE + 1]) if aware else self.zone
+        return self.holding(np.array(times))._replace(zone=zone)
 
 
 def objects(items: Any) -> Array:
     return np.fromiter(items, object, len(items))
 
 
-def _factorise(series: nw.Series[Any]) -> tuple[I64, list[Any]]:
-    """Return each row's place among the distinct values, and those values."""
+def _factorise(series: nw.Series[Any]) -> tuple[I64, list[Any], list[Any] | None]:
+    """Return each row's place among the distinct values, those values, and any order of theirs."""
+    native = series.to_native()
+    is_arrow = series.implementation.is_pyarrow() or hasattr(native.dtype, "pyarrow_dtype")
+    if is_arrow and series.dtype != nw.String:
+        return _factorise_dictionary(series.to_arrow())
+    order = list(series.dtype.categories) if isinstance(series.dtype, nw.Enum) else None
     if series.implementation.is_pandas_like():
-        places, distinct = series.to_native().factorize()
-        return places, distinct.tolist()
+        places, distinct = native.factorize()
+        return places, distinct.tolist(), order
     series = series.cast(nw.String)
     levels = series.drop_nulls().unique(maintain_order=True).to_list()
     if not levels:
-        return np.full(len(series), -1), []
+        return np.full(len(series), -1), [], order
     found = series.replace_strict(
         levels, list(range(len(levels))), default=-1, return_dtype=nw.Int64
     )
-    return found.fill_null(-1).to_numpy(), levels
+    return found.fill_null(-1).to_numpy(), levels, order
 
 
-def _order(series: nw.Series[Any]) -> list[Any] | None:
-    if isinstance(series.dtype, nw.Enum):
-        return list(series.dtype.categories)
-    # Narwhals does not look at the order of an Arrow dictionary inside pandas.
-    arrow_type = getattr(getattr(series.to_native(), "dtype", None), "pyarrow_dtype", None)
-    if getattr(arrow_type, "ordered", False):
-        series = nw.from_dict({"cells": series.to_arrow()}, backend="pyarrow")["cells"]
-    if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
-        return series.cat.get_categories().to_list()
-    return None
+def _factorise_dictionary(array: Any) -> tuple[I64, list[Any], list[Any] | None]:
+    array = array.combine_chunks() if hasattr(array, "chunks") else array
+    values = array.dictionary
+    # Only pandas knows what its extension types hold, such as the intervals of `cut`.
+    is_extension = hasattr(values.type, "extension_name")
+    levels = values.to_pandas().tolist() if is_extension else values.to_pylist()
+    indices = array.indices.cast("int64").fill_null(-1).to_numpy()
+    used, places = np.unique(np.append(indices, -1), return_inverse=True)
+    return places[:-1] - 1, [levels[at] for at in used[1:]], levels if array.type.ordered else None
 
 
 def is_missing(value: Any) -> bool:
@@ -181,6 +193,10 @@ def has_large_integers(values: Array) -> bool:
     return max(int(values.max()), -int(values.min())) > EXACT_INTEGERS
 
 
+def is_aware(value: Any) -> TypeGuard[datetime.datetime]:
+    return isinstance(value, datetime.datetime) and value.tzinfo is not None
+
+
 def as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64 | None:
     """Return an instant in UTC, or a duration, which for a time of day begins at midnight."""
     value = getattr(value, "start_time", value)  # A pandas period.
@@ -189,7 +205,7 @@ def as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64 | None:
     if isinstance(value, datetime.time):
         midnight = datetime.datetime.min
         value = datetime.datetime.combine(midnight, value, None) - midnight
-    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+    if is_aware(value):
         value = value.astimezone(datetime.UTC).replace(tzinfo=None)
     if isinstance(value, datetime.date | np.datetime64):
         return np.datetime64(value)

@@ -8,6 +8,7 @@ import numpy as np
 from fastbag.data.columns.cells import has_large_integers
 from fastbag.data.columns.levels import LevelIndex
 from fastbag.data.columns.times import split_seconds
+from fastbag.data.columns.zones import offsets_at
 from fastbag.kernels.layout import F64, LOW_32_BITS, Array
 
 KINDS = ("number", "time", "duration", "text", "empty", "id")
@@ -26,6 +27,9 @@ class Column:
     style: str = ""  # The decimal mark or the order of a date's parts, if the table showed one.
     pattern: str = ""  # For dates that only a `strptime` pattern reads.
     literal: bool = False  # From model file format 1, which matched levels by the letter.
+    zone: str = ""  # Of the calendar and of times that name none, unless it is UTC.
+    level_kind: str = ""  # What the levels spell, if they are numbers, times or durations.
+    largest_percentage: float = 0.0  # As a fraction, if most cells had a percent sign.
 
     @classmethod
     def of_values(cls, values: Array) -> "Column":
@@ -42,6 +46,13 @@ class Column:
     @property
     def changes_numbers(self) -> bool:
         return self.kind not in (NUMBER, EMPTY) or bool(self.offset)
+
+    def local_shifts(self, floats: F64) -> F64 | float:
+        """Return the seconds that turn some encoded times from UTC into local time."""
+        if not self.zone:
+            return 0.0
+        seconds = np.floor(np.nan_to_num(floats) / NANOSECONDS).astype(np.int64) + self.offset
+        return offsets_at(self.zone, seconds).astype(np.float64)
 
     def merges(self, values: Array) -> bool:
         """Return whether float64 would make some of these values equal."""

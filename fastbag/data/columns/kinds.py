@@ -1,7 +1,7 @@
 """The kinds of value that text can spell, in the order in which they are tried."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,13 @@ Readings = dict[str, Array]  # Some values under each style, with NaN or NaT whe
 class Spelled(NamedTuple):
     noun: str
     styles: tuple[str, ...]  # The ways to read it, if there are several.
-    read: Callable[[list[Any], str], Readings]  # Tidy values, and a pattern for dates.
+    read: Callable[..., Readings]  # Of tidy values, and for dates of a pattern and a zone.
 
 
 SPELLED = {
-    NUMBER: Spelled("number", MARKS, lambda values, _: read_numbers(values)),
+    NUMBER: Spelled("number", MARKS, lambda values, *_: read_numbers(values)),
     TIME: Spelled("date", ORDERS, read_instants),
-    DURATION: Spelled("time of day or duration", (), lambda values, _: read_durations(values)),
+    DURATION: Spelled("time of day or duration", (), lambda values, *_: read_durations(values)),
 }
 
 

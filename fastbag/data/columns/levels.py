@@ -14,6 +14,7 @@ from fastbag.data.columns.numbers import any_leading_zero
 from fastbag.data.columns.spelling import folded, name_of, tidy
 
 _WHOLE = re.compile(r"(-?[0-9]+)(?:\.0+)?")
+_ORDERED = ((Real, Decimal), datetime.date, datetime.time, datetime.timedelta)
 _TRUTHS = {"false": "0", "true": "1"}
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
 
@@ -45,9 +46,7 @@ def order_levels(
     out-of-bag error look far too good.
     """
     types = set(map(type, counts))
-    if order is None and any(
-        all(issubclass(kind, ordered) for kind in types) for ordered in (Real, datetime.date)
-    ):
+    if order is None and any(all(issubclass(kind, own) for kind in types) for own in _ORDERED):
         order = sorted(counts)
     if order is None:
         levels = sorted(counts, key=lambda level: (-counts[level], name_of(level)))

@@ -15,6 +15,7 @@ class Remedy(Enum):
     FIX_CELL = "Correct it, make it missing, or fit with the column as a category."
     SET_DECIMAL = "Convert the column to numbers, or to a category."
     SET_DATE_FORMAT = "Convert the column to dates, or to a category."
+    ADD_PERCENT = "Add the sign, or divide it by 100."
     SET_TYPE = "Give the column as it was at fit."
 
 

@@ -38,7 +38,7 @@ class _Evidence:
 
     def shown(self, among: Collection[str]) -> set[str]:
         """Return the styles that some column has to be in."""
-        likely = map(_without_rare, self._allowed.values())
+        likely = map(without_rare, self._allowed.values())
         return {styles[0] for styles in likely if len(styles) == 1 and styles[0] in among}
 
 
@@ -77,11 +77,11 @@ class Judge:
         if not (known := readable(readings)).all():
             refuse(name, cells, ~known, f"is not a {kind.noun} like the rest.", Remedy.FIX_CELL)
         styles = self._fitting(name, cells, readings, column.kind)
-        if _disagree(readings, styles).any():
+        if disagree(readings, styles).any():
             styles = self._likeliest(name, readings, styles, column.style)
-        unclear = _disagree(readings, styles)
+        unclear = disagree(readings, styles)
         if unclear.any() and column.kind == TIME:
-            first = "the day or the month" if len(_without_rare(styles)) > 1 else "the year"
+            first = "the day or the month" if len(without_rare(styles)) > 1 else "the year"
             refuse(name, cells, unclear, f"may have {first} first.", Remedy.SET_DATE_FORMAT)
         if unclear.any():
             # Where nothing speaks for decimal commas, a lone point is a decimal point.
@@ -91,7 +91,7 @@ class Judge:
                 problem = "may have a decimal mark or a thousands mark."
                 refuse(name, cells, unclear, problem, Remedy.SET_DECIMAL)
             styles = [POINT]
-        style, *others = _without_rare(styles)
+        style, *others = without_rare(styles)
         typed = self._hints.typed_values(cells.holding(readings[style]))
         return style if style in kind.styles and not others else "", typed
 
@@ -114,7 +114,7 @@ class Judge:
         """Narrow some styles that disagree. `own` is the column's at training, if it had one."""
         styles = [s for s in styles if s in self._whole.allowed(name, readings)] or styles
         if own != YEAR_FIRST and (own or not _suggests_year_first(readings, styles)):
-            styles = _without_rare(styles)
+            styles = without_rare(styles)
         elif not own:
             return styles
         shown = self._whole.shown(styles)
@@ -122,15 +122,15 @@ class Judge:
         as_trained = own in styles and shown <= {column.style for column in self._trained}
         if len(shown) == 1 and not as_trained and own != YEAR_FIRST:
             return [*shown]
-        return [own] if own in styles else _without_rare(styles)
+        return [own] if own in styles else without_rare(styles)
 
 
-def _disagree(readings: Readings, styles: list[str]) -> Array:
+def disagree(readings: Readings, styles: list[str]) -> Array:
     first = readings[styles[0]]
     return np.logical_or.reduce([readings[style] != first for style in styles])
 
 
-def _without_rare(styles: list[str]) -> list[str]:
+def without_rare(styles: list[str]) -> list[str]:
     """Most dates such as 13.02.24 could also begin with the year, but few do."""
     return [style for style in styles if style != YEAR_FIRST] or styles
 

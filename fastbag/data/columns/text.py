@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastbag.data.columns.cells import NUMBER_TYPES, Cells, as_numpy_time, objects
-from fastbag.data.columns.column import EMPTY, TEXT, Column
+from fastbag.data.columns.column import EMPTY, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints, tidied, without_names
+from fastbag.data.columns.kinds import SPELLED, readable
+from fastbag.data.columns.level_values import kind_of_levels, level_values, value_keys
 from fastbag.data.columns.levels import (
     as_decimal,
     merge_spellings,
@@ -17,7 +20,11 @@ from fastbag.data.columns.levels import (
 )
 from fastbag.data.columns.refusals import Remedy, refuse
 from fastbag.data.columns.spelling import MISSING, name_of, tidy
+from fastbag.data.columns.times import zone_shown
+from fastbag.data.columns.zones import own_zone
 from fastbag.kernels.layout import F64, Array
+
+ValueReader = Callable[[Any, Cells, Column], Cells]  # `CellReader.values`.
 
 
 def as_levels(cells: Cells, hints: Hints) -> Cells:
@@ -45,11 +52,18 @@ def text_column(cells: Cells) -> Column:
     for level, count in zip(cells.present(), cells.counts().tolist(), strict=True):
         counts[level] += count
     levels, ordered = order_levels(counts, cells.order)
-    return Column(TEXT, levels=levels, ordered=ordered) if levels else Column(EMPTY)
+    if not levels:
+        return Column(EMPTY)
+    kind, zone = kind_of_levels(levels), ""
+    if kind == TIME:
+        zone = own_zone(cells.narrowed().zone) or zone_shown([*map(tidy, levels)])
+    return Column(TEXT, levels=levels, ordered=ordered, level_kind=kind, zone=zone)
 
 
-def find_codes(name: Any, cells: Cells, column: Column, hints: Hints) -> tuple[F64, int]:
-    """Return each row's code or NaN, and how many rows hold a new level."""
+def find_codes(
+    name: Any, cells: Cells, column: Column, hints: Hints, read: ValueReader
+) -> tuple[F64, Cells]:
+    """Return each row's code or NaN, and the cells with all but their new levels missing."""
     cells = cells.distinct()
     index, values = column.index, cells.present().tolist()
     codes = np.array([index.exact.get(name_of(value), np.nan) for value in values], np.float64)
@@ -57,10 +71,21 @@ def find_codes(name: Any, cells: Cells, column: Column, hints: Hints) -> tuple[F
     for place in np.flatnonzero(np.isnan(codes)):
         codes[place], gaps[place] = find_alike(name_of(values[place]), column, hints)
     typed = np.array([not isinstance(value, str) for value in values], bool) & ~gaps
+    if column.level_kind and (unknown := np.isnan(codes) & ~gaps).any():
+        found = as_level_values(name, cells.without(~unknown), column, read)
+        are_values, code_of = ~found.missing[~cells.missing], level_values(column).codes
+        codes[are_values] = [code_of.get(key, np.nan) for key in value_keys(found.present())]
+        typed &= ~are_values | (column.level_kind == NUMBER)
     if typed.any() and not column.literal:
         _match_typed(name, cells, column, typed, codes)
-    new = np.isnan(codes) & ~gaps
-    return cells.by_row(codes, np.nan), int(cells.counts()[new].sum()) if new.any() else 0
+    return cells.by_row(codes, np.nan), cells.without(~np.isnan(codes) | gaps)
+
+
+def as_level_values(name: Any, cells: Cells, column: Column, read: ValueReader) -> Cells:
+    """Return distinct cells as the kind of value that the levels are, and any others missing."""
+    cells, as_values = tidied(cells), level_values(column).column
+    are_values = readable(SPELLED[as_values.kind].read(cells.present().tolist()))
+    return read(name, cells.without(~are_values), as_values)
 
 
 def find_alike(text: str, column: Column, hints: Hints) -> tuple[float, bool]:

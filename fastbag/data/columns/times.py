@@ -5,15 +5,20 @@ import functools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fastbag.data.columns.cells import as_numpy_time
+from fastbag.data.columns.cells import as_numpy_time, is_aware
+from fastbag.data.columns.zones import UTC, ZONE_SAMPLE, to_utc, zone_with
 from fastbag.kernels.layout import Array
 
 ORDERS = DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "dmy", "mdy", "ymd"
 CLOCK = "clock"  # The one way to read a duration.
+
+# Nanoseconds since 1970 under each order, and the offset from UTC in seconds, if one is given.
+Instant = tuple[Sequence[int | None], int | None]
+_NO_INSTANT: Instant = [None] * len(ORDERS), None
 
 _SECOND = 10**9
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -41,6 +46,9 @@ _FORMATS: dict[str, Sequence[str | None]] = {
 }
 _MONTH = r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
 _MONTH += r"|sep(?:tember|t)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
+_MONTHS = {name: number for number, name in enumerate(re.findall(r"(?:^|\|)([a-z]{3})", _MONTH), 1)}
+_WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|sat|sun"
+_WHOLE_FORMS = {"%c": "%a %b %d %H:%M:%S %Y", "%x": "%m/%d/%y", "%X": "%H:%M:%S"}
 _PARTS = re.compile(rf"([0-9]{{4}})|([0-9]{{1,2}})(?![0-9])|({_MONTH})")
 _BETWEEN_PARTS = re.compile(r"[-/., :年月日]*")
 _FILLERS = re.compile(
@@ -68,16 +76,34 @@ _DURATION = re.compile(
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?", re.ASCII)
 
 
-def read_instants(values: list[Any], pattern: str = "") -> dict[str, Array]:
+def read_instants(values: list[Any], pattern: str = "", zone: str = "") -> dict[str, Array]:
     """Return tidy values in UTC under each order, with NaT for those that it makes no date of.
 
-    A value that fits the `strptime` pattern is read by that.
+    A value that fits the `strptime` pattern is read by that, and one with no offset in the zone.
     """
     with suppress(TypeError, ValueError):
         if not pattern and all(map(_PLAIN_ISO.fullmatch, values)):
-            return dict.fromkeys(ORDERS, np.array(values, "M8[us]"))
-    found = [time for value in values for time in read_instant(value, pattern)]
-    return dict(zip(ORDERS, _as_array(found, "M").reshape(-1, len(ORDERS)).T, strict=True))
+            times = np.array(values, "M8[us]")
+            return dict.fromkeys(ORDERS, to_utc(times, zone) if zone else times)
+    found = [read_instant(value, pattern) for value in values]
+    table = _as_array([time for times, _ in found for time in times], "M").reshape(-1, len(ORDERS))
+    if zone:
+        is_local = np.array([offset is None for _, offset in found], bool)
+        table[is_local] = to_utc(table[is_local], zone)
+    return dict(zip(ORDERS, table.T, strict=True))
+
+
+def zone_shown(values: list[Any], pattern: str = "") -> str:
+    """Return the zone that has the offsets of tidy values, if most have one, or "" for UTC."""
+    some = [read_instant(value, pattern) for value in values[:: len(values) // ZONE_SAMPLE + 1]]
+    aware = [(times, offset) for times, offset in some if offset is not None and any(times)]
+    if 2 * len(aware) <= len(some):
+        return ""
+    for order in range(len(ORDERS)):
+        offsets = [(time // _SECOND, offset) for times, offset in aware if (time := times[order])]
+        if len(offsets) == len(aware) and (zone := zone_with(offsets)) != UTC:
+            return zone
+    return ""
 
 
 def read_durations(values: list[Any]) -> dict[str, Array]:
@@ -92,24 +118,26 @@ def order_of(pattern: str) -> str:
     return letters if letters in ORDERS else ""
 
 
-def read_instant(value: Any, pattern: str = "") -> Sequence[int | None]:
-    """Return one tidy value under each order, in nanoseconds since 1970."""
+def read_instant(value: Any, pattern: str = "") -> Instant:
     if not isinstance(value, str):
-        return [_nanoseconds(as_numpy_time(value), np.datetime64)] * len(ORDERS)
+        offset = value.utcoffset() if is_aware(value) else None
+        times = [_nanoseconds(as_numpy_time(value), np.datetime64)] * len(ORDERS)
+        return times, None if offset is None else int(offset.total_seconds())
     if pattern and (given := _by_pattern(value, pattern)) is not None:
-        return [given] * len(ORDERS)
+        return [_since_1970(given)] * len(ORDERS), read_instant(given)[1] if given.tzinfo else None
     if len(value) > _LONGEST or value.isdigit():
-        return [None] * len(ORDERS)
+        return _NO_INSTANT
     text = " ".join(value.lower().split())
-    time: int | None = 0
+    time, east = cast(int | None, 0), None
     if found := _TIME_OF_DAY.search(text):
-        text, time = f"{text[: found.start()]} {text[found.end() :]}", _time_of_day(found)
+        text = f"{text[: found.start()]} {text[found.end() :]}"
+        time, east = _time_of_day(found), _offset(found)
     days = _read_date(text.strip())
     if time is not None and days != (None,) * len(ORDERS):
-        return [None if day is None else day + time for day in days]
+        return [None if day is None else day + time for day in days], east
     with suppress(ValueError, OverflowError):  # Weeks, and the forms without separators.
         return read_instant(datetime.datetime.fromisoformat(value))
-    return [None] * len(ORDERS)
+    return _NO_INSTANT
 
 
 def read_duration(value: Any) -> int | None:
@@ -139,7 +167,7 @@ def _read_date(text: str) -> tuple[int | None, ...]:
     if re.search("[0-9]{5}", text):
         shape = ""
     formats = _FORMATS.get(shape, [None] * len(ORDERS))
-    read = {form: _parse(spaced, form) for form in set(formats) if form}
+    read = {form: _since_1970(_parse(spaced, form)) for form in set(formats) if form}
     return tuple(read.get(form or "") for form in formats)
 
 
@@ -147,35 +175,54 @@ def _time_of_day(found: re.Match[str]) -> int | None:
     seconds = _read_clock(found["clock"], found["half"])
     if seconds is None:
         return None
-    east = 3600 * _ZONES.get(found["zone"], 0)
+    return (seconds - (_offset(found) or 0)) * _SECOND + _fraction(found)
+
+
+def _offset(found: re.Match[str]) -> int | None:
     if offset := found["offset"]:
         minutes = int(offset[-2:]) if len(offset) > len("+00") else 0
-        east = (3600 * int(offset[1:3]) + 60 * minutes) * (-1 if offset[0] == "-" else 1)
-    return (seconds - east) * _SECOND + _fraction(found)
+        return (3600 * int(offset[1:3]) + 60 * minutes) * (-1 if offset[0] == "-" else 1)
+    return 3600 * _ZONES[found["zone"]] if found["zone"] else None
 
 
 @functools.lru_cache(_CACHED)
 def _read_clock(clock: str, half: str | None) -> int | None:
     text = ":".join([*re.split("[:.]", clock), "00"][:3]) + (f" {half}m" if half else "")
-    with suppress(ValueError):
-        time = datetime.datetime.strptime(text, "%I:%M:%S %p" if half else "%H:%M:%S")
-        return 3600 * time.hour + 60 * time.minute + time.second
-    return None
+    time = _parse(text, "%I:%M:%S %p" if half else "%H:%M:%S")
+    return None if time is None else 3600 * time.hour + 60 * time.minute + time.second
 
 
 def _fraction(found: re.Match[str]) -> int:
     return int((found["fraction"] or "")[:9].ljust(9, "0"))
 
 
-def _parse(text: str, pattern: str) -> int | None:
+def _parse(text: str, pattern: str) -> datetime.datetime | None:
+    """Call `strptime` with English words read here, since it would read them by the locale."""
+    pattern = re.sub("%[cxX]", lambda found: _WHOLE_FORMS[found[0]], pattern)
+    is_afternoon = False
+    if "%b" in pattern or "%B" in pattern:
+        text = re.sub(_MONTH, lambda found: f"<{_MONTHS[found[0][:3].lower()]}>", text, flags=re.I)
+    if "%a" in pattern or "%A" in pattern:
+        text = re.sub(_WEEKDAY, "<>", text, flags=re.I)
+    if "%p" in pattern:
+        is_afternoon = "%I" in pattern and "pm" in text.lower()
+        text = re.sub("[ap]m", "<>", text, flags=re.I)
     with suppress(ValueError, OverflowError):
-        time = datetime.datetime.strptime(text, pattern)
-        since = time - _EPOCH.replace(tzinfo=datetime.UTC if time.tzinfo else None)
-        return since // datetime.timedelta(microseconds=1) * 1000
+        time = datetime.datetime.strptime(
+            text, re.sub("%[aAp]", "<>", re.sub("%[bB]", "<%m>", pattern))
+        )
+        return time.replace(hour=time.hour + 12 * is_afternoon)
     return None
 
 
-def _by_pattern(text: str, pattern: str) -> int | None:
+def _since_1970(time: datetime.datetime | None) -> int | None:
+    if time is None:
+        return None
+    since = time - _EPOCH.replace(tzinfo=datetime.UTC if time.tzinfo else None)
+    return since // datetime.timedelta(microseconds=1) * 1000
+
+
+def _by_pattern(text: str, pattern: str) -> datetime.datetime | None:
     if text.isdigit():  # strptime would read 1122024 in several ways, and programs drop a first 0.
         width = len(_EPOCH.strftime(pattern))
         return _parse(text.zfill(width), pattern) if 0 <= width - len(text) <= 1 else None

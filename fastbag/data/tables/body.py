@@ -111,10 +111,12 @@ class Body:
     def _note_misfits(self, block: Block, kept: Array, overfull: Array) -> None:
         """A separator at the end of a row adds an empty cell, which does no harm."""
         lengths, width = block.lengths, self._width
-        fits = (lengths >= width) & ~overfull
+        fits = (lengths >= self._layout.shortest) & ~overfull
         # But where the last column has gaps, one more cell may have pushed a gap out of it.
         if (lengths > width).any() and any(row.used < width for row in self._layout.sample):
-            fits &= (lengths == width) | (lengths == self._layout.length)
+            fits &= (lengths <= width) | (lengths == self._layout.length)
+        if (kept & fits & (lengths < width)).any():
+            self.notes["short"] = "read the cells that some rows lack at their end as empty"
         misfits = np.flatnonzero(kept & ~fits)
         for row in map(block.row, [*misfits[:1], *misfits[-MAX_FOOTER_ROWS:]]):
             self._misfits[row.line] = row

@@ -4,7 +4,6 @@ The parser is Python's `csv`, because it alone says where each row begins and ho
 has. Polars pads a short row without a word.
 """
 
-import csv
 import gzip
 import io
 from collections import Counter
@@ -17,10 +16,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from fastbag.data.columns.spelling import PADDING
-from fastbag.data.tables.layout import Layout, count_names
-from fastbag.data.tables.rows import VALUE, WORD, Block, Row, glance
+from fastbag.data.tables.layout import COMMENT, Layout, count_comments, count_names
+from fastbag.data.tables.rows import CSV, MAX_ROW_CHARACTERS, VALUE, WORD, Block, Row, glance
 
-MAX_ROW_CHARACTERS = 10_000_000
 SEPARATORS = TAB, _, _, COMMA, SPACES = ("\t", ";", "|", ",", " ")  # The first wins a tie.
 _BLOCK_CHARACTERS = 1 << 20
 _SAMPLE_LINES, _SAMPLE_CHARACTERS, _LEAST_SAMPLE_LINES = 400, 200_000, 8
@@ -40,10 +38,7 @@ class Dialect(NamedTuple):
     def reader(self, lines: Iterable[str], strict: bool = False) -> Any:
         if self.separator == SPACES:
             lines = (line.replace(TAB, " ").strip(" \n") + "\n" for line in lines)
-        csv.field_size_limit(
-            4 * MAX_ROW_CHARACTERS
-        )  # Our own limit comes first, and names the line.
-        return csv.reader(
+        return CSV.reader(
             lines,
             delimiter=self.separator,
             quotechar=self.quote,
@@ -52,7 +47,14 @@ class Dialect(NamedTuple):
         )
 
     def rows(self, lines: Sequence[Line]) -> list[Row]:
-        reader, rows, start = self.reader(text for _, text in lines), [], 0
+        # A comment may have a lone quote, as in 5", which must not swallow the lines below.
+        texts = (
+            text.replace(self.quote, "")
+            if text[:1] == COMMENT and text.count(self.quote) % 2
+            else text
+            for _, text in lines
+        )
+        reader, rows, start = self.reader(texts), [], 0
         for cells in reader:
             rows.append(Row(lines[start][0], cells))
             start = reader.line_num
@@ -64,12 +66,15 @@ def _open(path: Path, mode: str, **options: Any) -> IO[Any]:
     return opener(path, mode, **options)
 
 
-def detect_encoding(path: Path) -> str:
+def detect_encoding(path: Path, code_page: str) -> str:
+    """`code_page` is the training file's, which a file that is not Unicode is taken to share."""
     import chardet  # Here, because it loads slowly and a named encoding needs none of it.
 
     with _open(path, "rb") as file:
         sample = file.read(_ENCODING_SAMPLE)
     found = chardet.detect(sample, max_bytes=_ENCODING_SAMPLE, include_encodings=_ENCODINGS)
+    if code_page and not (found["encoding"] or "").lower().startswith(("utf", "ascii")):
+        return code_page
     if found["encoding"] is None:
         raise ValueError(f"{path.name} is not text. Save it as CSV, TSV, Parquet or .xlsx.")
     return found["encoding"].replace("ascii", "utf-8")  # It may go on beyond the sample.
@@ -147,7 +152,7 @@ def _has_stray_quote(lines: list[str], dialect: Dialect, layout: Layout) -> bool
     """Return whether a row's quotes are ill-formed, or each of its lines would be a row too."""
     try:
         list(dialect.reader(lines, strict=True))
-    except csv.Error:
+    except CSV.Error:
         return True
     parts = dialect.rows([(0, line.replace(dialect.quote, "")) for line in lines if line.strip()])
     width, valued = len(layout.names), layout.valued
@@ -176,7 +181,13 @@ def choose_dialect(sample: list[Line], separator: str | None, names: Sequence[st
     ]
     # Spaces stand for tabs too, but lose empty cells, which a space in a cell can make up for.
     if (tabs := merits.get(Dialect(TAB))) and tabs.fitting:
-        sound = [d for d in sound if d.separator != SPACES or merits[d][:2] > tabs[:2]]
+        counts = [text.count(TAB) for _, text in sample if TAB in text]
+        only_shorter = 2 * len(counts) > len(sample) and counts[0] == max(counts) > min(counts)
+        sound = [
+            d
+            for d in sound
+            if d.separator != SPACES or (merits[d][:2] > tabs[:2] and not only_shorter)
+        ]
     # Apostrophes are far commoner than single quotes, so these too must do better.
     best = max(
         sound, key=lambda dialect: (merits[dialect][:2], dialect.quote == '"', merits[dialect])
@@ -196,7 +207,7 @@ class _Merit(NamedTuple):
     def of(cls, dialect: Dialect, rows: list[Row], names: Sequence[str]) -> "_Merit":
         found, header = max((count_names(row, names), -index) for index, row in enumerate(rows))
         sizes: Counter[int] = Counter()
-        for row in rows:
+        for row in rows[count_comments(rows) :]:
             sizes[len(row.cells)] += row.n_lines if dialect.quote == '"' else 1
         if not (found and len(rows[-header].cells) == 1):  # Only a name can show a lone column.
             del sizes[1]

@@ -1,8 +1,9 @@
 """Find where a table begins among the first rows of a file, and what its columns are called."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from fastbag.data.columns.spelling import tidy
@@ -10,7 +11,9 @@ from fastbag.data.names import is_positional, name_key, positional_name
 from fastbag.data.tables.header import holds_names, is_numbering
 from fastbag.data.tables.rows import MAX_COLUMNS, VALUE, WORD, Row
 
-_COMMENT = "#"
+COMMENT = "#"
+_FEWEST_TO_SHOW_GAPS = 3  # Rows. Of fewer, one that was cut off would itself be most of them.
+_UNIT = re.compile(r"\W*[%‰°$€£¥₹₽₩₺]\W*")
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Layout:
     length: int  # The cells that a row usually has. Any beyond the names are empty.
     valued: list[int]  # The columns of numbers or times.
     sample: list[Row]  # The first rows of data.
+    shortest: int  # The cells that a row must have. The columns beyond are mostly empty.
     notes: list[str] = field(default_factory=list)
 
 
@@ -34,6 +38,20 @@ def count_names(row: Row, names: Sequence[str]) -> int:
 
 def find_layout(rows: list[Row], header: bool | None, names: Sequence[str], source: str) -> Layout:
     """Return the layout that some first rows show. `names` are a model's, if there is one."""
+    layout = _find_layout(rows, header, names, source)
+    body, width = [row for row in rows if row.line >= layout.first_line], len(layout.names)
+    if layout.header is None or len(body) < _FEWEST_TO_SHOW_GAPS:
+        return layout
+    filled = Counter(position for row in body for position in row.filled)
+    shortest = 1 + max((k for k in range(width) if 2 * filled[k] >= len(body)), default=0)
+    if any(shortest <= len(row.cells) < width for row in body):  # Look again, at whole rows.
+        padding = {row.line: width - len(row.cells) for row in body if len(row.cells) >= shortest}
+        rows = [Row(line, cells + [""] * padding.get(line, 0)) for line, cells in rows]
+        layout = _find_layout(rows, header, names, source)
+    return replace(layout, shortest=shortest)
+
+
+def _find_layout(rows: list[Row], header: bool | None, names: Sequence[str], source: str) -> Layout:
     shape = _Shape([row for row in rows if not row.is_rule] or rows, source)
     top, header = shape.find_top(header, names)
     start = top + 1 if header else shape.back_to_first_data(top)
@@ -60,6 +78,7 @@ def find_layout(rows: list[Row], header: bool | None, names: Sequence[str], sour
         length=max(shape.length if body else 0, len(named)),
         valued=[position for position in shape.valued if position < len(named)],
         sample=body,
+        shortest=len(named),
         notes=notes if header else [*notes, "no header"],
     )
 
@@ -71,8 +90,7 @@ class _Shape:
         self.rows, self._source = rows, source
         if (widest := max(len(row.cells) for row in rows)) > MAX_COLUMNS:
             raise ValueError(f"{source} has {widest:,} columns; the limit is {MAX_COLUMNS:,}.")
-        plain = [row for row in rows if not row.cells[0].startswith(_COMMENT)]
-        lengths = Counter(len(row.cells) for row in (plain if len(plain) > 1 else rows))
+        lengths = Counter(len(row.cells) for row in rows[count_comments(rows) :])
         self._measure(max(lengths, key=lambda length: (length > 1, lengths[length], length)))
 
     def _measure(self, length: int) -> None:
@@ -134,27 +152,26 @@ class _Shape:
 
     def _gives_way(self, row: Row, following: Row, below: list[Row], header: bool | None) -> bool:
         """Return whether a row that could be the header is only a title for the following one."""
-        is_comment = row.cells[0].startswith(_COMMENT)
-        if is_comment and following.cells[0].startswith(_COMMENT):
-            return not row.count_of(VALUE, self.valued)
         if header is False or not below or self._holds_names(following, below) is not True:
-            return is_comment and len(_uncommented(row).cells) != self.length
+            return False
         if self.valued and not following.count_of(WORD, self.valued):
             return False
-        if is_numbering(row, 0) or is_numbering(row, 1):
+        if is_numbering(row, 0) or is_numbering(row, 1) or row.cells[0].startswith(COMMENT):
             return True
         if row.count_of(VALUE, self.valued) > row.count_of(WORD, self.valued):
             return False
         set_apart = _gap_between((row, following)) and not self._is_spaced
-        if is_comment or set_apart:
+        if set_apart:
             return True
         poorer = len({*map(tidy, row.cells)} - {""}) < len({*map(tidy, following.cells)} - {""})
         other_length = len(row.cells) != self.length == len(following.cells)
         return bool(self.valued) and poorer and (other_length or self.is_never_data(following))
 
     def is_never_data(self, row: Row) -> bool:
-        """Return whether a row has words in several columns of values, and no value in any."""
-        return row.count_of(WORD, self.valued) > 1 and not row.count_of(VALUE, self.valued)
+        """Return whether a row has no value, but a unit or several words in columns of values."""
+        has_unit = any(_UNIT.fullmatch(row.cells[k]) for k in self.valued if k < len(row.cells))
+        has_headings = has_unit or row.count_of(WORD, self.valued) > 1
+        return has_headings and not row.count_of(VALUE, self.valued)
 
     def back_to_first_data(self, top: int) -> int:
         """Without a header, rows above the first full one may be data with many gaps."""
@@ -179,9 +196,31 @@ def _gap_between(rows: tuple[Row, Row]) -> bool:
     return rows[1].line > rows[0].line + rows[0].n_lines
 
 
+def count_comments(rows: list[Row]) -> int:
+    """Return how many first rows begin with #, unless the data does too, as colour codes do."""
+    marked = [bool(row.cells) and row.cells[0].startswith(COMMENT) for row in rows]
+    count = [*marked, False].index(False)
+    return count if 2 * sum(marked[count:]) < len(rows) - count else 0
+
+
+def without_comments(rows: list[Row], by_spaces: bool) -> list[Row]:
+    """The last comment stays if it may be the header, as NumPy writes it, or a row of data."""
+    if not (count := count_comments(rows)):
+        return rows
+    last, below = rows[count - 1], rows[count:]
+    length = Counter(len(row.cells) for row in below).most_common(1)[0][0]
+    if last.cells[0] == COMMENT and len(last.cells) > 1:
+        counts_up = [tidy(row.cells[0]) for row in below[:2]] in (["0", "1"], ["1", "2"])
+        if not by_spaces or (counts_up and len(last.cells) == length):  # A column is named #.
+            return [last, *below]
+        if last.count_of(VALUE, [*range(length + 1)]):
+            return below
+        last = last._replace(cells=[f"{COMMENT} {last.cells[1]}", *last.cells[2:]])
+    return [last, *below] if len(last.cells) == length else below
+
+
 def _uncommented(row: Row) -> Row:
-    """NumPy writes a header as a comment."""
     first, *rest = row.cells
-    if first.startswith(_COMMENT + " "):
-        return row._replace(cells=[first.removeprefix(_COMMENT), *rest])
+    if first.startswith(COMMENT + " "):
+        return row._replace(cells=[first.removeprefix(COMMENT), *rest])
     return row

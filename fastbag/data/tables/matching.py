@@ -19,10 +19,11 @@ from fastbag.kernels.layout import F64
 
 class ModelInput:
     def __init__(self, source: Source, schema: Schema) -> None:
-        self.table, self._schema = source.open(schema.labels or ()), schema
+        self.table, self._schema = source.open(schema), schema
         self._positions = self._match()
         hints = replace(self.table.hints, missing=(*schema.missing, *self.table.hints.missing))
         self.reader = CellReader(self._spelled_columns, hints, schema.columns.values())
+        self._n_rows, self._n_missing = 0, np.zeros(schema.width)
 
     def chunks(self) -> Iterator[tuple[Chunk, F64]]:
         """Yield each chunk of the file, with the matrix that the model takes."""
@@ -30,7 +31,15 @@ class ModelInput:
             with self.table.naming_lines(chunk.lines):
                 columns = (self._column(chunk, position) for position in self._positions)
                 matrix = self._schema.read(self.reader, columns, len(chunk.lines))
+            self._n_rows += len(matrix)
+            self._n_missing += np.isnan(matrix[:, : self._schema.width]).sum(axis=0)
             yield chunk, matrix
+
+    def unfamiliar(self) -> Iterator[str]:
+        """Describe the columns whose cells were mostly new levels or newly missing."""
+        names = ["" if at is None else self.table.names[at] for at in self._positions]
+        shares = self._n_missing / self._n_rows
+        return self._schema.unfamiliar(shares, self._n_rows, self.reader, names)
 
     def _column(self, chunk: Chunk, position: int | None) -> tuple[str, Cells]:
         if position is None:

@@ -3,7 +3,8 @@
 import functools
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from importlib.util import find_spec, module_from_spec
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,10 +14,25 @@ from fastbag.data.columns.spelling import PADDING, is_no_value, tidy
 from fastbag.data.columns.times import read_duration, read_instant
 from fastbag.kernels.layout import I64
 
-MAX_COLUMNS = 200_000
+MAX_COLUMNS, MAX_ROW_CHARACTERS = 200_000, 10_000_000
+# It begins the place of a formula that has no value, which matters only if its column is read.
+NO_VALUE = "\0formula "
 GAP, VALUE, WORD = range(3)  # A missing cell, a number or a time, and anything else.
 _RULE = re.compile(r"[-=_*+~`:| ]*")
 _SHORTEST_RULE = 3
+
+
+def _own_csv_module() -> Any:
+    """Load the parser behind `csv` again, since its limit on a cell's size is set for a module."""
+    spec: Any = find_spec("_csv")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    module.field_size_limit(
+        4 * MAX_ROW_CHARACTERS
+    )  # Our own limit comes first, and names the line.
+    return module
+
+
+CSV = _own_csv_module()
 
 
 class Row(NamedTuple):
@@ -89,7 +105,7 @@ def _glance(text: str) -> int:
         return GAP
     is_number = any(number == number for number in read_number(text))
     is_time = not is_number and any(
-        t is not None for t in [*read_instant(text), read_duration(text)]
+        t is not None for t in [*read_instant(text)[0], read_duration(text)]
     )
     return VALUE if is_number or is_time else WORD
 

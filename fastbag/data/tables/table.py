@@ -1,10 +1,9 @@
 """What an open table file offers, whatever its format."""
 
-import csv
 import gzip
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,7 +12,7 @@ import polars as pl
 from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.refusals import CellError, Remedy
-from fastbag.data.tables.rows import Chunk
+from fastbag.data.tables.rows import CSV, NO_VALUE, Chunk
 from fastbag.kernels.layout import I64
 
 _SHORT, _GLANCE, _MOSTLY_DISTINCT = 1000, 20_000, 0.8
@@ -22,6 +21,7 @@ _ADVICE = {
     Remedy.FIX_CELL: 'Correct it, pass --missing "{value}", or fit with --categorical "{column}".',
     Remedy.SET_DECIMAL: "Pass --decimal . or --decimal ,",
     Remedy.SET_DATE_FORMAT: "Pass --date-format, such as %d/%m/%Y or %m/%d/%Y.",
+    Remedy.ADD_PERCENT: Remedy.ADD_PERCENT.value,
     Remedy.SET_TYPE: "Save the column as it was in training.",
 }
 
@@ -35,6 +35,7 @@ class TableFile(ABC):
     has_header: bool = True
     unnamed: Sequence[str] = ()
     index: Sequence[str] = ()  # The columns that the file itself calls an index.
+    encoding = ""  # Of text that is not Unicode.
     place = "line"
 
     @property
@@ -74,12 +75,22 @@ class TableFile(ABC):
             raise ValueError(f'"{value}" {where} {error.problem} {advice}') from None
 
 
+def refuse_formulas(cells: Iterable[str]) -> None:
+    for cell in cells:
+        if cell.startswith(NO_VALUE):
+            raise ValueError(
+                f"Cell {cell.removeprefix(NO_VALUE)} holds a formula whose value was never stored. "
+                "Open the workbook in a spreadsheet program, recalculate it and save it."
+            )
+
+
 def cells_of(name: str, series: pl.Series) -> Cells:
     if series.dtype.is_nested():
         raise ValueError(
             f'Column "{name}" holds lists or records, which are no features. Use --drop.'
         )
     if series.dtype == pl.String and not series.null_count():
+        refuse_formulas(series.filter(series.str.starts_with(NO_VALUE)).head(1))
         some = series.head(_GLANCE)
         if len(series) < _SHORT or some.n_unique() > _MOSTLY_DISTINCT * len(some):
             texts = objects(series.to_list())  # Finding the few that repeat would not pay.
@@ -93,5 +104,5 @@ def reading(name: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise ValueError(f"Cannot decode {name}: {error}. Set --encoding.") from None
-    except (csv.Error, EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
+    except (CSV.Error, EOFError, zlib.error, gzip.BadGzipFile, pl.exceptions.PolarsError) as error:
         raise ValueError(f"Cannot read {name}: {error}") from None

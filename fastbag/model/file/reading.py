@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from fastbag.data.arrays import MAX_CLASSES, MAX_DRAWS, MAX_FEATURES, MAX_ROWS
 from fastbag.data.columns.column import KINDS, NUMBER, TEXT, TIME, Column
+from fastbag.data.columns.kinds import SPELLED
 from fastbag.data.columns.numbers import MARKS
 from fastbag.data.columns.times import ORDERS
 from fastbag.data.derived import CYCLES, N_FOLDS, Derived, LevelMeans, Phase
 from fastbag.data.outputs import Outputs
+from fastbag.data.profile import Profile
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64, Array
 from fastbag.kernels.statistics.quantiles import Residents
@@ -147,6 +150,10 @@ def _schema(description: dict[str, Any], arrays: _Arrays, texts: TextReader) -> 
         column = Column(**{**stored, "levels": texts.get(stored.get("levels", [0, 0]))})
         _require(column.kind in KINDS and isinstance(column.pattern, str), "column")
         _require(column.style in ("", *MARKS, *ORDERS), "column style")
+        _require(column.level_kind in ("", *SPELLED), "kind of levels")
+        _require(column.levels or column.kind != TEXT, "levels")
+        _require(isinstance(column.largest_percentage, float), "percentage")
+        _require(column.zone == "" or ZoneInfo(column.zone), "time zone")
         limit = _MAX_OFFSET if column.kind == NUMBER else 2**63 - 1
         _whole(column.offset, -limit, limit, "column offset")
         columns[_whole(position, 0, width - 1, "column position")] = column
@@ -154,7 +161,12 @@ def _schema(description: dict[str, Any], arrays: _Arrays, texts: TextReader) -> 
     _require(all(isinstance(marker, str) for marker in missing), "missing")
     derived = tuple(_derived(stored, columns, arrays, texts) for stored in description["derived"])
     named, raw = bool(description["named"]), "raw" in description
-    return Schema(width, names, columns, named, missing, raw, derived)
+    encoding, profile = description.get("encoding", ""), None
+    _require(isinstance(encoding, str), "encoding")
+    if "profile/missing" in arrays:
+        in_points = arrays.shaped("profile/in_points", "b", width)
+        profile = Profile(arrays.floats("profile/missing", width), in_points)
+    return Schema(width, names, columns, named, missing, raw, derived, encoding, profile)
 
 
 def _derived(

@@ -23,6 +23,8 @@ def to_contents(model: FittedModel) -> Contents:
     arrays |= {f"results/{name}": array for name, array in results.items()}
     if model.quantiles:
         arrays |= {f"quantiles/{name}": a for name, a in _quantiles(model.quantiles).items()}
+    if schema.profile:
+        arrays |= {f"profile/{name}": array for name, array in vars(schema.profile).items()}
     if len(model.weightless_rows):
         arrays["weightless_rows"] = model.weightless_rows
     if isinstance(model.calibration, Line):
@@ -36,6 +38,7 @@ def to_contents(model: FittedModel) -> Contents:
         "missing": list(schema.missing),
         "columns": [[position, _column(c, texts)] for position, c in schema.columns.items()],
         "derived": [_derived(column, texts, arrays) for column in schema.derived],
+        **({"encoding": schema.encoding} if schema.encoding else {}),
         **({"raw": True} if schema.raw else {}),
         "outputs": model.outputs.count,
         "classes": [_labels(labels, texts) for labels in model.outputs.classes],
