@@ -53,8 +53,18 @@ def check_integers(X: Any) -> None:
 
 
 def is_faster_sparse(X: Array, best_splits: bool) -> bool:
+    return _has_few_non_zeros(X, _FASTER_FOR_BEST if best_splits else _FASTER_FOR_RANDOM)
+
+
+def is_mostly_zero(X: Any) -> bool:
+    if sparse.issparse(X):
+        return bool(as_rows(X).nnz <= _MOSTLY_ZERO * X.shape[0] * X.shape[1])
+    return _has_few_non_zeros(X, _MOSTLY_ZERO)
+
+
+def _has_few_non_zeros(X: Array, share: float) -> bool:
     """Most matrices are ruled out by their first rows."""
-    left = min((_FASTER_FOR_BEST if best_splits else _FASTER_FOR_RANDOM) * X.size, MAX_NON_ZEROS)
+    left = min(share * X.size, MAX_NON_ZEROS)
     for rows in spans(len(X), max(_CELLS_PER_LOOK // X.shape[1], 1)):
         left -= np.count_nonzero(X[rows] != 0)
         if left < 0:

@@ -5,7 +5,8 @@ even for noise: a permuted row is unlike any training row, so single trees scatt
 Permuting before the trees are averaged measures what the forest itself loses.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from fastbag.data.arrays import frozen, spans
 from fastbag.data.dataset import as_cells
+from fastbag.data.nonzeros import as_rows
 from fastbag.evaluation.comparisons import clustered_mean
 from fastbag.evaluation.duplicates import merge_groups
 from fastbag.evaluation.folds import Fold
@@ -28,6 +30,7 @@ from fastbag.parallel.threads import count_jobs, map_threads
 COLUMNS_SHOWN = 25
 _MOST_CELLS = 1 << 22  # Held at a time: rows times columns times outputs or classes.
 _CACHED_CELLS = 1 << 15
+_SPARSE_ROWS = 64  # Together. The time of each grows with their number (benchmarks/growth.py).
 _MOST_CLUSTERS, _FEWEST_CLUSTERS = 1021, 31  # More are merged, which leaves them independent.
 _WALKS_PER_ROW = 4  # About: its own, and those with a value swapped.
 # Out of bag, two neighbouring rows predict each other, so their rises are correlated. On noise
@@ -82,16 +85,19 @@ class ImportanceSums:
         """`clusters` has a label for each row of the fold's X, the same for related rows."""
         model, rows, size = fold.model, fold.scored, len(self._counts)
         donors = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(rows)
-        X, sources = as_cells(fold.X), frozen(model.schema.sources())
-        per_row = model.schema.width * model.outputs.width
-        for chunk in spans(len(rows), max(_MOST_CELLS // per_row, 1)):
-            permutation = Permutation(X, sources, frozen(rows[chunk]), frozen(donors[chunk]))
-            scored, rises = _rises(fold, permutation, n_jobs)
-            labels, places = clusters[scored] % size, np.arange(len(scored))
-            members = sparse.csr_array(
-                (np.ones(len(scored)), (labels, places)), (size, len(scored))
+        X = as_cells(fold.X)
+        for chunk, columns, sources in _chunks(fold, rows, donors):
+            permutation = Permutation(
+                X, frozen(sources), frozen(rows[chunk]), frozen(donors[chunk])
             )
-            self._sums += members @ rises
+            scored, rises = _rises(fold, permutation, n_jobs)
+            labels = clusters[scored] % size
+            present, places = np.unique(labels, return_inverse=True)
+            members = sparse.csr_array(
+                (np.ones(len(scored)), (places, np.arange(len(scored)))),
+                (len(present), len(scored)),
+            )
+            self._sums[np.ix_(present, columns)] += (members @ rises)[:, : len(columns)]
             self._counts += np.bincount(labels, minlength=size)
         self._variance = _OUT_OF_BAG_VARIANCE if fold.out_of_bag else 1.0
 
@@ -114,6 +120,25 @@ def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
     groups, sums = merge_groups(model.groups, fold.duplicates), ImportanceSums(model)
     sums.add(fold, np.arange(len(fold.targets)) if groups is None else groups, n_jobs)
     return sums.importance()
+
+
+def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I64]]:
+    """Yield some rows, the columns that permuting can change, and each feature's place in those.
+
+    In wide sparse X, most columns are zero in a few rows and their donors. They share a place.
+    """
+    schema, width = fold.model.schema, fold.model.outputs.width
+    X = as_rows(fold.X) if sparse.issparse(fold.X) else None
+    if X is None or 2 * _SPARSE_ROWS * X.nnz > X.shape[0] * schema.width:
+        for chunk in spans(len(rows), max(_MOST_CELLS // (schema.width * width), 1)):
+            yield chunk, np.arange(schema.width), schema.sources()
+        return
+    per_pair = 2 * (X.nnz // X.shape[0] + 1) * width
+    for chunk in spans(len(rows), min(_SPARSE_ROWS, math.isqrt(_MOST_CELLS // per_pair) + 1)):
+        columns = np.unique(X[np.append(rows[chunk], donors[chunk])].indices)
+        places = np.full(schema.width, len(columns))
+        places[columns] = np.arange(len(columns))
+        yield chunk, columns, places
 
 
 def _rises(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
@@ -162,7 +187,7 @@ def _sum_by_halves(
     fold: Fold, permutation: Permutation, n_jobs: int | None
 ) -> tuple[I64, F64, F64]:
     """Return the votes, predictions and changes of the even trees, and those of the odd ones."""
-    forest, n_columns = fold.model.forest_for("Importance"), fold.model.schema.width
+    forest, n_columns = fold.model.forest_for("Importance"), int(permutation.sources.max()) + 1
     n_rows = len(permutation.rows)
     votes, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, forest.width))
     changes = np.zeros((2, n_rows, n_columns, forest.width))

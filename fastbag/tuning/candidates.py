@@ -8,13 +8,17 @@ import numpy as np
 from fastbag.data.columns.column import TEXT, TIME
 from fastbag.data.dataset import Dataset
 from fastbag.data.derived import CALENDAR, TARGET_MEANS
+from fastbag.data.nonzeros import is_mostly_zero
 from fastbag.kernels.layout import F64
 from fastbag.model.spec import TreeSpec
 from fastbag.training.growing import TreeLearner
 from fastbag.training.weights import as_counts
 
 SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # One to a lane.
-_SHARES = (1.0, 0.6, 0.3, 0.12)
+_SHARES: dict[str, tuple[float, ...]] = {"best": (1.0, 0.6, 0.3, 0.12), "random": (1.0, 0.6, 0.3, 0.12)}
+# For classes on mostly zeros. There a tree's time follows the features that it tries, and a random
+# split costs more than the best one (benchmarks/growth.py).
+_SPARSE_SHARES = {"best": (0.6, 0.3), "random": (0.3,)}
 _ROOTS_TRIED = 6  # A classifier tries at most this many times the root of the features.
 _BOOTSTRAP_SHARE, _RANDOM_SHARE = 0.632, 0.8  # Of the rows, drawn without replacement.
 # Shrinkage gives each node a share of every class. A few cost less than the rest of a node.
@@ -63,9 +67,15 @@ def first_field(
     Those that would grow the same trees are tried once.
     """
     n_features = dataset.n_features
-    most = min(_ROOTS_TRIED / math.sqrt(n_features), 1) if dataset.outputs.classes else 1
-    shares = [float(f"{most * part:.2g}") for part in _SHARES]
-    field = [Hyperparameters(way, share, derive) for way in ("best", "random") for share in shares]
+    most, parts = 1.0, _SHARES
+    if dataset.outputs.classes:
+        most = min(_ROOTS_TRIED / math.sqrt(n_features), 1)
+        parts = _SPARSE_SHARES if is_mostly_zero(dataset.X) else _SHARES
+    field = [
+        Hyperparameters(splitter, float(f"{most * part:.2g}"), derive)
+        for splitter, own in parts.items()
+        for part in own
+    ]
     distinct: dict[Hyperparameters, Hyperparameters] = {}
     for params in [default, *field]:
         count = TreeSpec(max_features=params.max_features).features_tried(n_features)

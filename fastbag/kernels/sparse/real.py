@@ -17,6 +17,7 @@ from fastbag.kernels.real.thresholds import draw_thresholds
 from fastbag.kernels.real.windows import scan_halves, scan_window, tally_ranks, whole_window
 from fastbag.kernels.search.features import Column, Pool, feature_in
 from fastbag.kernels.search.window import Scan, allocate_scan
+from fastbag.kernels.sparse.bounds import cannot_win, prepare_bounds
 from fastbag.kernels.sparse.entries import (
     Entries,
     SparseRanks,
@@ -54,11 +55,14 @@ class SparseRealSearch(NamedTuple):
     def find_split(self, criterion: Criterion, rules: Rules, node: Node, account: Account) -> Split:
         task, entries, best = Task(criterion, self.ledger, node, account), self.entries, NO_CUT
         tried = open_node(entries, self.pool, node, rules.max_features)
+        bounds = prepare_bounds(task, self.queue.chain)
         for slot in range(tried.size):
             if self.cancel[0]:
                 return NO_SPLIT
             feature = feature_in(tried, slot)
             items = entries.items[find_items(entries, feature)]
+            if rules.screen and bounds.usable and cannot_win(task, bounds, feature, items, best):
+                continue
             if items_vary(node, items) and rules.random:
                 best = try_threshold(self, task, feature, items, best)
             elif items_vary(node, items):
