@@ -9,7 +9,7 @@ import io
 import pickle
 import sys
 import tempfile
-import time
+import timeit
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -68,7 +68,7 @@ class Case:
         if sparse.issparse(self.X):
             feeds = {"X": self.few.toarray()}
         else:
-            feeds = {name: self.X[:2000][[name]].to_numpy() for name in self.X}
+            feeds = {name: cells.to_numpy()[:, None] for name, cells in self.X[:2000].items()}
         return lambda: session.run(None, feeds)
 
     def command(self, *arguments: Any) -> None:
@@ -214,37 +214,35 @@ def operations_for(case: Case) -> dict[str, Callable[[Case], Any]]:
 
 def cost(operation: Callable[[Case], Any], case: Case, rounds: int) -> tuple[float, float]:
     """Return the median seconds, and the peak of the bytes that Python and NumPy allocate."""
-    seconds = []
-    for _ in range(rounds + 1):  # The first also fits the models and loads the code.
-        began = time.perf_counter()
-        operation(case)
-        seconds.append(time.perf_counter() - began)
+    operation(case)  # It also fits the models and loads the code.
+    if not rounds:
+        return LEAST_SECONDS, LEAST_BYTES
+    seconds = timeit.repeat(lambda: operation(case), "gc.enable()", number=1, repeat=rounds)
     tracemalloc.start()
     try:
         operation(case)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    return max(float(np.median(seconds[1:] or seconds)), LEAST_SECONDS), max(peak, LEAST_BYTES)
+    return max(float(np.median(seconds)), LEAST_SECONDS), max(peak, LEAST_BYTES)
 
 
 def growth(name: str, scale: float = 1.0, rounds: int = 3) -> dict[str, tuple[float, float]]:
-    """Return how many times as much time and memory each operation takes at ten times the size."""
+    """Return how many times as much time and memory each operation takes at ten times the size.
+
+    With no `rounds`, it only runs each once at the smaller size.
+    """
 
     def scaled(size: int) -> int:
         return max(round(size * scale), 30)
 
     size, found = scaled(DIMENSIONS[name].small), {}
-    small, large = (DIMENSIONS[name].case(size * times, scaled) for times in (1, 10))
+    cases = [DIMENSIONS[name].case(size * times, scaled) for times in (1, 10)[: 1 + bool(rounds)]]
     with warnings.catch_warnings(action="ignore"):
-        for title, operation in operations_for(small).items():
-            costs = np.array([cost(operation, case, rounds) for case in (small, large)])
-            found[title] = tuple(costs[1] / costs[0])
-            print(
-                f"{name}, {title}: {costs[1, 0]:.3f} s, {costs[1, 1] / 1e6:.0f} MB,",
-                cell(found[title]),
-                flush=True,
-            )
+        for title, operation in operations_for(cases[0]).items():
+            costs = np.array([cost(operation, case, rounds) for case in cases])
+            found[title], (seconds, peak) = tuple(costs[-1] / costs[0]), costs[-1]
+            print(f"{name}, {title}: {seconds:.3f} s, {peak / 1e6:.0f} MB,", cell(found[title]))
     return found
 
 

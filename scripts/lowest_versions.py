@@ -1,6 +1,10 @@
-"""Install fastbag beside the lowest declared versions, and run `short_run.py` there."""
+"""Install fastbag beside the lowest declared versions, and run `short_run.py` there.
+
+The tests of the ONNX export then run on the oldest ONNX Runtime that the docs name.
+"""
 
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +13,8 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+ONNX_PINS = ["onnx==1.16.0", "onnxruntime==1.21.0"]
+FOR_TESTS = ["hypothesis", "pandas", "pytest"]
 
 
 def lowest_pins() -> list[str]:
@@ -26,7 +32,12 @@ def main() -> None:
         subprocess.run([python, "-I", ROOT / "scripts" / "short_run.py"], cwd=folder, check=True)
         if compiled := list(Path(folder).rglob("__pycache__/*.nbc")):
             sys.exit(f"The install compiled on first use: {compiled}")
-    print("It works, and compiles nothing, with", ", ".join(lowest_pins()))
+        subprocess.run([*install, *lowest_pins(), *ONNX_PINS, *FOR_TESTS], check=True)
+        tests = shutil.copytree(ROOT / "tests", Path(folder, "tests"))  # Away from the source.
+        subprocess.run(
+            [python, "-m", "pytest", "-q", tests / "test_onnx.py"], cwd=folder, check=True
+        )
+    print("It works, and compiles nothing, with", ", ".join(lowest_pins() + ONNX_PINS))
 
 
 if __name__ == "__main__":

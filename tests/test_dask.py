@@ -1,7 +1,10 @@
 """Fits and sweeps on a real cluster of two worker processes."""
 
+import itertools
 import os
 import signal
+import threading
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -11,6 +14,7 @@ from sklearn import clone, config_context, get_config
 from sklearn.datasets import make_friedman1
 
 from fastbag import RandomForestRegressor, SweepCV
+from fastbag.parallel import workers
 from tests.helpers import assert_same_trees
 
 X, y = make_friedman1(3000, 8, random_state=0)
@@ -91,3 +95,15 @@ def test_a_cluster_that_loses_all_workers_gives_an_error(client):
     backend = joblib.parallel_config(backend="dask", wait_for_workers_timeout=2)
     with backend, pytest.raises(ConnectionError, match="no workers"):
         SweepCV(MODEL, GRID, cv=2, scoring=dying).fit(X, y)
+
+
+def test_a_timeout_of_zero_waits_for_workers_without_limit(monkeypatch):
+    clock = itertools.count(step=100)
+    monkeypatch.setattr(workers, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with (
+        LocalCluster(n_workers=0, processes=False, dashboard_address=None) as cluster,
+        Client(cluster),
+        joblib.parallel_config(backend="dask", wait_for_workers_timeout=0),
+    ):
+        threading.Timer(1.5, cluster.scale, [1]).start()
+        assert len(clone(MODEL).fit(X, y)) == 10

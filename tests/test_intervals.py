@@ -4,13 +4,20 @@ import pickle
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import Ridge
 
-from fastbag import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor, load
+from fastbag import (
+    AutoForestRegressor,
+    BaggingRegressor,
+    ExtraTreesRegressor,
+    RandomForestRegressor,
+    load,
+)
 from fastbag.model import quantiles
 from tests.helpers import SEEDS, columns, examples
 
@@ -160,3 +167,51 @@ def test_what_cannot_be_answered_is_refused(uneven):
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
+
+
+@examples(12)
+@given(st.sampled_from([1, 3, None]), st.sampled_from([0, 1, 9]), st.booleans(), SEEDS)
+def test_bisection_finds_the_quantiles_that_merging_does(depth, digits, weighted, seed):
+    random = np.random.default_rng(seed)
+    X = random.integers(0, 4, (3000, 2))
+    y = (X + random.normal(size=X.shape)).round(digits)
+    model = RandomForestRegressor(5, max_depth=depth, quantiles=True, bootstrap=not weighted)
+    model.set_params(random_state=seed).fit(X, y, random.random(3000) if weighted else None)
+    with mock.patch.object(quantiles, "BISECTION_STEPS", 3000):
+        merged = pickle.loads(pickle.dumps(model)).predict_quantiles(X[:50], LEVELS)
+    assert_array_equal(np.stack([model.predict_quantiles(X[:50], q) for q in LEVELS], -1), merged)
+
+
+def test_large_leaves_are_searched_in_blocks_that_ctrl_c_can_part(monkeypatch):
+    X = np.random.default_rng(0).random((4000, 2))
+    model = RandomForestRegressor(max_depth=1, quantiles=True, n_jobs=1).fit(X, X[:, 0])
+    with mock.patch.object(quantiles, "find_quantiles", wraps=quantiles.find_quantiles) as spy:
+        model.predict_quantiles(X[:1000], np.linspace(0, 1, 50))
+    assert len(spy.call_args_list) > 1
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, AutoForestRegressor])
+@pytest.mark.parametrize(
+    ("target", "limits"),
+    [
+        (lambda signal, noise: 100 * np.exp(noise) * (noise > 2 - signal), (0, np.inf)),
+        (lambda signal, noise: (4 * signal + noise + 9).clip(10, 12.5), (10, 12.5)),
+        (lambda signal, noise: np.exp(3 * signal + noise), (0, np.inf)),
+    ],
+)
+def test_bounds_do_not_pass_a_limit_of_the_targets(kind, target, limits):
+    random = np.random.default_rng(0)
+    X = random.random((6000, 3))
+    y = target(X[:, 0], random.normal(size=6000))
+    model = kind(quantiles=True, random_state=0).fit(X[:2000], y[:2000])
+    for coverage in (0.9, 0.99):
+        lower, upper = model.predict_interval(X[2000:], coverage)
+        assert limits[0] <= lower.min() <= upper.max() <= limits[1]
+        assert np.mean((lower <= y[2000:]) & (y[2000:] <= upper)) > coverage - 0.02
+
+
+def test_an_end_of_the_range_that_later_rows_pass_is_no_limit():
+    X = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=600)})
+    y = np.arange(600) // 40
+    model = AutoForestRegressor(quantiles=True, random_state=0).fit(X, y)
+    assert model.predict_interval(X[-1:] + pd.Timedelta(days=50))[1] > y.max()

@@ -4,9 +4,11 @@ import contextlib
 import inspect
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from numpy.testing import assert_array_equal
@@ -16,12 +18,16 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
+from fastbag.data.tables.matching import ModelInput
+from fastbag.data.tables.source import Source
 from fastbag.estimators.seams import model_of
 from fastbag.model.file import container
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
+from tests import column_samples
 from tests.helpers import assert_same_trees, examples, forest_arrays, problems, run_python
 from tests.released import ROWS, X, Y
+from tests.test_forms import write_workbook
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
@@ -261,10 +267,18 @@ def leaves_of(value):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    "sample", [VERSION_1, VERSION_2, VERSION_3, VERSION_4, VERSION_5, VERSION_6], ids=list("123456")
+    ("sample", "X"),
+    [
+        *((own, X) for own in (VERSION_1, VERSION_2, VERSION_3, VERSION_4, VERSION_5, VERSION_6)),
+        (
+            VERSION_6.with_name("version-6-columns.fastbag"),
+            column_samples.LATER.iloc[[*range(20)] * 3],
+        ),
+    ],
+    ids=[*"123456", "columns"],
 )
-def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample):
-    random, refused = np.random.default_rng(0), 0
+def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample, X):
+    random, refused, used = np.random.default_rng(0), 0, 0
     for _ in range(1200):
         _, description, arrays = contents = container.read_container(sample)
         name = random.choice(sorted(arrays))
@@ -293,11 +307,54 @@ def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_pat
         except ValueError as error:
             refused += "damaged" in str(error)
             continue
-        with contextlib.suppress(ValueError):  # Such as a renamed column.
-            assert model.predict(X).shape == model.predict_quantiles(X, 0.5).shape == (60,)
-            assert model.decision_path(X)[0].shape[0] == 60
-            assert (
-                len(model.estimators_samples_) == len(model) == len(model.predict(X[: len(model)]))
-            )
+        try:
+            predictions = model.set_params(n_jobs=1).predict(X)
+        except ValueError:  # Such as a renamed column.
+            continue
+        used += 1
+        assert predictions.shape == (60,)
+        if model_of(model).quantiles is not None:
+            assert model.predict_quantiles(X, 0.5).shape == (60,)
+        assert model.decision_path(X)[0].shape[0] == 60
+        assert len(model.estimators_samples_) == len(model) == len(model.predict(X[: len(model)]))
+        with contextlib.suppress(ValueError):  # The bags may no longer be those of these rows.
             model.oob_permutation_importance(X, Y)
+    assert used > 50
     assert refused > 600
+
+
+@pytest.mark.parametrize(("version", "rate"), [(5, 7), (6, 0.07)])
+def test_a_stored_model_reads_cells_as_it_did(cli, version, rate):
+    sample = VERSION_1.with_name(f"version-{version}-columns.fastbag")
+    fastbag.load(sample).save("again")
+    for model in map(fastbag.load, [sample, "again"]):
+        assert column_samples.answers(model) == sample.with_suffix(".json").read_text()
+        assert model.encode(column_samples.X)[7, 0] == rate
+    # A workbook's 7% was 0.07 for either.
+    write_workbook(pd.DataFrame({"percent": [0.07] * 3}), "rates.xlsx")
+    schema = replace(model_of(model).schema, derived=()).take([0])
+    [(_, found)] = ModelInput(Source(Path("rates.xlsx")), schema).chunks()
+    assert found.tolist() == [[0.07]] * 3
+
+
+@pytest.mark.parametrize(
+    "criterion", ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
+)
+@pytest.mark.parametrize("least", [1e-320, 1e-310, 5e-324])
+def test_a_model_with_subnormal_weights_loads(tmp_path, criterion, least):
+    kind = RandomForestClassifier if criterion in ("gini", "entropy") else Regressor
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        X, y = random.random((200, 3)), random.integers(1, 3 + seed, 200)
+        weights = np.where(random.random(200) < 0.05, 1, least * random.integers(1, 9, 200))
+        model = kind(2, criterion=criterion, bootstrap=False, random_state=0).fit(X, y, weights)
+        model.save(tmp_path / "model")
+        np.testing.assert_equal(
+            forest_arrays(fastbag.load(tmp_path / "model")), forest_arrays(model)
+        )
+
+
+def test_a_negative_impurity_that_was_saved_loads_as_zero():
+    contents = to_contents(model_of(Regressor(1).fit(X, Y)))
+    contents.arrays["forest/impurities"] = np.full_like(contents.arrays["forest/impurities"], -1e-9)
+    assert not from_contents(contents, "It").forest.impurities.any()

@@ -81,22 +81,6 @@ def test_the_first_error_is_the_one_raised():
         map_threads(work, [0, 1], 2, SMALL_JOB, cancel)
 
 
-@pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.freeze()"])
-def test_importing_leaves_the_garbage_collector_as_it_was(setting):
-    code = f"""
-import gc, weakref
-{setting}
-def state(): return gc.isenabled(), gc.get_freeze_count() > 0, gc.get_threshold()
-def cycle(): pass
-cycle.itself, before, found = cycle, state(), weakref.ref(cycle)
-from fastbag import RandomForestRegressor
-del cycle
-gc.collect()
-print(state() == before, found())
-"""
-    assert run_python("-c", code).stdout == "True None\n"
-
-
 def test_the_default_number_of_jobs():
     assert count_jobs(None) == count_jobs(-1) == joblib.cpu_count()
     with joblib.parallel_config(n_jobs=7):

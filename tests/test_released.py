@@ -13,6 +13,7 @@ import sklearn
 from hypothesis import given
 from numpy.testing import assert_array_equal, assert_equal
 
+from fastbag import RandomForestRegressor
 from tests import released
 from tests.helpers import assert_same_trees, examples, problems
 from tests.released import LABELS, X, Y
@@ -111,3 +112,18 @@ def test_any_model_survives_a_pickle(problem):
     assert_same_trees(copy, model)
     assert_array_equal(copy.predict(X), model.predict(X), strict=True)
     assert np.array_equal(copy.estimators_samples_, model.estimators_samples_)
+
+
+class Subclass(RandomForestRegressor):
+    pass
+
+
+@pytest.mark.parametrize(
+    "names", [["_state"], ["_make"], ["forest", "template"], ["_tree", "_schema"]]
+)
+def test_a_subclass_may_have_the_attributes_of_an_old_pickle(names):
+    for model in Subclass(2), Subclass(2).fit(X, Y):
+        vars(model).update(dict.fromkeys(names, "mine"))
+        copy = pickle.loads(pickle.dumps(model))
+        assert [getattr(copy, name) for name in names] == ["mine"] * len(names)
+    assert_array_equal(copy.predict(X), model.predict(X))

@@ -4,6 +4,7 @@ import io
 import math
 import signal
 import threading
+import warnings
 from itertools import combinations
 from unittest import mock
 
@@ -258,3 +259,34 @@ def test_the_command_adds_each_columns_contribution(frame, cli):
     found = pd.read_csv(io.StringIO(output))
     assert_allclose(found[[f"{name}_1" for name in names]].sum(axis=1), found.prediction_1)
     assert_allclose(found[["upper_0", "upper_1"]], model.predict_interval(X, 0.8)[1])
+
+
+def chain(depth):
+    """Each row has a column of its own, so each split takes off one row."""
+    X, y = sparse.eye_array(depth + 1, format="csr"), np.random.default_rng(0).random(depth + 1)
+    return Regressor(1, bootstrap=False, random_state=0).fit(X, y), X, y
+
+
+def test_fewer_points_than_half_the_depth_give_the_same_values(monkeypatch):
+    model, X, _ = chain(500)
+    found = model.shap_values(X[::50])
+    monkeypatch.setattr(shapley, "_count_points", lambda *_: 251)
+    assert_allclose(found, model.shap_values(X[::50]), rtol=0, atol=1e-13)
+
+
+def test_the_working_memory_of_a_deep_tree_is_linear_in_its_depth():
+    model, X, y = chain(2000)
+    with mock.patch.object(shapley, "allocate_path", wraps=shapley.allocate_path) as spy:
+        assert_allclose(model.shap_values(X[:1]).sum() + model.expected_value_, y[0], atol=1e-10)
+    assert spy.call_args.args[:2] == (2000, 32)
+
+
+@pytest.mark.filterwarnings("ignore:.*rounds thresholds")
+def test_trees_too_large_for_shaps_background_data_are_named():
+    X = np.arange(16_385.0)[:, None]
+    model = Regressor(1, bootstrap=False).fit(X, X[:, 0])
+    with pytest.warns(UserWarning, match="16 bits.*32,769.*max_leaf_nodes=16384"):
+        model.to_shap()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model.set_params(max_leaf_nodes=16_384).fit(X, X[:, 0]).to_shap()
+    assert not caught

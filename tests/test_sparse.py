@@ -21,6 +21,7 @@ from fastbag.data.schema import Schema
 from fastbag.kernels.sparse.entries import SparseRanks
 from fastbag.training.order import Order
 from tests.helpers import assert_same_trees, examples, problems
+from tests.test_repeatable import with_rules
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 30)) * (RANDOM.random((400, 30)) < 0.2)
@@ -168,3 +169,28 @@ def test_a_matrix_that_breaks_its_own_format_is_refused(column):
     for call in (model.predict, lambda X: model.fit(X, Y)):
         with pytest.raises(ValueError, match="indices must be"):
             call(broken)
+
+
+@pytest.mark.parametrize("criterion", ["squared_error", "absolute_error", "gini"])
+@pytest.mark.parametrize("splitter", ["RandomForest", "ExtraTrees"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_screening_by_bounds_changes_no_tree(criterion, splitter, weighted):
+    random = np.random.default_rng(0)
+    words = sparse.random_array((300, 600), density=0.01, rng=0, format="csr")
+    y = words @ random.normal(size=600) * (random.random(300) < 0.6)
+    kind, y = ("Classifier", y.round() % 3) if criterion == "gini" else ("Regressor", y)
+    model = getattr(fastbag, splitter + kind)(3, criterion=criterion, bootstrap=not weighted)
+    model.set_params(max_features=0.5, random_state=0)
+    weights = random.random(300) ** 3 if weighted else None
+    screened = clone(model).fit(words, y, weights)
+    with with_rules(screen=False):
+        assert_same_trees(screened, model.fit(words, y, weights))
+
+
+def test_importances_of_a_wide_sparse_matrix_are_those_of_the_dense_one():
+    words = sparse.random_array((300, 3000), density=0.002, rng=0, format="csr")
+    y = words @ np.random.default_rng(0).normal(size=3000)
+    model = Regressor(9, random_state=0).fit(words, y)
+    found, expected = (model.oob_permutation_importance(X, y) for X in (words, words.toarray()))
+    np.testing.assert_allclose(found, expected, atol=1e-15)
+    assert np.count_nonzero(found.mean) > 100

@@ -1,6 +1,7 @@
 """Random splits, the other criteria, monotonic constraints and growing best first."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from numpy.testing import assert_array_equal
@@ -143,3 +144,50 @@ def test_a_limit_on_leaves_stops_the_grower(friedman, monkeypatch):
     Regressor(4, max_leaf_nodes=8, random_state=0).fit(*friedman)
     # Each leaf but the last two was split once, to learn its gain.
     assert {int(size) for forest in grown for size in np.diff(forest.starts)} == {15 + 2 * 6}
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_absolute_error_splits_evenly_where_most_targets_are_equal(form):
+    random = np.random.default_rng(0)
+    X, y = random.random((3000, 5)), random.exponential(size=3000) * (random.random(3000) < 0.1)
+    model = Regressor(1, criterion="absolute_error", bootstrap=False).fit(form(X), y)
+    assert model[0].get_depth() < 60
+    assert_array_equal(model.predict(X), y)
+
+
+SMOKERS = pd.DataFrame({"smoker": ["no", "yes", "yes"] * 20, "age": np.arange(60)})
+RISKS = (SMOKERS.smoker == "yes") + SMOKERS.age / 60
+
+
+def test_a_constraint_needs_levels_that_have_an_order():
+    model = Regressor(5, monotonic_cst=[1, 0])
+    for fit in model.fit, fastbag.SweepCV(model, {"max_depth": [1, 2]}).fit:
+        with pytest.raises(
+            ValueError, match=r'"smoker", whose levels have no order.* ordered categ'
+        ):
+            fit(SMOKERS, RISKS)
+    ordered = SMOKERS.astype({"smoker": pd.CategoricalDtype(["no", "yes"], ordered=True)})
+    low, high = model.fit(ordered, RISKS).predict([{"smoker": s, "age": 30} for s in ("no", "yes")])
+    assert high > low + 0.5
+
+
+def test_constraints_that_would_not_hold_are_refused():
+    model = Regressor(2, monotonic_cst=[0, 1], quantiles=True, warm_start=True)
+    with pytest.raises(ValueError, match="quantiles=True cannot go with monotonic_cst"):
+        model.fit(SMOKERS, RISKS)
+    model.set_params(monotonic_cst=[0, 0]).fit(SMOKERS, RISKS)
+    with pytest.raises(ValueError, match="earlier trees do not obey"):
+        model.set_params(n_estimators=3, monotonic_cst=[0, 1], quantiles=False).fit(SMOKERS, RISKS)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"shrinkage": 20}, {"ccp_alpha": 1e-3}, {"max_leaf_nodes": 9}]
+)
+@pytest.mark.parametrize("kind", [Regressor, ExtraTreesRegressor])
+def test_shrinkage_and_pruning_keep_a_constraint(kind, settings):
+    random = np.random.default_rng(0)
+    X = random.random((300, 2))
+    model = kind(3, monotonic_cst=[1, 0], random_state=0, **settings)
+    model.fit(X, np.sin(9 * X[:, 0]) + X.sum(axis=1) + random.normal(size=300))
+    grid = np.stack(np.meshgrid(*[np.linspace(0, 1, 80)] * 2), axis=-1)
+    assert np.diff(model.predict(grid.reshape(-1, 2)).reshape(80, 80)).min() > -1e-12

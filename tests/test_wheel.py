@@ -13,6 +13,7 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 from fastbag import RandomForestRegressor
+from fastbag.kernels import shelves
 from fastbag.kernels.cache import KernelCache
 from fastbag.kernels.shelves import Shelf
 from fastbag.kernels.targets import Target, host_target, target_named
@@ -187,3 +188,14 @@ print(json.dumps([sorted(imported), sorted(build_backend.IMPORTED)]))
     path = os.pathsep.join([str(ROOT), str(ROOT / "scripts")])
     imported, asked = json.loads(run_python("-c", code, PYTHONPATH=path).stdout)
     assert imported == asked
+
+
+def test_the_vendor_and_version_in_the_target_triple_do_not_matter(monkeypatch):
+    def toolchain(triple):
+        monkeypatch.setattr(shelves.llvmlite.binding, "get_process_triple", lambda: triple)
+        return shelves._toolchain.__wrapped__()  # noqa: SLF001
+
+    assert toolchain("x86_64-conda-linux-gnu") == toolchain("x86_64-unknown-linux-gnu")
+    assert toolchain("arm64-apple-darwin23.4.0") == toolchain("arm64-apple-darwin24.1.0")
+    others = ["x86_64-unknown-linux-musl", "aarch64-unknown-linux-gnu", "x86_64-pc-windows-msvc"]
+    assert len({*map(toolchain, [*others, "x86_64-pc-linux-gnu", "arm64-apple-darwin24"])}) == 5

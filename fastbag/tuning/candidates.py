@@ -15,7 +15,10 @@ from fastbag.training.growing import TreeLearner
 from fastbag.training.weights import as_counts
 
 SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # One to a lane.
-_SHARES: dict[str, tuple[float, ...]] = {"best": (1.0, 0.6, 0.3, 0.12), "random": (1.0, 0.6, 0.3, 0.12)}
+_SHARES: dict[str, tuple[float, ...]] = {
+    "best": (1.0, 0.6, 0.3, 0.12),
+    "random": (1.0, 0.6, 0.3, 0.12),
+}
 # For classes on mostly zeros. There a tree's time follows the features that it tries, and a random
 # split costs more than the best one (benchmarks/growth.py).
 _SPARSE_SHARES = {"best": (0.6, 0.3), "random": (0.3,)}

@@ -53,17 +53,15 @@ def _above_rules(tail: list[Row], end: int) -> int:
 
 
 def _end_of_table(tail: list[Row], layout: Layout) -> int:
-    data = [index for index, row in enumerate(tail) if _is_surely_data(row, layout)]
-    if len(layout.names) == 1 or not data:
+    last = next((k for k in reversed(range(len(tail))) if _is_surely_data(tail[k], layout)), None)
+    if len(layout.names) == 1 or last is None:
         return len(tail)
-    firsts = {
-        tidy(row.cells[0]) for row in [*layout.sample, *tail] if row.line <= tail[data[-1]].line
-    }
+    firsts = {tidy(row.cells[0]) for row in [*layout.sample, *tail] if row.line <= tail[last].line}
     prose_is_rare = sum(bool(_PROSE.match(text)) for text in firsts) <= len(firsts) // 10
     gaps = [index for index in range(1, len(tail)) if _is_set_apart(tail, index)]
-    apart = min(gaps) if gaps and min(gaps) > data[-1] else len(tail)
+    apart = min(gaps) if gaps and min(gaps) > last else len(tail)
     end = len(tail)
-    while end > data[-1] + 1:
+    while end > last + 1:
         row = tail[end - 1]
         first = tidy(row.cells[row.filled[0]])
         # A missing marker is a sign of data, and so is a name that the column has had before.
