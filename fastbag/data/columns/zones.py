@@ -56,13 +56,20 @@ def _offset(zone: ZoneInfo, second: int, is_local: bool) -> int:
 
 def offset_table(zone: str, days: I64, is_local: bool = False) -> tuple[I64, I64]:
     """Return the seconds at which an offset begins, and the offsets, for some rising days."""
-    offset, starts = functools.partial(_offset, ZoneInfo(zone), is_local=is_local), []
-    for start in (days * DAY).tolist():
-        starts.append(start)
-        if (last := offset(start + DAY - 1)) != offset(start):
-            seconds = range(start, start + DAY)
-            starts.append(start + bisect.bisect(seconds, False, key=lambda s: offset(s) == last))
-    return np.array(starts, np.int64), np.array([*map(offset, starts)], np.int64)
+    pairs = [pair for day in days.tolist() for pair in _offsets_in_day(zone, day, is_local)]
+    starts, offsets = np.array(pairs, np.int64).reshape(-1, 2).T
+    return starts, offsets
+
+
+@functools.lru_cache(1 << 14)
+def _offsets_in_day(zone: str, day: int, is_local: bool) -> list[tuple[int, int]]:
+    offset = functools.partial(_offset, ZoneInfo(zone), is_local=is_local)
+    seconds = range(day * DAY, (day + 1) * DAY)
+    first, last = offset(seconds[0]), offset(seconds[-1])
+    if first == last:
+        return [(seconds[0], first)]
+    change = bisect.bisect(seconds, False, key=lambda second: offset(second) == last)
+    return [(seconds[0], first), (seconds[change], last)]
 
 
 def offsets_at(zone: str, seconds: I64, is_local: bool = False) -> I64:

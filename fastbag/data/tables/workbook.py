@@ -20,6 +20,7 @@ from fastbag.data.tables.rows import NO_VALUE, Block, Row, is_blank
 
 _SAMPLE_ROWS = 400
 _CELLS_PER_BLOCK = 200_000
+_BYTES_PER_LOOK = 1 << 20
 _LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
@@ -77,7 +78,7 @@ class Workbook:
     def _text(self, cell: Any) -> str:
         value = cell.value
         is_stand_in = value is None or (value == 0 and self._stores_zeros)
-        if is_stand_in and cell is not EMPTY_CELL and cell.data_type == "n":
+        if is_stand_in and cell is not EMPTY_CELL and cell.data_type == "n" and self._has_formulas:
             sheet = cell.parent.title
             if cell.coordinate in self._formulas_in(sheet):
                 return f'{NO_VALUE}{cell.coordinate} of sheet "{sheet}" in {self._path.name}'
@@ -97,11 +98,24 @@ class Workbook:
         return self._formulas[sheet]
 
     @cached_property
+    def _has_formulas(self) -> bool:
+        """Most workbooks have none, and are spared a second reading."""
+        return self._mentions("/worksheets/", rb"[<:]f[ >/]")
+
+    @cached_property
     def _stores_zeros(self) -> bool:
         """XlsxWriter stores 0 for a formula, and asks the next program to calculate it."""
+        return self._mentions("/workbook.xml", b'fullCalcOnLoad="1"')
+
+    def _mentions(self, part: str, pattern: bytes) -> bool:
         with ZipFile(self._path) as book:
-            parts = (name for name in book.namelist() if name.endswith("/workbook.xml"))
-            return any(b'fullCalcOnLoad="1"' in book.read(name) for name in parts)
+            for name in (name for name in book.namelist() if part in name):
+                with book.open(name) as file:
+                    text = b""
+                    while more := file.read(_BYTES_PER_LOOK):
+                        if re.search(pattern, text := text[-len(pattern) :] + more):
+                            return True
+        return False
 
 
 def _cells(sheet: Any) -> Iterator[Any]:
