@@ -422,3 +422,13 @@ def test_a_warm_start_learns_a_column_that_was_empty_but_no_ids():
     with pytest.warns(UserWarning, match='"town" are new levels'):
         found = model.set_params(n_estimators=2).fit(later, np.arange(60) % 3).encode(later)
     assert_array_equal(found, [[1, nan], [0, nan], [0, nan]] * 20)
+
+
+@pytest.mark.parametrize("units", ["", "%,$,\n"])
+def test_predict_reads_rows_that_omit_empty_cells_below_a_row_of_units(cli, units):
+    rows = [f"{k},{k % 5}{',late' * (k % 4 == 0)}" for k in range(20)]
+    X = pd.DataFrame([f"{row},".split(",")[:3] for row in rows], columns=["a", "b", "note"])
+    model = RandomForestRegressor(3).fit(X, np.arange(20))
+    model.save("model")
+    Path("new.csv").write_text("a,b,note\n" + units + "\n".join(rows))
+    assert predict_file(cli, "new.csv") == model.predict(X).tolist()

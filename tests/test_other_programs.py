@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 from fastbag import AutoForestRegressor, BaggingRegressor, RandomForestRegressor, SweepCV
 from fastbag.parallel.threads import SMALL_JOB, map_threads
+from fastbag.warning import warn
 from tests.helpers import run_python
 
 X = pd.DataFrame({"x": np.arange(60.0), "town": ["Lyon", "Oslo", "Bern"] * 20})
@@ -112,4 +113,10 @@ def test_threads_take_each_item_once_even_if_they_switch_while_taking_it():
 def test_a_warning_points_at_the_users_line(call):
     with warnings.catch_warnings(record=True, action="always") as caught:
         call()
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_warning_in_a_thread_points_at_the_call_that_started_it():
+    with pytest.warns(UserWarning, match="careful") as caught:
+        map_threads(warn, ["careful"] * 2, 2, SMALL_JOB)
     assert {warning.filename for warning in caught} == {__file__}

@@ -28,3 +28,23 @@ def sample_of(matrix: Array) -> Array:
         return matrix
     golden_ratio = (1 + 5**0.5) / 2
     return matrix[(np.arange(_SAMPLE_ROWS) * golden_ratio % 1 * len(matrix)).astype(np.intp)]
+
+
+def newly_missing(shares: F64, n_rows: int, expected: F64 | None) -> list[int]:
+    """Return the columns in which most cells count as missing, beyond the expected share."""
+    excess = shares if expected is None else shares - expected
+    return np.flatnonzero((excess > 1 / 2) & (shares * n_rows >= FEWEST_REPORTED)).tolist()
+
+
+def describe_new_levels(name: object, examples: list[str], known: str) -> str:
+    some = ", ".join(f'"{level}"' for level in examples)
+    return (
+        f'Most cells of column "{name}" are new levels, such as {some}, and count as missing. '
+        f'At fit it held levels such as "{known}".'
+    )
+
+
+def describe_gaps(name: object, share: float, expected: float) -> str:
+    return (
+        f'{share:.0%} of the cells of column "{name}" are missing, against {expected:.0%} at fit.'
+    )

@@ -1,6 +1,6 @@
 """Turn a whole table into a numeric matrix, matching columns by label at predict."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,14 @@ from fastbag.data.derived import Derived, level_numbers
 from fastbag.data.frames import Padded, Table, open_table
 from fastbag.data.names import is_positional, match_names
 from fastbag.data.one_row import lone_record, plain_floats
-from fastbag.data.profile import FEWEST_REPORTED, Profile, sample_of
+from fastbag.data.profile import (
+    FEWEST_REPORTED,
+    Profile,
+    describe_gaps,
+    describe_new_levels,
+    newly_missing,
+    sample_of,
+)
 from fastbag.kernels.layout import F64, I64
 from fastbag.text import listed
 from fastbag.warning import warn
@@ -153,37 +160,25 @@ class Schema:
         `owner` names the model in messages. A single tree has none, and does not warn.
         """
         matrix, reader = self._encode(X, owner)
-        has_gaps = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
-        if owner and has_gaps and len(matrix) >= FEWEST_REPORTED:
+        may_have_gaps = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
+        if owner and may_have_gaps and len(matrix) >= FEWEST_REPORTED:
             gaps = np.isnan(sample_of(matrix)[:, : self.width])
-            for note in (
-                self.unfamiliar(gaps.mean(axis=0), len(matrix), reader) if gaps.any() else ()
-            ):
-                warn(note)
+            if gaps.any():
+                for note in self.unfamiliar(gaps.mean(axis=0), len(matrix), reader, self._name):
+                    warn(note)
         return matrix
 
     def unfamiliar(
-        self, missing: F64, n_rows: int, reader: CellReader | None, names: Sequence[Any] = ()
+        self, missing: F64, n_rows: int, reader: CellReader | None, name_at: Callable[[int], Any]
     ) -> Iterator[str]:
-        """Describe the columns in which most cells count as missing, beyond those that did at fit.
-
-        `missing` has each column's share. `names` are the reader's, if they are not the labels.
-        """
-        expected = self.profile.missing if self.profile else 0.0
-        is_unusual = (missing - expected > 1 / 2) & (missing * n_rows >= FEWEST_REPORTED)
-        for position in np.flatnonzero(is_unusual).tolist():
-            name = names[position] if names else self._name(position)
-            if reader and 2 * reader.new_levels[name] > missing[position] * n_rows:
-                some = ", ".join(f'"{level}"' for level in reader.examples[name])
-                yield (
-                    f'Most cells of column "{name}" are new levels, such as {some}, and count as '
-                    f'missing. At fit it held levels such as "{self.column(position).levels[0]}".'
-                )
-            elif self.profile and self.column(position).kind not in (EMPTY, ID):
-                yield (
-                    f'{missing[position]:.0%} of the cells of column "{name}" are missing, against '
-                    f"{self.profile.missing[position]:.0%} at fit."
-                )
+        """Describe the columns whose shares of `missing` cells are far above those at fit."""
+        expected = self.profile.missing if self.profile else None
+        for at in newly_missing(missing, n_rows, expected):
+            column, name = self.column(at), name_at(at)
+            if reader and 2 * reader.new_levels[name] > missing[at] * n_rows:
+                yield describe_new_levels(name, reader.examples[name], column.levels[0])
+            elif expected is not None and column.kind not in (EMPTY, ID):
+                yield describe_gaps(name, missing[at], expected[at])
 
     def _encode(self, X: Any, owner: str | None) -> tuple[Any, CellReader | None]:
         ready = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.width,)

@@ -103,7 +103,10 @@ class Fitter(Ensemble, ABC):
             getattr(m, "monotonic_cst", None) for m in (self._make_member(), self._member)
         )
         check_earlier_trees(now, before, previous.schema)
-        schema = with_levels_of(X, previous)
+        schema = previous.schema
+        if self.n_estimators > len(previous.members):
+            # A column that is no longer empty would need derived columns that the model lacks.
+            schema = with_levels_of(X, previous, fill_empty=not self.derive)
         dataset = read_more(X, y, replace(previous, schema=schema), type(self).__name__)
         if schema == previous.schema:
             return previous, dataset

@@ -12,6 +12,7 @@ import numpy as np
 from joblib.parallel import get_active_backend
 
 from fastbag.kernels.layout import U8
+from fastbag.warning import users_frame, work_for
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,8 +33,10 @@ class _PlainThreads(joblib.ParallelBackendBase):
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Any], None]) -> Future[Any]:
         future: Future[Any] = Future()
+        caller = users_frame()
 
         def run() -> None:
+            work_for(caller)
             try:
                 result = func()
                 callback(result)

@@ -19,7 +19,7 @@ from fastbag.kernels.layout import I64, Array
 from fastbag.model.fitted import FittedModel
 
 
-def with_levels_of(X: Any, model: FittedModel) -> Schema:
+def with_levels_of(X: Any, model: FittedModel, fill_empty: bool) -> Schema:
     """Return the model's schema with every level of X, and without derived columns if it grew."""
     schema = model.schema
     if not any(column.kind in (TEXT, EMPTY) for column in schema.columns.values()):
@@ -30,7 +30,7 @@ def with_levels_of(X: Any, model: FittedModel) -> Schema:
     reader = schema.reader(table)
     for position, (name, cells) in enumerate(schema.named_cells(table)):
         column = schema.column(position)
-        if column.kind == EMPTY:
+        if column.kind == EMPTY and fill_empty:
             columns[position] = reader.learn(name, cells)[0]
         elif column.kind == TEXT:
             columns[position] = _extended(reader, name, cells, column, model.forest is not None)
@@ -87,7 +87,7 @@ def learn_levels(
     old, columns, forest = previous.schema, dict(dataset.schema.columns), previous.forest
     for position, column in dataset.schema.columns.items():
         before, kept = old.column(position), common.column(position)
-        if before.kind == EMPTY:
+        if before.kind == EMPTY and column.kind != EMPTY:
             columns[position] = kept
         elif column.kind == TEXT:
             wanted = {*before.levels, *kept.levels}

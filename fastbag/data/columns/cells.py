@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeGuard
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastbag.data.columns.zones import ZONE_SAMPLE, zone_of
+from fastbag.data.columns.zones import IANA_NAME, ZONE_SAMPLE, zone_of
 from fastbag.kernels.layout import I64, Array
 
 EXACT_INTEGERS = 2**53
@@ -43,9 +43,11 @@ class Cells(NamedTuple):
         if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128):
             # With gaps NumPy would make floats, and merge large integers.
             return cls((series.fill_null(0) if missing.any() else series).to_numpy(), missing)
-        if getattr(dtype, "time_zone", None) and not missing.all():
-            some = series.drop_nulls().gather_every(len(series) // ZONE_SAMPLE + 1).to_list()
-            return cls(series.to_numpy(), missing, zone=zone_of(some))
+        if zone := getattr(dtype, "time_zone", None):
+            if not IANA_NAME.fullmatch(zone):  # A fixed offset, say.
+                some = series.drop_nulls().gather_every(len(series) // ZONE_SAMPLE + 1)
+                zone = zone_of(some.to_list())
+            return cls(series.to_numpy(), missing, zone=zone)
         if dtype.is_float() or dtype in (nw.Date, nw.Datetime, nw.Duration):
             return cls(series.to_numpy(), missing)
         return cls(objects(series.to_list()), missing)

@@ -26,7 +26,7 @@ from fastbag.kernels.layout import F64, Array
 _STRAY_SHARE = 0.05
 _VALUES_PER_LONE_STRAY = {NUMBER: 3, TIME: 2, DURATION: 2}
 _FEW_WORDS, _MANY_VALUES = 3, 20
-_EXAMPLES = 3
+_EXAMPLES, _LONGEST_EXAMPLE = 3, 80
 _GLANCE = 100  # Of a column's distinct values: enough to see that most are not of some kind.
 
 
@@ -83,9 +83,8 @@ class CellReader:
             codes, new = self.codes(name, cells, column)
             if len(levels := new.present()):
                 self.new_levels[name] += int(new.counts().sum())
-                self.examples.setdefault(
-                    name, sorted({*map(name_of, levels[:_GLANCE])})[:_EXAMPLES]
-                )
+                some = sorted({name_of(level)[:_LONGEST_EXAMPLE] for level in levels[:_GLANCE]})
+                self.examples.setdefault(name, some[:_EXAMPLES])
             return codes
         cells = self.values(name, cells, column, in_points)
         return cells.by_row(column.floats(cells.present()), np.nan)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,10 @@ def find_codes(
     for place in np.flatnonzero(np.isnan(codes)):
         codes[place], gaps[place] = find_alike(name_of(values[place]), column, hints)
     typed = np.array([not isinstance(value, str) for value in values], bool) & ~gaps
+    has_times = any(as_numpy_time(values[at]) is not None for at in np.flatnonzero(typed)[:1])
+    if has_times and not (column.level_kind or column.ordered or column.literal):
+        # Release 0.2.0 kept no kind, and took the times of an Arrow dictionary as text.
+        column = replace(column, level_kind=kind_of_levels(column.levels))
     if column.level_kind and (unknown := np.isnan(codes) & ~gaps).any():
         found = as_level_values(name, cells.without(~unknown), column, read)
         are_values, code_of = ~found.missing[~cells.missing], level_values(column).codes

@@ -3,6 +3,7 @@
 import bisect
 import datetime
 import functools
+import re
 from collections.abc import Sequence
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -11,6 +12,7 @@ import numpy as np
 from fastbag.kernels.layout import I64, Array
 
 UTC = "UTC"
+IANA_NAME = re.compile(r"UTC|[A-Z]\w+(/[\w+-]+)+")
 ZONE_SAMPLE = 500  # Times, spread over a column, whose offsets tell its zone.
 DAY = 86_400
 _EPOCH, _SECOND = datetime.datetime(1970, 1, 1), datetime.timedelta(seconds=1)

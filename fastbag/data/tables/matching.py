@@ -39,7 +39,7 @@ class ModelInput:
         """Describe the columns whose cells were mostly new levels or newly missing."""
         names = ["" if at is None else self.table.names[at] for at in self._positions]
         shares = self._n_missing / self._n_rows
-        return self._schema.unfamiliar(shares, self._n_rows, self.reader, names)
+        return self._schema.unfamiliar(shares, self._n_rows, self.reader, names.__getitem__)
 
     def _column(self, chunk: Chunk, position: int | None) -> tuple[str, Cells]:
         if position is None:
