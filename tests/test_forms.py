@@ -217,6 +217,7 @@ def test_an_hour_that_comes_twice_is_the_first_and_the_calendar_is_local():
         ([datetime.time(18, 30), datetime.time(7)], ["6:30 PM", "07:00"], [1, 0]),
         ([Decimal("10.50"), Decimal("2.25")], ["10,5", "2,25"], [1, 0]),
         ([True, False], ["1", "FALSE"], [1, 0]),
+        (["1", "2"], ["2.00", "1,5", "2.5"], [1, nan, nan]),
         (["038.9", "38.9", "250.1"], ["38.90", "250.10"], [nan, 1]),
     ],
 )
@@ -432,3 +433,11 @@ def test_predict_reads_rows_that_omit_empty_cells_below_a_row_of_units(cli, unit
     model.save("model")
     Path("new.csv").write_text("a,b,note\n" + units + "\n".join(rows))
     assert predict_file(cli, "new.csv") == model.predict(X).tolist()
+
+
+def test_times_that_are_read_as_categorical_keep_their_zone(cli):
+    days = pd.DataFrame({"x": pd.to_datetime(["2024-01-30", "2024-07-30"] * 5), "y": [1, 2] * 5})
+    days.assign(x=days.x.dt.tz_localize(NEW_YORK)).to_parquet("table.parquet")
+    assert cli("fit", "table.parquet", "--categorical", "x", "--save", "model", *EXACT)[0] == 0
+    assert predict_file(cli, "table.parquet") == days.y.tolist()
+    assert fastbag.load("model").predict(days).tolist() == days.y.tolist()

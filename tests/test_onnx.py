@@ -101,6 +101,7 @@ RESPELLINGS = [str, str.upper, str.lower, str.title, " {}".format, "  {} ".forma
 
 @examples(60)
 @given(st.lists(st.sampled_from(LEVELS), min_size=3, unique=True), st.booleans())
+@pytest.mark.filterwarnings("ignore:Most cells")
 def test_levels_are_found_whatever_their_spaces_and_case(levels, as_category):
     X = pd.DataFrame({"town": [*levels, "word", None]}, dtype="category" if as_category else object)
     model = Regressor(1, bootstrap=False).fit(X, np.arange(len(X)) ** 2)

@@ -62,9 +62,8 @@ def feature_values(schema: Schema, X: Any, encoded: Any) -> tuple[Array, Array |
 
 
 def _levels(cells: Cells) -> Array:
-    cells = cells.narrowed()
-    if cells.values.dtype.kind in "biuf":
-        return cells.by_row(cells.present().astype(np.float64), np.nan)
+    if (typed := cells.narrowed()).values.dtype.kind in "biuf":
+        return typed.by_row(typed.present().astype(np.float64), np.nan)
     return cells.by_row(objects([*map(name_of, cells.present())]), _MISSING)
 
 

@@ -1,6 +1,5 @@
 """Let a warm start learn the levels that its rows bring, while earlier trees keep their splits."""
 
-import datetime
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +11,7 @@ from fastbag.data.columns.kinds import SPELLED, fits
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.spelling import name_of
 from fastbag.data.columns.text import as_level_values
+from fastbag.data.columns.zones import to_local
 from fastbag.data.dataset import Dataset
 from fastbag.data.derived import Derived, LevelMeans
 from fastbag.data.schema import Schema
@@ -63,8 +63,9 @@ def _extended(
 def _names(values: Array, column: Column) -> list[Any]:
     if values.dtype.kind not in "mM":
         return values.tolist()
-    plain = values.astype(f"{values.dtype.kind}8[us]").tolist()
-    return [time.replace(tzinfo=datetime.UTC) for time in plain] if column.zone else plain
+    if column.zone:
+        return to_local(values, column.zone)
+    return values.astype(f"{values.dtype.kind}8[us]").tolist()
 
 
 def _in_order(levels: tuple[str, ...], column: Column, cells: Cells) -> tuple[str, ...]:

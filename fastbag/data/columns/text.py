@@ -11,7 +11,7 @@ import numpy as np
 from fastbag.data.columns.cells import NUMBER_TYPES, Cells, as_numpy_time, objects
 from fastbag.data.columns.column import EMPTY, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints, tidied, without_names
-from fastbag.data.columns.kinds import SPELLED, readable
+from fastbag.data.columns.kinds import SPELLED, fits
 from fastbag.data.columns.level_values import kind_of_levels, level_values, value_keys
 from fastbag.data.columns.levels import (
     as_decimal,
@@ -22,7 +22,7 @@ from fastbag.data.columns.levels import (
 from fastbag.data.columns.refusals import Remedy, refuse
 from fastbag.data.columns.spelling import MISSING, name_of, tidy
 from fastbag.data.columns.times import zone_shown
-from fastbag.data.columns.zones import own_zone
+from fastbag.data.columns.zones import own_zone, to_local
 from fastbag.kernels.layout import F64, Array
 
 ValueReader = Callable[[Any, Cells, Column], Cells]  # `CellReader.values`.
@@ -31,6 +31,8 @@ ValueReader = Callable[[Any, Cells, Column], Cells]  # `CellReader.values`.
 def as_levels(cells: Cells, hints: Hints) -> Cells:
     """Return cells as tidy names, whatever they spell."""
     cells = tidied(cells)
+    if own_zone(cells.zone):  # Their names must show the zone.
+        cells = cells.holding(objects(to_local(cells.present(), cells.zone)))._replace(zone="")
     usual = MISSING - {"na"} if _has_na_as_a_code(cells) else MISSING
     cells = without_names(cells, usual | hints.markers)
     names = [*map(name_of, cells.present())]
@@ -89,7 +91,9 @@ def find_codes(
 def as_level_values(name: Any, cells: Cells, column: Column, read: ValueReader) -> Cells:
     """Return distinct cells as the kind of value that the levels are, and any others missing."""
     cells, as_values = tidied(cells), level_values(column).column
-    are_values = readable(SPELLED[as_values.kind].read(cells.present().tolist()))
+    readings = SPELLED[as_values.kind].read(cells.present().tolist())
+    # A cell in another style than most is a new level, and no reason to stop.
+    are_values = max(map(fits, [readings[as_values.style], *readings.values()]), key=np.sum)
     return read(name, cells.without(~are_values), as_values)
 
 

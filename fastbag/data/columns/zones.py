@@ -83,3 +83,8 @@ def to_utc(times: Array, zone: str) -> Array:
     """Return the instants of local times. An hour that comes twice is taken as the first."""
     seconds = times.astype("M8[s]").astype(np.int64)
     return times - offsets_at(zone, np.where(times == times, seconds, 0), True).astype("m8[s]")
+
+
+def to_local(times: Array, zone: str) -> list[datetime.datetime]:
+    instants = (time.replace(tzinfo=datetime.UTC) for time in times.astype("M8[us]").tolist())
+    return [instant.astimezone(ZoneInfo(zone)) for instant in instants]
