@@ -215,7 +215,8 @@ def test_the_shap_package_plots_an_explanation(frame, classes):
     labels = [label.get_text() for label in pyplot.gcf().axes[0].get_yticklabels()]
     assert {"missing = colour", "2024-01-01 05:00 = when"} <= set(labels)
     shap.plots.scatter(found[:, "when"], color=found, show=False)
-    assert 5 < len(pyplot.gca().get_xticklabels()) < 10
+    ticks = sorted(label.get_text() for label in pyplot.gca().get_xticklabels())
+    assert (len(ticks), ticks[0]) == (5, "2024-01-01 00:00 to 2024-01-17 11:00")
     pyplot.close("all")
     for rows in found[1], found[:20]:
         assert "2024-01-01 05:00" in shap.plots.force(rows).html()

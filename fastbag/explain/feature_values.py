@@ -13,21 +13,26 @@ from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, Array
 
 _MISSING = "missing"
-_TICKS = 8
+_TICKS = 5
 
 
 class _TimeLabel(str):
-    """The text of a time. shap's scatter plot puts a tick at each distinct label, so labels that
-    are to share a tick count as one.
+    """The text of a time, and the period that stands for it on an axis.
+
+    shap's scatter plot puts a tick at each distinct label, so those of one period count as equal.
     """
 
-    tick: int
+    period: str
+
+    def get_text(self) -> str:
+        """Matplotlib asks a tick's label for this."""
+        return self.period
 
     def __hash__(self) -> int:
-        return self.tick
+        return hash(self.period)
 
     def __eq__(self, other: object) -> bool:
-        return self.tick == other.tick if isinstance(other, _TimeLabel) else str(self) == other
+        return self.period == other.period if isinstance(other, _TimeLabel) else str(self) == other
 
 
 def feature_values(schema: Schema, X: Any, encoded: Any) -> tuple[Array, Array | None]:
@@ -79,8 +84,12 @@ def _local_times(floats: F64, column: Column) -> Array:
 
 
 def _labels(texts: Any, floats: F64) -> Array:
+    labels = objects([*map(_TimeLabel, texts)])
     distinct, ranks = np.unique(floats, return_inverse=True)
-    labels = [*map(_TimeLabel, texts)]
-    for label, tick in zip(labels, (ranks * _TICKS // len(distinct)).tolist(), strict=True):
-        label.tick = tick
-    return objects(labels)
+    periods = np.where(np.isnan(floats), -1, ranks * _TICKS // len(distinct))
+    for rows in (np.flatnonzero(periods == period) for period in np.unique(periods)):
+        ends = (str(labels[rows[at]]) for at in (ranks[rows].argmin(), ranks[rows].argmax()))
+        text = " to ".join(dict.fromkeys(ends))
+        for label in labels[rows]:
+            label.period = text
+    return labels
