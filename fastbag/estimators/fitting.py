@@ -99,10 +99,8 @@ class Fitter(Ensemble, ABC):
         self, X: Any, y: Any, previous: FittedModel, by_row: dict[str, Any]
     ) -> tuple[FittedModel, Dataset]:
         """Read the rows of a warm start. Return them and the model, both with their new levels."""
-        now, before = (
-            getattr(m, "monotonic_cst", None) for m in (self._make_member(), self._member)
-        )
-        check_earlier_trees(now, before, previous.schema)
+        wanted = getattr(self._make_member(), "monotonic_cst", None)
+        check_earlier_trees(wanted, getattr(self._member, "monotonic_cst", None), previous.schema)
         schema = previous.schema
         if self.n_estimators > len(previous.members):
             # A column that is no longer empty would need derived columns that the model lacks.

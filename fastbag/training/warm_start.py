@@ -70,12 +70,12 @@ def _names(values: Array, column: Column) -> list[Any]:
 
 def _in_order(levels: tuple[str, ...], column: Column, cells: Cells) -> tuple[str, ...]:
     """Return the levels in the order of the category or of their values, or () if there is none."""
-    if cells.order and set(levels) <= set(given := [*map(name_of, cells.order)]):
-        return tuple(sorted(levels, key={level: at for at, level in enumerate(given)}.__getitem__))
-    readings = (
-        SPELLED[column.level_kind].read([*levels], "", column.zone) if column.level_kind else {}
-    )
-    for values in readings.values():
+    places = {name_of(level): at for at, level in enumerate(cells.order or ())}
+    if set(levels) <= places.keys():
+        return tuple(sorted(levels, key=places.__getitem__))
+    if not column.level_kind:
+        return ()
+    for values in SPELLED[column.level_kind].read([*levels], "", column.zone).values():
         if fits(values).all():
             return tuple(levels[at] for at in np.argsort(values, kind="stable"))
     return ()

@@ -181,12 +181,13 @@ def choose_dialect(sample: list[Line], separator: str | None, names: Sequence[st
     ]
     # Spaces stand for tabs too, but lose empty cells, which a space in a cell can make up for.
     if (tabs := merits.get(Dialect(TAB))) and tabs.fitting:
+        # Rows that omit their empty last cells make tabs seem to fit worse than they do.
         counts = [text.count(TAB) for _, text in sample if TAB in text]
-        only_shorter = 2 * len(counts) > len(sample) and counts[0] == max(counts) > min(counts)
+        omits_last_cells = 2 * len(counts) > len(sample) and counts[0] == max(counts) > min(counts)
         sound = [
             d
             for d in sound
-            if d.separator != SPACES or (merits[d][:2] > tabs[:2] and not only_shorter)
+            if d.separator != SPACES or (merits[d][:2] > tabs[:2] and not omits_last_cells)
         ]
     # Apostrophes are far commoner than single quotes, so these too must do better.
     best = max(
