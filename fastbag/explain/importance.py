@@ -30,7 +30,7 @@ from fastbag.parallel.threads import count_jobs, map_threads
 COLUMNS_SHOWN = 25
 _MOST_CELLS = 1 << 22  # Held at a time: rows times columns times outputs or classes.
 _CACHED_CELLS = 1 << 15
-_SPARSE_ROWS = 64  # Together. The time of each grows with their number (benchmarks/growth.py).
+_SPARSE_ROWS = 64  # Together. The time of each grows with their number.
 _MOST_CLUSTERS, _FEWEST_CLUSTERS = 1021, 31  # More are merged, which leaves them independent.
 _WALKS_PER_ROW = 4  # About: its own, and those with a value swapped.
 # Out of bag, two neighbouring rows predict each other, so their rises are correlated. On noise

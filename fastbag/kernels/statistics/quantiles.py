@@ -10,8 +10,7 @@ from fastbag.kernels.vectors.lanes import where
 from fastbag.kernels.vectors.sorting import Sorter, sort_members
 
 _LEVEL_TOLERANCE = 1e-12  # Keeps a sum such as ten tenths from falling just short.
-# Bisecting a leaf for one level costs as much as merging this many of its rows
-# (benchmarks/growth.py).
+# Bisecting a leaf for one level is estimated to cost as much as merging this many of its rows.
 BISECTION_STEPS = 32
 
 
