@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import types
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import joblib
@@ -17,13 +17,26 @@ from fastbag.data.arrays import as_matrix
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.zones import UTC
 from fastbag.data.dataset import Dataset
-from fastbag.model.spec import TreeSpec
+from fastbag.estimators.members import EstimatorLearner
 from fastbag.model.transforms import TRANSFORMS
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Recipe
 
 # These change how a fit runs, never what it finds.
 _IGNORED = ("n_jobs", "verbose")
+# Stored checkpoints are named after these keys and defaults, so they must never change. A new
+# setting is added with the default that leaves fits as they were.
+_TREE_DEFAULTS = {
+    "criterion": "squared_error", "splitter": "best", "max_depth": None, "max_features": None,
+    "min_samples_split": 2, "min_samples_leaf": 1, "min_weight_fraction_leaf": 0.0,
+    "max_leaf_nodes": None, "min_impurity_decrease": 0.0, "ccp_alpha": 0.0, "shrinkage": 0.0,
+    "class_weight": None, "monotonic_cst": None,
+}  # fmt: skip
+_SAMPLING_DEFAULTS = {
+    "bootstrap": True, "max_samples": None, "stratify": False, "class_weight": None,
+    "bootstrap_features": False, "max_features": 1.0,
+    "sample_weight": None, "groups": None, "inbag": None,
+}  # fmt: skip
 
 
 def fingerprint(value: Any) -> str:
@@ -42,13 +55,28 @@ def as_numbers(X: Any) -> Any:
 def fit_digest(dataset: Dataset, recipe: Recipe, nested: bool = False) -> str:
     """Digest all that decides a fit. Settings that can be cut from it count only if `nested`."""
     learner, plan = recipe.learner, recipe.plan
-    if isinstance(learner, TreeLearner) and not nested:
-        off = {step.parameter: getattr(TreeSpec(), step.parameter) for step in TRANSFORMS}
-        learner = TreeLearner(replace(learner.spec, **off))
-    plan = replace(plan, n_members=plan.n_members * nested, seed=plan.seed * recipe.seeded)
-    return fingerprint(
-        [as_numbers(dataset.X), dataset.targets, dataset.outputs.width, learner, plan]
-    )
+    if isinstance(learner, TreeLearner):
+        ignored = () if nested else [step.parameter for step in TRANSFORMS]
+        tree = _changed(vars(learner.spec), _TREE_DEFAULTS)
+        learner_key: Any = {"spec": [{name: tree[name] for name in tree if name not in ignored}]}
+    else:
+        assert isinstance(learner, EstimatorLearner)
+        learner_key = {"template": learner.template, "fit_params": learner.fit_params}
+    sampling_key = _changed(vars(plan), _SAMPLING_DEFAULTS) | {
+        "n_members": plan.n_members if nested else 0,
+        "seed": plan.seed if recipe.seeded else 0,
+    }
+    X, width = as_numbers(dataset.X), dataset.outputs.width
+    return fingerprint([X, dataset.targets, width, [learner_key], [sampling_key]])
+
+
+def _changed(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that differ from their defaults. 1 differs from 1.0."""
+    return {
+        name: values[name]
+        for name, default in defaults.items()
+        if type(values[name]) is not type(default) or values[name] != default
+    }
 
 
 def _parts(value: Any, parents: frozenset[int]) -> Iterator[bytes | memoryview]:
@@ -85,8 +113,9 @@ def _contents(value: Any) -> list[Any] | None:
     if isinstance(value, nw.DataFrame):
         return [value.columns, *value.iter_columns()]
     if isinstance(value, nw.Series):
-        *cells, zone = Cells.of_series(value)
-        return cells if zone in ("", UTC) else [*cells, zone]
+        cells = Cells.of_series(value)
+        parts = [cells.values, cells.missing, cells.places, cells.categorical, cells.order]
+        return parts if cells.zone in ("", UTC) else [*parts, cells.zone]
     if sparse.issparse(value):
         rows = value.tocsr()
         return [rows.shape, rows.indptr, rows.indices, rows.data]
@@ -100,10 +129,7 @@ def _contents(value: Any) -> list[Any] | None:
         return [value.__module__, value.__qualname__]
     if is_dataclass(value):  # Without defaults, as for an estimator.
         own = {field.name: getattr(value, field.name) for field in fields(value)}
-        defaults = {field.name: field.default for field in fields(value)}
-        return [
-            {n: v for n, v in own.items() if type(v) is not type(defaults[n]) or v != defaults[n]}
-        ]
+        return [_changed(own, {field.name: field.default for field in fields(value)})]
     if getattr(value, "__dict__", None):
         return [type(value), vars(value)]
     return None

@@ -16,10 +16,7 @@ NUMBER_TYPES = (Real, Decimal, np.bool_)
 
 
 class Cells(NamedTuple):
-    """A column. With `places`, row i is `values[places[i]]`, or missing for -1.
-
-    Checkpoints are named after these fields, so a change to them loses stored sweeps.
-    """
+    """A column. With `places`, row i is `values[places[i]]`, or missing for -1."""
 
     values: Array
     missing: Array  # By value.
