@@ -87,7 +87,7 @@ def main():
         with processes_using(plain, built) as sides:
             steps = sides[1].submit(step_names).result()
             ratios = [median(paired_ratios(sides, step, 1.0, 2 * ROUNDS + 1)) for step in steps]
-        if any((built / "fastbag" / "kernels" / "__pycache__").glob("*.nbc")):
+        if any((built / "fastbag").rglob("__pycache__/*.nbc")):
             sys.exit("The install compiled on first use, so these figures would mislead.")
     rows = [[name, *map(duration, (a, b)), f"{a / b:.2f}"] for name, (a, b) in pairs.items()]
     figures = (

@@ -10,8 +10,8 @@ import polars as pl
 import pytest
 
 from fastbag import RandomForestClassifier
-from fastbag.data.problem import Roles, read_problem
-from fastbag.data.tables.source import Source
+from fastbag.data.problem import ColumnRoles, read_problem
+from fastbag.data.tables.source import TableSource
 
 DATA_LIMIT = 3 << 29  # 1.5 GB, of which Polars and Numba reserve much and use little.
 
@@ -22,7 +22,7 @@ def test_reading_flights(timed, settings, library):
         pytest.skip("flights needs --tables")
     path = settings.tables / "flights.csv.gz"
     read = {
-        "fastbag": lambda: read_problem(Source(path), Roles("distance")).X,
+        "fastbag": lambda: read_problem(TableSource(path), ColumnRoles("distance")).X,
         "polars": lambda: pl.read_csv(path, infer_schema_length=None),
     }
     assert len(timed("reading", library, read[library], rounds=5)) == 336_776

@@ -8,7 +8,7 @@ frames. `AutoForest*` tune themselves, `SweepCV` scores a grid from few fits, an
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastbag import old_names
+from fastbag.compat import pickled_classes
 
 if TYPE_CHECKING:
     from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
@@ -51,7 +51,7 @@ _MODULES = {
     "LazyTrees": "estimators.tree",
 }
 
-old_names.register()
+pickled_classes.register()
 
 
 def __getattr__(name: str) -> Any:

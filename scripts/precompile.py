@@ -22,27 +22,27 @@ from scipy import sparse
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
-from fastbag.evaluation.curves import Wanted, make_truth, trace_curves
+from fastbag.evaluation.curves import CurveExtras, compute_curves, curve_targets
 from fastbag.evaluation.predictions import OutOfBagPredictions
 from fastbag.explain.importance import out_of_bag_importance
 from fastbag.explain.shapley import shap_values
-from fastbag.kernels.shelves import write_label
-from fastbag.kernels.targets import Target, host_target, target_named
+from fastbag.kernels.code_cache.cpu_targets import CpuTarget, host_target, target_named
+from fastbag.kernels.code_cache.folders import write_label
 from fastbag.model.file.packing import packed
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.memory import affordable_jobs
 from fastbag.training.folds import out_of_bag_fold
 from fastbag.training.growing import TreeLearner
-from fastbag.training.sampling import BagPlan
-from fastbag.training.trainer import Recipe, train
+from fastbag.training.sampling import SamplingSettings
+from fastbag.training.trainer import FitSettings, train
 
 BYTES_PER_COMPILER = 1 << 30
 X = np.random.default_rng(0).random((60, 3))
 SPARSE = sparse.csr_array(X)
-PLAN = BagPlan(seed=0, n_members=30)
+PLAN = SamplingSettings(seed=0, n_members=30)
 
 
 def table(cells: Any, n_classes: int = 0) -> Dataset:
@@ -51,10 +51,10 @@ def table(cells: Any, n_classes: int = 0) -> Dataset:
 
 
 def fit(
-    dataset: Dataset, plan: BagPlan = PLAN, quantiles: bool = False, **tree: Any
+    dataset: Dataset, plan: SamplingSettings = PLAN, quantiles: bool = False, **tree: Any
 ) -> FittedModel:
-    spec = replace(TreeSpec("gini") if dataset.outputs.classes else TreeSpec(), **tree)
-    return train(dataset, Recipe(TreeLearner(spec), plan, quantiles=quantiles, n_jobs=1))
+    spec = replace(TreeSettings("gini") if dataset.outputs.classes else TreeSettings(), **tree)
+    return train(dataset, FitSettings(TreeLearner(spec), plan, quantiles=quantiles, n_jobs=1))
 
 
 def use_forests() -> None:
@@ -65,14 +65,17 @@ def use_forests() -> None:
     for model in fit(table(X), quantiles=True), fit(table(X, n_classes=3), shrinkage=1):
         from_contents(packed(to_contents(model)), "the rehearsal").means(X, 1)
     model = fit(labelled := table(X, n_classes=2))
-    forest, truth = model.forest_for("It"), make_truth(labelled.targets, None, True, Wanted.ORDER)
+    forest, truth = (
+        model.require_forest("It"),
+        curve_targets(labelled.targets, None, True, CurveExtras.ORDER),
+    )
     votes = OutOfBagPredictions(len(X), 2, np.arange(8.0), np.asarray)
     for cells in X, X.astype(np.float32), SPARSE:
         table(cells).features(1)
         model.means(cells, 1)
         model.means(cells[:1], 1)
         forest.leaves(cells, 1)
-        trace_curves(model, cells, truth, 1)
+        compute_curves(model, cells, truth, 1)
         votes.add(forest, cells, slice(None), model.rows.counts(slice(0, len(forest))), 1)
         shap_values(model, cells, 1)
         out_of_bag_importance(out_of_bag_fold(model, table(cells, n_classes=2)), 1)
@@ -93,7 +96,7 @@ def perform(act: int) -> None:
     ACTS[act]()
 
 
-def build(folder: Path, target: Target) -> None:
+def build(folder: Path, target: CpuTarget) -> None:
     n_jobs = min(affordable_jobs(None, BYTES_PER_COMPILER), len(ACTS))
     with TemporaryDirectory() as cache:
         os.environ.update(

@@ -1,6 +1,6 @@
 """Write the sample of a model with columns whose reading has changed, and what it answers.
 
-Run with the release whose format is wanted: python tests/column_samples.py tests/data/NAME
+Run with the release whose format is wanted: python tests/column_samples.py tests/samples/NAME
 """
 
 import json

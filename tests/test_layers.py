@@ -11,13 +11,14 @@ from fastbag.cli.app import main
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.training.growing import TreeLearner
-from fastbag.training.sampling import BagPlan
-from fastbag.training.trainer import Recipe, train
+from fastbag.training.sampling import SamplingSettings
+from fastbag.training.trainer import FitSettings, train
 
 y = np.arange(4.0)[:, None]
-recipe = Recipe(TreeLearner(TreeSpec(max_depth=1)), BagPlan(0, 1, bootstrap=False))
+learner = TreeLearner(TreeSettings(max_depth=1))
+recipe = FitSettings(learner, SamplingSettings(0, 1, bootstrap=False))
 model = train(Dataset(*Schema.learn(y), Outputs.learn(y, False), y), recipe)
 print(*model.members.mean(y, 1)[:, 0])
 main(["predict", "model", "new.csv"])

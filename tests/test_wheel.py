@@ -13,10 +13,10 @@ import pytest
 from numba.core.dispatcher import Dispatcher
 
 from fastbag import RandomForestRegressor
-from fastbag.kernels import shelves
-from fastbag.kernels.cache import KernelCache
-from fastbag.kernels.shelves import Shelf
-from fastbag.kernels.targets import Target, host_target, target_named
+from fastbag.kernels.code_cache import folders
+from fastbag.kernels.code_cache.cpu_targets import CpuTarget, host_target, target_named
+from fastbag.kernels.code_cache.folders import CodeCache
+from fastbag.kernels.code_cache.numba_cache import KernelCache
 from tests.helpers import ROOT, run_python
 
 BUILD = "import sys, build_backend; build_backend.build_wheel(sys.argv[1])"
@@ -103,7 +103,7 @@ def test_the_wheel_holds_every_signature_that_any_test_has_used(site, wine):
     RandomForestRegressor(2).fit(*wine)
     folder = site / "fastbag" / "kernels" / "built" / "host"
     cpu, features, toolchain = json.loads((folder / "target.json").read_text())
-    shelf = Shelf(folder, Target(cpu, features), toolchain)
+    shelf = CodeCache(folder, CpuTarget(cpu, features), toolchain)
     kernels = {
         found
         for name, module in list(sys.modules.items())
@@ -141,26 +141,25 @@ def test_a_changed_install_compiles(copy, damaged):
 def test_the_most_capable_code_that_suits_is_taken(copy, tmp_path):
     generic = copy / "fastbag" / "kernels" / "built" / "generic"
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": tmp_path / "cache"}
-    label = "; from fastbag.kernels.shelves import *; write_label(*own_shelf()[:2])"
+    label = "; from fastbag.kernels.code_cache.folders import *; write_label(*writable_cache()[:2])"
     run_python("-c", RANK.rstrip() + label, **settings)
     shutil.copytree(next((tmp_path / "cache").iterdir()), generic)
     assert notice_of(copy, NUMBA_CPU_NAME="generic") == ""
-    order = (
-        "from fastbag.kernels.shelves import *; print(*(s.folder.name for s in built_shelves()))"
-    )
+    order = "from fastbag.kernels.code_cache.folders import *;"
+        "print(*(s.folder.name for s in installed_caches()))"
     assert run_installed(copy, "-c", order).stdout == "host generic\n"
 
 
 def test_targets():
     level_2 = "64bit cmov cx8 fxsr mmx sse sse2 crc32 cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"
-    old = Target("old", ",".join(f"+{name}" for name in [*level_2.split(), "aes"]) + ",-avx")
+    old = CpuTarget("old", ",".join(f"+{name}" for name in [*level_2.split(), "aes"]) + ",-avx")
     own = target_named("host", old)
     assert (own.cpu, own.enabled()) == ("old", set(level_2.split()))
     assert "-aes" in own.features
     assert target_named("x86-64-v2", old) == own._replace(cpu="x86-64-v2")
     with pytest.raises(ValueError, match="x86-64-v2, but not for 'x86-64-v3'"):
         target_named("x86-64-v3", old)
-    one, other = Target("neoverse-v2", "+neon"), Target("cortex-a72", "+neon")
+    one, other = CpuTarget("neoverse-v2", "+neon"), CpuTarget("cortex-a72", "+neon")
     assert target_named("host", one) == one
     assert (one.lacks(one), other.lacks(one)) == ([], ["neoverse-v2"])
     assert other.lacks(target_named("generic", one)) == []
@@ -192,8 +191,8 @@ print(json.dumps([sorted(imported), sorted(build_backend.IMPORTED)]))
 
 def test_the_vendor_and_version_in_the_target_triple_do_not_matter(monkeypatch):
     def toolchain(triple):
-        monkeypatch.setattr(shelves.llvmlite.binding, "get_process_triple", lambda: triple)
-        return shelves._toolchain.__wrapped__()  # noqa: SLF001
+        monkeypatch.setattr(folders.llvmlite.binding, "get_process_triple", lambda: triple)
+        return folders._toolchain.__wrapped__()  # noqa: SLF001
 
     assert toolchain("x86_64-conda-linux-gnu") == toolchain("x86_64-unknown-linux-gnu")
     assert toolchain("arm64-apple-darwin23.4.0") == toolchain("arm64-apple-darwin24.1.0")

@@ -132,14 +132,14 @@ def sweep(
     as_json: Annotated[bool, _option("Print only one JSON object.", None, "--json")] = False,
 ) -> None:
     """Find the best settings for a forest. Run it again to resume."""
-    from fastbag.cli.sweep import Request, run
-    from fastbag.data.problem import Roles
-    from fastbag.data.tables.source import Source
+    from fastbag.cli.sweep import run
+    from fastbag.data.problem import ColumnRoles
+    from fastbag.data.tables.source import TableSource
 
     spelling = (header, encoding, decimal, separator, skip, missing or (), date_format)
-    source = Source(file, *spelling) if file else None
-    roles = Roles(target, drop or (), categorical or (), task, order_by=order_by)
-    request = Request(
+    source = TableSource(file, *spelling) if file else None
+    roles = ColumnRoles(target, drop or (), categorical or (), task, order_by=order_by)
+    request = SweepOptions(
         source, dataset, roles, trees, depths, grid or (), cv, split_copies, scoring, seed, seeds,
         jobs, out, dask, save, intervals, as_json,
     )  # fmt: skip
@@ -175,13 +175,15 @@ def fit(
     jobs: Jobs = None,
 ) -> None:
     """Fit a forest, save it, score it, and show which columns matter."""
-    from fastbag.cli.fit import Request, run
-    from fastbag.data.problem import Roles
-    from fastbag.data.tables.source import Source
+    from fastbag.cli.fit import run
+    from fastbag.data.problem import ColumnRoles
+    from fastbag.data.tables.source import TableSource
 
-    source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
-    roles = Roles(target, drop or (), categorical or (), task, group, order_by)
-    request = Request(
+    source = TableSource(
+        file, header, encoding, decimal, separator, skip, missing or (), date_format
+    )
+    roles = ColumnRoles(target, drop or (), categorical or (), task, group, order_by)
+    request = FitOptions(
         save, intervals, trees, depth, assignments or (), cv, split_copies, seed, jobs
     )
     run(source, roles, request)
@@ -212,13 +214,15 @@ def tune(
     jobs: Jobs = None,
 ) -> None:
     """Fit a forest that tunes itself, save it, and compare it with a default one."""
-    from fastbag.cli.tune import Request, run
-    from fastbag.data.problem import Roles
-    from fastbag.data.tables.source import Source
+    from fastbag.cli.tune import run
+    from fastbag.data.problem import ColumnRoles
+    from fastbag.data.tables.source import TableSource
 
-    source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
-    roles = Roles(target, drop or (), categorical or (), task, group, order_by)
-    run(source, roles, Request(save, intervals, trees, cv, scoring, seed, jobs))
+    source = TableSource(
+        file, header, encoding, decimal, separator, skip, missing or (), date_format
+    )
+    roles = ColumnRoles(target, drop or (), categorical or (), task, group, order_by)
+    run(source, roles, TuneOptions(save, intervals, trees, cv, scoring, seed, jobs))
 
 
 @app.command()
@@ -247,11 +251,13 @@ def predict(
     jobs: Jobs = None,
 ) -> None:
     """Predict each row of a table. Columns are matched by name."""
-    from fastbag.cli.predict import Request, run
-    from fastbag.data.tables.source import Source
+    from fastbag.cli.predict import PredictOptions, run
+    from fastbag.data.tables.source import TableSource
 
-    source = Source(file, header, encoding, decimal, separator, skip, missing or (), date_format)
-    run(model, source, out, Request(keep or (), proba, interval, explain, jobs))
+    source = TableSource(
+        file, header, encoding, decimal, separator, skip, missing or (), date_format
+    )
+    run(model, source, out, PredictOptions(keep or (), proba, interval, explain, jobs))
 
 
 @app.command()

@@ -13,7 +13,7 @@ from fastbag.data.problem import Problem
 from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.seams import amended, derived_for, model_of, recipe_of
 from fastbag.evaluation import conformal
-from fastbag.evaluation.baselines import Verdict, baseline_predictions
+from fastbag.evaluation.baselines import BaselineComparison, baseline_predictions
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Predictions, mean_of_defined, squared_losses, usual_metrics
 from fastbag.explain.importance import COLUMNS_SHOWN, Importance, ImportanceSums
@@ -22,7 +22,7 @@ from fastbag.plots.importance import importance_size
 from fastbag.plots.setting import Measure
 from fastbag.text import number
 from fastbag.training.folds import held_out_fold, out_of_bag_fold
-from fastbag.training.indexing import index_quantiles
+from fastbag.training.quantile_index import build_quantile_index
 from fastbag.training.sampling import number_groups
 from fastbag.training.trainer import fit_members
 
@@ -71,8 +71,8 @@ def _folds(estimator: Any, table: SplitTable, draws_groups: bool, indexed: bool)
         recipe = recipe_of(estimator, dataset, groups=own)
         model = fit_members(dataset, recipe)
         if indexed:
-            weights = recipe.plan.draws(dataset).weights
-            index = index_quantiles(model, dataset, weights, None, recipe.n_jobs)
+            weights = recipe.sampling.draws(dataset).weights
+            index = build_quantile_index(model, dataset, weights, None, recipe.n_jobs)
             model = replace(model, quantiles=index)
         if table.splits.out_of_bag:
             yield out_of_bag_fold(model, dataset)
@@ -119,7 +119,7 @@ def metrics_of(table: SplitTable, found: list[Predictions] | None = None) -> dic
     return usual_metrics(table.dataset.outputs, table.dataset.targets, found)
 
 
-def say_verdict(printer: Printer, verdict: Verdict) -> None:
+def say_verdict(printer: Printer, verdict: BaselineComparison) -> None:
     if verdict.has_lower_loss:
         return
     if verdict.ranks_classes:

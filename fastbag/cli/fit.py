@@ -11,8 +11,8 @@ from fastbag.cli import assessment
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import check_grid, forest_for, parse_assignments, parse_value
 from fastbag.cli.validation import SplitTable, Validation
-from fastbag.data.problem import Problem, Roles, read_problem
-from fastbag.data.tables.source import Source
+from fastbag.data.problem import ColumnRoles, Problem, read_problem
+from fastbag.data.tables.source import TableSource
 from fastbag.estimators.seams import amended, model_of
 from fastbag.evaluation.baselines import compare_with_baseline
 from fastbag.evaluation.metrics import Predictions
@@ -22,7 +22,7 @@ from fastbag.text import counted, number
 
 
 @dataclass(frozen=True)
-class Request:
+class FitOptions:
     path: Path
     intervals: bool
     trees: int
@@ -35,7 +35,7 @@ class Request:
 
 
 def check_saving(
-    path: Path | None, source: Source | None, problem: Problem, intervals: bool
+    path: Path | None, source: TableSource | None, problem: Problem, intervals: bool
 ) -> None:
     """Raise now what would otherwise be raised after the fit."""
     if intervals and problem.task != "regression":
@@ -56,7 +56,7 @@ def save(estimator: Any, problem: Problem, path: Path) -> None:
     amended(estimator, schema=problem.spelled(model_of(estimator).schema)).save(path)
 
 
-def run(source: Source, roles: Roles, request: Request) -> None:
+def run(source: TableSource, roles: ColumnRoles, request: FitOptions) -> None:
     printer, validation = Printer(), Validation.parse(request.cv, roles, request.split_copies)
     problem = read_problem(source, validation.with_group(roles))
     check_saving(request.path, source, problem, request.intervals)
@@ -100,7 +100,7 @@ def run(source: Source, roles: Roles, request: Request) -> None:
     assessment.show_importance(printer, importance, problem, request.path)
 
 
-def _configured(problem: Problem, table: SplitTable, request: Request) -> Any:
+def _configured(problem: Problem, table: SplitTable, request: FitOptions) -> Any:
     model = forest_for(
         problem, n_estimators=request.trees, max_depth=parse_value(request.depth),
         random_state=request.seed, n_jobs=request.jobs,
@@ -114,7 +114,7 @@ def _configured(problem: Problem, table: SplitTable, request: Request) -> Any:
     return model.set_params(oob_score=model.bootstrap, verbose=1, **quantiles)
 
 
-def _save(printer: Printer, model: Any, problem: Problem, request: Request) -> None:
+def _save(printer: Printer, model: Any, problem: Problem, request: FitOptions) -> None:
     save(model.set_params(n_jobs=None), problem, request.path)
     model.set_params(n_jobs=request.jobs)
     printer.say(f"Saved {counted(len(model), 'tree')} to {request.path}")

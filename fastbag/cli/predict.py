@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fastbag.cli.printing import Printer
-from fastbag.data.arrays import spans
+from fastbag.data.arrays import slices
 from fastbag.data.names import find_columns
 from fastbag.data.tables.matching import ModelInput
-from fastbag.data.tables.source import Source
+from fastbag.data.tables.source import TableSource
 from fastbag.data.tables.writing import check_format, table_writer
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.files import check_destination
@@ -26,7 +26,7 @@ _ANSWERS_PER_BATCH = 1 << 20  # Rows times classes.
 
 
 @dataclass(frozen=True)
-class Request:
+class PredictOptions:
     keep: Sequence[str]
     proba: bool
     coverage: float | None
@@ -34,7 +34,7 @@ class Request:
     jobs: int | None
 
 
-def run(model_path: Path, source: Source, out: Path | None, request: Request) -> None:
+def run(model_path: Path, source: TableSource, out: Path | None, request: PredictOptions) -> None:
     model = read_model(model_path)
     if request.proba and len(model.outputs.classes) != 1:
         raise ValueError("--proba needs a classifier with one output.")
@@ -45,12 +45,12 @@ def run(model_path: Path, source: Source, out: Path | None, request: Request) ->
         check_format(out)
     rows = ModelInput(source, model.schema)
     kept = find_columns(request.keep, rows.table.names, rows.table.name)
-    n_rows, per_row = 0, model.outputs.width * (model.schema.width if request.explain else 1)
+    n_rows, per_row = 0, model.outputs.n_values * (model.schema.n_columns if request.explain else 1)
     bar = progress_bar(None, "row", request.explain and sys.stderr.isatty())
     with table_writer(out) as write, bar as report:
         for chunk, X in rows.chunks():
             copied = {name: chunk.column(rows.table.names.index(name)) for name in kept}
-            for some in spans(len(X), max(_ANSWERS_PER_BATCH // per_row, 1)):
+            for some in slices(len(X), max(_ANSWERS_PER_BATCH // per_row, 1)):
                 means = model.means(X[some], request.jobs)
                 answers = _answers(model, X[some], means, request)
                 if request.explain:
@@ -64,7 +64,7 @@ def run(model_path: Path, source: Source, out: Path | None, request: Request) ->
         Printer().say(f"Wrote {counted(n_rows, 'row')} to {out}")
 
 
-def _answers(model: FittedModel, X: F64, means: F64, request: Request) -> dict[str, Any]:
+def _answers(model: FittedModel, X: F64, means: F64, request: PredictOptions) -> dict[str, Any]:
     answers = _by_output("prediction", model.outputs.predictions(means))
     if request.proba:
         shares = zip(model.outputs.classes[0], means.T, strict=True)

@@ -16,7 +16,7 @@ from fastbag.estimators.seams import recipe_of
 from fastbag.plots.setting import Measure
 from fastbag.sweep.plan import list_candidates, plan_families
 from fastbag.sweep.wrappers import configure
-from fastbag.training.deriving import read_derive
+from fastbag.training.derived_columns import read_derive
 
 _WORDS = {"none": None, "true": True, "false": False}
 _NOT_TUNABLE = ("n_jobs", "verbose", "warm_start", "oob_score", "quantiles")
@@ -86,5 +86,5 @@ def check_grid(model: Any, grid: dict[str, list[Any]], dataset: Dataset) -> tupl
     for family in families:
         candidate = configure(family.estimator, family.candidates[0].params)
         read_derive(candidate.derive)
-        recipe_of(candidate, dataset).plan.draws(dataset)
+        recipe_of(candidate, dataset).sampling.draws(dataset)
     return len(candidates), len(families)

@@ -34,10 +34,10 @@ from fastbag.cli.sweep_output import (
 )
 from fastbag.cli.validation import SplitTable, Validation, note_id_columns
 from fastbag.data.columns.column import Column
-from fastbag.data.problem import Problem, Roles, read_problem
-from fastbag.data.tables.source import Source
+from fastbag.data.problem import ColumnRoles, Problem, read_problem
+from fastbag.data.tables.source import TableSource
 from fastbag.evaluation.baselines import compare_with_baseline
-from fastbag.evaluation.splits import Splits
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.parallel.threads import count_jobs
 from fastbag.plots.setting import Measure
 from fastbag.sweep.plan import check_seeds
@@ -58,10 +58,10 @@ _DEFAULTS = {
 
 
 @dataclass(frozen=True)
-class Request:
-    source: Source | None
+class SweepOptions:
+    source: TableSource | None
     dataset: str | None
-    roles: Roles
+    roles: ColumnRoles
     trees: str | None
     depths: str | None
     grid: Sequence[str]
@@ -78,7 +78,7 @@ class Request:
     as_json: bool
 
 
-def run(request: Request) -> None:
+def run(request: SweepOptions) -> None:
     printer = Printer(quiet=request.as_json)
     if request.source and request.dataset:
         raise ValueError("Give a FILE or --dataset, not both.")
@@ -187,7 +187,7 @@ def _is_far_beyond_chance(
 
 
 def _check_request(
-    request: Request, problem: Problem, grid: dict[str, Any], splits: Splits
+    request: SweepOptions, problem: Problem, grid: dict[str, Any], splits: ValidationSplits
 ) -> None:
     """Raise now what would otherwise be raised after the sweep."""
     if splits.out_of_bag and False in grid.get("bootstrap", ()):
@@ -197,13 +197,13 @@ def _check_request(
     check_saving(request.save, request.source, problem, request.intervals)
 
 
-def _load(request: Request, dataset: str | None, roles: Roles) -> Problem:
+def _load(request: SweepOptions, dataset: str | None, roles: ColumnRoles) -> Problem:
     if request.source:
         return read_problem(request.source, roles)
     if dataset == "wine":
-        wine = read_problem(Source(datasets.RED_WINE, encoding="utf-8", separator=";"), roles)
+        wine = read_problem(TableSource(datasets.RED_WINE, encoding="utf-8", separator=";"), roles)
         return replace(wine, may_be_classes=False)
-    if roles != Roles():
+    if roles != ColumnRoles():
         raise ValueError("--dataset line has only x and y, and takes no options about columns.")
     X, y = datasets.make_line(np.random.RandomState(1))
     return Problem(
@@ -211,7 +211,7 @@ def _load(request: Request, dataset: str | None, roles: Roles) -> Problem:
     )
 
 
-def _build_grid(request: Request, model: Any, trees: str, depths: str) -> dict[str, list[Any]]:
+def _build_grid(request: SweepOptions, model: Any, trees: str, depths: str) -> dict[str, list[Any]]:
     extra = parse_assignments(request.grid, model, "--grid")
     for name, given in (("max_depth", request.depths), ("n_estimators", request.trees)):
         if given and name in extra:

@@ -11,8 +11,8 @@ from fastbag.cli.fit import check_saving, save
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import measure_for
 from fastbag.cli.validation import SplitTable, Validation, note_id_columns
-from fastbag.data.problem import Problem, Roles, read_problem
-from fastbag.data.tables.source import Source
+from fastbag.data.problem import ColumnRoles, Problem, read_problem
+from fastbag.data.tables.source import TableSource
 from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
 from fastbag.estimators.seams import tuned_by, tuner_of
 from fastbag.evaluation.baselines import compare_with_baseline
@@ -22,7 +22,7 @@ from fastbag.text import counted, number
 
 
 @dataclass(frozen=True)
-class Request:
+class TuneOptions:
     path: Path
     intervals: bool
     trees: int
@@ -32,7 +32,7 @@ class Request:
     jobs: int | None
 
 
-def run(source: Source, roles: Roles, request: Request) -> None:
+def run(source: TableSource, roles: ColumnRoles, request: TuneOptions) -> None:
     printer, validation = Printer(), Validation.parse(request.cv, roles)
     problem = read_problem(source, validation.with_group(roles))
     check_saving(request.path, source, problem, request.intervals)

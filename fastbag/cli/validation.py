@@ -7,18 +7,18 @@ import numpy as np
 
 from fastbag.cli.settings import parse_value
 from fastbag.data.dataset import Dataset
-from fastbag.data.problem import Problem, Roles
-from fastbag.estimators.validation import read_first
+from fastbag.data.problem import ColumnRoles, Problem
+from fastbag.estimators.validation import read_training_data
 from fastbag.evaluation.cross_validation import N_SPLITS, CrossValidation
 from fastbag.evaluation.duplicates import find_duplicates
-from fastbag.evaluation.splits import Splits
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.training.rare_levels import note_ids, with_common_levels
 from fastbag.training.sampling import number_groups
 
 
 class SplitTable(NamedTuple):
     dataset: Dataset
-    splits: Splits
+    splits: ValidationSplits
     duplicates: Any  # From `find_duplicates`, unless they may be split.
 
 
@@ -32,7 +32,9 @@ class Validation:
     split_duplicates: bool = False
 
     @classmethod
-    def parse(cls, text: str | None, roles: Roles, split_duplicates: bool = False) -> "Validation":
+    def parse(
+        cls, text: str | None, roles: ColumnRoles, split_duplicates: bool = False
+    ) -> "Validation":
         kind, _, argument = (text or "auto").partition(":")
         kind, argument = ("folds", kind) if kind.isdecimal() and not argument else (kind, argument)
         amount = argument if kind == "group" else parse_value(argument)
@@ -55,12 +57,12 @@ class Validation:
             )
         return cls(kind, amount or N_SPLITS, bool(roles.order_by), split_duplicates)
 
-    def with_group(self, roles: Roles) -> Roles:
+    def with_group(self, roles: ColumnRoles) -> ColumnRoles:
         return replace(roles, group=self.amount) if self.kind == "group" else roles
 
     def split(self, problem: Problem, seed: int, otherwise: str) -> SplitTable:
         """`otherwise` is the kind for rows in no order of time, if `--cv` is not given."""
-        dataset = read_first(problem.X, problem.y, problem.task == "classification", False)
+        dataset = read_training_data(problem.X, problem.y, problem.task == "classification", False)
         groups = number_groups(problem.groups, dataset.n_rows)
         if self.kind == "group" and groups is not None and not groups.any():
             raise ValueError(f'--cv group needs two or more groups, but "{self.amount}" has one.')
@@ -68,7 +70,7 @@ class Validation:
         splitter = CrossValidation(dataset, groups, duplicates, seed)
         return SplitTable(dataset, self._splits(splitter, otherwise), duplicates)
 
-    def _splits(self, splitter: CrossValidation, otherwise: str) -> Splits:
+    def _splits(self, splitter: CrossValidation, otherwise: str) -> ValidationSplits:
         kind = self.kind
         if kind == "time" or (kind == "auto" and self.is_sorted):
             return splitter.in_row_order(self.amount)

@@ -14,10 +14,10 @@ from fastbag.data.arrays import (
     check_finite,
     check_limit,
     dense_matrix,
-    frozen,
+    readonly,
 )
 from fastbag.data.nonzeros import (
-    as_rows,
+    as_csr,
     check_integers,
     is_faster_sparse,
     rank_entries,
@@ -26,29 +26,29 @@ from fastbag.data.nonzeros import (
 from fastbag.data.outputs import Outputs
 from fastbag.data.ranking import rank_columns
 from fastbag.data.schema import Schema
-from fastbag.kernels.layout import I64, Array, Tiles
+from fastbag.kernels.layout import I64, Array, RankTiles
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.sparse.entries import SparseRanks
+from fastbag.kernels.splitters.sparse.entries import SparseRanks
 
 
 class Features(NamedTuple):
     """X in the form that the grower reads."""
 
     X: Matrix
-    ranks: Tiles | SparseRanks | None
-    width: int
+    ranks: RankTiles | SparseRanks | None
+    n_features: int
 
 
 def as_cells(X: Any) -> Matrix:
     """Return a numeric matrix in the form whose cells kernels read one by one."""
-    return sparse_matrix(as_rows(X)) if sparse.issparse(X) else dense_matrix(as_matrix(X))
+    return sparse_matrix(as_csr(X)) if sparse.issparse(X) else dense_matrix(as_matrix(X))
 
 
 def take_encoded_rows(X: Any, rows: I64) -> Any:
     """Return some rows of an encoded matrix, which is not copied if they are all of it."""
     if len(rows) == X.shape[0] and np.array_equal(rows, np.arange(len(rows))):
         return X
-    return as_rows(X)[rows] if sparse.issparse(X) else frozen(X[rows])
+    return as_csr(X)[rows] if sparse.issparse(X) else readonly(X[rows])
 
 
 class Dataset:
@@ -58,7 +58,7 @@ class Dataset:
         check_limit(sum(map(len, outputs.classes)), MAX_CLASSES, "classes")
         self.schema, self.X, self.outputs, self.y = schema, X, outputs, y
         self.n_rows, self.n_features = X.shape
-        self.targets = frozen(outputs.encode(y, self.n_rows), np.float64)
+        self.targets = readonly(outputs.encode(y, self.n_rows), np.float64)
         if outputs.classes and (self.targets < 0).any():
             label = y[self.targets < 0].tolist()[0]
             raise ValueError(f"y holds the class {label!r}, which the model was not fitted on.")
@@ -87,9 +87,9 @@ class Dataset:
         self.X = X = self.X if self.is_sparse else as_matrix(self.X)
         if self.is_sparse or is_faster_sparse(X, ranked):
             check_integers(X)
-            rows = as_rows(X)
+            rows = as_csr(X)
             return Features(sparse_matrix(rows), rank_entries(rows), self.n_features)
         if not ranked:
             check_finite(X)
-        tiles = Tiles(rank_columns(X, n_jobs), *X.shape) if ranked else None
+        tiles = RankTiles(rank_columns(X, n_jobs), *X.shape) if ranked else None
         return Features(dense_matrix(X), tiles, self.n_features)

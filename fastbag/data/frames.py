@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import spans
+from fastbag.data.arrays import slices
 from fastbag.data.columns.cells import Cells, has_large_integers, objects
 from fastbag.data.names import match_names, name_key
 from fastbag.kernels.layout import Array
@@ -116,7 +116,7 @@ class _Frame:
         if not integers and not by_rows:
             return frame.to_numpy()
         matrix: Array = np.empty(self.shape, np.float32 if dtypes == {nw.Float32()} else np.float64)
-        blocks = spans(len(frame), max(_CELLS_PER_BLOCK // self.shape[1], _MIN_BLOCK_ROWS))
+        blocks = slices(len(frame), max(_CELLS_PER_BLOCK // self.shape[1], _MIN_BLOCK_ROWS))
         for rows in blocks:
             block = (frame if len(blocks) == 1 else frame[rows]).to_numpy()
             if block.dtype.kind != ("i" if integers else "f") or has_large_integers(block):

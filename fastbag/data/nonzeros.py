@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import MAX_NON_ZEROS, check_limit, frozen, infinity_in, spans
+from fastbag.data.arrays import MAX_NON_ZEROS, check_limit, infinity_in, readonly, slices
 from fastbag.data.columns.column import Column
 from fastbag.kernels.layout import TOP_RANK, Array
 from fastbag.kernels.matrix import SparseMatrix
-from fastbag.kernels.sparse.entries import SparseRanks
+from fastbag.kernels.splitters.sparse.entries import SparseRanks
 from fastbag.kernels.vectors.lanes import LANES
 
 # Up to these shares of non-zeros, they are the faster way to best and to random splits
@@ -20,7 +20,7 @@ _MOSTLY_ZERO = 0.03  # Below both, so that no dense search has to repeat the spa
 _CELLS_PER_LOOK = 1 << 16
 
 
-def as_rows(X: Any) -> Any:
+def as_csr(X: Any) -> Any:
     """Return numeric X as a CSR array of floats, with each non-zero once and in order."""
     rows = sparse.csr_array(X) if sparse.issparse(X) else _compressed(X)
     if not (rows.has_canonical_format and rows.data.all()):
@@ -38,9 +38,9 @@ def _compressed(X: Array) -> Any:
 
 
 def sparse_matrix(rows: Any) -> SparseMatrix:
-    """Return the result of `as_rows` in the form that kernels read."""
+    """Return the result of `as_csr` in the form that kernels read."""
     return SparseMatrix(
-        frozen(rows.indptr, np.int64), frozen(rows.indices, np.int32), frozen(rows.data)
+        readonly(rows.indptr, np.int64), readonly(rows.indices, np.int32), readonly(rows.data)
     )
 
 
@@ -58,14 +58,14 @@ def is_faster_sparse(X: Array, best_splits: bool) -> bool:
 
 def is_mostly_zero(X: Any) -> bool:
     if sparse.issparse(X):
-        return bool(as_rows(X).nnz <= _MOSTLY_ZERO * X.shape[0] * X.shape[1])
+        return bool(as_csr(X).nnz <= _MOSTLY_ZERO * X.shape[0] * X.shape[1])
     return _has_few_non_zeros(X, _MOSTLY_ZERO)
 
 
 def _has_few_non_zeros(X: Array, share: float) -> bool:
     """Most matrices are ruled out by their first rows."""
     left = min(share * X.size, MAX_NON_ZEROS)
-    for rows in spans(len(X), max(_CELLS_PER_LOOK // X.shape[1], 1)):
+    for rows in slices(len(X), max(_CELLS_PER_LOOK // X.shape[1], 1)):
         left -= np.count_nonzero(X[rows] != 0)
         if left < 0:
             return False
@@ -73,7 +73,7 @@ def _has_few_non_zeros(X: Array, share: float) -> bool:
 
 
 def rank_entries(rows: Any) -> SparseRanks:
-    """Return the ranks of the result of `as_rows`."""
+    """Return the ranks of the result of `as_csr`."""
     n_features, count = rows.shape[1], rows.nnz
     check_limit(count, MAX_NON_ZEROS, "non-zeros")
     if (infinite := np.isinf(rows.data)).any():
@@ -94,13 +94,13 @@ def rank_entries(rows: Any) -> SparseRanks:
     owners = np.zeros(count + LANES, np.uint32)
     owners[by_row] = _owners(rows.indptr)
     return SparseRanks(
-        starts=frozen(columns.indptr, np.int64),
-        rows=frozen(owners),
-        ranks=frozen(ranks[columns.indices]),
-        features=frozen(_owners(columns.indptr)),
-        row_starts=frozen(rows.indptr, np.int64),
-        by_row=frozen(by_row),
-        values=frozen(np.insert(values, zero, 0.0)),
+        starts=readonly(columns.indptr, np.int64),
+        rows=readonly(owners),
+        ranks=readonly(ranks[columns.indices]),
+        features=readonly(_owners(columns.indptr)),
+        row_starts=readonly(rows.indptr, np.int64),
+        by_row=readonly(by_row),
+        values=readonly(np.insert(values, zero, 0.0)),
         zero=zero,
         mostly_zero=bool(count <= _MOSTLY_ZERO * rows.shape[0] * n_features),
     )

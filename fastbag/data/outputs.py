@@ -23,7 +23,7 @@ class Outputs:
         return cls(table.shape[1], tuple(map(_distinct_labels, table.T)) if classes else ())
 
     @property
-    def width(self) -> int:
+    def n_values(self) -> int:
         return sum(map(len, self.classes)) or self.count
 
     @property
@@ -44,7 +44,7 @@ class Outputs:
         """
         return self.count * (2 if self.classes and max(map(len, self.classes)) <= 2 else 1)
 
-    def channel_labels(self) -> list[Any]:
+    def class_labels(self) -> list[Any]:
         return [label for labels in self.classes for label in labels.tolist()]
 
     def encode(self, table: Array, n_rows: int) -> F64:

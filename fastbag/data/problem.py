@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -15,10 +16,12 @@ from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.spelling import folded
 from fastbag.data.columns.text import as_levels, text_column
 from fastbag.data.columns.zones import UTC
+from fastbag.data.dataset import Dataset
 from fastbag.data.names import find_column, find_columns, is_numeric_id
+from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.data.tables.indexes import columns_around
-from fastbag.data.tables.source import Source
+from fastbag.data.tables.source import TableSource
 from fastbag.data.tables.table import TableFile, cells_of
 from fastbag.kernels.layout import I64, Array
 from fastbag.warning import warn
@@ -28,7 +31,7 @@ _LEAST_CLASS_LIMIT = 20  # More classes than this must have two rows each, on av
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """What each column is for. Columns are given by name, or by position from 0."""
 
     target: str | None = None
@@ -60,6 +63,14 @@ class Problem:
             n: kinds.get(c.kind, c.kind) for n, c in zip(self.X.columns, self.columns, strict=True)
         }
 
+    @cached_property
+    def dataset(self) -> Dataset:
+        """The encoded table. Its schema knows how the file spells its cells."""
+        schema, matrix = Schema.learn(self.X)
+        y = self.y[:, None]
+        outputs = Outputs.learn(y, self.task == "classification")
+        return Dataset(self.spelled(schema), matrix, outputs, y)
+
     def spelled(self, schema: Schema) -> Schema:
         """Return a schema that was learned from X, with the file's conventions."""
         spelling = ("style", "pattern", "largest_percentage")
@@ -69,7 +80,7 @@ class Problem:
         )
 
 
-def read_problem(source: Source, roles: Roles) -> Problem:
+def read_problem(source: TableSource, roles: ColumnRoles) -> Problem:
     table = source.open()
     columns, name, names = _Columns(table), table.name, table.names
     categorical = find_columns(roles.categorical, names, name)

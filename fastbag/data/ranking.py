@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import frozen, infinity_in, spans
+from fastbag.data.arrays import infinity_in, readonly, slices
 from fastbag.kernels.layout import I32, Array
 from fastbag.kernels.ranking.keys import pack_keys, write_ranks
 from fastbag.kernels.vectors.lanes import LANES
@@ -40,6 +40,6 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
 
     n_jobs = affordable_jobs(n_jobs, n_rows * _BYTES_PER_CELL)
     share = n_features // (2 * n_jobs)
-    tasks = spans(n_features, max(min(_CELLS_PER_TASK // n_rows, share), 1))
+    tasks = slices(n_features, max(min(_CELLS_PER_TASK // n_rows, share), 1))
     map_threads(rank, tasks, n_jobs, X.size * _STEPS_PER_CELL)
-    return frozen(ranks)
+    return readonly(ranks)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import MAX_ROWS, check_limit, spans
+from fastbag.data.arrays import MAX_ROWS, check_limit, slices
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import EMPTY, ID, Column
 from fastbag.data.columns.hints import Hints
@@ -38,7 +38,7 @@ _ROWS_PER_LOOK = 4096
 class Schema:
     """The columns that a model was fitted on."""
 
-    width: int  # Of the input.
+    n_columns: int  # Of the input.
     labels: tuple[str, ...] | None  # As text, whatever they were.
     columns: dict[int, Column]  # Only those that are more than plain numbers.
     named: bool = False  # Whether the labels were all text.
@@ -82,14 +82,14 @@ class Schema:
     @property
     def n_features(self) -> int:
         """The columns of the matrix: the inputs, and then the derived ones."""
-        return self.width + len(self.derived)
+        return self.n_columns + len(self.derived)
 
     def sources(self) -> I64:
         """Return the input column behind each feature."""
-        return np.append(np.arange(self.width), np.array([c.source for c in self.derived], int))
+        return np.append(np.arange(self.n_columns), np.array([c.source for c in self.derived], int))
 
     def feature_names(self) -> list[str]:
-        inputs = self.labels or [f"x{position}" for position in range(self.width)]
+        inputs = self.labels or [f"x{position}" for position in range(self.n_columns)]
         return [*inputs, *(f"{inputs[c.source]} ({c.meaning})" for c in self.derived)]
 
     @cached_property
@@ -99,7 +99,7 @@ class Schema:
 
     def inputs(self, X: Any) -> Any:
         """Return a matrix without its derived columns."""
-        return X if X.shape[1] == self.width else X[:, : self.width]
+        return X if X.shape[1] == self.n_columns else X[:, : self.n_columns]
 
     def recode(self, X: Any, source: "Schema") -> Any:
         """Return the inputs of a matrix that `source` encoded, with this schema's level codes."""
@@ -117,8 +117,8 @@ class Schema:
         if not self.derived:
             return self.inputs(X)
         matrix = np.empty((len(X), self.n_features))
-        matrix[:, : self.width] = X[:, : self.width]
-        for position, column in enumerate(self.derived, self.width):
+        matrix[:, : self.n_columns] = X[:, : self.n_columns]
+        for position, column in enumerate(self.derived, self.n_columns):
             source = column.source
             matrix[:, position] = column.values(X[:, source], self.column(source), folds)
         return matrix
@@ -151,7 +151,9 @@ class Schema:
             return Schema(len(positions), None, {})
         own = self.profile
         profile = own and Profile(own.missing[positions], own.in_points[positions])
-        unlabelled = replace(self, width=len(positions), labels=None, named=False, profile=profile)
+        unlabelled = replace(
+            self, n_columns=len(positions), labels=None, named=False, profile=profile
+        )
         return unlabelled.with_columns(map(self.column, positions))
 
     def encode(self, X: Any, owner: str | None) -> Any:
@@ -162,7 +164,7 @@ class Schema:
         matrix, reader = self._encode(X, owner)
         may_have_gaps = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
         if owner and may_have_gaps and len(matrix) >= FEWEST_REPORTED:
-            gaps = np.isnan(sample_of(matrix)[:, : self.width])
+            gaps = np.isnan(sample_of(matrix)[:, : self.n_columns])
             if gaps.any():
                 for note in self.unfamiliar(gaps.mean(axis=0), len(matrix), reader, self._name):
                     warn(note)
@@ -181,7 +183,7 @@ class Schema:
                 yield describe_gaps(name, missing[at], expected[at])
 
     def _encode(self, X: Any, owner: str | None) -> tuple[Any, CellReader | None]:
-        ready = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.width,)
+        ready = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_columns,)
         if ready and self._keeps_numbers and not self.named and len(X):
             return X, None  # Checks would take longer than one row's prediction.
         record = lone_record(X) if self._takes_plain_records else None
@@ -198,23 +200,23 @@ class Schema:
     def select(self, X: Any, owner: str | None) -> Table:
         """Return the model's columns of X, unread."""
         table = self._select(open_table(X, self.labels or ()), owner)
-        if table.shape[1] != self.width:
+        if table.shape[1] != self.n_columns:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner or 'the tree'} is expecting "
-                f"{self.width} features as input."
+                f"{self.n_columns} features as input."
             )
         return table
 
     def read(self, reader: CellReader, columns: Iterable[tuple[Any, Cells]], n_rows: int) -> F64:
         """Return the matrix of the model's columns, given in order and with their names."""
-        matrix = np.empty((n_rows, self.width))
+        matrix = np.empty((n_rows, self.n_columns))
         for position, (name, cells) in enumerate(columns):
             in_points = self.profile is None or bool(self.profile.in_points[position])
             matrix[:, position] = reader.encode(name, cells, self.column(position), in_points)
         return self.extend(matrix)
 
     def named_cells(self, table: Table) -> Iterable[tuple[Any, Cells]]:
-        return zip(map(self._name, range(self.width)), table.columns(), strict=True)
+        return zip(map(self._name, range(self.n_columns)), table.columns(), strict=True)
 
     def reader(self, table: Table) -> CellReader:
         hints = Hints(missing=self.missing)
@@ -245,7 +247,7 @@ class Schema:
         elif owner and named and not self.named:
             message = f"X has feature names, but {owner} was fitted without feature names"
             warn(message)
-        lacks_ids = bool(self.ids) and table.shape[1] + len(self.ids) == self.width
+        lacks_ids = bool(self.ids) and table.shape[1] + len(self.ids) == self.n_columns
         return Padded(table, self.ids) if lacks_ids else table
 
 
@@ -267,7 +269,7 @@ def _empty_in(matrix: Any) -> list[int]:
     if not isinstance(matrix, np.ndarray) or matrix.dtype.kind != "f":
         return []
     empty = np.flatnonzero(np.isnan(matrix[0]))
-    for rows in spans(len(matrix), _ROWS_PER_LOOK):
+    for rows in slices(len(matrix), _ROWS_PER_LOOK):
         if not len(empty):
             break
         empty = empty[np.isnan(matrix[rows, empty]).all(axis=0)]

@@ -11,14 +11,14 @@ from sklearn.utils import Tags, indexable
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble, draw_seed
-from fastbag.estimators.descriptions import described
-from fastbag.estimators.metrics import Answers
+from fastbag.estimators.docstrings import described
+from fastbag.estimators.metrics import PrecomputedPredictor
+from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
-from fastbag.estimators.translate import tree_class
-from fastbag.estimators.validation import read_first
+from fastbag.estimators.validation import read_training_data
 from fastbag.evaluation.cross_validation import CrossValidation
 from fastbag.evaluation.duplicates import find_duplicates
-from fastbag.evaluation.splits import Splits
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.validation_set import Scorer
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
@@ -26,10 +26,10 @@ from fastbag.sklearn_private import check_tuning_parameters, take_rows, takes_we
 from fastbag.training.rare_levels import note_ids, without_numeric_ids
 from fastbag.training.sampling import number_groups
 from fastbag.training.weights import read_weights, rows_with_weight
-from fastbag.tuning.request import Request
-from fastbag.tuning.training_sets import TrainingSet
+from fastbag.tuning.folds import TrainingSet
+from fastbag.tuning.settings import TuningSettings
 from fastbag.tuning.tuner import Tuner
-from fastbag.tuning.weightless import with_weightless_rows
+from fastbag.tuning.zero_weights import with_weightless_rows
 
 _SHARED_DOC = """It races best and random splits, shares of the features, shrinkage and derived
     columns on few trees, grows the winner to its full size, and calibrates it. It keeps the
@@ -75,7 +75,7 @@ class AutoForest(Ensemble):
             Related rows, which never score a tree that saw one of them.
         """
         check_tuning_parameters(self)
-        dataset = without_numeric_ids(read_first(X, y, self._classifies, raw_text=False))
+        dataset = without_numeric_ids(read_training_data(X, y, self._classifies, raw_text=False))
         weights = read_weights(sample_weight, dataset.n_rows)
         kept = rows_with_weight(weights, dataset.n_rows)
         rows = TrainingSet(dataset, weights, number_groups(groups, dataset.n_rows)).take(kept)
@@ -84,9 +84,9 @@ class AutoForest(Ensemble):
         note_ids(model.schema)
         return self._adopt_tuned(with_weightless_rows(model, dataset, kept, self.n_jobs))
 
-    def _tuner(self, rows: TrainingSet, splits: Splits, scorer: Scorer | None) -> Tuner:
+    def _tuner(self, rows: TrainingSet, splits: ValidationSplits, scorer: Scorer | None) -> Tuner:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
-        request = Request(
+        request = TuningSettings(
             seed=draw_seed(self.random_state),
             n_trees=int(self.n_estimators),
             scorer=scorer,
@@ -103,7 +103,9 @@ class AutoForest(Ensemble):
         tree = tree_class(self._classifies, extra=best["splitter"] == "random")
         return self._adopt(model, tree(max_features=best["max_features"]))
 
-    def _splits(self, rows: TrainingSet, kept: I64, X: Any, whole: Dataset, groups: Any) -> Splits:
+    def _splits(
+        self, rows: TrainingSet, kept: I64, X: Any, whole: Dataset, groups: Any
+    ) -> ValidationSplits:
         """Return splits of the `kept` rows. A splitter is given all rows, as the user gave them."""
         splitter = CrossValidation(rows.dataset, rows.groups, find_duplicates(rows.dataset), seed=0)
         if isinstance(self.cv, str):
@@ -127,7 +129,7 @@ class AutoForest(Ensemble):
         def score(places: I64, means: F64) -> float:
             rows = kept[places]
             weighted = {} if weights is None else {"sample_weight": weights[rows]}
-            answers = Answers(self, dataset.outputs, means)
+            answers = PrecomputedPredictor(self, dataset.outputs, means)
             return float(scorer(answers, take_rows(X, rows), y[rows], **weighted))
 
         return score

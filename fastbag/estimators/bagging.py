@@ -11,16 +11,16 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.descriptions import described
-from fastbag.estimators.fitting import Fitter
-from fastbag.estimators.members import Committee
+from fastbag.estimators.docstrings import described
+from fastbag.estimators.fitting import BaggedEnsemble
+from fastbag.estimators.sklearn_members import SklearnMembers
+from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
-from fastbag.estimators.translate import tree_class
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.members import Members
 
 
-class _Bagging(Fitter):
+class _Bagging(BaggedEnsemble):
     # As in scikit-learn, it is the base estimator's request that routes weights here.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
     estimator_params = ()
@@ -58,7 +58,7 @@ class _Bagging(Fitter):
         routed = dict(self._route("fit", fit_params).get("fit", {}))
         return self._fit(X, y, routed, sample_weight=sample_weight, groups=groups, inbag=inbag)
 
-    fit.__doc__ = f"""{Fitter.fit.__doc__}**fit_params
+    fit.__doc__ = f"""{BaggedEnsemble.fit.__doc__}**fit_params
             Routed to the members' `fit`, when metadata routing is enabled.
         """
 
@@ -206,5 +206,5 @@ class BaggingClassifier(Classifier, _Bagging):
     @available_if(_can_decide)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any, **params: Any) -> F64:
         """Return the mean of the members' decision functions."""
-        members = cast(Committee, self._members("decision_function", params))
+        members = cast(SklearnMembers, self._members("decision_function", params))
         return members.mean_decision(self._encode(X), self.n_jobs)

@@ -12,16 +12,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.data.arrays import as_matrix
-from fastbag.estimators.explaining import Explains
-from fastbag.estimators.members import Committee
+from fastbag.estimators.explaining import ExplanationMixin
 from fastbag.estimators.metrics import as_metric
-from fastbag.estimators.pickling import HoldsModel
+from fastbag.estimators.pickling import ModelPicklingMixin
 from fastbag.estimators.saving import save_model
+from fastbag.estimators.sklearn_members import SklearnMembers
+from fastbag.estimators.to_sklearn import sklearn_forest
 from fastbag.estimators.tree import LazyTrees, as_configured
-from fastbag.estimators.twins import sklearn_forest
 from fastbag.estimators.validation import read_y
-from fastbag.evaluation.curves import trace_errors
-from fastbag.evaluation.predictions import running_votes
+from fastbag.evaluation.curves import compute_error_curve
+from fastbag.evaluation.predictions import running_means
 from fastbag.export.onnx import to_onnx
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.model.fitted import FittedModel
@@ -32,7 +32,7 @@ def draw_seed(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
 
 
-class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
+class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEstimator):
     """Members that are fitted on random bags of rows and averaged."""
 
     _classifies: ClassVar[bool]
@@ -64,7 +64,7 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
         return self._fitted.schema.encode(X, type(self).__name__)
 
     def _staged_means(self, X: Any) -> Iterator[F64]:
-        stages = running_votes(self._fitted.members, self._encode(X), self.n_jobs)
+        stages = running_means(self._fitted.members, self._encode(X), self.n_jobs)
         return (self._fitted.calibrated(votes.means()) for votes in stages)
 
     def predict(self, X: Any) -> Array:
@@ -89,7 +89,7 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
         if metric is not None:
             truth = y[:, 0] if model.outputs.count == 1 else y
             metric = as_metric(metric, self, model.outputs)
-        return trace_errors(model, X, truth, self.n_jobs, weights=weights, metric=metric)[0]
+        return compute_error_curve(model, X, truth, self.n_jobs, weights=weights, metric=metric)[0]
 
     def apply(self, X: Any) -> I64:
         """Return the leaf that each row reaches in each tree, as (rows, trees)."""
@@ -140,7 +140,7 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
     def estimators_(self) -> Sequence[Any]:
         """The fitted members."""
         if self._fitted.forest is None:
-            return cast(Committee, self._fitted.members).estimators
+            return cast(SklearnMembers, self._fitted.members).estimators
         return LazyTrees(self._fitted, self._member)
 
     @property
@@ -151,7 +151,7 @@ class Ensemble(Explains, HoldsModel, MetaEstimatorMixin, BaseEstimator):
     @property
     def n_features_in_(self) -> int:
         """The number of columns at fit, without derived ones."""
-        return self._fitted.schema.width
+        return self._fitted.schema.n_columns
 
     @property
     def feature_names_in_(self) -> Array:

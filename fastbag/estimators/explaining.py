@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbag.data.arrays import as_matrix
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.validation import read_more
+from fastbag.estimators.validation import read_like_model
 from fastbag.evaluation.folds import Fold
 from fastbag.explain.feature_values import feature_values
 from fastbag.explain.importance import Importance, out_of_bag_importance
@@ -16,11 +16,11 @@ from fastbag.export.shap import to_shap
 from fastbag.kernels.layout import F64
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
-from fastbag.training.deriving import training_matrix
+from fastbag.training.derived_columns import training_matrix
 from fastbag.training.folds import duplicates_drawn_apart, out_of_bag_fold
 
 
-class Explains(ABC):
+class ExplanationMixin(ABC):
     n_jobs: int | None
     verbose: int
 
@@ -63,13 +63,13 @@ class Explains(ABC):
             raise ImportError("explain needs the shap package. shap_values does not.") from None
         schema, outputs, encoded = self._fitted.schema, self._fitted.outputs, self._encode(X)
         values, (data, shown) = self._shap_values(encoded), feature_values(schema, X, encoded)
-        channels = outputs.channel_labels() or range(outputs.count)
+        channels = outputs.class_labels() or range(outputs.count)
         return Explanation(
             values,
             base_values=np.full((len(values), *values.shape[2:]), self.expected_value_),
             data=data,
             display_data=shown,
-            feature_names=schema.feature_names()[: schema.width],
+            feature_names=schema.feature_names()[: schema.n_columns],
             output_names=[*map(str, channels)] if values.ndim > 2 else None,
         )
 
@@ -88,13 +88,13 @@ class Explains(ABC):
         The result has a `mean` and a `standard_error` for each column, and a `plot` method.
         """
         model = self._fitted
-        model.forest_for("oob_permutation_importance")
-        given = read_more(X, y, model, type(self).__name__)
+        model.require_forest("oob_permutation_importance")
+        given = read_like_model(X, y, model, type(self).__name__)
         if not model.was_fitted_on(given):
             raise ValueError(
                 "X and y must be the rows that the model was fitted on, in that order."
             )
-        X = training_matrix(given, given.X, model.counted_rows(), model.groups)
+        X = training_matrix(given, given.X, model.weighted_rows(), model.groups)
         dataset = Dataset(model.schema, X, model.outputs, given.y)
         return out_of_bag_importance(self._out_of_bag_fold(dataset), self.n_jobs)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn import ensemble
 
-from fastbag.estimators.descriptions import described
+from fastbag.estimators.docstrings import described
 from fastbag.estimators.forests import ForestEnsemble, current_name
 from fastbag.estimators.tasks import Classifier, Regressor
 

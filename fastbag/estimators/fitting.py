@@ -13,26 +13,26 @@ from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble, draw_seed
 from fastbag.estimators.metrics import as_metric
-from fastbag.estimators.translate import learner_for, takes_missing
-from fastbag.estimators.validation import read_first, read_more
+from fastbag.estimators.sklearn_trees import learner_for, takes_missing
+from fastbag.estimators.validation import read_like_model, read_training_data
 from fastbag.evaluation.folds import Fold
 from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import check_parameters
 from fastbag.training.constraints import check_constraints, check_earlier_trees
-from fastbag.training.deriving import read_derive, with_derived
+from fastbag.training.derived_columns import read_derive, with_derived
 from fastbag.training.folds import needs_refit, refitted_fold
 from fastbag.training.rare_levels import note_ids, with_common_levels
-from fastbag.training.sampling import BagPlan, number_groups
-from fastbag.training.trainer import Recipe, train
+from fastbag.training.sampling import SamplingSettings, number_groups
+from fastbag.training.trainer import FitSettings, train
 from fastbag.training.warm_start import continuing, learn_levels, with_levels_of
 from fastbag.training.weights import read_weights, rows_with_weight
 
-Trainer = Callable[["Fitter", Dataset, Recipe, FittedModel | None], FittedModel]
+Trainer = Callable[["BaggedEnsemble", Dataset, FitSettings, FittedModel | None], FittedModel]
 # A sweep sets it, to reuse trees inside wrappers that it knows nothing of.
 TRAINER: ContextVar[Trainer] = ContextVar("trainer", default=lambda _, *inputs: train(*inputs))
 
 
-class Fitter(Ensemble, ABC):
+class BaggedEnsemble(Ensemble, ABC):
     """A `fit` that follows the parameters. Subclasses say what a member is and how it is drawn."""
 
     __metadata_request__fit: ClassVar = {"groups": False, "inbag": False}
@@ -54,7 +54,7 @@ class Fitter(Ensemble, ABC):
 
     @abstractmethod
     def _plan_options(self, dataset: Dataset) -> dict[str, Any]:
-        """Return the fields of a `BagPlan` that only this kind of ensemble sets."""
+        """Return the fields of a `SamplingSettings` that only this kind of ensemble sets."""
 
     def _takes_raw_text(self) -> bool:
         return False
@@ -83,7 +83,7 @@ class Fitter(Ensemble, ABC):
         if previous := self._previous():
             previous, dataset = self._read_batch(X, y, previous, by_row)
         else:
-            dataset = read_first(X, y, self._classifies, self._takes_raw_text())
+            dataset = read_training_data(X, y, self._classifies, self._takes_raw_text())
         dataset = self._derived(dataset, by_row)
         if previous:
             previous, dataset = continuing(dataset, previous)
@@ -105,7 +105,7 @@ class Fitter(Ensemble, ABC):
         if self.n_estimators > len(previous.members):
             # A column that is no longer empty would need derived columns that the model lacks.
             schema = with_levels_of(X, previous, fill_empty=not self.derive)
-        dataset = read_more(X, y, replace(previous, schema=schema), type(self).__name__)
+        dataset = read_like_model(X, y, replace(previous, schema=schema), type(self).__name__)
         if schema == previous.schema:
             return previous, dataset
         return learn_levels(previous, dataset, self._common_levels(dataset, by_row).schema)
@@ -131,22 +131,22 @@ class Fitter(Ensemble, ABC):
         if not needs_refit(fold):
             return fold
         weights = np.ones(dataset.n_rows)
-        weights[fold.model.weightless_rows] = 0
+        weights[fold.model.zero_weight_rows] = 0
         recipe = self._recipe(dataset, {}, sample_weight=weights, groups=fold.model.groups)
-        draws = replace(recipe.plan, seed=fold.model.seed).draws(dataset)
+        draws = replace(recipe.sampling, seed=fold.model.seed).draws(dataset)
         return refitted_fold(fold, dataset, recipe.learner, draws, self.n_jobs)
 
     def _previous(self) -> FittedModel | None:
         return self.__dict__.get("_model") if self.warm_start else None
 
-    def _recipe(self, dataset: Dataset, fit_params: dict[str, Any], **by_row: Any) -> Recipe:
+    def _recipe(self, dataset: Dataset, fit_params: dict[str, Any], **by_row: Any) -> FitSettings:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
         member, oob_score = self._make_member(), self.oob_score
         quantiles = getattr(self, "quantiles", False)
         check_constraints(getattr(member, "monotonic_cst", None), dataset.schema, quantiles)
         if callable(oob_score) or isinstance(oob_score, str):
             oob_score = as_metric(oob_score, self, dataset.outputs.by_number())
-        plan = BagPlan(
+        plan = SamplingSettings(
             seed=self._seed(),
             n_members=int(self.n_estimators),
             bootstrap=self.bootstrap,
@@ -155,9 +155,9 @@ class Fitter(Ensemble, ABC):
             **self._plan_options(dataset),
             **by_row,
         )
-        return Recipe(
+        return FitSettings(
             learner=learner_for(member, self.shrinkage, dataset, fit_params, self._previous()),
-            plan=plan,
+            sampling=plan,
             oob_score=oob_score,
             quantiles=quantiles,
             n_jobs=self.n_jobs,

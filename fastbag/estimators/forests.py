@@ -7,10 +7,10 @@ from sklearn import ensemble
 from sklearn.utils import Tags
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.descriptions import described
-from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.docstrings import described
+from fastbag.estimators.fitting import BaggedEnsemble
+from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
-from fastbag.estimators.translate import tree_class
 from fastbag.warning import warn
 
 _FRIEDMAN_MSE = 'Value `"friedman_mse"` for `criterion` is deprecated. Use "squared_error".'
@@ -23,7 +23,7 @@ def current_name(criterion: str) -> str:
     return criterion
 
 
-class ForestEnsemble(Fitter):
+class ForestEnsemble(BaggedEnsemble):
     """Trees whose settings are the ensemble's own parameters."""
 
     _extra: ClassVar[bool] = False

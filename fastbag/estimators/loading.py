@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fastbag.estimators import auto, bagging, extra_trees, forests
-from fastbag.estimators.translate import tree_class, tree_spec
-from fastbag.model.file.container import blaming, read_container
+from fastbag.estimators.sklearn_trees import tree_class, tree_settings
+from fastbag.model.file.container import read_container, reporting_damage
 from fastbag.model.file.reading import from_contents
 from fastbag.sklearn_private import check_parameters
 
@@ -30,7 +30,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     contents = read_container(Path(path))
     model, description = from_contents(contents, path), contents.description
     classifies = bool(model.outputs.classes)
-    with blaming(path):
+    with reporting_damage(path):
         kind = _KINDS[description["kind"]]
         estimator = kind(**_parameters(description["params"], classifies))
         if isinstance(getattr(estimator, "derive", None), list):  # JSON has no tuples.
@@ -40,7 +40,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         check_parameters(estimator, forests.RandomForestRegressor._twin if is_tuned else kind._twin)
         check_parameters(member, type(member))
         suits = kind._classifies == classifies and is_tuned == bool(model.search)
-        if not suits or tree_spec(member, classifies) is None:
+        if not suits or tree_settings(member, classifies) is None:
             raise ValueError("invalid kind or template")
     return estimator._adopt(model, member)
 

@@ -15,7 +15,7 @@ from fastbag.kernels.layout import F64, Array
 _PROBABILITY_NAMES = ("y_score", "y_proba", "y_prob", "y_pred_proba")
 
 
-class Answers:
+class PrecomputedPredictor:
     """Stands in for an estimator whose mean votes on the rows to score are already known."""
 
     def __init__(self, estimator: Any, outputs: Outputs, means: F64) -> None:
@@ -41,7 +41,7 @@ def as_metric(given: Any, estimator: Any, outputs: Outputs) -> Metric:
     if isinstance(given, str) or _arguments(given)[:1] == ["estimator"]:
         scorer = get_scorer(given)
         return lambda truth, means, **weights: scorer(
-            Answers(estimator, outputs, means), means, truth, **weights
+            PrecomputedPredictor(estimator, outputs, means), means, truth, **weights
         )
     if not outputs.classes or not set(_arguments(given)[1:2]) & set(_PROBABILITY_NAMES):
         return lambda truth, means, **weights: given(truth, outputs.predictions(means), **weights)

@@ -3,16 +3,16 @@
 from functools import partial
 from typing import Any
 
-from fastbag.estimators.members import Committee
-from fastbag.estimators.old_pickles import upgraded
-from fastbag.estimators.translate import tree_parameters
-from fastbag.model.file.container import Contents
+from fastbag.compat.pickles import upgraded
+from fastbag.estimators.sklearn_members import SklearnMembers
+from fastbag.estimators.sklearn_trees import tree_parameters
+from fastbag.model.file.container import ModelContents
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
 
 
-class HoldsModel:
+class ModelPicklingMixin:
     """For classes that users pickle. Each also sets `__module__`, to be named as `fastbag.X`."""
 
     _model: FittedModel
@@ -27,9 +27,9 @@ class HoldsModel:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgraded(state)
         if "_model" in state:
-            contents, others = Contents(**state["_model"]), None
+            contents, others = ModelContents(**state["_model"]), None
             if "estimators" in contents.description:
-                others = partial(Committee.described, contents.description)
+                others = partial(SklearnMembers.described, contents.description)
             state["_model"] = from_contents(contents, "The pickle", others)
             if "_member" in state and state["_model"].forest is not None:
                 # This release of scikit-learn may have parameters that the stored tree lacks.

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
-from fastbag.estimators.translate import tree_class, tree_parameters
+from fastbag.estimators.sklearn_trees import tree_class, tree_parameters
 from fastbag.model.file.container import write_container
 from fastbag.model.file.packing import packed
 from fastbag.model.file.writing import to_contents

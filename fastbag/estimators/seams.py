@@ -10,19 +10,19 @@ import numpy as np
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.auto import AutoForest
 from fastbag.estimators.base import Ensemble
-from fastbag.estimators.fitting import TRAINER, Fitter, Trainer
-from fastbag.estimators.translate import takes_missing, tree_spec
-from fastbag.estimators.validation import read_first
-from fastbag.evaluation.splits import Splits
+from fastbag.estimators.fitting import TRAINER, BaggedEnsemble, Trainer
+from fastbag.estimators.sklearn_trees import takes_missing, tree_settings
+from fastbag.estimators.validation import read_training_data
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.model.fitted import FittedModel
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.sklearn_private import check_parameters
-from fastbag.training.deriving import read_derive
+from fastbag.training.derived_columns import read_derive
 from fastbag.training.folds import out_of_bag_matrix
 from fastbag.training.sampling import number_groups
-from fastbag.training.trainer import Recipe
+from fastbag.training.trainer import FitSettings
 from fastbag.training.weights import read_weights, rows_with_weight
-from fastbag.tuning.training_sets import TrainingSet
+from fastbag.tuning.folds import TrainingSet
 from fastbag.tuning.tuner import Tuner
 
 
@@ -33,25 +33,25 @@ class Reading(NamedTuple):
     raw_text: bool
 
     @classmethod
-    def of(cls, estimator: Fitter) -> "Reading":
+    def of(cls, estimator: BaggedEnsemble) -> "Reading":
         return cls(estimator._classifies, estimator._takes_raw_text())
 
     def dataset(self, X: Any, y: Any) -> Dataset:
-        return read_first(X, y, self.classes, self.raw_text)
+        return read_training_data(X, y, self.classes, self.raw_text)
 
 
-def spec_of(estimator: Fitter) -> TreeSpec | None:
+def spec_of(estimator: BaggedEnsemble) -> TreeSettings | None:
     """Return the unchecked settings of its trees, or None if its members cannot be compiled."""
-    spec = tree_spec(estimator._make_member(), estimator._classifies)
+    spec = tree_settings(estimator._make_member(), estimator._classifies)
     return spec and replace(spec, shrinkage=estimator.shrinkage)
 
 
-def derived_for(estimator: Fitter, dataset: Dataset, **by_row: Any) -> Dataset:
+def derived_for(estimator: BaggedEnsemble, dataset: Dataset, **by_row: Any) -> Dataset:
     """Return the dataset that `fit` would train on, given `sample_weight` or `groups`."""
     return estimator._derived(dataset, by_row)
 
 
-def derivation_of(estimator: Fitter) -> tuple[Any, ...]:
+def derivation_of(estimator: BaggedEnsemble) -> tuple[Any, ...]:
     """Return a key that is equal for estimators that `derived_for` treats alike."""
     member = estimator._make_member()
     constrained = tuple(np.asarray(getattr(member, "monotonic_cst", None)).flat)
@@ -59,7 +59,7 @@ def derivation_of(estimator: Fitter) -> tuple[Any, ...]:
 
 
 def out_of_bag_rows(
-    estimator: Fitter, dataset: Dataset, sample_weight: Any = None, groups: Any = None
+    estimator: BaggedEnsemble, dataset: Dataset, sample_weight: Any = None, groups: Any = None
 ) -> Any:
     """Return the matrix of a derived dataset, as it is to be scored out of bag."""
     if not takes_missing(estimator._make_member(), estimator._classifies):
@@ -68,7 +68,7 @@ def out_of_bag_rows(
     return out_of_bag_matrix(dataset, rows, number_groups(groups, dataset.n_rows))
 
 
-def recipe_of(estimator: Fitter, dataset: Dataset, **by_row: Any) -> Recipe:
+def recipe_of(estimator: BaggedEnsemble, dataset: Dataset, **by_row: Any) -> FitSettings:
     """Return what `fit` would train by, given `sample_weight` or `groups`."""
     check_parameters(estimator, estimator._twin)
     return estimator._recipe(dataset, {}, **by_row)
@@ -93,7 +93,7 @@ def amended(estimator: Ensemble, **fields: Any) -> Ensemble:
     return estimator._adopt(replace(estimator._fitted, **fields), estimator._member)
 
 
-def tuner_of(estimator: AutoForest, X: Any, dataset: Dataset, splits: Splits) -> Tuner:
+def tuner_of(estimator: AutoForest, X: Any, dataset: Dataset, splits: ValidationSplits) -> Tuner:
     """Return what `fit` would tune by, on these splits. X is the dataset's, before encoding."""
     scorer = estimator._scorer(X, dataset, np.arange(dataset.n_rows), None)
     return estimator._tuner(TrainingSet(dataset, None, None), splits, scorer)
@@ -103,6 +103,6 @@ def tuned_by(estimator: AutoForest, tuner: Tuner) -> AutoForest:
     return estimator._adopt_tuned(tuner.tune())
 
 
-def fitted_as(estimator: Fitter, model: FittedModel) -> Fitter:
+def fitted_as(estimator: BaggedEnsemble, model: FittedModel) -> BaggedEnsemble:
     """Make an estimator hold the model that its `fit` would have trained."""
     return estimator._adopt(model, estimator._make_member())

@@ -10,38 +10,38 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.metrics import accuracy_score, r2_score
 
-from fastbag.estimators.pickling import HoldsModel
-from fastbag.estimators.translate import tree_spec
-from fastbag.estimators.twins import sklearn_tree
-from fastbag.estimators.validation import read_first
+from fastbag.estimators.pickling import ModelPicklingMixin
+from fastbag.estimators.sklearn_trees import tree_settings
+from fastbag.estimators.to_sklearn import sklearn_tree
+from fastbag.estimators.validation import read_training_data
 from fastbag.export.nodes import NodeArrays
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.training.growing import TreeLearner
-from fastbag.training.sampling import BagPlan
+from fastbag.training.sampling import SamplingSettings
 
 
-class TreeArrays(HoldsModel, NodeArrays):
+class TreeArrays(ModelPicklingMixin, NodeArrays):
     """A tree's `tree_`."""
 
     __module__ = "fastbag"
 
     def __init__(self, model: FittedModel) -> None:
-        super().__init__(model.forest_for("tree_"), model.outputs, model.schema.width)
+        super().__init__(model.require_forest("tree_"), model.outputs, model.schema.n_columns)
         self._model = model
 
     def apply(self, X: Any) -> I64:
         return self._model.members.leaves(self._model.schema.encode(X, None), 1)[:, 0]
 
     def compute_feature_importances(self, normalize: bool = True) -> F64:
-        tree = self._model.forest_for("tree_")
+        tree = self._model.require_forest("tree_")
         shares = tree.feature_importances(self.n_features)
         gains, units = tree.split_gains()
         return shares if normalize else shares * gains.sum() * units[0] ** 2 / tree.weights[0]
 
 
-class Tree(HoldsModel):
+class Tree(ModelPicklingMixin):
     """A fitted tree. As in scikit-learn, it takes its own columns and predicts class numbers."""
 
     __module__ = "fastbag"
@@ -64,18 +64,18 @@ class Tree(HoldsModel):
     def __sklearn_clone__(self) -> "Tree":
         return Tree(self._model, self._member, self._number)
 
-    def _spec(self) -> TreeSpec:
-        spec = tree_spec(self._member, bool(self._model.outputs.classes))
+    def _spec(self) -> TreeSettings:
+        spec = tree_settings(self._member, bool(self._model.outputs.classes))
         if spec is None:
             raise ValueError(
                 "The ensemble's estimator_ was changed, and is no longer a plain tree."
             )
-        return replace(spec, shrinkage=self._model.forest_for("A tree").shrinkage[0])
+        return replace(spec, shrinkage=self._model.require_forest("A tree").shrinkage[0])
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "Tree":
         """Grow this tree again on other rows, with its own random numbers, outside the forest."""
-        dataset = read_first(X, y, bool(self._model.outputs.classes), raw_text=False)
-        plan = BagPlan(self._model.seed, 1, bootstrap=False, sample_weight=sample_weight)
+        dataset = read_training_data(X, y, bool(self._model.outputs.classes), raw_text=False)
+        plan = SamplingSettings(self._model.seed, 1, bootstrap=False, sample_weight=sample_weight)
         number = slice(self._number, self._number + 1)
         tree = TreeLearner(self._spec()).fit(dataset, plan.draws(dataset), number, n_jobs=1)
         self._model = FittedModel.of_tree(dataset.schema, dataset.outputs, tree, plan.seed)
@@ -88,7 +88,7 @@ class Tree(HoldsModel):
 
     @property
     def n_features_in_(self) -> int:
-        return self._model.schema.width
+        return self._model.schema.n_columns
 
     @property
     def n_outputs_(self) -> int:
@@ -111,10 +111,10 @@ class Tree(HoldsModel):
         return self._model.members.feature_importances(self.n_features_in_)
 
     def get_depth(self) -> int:
-        return int(self._model.forest_for("get_depth").depths[0])
+        return int(self._model.require_forest("get_depth").depths[0])
 
     def get_n_leaves(self) -> int:
-        return (self._model.forest_for("get_n_leaves").n_nodes + 1) // 2
+        return (self._model.require_forest("get_n_leaves").n_nodes + 1) // 2
 
     def _encode(self, X: Any) -> Any:
         return self._model.schema.encode(X, None)
@@ -149,7 +149,7 @@ class Tree(HoldsModel):
         return sklearn_tree(self._member, self.tree_, self._model.outputs)
 
 
-class LazyTrees(HoldsModel, Sequence[Tree]):
+class LazyTrees(ModelPicklingMixin, Sequence[Tree]):
     """A forest's trees, each wrapped when it is asked for."""
 
     __module__ = "fastbag"

@@ -33,7 +33,7 @@ def read_y(y: Any, classes: bool) -> Array:
     return y.reshape(len(y), -1)
 
 
-def read_first(X: Any, y: Any, classes: bool, raw_text: bool) -> Dataset:
+def read_training_data(X: Any, y: Any, classes: bool, raw_text: bool) -> Dataset:
     """Read the rows that a model learns its columns and classes from."""
     schema, matrix = Schema.learn(X, raw_text)
     table = read_y(y, classes)
@@ -50,7 +50,7 @@ def read_first(X: Any, y: Any, classes: bool, raw_text: bool) -> Dataset:
     return Dataset(schema, matrix, outputs, table)
 
 
-def read_more(X: Any, y: Any, model: FittedModel, owner: str) -> Dataset:
+def read_like_model(X: Any, y: Any, model: FittedModel, owner: str) -> Dataset:
     """Read rows for a model that has already learned them."""
     schema, outputs = model.schema, model.outputs
     return Dataset(schema, schema.encode(X, owner), outputs, read_y(y, bool(outputs.classes)))

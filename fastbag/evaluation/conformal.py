@@ -17,7 +17,7 @@ import numpy as np
 from fastbag.data.dataset import take_encoded_rows
 from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.statistics.quantiles import Residents
+from fastbag.kernels.statistics.quantiles import LeafSamples
 from fastbag.model.bags import SHUFFLE_STREAM
 from fastbag.model.intervals import COVERAGES, ConformalCalibration, nominal_levels, rows_needed
 from fastbag.model.quantiles import LeafDistributions, QuantileIndex
@@ -42,10 +42,10 @@ def conformity_scores(
     fold: Fold, index: QuantileIndex, n_folds: int, n_jobs: int | None
 ) -> list[ConformityScores]:
     """Return the scores of each output, or none if no row has a vote. `index` is the fold's."""
-    model, forest = fold.model, fold.model.forest_for("Intervals")
+    model, forest = fold.model, fold.model.require_forest("Intervals")
     shuffled = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(fold.scored)
     rows = shuffled[: max(_CALIBRATION_ROWS // n_folds, 1)]
-    voted = np.concatenate([mask for _, mask in fold.voters(rows)]).T
+    voted = np.concatenate([mask for _, mask in fold.tree_masks(rows)]).T
     rows, voted = rows[voted.any(axis=1)], voted[voted.any(axis=1)]
     if not len(rows):
         return []
@@ -53,7 +53,7 @@ def conformity_scores(
     is_odd = np.logical_xor.accumulate(voted, axis=1)
     # A row with one vote has it in both halves.
     voters = [voted, voted & is_odd, voted & (~is_odd | (voted.sum(axis=1) == 1)[:, None])]
-    ranges = np.array([residents.targets[[0, -1]] for residents in index.residents])
+    ranges = np.array([residents.targets[[0, -1]] for residents in index.leaf_samples])
     beyond = np.c_[targets.min(axis=0) < ranges[:, 0], targets.max(axis=0) > ranges[:, 1]]
     is_below: list[Array | None] = [None] * targets.shape[1]
     if index.shifted is not None:
@@ -66,7 +66,7 @@ def conformity_scores(
         targets = targets - (predictions - own) * index.shifted
     found = []
     for output, (y, below) in enumerate(zip(targets.T, is_below, strict=True)):
-        residents = index.residents[output]
+        residents = index.leaf_samples[output]
         levels, is_coarse = _level_scores(residents, forest.starts, leaves, y, voters, below)
         margins = None
         if is_coarse:  # A few trees decide each level, and then margins are smoother and narrower.
@@ -88,7 +88,7 @@ def calibrated(
         # Targets that drift out of their earlier range show that its end is no limit.
         beyond = np.any([[own.beyond for own in scores] for scores in folds if scores], axis=0)
         limits = np.where(beyond.T, [[-np.inf], [np.inf]], limits)
-    return replace(index, conformal=found or [unknown] * len(index.residents), limits=limits)
+    return replace(index, conformal=found or [unknown] * len(index.leaf_samples), limits=limits)
 
 
 def _calibrate_output(folds: tuple[ConformityScores, ...], n_trees: int) -> ConformalCalibration:
@@ -160,7 +160,7 @@ def _margin_scores(
 
 
 def _level_scores(
-    residents: Residents,
+    residents: LeafSamples,
     starts: I64,
     leaves: Array,
     y: F64,
@@ -187,7 +187,7 @@ def _level_scores(
 
 
 def _locate(
-    residents: Residents, nodes: slice, leaves: Array, y: F64, places: I64
+    residents: LeafSamples, nodes: slice, leaves: Array, y: F64, places: I64
 ) -> tuple[F64, F64]:
     """Place some targets, each in its own leaf of one tree. Return two (2, rows) tables.
 

@@ -9,7 +9,7 @@ from sklearn import model_selection
 
 from fastbag.data.dataset import Dataset
 from fastbag.evaluation.duplicates import count_duplicates, merge_groups
-from fastbag.evaluation.splits import Pairs, Splits, follows
+from fastbag.evaluation.splits import Pairs, ValidationSplits, is_forward_in_time
 from fastbag.evaluation.time_order import TimeOrder, find_time_order
 from fastbag.kernels.layout import I64
 from fastbag.text import counted
@@ -26,7 +26,7 @@ class CrossValidation:
     duplicates: I64 | None  # From `find_duplicates`.
     seed: int
 
-    def by_dates(self) -> Splits | None:
+    def by_dates(self) -> ValidationSplits | None:
         """Return splits in time if the rows follow a column of dates. No date is on both sides."""
         if (order := find_time_order(self.dataset)) is None:
             return None
@@ -34,21 +34,21 @@ class CrossValidation:
         reason = f"{counted(len(pairs), 'split')} in time order, because the rows follow"
         return self._splits(pairs, f'{reason} "{order.column}"', in_time=True)
 
-    def in_row_order(self, n_splits: int) -> Splits:
+    def in_row_order(self, n_splits: int) -> ValidationSplits:
         pairs = list(model_selection.TimeSeriesSplit(n_splits).split(self._rows))
         return self._splits(pairs, f"{n_splits} splits in time order", in_time=True)
 
-    def last_rows(self, share: float) -> Splits:
+    def last_rows(self, share: float) -> ValidationSplits:
         train, test = model_selection.train_test_split(self._rows, test_size=share, shuffle=False)
         return self._splits([(train, test)], f"the last {share:.0%} of rows", in_time=True)
 
-    def random_rows(self, share: float) -> Splits:
+    def random_rows(self, share: float) -> ValidationSplits:
         pair = model_selection.train_test_split(
             self._distinct_rows, test_size=share, random_state=self.seed
         )
         return self._splits(self._with_duplicates([pair]), f"a random {share:.0%} of rows")
 
-    def shuffled_folds(self, n_folds: int) -> Splits:
+    def shuffled_folds(self, n_folds: int) -> ValidationSplits:
         rows, classifies = self._distinct_rows, bool(self.dataset.outputs.classes)
         kind = model_selection.StratifiedKFold if classifies else model_selection.KFold
         folds = kind(n_folds, shuffle=True, random_state=self.seed)
@@ -56,21 +56,23 @@ class CrossValidation:
         description = f"{n_folds} shuffled folds"
         return self._splits(self._with_duplicates(pairs), description, self._all_rows)
 
-    def group_folds(self, n_folds: int) -> Splits:
+    def group_folds(self, n_folds: int) -> ValidationSplits:
         if not (pairs := self._group_pairs(n_folds)):
             raise ValueError("Folds of whole groups need two or more groups, but there is one.")
         return self._splits(pairs, f"{len(pairs)} folds of whole groups")
 
-    def out_of_bag(self) -> Splits:
+    def out_of_bag(self) -> ValidationSplits:
         return self._splits([], "out-of-bag rows", self._group_pairs(N_SPLITS) or self._all_rows)
 
-    def given(self, pairs: Pairs) -> Splits:
+    def given(self, pairs: Pairs) -> ValidationSplits:
         """Take the user's splits, without any that have an empty side."""
         if not (pairs := _usable(pairs)):
             raise ValueError(
                 "cv must give at least one split with training and test rows of positive weight."
             )
-        return self._splits(pairs, counted(len(pairs), "given split"), in_time=follows(pairs))
+        return self._splits(
+            pairs, counted(len(pairs), "given split"), in_time=is_forward_in_time(pairs)
+        )
 
     @property
     def _rows(self) -> I64:
@@ -87,14 +89,14 @@ class CrossValidation:
 
     def _splits(
         self, pairs: Pairs, description: str, baseline: Pairs | None = None, in_time: bool = False
-    ) -> Splits:
+    ) -> ValidationSplits:
         if (duplicates := self.duplicates) is not None:
             parted = (_with_first_duplicate(train, test, duplicates) for train, test in pairs)
             pairs = _usable(parted) or pairs
             repeats = counted(count_duplicates(duplicates), "duplicate row")
             description += f", keeping {repeats} with the originals"
         groups = merge_groups(self.groups, duplicates)
-        return Splits(pairs, baseline or pairs, description, groups, in_time)
+        return ValidationSplits(pairs, baseline or pairs, description, groups, in_time)
 
     def _with_duplicates(self, pairs: Pairs) -> Pairs:
         """Add to each side of some splits the duplicates of its rows."""

@@ -8,19 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import frozen, spans
+from fastbag.data.arrays import readonly, slices
 from fastbag.data.outputs import Outputs
 from fastbag.evaluation.metrics import Metric, error_rate, squared_error
-from fastbag.evaluation.predictions import running_votes
+from fastbag.evaluation.predictions import running_means
 from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT
+from fastbag.kernels.statistics import auc
 from fastbag.kernels.statistics import curves as kernel
-from fastbag.kernels.statistics import ordering
-from fastbag.kernels.statistics.curves import Running, Stops, Tally, Truth
-from fastbag.kernels.walking.walk import allocate_work
-from fastbag.model.bags import History
-from fastbag.model.calibration import Line
+from fastbag.kernels.statistics.curves import (
+    CurveAccumulators,
+    CurvePoints,
+    CurveTargets,
+    RunningSums,
+)
+from fastbag.kernels.traversal.traverse import allocate_traversal
+from fastbag.model.bags import EnsembleBags
+from fastbag.model.calibration import LinearCalibration
 from fastbag.model.fitted import FittedModel
-from fastbag.model.prediction import Blocks
+from fastbag.model.prediction import RowBlocks
 from fastbag.parallel.threads import map_threads
 
 # Blocks depend on the data alone, so that their totals add up to the same bits for any n_jobs.
@@ -31,7 +36,7 @@ _SHARES_PER_BATCH = 2**22
 _CONSTANT_TOLERANCE = 1e-14  # A variance below this share of the mean square is only rounding.
 
 
-class Wanted(Flag):
+class CurveExtras(Flag):
     """What a walk works out beside the plain errors."""
 
     NOTHING = 0
@@ -48,8 +53,8 @@ class Curves:
     totals: F64
     by_class: F64  # (trees, depths, class totals, classes)
     areas: F64  # (trees, depths, areas)
-    running: Running
-    truth: Truth
+    running: RunningSums
+    truth: CurveTargets
     outputs: Outputs
 
     def _mean(self, total: int) -> F64:
@@ -58,7 +63,7 @@ class Curves:
         return means
 
     def _squared_errors(self) -> F64:
-        """Out of bag with `Wanted.FLOOR`, they are corrected to what all the trees would have.
+        """Out of bag with `CurveExtras.FLOOR`, they are corrected to what all the trees would have.
 
         A row with v votes has one tree's variance over v in its error, where a new row has it over
         the number of trees. Rows with one vote are taken to have the mean variance of the others.
@@ -114,10 +119,10 @@ class Curves:
             return _mean_of_known(hits / actual)
 
     def roc_auc(self) -> F64:
-        return self.areas[..., ordering.AUC]
+        return self.areas[..., auc.AUC]
 
     def average_precision(self) -> F64:
-        return self.areas[..., ordering.AVERAGE_PRECISION]
+        return self.areas[..., auc.AVERAGE_PRECISION]
 
     def log_loss(self) -> F64:
         return self._mean(kernel.LOG_LOSS)[..., 0]
@@ -154,31 +159,33 @@ def _mean_of_known(values: F64) -> F64:
         return np.asarray(np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1))
 
 
-def make_truth(
+def curve_targets(
     targets: F64,
     weights: F64 | None,
     classes: bool,
-    wanted: Wanted = Wanted.NOTHING,
-    line: Line | None = None,
-) -> Truth:
+    wanted: CurveExtras = CurveExtras.NOTHING,
+    line: LinearCalibration | None = None,
+) -> CurveTargets:
     """Describe the rows to score: values, or a column of class numbers."""
     if weights is None:
         weights = np.ones(len(targets))
     elif not weights.any():
         raise ValueError("All the rows to score have a sample_weight of zero.")
     centres = np.empty(0) if classes else np.average(targets, axis=0, weights=weights)
-    flags = (flag in wanted for flag in Wanted)
-    lines = frozen(np.column_stack(line or Line.identity(len(centres))))
-    return Truth(frozen(targets, np.float64), frozen(weights), frozen(centres), lines, *flags)
+    flags = (flag in wanted for flag in CurveExtras)
+    lines = readonly(np.column_stack(line or LinearCalibration.identity(len(centres))))
+    return CurveTargets(
+        readonly(targets, np.float64), readonly(weights), readonly(centres), lines, *flags
+    )
 
 
-def trace_curves(
+def compute_curves(
     model: FittedModel,
     X: Any,
-    truth: Truth,
+    truth: CurveTargets,
     n_jobs: int | None,
     *,
-    bags: History | None = None,
+    bags: EnsembleBags | None = None,
     depths: Sequence[int] = (NO_DEPTH_LIMIT,),
     tree_counts: Sequence[int] | None = None,
 ) -> Curves:
@@ -186,9 +193,9 @@ def trace_curves(
 
     With `bags`, X is the training set and each tree votes on the rows that it left out.
     """
-    forest, n_rows, X = model.forest_for("Curves"), X.shape[0], Blocks(X)
-    running = Running(
-        sums=np.zeros((len(depths), n_rows, forest.width)),
+    forest, n_rows, X = model.require_forest("Curves"), X.shape[0], RowBlocks(X)
+    running = RunningSums(
+        sums=np.zeros((len(depths), n_rows, forest.n_values)),
         squares=np.zeros((len(depths), *truth.targets.shape)),
         votes=np.zeros(n_rows, np.int32),
     )
@@ -198,25 +205,29 @@ def trace_curves(
     size = max(
         _MIN_BLOCK_ROWS, min(n_rows // _MIN_BLOCKS + 1, _MAX_BLOCK_ROWS), n_rows // _MAX_BLOCKS
     )
-    blocks = spans(n_rows, min(size, X.most_rows))
-    by_class = np.zeros((*totals.shape[:2], kernel.N_CLASS_TOTALS, forest.width * truth.by_class))
-    areas = np.full((*totals.shape[:2], ordering.N_AREAS), np.nan)
+    blocks = slices(n_rows, min(size, X.most_rows))
+    by_class = np.zeros(
+        (*totals.shape[:2], kernel.N_CLASS_TOTALS, forest.n_values * truth.by_class)
+    )
+    areas = np.full((*totals.shape[:2], auc.N_AREAS), np.nan)
 
-    def trace(trees: slice, stops: Stops, shares: F64, rows: slice) -> Tally:
-        work = allocate_work(rows.stop - rows.start)
+    def trace(trees: slice, stops: CurvePoints, shares: F64, rows: slice) -> CurveAccumulators:
+        work = allocate_traversal(rows.stop - rows.start)
         own = np.zeros((len(shares), *by_class.shape[1:]))
-        tally = Tally(truth, running, np.zeros_like(totals[trees]), own, shares)
-        kernel.trace_trees(forest.paths(trees), stops, tally, rows.start, X[rows], work)
+        tally = CurveAccumulators(truth, running, np.zeros_like(totals[trees]), own, shares)
+        kernel.accumulate_curves(
+            forest.traversal_arrays(trees), stops, tally, rows.start, X[rows], work
+        )
         return tally
 
     batch = _TREES_PER_BATCH
     if truth.order:
         gap = np.diff(np.flatnonzero(scored)).min(initial=batch)
         batch = min(batch, int(gap) * max(_SHARES_PER_BATCH // running.squares.size, 1))
-    no_bags = frozen(np.empty((0, 0), np.int32))
-    everyone = [(trees, no_bags) for trees in spans(len(forest), batch)]
+    no_bags = readonly(np.empty((0, 0), np.int32))
+    everyone = [(trees, no_bags) for trees in slices(len(forest), batch)]
     for trees, counts in everyone if bags is None else bags.batches(len(forest), batch):
-        stops = Stops(frozen(depths, np.int64), scored[trees], counts)
+        stops = CurvePoints(readonly(depths, np.int64), scored[trees], counts)
         own = trees.start + np.flatnonzero(stops.scored)
         shares = np.empty((len(own), len(depths), n_rows * truth.order))
         steps = n_rows * int(forest.depths[trees].sum() + len(depths))
@@ -228,12 +239,12 @@ def trace_curves(
     return Curves(totals, by_class, areas, running, truth, model.outputs)
 
 
-def is_traceable(model: FittedModel) -> bool:
-    """Return whether `trace_curves` can score the model."""
+def has_compiled_curves(model: FittedModel) -> bool:
+    """Return whether `compute_curves` can score the model."""
     return model.forest is not None and not (model.outputs.classes and model.outputs.count > 1)
 
 
-def trace_errors(
+def compute_error_curve(
     model: FittedModel,
     X: Any,
     targets: F64,
@@ -241,17 +252,17 @@ def trace_errors(
     *,
     weights: F64 | None = None,
     metric: Metric | None = None,
-    bags: History | None = None,
+    bags: EnsembleBags | None = None,
 ) -> tuple[F64, F64]:
     """Return the error after each member, and the final means.
 
     `targets` are encoded, or with a `metric` they are the truth in the form that it takes.
     """
     outputs, classes = model.outputs, bool(model.outputs.classes)
-    if is_traceable(model) and metric is None:
+    if has_compiled_curves(model) and metric is None:
         # The error rate needs no calibration, which leaves the likeliest class as it is.
-        truth = make_truth(targets, weights, classes, line=model.line)
-        curves = trace_curves(model, X, truth, n_jobs, bags=bags)
+        truth = curve_targets(targets, weights, classes, line=model.line)
+        curves = compute_curves(model, X, truth, n_jobs, bags=bags)
         errors = curves.error_rate() if classes else curves.squared_error()
         return errors[:, 0], model.calibrated(curves.final_means()[0])
 
@@ -260,7 +271,7 @@ def trace_errors(
         return (error_rate if classes else squared_error)(*pair, **weighted)
 
     errors = np.full(len(model.members), np.nan)
-    for index, votes in enumerate(running_votes(model.members, X, n_jobs, bags)):
+    for index, votes in enumerate(running_means(model.members, X, n_jobs, bags)):
         means = model.calibrated(votes.means())
         rows = (votes.counts > 0) & (True if weights is None else weights > 0)
         if rows.any():
@@ -269,8 +280,8 @@ def trace_errors(
     return errors, means
 
 
-def _measure_areas(shares: F64, truth: Truth) -> F64:
-    areas = np.empty((*shares.shape[:2], ordering.N_AREAS))
-    cases, flat = shares.reshape(-1, shares.shape[2]), areas.reshape(-1, ordering.N_AREAS)
-    ordering.measure_areas(cases, cases.argsort(), truth.targets.reshape(-1), truth.weights, flat)
+def _measure_areas(shares: F64, truth: CurveTargets) -> F64:
+    areas = np.empty((*shares.shape[:2], auc.N_AREAS))
+    cases, flat = shares.reshape(-1, shares.shape[2]), areas.reshape(-1, auc.N_AREAS)
+    auc.measure_areas(cases, cases.argsort(), truth.targets.reshape(-1), truth.weights, flat)
     return areas

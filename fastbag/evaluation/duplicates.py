@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from fastbag.data.dataset import Dataset
-from fastbag.data.nonzeros import as_rows
+from fastbag.data.nonzeros import as_csr
 from fastbag.kernels.layout import I64, U64, Array
 from fastbag.model.bags import hash_bits
 
@@ -94,7 +94,7 @@ def _has_fine_column(dataset: Dataset, n_distinct: int) -> bool:
     schema = dataset.schema
     if dataset.is_sparse or n_distinct < max(dataset.n_rows / _MOST_REPEATS, _FEWEST_FINE_VALUES):
         return False
-    numbers = (dataset.X[:, at] for at in range(schema.width) if not schema.column(at).levels)
+    numbers = (dataset.X[:, at] for at in range(schema.n_columns) if not schema.column(at).levels)
     return any(len(np.unique(column)) >= _ID_SHARE * n_distinct for column in numbers)
 
 
@@ -118,7 +118,7 @@ def _hash_rows(X: Any, shuffled: bool = False) -> U64:
     """If `shuffled`, each column's cells first go to random rows."""
     random, hashes = np.random.default_rng(0), np.zeros(X.shape[0], np.uint64)
     if sparse.issparse(X):
-        entries = as_rows(X).tocoo()
+        entries = as_csr(X).tocoo()
         rows = random.integers(X.shape[0], size=entries.nnz) if shuffled else entries.row
         np.add.at(hashes, rows, _hash_cells(entries.data, entries.col.astype(np.int64)))
         return hashes

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import spans
-from fastbag.evaluation.curves import trace_errors
+from fastbag.data.arrays import slices
+from fastbag.evaluation.curves import compute_error_curve
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 
@@ -25,14 +25,14 @@ class Fold:
     out_of_bag: bool = False
     duplicates: I64 | None = None  # If the bags drew them apart from each other.
 
-    def voters(self, rows: I64) -> Iterator[tuple[slice, Array]]:
+    def tree_masks(self, rows: I64) -> Iterator[tuple[slice, Array]]:
         """Yield batches of trees, with a (trees, rows) mask of those that may vote on some rows.
 
         A tree may not if it drew the row, or a duplicate of it.
         """
         n_trees = len(self.model.members)
         if not self.out_of_bag:
-            for trees in spans(n_trees, _TREES_PER_BATCH):
+            for trees in slices(n_trees, _TREES_PER_BATCH):
                 yield trees, np.ones((trees.stop - trees.start, len(rows)), bool)
             return
         for trees, counts in self.model.rows.batches(n_trees, n_trees):
@@ -48,4 +48,6 @@ class Fold:
         """Return the prediction for each row of X, or NaN for a row that is in every bag."""
         if not self.out_of_bag:
             return self.model.means(self.X, n_jobs)
-        return trace_errors(self.model, self.X, self.targets, n_jobs, bags=self.model.rows)[1]
+        return compute_error_curve(self.model, self.X, self.targets, n_jobs, bags=self.model.rows)[
+            1
+        ]

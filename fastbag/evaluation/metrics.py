@@ -28,7 +28,7 @@ def as_table(outputs: Outputs, targets: F64) -> F64:
     """Return encoded targets in the shape of predictions: values, or one-hot classes."""
     if not outputs.classes:
         return targets
-    table = np.zeros((len(targets), outputs.width))
+    table = np.zeros((len(targets), outputs.n_values))
     np.put_along_axis(table, targets.astype(np.intp), 1, axis=1)
     return table
 
@@ -98,7 +98,7 @@ def usual_metrics(outputs: Outputs, targets: F64, splits: list[Predictions]) -> 
 
 def confusion_matrix(outputs: Outputs, targets: F64, splits: list[Predictions]) -> I64:
     """Return the counts by true and by predicted class, summed over the splits."""
-    counts = np.zeros((outputs.width, outputs.width), np.int64)
+    counts = np.zeros((outputs.n_values, outputs.n_values), np.int64)
     for rows, means in splits:
         np.add.at(counts, (targets[rows, 0].astype(np.int64), means.argmax(axis=1)), 1)
     return counts

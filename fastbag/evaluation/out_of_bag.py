@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.outputs import Outputs
-from fastbag.evaluation.curves import trace_errors
+from fastbag.evaluation.curves import compute_error_curve
 from fastbag.evaluation.duplicates import count_duplicates
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Metric, accuracy, r_squared
@@ -28,7 +28,7 @@ def out_of_bag_results(
     model, n_rows, problems = fold.model, len(fold.targets), []
     counted = np.isin(np.arange(n_rows), fold.scored, kind="table")
     weights = None if counted.all() else counted.astype(np.float64)
-    curve, means = trace_errors(
+    curve, means = compute_error_curve(
         model, fold.X, fold.targets, n_jobs, weights=weights, bags=model.rows
     )
     bias, scored = measure_bias(model, fold.targets, fold.scored), counted & ~np.isnan(means[:, 0])

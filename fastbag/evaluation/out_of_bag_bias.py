@@ -71,10 +71,10 @@ def measure_bias(model: FittedModel, targets: F64, rows: I64) -> OutOfBagBias:
         )
     if model.outputs.classes:
         kinds = targets[rows].astype(np.int64)
-        counts, few, sizes = scored(kinds, model.outputs.width)
+        counts, few, sizes = scored(kinds, model.outputs.n_values)
         # Where the draw favours no class, a low share is chance, and biases nothing.
         few &= rates is not None and _mean_by(kinds, rates, sizes) > _FAVOURED
-        none, labels = (counts == 0) & (sizes > 0), model.outputs.channel_labels()
+        none, labels = (counts == 0) & (sizes > 0), model.outputs.class_labels()
         skewed, lacking = skewed | few.any(axis=1), none.any(axis=1)
         classes = [[labels[k] for k in np.flatnonzero(marked)] for marked in few | none]
     last = np.minimum(np.arange(n_members), steps - 1)

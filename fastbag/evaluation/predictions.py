@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import frozen, spans
+from fastbag.data.arrays import readonly, slices
 from fastbag.data.dataset import as_cells
 from fastbag.kernels.layout import F64, I32, Array
 from fastbag.kernels.statistics.shrinkage import (
-    VoteSums,
-    VotingTrees,
-    add_votes,
+    PredictionSums,
+    ShrinkageTrees,
+    add_shrunk_predictions,
     allocate_workspace,
 )
-from fastbag.model.bags import History
+from fastbag.model.bags import EnsembleBags
 from fastbag.model.forest import Forest
-from fastbag.model.listed import UNLISTED
 from fastbag.model.members import Members
+from fastbag.model.sparse_values import NO_SPARSE_VALUES
 from fastbag.parallel.threads import count_jobs, map_threads
 
 
-class Votes:
+class RunningMean:
     """What some members predicted for each row."""
 
     def __init__(self, n_rows: int, width: int) -> None:
@@ -34,14 +34,14 @@ class Votes:
             return self.sums / self.counts[:, None]
 
 
-def running_votes(
-    members: Members, X: Any, n_jobs: int | None, bags: History | None = None
-) -> Iterator[Votes]:
+def running_means(
+    members: Members, X: Any, n_jobs: int | None, bags: EnsembleBags | None = None
+) -> Iterator[RunningMean]:
     """Yield the votes so far after each member. They are updated in place.
 
     With `bags`, X is the training set and each member votes on the rows that it left out.
     """
-    votes = Votes(X.shape[0], members.width)
+    votes = RunningMean(X.shape[0], members.n_values)
     for index in range(len(members)):
         member = slice(index, index + 1)
         if bags is None:
@@ -72,26 +72,31 @@ class OutOfBagPredictions:
 
     def add(self, forest: Forest, X: Any, rows: slice, counts: I32, n_jobs: int | None) -> None:
         """Add the votes on some rows. A tree has none where its (trees, rows) count is not 0."""
-        totals = VoteSums(self._sums[rows], self._squares[rows], self.votes[rows])
+        totals = PredictionSums(self._sums[rows], self._squares[rows], self.votes[rows])
         self._of_classes = forest.of_classes
         if len(self._shrinkages) == 1:
             self._add_unshrunk(forest, X, totals, counts, n_jobs)
             return
-        values = frozen(self._standard(forest.values()))
-        paths = forest.paths(slice(0, len(forest)))._replace(values=values, lists=UNLISTED.lists)
+        values = readonly(self._standard(forest.values()))
+        paths = forest.traversal_arrays(slice(0, len(forest)))._replace(
+            values=values, lists=NO_SPARSE_VALUES.lists
+        )
         shrinkages = np.outer(forest.row_weights(), self._shrinkages)
-        trees, cells = VotingTrees(paths, forest.weights, shrinkages, frozen(counts)), as_cells(X)
+        trees, cells = (
+            ShrinkageTrees(paths, forest.weights, shrinkages, readonly(counts)),
+            as_cells(X),
+        )
 
         def add(block: slice) -> None:
-            work = allocate_workspace(forest.width)
-            add_votes(trees, cells, block.start, block.stop, work, totals)
+            work = allocate_workspace(forest.n_values)
+            add_shrunk_predictions(trees, cells, block.start, block.stop, work, totals)
 
         steps = len(totals.votes) * int(forest.depths.sum()) // 2
-        blocks = spans(len(totals.votes), -(-len(totals.votes) // count_jobs(n_jobs)))
+        blocks = slices(len(totals.votes), -(-len(totals.votes) // count_jobs(n_jobs)))
         map_threads(add, blocks, n_jobs, steps)
 
     def _add_unshrunk(
-        self, forest: Forest, X: Any, totals: VoteSums, counts: I32, n_jobs: int | None
+        self, forest: Forest, X: Any, totals: PredictionSums, counts: I32, n_jobs: int | None
     ) -> None:
         """It never makes a table of all nodes and classes."""
         for tree, bag in enumerate(counts):

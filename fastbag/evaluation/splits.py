@@ -11,7 +11,7 @@ _BLOCKS_IN_TIME = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Splits:
+class ValidationSplits:
     pairs: Pairs  # Empty if the model is scored out of bag.
     baseline_pairs: Pairs  # Those that score a constant guess.
     description: str
@@ -38,6 +38,6 @@ class Splits:
         return rows if self.groups is None else self.groups[rows]
 
 
-def follows(pairs: Pairs) -> bool:
+def is_forward_in_time(pairs: Pairs) -> bool:
     """Return whether there are splits, and each tests on rows after its training rows."""
     return bool(pairs) and all(train.max() < test.min() for train, test in pairs)

@@ -12,7 +12,7 @@ from fastbag.evaluation.comparisons import (
     row_blocks,
 )
 from fastbag.evaluation.metrics import as_table, mean_of_defined
-from fastbag.evaluation.splits import Splits
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.kernels.layout import F64, I64, Array
 
 Scorer = Callable[[I64, F64], float]  # Of some row numbers, and their (rows, width) predictions.
@@ -29,7 +29,7 @@ class ValidationSet:
     def __init__(
         self,
         dataset: Dataset,
-        splits: Splits,
+        splits: ValidationSplits,
         tested: list[I64],
         weights: F64 | None = None,
         scorer: Scorer | None = None,
@@ -48,7 +48,7 @@ class ValidationSet:
         self.lowest, self.highest = targets.min(axis=0), targets.max(axis=0)
         trained = (targets[train] for train, _ in splits.pairs)
         self.training_ranges = [(some.min(axis=0), some.max(axis=0)) for some in trained]
-        self._centres, self._scale = np.zeros(self.outputs.width), 1.0
+        self._centres, self._scale = np.zeros(self.outputs.n_values), 1.0
         if not self.outputs.classes:
             self._centres = targets.mean(axis=0)
             self._scale = float(np.abs(targets - self._centres).max()) or 1.0

@@ -13,16 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import frozen, spans
+from fastbag.data.arrays import readonly, slices
 from fastbag.data.dataset import as_cells
-from fastbag.data.nonzeros import as_rows
+from fastbag.data.nonzeros import as_csr
 from fastbag.evaluation.comparisons import clustered_mean
 from fastbag.evaluation.duplicates import merge_groups
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import as_table
 from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.statistics.permutation import Permutation, Sums, add_permuted_predictions
+from fastbag.kernels.statistics.permutation import (
+    Permutation,
+    PermutationSums,
+    add_permuted_predictions,
+)
 from fastbag.model.bags import SHUFFLE_STREAM
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads
@@ -77,8 +81,13 @@ class ImportanceSums:
 
     def __init__(self, model: FittedModel) -> None:
         self._schema, self._outputs = model.schema, model.outputs
-        n_clusters = np.clip(_MOST_CELLS // model.schema.width, _FEWEST_CLUSTERS, _MOST_CLUSTERS)
-        self._sums, self._counts = np.zeros((n_clusters, model.schema.width)), np.zeros(n_clusters)
+        n_clusters = np.clip(
+            _MOST_CELLS // model.schema.n_columns, _FEWEST_CLUSTERS, _MOST_CLUSTERS
+        )
+        self._sums, self._counts = (
+            np.zeros((n_clusters, model.schema.n_columns)),
+            np.zeros(n_clusters),
+        )
         self._variance = 1.0
 
     def add(self, fold: Fold, clusters: I64, n_jobs: int | None) -> None:
@@ -88,7 +97,7 @@ class ImportanceSums:
         X = as_cells(fold.X)
         for chunk, columns, sources in _chunks(fold, rows, donors):
             permutation = Permutation(
-                X, frozen(sources), frozen(rows[chunk]), frozen(donors[chunk])
+                X, readonly(sources), readonly(rows[chunk]), readonly(donors[chunk])
             )
             scored, rises = _rises(fold, permutation, n_jobs)
             labels = clusters[scored] % size
@@ -106,7 +115,7 @@ class ImportanceSums:
             raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
         mean, error = clustered_mean(self._sums / self._outputs.error_terms, self._counts)
         found = Importance(mean, error * np.sqrt(self._variance))
-        found.names = self._schema.feature_names()[: self._schema.width]
+        found.names = self._schema.feature_names()[: self._schema.n_columns]
         found.error = "Brier score" if self._outputs.classes else "mean squared error"
         found.subject = "the forest"
         return found
@@ -127,16 +136,16 @@ def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I6
 
     In wide sparse X, most columns are zero in a few rows and their donors. They share a place.
     """
-    schema, width = fold.model.schema, fold.model.outputs.width
-    X = as_rows(fold.X) if sparse.issparse(fold.X) else None
-    if X is None or 2 * _SPARSE_ROWS * X.nnz > X.shape[0] * schema.width:
-        for chunk in spans(len(rows), max(_MOST_CELLS // (schema.width * width), 1)):
-            yield chunk, np.arange(schema.width), schema.sources()
+    schema, width = fold.model.schema, fold.model.outputs.n_values
+    X = as_csr(fold.X) if sparse.issparse(fold.X) else None
+    if X is None or 2 * _SPARSE_ROWS * X.nnz > X.shape[0] * schema.n_columns:
+        for chunk in slices(len(rows), max(_MOST_CELLS // (schema.n_columns * width), 1)):
+            yield chunk, np.arange(schema.n_columns), schema.sources()
         return
     per_pair = 2 * (X.nnz // X.shape[0] + 1) * width
-    for chunk in spans(len(rows), min(_SPARSE_ROWS, math.isqrt(_MOST_CELLS // per_pair) + 1)):
+    for chunk in slices(len(rows), min(_SPARSE_ROWS, math.isqrt(_MOST_CELLS // per_pair) + 1)):
         columns = np.unique(X[np.append(rows[chunk], donors[chunk])].indices)
-        places = np.full(schema.width, len(columns))
+        places = np.full(schema.n_columns, len(columns))
         places[columns] = np.arange(len(columns))
         yield chunk, columns, places
 
@@ -152,7 +161,7 @@ def _rises(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I6
             fold.model, usual, *own
         )
 
-    blocks = spans(len(truth), max(_CACHED_CELLS // changes[0, 0].size, 1))
+    blocks = slices(len(truth), max(_CACHED_CELLS // changes[0, 0].size, 1))
     found, has_votes = (
         np.concatenate(map_threads(rises, blocks, n_jobs, changes.size)),
         votes.any(axis=0),
@@ -187,22 +196,24 @@ def _sum_by_halves(
     fold: Fold, permutation: Permutation, n_jobs: int | None
 ) -> tuple[I64, F64, F64]:
     """Return the votes, predictions and changes of the even trees, and those of the odd ones."""
-    forest, n_columns = fold.model.forest_for("Importance"), int(permutation.sources.max()) + 1
+    forest, n_columns = fold.model.require_forest("Importance"), int(permutation.sources.max()) + 1
     n_rows = len(permutation.rows)
-    votes, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, forest.width))
-    changes = np.zeros((2, n_rows, n_columns, forest.width))
+    votes, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, forest.n_values))
+    changes = np.zeros((2, n_rows, n_columns, forest.n_values))
 
     def add(trees: slice, may_vote: Array, block: slice) -> None:
         own = permutation._replace(rows=permutation.rows[block], donors=permutation.donors[block])
         last_rows = np.empty(n_columns, np.int64)
         for tree, marked in enumerate(may_vote[:, block], trees.start):
-            sums = Sums(predictions[tree % 2, block], changes[tree % 2, block], last_rows)
-            paths = forest.paths(slice(tree, tree + 1))
+            sums = PermutationSums(
+                predictions[tree % 2, block], changes[tree % 2, block], last_rows
+            )
+            paths = forest.traversal_arrays(slice(tree, tree + 1))
             add_permuted_predictions(paths, own, np.flatnonzero(marked), sums)
             votes[tree % 2, block] += marked
 
-    blocks = spans(n_rows, -(-n_rows // count_jobs(n_jobs)))
-    for trees, may_vote in fold.voters(permutation.rows):
+    blocks = slices(n_rows, -(-n_rows // count_jobs(n_jobs)))
+    for trees, may_vote in fold.tree_masks(permutation.rows):
         steps = n_rows * _WALKS_PER_ROW * int(forest.depths[trees].sum())
         map_threads(partial(add, trees, may_vote), blocks, n_jobs, steps)
     return votes, predictions, changes

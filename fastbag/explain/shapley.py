@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import as_matrix, frozen, spans
+from fastbag.data.arrays import as_matrix, readonly, slices
 from fastbag.kernels.layout import F64, U8
 from fastbag.kernels.statistics.shapley import (
-    Tree,
+    ShapTree,
     add_effects,
     allocate_channel,
     allocate_path,
@@ -29,7 +29,7 @@ _POINTS_TOGETHER = 32  # A deep tree takes several passes, so that memory is lin
 def expected_values(model: FittedModel) -> F64:
     """Return each channel's prediction when no column is known."""
     line = model.line
-    return line.intercepts + line.slopes * model.forest_for("expected_value_").mean_of_leaves()
+    return line.intercepts + line.slopes * model.require_forest("expected_value_").mean_of_leaves()
 
 
 def shap_values(
@@ -39,11 +39,11 @@ def shap_values(
     report: Callable[[int], Any] = lambda count: None,
 ) -> F64:
     """Return (rows, input columns, channels). `report` hears how many rows each step finished."""
-    forest, schema, cancel = model.forest_for("shap_values"), model.schema, new_cancel_flag()
+    forest, schema, cancel = model.require_forest("shap_values"), model.schema, new_cancel_flag()
     n_rows, depth = X.shape[0], int(forest.depths.max())
     X = X if isinstance(X, np.ndarray) else X.tocsr()
-    values = np.empty((n_rows, schema.width, forest.width))
-    n_points = min(_count_points(depth, schema.width), _POINTS_TOGETHER)
+    values = np.empty((n_rows, schema.n_columns, forest.n_values))
+    n_points = min(_count_points(depth, schema.n_columns), _POINTS_TOGETHER)
     per_row = 2 * depth * n_points + schema.n_features + values[0].size
     size = min(-(-n_rows // count_jobs(n_jobs)), _ROWS_TOGETHER, _MOST_FLOATS // per_row + 1)
 
@@ -51,27 +51,27 @@ def shap_values(
         values[rows] = _explain_block(model, as_matrix(X[rows]), cancel)
         report(rows.stop - rows.start)
 
-    map_threads(explain, spans(n_rows, _in_lanes(size)), n_jobs, n_rows * forest.n_nodes, cancel)
+    map_threads(explain, slices(n_rows, _in_lanes(size)), n_jobs, n_rows * forest.n_nodes, cancel)
     values *= model.line.slopes / len(forest)
     return values
 
 
 def _explain_block(model: FittedModel, X: F64, cancel: U8) -> F64:
     """Return the sums over the trees, always in their order."""
-    forest, width, n_lanes = model.forest_for("SHAP"), model.schema.width, _in_lanes(len(X))
+    forest, width, n_lanes = model.require_forest("SHAP"), model.schema.n_columns, _in_lanes(len(X))
     sources, depth = model.schema.sources(), int(forest.depths.max())
-    cells, effects = _zeros(X.shape[1], n_lanes), _zeros(forest.width, width, n_lanes)
+    cells, effects = _zeros(X.shape[1], n_lanes), _zeros(forest.n_values, width, n_lanes)
     cells[:, : len(X)] = X.T
     channel = allocate_channel(int(np.diff(forest.starts).max()))
     path = allocate_path(depth, min(_count_points(depth, width), _POINTS_TOGETHER), width, n_lanes)
     mirrored = model.outputs.class_ends.tolist() == [2]  # What one class gains, the other loses.
     for number, own_depth in enumerate(forest.depths.tolist()):
-        paths = forest.paths(slice(number, number + 1))
+        paths = forest.traversal_arrays(slice(number, number + 1))
         passes = _quadrature(_count_points(own_depth, width))
-        for index, points in product(range(mirrored, forest.width), passes):
+        for index, points in product(range(mirrored, forest.n_values), passes):
             if cancel[0]:
                 raise InterruptedError("The explanation was cancelled.")
-            tree = Tree(paths, forest.weights, sources, *points)
+            tree = ShapTree(paths, forest.weights, sources, *points)
             add_effects(tree, index, channel, cells, path, effects[index])
     if mirrored:
         effects[0] -= effects[1]
@@ -104,8 +104,8 @@ def _quadrature(n_points: int) -> list[tuple[int, F64, F64]]:
     """Return the number of points, the points and their weights, for each pass over a tree."""
     points, weights = np.polynomial.legendre.leggauss(n_points)
     passes = []
-    for some in spans(n_points, _POINTS_TOGETHER):
+    for some in slices(n_points, _POINTS_TOGETHER):
         count = some.stop - some.start
         padded = np.pad([points[some], weights[some]], [(0, 0), (0, -count % LANES)])
-        passes.append((count, frozen((padded[0] + 1) / 2), frozen(padded[1] / 2)))
+        passes.append((count, readonly((padded[0] + 1) / 2), readonly(padded[1] / 2)))
     return passes

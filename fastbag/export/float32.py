@@ -26,7 +26,7 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
     They are right for the rows of X. Without X, they must be right for the rows that each tree
     drew, and for the values that the thresholds suggest. Otherwise it raises.
     """
-    forest, harmed = model.forest_for("to_sklearn"), []
+    forest, harmed = model.require_forest("to_sklearn"), []
     thresholds = forest.thresholds().copy()
     for feature, nodes in splits_by_feature(forest):
         values = _guess(model, feature, nodes) if X is None else X[:, feature]
@@ -45,9 +45,9 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
 
 def _guess(model: FittedModel, feature: int, nodes: I64) -> F64 | None:
     """Return the values that a feature's thresholds must heed, or None if only X can tell."""
-    schema, forest = model.schema, model.forest_for("to_sklearn")
+    schema, forest = model.schema, model.require_forest("to_sklearn")
     thresholds, close_sides = forest.thresholds()[nodes], forest.close_sides[nodes]
-    derived = schema.derived[feature - schema.width] if feature >= schema.width else None
+    derived = schema.derived[feature - schema.n_columns] if feature >= schema.n_columns else None
     if isinstance(derived, LevelMeans):
         return derived.table[N_FOLDS]
     if model.saw_float32:

@@ -26,10 +26,10 @@ def encode(graph: Graph, schema: Schema) -> str:
         return _from_array(graph, schema, hints.numbers)
     if "" in schema.labels:
         raise ValueError("ONNX names each input after its column, but one column has no name.")
-    needed = [at for at in range(schema.width) if at not in schema.ids] or [0]
+    needed = [at for at in range(schema.n_columns) if at not in schema.ids] or [0]
     inputs = {at: _from_column(graph, schema.labels[at], schema.column(at), hints) for at in needed}
     # No tree splits an id column, so any other can fill its place in the matrix.
-    features = [inputs.get(position, inputs[needed[0]]) for position in range(schema.width)]
+    features = [inputs.get(position, inputs[needed[0]]) for position in range(schema.n_columns)]
     derived = [
         _derive(graph, c, features[c.source], schema.column(c.source)) for c in schema.derived
     ]
@@ -39,9 +39,9 @@ def encode(graph: Graph, schema: Schema) -> str:
 def _from_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str:
     if any(column.kind in (TEXT, ID, TIME, DURATION) for column in schema.columns.values()):
         raise ValueError("One ONNX input cannot hold numbers with text or times. Fit on a frame.")
-    offsets = np.zeros(schema.width)
+    offsets = np.zeros(schema.n_columns)
     offsets[list(schema.columns)] = [column.offset for column in schema.columns.values()]
-    X = _without(graph, graph.input("X", np.float64, schema.width), markers)
+    X = _without(graph, graph.input("X", np.float64, schema.n_columns), markers)
     return graph("Sub", X, offsets) if offsets.any() else X
 
 

@@ -8,20 +8,20 @@ from fastbag.data.outputs import Outputs
 from fastbag.export.onnx_columns import encode, input_names
 from fastbag.export.onnx_graph import Graph
 from fastbag.export.onnx_trees import sum_of_trees
-from fastbag.model.calibration import Line, Power
+from fastbag.model.calibration import LinearCalibration, TemperatureScaling
 from fastbag.model.fitted import FittedModel
 
 
 def build_model(model: FittedModel) -> Any:
-    forest, outputs = model.forest_for("ONNX"), model.outputs
+    forest, outputs = model.require_forest("ONNX"), model.outputs
     graph = Graph(set(input_names(model.schema)))
     means = graph(
         "Div", sum_of_trees(graph, forest, encode(graph, model.schema)), float(len(forest))
     )
-    if isinstance(line := model.calibration, Line):
+    if isinstance(line := model.calibration, LinearCalibration):
         means = graph("Add", line.intercepts, graph("Mul", line.slopes, means))
         means = graph("Min", graph("Max", means, line.lowest), line.highest)
-    elif isinstance(power := model.calibration, Power):
+    elif isinstance(power := model.calibration, TemperatureScaling):
         parts = _by_output(graph, graph("Pow", means, power.exponent), outputs)
         means = graph(
             "Concat", *(graph("Div", p, graph("ReduceSum", p, [1])) for p in parts), axis=1
@@ -32,7 +32,7 @@ def build_model(model: FittedModel) -> Any:
     else:
         graph.output("prediction", prediction, dtype, [outputs.count])
     if outputs.classes:
-        graph.output("probabilities", means, np.float64, [outputs.width])
+        graph.output("probabilities", means, np.float64, [outputs.n_values])
     return graph.model()
 
 
@@ -42,7 +42,7 @@ def _by_output(graph: Graph, means: str, outputs: Outputs) -> list[str]:
 
 
 def _labels(graph: Graph, means: str, outputs: Outputs) -> tuple[str, Any]:
-    labels = np.array(outputs.channel_labels())
+    labels = np.array(outputs.class_labels())
     if labels.dtype.kind not in "biufU" or outputs.classes[0].dtype.kind in "mM":
         raise ValueError("ONNX takes class labels that are numbers or text.")
     labels = labels.astype(object) if labels.dtype.kind == "U" else labels

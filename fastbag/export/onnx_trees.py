@@ -21,7 +21,7 @@ _CELLS_PER_BLOCK = 1 << 21  # Rows times trees times a leaf's values.
 def sum_of_trees(graph: Graph, forest: Forest, X: str) -> str:
     """Return the (rows, channels) sums of the trees' predictions."""
     values = _leaf_values(forest)
-    lengths, width = np.diff(values.indptr), forest.width
+    lengths, width = np.diff(values.indptr), forest.n_values
     if lengths.max() <= 1:
         _check_size(forest, 0)
         targets = np.zeros(len(lengths), np.int64)
@@ -43,11 +43,11 @@ def sum_of_trees(graph: Graph, forest: Forest, X: str) -> str:
 
 def _leaf_values(forest: Forest) -> Any:
     leaves = ~forest.children()[1]
-    if forest.shrinkage.any() or not forest.classes.width:
+    if forest.shrinkage.any() or not forest.sparse_values.n_values:
         return sparse.csr_array(forest.values()[leaves])
-    lengths, channels, shares = forest.classes.only(leaves).plain()
+    lengths, channels, shares = forest.sparse_values.only(leaves).plain()
     starts = np.append(0, np.cumsum(lengths[leaves]))
-    return sparse.csr_array((shares, channels, starts), (len(starts) - 1, forest.width))
+    return sparse.csr_array((shares, channels, starts), (len(starts) - 1, forest.n_values))
 
 
 def _check_size(forest: Forest, n_entries: int) -> None:

@@ -15,7 +15,7 @@ _MOST_INDICES = np.iinfo(np.int16).max
 
 
 def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
-    forest, line, trees = model.forest_for("to_shap"), model.line, []
+    forest, line, trees = model.require_forest("to_shap"), model.line, []
     thresholds, harmed = surviving_thresholds(model, X)
     if harmed:
         remedy = "pass those rows and the explained ones to to_shap, or " * (X is None)

@@ -22,7 +22,7 @@ def surviving_thresholds(model: FittedModel, X: F64 | None) -> tuple[F64, list[s
     A threshold moves only where rounding would take it past a value, and then by less than a step
     of float32. The values are those of X, or without it those that the thresholds suggest.
     """
-    forest, harmed = model.forest_for("to_shap"), []
+    forest, harmed = model.require_forest("to_shap"), []
     thresholds = forest.thresholds().copy()
     for feature, nodes in splits_by_feature(forest):
         own, safe = thresholds[nodes], False

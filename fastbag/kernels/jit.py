@@ -11,7 +11,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import intrinsic, models, overload_method, register_model, typeof_impl
 
-from fastbag.kernels.cache import KernelCache
+from fastbag.kernels.code_cache.numba_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)

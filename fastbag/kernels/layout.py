@@ -43,7 +43,7 @@ NO_LEAF_LIMIT = 0
 TINY = 2.0**-1022  # The least float64 of full precision.
 
 
-class Tiles(NamedTuple):
+class RankTiles(NamedTuple):
     """The ranks of some rows."""
 
     ranks: I32  # Flat (tiles, rows, 8).
@@ -51,7 +51,7 @@ class Tiles(NamedTuple):
     n_features: int
 
 
-class Rules(NamedTuple):
+class GrowthRules(NamedTuple):
     """How to grow a tree."""
 
     max_depth: int
@@ -87,7 +87,7 @@ class Node(NamedTuple):
     key: np.uint64
     first: int  # How many rows of the bag lie in the leaves to its left.
     size: int
-    tiles: Tiles  # Empty if the search reads X in another form.
+    tiles: RankTiles  # Empty if the search reads X in another form.
     # By index.
     rows: U32  # In `tiles`, or in that form.
     weights: F64
@@ -127,4 +127,4 @@ class Split(NamedTuple):
 BARRED = -1.0  # The gain of a cut that is not allowed. XOR needs one that gains nothing.
 NO_ROWS = Side(0, 0.0, 0.0)
 NO_SPLIT = Split(BARRED, 0, 0, 0, 0, 0, 0.0)
-NO_TILES = Tiles(np.frombuffer(b"", np.int32), 1, 0)
+NO_TILES = RankTiles(np.frombuffer(b"", np.int32), 1, 0)

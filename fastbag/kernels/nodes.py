@@ -25,7 +25,7 @@ NODE = np.dtype([("threshold", np.float64), ("left", np.uint32), ("test", np.uin
 CLOSE_LEFT, CLOSE_RIGHT = 1, 2
 
 
-class Trees(NamedTuple):
+class TreeNodes(NamedTuple):
     """The nodes of one or more trees, end to end."""
 
     nodes: Array
@@ -36,7 +36,7 @@ class Trees(NamedTuple):
     close_sides: U8  # Of a split: `close_side` over all its rows.
 
 
-class Lists(NamedTuple):
+class SparseValueArrays(NamedTuple):
     """The classes that each node holds, in rising channels."""
 
     starts: I64  # By node, and one more.
@@ -44,12 +44,12 @@ class Lists(NamedTuple):
     shares: F64
 
 
-class Paths(NamedTuple):
+class TraversalArrays(NamedTuple):
     """What a walk down some of those trees reads."""
 
     nodes: Array
     values: F64
-    lists: Lists
+    lists: SparseValueArrays
     # By tree.
     roots: I64
     ends: I64
@@ -62,7 +62,7 @@ def feature_of(node: Array) -> int:
 
 
 @inline
-def is_listed(trees: Trees | Paths) -> bool:
+def is_listed(trees: TreeNodes | TraversalArrays) -> bool:
     return bool(trees.values.shape[1] == 0)
 
 

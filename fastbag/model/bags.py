@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbag.data.arrays import frozen, spans
+from fastbag.data.arrays import readonly, slices
 from fastbag.kernels.layout import F64, I32, I64, U32, U64
 from fastbag.kernels.sampling.bootstrap import draw_distinct, draw_uniform, draw_weighted
 from fastbag.kernels.sampling.hashing import random_bits
@@ -56,7 +56,7 @@ class Stratum(NamedTuple):
     def draw(self, keys: U64, replace: bool) -> I32:
         counts = np.zeros((len(keys), self.size), np.int32)
         if self.cumulative is not None:
-            draw_weighted(keys, self.draws, frozen(self.cumulative), frozen(self.guide), counts)
+            draw_weighted(keys, self.draws, readonly(self.cumulative), readonly(self.guide), counts)
         elif replace:
             draw_uniform(keys, self.draws, counts)
         elif self.draws == self.size:
@@ -67,7 +67,7 @@ class Stratum(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Bags:
+class BagSampler:
     """How many times each tree draws each row, or each feature."""
 
     seed: int
@@ -79,14 +79,14 @@ class Bags:
     stream: int = ROW_STREAM
 
     @classmethod
-    def whole(cls, n_units: int) -> "Bags":
+    def whole(cls, n_units: int) -> "BagSampler":
         """Return bags that hold every unit once."""
         return cls(0, n_units, [Stratum.of(n_units, n_units)], replace=False)
 
     def counts(self, trees: slice) -> I32:
         """Return the frozen (trees, rows) counts of some trees."""
         if self.given is not None:
-            return frozen(self.given[trees])
+            return readonly(self.given[trees])
         drawn = [
             stratum.draw(tree_keys(self.seed, self.stream + number, trees), self.replace)
             for number, stratum in enumerate(self.strata)
@@ -96,14 +96,14 @@ class Bags:
             counts = np.zeros((len(counts), self.n_units), np.int32)
             for stratum, part in zip(self.strata, drawn, strict=True):
                 counts[:, stratum.units] = part
-        return frozen(counts if self.groups is None else counts.take(self.groups, axis=1))
+        return readonly(counts if self.groups is None else counts.take(self.groups, axis=1))
 
     def counts_of(self, trees: slice, rows: I64) -> I32:
         """Return the counts of some rows, in memory that follows their number."""
-        batches = spans(trees.stop, max(_COUNTS_PER_BATCH // self.n_rows, 1), trees.start)
+        batches = slices(trees.stop, max(_COUNTS_PER_BATCH // self.n_rows, 1), trees.start)
         return np.concatenate([self.counts(batch).take(rows, axis=1) for batch in batches])
 
-    def of_rows(self, rows: I64) -> "Bags":
+    def of_rows(self, rows: I64) -> "BagSampler":
         if self.given is not None:
             return dataclasses.replace(self, n_units=len(rows), given=self.given.take(rows, axis=1))
         return dataclasses.replace(self, groups=rows if self.groups is None else self.groups[rows])
@@ -144,21 +144,21 @@ class Bags:
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class EnsembleBags:
     """The bags of a whole ensemble. Each warm start adds a part, which may have its own recipe."""
 
-    parts: tuple[tuple[slice, Bags], ...] = ()
+    parts: tuple[tuple[slice, BagSampler], ...] = ()
 
     @classmethod
-    def whole(cls, n_members: int, n_units: int) -> "History":
-        return cls().then(slice(0, n_members), Bags.whole(n_units))
+    def whole(cls, n_members: int, n_units: int) -> "EnsembleBags":
+        return cls().then(slice(0, n_members), BagSampler.whole(n_units))
 
-    def first(self, count: int) -> "History":
+    def first(self, count: int) -> "EnsembleBags":
         kept = [(part, bags) for part, bags in self.parts if part.start < count]
-        return History(tuple((slice(p.start, min(p.stop, count)), bags) for p, bags in kept))
+        return EnsembleBags(tuple((slice(p.start, min(p.stop, count)), bags) for p, bags in kept))
 
-    def then(self, trees: slice, bags: Bags) -> "History":
-        return History((*self.parts, (trees, bags)))
+    def then(self, trees: slice, bags: BagSampler) -> "EnsembleBags":
+        return EnsembleBags((*self.parts, (trees, bags)))
 
     def counts(self, trees: slice) -> I32:
         overlaps = [
@@ -166,17 +166,17 @@ class History:
             for part, bags in self.parts
             if part.start < trees.stop and trees.start < part.stop
         ]
-        return overlaps[0] if len(overlaps) == 1 else frozen(np.concatenate(overlaps))
+        return overlaps[0] if len(overlaps) == 1 else readonly(np.concatenate(overlaps))
 
     def batches(self, n_members: int, most: int) -> Iterator[tuple[slice, I32]]:
         """Yield at most `most` members at a time with their counts, in bounded memory."""
         largest = max(max(bags.n_rows, bags.n_units) for _, bags in self.parts)
         size = min(most, _COUNTS_PER_BATCH // largest)
-        return ((members, self.counts(members)) for members in spans(n_members, max(size, 1)))
+        return ((members, self.counts(members)) for members in slices(n_members, max(size, 1)))
 
-    def of_rows(self, rows: I64) -> "History":
+    def of_rows(self, rows: I64) -> "EnsembleBags":
         """Return the same bags, for a matrix of only these rows."""
-        return History(tuple((part, bags.of_rows(rows)) for part, bags in self.parts))
+        return EnsembleBags(tuple((part, bags.of_rows(rows)) for part, bags in self.parts))
 
     def row_counts(self) -> set[int]:
         """Return how many rows the fits had."""

@@ -7,7 +7,7 @@ import numpy as np
 from fastbag.kernels.layout import F64, I64
 
 
-class Line(NamedTuple):
+class LinearCalibration(NamedTuple):
     """For values. Each array has an item for each output."""
 
     intercepts: F64
@@ -16,14 +16,14 @@ class Line(NamedTuple):
     highest: F64
 
     @classmethod
-    def identity(cls, n_outputs: int) -> "Line":
+    def identity(cls, n_outputs: int) -> "LinearCalibration":
         return cls(*(np.full(n_outputs, value) for value in (0.0, 1.0, -np.inf, np.inf)))
 
     def apply(self, means: F64) -> F64:
         return np.clip(self.intercepts + self.slopes * means, self.lowest, self.highest)
 
 
-class Power(NamedTuple):
+class TemperatureScaling(NamedTuple):
     """For classes: each output's probabilities, raised to one power and made to sum to one.
 
     The likeliest class stays the same.
@@ -41,4 +41,4 @@ class Power(NamedTuple):
         return raised
 
 
-Calibration = Line | Power
+Calibration = LinearCalibration | TemperatureScaling

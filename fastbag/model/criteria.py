@@ -7,13 +7,13 @@ import numpy as np
 
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, ENTROPY, GINI, POISSON, SQUARED_ERROR
 from fastbag.kernels.layout import F64, I64
-from fastbag.kernels.nodes import Trees
+from fastbag.kernels.nodes import TreeNodes
 
 _GAIN_ROUNDING = 1e-9  # Of a node's loss.
 _LEAST_PRECISE = 1e-280  # Smaller losses may be sums of numbers that underflowed.
 
 
-class Splits(NamedTuple):
+class SplitNodes(NamedTuple):
     """The nodes of a forest that have children."""
 
     parents: I64
@@ -22,13 +22,13 @@ class Splits(NamedTuple):
     n_trees: int
 
 
-def _gains_of_impurities(trees: Trees, splits: Splits) -> tuple[F64, F64]:
+def _gains_of_impurities(trees: TreeNodes, splits: SplitNodes) -> tuple[F64, F64]:
     weighted, left = trees.weights * trees.impurities, splits.lefts
     gains = np.maximum(weighted[splits.parents] - weighted[left] - weighted[left + 1], 0)
     return gains, np.ones(splits.n_trees)
 
 
-def _gains_of_means(trees: Trees, splits: Splits) -> tuple[F64, F64]:
+def _gains_of_means(trees: TreeNodes, splits: SplitNodes) -> tuple[F64, F64]:
     """Use the children's means, since the variance of very large or small targets is lost."""
     left, weights = splits.lefts, trees.weights
     steps = trees.values[left] - trees.values[left + 1]
@@ -51,7 +51,7 @@ class Impurity(NamedTuple):
     of_classes: bool
     # Each split's gain, and each tree's unit. The true gain is the first times the square of the
     # second, which can overflow.
-    gains: Callable[[Trees, Splits], tuple[F64, F64]]
+    gains: Callable[[TreeNodes, SplitNodes], tuple[F64, F64]]
 
 
 CRITERIA = {

@@ -5,13 +5,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastbag.data.arrays import spans
+from fastbag.data.arrays import slices
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.model.bags import History
-from fastbag.model.calibration import Calibration, Line
+from fastbag.model.bags import EnsembleBags
+from fastbag.model.calibration import Calibration, LinearCalibration
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
@@ -27,8 +27,8 @@ class FittedModel:
     outputs: Outputs
     members: Members
     seed: int
-    rows: History
-    features: History
+    rows: EnsembleBags
+    features: EnsembleBags
     checksums: frozenset[int] = frozenset()  # Of each y that members were fitted to.
     out_of_bag: dict[str, Any] = field(default_factory=dict)  # By attribute name.
     quantiles: QuantileIndex | None = None
@@ -36,12 +36,15 @@ class FittedModel:
     search: dict[str, list[Any]] = field(default_factory=dict)  # What a race for settings found.
     saw_float32: bool = False  # Whether X was float32 at every fit.
     # The training rows of weight zero, which no figure counts.
-    weightless_rows: I64 = field(default_factory=lambda: np.empty(0, np.int64))
+    zero_weight_rows: I64 = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
         """Return the model of a tree on its own, which knows nothing of its bag."""
-        rows, features = History.whole(1, int(tree.sizes[0])), History.whole(1, schema.n_features)
+        rows, features = (
+            EnsembleBags.whole(1, int(tree.sizes[0])),
+            EnsembleBags.whole(1, schema.n_features),
+        )
         return cls(schema, outputs, tree, seed, rows, features)
 
     @property
@@ -49,7 +52,7 @@ class FittedModel:
         """The members, if they are compiled trees."""
         return self.members if isinstance(self.members, Forest) else None
 
-    def forest_for(self, purpose: str) -> Forest:
+    def require_forest(self, purpose: str) -> Forest:
         if self.forest is None:
             engine = self.members.engine
             raise ValueError(f"{purpose} needs compiled trees, but engine_ is {engine!r}.")
@@ -64,9 +67,9 @@ class FittedModel:
         """Each training row's group, if the first fit drew whole groups."""
         return self.rows.parts[0][1].groups
 
-    def counted_rows(self) -> I64:
+    def weighted_rows(self) -> I64:
         """Return the training rows that have weight."""
-        return np.delete(np.arange(max(self.rows.row_counts())), self.weightless_rows)
+        return np.delete(np.arange(max(self.rows.row_counts())), self.zero_weight_rows)
 
     def first(self, count: int) -> "FittedModel":
         """Return the model of the first members, without what was computed from all of them."""
@@ -81,9 +84,9 @@ class FittedModel:
 
     def tree(self, index: int) -> "FittedModel":
         """Return one tree, which takes only the columns that it drew and predicts class numbers."""
-        tree, schema = self.forest_for("A single tree")[index : index + 1], self.schema
+        tree, schema = self.require_forest("A single tree")[index : index + 1], self.schema
         columns = self.features.indices(index)
-        if schema.derived or not np.array_equal(columns, np.arange(schema.width)):
+        if schema.derived or not np.array_equal(columns, np.arange(schema.n_columns)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
         return FittedModel.of_tree(schema, self.outputs.by_number(), tree, self.seed)
 
@@ -94,10 +97,14 @@ class FittedModel:
         return np.asarray(np.bincount(schema.sources(), shares), np.float64)
 
     @property
-    def line(self) -> Line:
+    def line(self) -> LinearCalibration:
         """The calibration of values, or for any other model the line that changes nothing."""
-        is_line = isinstance(self.calibration, Line)
-        return cast(Line, self.calibration) if is_line else Line.identity(self.outputs.width)
+        is_line = isinstance(self.calibration, LinearCalibration)
+        return (
+            cast(LinearCalibration, self.calibration)
+            if is_line
+            else LinearCalibration.identity(self.outputs.n_values)
+        )
 
     def calibrated(self, means: F64) -> F64:
         return means if self.calibration is None else self.calibration.apply(means)
@@ -108,10 +115,10 @@ class FittedModel:
 
     def predict(self, X: Any, n_jobs: int | None) -> Array:
         """Return values or labels. The probabilities of all rows and classes are never held."""
-        size = max(_MEANS_HELD // self.members.width, 1)
+        size = max(_MEANS_HELD // self.members.n_values, 1)
         if X.shape[0] <= size or self.forest is None:
             return self.outputs.predictions(self.means(X, n_jobs))
-        return np.concatenate([self.predict(X[rows], n_jobs) for rows in spans(X.shape[0], size)])
+        return np.concatenate([self.predict(X[rows], n_jobs) for rows in slices(X.shape[0], size)])
 
     def quantile_index(self) -> QuantileIndex:
         if self.quantiles is None:
@@ -123,14 +130,14 @@ class FittedModel:
         if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         by_output = np.tile(levels, (self.outputs.count, 1))
-        found = index.quantiles(self.forest_for("Quantiles"), X, by_output, n_jobs)
+        found = index.quantiles(self.require_forest("Quantiles"), X, by_output, n_jobs)
         return self.outputs.predictions(found if levels.ndim else found[..., 0])
 
     def predict_interval(self, X: Any, coverage: float, n_jobs: int | None) -> tuple[F64, F64]:
         index = self.quantile_index()
         if not 0 < coverage < 1:
             raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")
-        forest = self.forest_for("Intervals")
+        forest = self.require_forest("Intervals")
         lower, upper = index.bounds(forest, X, coverage, n_jobs)
         if index.shifted is not None:
             predictions = self.means(X, n_jobs)

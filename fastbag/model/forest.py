@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import frozen
+from fastbag.data.arrays import readonly
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.nodes import NODE, Paths, Trees
+from fastbag.kernels.nodes import NODE, TraversalArrays, TreeNodes
 from fastbag.kernels.statistics.shrinkage import shrink_values
-from fastbag.kernels.walking.shape import (
+from fastbag.kernels.traversal.structure import (
     copy_reached,
     measure_depths,
     number_depth_first,
     number_reached,
 )
-from fastbag.model.criteria import CRITERIA, Splits
-from fastbag.model.listed import UNLISTED, Listed
+from fastbag.model.criteria import CRITERIA, SplitNodes
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions, find_leaves
+from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.parallel.memory import WORKING_SHARE, require_memory
 from fastbag.parallel.threads import map_threads
 
@@ -39,42 +39,44 @@ class Forest(Members):
 
     def __init__(
         self,
-        trees: Trees,
+        trees: TreeNodes,
         starts: I64,
         depths: I64,
         criterion: str,
-        classes: Listed = UNLISTED,
+        classes: SparseValues = NO_SPARSE_VALUES,
         shrinkage: F64 | float = 0.0,
     ) -> None:
-        self._trees = Trees._make(map(frozen, trees))
+        self._trees = TreeNodes._make(map(readonly, trees))
         _, values, self.sizes, self.weights, self.impurities, self.close_sides = self._trees
-        self.n_nodes, self.width = len(values), classes.width or values.shape[1]
-        self.starts = frozen(starts, np.int64)
+        self.n_nodes, self.n_values = len(values), classes.n_values or values.shape[1]
+        self.starts = readonly(starts, np.int64)
         self.roots = self.starts[:-1]
-        self.depths = frozen(depths, np.int64)
-        self.criterion, self.classes = criterion, classes
+        self.depths = readonly(depths, np.int64)
+        self.criterion, self.sparse_values = criterion, classes
         self.shrinkage = np.full(len(self.depths), shrinkage, np.float64)  # By tree.
 
-    def _with(self, trees: Trees, classes: Listed, shrinkage: F64 | float) -> "Forest":
+    def _with(self, trees: TreeNodes, classes: SparseValues, shrinkage: F64 | float) -> "Forest":
         return Forest(trees, self.starts, self.depths, self.criterion, classes, shrinkage)
 
     @cached_property
-    def _all_paths(self) -> Paths:
-        values, lists = self._trees.values, self.classes.lists
+    def _all_paths(self) -> TraversalArrays:
+        values, lists = self._trees.values, self.sparse_values.lists
         if self.shrinkage.any():
-            values, lists = frozen(self._shrunk_values()), UNLISTED.lists
-        return Paths(self._trees.nodes, values, lists, self.roots, self.starts[1:], self.depths)
+            values, lists = readonly(self._shrunk_values()), NO_SPARSE_VALUES.lists
+        return TraversalArrays(
+            self._trees.nodes, values, lists, self.roots, self.starts[1:], self.depths
+        )
 
     def shrunk(self, shrinkage: float) -> "Forest":
         """Return the same trees with this hierarchical shrinkage, in the place of any they have."""
         if shrinkage:  # The table is made at the first prediction, but a fit should fail first.
             self._require_table(WORKING_SHARE)
-        return self._with(self._trees, self.classes, shrinkage)
+        return self._with(self._trees, self.sparse_values, shrinkage)
 
     def _require_table(self, share: float = 1.0) -> None:
         require_memory(
-            self.n_nodes * self.classes.width * np.float64().itemsize,
-            f"shrinkage and exports give each node a share of all {self.width:,} classes",
+            self.n_nodes * self.sparse_values.n_values * np.float64().itemsize,
+            f"shrinkage and exports give each node a share of all {self.n_values:,} classes",
             "Use fewer or smaller trees, or shrinkage=0.",
             share,
         )
@@ -107,8 +109,13 @@ class Forest(Members):
     def __getitem__(self, trees: slice) -> "Forest":
         starts = self.starts[trees.start : trees.stop + 1]
         nodes = slice(starts[0], starts[-1])
-        arrays = Trees._make(array[nodes] for array in self._trees)
-        own = self.depths[trees], self.criterion, self.classes.between(nodes), self.shrinkage[trees]
+        arrays = TreeNodes._make(array[nodes] for array in self._trees)
+        own = (
+            self.depths[trees],
+            self.criterion,
+            self.sparse_values.between(nodes),
+            self.shrinkage[trees],
+        )
         return Forest(arrays, starts - starts[0], *own)
 
     def followed_by(self, later: "Forest", n_jobs: int | None) -> "Forest":
@@ -123,23 +130,25 @@ class Forest(Members):
         map_threads(lambda k: parts[k].copy_to(whole, offsets[k]), range(len(parts)), n_jobs, steps)
         roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
         starts, depths = np.concatenate([*roots, offsets[-1:]]), [part.depths for part in parts]
-        classes = Listed.join([part.classes for part in parts])
+        classes = SparseValues.join([part.sparse_values for part in parts])
         shrinkage = np.concatenate([part.shrinkage for part in parts])
         return cls(whole, starts, np.concatenate(depths), parts[-1].criterion, classes, shrinkage)
 
-    def room_for(self, n_nodes: int) -> Trees:
+    def room_for(self, n_nodes: int) -> TreeNodes:
         return empty_trees(n_nodes, self._trees.values.shape[1])
 
-    def copy_to(self, target: Trees, offset: int) -> None:
+    def copy_to(self, target: TreeNodes, offset: int) -> None:
         for old, new in zip(list(self._trees), list(target), strict=True):
             # As bytes, because NumPy copies records field by field.
             new[offset : offset + len(old)].view(np.uint8)[:] = old.view(np.uint8)
 
-    def paths(self, trees: slice) -> Paths:
+    def traversal_arrays(self, trees: slice) -> TraversalArrays:
         """Return some trees in the form that kernels walk."""
         if trees == slice(0, len(self.depths)):  # Slicing is a tenth of one row's prediction.
             return self._all_paths
-        return Paths(*self._all_paths[:3], *(by_tree[trees] for by_tree in self._all_paths[3:]))
+        return TraversalArrays(
+            *self._all_paths[:3], *(by_tree[trees] for by_tree in self._all_paths[3:])
+        )
 
     def owners(self) -> I64:
         """Return each node's tree."""
@@ -166,19 +175,21 @@ class Forest(Members):
 
     def values(self) -> F64:
         """Return what each node predicts, as (nodes, channels). With many classes that is large."""
-        if self.shrinkage.any() or not self.classes.width:
+        if self.shrinkage.any() or not self.sparse_values.n_values:
             return self._all_paths.values
         self._require_table()
-        return self.classes.as_table(self.weights, self.children()[0])
+        return self.sparse_values.as_table(self.weights, self.children()[0])
 
     def mean_of_leaves(self) -> F64:
         """Return each channel's mean over the trees, with leaves weighted as they were grown."""
         weights = np.where(self.children()[1], 0, self.weights)
         weights /= np.add.reduceat(weights, self.roots)[self.owners()] * len(self)
-        if self.shrinkage.any() or not self.classes.width:
+        if self.shrinkage.any() or not self.sparse_values.n_values:
             return np.array([(column * weights).sum() for column in self.values().T])
-        lengths, channels, shares = self.classes.plain()
-        return np.bincount(channels, shares * np.repeat(weights, lengths), self.width).astype(float)
+        lengths, channels, shares = self.sparse_values.plain()
+        return np.bincount(channels, shares * np.repeat(weights, lengths), self.n_values).astype(
+            float
+        )
 
     def node_depths(self) -> I64:
         return self._reach(*self.children(), True)
@@ -193,7 +204,7 @@ class Forest(Members):
     def split_gains(self) -> tuple[F64, F64]:
         """Return each node's gain and each tree's unit for it, as `Impurity.gains` defines them."""
         lefts, splits = self.children()
-        found = Splits(np.flatnonzero(splits), lefts[splits], self.owners()[splits], len(self))
+        found = SplitNodes(np.flatnonzero(splits), lefts[splits], self.owners()[splits], len(self))
         gains = np.zeros(self.n_nodes)
         gains[splits], units = CRITERIA[self.criterion].gains(self._trees, found)
         return gains, units
@@ -220,12 +231,16 @@ class Forest(Members):
         copy_reached(self._trees, lefts, depths, places, trees)
         starts = np.append(places[self.roots], len(trees.nodes))
         deepest = np.maximum.reduceat(depths, self.roots)
-        classes = self.classes.moved(depths >= 0, places)
+        classes = self.sparse_values.moved(depths >= 0, places)
         return Forest(trees, starts, deepest, self.criterion, classes, self.shrinkage)
 
     def without_inner_lists(self) -> "Forest":
         """Return the same trees, in a form that is smaller but cannot be cut."""
-        classes = self.classes.only(~self.children()[1]) if self.classes.width else UNLISTED
+        classes = (
+            self.sparse_values.only(~self.children()[1])
+            if self.sparse_values.n_values
+            else NO_SPARSE_VALUES
+        )
         return self._with(self._trees, classes, self.shrinkage)
 
     def for_columns(self, columns: I64) -> "Forest":
@@ -233,17 +248,17 @@ class Forest(Members):
         nodes = self._trees.nodes.copy()
         places = np.searchsorted(columns, self.features())
         nodes["test"] = 2 * places + self.missing_right()
-        return self._with(self._trees._replace(nodes=nodes), self.classes, self.shrinkage)
+        return self._with(self._trees._replace(nodes=nodes), self.sparse_values, self.shrinkage)
 
     def with_codes(self, feature: int, codes: I64) -> "Forest":
         """Return the forest for a feature whose values 0, 1, ... have become these rising codes."""
         nodes = self._trees.nodes.copy()
         own = (self.features() == feature) & np.isfinite(self.thresholds())
         nodes["threshold"][own] = np.interp(self.thresholds()[own], range(len(codes)), codes)
-        return self._with(self._trees._replace(nodes=nodes), self.classes, self.shrinkage)
+        return self._with(self._trees._replace(nodes=nodes), self.sparse_values, self.shrinkage)
 
     def add_to(self, sums: F64, X: Any, members: slice, n_jobs: int | None) -> None:
-        add_predictions(self.paths(members), X, sums, n_jobs)
+        add_predictions(self.traversal_arrays(members), X, sums, n_jobs)
 
     def leaves(self, X: Any, n_jobs: int | None) -> I64:
         return find_leaves(self._all_paths, X, n_jobs)
@@ -294,7 +309,7 @@ class Forest(Members):
             "sizes": _narrowed(self.sizes),
             "weights": _narrowed(weights) if whole else weights,
             "impurities": self.impurities,
-            **self.classes.to_arrays(),
+            **self.sparse_values.to_arrays(),
             **({"shrinkage": self.shrinkage} if self.shrinkage.any() else {}),
         }
 
@@ -310,17 +325,19 @@ class Forest(Members):
         sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
         close_sides = np.zeros(len(splits), np.uint8)
         close_sides[splits] = arrays.get("close_sides", UNKNOWN)
-        trees = Trees(nodes, arrays["values"], sizes, weights, arrays["impurities"], close_sides)
-        classes, shrinkage = Listed.from_arrays(arrays, width), arrays.get("shrinkage", 0.0)
+        trees = TreeNodes(
+            nodes, arrays["values"], sizes, weights, arrays["impurities"], close_sides
+        )
+        classes, shrinkage = SparseValues.from_arrays(arrays, width), arrays.get("shrinkage", 0.0)
         return cls(trees, starts, arrays["depths"], criterion, classes, shrinkage)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers send their trees in the smaller form."""
-        return Forest.from_arrays, (self.to_arrays(), self.criterion, self.width)
+        return Forest.from_arrays, (self.to_arrays(), self.criterion, self.n_values)
 
 
-def empty_trees(n_nodes: int, width: int) -> Trees:
-    return Trees(
+def empty_trees(n_nodes: int, width: int) -> TreeNodes:
+    return TreeNodes(
         nodes=np.empty(n_nodes, NODE),
         values=np.empty((n_nodes, width)),
         sizes=np.empty(n_nodes, np.uint32),

@@ -12,7 +12,7 @@ class Members(ABC):
     """Fitted members in order. X is always a matrix from the model's schema."""
 
     engine: ClassVar[str]
-    width: int  # The channels of a prediction.
+    n_values: int  # The channels of a prediction.
 
     @property
     def takes_missing(self) -> bool:
@@ -55,7 +55,7 @@ class Members(ABC):
 
     def mean(self, X: Any, n_jobs: int | None) -> F64:
         """Return the mean prediction, as (rows, width)."""
-        sums = np.zeros((X.shape[0], self.width))
+        sums = np.zeros((X.shape[0], self.n_values))
         self.add_to(sums, X, slice(0, len(self)), n_jobs)
         sums /= len(self)
         return sums

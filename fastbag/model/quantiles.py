@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import frozen, refrozen, spans
+from fastbag.data.arrays import readonly, readonly_fields, slices
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.quantiles import (
     BISECTION_STEPS,
-    Residents,
-    Tally,
+    LeafSamples,
+    QuantileWorkspace,
     accumulate_shares,
     find_quantiles,
 )
@@ -34,10 +34,10 @@ class LeafDistributions:
     rows if leaves are large, so those are sorted once and then searched.
     """
 
-    def __init__(self, residents: Residents) -> None:
+    def __init__(self, residents: LeafSamples) -> None:
         sizes = np.diff(residents.starts).astype(np.float64)
         self.typical_size = float(sizes @ sizes / max(sizes.sum(), 1))  # Of a random row's leaf.
-        self._residents, self._cumulative = refrozen(residents), np.empty(0)
+        self._residents, self._cumulative = readonly_fields(residents), np.empty(0)
         if self.typical_size > BISECTION_STEPS:
             starts, places, shares, targets = residents
             table = sparse.csr_array(
@@ -45,7 +45,7 @@ class LeafDistributions:
             )
             table.sum_duplicates()
             starts, places = table.indptr.astype(np.int64), table.indices.astype(np.uint32)
-            self._residents = refrozen(Residents(starts, places, table.data, targets))
+            self._residents = readonly_fields(LeafSamples(starts, places, table.data, targets))
             self._cumulative = np.empty(len(places))
             accumulate_shares(self._residents, self._cumulative)
 
@@ -53,8 +53,8 @@ class LeafDistributions:
         """Return (rows, levels). Leaves are counted across the forest, and -1 has no vote."""
         size, order = len(self._residents.targets) + 1, np.argsort(levels)
         windows = np.empty((3, leaves.shape[1]), np.int64)
-        tally = Tally(np.zeros(size), allocate_sorter(size), windows)
-        leaves, levels = frozen(leaves, np.int64), frozen(levels[order], np.float64)
+        tally = QuantileWorkspace(np.zeros(size), allocate_sorter(size), windows)
+        leaves, levels = readonly(leaves, np.int64), readonly(levels[order], np.float64)
         out = np.empty((len(leaves), len(levels)))
         find_quantiles(self._residents, self._cumulative, leaves, levels, tally, out)
         return out[:, np.argsort(order)]
@@ -77,7 +77,7 @@ class HeldOut(NamedTuple):
 class QuantileIndex:
     """What a forest must remember of its training targets."""
 
-    residents: tuple[Residents, ...]  # By output. They share their starts and shares.
+    leaf_samples: tuple[LeafSamples, ...]  # By output. They share their starts and shares.
     conformal: list[ConformalCalibration] | HeldOut  # By output.
     # If it is set, each interval holds the model's prediction. For the outputs that it marks, the
     # quantiles also move by as much as shrinkage and calibration moved that prediction.
@@ -86,7 +86,7 @@ class QuantileIndex:
 
     @cached_property
     def distributions(self) -> list[LeafDistributions]:
-        return [*map(LeafDistributions, self.residents)]
+        return [*map(LeafDistributions, self.leaf_samples)]
 
     def quantiles(self, forest: Forest, X: Any, levels: F64, n_jobs: int | None) -> F64:
         """Return the (rows, outputs, levels) quantiles, for a row of levels for each output."""
@@ -104,7 +104,7 @@ class QuantileIndex:
             _LEAVES_PER_BLOCK // len(forest) + 1,
             _STEPS_PER_BLOCK // per_row + 1,
         )
-        map_threads(fill, spans(len(out), size), n_jobs, len(out) * per_row)
+        map_threads(fill, slices(len(out), size), n_jobs, len(out) * per_row)
         return out
 
     def bounds(

@@ -1,7 +1,7 @@
 """Turn a grown forest into the forest of stricter settings.
 
 A fit and a sweep both go through `TRANSFORMS`, so a sweep reads each of its parameters off one
-fit. All settings here are resolved: see `TreeSpec.resolved`.
+fit. All settings here are resolved: see `TreeSettings.resolved`.
 """
 
 from collections import defaultdict
@@ -14,9 +14,9 @@ import numpy as np
 
 from fastbag.kernels.heap import allocate_heap
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.walking.shape import mark_best_first, total_profits
+from fastbag.kernels.traversal.structure import mark_best_first, total_profits
 from fastbag.model.forest import Forest
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 
 # As in the grower, a gain that equals the limit passes. Here it has been through more roundings.
 _GAIN_TOLERANCE = 1e-10
@@ -77,7 +77,7 @@ class _Changes:
 
 
 class Transform(NamedTuple):
-    parameter: str  # Of `TreeSpec`, whose default turns it off.
+    parameter: str  # Of `TreeSettings`, whose default turns it off.
     apply: Callable[[_Changes, Any], Forest]
     # For a limit that the grower obeys by itself: picks the value that cuts least.
     loosest: Callable[[Sequence[Any]], Any] | None = None
@@ -92,16 +92,16 @@ TRANSFORMS = (
     Transform("ccp_alpha", _Changes.by_cost),
     Transform("shrinkage", _Changes.by_shrinkage),
 )
-_OFF = TreeSpec()
+_OFF = TreeSettings()
 
 
-def transform_values(spec: TreeSpec) -> tuple[Any, ...]:
+def transform_values(spec: TreeSettings) -> tuple[Any, ...]:
     return tuple(getattr(spec, step.parameter) for step in TRANSFORMS)
 
 
 def transform_each(
-    forest: Forest, present: TreeSpec, wanted: Sequence[TreeSpec], first: int = 0
-) -> Iterator[tuple[TreeSpec, Forest]]:
+    forest: Forest, present: TreeSettings, wanted: Sequence[TreeSettings], first: int = 0
+) -> Iterator[tuple[TreeSettings, Forest]]:
     """Yield the forest of each `wanted` setting, from one that has the looser `present` ones.
 
     Settings that begin alike share those steps.
@@ -118,22 +118,22 @@ def transform_each(
         yield from transform_each(changed, present, specs, first + 1)
 
 
-def transform(forest: Forest, present: TreeSpec, wanted: TreeSpec) -> Forest:
+def transform(forest: Forest, present: TreeSettings, wanted: TreeSettings) -> Forest:
     return next(transform_each(forest, present, [wanted]))[1]
 
 
-def as_grown(spec: TreeSpec) -> TreeSpec:
+def as_grown(spec: TreeSettings) -> TreeSettings:
     """Return the settings of these trees as they leave the grower."""
     later = [step.parameter for step in TRANSFORMS if step.loosest is None]
     return replace(spec, **{name: getattr(_OFF, name) for name in later})
 
 
-def is_pruned(spec: TreeSpec) -> bool:
+def is_pruned(spec: TreeSettings) -> bool:
     """Return whether these trees lose splits after they are grown."""
     return replace(spec, shrinkage=_OFF.shrinkage) != as_grown(spec)
 
 
-def shared_spec(specs: Sequence[TreeSpec]) -> TreeSpec:
+def shared_settings(specs: Sequence[TreeSettings]) -> TreeSettings:
     """Return the settings of one fit that can be transformed into each of these."""
     shared, varied = {}, False
     for name, _, loosest in TRANSFORMS:

@@ -17,10 +17,10 @@ from fastbag.data.arrays import as_matrix
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.zones import UTC
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.members import EstimatorLearner
+from fastbag.estimators.sklearn_members import SklearnLearner
 from fastbag.model.transforms import TRANSFORMS
 from fastbag.training.growing import TreeLearner
-from fastbag.training.trainer import Recipe
+from fastbag.training.trainer import FitSettings
 
 # These change how a fit runs, never what it finds.
 _IGNORED = ("n_jobs", "verbose")
@@ -52,21 +52,21 @@ def as_numbers(X: Any) -> Any:
     return X if sparse.issparse(X) or X.dtype.kind not in "biuf" else as_matrix(X)
 
 
-def fit_digest(dataset: Dataset, recipe: Recipe, nested: bool = False) -> str:
+def fit_digest(dataset: Dataset, recipe: FitSettings, nested: bool = False) -> str:
     """Digest all that decides a fit. Settings that can be cut from it count only if `nested`."""
-    learner, plan = recipe.learner, recipe.plan
+    learner, plan = recipe.learner, recipe.sampling
     if isinstance(learner, TreeLearner):
         ignored = () if nested else [step.parameter for step in TRANSFORMS]
-        tree = _changed(vars(learner.spec), _TREE_DEFAULTS)
+        tree = _changed(vars(learner.settings), _TREE_DEFAULTS)
         learner_key: Any = {"spec": [{name: tree[name] for name in tree if name not in ignored}]}
     else:
-        assert isinstance(learner, EstimatorLearner)
+        assert isinstance(learner, SklearnLearner)
         learner_key = {"template": learner.template, "fit_params": learner.fit_params}
     sampling_key = _changed(vars(plan), _SAMPLING_DEFAULTS) | {
         "n_members": plan.n_members if nested else 0,
         "seed": plan.seed if recipe.seeded else 0,
     }
-    X, width = as_numbers(dataset.X), dataset.outputs.width
+    X, width = as_numbers(dataset.X), dataset.outputs.n_values
     return fingerprint([X, dataset.targets, width, [learner_key], [sampling_key]])
 
 

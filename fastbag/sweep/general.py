@@ -12,20 +12,20 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.fitting import BaggedEnsemble
 from fastbag.estimators.seams import fitted_as, training_by
 from fastbag.model.fitted import FittedModel
-from fastbag.model.spec import TreeSpec
-from fastbag.model.transforms import shared_spec
+from fastbag.model.transforms import shared_settings
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.sklearn_private import call_scorer
 from fastbag.sweep.fingerprint import fit_digest
 from fastbag.sweep.job import NODES, TRAIN, Job, Outcome, Rows, Sweep
-from fastbag.sweep.plan import Candidate, Family
+from fastbag.sweep.plan import Family, GridCandidate
 from fastbag.sweep.replicates import ReplicateScores, some_rows
 from fastbag.sweep.sharing import loosened, transformed
 from fastbag.sweep.wrappers import configure
 from fastbag.training.growing import TreeLearner
-from fastbag.training.trainer import Recipe, finish, fit_members, train
+from fastbag.training.trainer import FitSettings, finish, fit_members, train
 
 
 class GeneralJob:
@@ -35,7 +35,7 @@ class GeneralJob:
         self._train, self._test = sweep.scored_rows(job, self._estimator)
         self._fit_params = sweep.fit_params_of(job, self._estimator)
 
-    def _fit(self, candidate: Candidate) -> Any:
+    def _fit(self, candidate: GridCandidate) -> Any:
         params = {self._family.prefix + name: value for name, value in candidate.params.items()}
         estimator = configure(self._estimator, params)
         estimator.fit(self._train.X, self._train.y, **self._fit_params)
@@ -44,7 +44,9 @@ class GeneralJob:
     def inputs(self) -> str:
         """Run a fit only until it reaches a model, and return a digest of what did."""
 
-        def stop(estimator: Fitter, dataset: Dataset, recipe: Recipe, previous: Any) -> NoReturn:
+        def stop(
+            estimator: BaggedEnsemble, dataset: Dataset, recipe: FitSettings, previous: Any
+        ) -> NoReturn:
             raise _Reached(fit_digest(dataset, recipe))
 
         try:
@@ -90,7 +92,7 @@ class GeneralJob:
     def _replicate(
         self,
         wrapper: Any,
-        forests: list[tuple[Fitter, FittedModel]],
+        forests: list[tuple[BaggedEnsemble, FittedModel]],
         index: int,
         replicates: ReplicateScores,
     ) -> None:
@@ -118,23 +120,27 @@ class _Forests:
 
     def __init__(self, family: Family) -> None:
         self._family, self._candidate = family, family.candidates[0]
-        self._kept: dict[tuple[str, int], tuple[FittedModel, TreeSpec | None]] = {}
+        self._kept: dict[tuple[str, int], tuple[FittedModel, TreeSettings | None]] = {}
         self._asked: Counter[str] = Counter()
         self.n_grown = self.nodes = 0  # For the current candidate.
-        self.fitted: list[tuple[Fitter, FittedModel]] = []  # The same.
+        self.fitted: list[tuple[BaggedEnsemble, FittedModel]] = []  # The same.
 
     @property
     def n_asked(self) -> int:
         return self._asked.total()
 
-    def trainer_for(self, candidate: Candidate) -> Any:
+    def trainer_for(self, candidate: GridCandidate) -> Any:
         self._candidate, self.n_grown, self.nodes = candidate, 0, 0
         self._asked.clear()
         self.fitted.clear()
         return self._train
 
     def _train(
-        self, estimator: Fitter, dataset: Dataset, recipe: Recipe, previous: FittedModel | None
+        self,
+        estimator: BaggedEnsemble,
+        dataset: Dataset,
+        recipe: FitSettings,
+        previous: FittedModel | None,
     ) -> FittedModel:
         digest = fit_digest(dataset, recipe)
         self._asked[digest] += 1  # Two unseeded twins in one wrapper must not share their trees.
@@ -146,18 +152,20 @@ class _Forests:
         self.fitted.append((estimator, model))
         return model
 
-    def _cut(self, dataset: Dataset, recipe: Recipe, key: tuple[str, int]) -> FittedModel | None:
-        family, count = self._family, recipe.plan.n_members
-        spec = recipe.learner.spec if isinstance(recipe.learner, TreeLearner) else None
+    def _cut(
+        self, dataset: Dataset, recipe: FitSettings, key: tuple[str, int]
+    ) -> FittedModel | None:
+        family, count = self._family, recipe.sampling.n_members
+        spec = recipe.learner.settings if isinstance(recipe.learner, TreeLearner) else None
         if self._candidate is family.candidates[0]:
             shape = family.shapes[self._candidate.shape]
-            swept = count == self._candidate.trees and recipe.plan.inbag is None
+            swept = count == self._candidate.trees and recipe.sampling.inbag is None
             swept &= spec is None or spec == replace(spec, **shape)
             shapes, candidates = (family.shapes, family.candidates) if swept else ([{}], [])
             loose, specs = loosened(
                 recipe, shapes, [count, *(c.trees for c in candidates)], dataset
             )
-            self._kept[key] = fit_members(dataset, loose), shared_spec(specs) if specs else None
+            self._kept[key] = fit_members(dataset, loose), shared_settings(specs) if specs else None
             self.n_grown += 1
         model, present = self._kept.get(key, (None, None))
         if model is None or count > len(model.members):
@@ -165,7 +173,7 @@ class _Forests:
         model = replace(model.first(count), schema=dataset.schema, outputs=dataset.outputs)
         if present is not None and spec is not None:
             wanted = spec.resolved(dataset.n_rows)
-            if shared_spec([present, wanted]) != present:
+            if shared_settings([present, wanted]) != present:
                 return None
             model = transformed(model, present, wanted)
         return finish(model, dataset, recipe)

@@ -10,7 +10,7 @@ from fastbag.sklearn_private import split_params, split_rows
 from fastbag.sweep.plan import Family
 from fastbag.sweep.wrappers import Params, model_params, reseeded, with_rows_for_model
 
-Split = tuple[I64, I64] | None  # None trains on all rows and scores out of bag.
+TrainTestRows = tuple[I64, I64] | None  # None trains on all rows and scores out of bag.
 
 # What is reported beside the scores. The brackets keep them apart from any scorer's name.
 FLOOR, VARIANCE, SCORED_SHARE, NODES = "(floor)", "(variance)", "(scored share)", "(nodes)"
@@ -60,7 +60,7 @@ class Sweep:
     groups: Any
     fit_params: Params
     score_params: Params
-    splits: list[Split]
+    splits: list[TrainTestRows]
     families: list[Family]
     n_seeds: int
     scoring: dict[str, Any]  # As the user gave each.

@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
-from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.fitting import BaggedEnsemble
 from fastbag.estimators.seams import spec_of
 from fastbag.model.transforms import TRANSFORMS
 from fastbag.sklearn_private import accepts
@@ -23,7 +23,7 @@ _NESTED = ("n_estimators", *(step.parameter for step in TRANSFORMS))
 _PLAIN = (str, int, float, np.generic)
 
 
-class Candidate(NamedTuple):
+class GridCandidate(NamedTuple):
     """A candidate's place in the grid, and what it takes from its family's fit."""
 
     position: int
@@ -39,8 +39,8 @@ class Family:
     estimator: Any
     prefix: str  # Of that model's parameters.
     stage: Hashable  # Equal for families that differ only inside that model.
-    candidates: list[Candidate] = field(default_factory=list)
-    shapes: list[Params] = field(default_factory=list)  # The distinct changes to a `TreeSpec`.
+    candidates: list[GridCandidate] = field(default_factory=list)
+    shapes: list[Params] = field(default_factory=list)  # The distinct changes to a `TreeSettings`.
 
 
 def list_candidates(grid: Any, n_iter: int | None = None, random_state: Any = None) -> list[Params]:
@@ -66,7 +66,7 @@ def check_seeds(n_candidates: int, n_seeds: int) -> None:
     check_limit(n_candidates * n_seeds, MAX_CANDIDATES, "candidates times seeds")
 
 
-def _nested_names(model: Fitter) -> dict[str, str]:
+def _nested_names(model: BaggedEnsemble) -> dict[str, str]:
     """Return what this model calls each parameter that can be read off one of its fits."""
     names = {"n_estimators": "n_estimators"}
     with suppress(ValueError):  # The fit will report it.
@@ -122,7 +122,7 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
         shape = shapes.setdefault((key, identity(nested)), len(family.shapes))
         if shape == len(family.shapes):
             family.shapes.append(nested)
-        family.candidates.append(Candidate(position, trees, shape, own))
+        family.candidates.append(GridCandidate(position, trees, shape, own))
     if families and not any(find_models(family.estimator) for family in families.values()):
         raise TypeError(
             "SweepCV needs an estimator that is or wraps a fastbag one with settings to sweep, "

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from fastbag.evaluation.comparisons import row_blocks, subensemble_sizes, tree_effects
-from fastbag.evaluation.splits import Splits, follows
+from fastbag.evaluation.splits import ValidationSplits, is_forward_in_time
 from fastbag.kernels.layout import F64, I64
 from fastbag.sklearn_private import split_params, take_rows
-from fastbag.sweep.job import REPLICATE, Job, Rows, Split, Sweep
-from fastbag.sweep.plan import Candidate
+from fastbag.sweep.job import REPLICATE, Job, Rows, Sweep, TrainTestRows
+from fastbag.sweep.plan import GridCandidate
 from fastbag.training.sampling import number_groups
 
 TREE_EFFECTS, ROW_BLOCKS = "trees", "rows"
@@ -27,7 +27,7 @@ _SPLITS_WITH_REPLICATES = 2
 class ReplicateScores:
     """Collects them for one fit. `sizes` has the subensembles of each setting's last candidate."""
 
-    def __init__(self, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, candidates: Sequence[GridCandidate]) -> None:
         by_shape: dict[int, set[int]] = defaultdict(set)
         for candidate in candidates:
             if isinstance(candidate.trees, Integral):
@@ -75,13 +75,15 @@ def replicate_key(kind: str, number: int, name: str) -> str:
     return f"{REPLICATE}{kind} {number} {name}"
 
 
-def blocks_of_test_rows(splits: list[Split], n_rows: int, groups: Any) -> list[I64]:
+def blocks_of_test_rows(splits: list[TrainTestRows], n_rows: int, groups: Any) -> list[I64]:
     """Return places among the test rows of a single split. Several splits need no blocks."""
     if len(splits) > 1:
         return []
     every = np.arange(n_rows)
     pairs = [] if splits[0] is None else [(every[splits[0][0]], every[splits[0][1]])]
-    described = Splits(pairs, pairs, "", number_groups(groups, n_rows), follows(pairs))
+    described = ValidationSplits(
+        pairs, pairs, "", number_groups(groups, n_rows), is_forward_in_time(pairs)
+    )
     blocks = row_blocks(described.clusters(described.tested(n_rows)))
     found = [np.flatnonzero(blocks == block) for block in np.unique(blocks)]
     return found if len(found) > 1 and min(map(len, found)) > 1 else []

@@ -10,7 +10,7 @@ from sklearn import clone, config_context
 from sklearn.pipeline import Pipeline
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.fitting import BaggedEnsemble
 from fastbag.estimators.seams import Reading, derivation_of, derived_for, out_of_bag_rows, recipe_of
 from fastbag.estimators.validation import read_y
 from fastbag.sweep.fingerprint import as_numbers, fingerprint, fit_digest
@@ -21,7 +21,7 @@ from fastbag.sweep.replicates import ReplicateScores
 from fastbag.sweep.scoring import Scorecard, ScoredRows
 from fastbag.sweep.sharing import SharedFit
 from fastbag.sweep.wrappers import configure, split_known
-from fastbag.training.trainer import Recipe
+from fastbag.training.trainer import FitSettings
 
 
 def takes_shortcut(sweep: Sweep, family: Family) -> bool:
@@ -42,7 +42,7 @@ class _Prepared(NamedTuple):
     # The same with the levels and derived columns that a model gets, by what decides those.
     derived: dict[Any, "_Prepared"]
 
-    def for_model(self, model: Fitter, by_row: dict[str, Any]) -> "_Prepared":
+    def for_model(self, model: BaggedEnsemble, by_row: dict[str, Any]) -> "_Prepared":
         """All families get the same weights, and the same groups if they get any."""
         if (key := (*derivation_of(model), *by_row)) not in self.derived:
             dataset, scored = derived_for(model, self.dataset, **by_row), {}
@@ -84,7 +84,7 @@ class Runner:
         outcome.inputs = inputs
         return outcome
 
-    def prepare(self, job: Job, estimator: Any, steps: Any, model: Fitter) -> _Prepared:
+    def prepare(self, job: Job, estimator: Any, steps: Any, model: BaggedEnsemble) -> _Prepared:
         """The earlier steps are fitted once for all families that have the same."""
         key = (job.split, self.sweep.families[job.family].stage, Reading.of(model))
         with self._preparing:
@@ -93,7 +93,7 @@ class Runner:
                 self._latest = key, self._read_split(job, estimator, steps and clone(steps), model)
             return self._latest[1]
 
-    def _read_split(self, job: Job, estimator: Any, steps: Any, model: Fitter) -> _Prepared:
+    def _read_split(self, job: Job, estimator: Any, steps: Any, model: BaggedEnsemble) -> _Prepared:
         sweep, reading = self.sweep, Reading.of(model)
         train, test = sweep.scored_rows(job, estimator)
         X = steps.fit_transform(train.X, train.y) if steps else train.X
@@ -121,16 +121,16 @@ class _Shortcut:
         self._sweep, self._family = runner.sweep, runner.sweep.families[job.family]
         self._job, estimator = job, self._sweep.estimator(job)
         steps, model = split_known(estimator) or (None, estimator)
-        self._model: Fitter = model
+        self._model: BaggedEnsemble = model
         params = self._sweep.fit_params_of(job, estimator)
         self._by_row = {name.split("__")[-1]: value for name, value in params.items()}
         prepared = runner.prepare(job, estimator, steps, model).for_model(model, self._by_row)
         self._dataset, self._scored = prepared.dataset, prepared.scored
 
-    def _recipe(self) -> tuple[Fitter, Recipe]:
+    def _recipe(self) -> tuple[BaggedEnsemble, FitSettings]:
         model = configure(self._model, self._family.candidates[0].params)
         recipe = recipe_of(model, self._dataset, **self._by_row)
-        if self._sweep.out_of_bag and not recipe.plan.leaves_rows_out(self._dataset):
+        if self._sweep.out_of_bag and not recipe.sampling.leaves_rows_out(self._dataset):
             raise ValueError('cv="oob" needs bootstrap=True, or max_samples that leaves rows out.')
         return model, replace(recipe, verbose=self._sweep.show_trees)
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fastbag.data.arrays import spans
-from fastbag.estimators.fitting import Fitter
+from fastbag.data.arrays import slices
+from fastbag.estimators.fitting import BaggedEnsemble
 from fastbag.parallel.progress import progress_bar
 from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
+from fastbag.sweep.checkpoint import Checkpoint
 from fastbag.sweep.job import Job, Outcome, Sweep
 from fastbag.sweep.runner import Runner, takes_shortcut
-from fastbag.sweep.store import Checkpoint
 
 Known = dict[Job, dict[str, Outcome] | None]  # What each job gave before, by its inputs.
 _SMALL_FIT = 500_000  # Rows times trees.
@@ -59,7 +59,7 @@ def _run(
     elif all(stored is None for stored in known.values()) and _has_small_jobs(sweep):
         run = Runner(replace(sweep, n_jobs=1)).run
         size = _JOBS_PER_THREAD * count_jobs(sweep.n_jobs)
-        waves = (orders[some] for some in spans(len(orders), size))
+        waves = (orders[some] for some in slices(len(orders), size))
         finished = enumerate(
             outcome for wave in waves for outcome in map_threads(run, wave, sweep.n_jobs, SMALL_JOB)
         )
@@ -75,7 +75,8 @@ def _has_small_jobs(sweep: Sweep) -> bool:
         1 < count_jobs(sweep.n_jobs) <= len(sweep.splits) * len(sweep.families) * sweep.n_seeds
         and all(isinstance(n, Integral) and n * len(sweep.y) <= _SMALL_FIT for n in counts)
         and all(
-            isinstance(f.estimator, Fitter) and takes_shortcut(sweep, f) for f in sweep.families
+            isinstance(f.estimator, BaggedEnsemble) and takes_shortcut(sweep, f)
+            for f in sweep.families
         )
         and sweep.has_named_scorers
     )

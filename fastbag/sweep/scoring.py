@@ -9,13 +9,19 @@ import numpy as np
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
-from fastbag.data.arrays import spans
+from fastbag.data.arrays import slices
 from fastbag.data.dataset import take_encoded_rows
-from fastbag.estimators.metrics import Answers
+from fastbag.estimators.metrics import PrecomputedPredictor
 from fastbag.evaluation.comparisons import tree_effects
-from fastbag.evaluation.curves import Curves, Wanted, is_traceable, make_truth, trace_curves
+from fastbag.evaluation.curves import (
+    CurveExtras,
+    Curves,
+    compute_curves,
+    curve_targets,
+    has_compiled_curves,
+)
 from fastbag.evaluation.out_of_bag_bias import measure_bias
-from fastbag.evaluation.predictions import Votes, running_votes
+from fastbag.evaluation.predictions import RunningMean, running_means
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
@@ -43,7 +49,7 @@ class _Quick(NamedTuple):
     """A scorer that is computed while averaging."""
 
     read: Callable[[Curves], F64]
-    needs: Wanted = Wanted.NOTHING
+    needs: CurveExtras = CurveExtras.NOTHING
     is_corrected: bool = False  # Out of bag, for the few votes of each row.
 
 
@@ -60,16 +66,16 @@ _ANY_LABELS = {"neg_brier_score": _Quick(lambda curves: -curves.brier_score(), i
 _KNOWN_LABELS = {
     None: _Quick(Curves.accuracy),
     "accuracy": _Quick(Curves.accuracy),
-    "neg_log_loss": _Quick(lambda curves: -curves.log_loss(), Wanted.LOG_LOSS),
+    "neg_log_loss": _Quick(lambda curves: -curves.log_loss(), CurveExtras.LOG_LOSS),
 }
 _BY_CLASS = {
-    "balanced_accuracy": _Quick(Curves.balanced_accuracy, Wanted.BY_CLASS),
-    "f1_macro": _Quick(Curves.macro_f1, Wanted.BY_CLASS),
+    "balanced_accuracy": _Quick(Curves.balanced_accuracy, CurveExtras.BY_CLASS),
+    "f1_macro": _Quick(Curves.macro_f1, CurveExtras.BY_CLASS),
 }
-_TWO_CLASSES = {"roc_auc": _Quick(Curves.roc_auc, Wanted.ORDER)}
+_TWO_CLASSES = {"roc_auc": _Quick(Curves.roc_auc, CurveExtras.ORDER)}
 _SECOND_IS_ONE = {  # These take the label 1 for the positive class.
-    "average_precision": _Quick(Curves.average_precision, Wanted.ORDER),
-    "f1": _Quick(lambda curves: curves.f1_by_class()[..., 1], Wanted.BY_CLASS),
+    "average_precision": _Quick(Curves.average_precision, CurveExtras.ORDER),
+    "f1": _Quick(lambda curves: curves.f1_by_class()[..., 1], CurveExtras.BY_CLASS),
 }
 
 
@@ -111,14 +117,14 @@ class Scorecard:
         slow = {
             n: check_scoring(self.fit.estimator, s) for n, s in scoring.items() if n not in quick
         }
-        wanted = Wanted.FLOOR
+        wanted = CurveExtras.FLOOR
         for scorer in quick.values():
             wanted |= scorer.needs
         for branch in self.fit.branches():
             if (forest := branch.model.forest) is not None:
                 self._count_nodes(forest, branch.by_depth)
-            depths = sorted(branch.by_depth) if is_traceable(branch.model) else []
-            for some in spans(len(depths), _DEPTHS_PER_PASS):
+            depths = sorted(branch.by_depth) if has_compiled_curves(branch.model) else []
+            for some in slices(len(depths), _DEPTHS_PER_PASS):
                 by_depth = {depth: branch.by_depth[depth] for depth in depths[some]}
                 self._trace(branch.model, wanted, by_depth, quick)
                 if self.sweep.blocks and quick and self.replicates.sizes:
@@ -132,7 +138,7 @@ class Scorecard:
 
     def _quick_scorers(self, targets: F64) -> dict[Any, _Quick]:
         """Leave every odd case to scikit-learn: a lone row, an unknown class, a weight of zero."""
-        if len(targets) < 2 or not is_traceable(self.fit.model):
+        if len(targets) < 2 or not has_compiled_curves(self.fit.model):
             return {}
         if not self.outputs.classes:
             return _REGRESSION
@@ -141,9 +147,9 @@ class Scorecard:
         known = _KNOWN_LABELS | _ANY_LABELS
         if self.weights is not None and self.weights.min() <= 0:
             return known
-        if self.outputs.width != 2 or targets.min() == targets.max():
+        if self.outputs.n_values != 2 or targets.min() == targets.max():
             return known | _BY_CLASS
-        second_is_one = self.outputs.channel_labels()[1] == 1
+        second_is_one = self.outputs.class_labels()[1] == 1
         return known | _BY_CLASS | _TWO_CLASSES | (_SECOND_IS_ONE if second_is_one else {})
 
     def _count_nodes(self, forest: Forest, by_depth: dict[int, list[int]]) -> None:
@@ -158,15 +164,15 @@ class Scorecard:
     def _trace(
         self,
         model: FittedModel,
-        wanted: Wanted,
+        wanted: CurveExtras,
         by_depth: dict[int, list[int]],
         quick: dict[str, _Quick],
     ) -> None:
         """Compute the common scores, and the error floor, while averaging."""
         indices, sizes = [at for some in by_depth.values() for at in some], self.replicates.sizes
         counts = {*self.counts[indices].tolist(), *(n for at in indices for n in sizes.get(at, ()))}
-        truth = make_truth(self.targets, self.weights, bool(self.outputs.classes), wanted)
-        curves = trace_curves(
+        truth = curve_targets(self.targets, self.weights, bool(self.outputs.classes), wanted)
+        curves = compute_curves(
             model, self.rows.X, truth, self.n_jobs,
             bags=self.bags, depths=list(by_depth), tree_counts=list(counts),
         )  # fmt: skip
@@ -188,7 +194,7 @@ class Scorecard:
     def _trace_blocks(
         self,
         model: FittedModel,
-        wanted: Wanted,
+        wanted: CurveExtras,
         by_depth: dict[int, list[int]],
         quick: dict[str, _Quick],
     ) -> None:
@@ -204,9 +210,9 @@ class Scorecard:
             if weights is not None and not weights.any():
                 found.append(np.full((len(quick), len(columns)), np.nan))
                 continue
-            curves = trace_curves(
+            curves = compute_curves(
                 model, take_encoded_rows(self.rows.X, block),
-                make_truth(self.targets[block], weights, bool(self.outputs.classes), wanted),
+                curve_targets(self.targets[block], weights, bool(self.outputs.classes), wanted),
                 self.n_jobs, bags=self.bags and self.bags.of_rows(block),
                 depths=list(by_depth), tree_counts=counts.tolist(),
             )  # fmt: skip
@@ -226,7 +232,7 @@ class Scorecard:
                 by_size[size].append(index)
         members, partial = model.members[0 : max(by_count)], defaultdict(list)
         for count, votes in enumerate(
-            running_votes(members, self.rows.X, self.n_jobs, self.bags), 1
+            running_means(members, self.rows.X, self.n_jobs, self.bags), 1
         ):
             for index in by_size.get(count, ()):
                 partial[index].append(self._score(scorers, model, index, count, votes)[0])
@@ -251,7 +257,7 @@ class Scorecard:
         model: FittedModel,
         index: int,
         n_trees: int,
-        votes: Votes,
+        votes: RunningMean,
         error_score: Any = np.nan,
         places: I64 | None = None,
     ) -> tuple[dict[str, float], list[str]]:
@@ -270,7 +276,7 @@ class Scorecard:
             if self.rows.out_of_bag or (
                 reads_votes and not hasattr(estimator, "decision_function")
             ):
-                subject = Answers(estimator, self.outputs, means)
+                subject = PrecomputedPredictor(estimator, self.outputs, means)
             else:
                 subject = self._own_model(model, index, n_trees)
             own = rows if takes_weights(scorer) else rows._replace(params={})
@@ -288,7 +294,7 @@ class Scorecard:
 
     def _void_skewed(self) -> None:
         """Make NaN the scores of tree counts whose out-of-bag rows cannot stand for all."""
-        bias = measure_bias(self.fit.model, self.targets, self.fit.model.counted_rows())
+        bias = measure_bias(self.fit.model, self.targets, self.fit.model.weighted_rows())
         if (void := bias.misleads[self.counts - 1]).any():
             cause = bias.cause(self.counts[void].max())
             warn(f"{void.sum()} candidates score NaN, because {cause}")
@@ -299,6 +305,6 @@ class Scorecard:
         model = self.fit.model
         counts = model.rows.counts(slice(0, min(len(model.members), _BAGS_LOOKED_AT)))
         self.scores[TREES] = self.counts.astype(np.float64)
-        self.scores[VOTES] = self.counts * np.mean(counts[:, model.counted_rows()] == 0)
+        self.scores[VOTES] = self.counts * np.mean(counts[:, model.weighted_rows()] == 0)
         for name in corrected:
             self.scores[CORRECTED + name] = np.ones(len(self.counts))

@@ -12,16 +12,16 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, check_cv
 from sklearn.utils import indexable
 
-from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.fitting import BaggedEnsemble
 from fastbag.estimators.seams import Reading
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.kernels.layout import I64
 from fastbag.sklearn_private import check_search_parameters, route_search
-from fastbag.sweep.deciding import Deciding
-from fastbag.sweep.job import Split, Sweep
+from fastbag.sweep.job import Sweep, TrainTestRows
 from fastbag.sweep.plan import check_seeds, list_candidates, plan_families
 from fastbag.sweep.refit import refit
 from fastbag.sweep.replicates import blocks_of_test_rows
+from fastbag.sweep.report import SweepReportMixin
 from fastbag.sweep.results import gather_replicates, report_failures, score_names, tabulate
 from fastbag.sweep.runner import takes_shortcut
 from fastbag.sweep.schedule import run_jobs
@@ -30,7 +30,7 @@ from fastbag.sweep.wrappers import Params, split_known
 from fastbag.training.weights import read_weights, rows_with_weight
 
 
-class SweepCV(Deciding, GridSearchCV):
+class SweepCV(SweepReportMixin, GridSearchCV):
     """Tune an estimator that is or wraps a fastbag one, with the scores of `GridSearchCV`.
 
     One fit serves every `n_estimators`, `max_depth`, `min_samples_split`, `max_leaf_nodes`,
@@ -157,10 +157,14 @@ class SweepCV(Deciding, GridSearchCV):
             params["sample_weight"] = np.full(len(y), params["sample_weight"], np.float64)
         if out_of_bag := isinstance(self.cv, str):
             params.pop("groups", None)
-            if groups is None and families and isinstance(model := families[0].estimator, Fitter):
+            if (
+                groups is None
+                and families
+                and isinstance(model := families[0].estimator, BaggedEnsemble)
+            ):
                 groups = _duplicates_as_groups(model, X, y, params.get("sample_weight"))
         scorer, fit_params, split_params, score_params = route_search(self, X, params)
-        splits: list[Split] = [None]
+        splits: list[TrainTestRows] = [None]
         if not out_of_bag:
             splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
             splits = list(splitter.split(X, y, **split_params))
@@ -233,7 +237,7 @@ class SweepCV(Deciding, GridSearchCV):
             self.feature_names_in_ = best.feature_names_in_
 
 
-def _duplicates_as_groups(model: Fitter, X: Any, y: Any, sample_weight: Any) -> I64 | None:
+def _duplicates_as_groups(model: BaggedEnsemble, X: Any, y: Any, sample_weight: Any) -> I64 | None:
     dataset = Reading.of(model).dataset(X, y)
     rows = rows_with_weight(read_weights(sample_weight, dataset.n_rows), dataset.n_rows)
     return merge_groups(None, find_duplicates(dataset, rows))

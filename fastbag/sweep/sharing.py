@@ -6,22 +6,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.fitting import BaggedEnsemble
 from fastbag.estimators.seams import fitted_as
 from fastbag.kernels.layout import NO_DEPTH_LIMIT
 from fastbag.model.fitted import FittedModel
-from fastbag.model.spec import TreeSpec
 from fastbag.model.transforms import (
     is_pruned,
-    shared_spec,
+    shared_settings,
     transform,
     transform_each,
     transform_values,
 )
-from fastbag.sweep.plan import Candidate
+from fastbag.model.tree_settings import TreeSettings
+from fastbag.sweep.plan import GridCandidate
 from fastbag.sweep.wrappers import Params, configure
 from fastbag.training.growing import TreeLearner
-from fastbag.training.trainer import Recipe, finish, fit_members
+from fastbag.training.trainer import FitSettings, finish, fit_members
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Branch:
     """Candidates that one walk can score, since they differ only in depth and number of trees."""
 
     model: FittedModel
-    spec: TreeSpec | None  # None for members that are not compiled.
+    spec: TreeSettings | None  # None for members that are not compiled.
     by_depth: dict[int, list[int]]
 
     def at_depth(self, depth: int) -> FittedModel:
@@ -39,14 +39,14 @@ class Branch:
 
 
 def loosened(
-    recipe: Recipe, shapes: Sequence[Params], counts: Iterable[int], dataset: Dataset
-) -> tuple[Recipe, list[TreeSpec]]:
+    recipe: FitSettings, shapes: Sequence[Params], counts: Iterable[int], dataset: Dataset
+) -> tuple[FitSettings, list[TreeSettings]]:
     """Return the recipe of one fit for all these, and each shape's settings if it is compiled."""
-    recipe = replace(recipe, plan=replace(recipe.plan, n_members=int(max(counts))))
+    recipe = replace(recipe, sampling=replace(recipe.sampling, n_members=int(max(counts))))
     if not isinstance(learner := recipe.learner, TreeLearner):
         return recipe, []
-    specs = [replace(learner.spec, **shape).resolved(dataset.n_rows) for shape in shapes]
-    return replace(recipe, learner=TreeLearner(shared_spec(specs), cuttable=True)), specs
+    specs = [replace(learner.settings, **shape).resolved(dataset.n_rows) for shape in shapes]
+    return replace(recipe, learner=TreeLearner(shared_settings(specs), prunable=True)), specs
 
 
 class SharedFit:
@@ -54,11 +54,11 @@ class SharedFit:
 
     def __init__(
         self,
-        estimator: Fitter,
-        recipe: Recipe,
+        estimator: BaggedEnsemble,
+        recipe: FitSettings,
         dataset: Dataset,
         shapes: Sequence[Params],
-        candidates: Sequence[Candidate],
+        candidates: Sequence[GridCandidate],
     ) -> None:
         self.estimator, self.dataset, self.candidates = estimator, dataset, candidates
         counts = (candidate.trees for candidate in candidates)
@@ -69,7 +69,7 @@ class SharedFit:
         if not self._specs:
             yield Branch(self.model, None, {NO_DEPTH_LIMIT: list(range(len(self.candidates)))})
             return
-        shared = shared_spec(self._specs)
+        shared = shared_settings(self._specs)
         # A walk can stop at any depth, but that gives the shallower tree only if none is pruned.
         stems = [
             spec if is_pruned(spec) else replace(spec, max_depth=shared.max_depth)
@@ -80,15 +80,17 @@ class SharedFit:
         for index, candidate in enumerate(self.candidates):
             groups[keys[candidate.shape]][self._specs[candidate.shape].max_depth].append(index)
         distinct = dict(zip(keys, stems, strict=True))
-        forest = self.model.forest_for("Sharing")
+        forest = self.model.require_forest("Sharing")
         for stem, cut in transform_each(forest, shared, list(distinct.values())):
             yield Branch(replace(self.model, members=cut), stem, groups[transform_values(stem)])
 
-    def estimator_of(self, candidate: Candidate, model: FittedModel, n_trees: int) -> Fitter:
+    def estimator_of(
+        self, candidate: GridCandidate, model: FittedModel, n_trees: int
+    ) -> BaggedEnsemble:
         """Return a candidate's estimator with this many trees, from the model of its shape."""
         finished = finish(model.first(n_trees), self.dataset, self._recipe)
         return fitted_as(configure(self.estimator, candidate.params), finished)
 
 
-def transformed(model: FittedModel, present: TreeSpec, wanted: TreeSpec) -> FittedModel:
-    return replace(model, members=transform(model.forest_for("Sharing"), present, wanted))
+def transformed(model: FittedModel, present: TreeSettings, wanted: TreeSettings) -> FittedModel:
+    return replace(model, members=transform(model.require_forest("Sharing"), present, wanted))

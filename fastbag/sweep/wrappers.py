@@ -8,7 +8,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 
-from fastbag.estimators.fitting import Fitter
+from fastbag.estimators.fitting import BaggedEnsemble
 
 Params = dict[str, Any]
 _SEEDS = 2**32
@@ -19,13 +19,13 @@ def configure(estimator: Any, params: Params) -> Any:
     return clone(estimator).set_params(**clone(params, safe=False))
 
 
-def find_models(estimator: Any) -> dict[str, Fitter]:
+def find_models(estimator: Any) -> dict[str, BaggedEnsemble]:
     """Return each fastbag model under the prefix of its parameters."""
     parts = {f"{name}__": value for name, value in estimator.get_params().items()}
     return {
         prefix: part
         for prefix, part in (parts | {"": estimator}).items()
-        if isinstance(part, Fitter)
+        if isinstance(part, BaggedEnsemble)
     }
 
 
@@ -50,7 +50,7 @@ def is_seeded(estimator: Any) -> bool:
     return all(model.random_state is not None for model in find_models(estimator).values())
 
 
-def split_known(estimator: Any) -> tuple[Pipeline | None, Fitter] | None:
+def split_known(estimator: Any) -> tuple[Pipeline | None, BaggedEnsemble] | None:
     """Return the earlier steps and the model, if nothing else can come between it and its score."""
     steps = None
     if type(estimator) is Pipeline and estimator.transform_input in _PLAIN_INPUTS:
@@ -60,7 +60,7 @@ def split_known(estimator: Any) -> tuple[Pipeline | None, Fitter] | None:
 
 def _is_unchanged(model: Any) -> bool:
     """Return whether this is one of our estimators, or a subclass that only sets defaults."""
-    if not isinstance(model, Fitter):
+    if not isinstance(model, BaggedEnsemble):
         return False
     ours = next(kind for kind in type(model).__mro__ if kind.__module__ == "fastbag")
     added = [kind for kind in type(model).__mro__ if kind not in ours.__mro__]
@@ -85,7 +85,7 @@ def with_rows_for_model(estimator: Any, params: Params, groups: Any, out_of_bag:
         prefix += f"{model.steps[-1][0]}__" if in_pipeline else ""
         model = model[-1] if in_pipeline else model.regressor
     routing = get_config()["enable_metadata_routing"]
-    if not isinstance(model, Fitter) or (routing and not out_of_bag):
+    if not isinstance(model, BaggedEnsemble) or (routing and not out_of_bag):
         return params
     params = {prefix * (name == "sample_weight") + name: value for name, value in params.items()}
     judges_itself = out_of_bag or model.oob_score or getattr(model, "quantiles", False)

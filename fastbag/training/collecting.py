@@ -10,7 +10,7 @@ import numpy as np
 
 from fastbag.kernels.layout import I64
 from fastbag.model.forest import Forest
-from fastbag.model.listed import Listed
+from fastbag.model.sparse_values import SparseValues
 
 _HEADROOM = 1.5  # Over the size that the first batch suggests. Unused pages cost nothing.
 
@@ -24,13 +24,13 @@ class _Shelf:
         self.used = 0
         self.roots: list[I64] = []
         self.depths: list[I64] = []
-        self.classes: list[Listed] = []
+        self.classes: list[SparseValues] = []
 
     def close(self) -> Forest:
         for array in self.trees:
             array.resize((self.used, *array.shape[1:]), refcheck=False)
         starts = np.concatenate([*self.roots, [self.used]])
-        depths, classes = np.concatenate(self.depths), Listed.join(self.classes)
+        depths, classes = np.concatenate(self.depths), SparseValues.join(self.classes)
         return Forest(self.trees, starts, depths, self.criterion, classes)
 
 
@@ -61,7 +61,7 @@ class Collector:
         shelf = self._shelves[-1]
         shelf.roots.append(part.roots + shelf.used)
         shelf.depths.append(part.depths)
-        shelf.classes.append(part.classes)
+        shelf.classes.append(part.sparse_values)
         shelf.used += size
         self._next += len(part)
         return part, shelf, shelf.used - size

@@ -36,5 +36,5 @@ def check_earlier_trees(constraints: Any, earlier: Any, schema: Schema) -> None:
 
 
 def _as_directions(constraints: Any, schema: Schema) -> Any:
-    is_list = np.shape(constraints) == (schema.width,)
+    is_list = np.shape(constraints) == (schema.n_columns,)
     return np.asarray(constraints) if is_list else np.zeros(1)

@@ -8,10 +8,10 @@ from fastbag.data.dataset import Dataset
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, POISSON, Criterion
 from fastbag.kernels.layout import F64, I32
 from fastbag.model.criteria import CRITERIA, is_criterion
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 
 
-def criterion_for(spec: TreeSpec, dataset: Dataset) -> Criterion:
+def criterion_for(spec: TreeSettings, dataset: Dataset) -> Criterion:
     """The messages begin as scikit-learn's do."""
     if not is_criterion(spec.criterion, bool(dataset.outputs.classes)):
         raise ValueError(f"criterion={spec.criterion!r} does not suit this y.")
@@ -44,15 +44,15 @@ def _directions(constraints: Any, dataset: Dataset) -> F64:
     outputs, given = dataset.outputs, np.asarray(constraints)
     if outputs.count > 1:
         raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
-    if outputs.width > 2:
+    if outputs.n_values > 2:
         raise ValueError(
             "Monotonicity constraints are not supported with multiclass classification."
         )
-    if given.shape != (dataset.schema.width,):
+    if given.shape != (dataset.schema.n_columns,):
         shape = len(given) if given.ndim == 1 else given.shape
         raise ValueError(
             f"monotonic_cst has shape {shape} but the input data X has "
-            f"{dataset.schema.width} features."
+            f"{dataset.schema.n_columns} features."
         )
     if not np.isin(given, (-1, 0, 1)).all():
         raise ValueError(

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import frozen
+from fastbag.data.arrays import readonly
 from fastbag.data.dataset import Dataset, take_encoded_rows
 from fastbag.data.schema import Schema
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import I64
-from fastbag.model.bags import Bags, History
+from fastbag.model.bags import BagSampler, EnsembleBags
 from fastbag.model.fitted import FittedModel
-from fastbag.training.deriving import training_matrix
+from fastbag.training.derived_columns import training_matrix
 from fastbag.training.learner import Learner
 from fastbag.training.rare_levels import without_singletons
-from fastbag.training.sampling import Draws
+from fastbag.training.sampling import Sampling
 
 _N_FOLDS = 5
 # All three rows of a triple are out of a bootstrap sample only 5% of the time.
@@ -43,7 +43,7 @@ def out_of_bag_matrix(
 
 def out_of_bag_fold(model: FittedModel, dataset: Dataset, duplicates: I64 | None = None) -> Fold:
     """Return a model's training set. Given `duplicates`, no tree votes on those of its rows."""
-    rows, X = model.counted_rows(), dataset.X
+    rows, X = model.weighted_rows(), dataset.X
     if model.members.takes_missing:
         X = out_of_bag_matrix(dataset, rows, model.groups, duplicates)
     return Fold(model, X, dataset.targets, rows, out_of_bag=True, duplicates=duplicates)
@@ -54,7 +54,7 @@ def duplicates_drawn_apart(model: FittedModel, dataset: Dataset) -> I64 | None:
 
     Repeats that link most of the user's groups are natural, as they are for `merge_groups`.
     """
-    duplicates, groups = find_duplicates(dataset, model.counted_rows()), model.groups
+    duplicates, groups = find_duplicates(dataset, model.weighted_rows()), model.groups
     if duplicates is None or groups is None:
         return duplicates
     is_kept_together = (groups[duplicates] == groups).all()
@@ -70,7 +70,7 @@ def needs_refit(fold: Fold) -> bool:
 
 
 def refitted_fold(
-    fold: Fold, dataset: Dataset, learner: Learner, draws: Draws, n_jobs: int | None
+    fold: Fold, dataset: Dataset, learner: Learner, draws: Sampling, n_jobs: int | None
 ) -> Fold:
     """Grow the forest again on its own bags, with a fifth of the rows taken out of each.
 
@@ -84,6 +84,8 @@ def refitted_fold(
     for tree, bag in enumerate(counts):
         if (bag * has_weight)[folds != tree % _N_FOLDS].any():
             bag[folds == tree % _N_FOLDS] = 0
-    bags = Bags(model.seed, dataset.n_rows, given=frozen(counts))
+    bags = BagSampler(model.seed, dataset.n_rows, given=readonly(counts))
     members = learner.fit(dataset, replace(draws, rows=bags), trees, n_jobs, lambda count: None)
-    return replace(fold, model=replace(model, members=members, rows=History().then(trees, bags)))
+    return replace(
+        fold, model=replace(model, members=members, rows=EnsembleBags().then(trees, bags))
+    )

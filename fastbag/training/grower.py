@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastbag.data.arrays import spans
-from fastbag.kernels.criteria.whole import MAX_WHOLE_WEIGHT
+from fastbag.data.arrays import slices
+from fastbag.kernels.criteria.integer_sums import MAX_WHOLE_WEIGHT
 from fastbag.kernels.growing.grow import Batch, Room, grow_trees
-from fastbag.kernels.growing.listing import allocate_listing
-from fastbag.kernels.growing.scratch import Scratch, count_bytes
+from fastbag.kernels.growing.sparse_values import allocate_listing
+from fastbag.kernels.growing.workspace import Scratch, count_bytes
 from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
-from fastbag.kernels.nodes import Trees
+from fastbag.kernels.nodes import TreeNodes
 from fastbag.model.forest import Forest, empty_trees, node_bytes
-from fastbag.model.listed import UNLISTED, Listed
+from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.model.transforms import as_grown, is_pruned, transform
-from fastbag.training.order import Order
+from fastbag.training.grow_job import GrowJob
 from fastbag.training.weights import as_counts
 
 _SLAB_BYTES = 1 << 28  # Reserved for nodes at a time. Pages that stay unused cost nothing.
@@ -26,7 +26,7 @@ _SPARE_ROWS, _FEW_ROWS = 1.02, 1000  # So that the next bag is most unlikely to 
 class Grower:
     """Grows batch after batch in the same memory, because fresh pages are slow."""
 
-    def __init__(self, order: Order, batch_size: int, cancel: U8) -> None:
+    def __init__(self, order: GrowJob, batch_size: int, cancel: U8) -> None:
         self._order, self._cancel, self._rules = order, cancel, order.rules()
         self._weights, whole = as_counts(order.draws.weights)
         self._whole = whole and order.suits_whole_sums
@@ -34,13 +34,13 @@ class Grower:
         self._one_by_one = order.draws.balance or (self._whole and heaviest > MAX_WHOLE_WEIGHT)
         self._scratches: dict[bool, tuple[Scratch, int]] = {}
         self._most_nodes = 2 * min(order.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
-        self._tabled = 0 if order.lists_classes else order.width
+        self._tabled = 0 if order.lists_classes else order.n_values
         affordable = max(_SLAB_BYTES // node_bytes(self._tabled), _STUMP_NODES)
         capacity = min(batch_size * self._most_nodes, affordable)
         self._free = self._slab = empty_trees(capacity, self._tabled)
         entries = min(batch_size * order.criterion.targets.size, affordable) * order.lists_classes
-        self._cuts = is_pruned(order.spec)
-        self._listing = allocate_listing(entries, inner=order.cuttable or self._cuts)
+        self._cuts = is_pruned(order.settings)
+        self._listing = allocate_listing(entries, inner=order.prunable or self._cuts)
 
     def grow(self, trees: slice) -> Forest:
         """Grow and transform some trees. The result is valid only until the next call."""
@@ -48,15 +48,15 @@ class Grower:
         self._free = self._slab
         parts: list[Forest] = []
         if self._one_by_one:
-            for tree in spans(len(batch.keys), 1):
+            for tree in slices(len(batch.keys), 1):
                 parts += self._run(_some(batch, tree), *self._weigh(batch.counts[tree.start]))
         else:
             parts += self._run(batch, self._weights, self._whole)
         forest = parts[0] if len(parts) == 1 else Forest.join(parts, 1)
         if self._rules.max_leaves != NO_LEAF_LIMIT:
             forest = forest.depth_first()
-        forest = transform(forest, as_grown(order.spec), order.spec)
-        return forest.without_inner_lists() if self._cuts and not order.cuttable else forest
+        forest = transform(forest, as_grown(order.settings), order.settings)
+        return forest.without_inner_lists() if self._cuts and not order.prunable else forest
 
     def _weigh(self, counts: I32) -> tuple[F64, bool]:
         """Return one bag's weights in the criterion, and whether whole sums can search it."""
@@ -105,14 +105,14 @@ class Grower:
 
     def _take(self, grown: Batch) -> Forest:
         """Return the trees that the kernel has just finished, and reserve their nodes."""
-        order, starts, classes = self._order, np.append(0, np.cumsum(grown.sizes)), UNLISTED
-        trees = Trees._make(array[: starts[-1]] for array in self._free)
-        self._free = Trees._make(array[starts[-1] :] for array in self._free)
+        order, starts, classes = self._order, np.append(0, np.cumsum(grown.sizes)), NO_SPARSE_VALUES
+        trees = TreeNodes._make(array[: starts[-1]] for array in self._free)
+        self._free = TreeNodes._make(array[starts[-1] :] for array in self._free)
         if order.lists_classes:
             listing, own = self._listing, slice(grown.entries[-1])
             entries = listing.nodes[own], listing.channels[own], listing.shares[own]
-            classes = Listed.of_entries(order.width, starts[-1], *entries)
-        return Forest(trees, starts, grown.depths, order.spec.criterion, classes)
+            classes = SparseValues.of_entries(order.n_values, starts[-1], *entries)
+        return Forest(trees, starts, grown.depths, order.settings.criterion, classes)
 
 
 def _some(batch: Batch, trees: slice) -> Batch:

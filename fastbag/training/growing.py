@@ -5,18 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from fastbag.data.arrays import spans
+from fastbag.data.arrays import slices
 from fastbag.data.dataset import Dataset
 from fastbag.model.forest import Forest
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.memory import affordable_jobs
 from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
 from fastbag.training.collecting import Collector
 from fastbag.training.criteria import criterion_for
+from fastbag.training.grow_job import GrowJob
 from fastbag.training.grower import Grower
-from fastbag.training.order import Order
-from fastbag.training.sampling import Draws
+from fastbag.training.sampling import Sampling
 from fastbag.training.weights import class_weights, combine_weights
 
 _STEPS_PER_BATCH = 40_000_000  # Enough to hide a batch's Python.
@@ -33,36 +33,36 @@ class TreeLearner:
     """The learner of compiled trees."""
 
     engine: ClassVar[str] = Forest.engine
-    spec: TreeSpec
-    cuttable: bool = field(default=False, repr=False)  # Whether transforms are to follow.
+    settings: TreeSettings
+    prunable: bool = field(default=False, repr=False)  # Whether transforms are to follow.
 
     def fit(
         self,
         dataset: Dataset,
-        draws: Draws,
+        draws: Sampling,
         numbers: slice,
         n_jobs: int | None,
         report: Callable[[int], Any] = lambda count: None,
     ) -> Forest:
-        criterion = criterion_for(self.spec, dataset)
-        weights = combine_weights(draws.weights, class_weights(self.spec.class_weight, dataset))
-        order = Order(
-            features=dataset.features(n_jobs, ranked=self.spec.splitter == "best"),
+        criterion = criterion_for(self.settings, dataset)
+        weights = combine_weights(draws.weights, class_weights(self.settings.class_weight, dataset))
+        order = GrowJob(
+            features=dataset.features(n_jobs, ranked=self.settings.splitter == "best"),
             criterion=criterion,
-            width=dataset.outputs.width,
-            spec=replace(self.spec.resolved(dataset.n_rows), shrinkage=0.0),
+            n_values=dataset.outputs.n_values,
+            settings=replace(self.settings.resolved(dataset.n_rows), shrinkage=0.0),
             draws=replace(draws, weights=weights),
-            cuttable=self.cuttable,
+            prunable=self.prunable,
         )
         grow = _grow_on_workers if uses_workers(n_jobs) else _grow_on_threads
-        return grow(order, numbers, n_jobs, report).shrunk(self.spec.shrinkage)
+        return grow(order, numbers, n_jobs, report).shrunk(self.settings.shrinkage)
 
 
-def _estimate(order: Order) -> tuple[int, int]:
+def _estimate(order: GrowJob) -> tuple[int, int]:
     """Return the steps that a tree takes, and the most trees to put in a batch."""
     rules, n_rows = order.rules(), order.n_rows
     levels = min(rules.max_depth, (rules.max_leaves or n_rows).bit_length())
-    steps = n_rows * levels * (_STEPS_PER_MOVE + order.spec.features_tried(order.pool_size))
+    steps = n_rows * levels * (_STEPS_PER_MOVE + order.settings.features_tried(order.pool_size))
     return steps, max(min(_STEPS_PER_BATCH // steps, _COUNTS_PER_BATCH // n_rows), 1)
 
 
@@ -78,7 +78,7 @@ def _shrinking(trees: slice, steps: int, most: int, n_jobs: int) -> list[slice]:
 
 
 def _grow_on_threads(
-    order: Order, trees: slice, n_jobs: int | None, report: Callable[[int], Any]
+    order: GrowJob, trees: slice, n_jobs: int | None, report: Callable[[int], Any]
 ) -> Forest:
     n_trees, n_jobs = trees.stop - trees.start, count_jobs(n_jobs)
     steps, size = _estimate(order)
@@ -98,10 +98,12 @@ def _grow_on_threads(
 
 
 def _grow_on_workers(
-    order: Order, trees: slice, n_jobs: int | None, report: Callable[[int], Any]
+    order: GrowJob, trees: slice, n_jobs: int | None, report: Callable[[int], Any]
 ) -> Forest:
     share = -(-(trees.stop - trees.start) // count_workers(n_jobs))
-    batches = spans(trees.stop, min(_BATCHES_PER_MESSAGE * _estimate(order)[1], share), trees.start)
+    batches = slices(
+        trees.stop, min(_BATCHES_PER_MESSAGE * _estimate(order)[1], share), trees.start
+    )
     collector = Collector(trees)
     for index, part in map_workers(_grow_alone, order, batches, n_jobs):
         collector.add(batches[index].start, part)
@@ -109,5 +111,5 @@ def _grow_on_workers(
     return collector.forest(1)
 
 
-def _grow_alone(order: Order, trees: slice) -> Forest:
+def _grow_alone(order: GrowJob, trees: slice) -> Forest:
     return Grower(order, trees.stop - trees.start, new_cancel_flag()).grow(trees)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Protocol
 
 from fastbag.data.dataset import Dataset
 from fastbag.model.members import Members
-from fastbag.training.sampling import Draws
+from fastbag.training.sampling import Sampling
 
 
 class Learner(Protocol):
@@ -16,7 +16,7 @@ class Learner(Protocol):
     def fit(
         self,
         dataset: Dataset,
-        draws: Draws,
+        draws: Sampling,
         numbers: slice,
         n_jobs: int | None,
         report: Callable[[int], Any],

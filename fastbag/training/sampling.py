@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import MAX_DRAWS, check_limit, frozen
+from fastbag.data.arrays import MAX_DRAWS, check_limit, readonly
 from fastbag.data.columns.cells import Cells
 from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import F64, I32, I64, Array
-from fastbag.model.bags import FEATURE_STREAM, Bags, Stratum
+from fastbag.model.bags import FEATURE_STREAM, BagSampler, Stratum
 from fastbag.training.weights import balance_classes, class_weights, combine_weights, read_weights
 
 _SHARE_TOLERANCE = 1e-14  # 0.29 * 100 is 28.999...
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class Sampling:
     """All that is random or weighted in a fit, whichever engine fits the members."""
 
     seed: int
-    rows: Bags
-    features: Bags | None  # None if every member gets them all.
+    rows: BagSampler
+    features: BagSampler | None  # None if every member gets them all.
     weights: F64 | None  # In the criterion.
     balance: bool  # Weigh the classes of each bag equally.
 
@@ -33,7 +33,7 @@ class Draws:
 
 
 @dataclass(frozen=True, eq=False)
-class BagPlan:
+class SamplingSettings:
     """How many members to fit, and how each one's rows and features are drawn and weighted."""
 
     seed: int
@@ -54,7 +54,7 @@ class BagPlan:
             return True
         return self.draws(dataset).rows.is_partial
 
-    def draws(self, dataset: Dataset) -> Draws:
+    def draws(self, dataset: Dataset) -> Sampling:
         """Check the plan against the data, and return what it comes to."""
         balance = self.class_weight == "balanced_subsample" and self.bootstrap
         weights = read_weights(self.sample_weight, dataset.n_rows)
@@ -68,7 +68,7 @@ class BagPlan:
             rows = _given_rows(self, dataset.n_rows, weights)
         else:
             raise ValueError("inbag replaces the draw, so it cannot go with groups or stratify.")
-        return Draws(self.seed, rows, _plan_features(self, dataset.n_features), weights, balance)
+        return Sampling(self.seed, rows, _plan_features(self, dataset.n_features), weights, balance)
 
 
 def _portion(amount: float | None, total: int) -> int:
@@ -78,7 +78,9 @@ def _portion(amount: float | None, total: int) -> int:
     return max(math.floor(float(str(amount)) * total * (1 + _SHARE_TOLERANCE)), 1)
 
 
-def _plan_rows(plan: BagPlan, dataset: Dataset, weights: F64 | None) -> tuple[Bags, F64 | None]:
+def _plan_rows(
+    plan: SamplingSettings, dataset: Dataset, weights: F64 | None
+) -> tuple[BagSampler, F64 | None]:
     """Return the bags, and the weights that are left for the criterion."""
     n_rows, replace = dataset.n_rows, plan.bootstrap
     unit_of_row = number_groups(plan.groups, n_rows)
@@ -108,10 +110,10 @@ def _plan_rows(plan: BagPlan, dataset: Dataset, weights: F64 | None) -> tuple[Ba
         strata = _stratify(plan, _label_units(dataset.targets, unit_of_row), usable, odds, draws)
     else:
         strata = [Stratum.of(n_units if usable is None else usable, draws, odds)]
-    return Bags(plan.seed, n_units, strata, replace, unit_of_row), weights
+    return BagSampler(plan.seed, n_units, strata, replace, unit_of_row), weights
 
 
-def _given_rows(plan: BagPlan, n_rows: int, weights: F64 | None) -> Bags:
+def _given_rows(plan: SamplingSettings, n_rows: int, weights: F64 | None) -> BagSampler:
     counts, n_trees = np.asarray(plan.inbag), plan.n_members
     if counts.shape != (n_rows, n_trees):
         raise ValueError(
@@ -125,17 +127,17 @@ def _given_rows(plan: BagPlan, n_rows: int, weights: F64 | None) -> Bags:
     filled = (counts if weights is None else counts[weights > 0]).any(axis=0)
     if not filled.all():
         raise ValueError(f"inbag gives tree {filled.argmin()} no row of positive weight.")
-    return Bags(plan.seed, n_rows, given=frozen(counts.T.astype(np.int32, order="C")))
+    return BagSampler(plan.seed, n_rows, given=readonly(counts.T.astype(np.int32, order="C")))
 
 
-def _plan_features(plan: BagPlan, n_features: int) -> Bags | None:
+def _plan_features(plan: SamplingSettings, n_features: int) -> BagSampler | None:
     draws, replace = _portion(plan.max_features, n_features), plan.bootstrap_features
     if draws > n_features:
         raise ValueError(f"max_features must be <= n_features, but {draws} > {n_features}.")
     if draws == n_features and not replace:
         return None
     strata = [Stratum.of(n_features, draws)]
-    return Bags(plan.seed, n_features, strata, replace, stream=FEATURE_STREAM)
+    return BagSampler(plan.seed, n_features, strata, replace, stream=FEATURE_STREAM)
 
 
 def number_groups(groups: Any, n_rows: int) -> I64 | None:
@@ -162,7 +164,7 @@ def _label_units(labels: F64, unit_of_row: I64 | None) -> I64:
 
 
 def _stratify(
-    plan: BagPlan, classes: I64, usable: I64 | None, odds: F64 | None, draws: int
+    plan: SamplingSettings, classes: I64, usable: I64 | None, odds: F64 | None, draws: int
 ) -> list[Stratum]:
     units = np.arange(len(classes)) if usable is None else usable
     units = units[np.argsort(classes[units], kind="stable")]

@@ -68,7 +68,7 @@ def class_weights(class_weight: Any, dataset: Dataset) -> F64 | None:
     """Return each row's weight under a `class_weight` that takes no account of sample weights."""
     if class_weight is None:
         return None
-    labels, n_outputs = dataset.outputs.channel_labels(), dataset.outputs.count
+    labels, n_outputs = dataset.outputs.class_labels(), dataset.outputs.count
     given = [class_weight] * n_outputs
     if isinstance(class_weight, list):
         given = class_weight

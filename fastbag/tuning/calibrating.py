@@ -4,7 +4,7 @@ import numpy as np
 
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, Array
-from fastbag.model.calibration import Calibration, Line, Power
+from fastbag.model.calibration import Calibration, LinearCalibration, TemperatureScaling
 
 _STEEPEST = 3.0
 _EXPONENTS = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8, 9]) / 3)  # Ties go to the first.
@@ -13,12 +13,14 @@ _EXPONENTS = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8, 9]) / 3)  # Ties
 def no_calibration(validation: ValidationSet) -> Calibration:
     """Return the identity. A mean can still pass the range of the targets, by rounding."""
     if validation.outputs.classes:
-        return Power(1.0, validation.outputs.class_ends)
-    identity = Line.identity(validation.outputs.count)
+        return TemperatureScaling(1.0, validation.outputs.class_ends)
+    identity = LinearCalibration.identity(validation.outputs.count)
     return identity._replace(lowest=validation.lowest, highest=validation.highest)
 
 
-def fit_line(validation: ValidationSet, marked: Array, means: F64, anchor: Array) -> Line:
+def fit_line(
+    validation: ValidationSet, marked: Array, means: F64, anchor: Array
+) -> LinearCalibration:
     """Return the best line through the mean prediction and mean target of the `anchor` rows.
 
     Anchored on all rows, it is the usual regression line.
@@ -33,10 +35,10 @@ def fit_line(validation: ValidationSet, marked: Array, means: F64, anchor: Array
         (weighted * (truth - target)).sum(axis=1), (weighted * (means - middle)).sum(axis=1)
     )
     intercepts = validation.natural(target)[0] - slopes * validation.natural(middle)[0]
-    return Line(intercepts, slopes, validation.lowest, validation.highest)
+    return LinearCalibration(intercepts, slopes, validation.lowest, validation.highest)
 
 
-def fit_power(validation: ValidationSet, marked: Array, means: F64) -> Power:
+def fit_power(validation: ValidationSet, marked: Array, means: F64) -> TemperatureScaling:
     """Single precision is enough to choose by, and several times as fast."""
     ends, shares = validation.outputs.class_ends, validation.shares(marked)
     truth, errors = validation.truth[:, marked].astype(np.float32), []
@@ -48,7 +50,7 @@ def fit_power(validation: ValidationSet, marked: Array, means: F64) -> Power:
             part /= part.sum(axis=0)
         raised -= truth
         errors.append((np.einsum("cr,cr->r", raised, raised) * shares).sum())
-    return Power(float(_EXPONENTS[np.argmin(errors)]), ends)
+    return TemperatureScaling(float(_EXPONENTS[np.argmin(errors)]), ends)
 
 
 def expected_losses(validation: ValidationSet, marked: Array, means: F64, excess: F64) -> F64:

@@ -10,7 +10,7 @@ from fastbag.data.dataset import Dataset
 from fastbag.data.derived import CALENDAR, TARGET_MEANS
 from fastbag.data.nonzeros import is_mostly_zero
 from fastbag.kernels.layout import F64
-from fastbag.model.spec import TreeSpec
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.training.growing import TreeLearner
 from fastbag.training.weights import as_counts
 
@@ -38,7 +38,7 @@ class Hyperparameters(NamedTuple):
     def learner(self, dataset: Dataset) -> TreeLearner:
         criterion = "gini" if dataset.outputs.classes else "squared_error"
         return TreeLearner(
-            TreeSpec(criterion, max_features=self.max_features, splitter=self.splitter)
+            TreeSettings(criterion, max_features=self.max_features, splitter=self.splitter)
         )
 
     def sampling(self, weighted: bool) -> dict[str, Any]:
@@ -81,13 +81,13 @@ def first_field(
     ]
     distinct: dict[Hyperparameters, Hyperparameters] = {}
     for params in [default, *field]:
-        count = TreeSpec(max_features=params.max_features).features_tried(n_features)
+        count = TreeSettings(max_features=params.max_features).features_tried(n_features)
         distinct.setdefault(params._replace(max_features=count), params)
     return list(distinct.values())
 
 
 def shrinkages_for(dataset: Dataset, weights: F64 | None, n_trees: int) -> F64:
-    width = dataset.outputs.width
+    width = dataset.outputs.n_values
     is_small = width <= _MOST_CHANNELS and width * dataset.n_rows * n_trees <= _MOST_SHARES
     if width > _FEW_CHANNELS and not is_small:
         return SHRINKAGES[:1]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.model.calibration import Calibration, Line
+from fastbag.model.calibration import Calibration, LinearCalibration
 from fastbag.tuning.calibrating import expected_losses, fit_line, fit_power, no_calibration
 from fastbag.tuning.race import Candidate, Race, order_of
 
@@ -114,7 +114,7 @@ def _option(
     calibrate = fit or (lambda rows, means: no_calibration(validation))
     calibration, by_split, final = _cross_fitted(validation, calibrate, marked, means)
     losses, shares = validation.losses(marked, final), validation.shares(marked)
-    stretch = np.mean(calibration.slopes**2) if isinstance(calibration, Line) else 1
+    stretch = np.mean(calibration.slopes**2) if isinstance(calibration, LinearCalibration) else 1
     expected = losses - stretch * excess
     error = float((expected * shares).sum())
     if validation.scorer:
@@ -156,7 +156,9 @@ def _cross_fitted(
         own, others = numbers[marked] == number, calibration
         if not own.all():
             others = fit(marked & (numbers != number), means[:, ~own])
-        if isinstance(others, Line):  # Like the final model, it cannot pass its training targets.
+        if isinstance(
+            others, LinearCalibration
+        ):  # Like the final model, it cannot pass its training targets.
             others = others._replace(lowest=lowest, highest=highest)
         by_split.append(others)
         final[:, own] = applied(others, means[:, own])

@@ -16,8 +16,8 @@ from fastbag.parallel.threads import SMALL_JOB, map_threads
 from fastbag.parallel.workers import uses_workers
 from fastbag.tuning.calibrating import expected_losses
 from fastbag.tuning.candidates import Hyperparameters
-from fastbag.tuning.request import Request
-from fastbag.tuning.training_sets import Split
+from fastbag.tuning.folds import TuningFold
+from fastbag.tuning.settings import TuningSettings
 
 # Chosen on benchmarks/tuning.py. Each round: its trees over the first's, and its survivors.
 _ROUNDS = ((1, 4), (2.5, 2), (4, 1))
@@ -53,7 +53,11 @@ def order_of(score: float, error: float) -> tuple[float, float]:
 
 class Race:
     def __init__(
-        self, splits: list[Split], validation: ValidationSet, shrinkages: F64, request: Request
+        self,
+        splits: list[TuningFold],
+        validation: ValidationSet,
+        shrinkages: F64,
+        request: TuningSettings,
     ) -> None:
         self.validation, self.shrinkages, self.n_trees = validation, shrinkages, request.n_trees
         self.out_of_bag, self._splits, self._n_jobs = splits[0].out_of_bag, splits, request.n_jobs

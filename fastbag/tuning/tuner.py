@@ -10,7 +10,7 @@ from fastbag.evaluation import conformal
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Predictions
 from fastbag.evaluation.out_of_bag import out_of_bag_results
-from fastbag.evaluation.splits import Splits
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import Array
 from fastbag.model.calibration import Calibration
@@ -18,24 +18,26 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
-from fastbag.training.indexing import index_quantiles
+from fastbag.training.quantile_index import build_quantile_index
 from fastbag.tuning import candidates
 from fastbag.tuning.finalists import Choice, plain_choice
+from fastbag.tuning.folds import TrainingSet, TuningFold
 from fastbag.tuning.race import Candidate, Race
-from fastbag.tuning.request import Request
 from fastbag.tuning.selection import choose
-from fastbag.tuning.training_sets import Split, TrainingSet
+from fastbag.tuning.settings import TuningSettings
 
 _FEWEST_ROWS = 20  # On fewer, a choice or a calibration would follow noise.
 _MOST_TIED = 0.02  # Of the targets, on one value. Shifted bounds would just miss all of those.
 
 
 class Tuner:
-    def __init__(self, rows: TrainingSet, splits: Splits, request: Request) -> None:
+    def __init__(
+        self, rows: TrainingSet, splits: ValidationSplits, request: TuningSettings
+    ) -> None:
         self._request, self._rows, dataset = request, rows, rows.dataset
-        self._whole = Split.of(rows, None, np.arange(dataset.n_rows), 1, request.seed)
+        self._whole = TuningFold.of(rows, None, np.arange(dataset.n_rows), 1, request.seed)
         self._splits = [
-            Split.of(rows, train, test, len(splits.pairs), request.seed)
+            TuningFold.of(rows, train, test, len(splits.pairs), request.seed)
             for train, test in splits.pairs
         ] or [self._whole]
         scored = [split.scored for split in self._splits]
@@ -90,7 +92,7 @@ class Tuner:
         for split, calibration in zip(self._splits, choice.by_split, strict=True):
             yield self._fold(split, choice, calibration)
 
-    def _fold(self, split: Split, choice: Choice, calibration: Calibration) -> Fold:
+    def _fold(self, split: TuningFold, choice: Choice, calibration: Calibration) -> Fold:
         """Return a choice's model on a split. The race's own trees are not grown again."""
         race, candidate, n_jobs = self._race, choice.candidate, self._request.n_jobs
         n_trees = race.n_trees if split.out_of_bag else race.trees_in_a_split(race.full_size)
@@ -119,9 +121,9 @@ class Tuner:
             )
         return replace(model, quantiles=conformal.calibrated(index, scores, request.n_trees))
 
-    def _index(self, split: Split, fold: Fold) -> QuantileIndex:
+    def _index(self, split: TuningFold, fold: Fold) -> QuantileIndex:
         dataset, draws, _ = split.prepare(self._chosen.candidate.params)
-        index = index_quantiles(fold.model, dataset, draws.weights, None, self._request.n_jobs)
+        index = build_quantile_index(fold.model, dataset, draws.weights, None, self._request.n_jobs)
         return replace(index, shifted=_has_few_ties(self._rows.dataset.targets))
 
     def _results(self, ranked: list[Candidate]) -> dict[str, list[Any]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fastbag.data.arrays import spans
+from fastbag.data.arrays import slices
 from fastbag.data.columns.spelling import PADDING
 from fastbag.data.tables.footer import MAX_FOOTER_ROWS, split_footer
 from fastbag.data.tables.layout import Layout
@@ -132,7 +132,7 @@ class Body:
                 "the table was misjudged."
             )
         width, places = self._width, np.cumsum(rows.empties + 1) - 1
-        for some in spans(int(places[-1]) + 1, max(CELLS_PER_CHUNK // width, 1)):
+        for some in slices(int(places[-1]) + 1, max(CELLS_PER_CHUNK // width, 1)):
             wanted = np.arange(some.start, some.stop)
             following = np.searchsorted(places, wanted)
             distances = places[following] - wanted  # From an empty row to the next filled one.

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fastbag.data.arrays import spans
+from fastbag.data.arrays import slices
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.hints import Hints
 from fastbag.data.tables import body
@@ -32,7 +32,7 @@ class ParquetFile(TableFile):
 
     def _chunks(self, empty_rows: bool) -> Iterator[Chunk]:
         n_rows = self._table.select(pl.len()).collect().item()
-        for rows in spans(n_rows, max(body.CELLS_PER_CHUNK // max(len(self.names), 1), 1)):
+        for rows in slices(n_rows, max(body.CELLS_PER_CHUNK // max(len(self.names), 1), 1)):
             frame = self._table.slice(rows.start, rows.stop - rows.start).collect()
             yield Chunk(frame, np.arange(rows.start, rows.stop) + 1)
 

@@ -23,7 +23,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 
 @dataclass(frozen=True)
-class Source:
+class TableSource:
     """A file, and what the user says of how to read it."""
 
     path: Path
@@ -89,7 +89,7 @@ class _Rows(TableFile):
 
 
 def _layout_of(
-    source: Source, rows: list[Row], names: Sequence[str], by_spaces: bool = False
+    source: TableSource, rows: list[Row], names: Sequence[str], by_spaces: bool = False
 ) -> Layout:
     if not (rows := [row for row in rows if not is_blank(row.cells)]):
         below = f" below line {source.skip}" if source.skip else ""
@@ -101,7 +101,7 @@ def _layout_of(
     return layout
 
 
-def _text(source: Source, model: Schema | None) -> TableFile:
+def _text(source: TableSource, model: Schema | None) -> TableFile:
     names, code_page = (model.labels or (), model.encoding) if model else ((), "")
     separator = _SEPARATOR_NAMES.get(source.separator or "", source.separator)
     if separator is not None and (len(separator) != 1 or separator in "\"'\r\n"):
@@ -122,7 +122,7 @@ def _text(source: Source, model: Schema | None) -> TableFile:
     return table
 
 
-def _sheet(source: Source, model: Schema | None) -> TableFile:
+def _sheet(source: TableSource, model: Schema | None) -> TableFile:
     from fastbag.data.tables.workbook import Workbook  # Here, because openpyxl loads slowly.
 
     book = Workbook(source.path, source.skip, percent_signs=not model or bool(model.profile))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.ledger import Ledger, Line
+from fastbag.kernels.criteria.row_statistics import Line, RowStatistics
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import F64, LOW_32_BITS, U32, Node, as_int
@@ -67,7 +67,12 @@ def sort_targets(criterion: Criterion, sorter: Sorter, node: Node, output: int) 
 
 @subroutine
 def order_targets(
-    criterion: Criterion, ledger: Ledger, sorter: Sorter, node: Node, output: int, scale: float
+    criterion: Criterion,
+    ledger: RowStatistics,
+    sorter: Sorter,
+    node: Node,
+    output: int,
+    scale: float,
 ) -> float:
     """Turn one output's targets, which the residuals hold, into its line. Return its loss."""
     residuals, targets = ledger.residuals[output], ledger.alone

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.ledger import Line
+from fastbag.kernels.criteria.row_statistics import Line
 from fastbag.kernels.criteria.summary import ENTROPY, GINI, SQUARED_ERROR
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import TINY

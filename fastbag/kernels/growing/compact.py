@@ -10,7 +10,7 @@ import numpy as np
 
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import EVERY_COLUMN, I32, NO_LEAF_LIMIT, U32, Rules, Tiles
+from fastbag.kernels.layout import EVERY_COLUMN, I32, NO_LEAF_LIMIT, U32, GrowthRules, RankTiles
 from fastbag.kernels.vectors.lanes import LANES, load, store
 from fastbag.kernels.vectors.memory import aligned
 
@@ -25,7 +25,7 @@ class Compact(NamedTuple):
     """The copy of one subtree."""
 
     ranks: I32
-    frozen_ranks: I32  # The same memory, read-only as `Tiles` holds it.
+    frozen_ranks: I32  # The same memory, read-only as `RankTiles` holds it.
     rows: U32  # By row of the copy: its row in X.
 
 
@@ -37,7 +37,7 @@ def allocate_compact() -> Compact:
 
 
 @inline
-def most_rows_to_compact(tiles: Tiles, rules: Rules, criterion: Criterion) -> int:
+def most_rows_to_compact(tiles: RankTiles, rules: GrowthRules, criterion: Criterion) -> int:
     """Return the size of the largest node to copy, or 0 if no copy would pay."""
     width = len(tiles.ranks) // tiles.n_rows
     tried = width if rules.max_features == EVERY_COLUMN else rules.max_features
@@ -54,7 +54,7 @@ def is_worth_compacting(size: int, levels_left: int, most_rows: int) -> bool:
 
 
 @inline
-def compact_rows(compact: Compact, tiles: Tiles, rows: U32, size: int) -> Tiles:
+def compact_rows(compact: Compact, tiles: RankTiles, rows: U32, size: int) -> RankTiles:
     """Copy the ranks of the first `size` rows, and number those rows from 0."""
     for tile in range(len(tiles.ranks) // (tiles.n_rows * LANES)):
         for index in range(size):
@@ -63,4 +63,4 @@ def compact_rows(compact: Compact, tiles: Tiles, rows: U32, size: int) -> Tiles:
     for index in range(size):
         compact.rows[index] = rows[index]
         rows[index] = index
-    return Tiles(compact.frozen_ranks, size, tiles.n_features)
+    return RankTiles(compact.frozen_ranks, size, tiles.n_features)

@@ -7,18 +7,18 @@ import numpy as np
 
 from fastbag.kernels.criteria.monotonic import clip_value, direction_of
 from fastbag.kernels.criteria.summary import Criterion, Summary
-from fastbag.kernels.growing.agenda import (
+from fastbag.kernels.growing.bag import fill_bag, partition, start_of
+from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, most_rows_to_compact
+from fastbag.kernels.growing.node_queue import (
     add_children,
     begin_agenda,
     has_next,
     place_node,
     take_next,
 )
-from fastbag.kernels.growing.bag import fill_bag, partition, start_of
-from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, most_rows_to_compact
-from fastbag.kernels.growing.listing import Listing, list_classes
-from fastbag.kernels.growing.scratch import Scratch
+from fastbag.kernels.growing.sparse_values import Listing, list_classes
 from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
+from fastbag.kernels.growing.workspace import Scratch
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import (
     F64,
@@ -28,16 +28,16 @@ from fastbag.kernels.layout import (
     U32,
     U64,
     Array,
+    GrowthRules,
     Node,
-    Rules,
+    RankTiles,
     Split,
-    Tiles,
     as_int,
 )
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import Trees, is_listed, write_node
+from fastbag.kernels.nodes import TreeNodes, is_listed, write_node
 from fastbag.kernels.sampling.hashing import random_bits
-from fastbag.kernels.search.features import LEFT_KEY, RIGHT_KEY, fill_pool
+from fastbag.kernels.splitters.features import LEFT_KEY, RIGHT_KEY, fill_pool
 
 # A decrease that equals `min_decrease` must not fail by rounding.
 _DECREASE_TOLERANCE = 1e-12
@@ -46,7 +46,7 @@ _DECREASE_TOLERANCE = 1e-12
 class Data(NamedTuple):
     """The training set."""
 
-    tiles: Tiles
+    tiles: RankTiles
     X: Matrix
     weights: F64  # In the criterion, or empty.
     criterion: Criterion
@@ -67,12 +67,12 @@ class Batch(NamedTuple):
 class Room(NamedTuple):
     """Where the trees go."""
 
-    trees: Trees
+    trees: TreeNodes
     listing: Listing
 
 
 @inline
-def is_worth_making(split: Split, summary: Summary, rules: Rules, bag_weight: float) -> bool:
+def is_worth_making(split: Split, summary: Summary, rules: GrowthRules, bag_weight: float) -> bool:
     decrease = split.gain * summary.unit * summary.unit / bag_weight
     return not (split.gain < 0 or decrease < rules.min_decrease * (1 - _DECREASE_TOLERANCE))
 
@@ -104,8 +104,8 @@ def part_range(left: Array, right: Array, node: Node, direction: float, middle: 
 
 
 @inline
-def nodes_from(trees: Trees, root: int) -> Trees:
-    return Trees(
+def nodes_from(trees: TreeNodes, root: int) -> TreeNodes:
+    return TreeNodes(
         trees.nodes[root:],
         trees.values[root:],
         trees.sizes[root:],
@@ -117,7 +117,13 @@ def nodes_from(trees: Trees, root: int) -> Trees:
 
 @inline
 def grow_tree(
-    data: Data, rules: Rules, scratch: Scratch, key: np.uint64, counts: I32, room: Room, root: int
+    data: Data,
+    rules: GrowthRules,
+    scratch: Scratch,
+    key: np.uint64,
+    counts: I32,
+    room: Room,
+    root: int,
 ) -> tuple[int, int]:
     """Write one tree from node `root` on. Return its size, or 0 if it stopped, and its depth."""
     out = nodes_from(room.trees, root)
@@ -199,7 +205,7 @@ def grow_tree(
 
 
 @kernel
-def grow_trees(data: Data, rules: Rules, scratch: Scratch, batch: Batch, room: Room) -> int:
+def grow_trees(data: Data, rules: GrowthRules, scratch: Scratch, batch: Batch, room: Room) -> int:
     """Write a batch's trees end to end.
 
     Return how many were finished: fewer than asked if the room is full or the fit is cancelled.

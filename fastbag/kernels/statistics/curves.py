@@ -7,11 +7,11 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U8
-from fastbag.kernels.nodes import Paths, is_listed
+from fastbag.kernels.nodes import TraversalArrays, is_listed
+from fastbag.kernels.traversal.predict import add_values
+from fastbag.kernels.traversal.row_blocks import RowBlock
+from fastbag.kernels.traversal.traverse import TraversalWorkspace, advance
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.kernels.walking.blocks import Block
-from fastbag.kernels.walking.predict import add_values
-from fastbag.kernels.walking.walk import Work, advance
 
 # The weighted sums over scored rows, for each output. Regression uses the first five.
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
@@ -22,7 +22,7 @@ ACTUAL, PREDICTED, HITS = range(N_CLASS_TOTALS := 3)  # The weight of such rows,
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-class Truth(NamedTuple):
+class CurveTargets(NamedTuple):
     """What predictions are scored against."""
 
     targets: F64  # (rows, outputs). For classes: the class's column, or -1 for an unknown one.
@@ -36,7 +36,7 @@ class Truth(NamedTuple):
     order: bool
 
 
-class Running(NamedTuple):
+class RunningSums(NamedTuple):
     """The state that carries over from one batch of trees to the next."""
 
     sums: F64  # (depths, rows, width)
@@ -44,17 +44,17 @@ class Running(NamedTuple):
     votes: I32
 
 
-class Tally(NamedTuple):
+class CurveAccumulators(NamedTuple):
     """What a block of rows is scored against, and adds to."""
 
-    truth: Truth
-    running: Running  # Output.
+    truth: CurveTargets
+    running: RunningSums  # Output.
     totals: F64  # Output: (trees, depths, totals, outputs).
     by_class: F64  # Output: (scored trees, depths, class totals, classes).
     shares: F64  # Output: (scored trees, depths, rows), the second class's, to be put in order.
 
 
-class Stops(NamedTuple):
+class CurvePoints(NamedTuple):
     """Who votes, and where the running average is scored."""
 
     depths: I64  # Rising. Each tree is read at each of them.
@@ -63,7 +63,7 @@ class Stops(NamedTuple):
 
 
 @inline
-def score_values(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) -> None:
+def score_values(truth: CurveTargets, sums: F64, votes: I32, rows: range, totals: F64) -> None:
     for output in range(sums.shape[1]):
         weight = squared = absolute = target = target_squared = 0.0
         line = truth.lines[output]
@@ -89,7 +89,7 @@ def score_values(truth: Truth, sums: F64, votes: I32, rows: range, totals: F64) 
 
 @inline
 def score_classes(
-    truth: Truth, sums: F64, votes: I32, rows: range, totals: F64, by_class: F64
+    truth: CurveTargets, sums: F64, votes: I32, rows: range, totals: F64, by_class: F64
 ) -> None:
     weight = wrong = squared = log_loss = 0.0
     for row in rows:
@@ -119,7 +119,9 @@ def score_classes(
 
 
 @inline
-def add_squared_errors(truth: Truth, paths: Paths, node: int, row: int, squares: F64) -> None:
+def add_squared_errors(
+    truth: CurveTargets, paths: TraversalArrays, node: int, row: int, squares: F64
+) -> None:
     """Add how far a node's prediction is from a row's truth. An unknown class is left out."""
     if len(truth.centres):
         for output in range(paths.values.shape[1]):
@@ -140,7 +142,7 @@ def add_squared_errors(truth: Truth, paths: Paths, node: int, row: int, squares:
 
 @inline
 def add_variances(
-    truth: Truth, sums: F64, squares: F64, votes: I32, rows: range, totals: F64
+    truth: CurveTargets, sums: F64, squares: F64, votes: I32, rows: range, totals: F64
 ) -> None:
     """The trees' own squared errors exceed that of their mean by the variance between them."""
     for output in range(squares.shape[1]):
@@ -163,7 +165,14 @@ def add_variances(
 
 
 @kernel
-def trace_trees(paths: Paths, stops: Stops, tally: Tally, first: int, X: Block, work: Work) -> None:
+def accumulate_curves(
+    paths: TraversalArrays,
+    stops: CurvePoints,
+    tally: CurveAccumulators,
+    first: int,
+    X: RowBlock,
+    work: TraversalWorkspace,
+) -> None:
     """Add trees to the running sums of the block of rows that begins at `first`, and score them."""
     truth, running, totals, by_class, shares = tally
     rows, at = work.all

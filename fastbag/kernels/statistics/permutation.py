@@ -7,7 +7,7 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import Paths, feature_of, is_listed, step
+from fastbag.kernels.nodes import TraversalArrays, feature_of, is_listed, step
 from fastbag.kernels.vectors.lanes import where
 
 
@@ -20,7 +20,7 @@ class Permutation(NamedTuple):
     donors: I64
 
 
-class Sums(NamedTuple):
+class PermutationSums(NamedTuple):
     """Sums over trees, for a block of rows."""
 
     predictions: F64  # Output: (rows, width).
@@ -29,7 +29,7 @@ class Sums(NamedTuple):
 
 
 @inline
-def add_leaf(tree: Paths, leaf: np.uint32, sign: float, sums: F64) -> None:
+def add_leaf(tree: TraversalArrays, leaf: np.uint32, sign: float, sums: F64) -> None:
     node = tree.roots[0] + leaf
     for channel in range(tree.values.shape[1]):
         sums[channel] += sign * tree.values[node, channel]
@@ -40,7 +40,9 @@ def add_leaf(tree: Paths, leaf: np.uint32, sign: float, sums: F64) -> None:
 
 
 @kernel
-def add_permuted_predictions(tree: Paths, block: Permutation, voted: I64, sums: Sums) -> None:
+def add_permuted_predictions(
+    tree: TraversalArrays, block: Permutation, voted: I64, sums: PermutationSums
+) -> None:
     """Add one tree's predictions for the rows at the `voted` positions of a block.
 
     A row is traversed again only from the first node at which the donor's value takes the other

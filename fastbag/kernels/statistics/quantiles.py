@@ -14,7 +14,7 @@ _LEVEL_TOLERANCE = 1e-12  # Keeps a sum such as ten tenths from falling just sho
 BISECTION_STEPS = 32
 
 
-class Residents(NamedTuple):
+class LeafSamples(NamedTuple):
     """The in-bag rows of each node: items `starts[node]` to `starts[node + 1]`, if it is a leaf."""
 
     starts: I64
@@ -23,7 +23,7 @@ class Residents(NamedTuple):
     targets: F64  # The distinct training targets, rising.
 
 
-class Tally(NamedTuple):
+class QuantileWorkspace(NamedTuple):
     """One thread's memory."""
 
     weights: F64  # By distinct target. It starts as zeros.
@@ -40,7 +40,7 @@ def group_by_leaf(leaves: I64, ends: I64, order: I64) -> None:
 
 
 @kernel
-def accumulate_shares(residents: Residents, cumulative: F64) -> None:
+def accumulate_shares(residents: LeafSamples, cumulative: F64) -> None:
     """Write the running sum of the shares, which starts again in each leaf."""
     for leaf in range(len(residents.starts) - 1):
         total = 0.0
@@ -50,7 +50,9 @@ def accumulate_shares(residents: Residents, cumulative: F64) -> None:
 
 
 @inline
-def by_merging(residents: Residents, leaves: I64, levels: F64, tally: Tally, out: F64) -> None:
+def by_merging(
+    residents: LeafSamples, leaves: I64, levels: F64, tally: QuantileWorkspace, out: F64
+) -> None:
     """Sum the weight of each target over all of a row's leaves, and sort the targets."""
     weights, members = tally.weights, tally.sorter.members
     count = 0
@@ -92,7 +94,7 @@ def first_above(places: U32, first: int, stop: int, place: int) -> int:
 
 @inline
 def by_bisection(
-    residents: Residents, cumulative: F64, leaves: I64, level: float, windows: I64
+    residents: LeafSamples, cumulative: F64, leaves: I64, level: float, windows: I64
 ) -> float:
     """Search the targets for one quantile. A leaf's running sums give its share below each."""
     starts, places = residents.starts, residents.places
@@ -120,7 +122,12 @@ def by_bisection(
 
 @kernel
 def find_quantiles(
-    residents: Residents, cumulative: F64, leaves: I64, levels: F64, tally: Tally, out: F64
+    residents: LeafSamples,
+    cumulative: F64,
+    leaves: I64,
+    levels: F64,
+    tally: QuantileWorkspace,
+    out: F64,
 ) -> None:
     """Write, for each row and rising level, the least target whose cumulative weight reaches it.
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64, U8, Array, as_int
-from fastbag.kernels.nodes import Paths, feature_of, go_right, is_listed
+from fastbag.kernels.nodes import TraversalArrays, feature_of, go_right, is_listed
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -37,8 +37,8 @@ from fastbag.kernels.vectors.selection import ALL_LANES
 INVERSE, SLOPE, KEPT, LOST, BASE, EXTRA = range(N_TERMS := 6)
 
 
-class Tree(NamedTuple):
-    paths: Paths  # Of this tree alone.
+class ShapTree(NamedTuple):
+    paths: TraversalArrays  # Of this tree alone.
     weights: F64  # By node.
     sources: I64  # By feature: its input column.
     n_points: int
@@ -98,7 +98,7 @@ def allocate_path(depth: int, n_points: int, n_columns: int, n_rows: int) -> Pat
 
 
 @inline
-def leaf_value(paths: Paths, node: int, channel: int) -> float:
+def leaf_value(paths: TraversalArrays, node: int, channel: int) -> float:
     if not is_listed(paths):
         return float(paths.values[node, channel])
     starts, channels, shares = paths.lists
@@ -109,7 +109,7 @@ def leaf_value(paths: Paths, node: int, channel: int) -> float:
 
 
 @inline
-def read_channel(paths: Paths, number: int, channel: Channel) -> None:
+def read_channel(paths: TraversalArrays, number: int, channel: Channel) -> None:
     """Of many classes, most subtrees hold none of a given one, and are then skipped."""
     root, (values, is_flat) = paths.roots[0], channel
     for node in range(paths.ends[0] - root - 1, -1, -1):
@@ -122,17 +122,19 @@ def read_channel(paths: Paths, number: int, channel: Channel) -> None:
 
 
 @inline
-def term_at(tree: Tree, slot: int, term: int) -> int:
+def term_at(tree: ShapTree, slot: int, term: int) -> int:
     return (slot * N_TERMS + term) * len(tree.points)
 
 
 @inline
-def read_term(tree: Tree, path: Path, slot: int, term: int, point: int) -> Lanes:
+def read_term(tree: ShapTree, path: Path, slot: int, term: int, point: int) -> Lanes:
     return to_lanes(path.terms[np.uint64(term_at(tree, slot, term) + point)], np.float64)
 
 
 @inline
-def set_terms(tree: Tree, path: Path, slot: int, earlier: int, share: float, value: float) -> None:
+def set_terms(
+    tree: ShapTree, path: Path, slot: int, earlier: int, share: float, value: float
+) -> None:
     """The ratios are scaled by `value`, which is that of a leaf."""
     cover = path.covers[slot] = path.covers[earlier] * share
     path.shares[slot] = share * value
@@ -151,7 +153,7 @@ def set_terms(tree: Tree, path: Path, slot: int, earlier: int, share: float, val
 
 
 @inline
-def read_ratios(tree: Tree, path: Path, slot: int, point: int) -> tuple[Lanes, Lanes, Lanes]:
+def read_ratios(tree: ShapTree, path: Path, slot: int, point: int) -> tuple[Lanes, Lanes, Lanes]:
     kept, lost = read_term(tree, path, slot, KEPT, point), read_term(tree, path, slot, LOST, point)
     return kept, lost, to_lanes(path.shares[slot], np.float64)
 
@@ -163,7 +165,7 @@ def pick(ratios: tuple[Lanes, Lanes, Lanes], followed: Lanes, follows: Lanes) ->
 
 
 @inline
-def open_split(tree: Tree, channel: Channel, cells: F64, path: Path, level: int) -> None:
+def open_split(tree: ShapTree, channel: Channel, cells: F64, path: Path, level: int) -> None:
     """Work out the two edges below a level's node."""
     root, n_groups, slot = tree.paths.roots[0], path.follows.shape[1], 2 * level + 2
     node = tree.paths.nodes[root + path.nodes[level]]
@@ -185,7 +187,7 @@ def open_split(tree: Tree, channel: Channel, cells: F64, path: Path, level: int)
 
 
 @inline
-def descend(tree: Tree, path: Path, level: int, slot: int) -> None:
+def descend(tree: ShapTree, path: Path, level: int, slot: int) -> None:
     """Carry the product over one of a level's edges, whose ratios are then spent."""
     n_groups = path.follows.shape[1]
     size = n_groups * tree.n_points * LANES
@@ -203,7 +205,7 @@ def descend(tree: Tree, path: Path, level: int, slot: int) -> None:
 
 
 @inline
-def close_split(tree: Tree, channel: Channel, path: Path, level: int, effects: F64) -> None:
+def close_split(tree: ShapTree, channel: Channel, path: Path, level: int, effects: F64) -> None:
     """Sum the leaves of both sides, and credit the column that parts them."""
     node = tree.paths.nodes[tree.paths.roots[0] + path.nodes[level]]
     n_groups, column, own = path.follows.shape[1], tree.sources[feature_of(node)], path.slots[level]
@@ -236,7 +238,7 @@ def close_split(tree: Tree, channel: Channel, path: Path, level: int, effects: F
 
 @kernel
 def add_effects(
-    tree: Tree, number: int, channel: Channel, cells: F64, path: Path, effects: F64
+    tree: ShapTree, number: int, channel: Channel, cells: F64, path: Path, effects: F64
 ) -> None:
     """Add one channel's to `effects`, which is (columns, rows). `cells` is (features, rows)."""
     read_channel(tree.paths, number, channel)

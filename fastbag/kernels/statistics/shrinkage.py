@@ -11,14 +11,14 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U32
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import Paths, feature_of, step
+from fastbag.kernels.nodes import TraversalArrays, feature_of, step
 from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes
 from fastbag.kernels.vectors.memory import aligned
 
 _ROWS_TOGETHER = 32
 
 
-class VoteSums(NamedTuple):
+class PredictionSums(NamedTuple):
     """Some trees' votes on some rows, under eight shrinkages at once."""
 
     sums: F64  # Output: (rows, channels, 8).
@@ -26,16 +26,16 @@ class VoteSums(NamedTuple):
     votes: I32  # Output.
 
 
-class VotingTrees(NamedTuple):
+class ShrinkageTrees(NamedTuple):
     """Trees with a table of values that are not shrunk."""
 
-    paths: Paths
+    paths: TraversalArrays
     weights: F64  # By node.
     shrinkages: F64  # (trees, 8), in the unit of the weights.
     counts: I32  # (trees, rows). A tree votes on the rows for which it has 0.
 
 
-class Workspace(NamedTuple):
+class ShrinkageWorkspace(NamedTuple):
     """One thread's working memory, for the rows that walk a tree together."""
 
     rows: U32
@@ -44,9 +44,9 @@ class Workspace(NamedTuple):
     votes: F64  # Flat (rows, channels, 8).
 
 
-def allocate_workspace(width: int) -> Workspace:
+def allocate_workspace(width: int) -> ShrinkageWorkspace:
     rows, at, moving = np.empty((3, _ROWS_TOGETHER), np.uint32)
-    return Workspace(rows, at, moving, aligned(_ROWS_TOGETHER * width * LANES))
+    return ShrinkageWorkspace(rows, at, moving, aligned(_ROWS_TOGETHER * width * LANES))
 
 
 @kernel
@@ -67,7 +67,9 @@ def shrink_values(lefts: I64, weights: F64, shrinkages: F64, values: F64) -> Non
 
 
 @inline
-def cast_votes(trees: VotingTrees, tree: int, X: Matrix, work: Workspace, count: int) -> None:
+def cast_votes(
+    trees: ShrinkageTrees, tree: int, X: Matrix, work: ShrinkageWorkspace, count: int
+) -> None:
     """Walk some rows down one tree, a level at a time so that no step waits for the last."""
     root, (rows, at, moving, votes) = trees.paths.roots[tree], work
     nodes, values = trees.paths.nodes[root:], trees.paths.values[root:]
@@ -94,7 +96,7 @@ def cast_votes(trees: VotingTrees, tree: int, X: Matrix, work: Workspace, count:
 
 
 @inline
-def count_votes(work: Workspace, count: int, totals: VoteSums) -> None:
+def count_votes(work: ShrinkageWorkspace, count: int, totals: PredictionSums) -> None:
     width = totals.sums.shape[1]
     for item in range(count):
         row = work.rows[item]
@@ -109,8 +111,13 @@ def count_votes(work: Workspace, count: int, totals: VoteSums) -> None:
 
 
 @kernel
-def add_votes(
-    trees: VotingTrees, X: Matrix, first: int, stop: int, work: Workspace, totals: VoteSums
+def add_shrunk_predictions(
+    trees: ShrinkageTrees,
+    X: Matrix,
+    first: int,
+    stop: int,
+    work: ShrinkageWorkspace,
+    totals: PredictionSums,
 ) -> None:
     """Add the votes on some rows, in tree order."""
     for tree in range(len(trees.paths.roots)):

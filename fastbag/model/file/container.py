@@ -16,7 +16,7 @@ from fastbag.kernels.layout import Array
 VERSION = 6
 
 
-class Contents(NamedTuple):
+class ModelContents(NamedTuple):
     """A model with no class of ours in it: what a model file and a pickle both hold."""
 
     format: int
@@ -33,7 +33,7 @@ def check_version(version: int, source: object) -> None:
 
 
 @contextmanager
-def blaming(source: object) -> Iterator[None]:
+def reporting_damage(source: object) -> Iterator[None]:
     """Report whatever goes wrong in reading stored values as damage to their source."""
     try:
         yield
@@ -49,7 +49,7 @@ def _checksum(description: str, arrays: dict[str, Array]) -> str:
     return digest.hexdigest()
 
 
-def write_container(path: Path, contents: Contents) -> None:
+def write_container(path: Path, contents: ModelContents) -> None:
     text = json.dumps(contents.description)
     arrays = {name: np.ascontiguousarray(array) for name, array in contents.arrays.items()}
     metadata = {"fastbag": str(contents.format), "model": text, "sha256": _checksum(text, arrays)}
@@ -57,7 +57,7 @@ def write_container(path: Path, contents: Contents) -> None:
         file.write(safetensors.numpy.save(arrays, metadata))
 
 
-def read_container(path: Path) -> Contents:
+def read_container(path: Path) -> ModelContents:
     """Return what was written. safetensors checks every size against the file's before reading."""
     if not path.is_file():
         raise FileNotFoundError(f'There is no file "{path}".')
@@ -72,5 +72,5 @@ def read_container(path: Path) -> Contents:
         raise ValueError(f"{path} is not a fastbag model, or is damaged: {error}") from None
     if metadata.get("sha256") != _checksum(metadata.get("model", ""), arrays):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum.")
-    with blaming(path):
-        return Contents(version, json.loads(metadata["model"]), arrays)
+    with reporting_damage(path):
+        return ModelContents(version, json.loads(metadata["model"]), arrays)

@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.walking.guesses import FIRST_VALUE, WEIGHT, flip_guessed_bits
-from fastbag.model.file.container import Contents
+from fastbag.kernels.traversal.predictive_coding import FIRST_VALUE, WEIGHT, flip_guessed_bits
+from fastbag.model.file.container import ModelContents
 
-_COLUMNS = ("sizes", "weights", "impurities")  # Before the values, as `guesses.py` numbers them.
+_COLUMNS = (
+    "sizes",
+    "weights",
+    "impurities",
+)  # Before the values, as `predictive_coding.py` numbers them.
 _MAX_COUNT = 2.0**32
 
 
@@ -45,7 +49,7 @@ def _guessed_shares(counts: Array, weights: F64, lengths: Array) -> F64:
     return np.divide(counts, np.repeat(weights, lengths), np.ones(len(counts)), where=counts > 0)
 
 
-def packed(contents: Contents) -> Contents:
+def packed(contents: ModelContents) -> ModelContents:
     arrays, of_classes = dict(contents.arrays), bool(contents.description["classes"])
     starts, splits, values = arrays["forest/starts"], *_pop(arrays, "splits", "values")
     lefts, tests, thresholds = _pop(arrays, "lefts", "tests", "thresholds")

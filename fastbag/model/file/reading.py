@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from fastbag.compat.model_files import migrate
 from fastbag.data.arrays import MAX_CLASSES, MAX_DRAWS, MAX_FEATURES, MAX_ROWS
 from fastbag.data.columns.column import KINDS, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.kinds import SPELLED
@@ -17,20 +18,24 @@ from fastbag.data.outputs import Outputs
 from fastbag.data.profile import Profile
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64, Array
-from fastbag.kernels.statistics.quantiles import Residents
-from fastbag.model.bags import Bags, History, Stratum
-from fastbag.model.calibration import Calibration, Line, Power
+from fastbag.kernels.statistics.quantiles import LeafSamples
+from fastbag.model.bags import BagSampler, EnsembleBags, Stratum
+from fastbag.model.calibration import Calibration, LinearCalibration, TemperatureScaling
 from fastbag.model.criteria import is_criterion
-from fastbag.model.file.container import Contents, blaming, check_version, read_container
-from fastbag.model.file.migration import migrated
+from fastbag.model.file.container import (
+    ModelContents,
+    check_version,
+    read_container,
+    reporting_damage,
+)
 from fastbag.model.file.packing import unpacked
 from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import UNKNOWN, Forest
 from fastbag.model.intervals import COVERAGES, ConformalCalibration
-from fastbag.model.listed import MAX_TABLED_CLASSES
 from fastbag.model.members import Members
 from fastbag.model.quantiles import LEAST_SHARE, HeldOut, QuantileIndex
+from fastbag.model.sparse_values import MAX_DENSE_CLASSES
 
 _MAX_OFFSET = 10**308  # Any that a float can hold.
 
@@ -40,13 +45,15 @@ def read_model(path: Path) -> FittedModel:
 
 
 def from_contents(
-    contents: Contents, source: object, other_members: Callable[[Outputs], Members] | None = None
+    contents: ModelContents,
+    source: object,
+    other_members: Callable[[Outputs], Members] | None = None,
 ) -> FittedModel:
     """Return the model. `other_members` makes its members, if they are not compiled trees."""
     check_version(contents.format, source)
-    with blaming(source):
-        contents = migrated(contents)
-        return _model(contents.description, _Arrays(contents.arrays), other_members)
+    with reporting_damage(source):
+        description, arrays = migrate(*contents)
+        return _model(description, _Arrays(arrays), other_members)
 
 
 def _require(condition: Any, what: str) -> None:
@@ -120,16 +127,18 @@ def _model(
         calibration=_calibration(arrays, outputs),
         search=_search(description["search"]),
         saw_float32=bool(description["float32"]),
-        weightless_rows=arrays.integers("weightless_rows", 0, max(rows.row_counts()) - 1, None),
+        zero_weight_rows=arrays.integers("weightless_rows", 0, max(rows.row_counts()) - 1, None),
     )
 
 
 def _calibration(arrays: _Arrays, outputs: Outputs) -> Calibration | None:
     if "calibration/line" in arrays and not outputs.classes:
-        return Line(*arrays.floats("calibration/line", len(Line._fields), outputs.count))
+        return LinearCalibration(
+            *arrays.floats("calibration/line", len(LinearCalibration._fields), outputs.count)
+        )
     if "calibration/power" in arrays and outputs.classes:
         [exponent] = arrays.floats("calibration/power", 1, low=LEAST_SHARE)
-        return Power(float(exponent), outputs.class_ends)
+        return TemperatureScaling(float(exponent), outputs.class_ends)
     return None
 
 
@@ -198,7 +207,7 @@ def _outputs(description: dict[str, Any], texts: TextReader) -> Outputs:
 
 
 def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) -> Forest:
-    width, of_classes = outputs.width, bool(outputs.classes)
+    width, of_classes = outputs.n_values, bool(outputs.classes)
     starts = arrays.integers("forest/starts", 0, MAX_INT64, None)
     sizes = np.diff(starts)
     _require(len(sizes) and starts[0] == 0 and sizes.min() > 0, "tree starts")
@@ -206,7 +215,7 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
         arrays = _Arrays(arrays | unpacked(arrays, starts, width, of_classes))
     splits = arrays.shaped("forest/splits", "b", starts[-1]).view(np.uint8) > 0
     n_nodes, n_splits = len(splits), int(splits.sum())
-    is_listed = of_classes and width > MAX_TABLED_CLASSES
+    is_listed = of_classes and width > MAX_DENSE_CLASSES
     checked = {
         "starts": starts,
         "splits": splits,
@@ -240,8 +249,8 @@ def _forest(arrays: _Arrays, n_features: int, outputs: Outputs, criterion: str) 
     return forest
 
 
-def _history(parts: list[Any], arrays: _Arrays, n_trees: int) -> History:
-    history, start = History(), 0
+def _history(parts: list[Any], arrays: _Arrays, n_trees: int) -> EnsembleBags:
+    history, start = EnsembleBags(), 0
     for part in parts:
         stop = _whole(part["stop"], start + 1, n_trees, "bags")
         n_units, replace = _whole(part["units"], 1, MAX_ROWS, "bags"), bool(part["replace"])
@@ -253,7 +262,7 @@ def _history(parts: list[Any], arrays: _Arrays, n_trees: int) -> History:
         given = None if given is None else given.astype(np.int32)
         groups = None if groups is None else groups.astype(np.int64)
         history = history.then(
-            slice(start, stop), Bags(seed, n_units, strata, replace, groups, given, stream)
+            slice(start, stop), BagSampler(seed, n_units, strata, replace, groups, given, stream)
         )
         start = stop
     _require(start == n_trees, "bags")
@@ -279,19 +288,19 @@ def _quantiles(arrays: _Arrays, forest: Forest) -> QuantileIndex:
     starts = arrays.integers("quantiles/starts", 0, len(shares), forest.starts[-1] + 1)
     _require((np.diff(starts) >= 0).all(), "quantiles")
     residents = []
-    for suffix in ("", *range(1, forest.width)):
+    for suffix in ("", *range(1, forest.n_values)):
         targets = arrays.floats(f"quantiles/targets{suffix}", None)
         places = arrays.integers(f"quantiles/places{suffix}", 0, len(targets) - 1, len(shares))
         _require((np.diff(targets) > 0).all(), "quantiles")
-        residents.append(Residents(starts, places.astype(np.uint32), shares, targets))
-    if "quantiles/reaches" in arrays or forest.width > 1:
-        margins = arrays.floats("quantiles/margins", forest.width, len(COVERAGES), finite=False)
-        reaches = arrays.floats("quantiles/reaches", forest.width, None)
+        residents.append(LeafSamples(starts, places.astype(np.uint32), shares, targets))
+    if "quantiles/reaches" in arrays or forest.n_values > 1:
+        margins = arrays.floats("quantiles/margins", forest.n_values, len(COVERAGES), finite=False)
+        reaches = arrays.floats("quantiles/reaches", forest.n_values, None)
         shifted = limits = None
         if "quantiles/shifted" in arrays:
-            shifted = arrays.shaped("quantiles/shifted", "b", forest.width)
+            shifted = arrays.shaped("quantiles/shifted", "b", forest.n_values)
         if "quantiles/limits" in arrays:
-            limits = arrays.floats("quantiles/limits", 2, forest.width, finite=False)
+            limits = arrays.floats("quantiles/limits", 2, forest.n_values, finite=False)
         conformal = [*map(ConformalCalibration, margins, reaches)]
         return QuantileIndex(tuple(residents), conformal, shifted, limits)
     held_out = arrays.floats("quantiles/held_out_targets", None)

@@ -8,15 +8,15 @@ import numpy as np
 from fastbag.data.columns.column import Column
 from fastbag.data.derived import Derived, Phase
 from fastbag.kernels.layout import Array
-from fastbag.model.bags import History
-from fastbag.model.calibration import Line
-from fastbag.model.file.container import VERSION, Contents
+from fastbag.model.bags import EnsembleBags
+from fastbag.model.calibration import LinearCalibration
+from fastbag.model.file.container import VERSION, ModelContents
 from fastbag.model.file.texts import TextWriter
 from fastbag.model.fitted import FittedModel
 from fastbag.model.quantiles import HeldOut, QuantileIndex
 
 
-def to_contents(model: FittedModel) -> Contents:
+def to_contents(model: FittedModel) -> ModelContents:
     description, arrays = model.members.describe()
     results, schema, texts = dict(model.out_of_bag), model.schema, TextWriter()
     score = results.pop("oob_score_", None)
@@ -25,14 +25,14 @@ def to_contents(model: FittedModel) -> Contents:
         arrays |= {f"quantiles/{name}": a for name, a in _quantiles(model.quantiles).items()}
     if schema.profile:
         arrays |= {f"profile/{name}": array for name, array in vars(schema.profile).items()}
-    if len(model.weightless_rows):
-        arrays["weightless_rows"] = model.weightless_rows
-    if isinstance(model.calibration, Line):
+    if len(model.zero_weight_rows):
+        arrays["weightless_rows"] = model.zero_weight_rows
+    if isinstance(model.calibration, LinearCalibration):
         arrays["calibration/line"] = np.array(model.calibration)
     elif model.calibration:
         arrays["calibration/power"] = np.array([model.calibration.exponent])
     description |= {
-        "width": schema.width,
+        "width": schema.n_columns,
         "names": schema.labels and texts.add(schema.labels),
         "named": schema.named,
         "missing": list(schema.missing),
@@ -50,12 +50,12 @@ def to_contents(model: FittedModel) -> Contents:
         "search": model.search,
         "float32": model.saw_float32,
     }
-    return Contents(VERSION, description, arrays | texts.arrays())
+    return ModelContents(VERSION, description, arrays | texts.arrays())
 
 
 def _quantiles(index: QuantileIndex) -> dict[str, Array]:
-    arrays = index.residents[0]._asdict()
-    for output, residents in enumerate(index.residents[1:], 1):
+    arrays = index.leaf_samples[0]._asdict()
+    for output, residents in enumerate(index.leaf_samples[1:], 1):
         arrays |= {f"places{output}": residents.places, f"targets{output}": residents.targets}
     if isinstance(index.conformal, HeldOut):
         return arrays | {f"held_out_{name}": a for name, a in index.conformal._asdict().items()}
@@ -86,7 +86,7 @@ def _labels(labels: Array, texts: TextWriter) -> dict[str, Any]:
     return {"dtype": dtype, "values": values.tolist()}
 
 
-def _history(prefix: str, history: History, arrays: dict[str, Array]) -> list[Any]:
+def _history(prefix: str, history: EnsembleBags, arrays: dict[str, Array]) -> list[Any]:
     """Describe bags. Their arrays go into `arrays`, and the description holds the names."""
 
     def stored(array: Any) -> str | None:

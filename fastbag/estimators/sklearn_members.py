@@ -1,0 +1,252 @@
+"""Members that cannot be compiled: scikit-learn estimators, fitted on the same bags."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn import clone, get_config
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.tree import BaseDecisionTree
+from sklearn.utils import get_tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import has_fit_parameter
+
+from fastbag.data.dataset import Dataset
+from fastbag.data.outputs import Outputs
+from fastbag.data.schema import Schema
+from fastbag.kernels.layout import F64, I64, Array
+from fastbag.model.bags import NODE_STREAM, tree_keys
+from fastbag.model.members import Members
+from fastbag.parallel.threads import count_jobs
+from fastbag.sklearn_private import take_rows
+from fastbag.training.sampling import Sampling
+
+# About what starting them costs.
+_SECONDS_WORTH_THREADS = 0.05
+_SECONDS_WORTH_PROCESSES = 2.0
+_INDIFFERENT_TO_CODES = (
+    DummyClassifier,
+    DummyRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
+
+
+@dataclass(eq=False)
+class SklearnMembers(Members):
+    """Fitted scikit-learn estimators."""
+
+    engine = "scikit-learn"
+    estimators: list[Any]
+    features: list[I64 | None]
+    outputs: Outputs
+    params: dict[str, dict[str, Any]] = field(default_factory=dict)  # Routed metadata, by method.
+
+    def __post_init__(self) -> None:
+        self.n_values = self.outputs.n_values
+
+    @property
+    def takes_missing(self) -> bool:
+        return bool(get_tags(self.estimators[0]).input_tags.allow_nan)
+
+    def __len__(self) -> int:
+        return len(self.estimators)
+
+    def __getitem__(self, members: slice) -> "SklearnMembers":
+        return replace(self, estimators=self.estimators[members], features=self.features[members])
+
+    def followed_by(self, later: "SklearnMembers", n_jobs: int | None) -> "SklearnMembers":
+        estimators = self.estimators + later.estimators
+        return SklearnMembers(estimators, self.features + later.features, self.outputs)
+
+    def with_metadata(self, params: dict[str, dict[str, Any]]) -> "SklearnMembers":
+        return replace(self, params=params)
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        return {"estimators": self.estimators, "estimator_features": self.features}, {}
+
+    @classmethod
+    def described(cls, description: dict[str, Any], outputs: Outputs) -> "SklearnMembers":
+        return cls(description["estimators"], description["estimator_features"], outputs)
+
+    def call(self, index: int, method: str, X: Any) -> Any:
+        """Call a method of one member on its own columns of X."""
+        features = self.features[index]
+        own = X if features is None else X[:, features]
+        return getattr(self.estimators[index], method)(own, **self.params.get(method, {}))
+
+    def call_all(self, method: str, X: Any, n_jobs: int | None) -> Iterator[Any]:
+        """Yield what each member's method returns, in order."""
+        return self._each(lambda index: self.call(index, method, X), slice(0, len(self)), n_jobs)
+
+    def by_class(self, index: int, values: Any, absent: float) -> F64:
+        """Spread a member's columns over all classes: its bag may have lacked some."""
+        known, several = self.estimators[index].classes_, self.outputs.count > 1
+        parts = zip(known, values, strict=True) if several else [(known, values)]
+        spread = np.full((len(values[0] if several else values), self.n_values), absent)
+        for offset, (labels, part) in zip(self.outputs.offsets, parts, strict=True):
+            spread[:, offset + np.asarray(labels, np.intp)] = part
+        return spread
+
+    def vote(self, index: int, X: Any) -> F64:
+        """Return one member's prediction as (rows, width)."""
+        if not self.outputs.classes:
+            return np.asarray(self.call(index, "predict", X), np.float64).reshape(-1, self.n_values)
+        if hasattr(self.estimators[index], "predict_proba"):
+            return self.by_class(index, self.call(index, "predict_proba", X), 0.0)
+        return np.equal.outer(self.call(index, "predict", X), np.arange(self.n_values)).astype(
+            float
+        )
+
+    def add_to(self, sums: F64, X: Any, members: slice, n_jobs: int | None) -> None:
+        for vote in self._each(lambda index: self.vote(index, X), members, n_jobs):
+            sums += vote
+
+    def log_mean(self, X: Any, n_jobs: int | None) -> F64:
+        if not hasattr(self.estimators[0], "predict_log_proba"):
+            return super().log_mean(X, n_jobs)
+        answers = enumerate(self.call_all("predict_log_proba", X, n_jobs))
+        logs = (self.by_class(index, answer, -np.inf) for index, answer in answers)
+        return reduce(np.logaddexp, logs) - np.log(len(self))
+
+    def mean_decision(self, X: Any, n_jobs: int | None) -> F64:
+        if any(len(member.classes_) != self.n_values for member in self.estimators):
+            raise ValueError(
+                "Some bags lack a class, so decisions do not add up. Set stratify=True."
+            )
+        return np.asarray(sum(self.call_all("decision_function", X, n_jobs)) / len(self))
+
+    def leaves(self, X: Any, n_jobs: int | None) -> I64:
+        return np.column_stack(list(self.call_all("apply", X, n_jobs)))
+
+    def decision_paths(self, X: Any, n_jobs: int | None) -> tuple[Any, I64]:
+        paths = list(self.call_all("decision_path", X, n_jobs))
+        starts = np.cumsum([0, *(path.shape[1] for path in paths)])
+        return sparse.csr_array(sparse.hstack(paths)), starts
+
+    def feature_importances(self, n_features: int) -> F64:
+        importances = np.zeros(n_features)
+        for member, features in zip(self.estimators, self.features, strict=True):
+            columns = np.arange(n_features) if features is None else features
+            np.add.at(importances, columns, member.feature_importances_)
+        return importances / (importances.sum() or 1.0)
+
+    def _each(
+        self, work: Callable[[int], Any], members: slice, n_jobs: int | None
+    ) -> Iterator[Any]:
+        return _map_if_slow(work, members, n_jobs, _SECONDS_WORTH_THREADS, require="sharedmem")
+
+
+@dataclass(frozen=True, eq=False)
+class SklearnLearner:
+    """The learner of a committee."""
+
+    engine: ClassVar[str] = SklearnMembers.engine
+    template: Any
+    fit_params: dict[str, Any]
+
+    def fit(
+        self,
+        dataset: Dataset,
+        draws: Sampling,
+        numbers: slice,
+        n_jobs: int | None,
+        report: Callable[[int], Any],
+    ) -> SklearnMembers:
+        _check_codes(self.template, dataset.schema)
+        is_tree = isinstance(self.template, BaseDecisionTree)
+        X = dataset.X.tocsc() if dataset.is_sparse and is_tree else dataset.X
+        if draws.weights is not None and not _takes_weights(self.template):
+            raise ValueError(
+                f"{type(self.template).__name__} takes no sample_weight, so weights can only be "
+                "draw probabilities. Use bootstrap=True, without inbag or groups."
+            )
+        fit_one = partial(self._fit_member, X, dataset.targets, dataset.outputs, draws)
+        # Only trees are known to be safe on threads: libsvm and liblinear share a random generator.
+        worth = _SECONDS_WORTH_THREADS if is_tree else _SECONDS_WORTH_PROCESSES
+        prefer, fitted = "threads" if is_tree else None, []
+        for pair in _map_if_slow(fit_one, numbers, n_jobs, worth, prefer=prefer):
+            fitted.append(pair)
+            report(1)
+        estimators, features = map(list, zip(*fitted, strict=True))
+        return SklearnMembers(estimators, features, dataset.outputs)
+
+    def _fit_member(
+        self, X: Any, targets: F64, outputs: Outputs, draws: Sampling, index: int
+    ) -> tuple[Any, I64 | None]:
+        member, number = clone(self.template), slice(index, index + 1)
+        random = np.random.default_rng(tree_keys(draws.seed, NODE_STREAM, number))
+        names = [name for name in member.get_params() if name.split("__")[-1] == "random_state"]
+        member.set_params(**{name: int(random.integers(2**31 - 1)) for name in sorted(names)})
+        features = None if draws.features is None else draws.features.indices(index)
+        X, y = X if features is None else X[:, features], outputs.numbered(targets)
+        if _takes_weights(member):
+            counts = draws.rows.counts(number)[0]
+            weights = draws.criterion_weights(targets, counts)
+            # With a mean of one, weights leave a penalised model's strength as it is without them.
+            weighted = counts.copy() if weights is None else counts * weights / weights.mean()
+            member.fit(X, y, **self.fit_params, sample_weight=weighted)
+        else:
+            rows = draws.rows.indices(index)
+            params = {
+                name: take_rows(value, rows) if np.shape(value)[:1] == y.shape[:1] else value
+                for name, value in self.fit_params.items()
+            }
+            member.fit(X[rows], y[rows], **params)
+        return member, features
+
+
+def _map_if_slow(
+    work: Callable[[int], Any],
+    members: slice,
+    n_jobs: int | None,
+    seconds: float,
+    **hints: Any,
+) -> Iterator[Any]:
+    """Yield results in order. By default, go parallel only if the first shows it is worth it."""
+    items, began = range(members.start, members.stop), time.perf_counter()
+    first = work(items[0])
+    quick = (time.perf_counter() - began) * len(items) < seconds
+    yield first
+    if len(items) == 1 or (quick and n_jobs is None):
+        yield from (work(item) for item in items[1:])
+        return
+    try:
+        pool = Parallel(count_jobs(n_jobs), return_as="generator", **hints)
+    except ValueError:  # The multiprocessing backend cannot stream its results.
+        pool = Parallel(count_jobs(n_jobs), **hints)
+    yield from pool(delayed(work)(item) for item in items[1:])
+
+
+def _check_codes(member: Any, schema: Schema) -> None:
+    """Refuse to give the codes of unordered levels to a member that takes them for amounts."""
+    while (inner := getattr(member, "estimator", None)) is not None:  # What a wrapper wraps.
+        member = inner
+    of_trees = hasattr(type(member), "feature_importances_") or hasattr(member, "estimator")
+    if (
+        of_trees
+        or isinstance(member, _INDIFFERENT_TO_CODES)
+        or get_tags(member).input_tags.categorical
+    ):
+        return
+    for position, column in schema.columns.items():
+        if len(column.levels) > 2 and not column.ordered:  # Any line fits two codes.
+            name = schema.labels[position] if schema.labels else position
+            raise ValueError(
+                f"Column {name!r} holds text, whose codes {type(member).__name__} would take for "
+                "amounts. Bag a pipeline with an encoder, such as OneHotEncoder, in front of it."
+            )
+
+
+def _takes_weights(estimator: Any) -> bool:
+    if get_config()["enable_metadata_routing"]:
+        return bool(get_routing_for_object(estimator).consumes("fit", ["sample_weight"])) or (
+            isinstance(estimator, BaseDecisionTree)
+        )
+    return bool(has_fit_parameter(estimator, "sample_weight"))

@@ -1,0 +1,1 @@
+"""Find the best split of one node."""

@@ -1,0 +1,175 @@
+"""A checkpoint saves work, and never changes a score."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn import clone
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.decomposition import PCA
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import make_scorer
+from sklearn.pipeline import Pipeline
+
+from fastbag import RandomForestRegressor as Regressor
+from fastbag import SweepCV
+from fastbag.sweep import sharing
+from fastbag.training import trainer
+from tests import released
+from tests.helpers import ROOT
+
+SMALL = {"n_estimators": [2, 5], "max_depth": [2, None]}
+MSE = "neg_mean_squared_error"
+DATA = ROOT / "tests" / "samples"
+POWER = 1
+
+
+def scores_of(search):
+    return {name: list(values) for name, values in search.cv_results_.items() if "time" not in name}
+
+
+def assert_fresh(search, X, y, before):
+    """The search gives what it would without a checkpoint, which is not what it gave before."""
+    expected = scores_of(clone(search).set_params(checkpoint=None).fit(X, y))
+    assert scores_of(search.fit(X, y)) == expected != before
+
+
+def test_an_interrupted_sweep_does_only_what_is_left(friedman, tmp_path, monkeypatch):
+    grid = {**SMALL, "max_features": [1, 2]}
+    search = SweepCV(Regressor(random_state=0), grid, cv=3, refit=False)
+    expected, fits = scores_of(search.fit(*friedman)), []
+
+    def interrupted(*arguments):
+        fits.append(None)
+        if len(fits) == 5:
+            raise KeyboardInterrupt
+        return trainer.fit_members(*arguments)
+
+    monkeypatch.setattr(sharing, "fit_members", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        search.set_params(checkpoint=tmp_path).fit(*friedman)
+    assert scores_of(search.set_params(n_jobs=1).fit(*friedman)) == expected
+    # The second run fits the two that are left, and the witness.
+    assert (len(fits), search.n_fits_, search.n_resumed_) == (5 + 3, 6, 4)
+
+
+def test_other_data_or_settings_are_never_mixed_in(friedman, tmp_path):
+    X, y = friedman
+    search = SweepCV(Regressor(random_state=0), SMALL, cv=2, checkpoint=tmp_path, refit=False)
+    search.fit(X, y)
+    changed = X.copy()
+    changed[17, 3] += 1e-12
+    for settings, arguments in [
+        ({}, {"X": changed}),
+        ({}, {"X": np.ma.masked_array(X, X > 0.9)}),
+        ({}, {"X": np.ma.masked_array(X, X > 0.8)}),
+        ({}, {"y": y + 1}),
+        ({}, {"sample_weight": np.arange(400)}),
+        ({"cv": 3}, {}),
+        ({"return_train_score": True}, {}),
+        ({"estimator__random_state": 1}, {}),
+        ({"param_grid": {**SMALL, "max_depth": [3, None]}}, {}),
+        ({"scoring": MSE}, {}),
+        ({"scoring": lambda *_: 1.0}, {}),
+        ({"scoring": lambda *_: 2.0}, {}),
+        ({"scoring": make_scorer(lambda a, b: 1.0)}, {}),
+        ({"scoring": make_scorer(lambda a, b: 2.0)}, {}),
+    ]:
+        other = clone(search).set_params(**settings)
+        assert other.fit(**{"X": X, "y": y, **arguments}).n_resumed_ == 0
+        assert other.fit(**{"X": X, "y": y, **arguments}).n_resumed_ == other.n_fits_
+    assert search.fit(X, y).n_resumed_ == 2
+
+
+def powered_error(model, X, y):
+    return -sum(abs(error) ** POWER for error in model.predict(X) - y)
+
+
+@pytest.mark.parametrize("seed", [0, None])
+def test_a_global_that_a_scorer_reads(friedman, tmp_path, monkeypatch, seed):
+    model = Regressor(random_state=seed, bootstrap=False, max_depth=1)
+    search = SweepCV(model, {"n_estimators": [1, 2]}, scoring=powered_error, checkpoint=tmp_path)
+    before = scores_of(search.fit(*friedman))
+    monkeypatch.setitem(globals(), "POWER", 2)
+    assert_fresh(search, *friedman, before)
+
+
+class Columns(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        self.first_ = X[0, 0]
+        return self
+
+    def transform(self, X):
+        return X
+
+
+@pytest.mark.parametrize("kind", [Pipeline, type("Wrapper", (Pipeline,), {})])
+def test_the_code_of_a_step_even_if_it_changes_one_split_only(
+    friedman, tmp_path, monkeypatch, kind
+):
+    pipeline = kind([("columns", Columns()), ("m", Regressor(3, random_state=0))])
+    search = SweepCV(pipeline, {"m__max_depth": [1, 3]}, cv=2, checkpoint=tmp_path)
+    before, first = scores_of(search.fit(*friedman)), friedman[0][0, 0]
+    assert search.fit(*friedman).n_resumed_ == 2
+    monkeypatch.setattr(Columns, "transform", lambda s, X: X[:, :2] if s.first_ == first else X)
+    assert_fresh(search, *friedman, before)
+    assert search.n_resumed_ == 1
+
+
+def test_a_frozen_step_that_was_fitted_on_other_data(friedman, tmp_path):
+    def search(rows):
+        steps = [("pca", FrozenEstimator(PCA(2).fit(friedman[0][rows]))), ("m", model)]
+        return SweepCV(Pipeline(steps), {"m__max_depth": [1, 3]}, cv=2, checkpoint=tmp_path)
+
+    model = Regressor(3, random_state=0)
+    assert_fresh(search(slice(50)), *friedman, scores_of(search(slice(99)).fit(*friedman)))
+
+
+def test_a_release_that_grows_other_trees(friedman, tmp_path, monkeypatch):
+    def other_trees(dataset, recipe):
+        plan = replace(recipe.sampling, seed=recipe.sampling.seed + 1)
+        return trainer.fit_members(dataset, replace(recipe, plan=plan))
+
+    folder = shutil.copytree(DATA / "0.1.0" / "fits", tmp_path / "fits")
+    before = [scores_of(search) for search in released.sweeps(folder)]
+    stored = {path: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.setattr(sharing, "fit_members", other_trees)
+    after = [scores_of(search) for search in released.sweeps(folder)]
+    assert after == [scores_of(search) for search in released.sweeps(None)] != before
+    assert all(path.read_bytes() == content for path, content in stored.items())
+
+
+@pytest.mark.parametrize("sample", [DATA / "0.1.0" / "fits", DATA / "checkpoint-2"])
+def test_a_stored_checkpoint_of_each_format_spares_all_but_the_witness(
+    tmp_path, monkeypatch, sample
+):
+    folder, fits = shutil.copytree(sample, tmp_path / "fits"), []
+    expected = [search.cv_results_["mean_test_score"].tolist() for search in released.sweeps(None)]
+    monkeypatch.setattr(
+        sharing, "fit_members", lambda *a: fits.append(a) or trainer.fit_members(*a)
+    )
+    searches = released.sweeps(folder)
+    assert [search.cv_results_["mean_test_score"].tolist() for search in searches] == expected
+    assert len(fits) == len(searches)
+
+
+@pytest.mark.parametrize("sample", [DATA / "0.1.0" / "fits", DATA / "checkpoint-2"])
+@pytest.mark.parametrize(
+    ("text", "cause"), [(json.dumps({"format": 3}), "newer fastbag"), ('{"form', "damaged")]
+)
+def test_a_file_that_cannot_be_read_is_named(tmp_path, sample, text, cause):
+    folder = shutil.copytree(sample, tmp_path / "fits")
+    for path in folder.iterdir():
+        path.write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        released.sweeps(folder)
+
+
+def test_stored_replicates_give_the_standard_errors_of_a_fresh_sweep(tmp_path):
+    folder = shutil.copytree(DATA / "checkpoint-2-replicates", tmp_path / "fits")
+    search = SweepCV(Regressor(4, random_state=0), {"max_depth": [1, 3]}, cv=2)
+    fresh = search.fit(released.X, released.Y).summary()
+    resumed = search.set_params(checkpoint=folder).fit(released.X, released.Y).summary()
+    assert (search.n_resumed_, resumed) == (2, fresh)
