@@ -161,7 +161,7 @@ def test_peak_memory_of_sparse_data(benchmark, settings):
 def test_x_reaches_the_ranks_in_at_most_one_copy(convert, copies):
     X = np.random.default_rng(0).integers(0, 9, (60_000, 40)).astype(float)
     given, reading = convert(X), Reading(classes=False, raw_text=False)
-    reading.dataset(given[:9], X[:9, 0]).features(1)
+    reading.dataset(given[:9], X[:9, 0]).features.ranked(1)
     tracemalloc.start()
     try:
         dataset = reading.dataset(given, X[:, 0])

@@ -35,7 +35,7 @@ def main() -> None:
         subprocess.run([*install, *lowest_pins(), *ONNX_PINS, *FOR_TESTS], check=True)
         tests = shutil.copytree(ROOT / "tests", Path(folder, "tests"))  # Away from the source.
         subprocess.run(
-            [python, "-m", "pytest", "-q", tests / "test_onnx.py"], cwd=folder, check=True
+            [python, "-m", "pytest", "-q", tests / "export/test_onnx.py"], cwd=folder, check=True
         )
     print("It works, and compiles nothing, with", ", ".join(lowest_pins() + ONNX_PINS))
 

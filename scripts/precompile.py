@@ -20,6 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from fastbag.data.dataset import Dataset
+from fastbag.data.features import Features
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.evaluation.curves import CurveExtras, compute_curves, curve_targets
@@ -47,7 +48,7 @@ PLAN = SamplingSettings(seed=0, n_members=30)
 
 def table(cells: Any, n_classes: int = 0) -> Dataset:
     y = (X[:, :1] * n_classes).astype(int) if n_classes else X[:, :1]
-    return Dataset(*Schema.learn(cells, False), Outputs.learn(y, bool(n_classes)), y)
+    return Dataset(Features(*Schema.learn(cells, False)), Outputs.learn(y, bool(n_classes)), y)
 
 
 def fit(
@@ -71,7 +72,7 @@ def use_forests() -> None:
     )
     votes = OutOfBagPredictions(len(X), 2, np.arange(8.0), np.asarray)
     for cells in X, X.astype(np.float32), SPARSE:
-        table(cells).features(1)
+        table(cells).features.ranked(1)
         model.means(cells, 1)
         model.means(cells[:1], 1)
         forest.leaves(cells, 1)

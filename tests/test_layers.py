@@ -9,6 +9,7 @@ sys.modules["sklearn"] = None  # Makes any import of it fail.
 import numpy as np
 from fastbag.cli.app import main
 from fastbag.data.dataset import Dataset
+from fastbag.data.features import Features
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.model.tree_settings import TreeSettings
@@ -19,7 +20,7 @@ from fastbag.training.trainer import FitSettings, train
 y = np.arange(4.0)[:, None]
 learner = TreeLearner(TreeSettings(max_depth=1))
 recipe = FitSettings(learner, SamplingSettings(0, 1, bootstrap=False))
-model = train(Dataset(*Schema.learn(y), Outputs.learn(y, False), y), recipe)
+model = train(Dataset(Features(*Schema.learn(y)), Outputs.learn(y, False), y), recipe)
 print(*model.members.mean(y, 1)[:, 0])
 main(["predict", "model", "new.csv"])
 """

@@ -145,8 +145,10 @@ def test_the_most_capable_code_that_suits_is_taken(copy, tmp_path):
     run_python("-c", RANK.rstrip() + label, **settings)
     shutil.copytree(next((tmp_path / "cache").iterdir()), generic)
     assert notice_of(copy, NUMBA_CPU_NAME="generic") == ""
-    order = "from fastbag.kernels.code_cache.folders import *;"
+    order = (
+        "from fastbag.kernels.code_cache.folders import *;"
         "print(*(s.folder.name for s in installed_caches()))"
+    )
     assert run_installed(copy, "-c", order).stdout == "host generic\n"
 
 

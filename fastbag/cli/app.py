@@ -132,7 +132,7 @@ def sweep(
     as_json: Annotated[bool, _option("Print only one JSON object.", None, "--json")] = False,
 ) -> None:
     """Find the best settings for a forest. Run it again to resume."""
-    from fastbag.cli.sweep import run
+    from fastbag.cli.sweep import SweepOptions, run
     from fastbag.data.problem import ColumnRoles
     from fastbag.data.tables.source import TableSource
 
@@ -175,7 +175,7 @@ def fit(
     jobs: Jobs = None,
 ) -> None:
     """Fit a forest, save it, score it, and show which columns matter."""
-    from fastbag.cli.fit import run
+    from fastbag.cli.fit import FitOptions, run
     from fastbag.data.problem import ColumnRoles
     from fastbag.data.tables.source import TableSource
 
@@ -214,7 +214,7 @@ def tune(
     jobs: Jobs = None,
 ) -> None:
     """Fit a forest that tunes itself, save it, and compare it with a default one."""
-    from fastbag.cli.tune import run
+    from fastbag.cli.tune import TuneOptions, run
     from fastbag.data.problem import ColumnRoles
     from fastbag.data.tables.source import TableSource
 

@@ -17,6 +17,7 @@ from fastbag.data.columns.spelling import folded
 from fastbag.data.columns.text import as_levels, text_column
 from fastbag.data.columns.zones import UTC
 from fastbag.data.dataset import Dataset
+from fastbag.data.features import Features
 from fastbag.data.names import find_column, find_columns, is_numeric_id
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
@@ -69,7 +70,7 @@ class Problem:
         schema, matrix = Schema.learn(self.X)
         y = self.y[:, None]
         outputs = Outputs.learn(y, self.task == "classification")
-        return Dataset(self.spelled(schema), matrix, outputs, y)
+        return Dataset(Features(self.spelled(schema), matrix), outputs, y)
 
     def spelled(self, schema: Schema) -> Schema:
         """Return a schema that was learned from X, with the file's conventions."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastbag.data.arrays import as_matrix
 from fastbag.data.dataset import Dataset
+from fastbag.data.features import Features
 from fastbag.estimators.validation import read_like_model
 from fastbag.evaluation.folds import Fold
 from fastbag.explain.feature_values import feature_values
@@ -95,7 +96,7 @@ class ExplanationMixin(ABC):
                 "X and y must be the rows that the model was fitted on, in that order."
             )
         X = training_matrix(given, given.X, model.weighted_rows(), model.groups)
-        dataset = Dataset(model.schema, X, model.outputs, given.y)
+        dataset = Dataset(Features(model.schema, X), model.outputs, given.y)
         return out_of_bag_importance(self._out_of_bag_fold(dataset), self.n_jobs)
 
     def _out_of_bag_fold(self, dataset: Dataset) -> Fold:

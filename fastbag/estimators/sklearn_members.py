@@ -161,7 +161,7 @@ class SklearnLearner:
     ) -> SklearnMembers:
         _check_codes(self.template, dataset.schema)
         is_tree = isinstance(self.template, BaseDecisionTree)
-        X = dataset.X.tocsc() if dataset.is_sparse and is_tree else dataset.X
+        X = sparse.csc_array(dataset.X) if dataset.is_sparse and is_tree else dataset.X
         if draws.weights is not None and not _takes_weights(self.template):
             raise ValueError(
                 f"{type(self.template).__name__} takes no sample_weight, so weights can only be "

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from fastbag.data.arrays import MAX_CLASSES
 from fastbag.data.columns.cells import is_missing
 from fastbag.data.dataset import Dataset
+from fastbag.data.features import Features
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import Array
@@ -47,10 +48,12 @@ def read_training_data(X: Any, y: Any, classes: bool, raw_text: bool) -> Dataset
     # The distinct labels tell the kind of target, without sorting all rows again.
     for distinct in outputs.classes:
         check_classification_targets(np.repeat(distinct[:MAX_CLASSES], 2))
-    return Dataset(schema, matrix, outputs, table)
+    return Dataset(Features(schema, matrix), outputs, table)
 
 
 def read_like_model(X: Any, y: Any, model: FittedModel, owner: str) -> Dataset:
     """Read rows for a model that has already learned them."""
     schema, outputs = model.schema, model.outputs
-    return Dataset(schema, schema.encode(X, owner), outputs, read_y(y, bool(outputs.classes)))
+    return Dataset(
+        Features(schema, schema.encode(X, owner)), outputs, read_y(y, bool(outputs.classes))
+    )

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.data.dataset import take_encoded_rows
+from fastbag.data.features import take_encoded_rows
 from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.quantiles import LeafSamples

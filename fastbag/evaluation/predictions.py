@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import readonly, slices
-from fastbag.data.dataset import as_cells
+from fastbag.data.features import as_kernel_matrix
 from fastbag.kernels.layout import F64, I32, Array
 from fastbag.kernels.statistics.shrinkage import (
     PredictionSums,
@@ -84,7 +84,7 @@ class OutOfBagPredictions:
         shrinkages = np.outer(forest.row_weights(), self._shrinkages)
         trees, cells = (
             ShrinkageTrees(paths, forest.weights, shrinkages, readonly(counts)),
-            as_cells(X),
+            as_kernel_matrix(X),
         )
 
         def add(block: slice) -> None:

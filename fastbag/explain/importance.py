@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fastbag.data.arrays import readonly, slices
-from fastbag.data.dataset import as_cells
+from fastbag.data.features import as_kernel_matrix
 from fastbag.data.nonzeros import as_csr
 from fastbag.evaluation.comparisons import clustered_mean
 from fastbag.evaluation.duplicates import merge_groups
@@ -94,7 +94,7 @@ class ImportanceSums:
         """`clusters` has a label for each row of the fold's X, the same for related rows."""
         model, rows, size = fold.model, fold.scored, len(self._counts)
         donors = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(rows)
-        X = as_cells(fold.X)
+        X = as_kernel_matrix(fold.X)
         for chunk, columns, sources in _chunks(fold, rows, donors):
             permutation = Permutation(
                 X, readonly(sources), readonly(rows[chunk]), readonly(donors[chunk])

@@ -10,7 +10,7 @@ from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
 from fastbag.data.arrays import slices
-from fastbag.data.dataset import take_encoded_rows
+from fastbag.data.features import take_encoded_rows
 from fastbag.estimators.metrics import PrecomputedPredictor
 from fastbag.evaluation.comparisons import tree_effects
 from fastbag.evaluation.curves import (

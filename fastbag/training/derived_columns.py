@@ -76,7 +76,7 @@ def with_derived(
     if not derived and not schema.derived:
         return dataset
     schema = replace(schema, derived=tuple(derived))
-    return Dataset(schema, schema.extend(dataset.X, folds), dataset.outputs, dataset.y)
+    return dataset.with_features(schema, schema.extend(dataset.X, folds))
 
 
 def training_matrix(dataset: Dataset, X: Any, rows: I64, groups: I64 | None) -> Any:
@@ -103,7 +103,7 @@ class _Means:
 
     def __init__(self, dataset: Dataset, weights: F64 | None, units: I64 | None) -> None:
         self._dataset, self._units = dataset, units
-        self._weights = np.ones(dataset.n_rows)
+        self._weights: F64 = np.ones(dataset.n_rows)
         if weights is not None:
             self._weights = weights / weights[weights > 0].mean()
         self.folds = _folds(dataset.n_rows, units)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import readonly
-from fastbag.data.dataset import Dataset, take_encoded_rows
+from fastbag.data.dataset import Dataset
+from fastbag.data.features import take_encoded_rows
 from fastbag.data.schema import Schema
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.evaluation.folds import Fold

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from fastbag.data.arrays import readonly, readonly_fields
-from fastbag.data.dataset import Features
+from fastbag.data.features import RankedFeatures
 from fastbag.kernels.criteria.integer_sums import WHOLE_KINDS
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.growing.grow import Batch, Data
@@ -39,7 +39,7 @@ from fastbag.training.sampling import Sampling
 class GrowJob:
     """All that growing any tree of a fit takes."""
 
-    features: Features
+    features: RankedFeatures
     criterion: Criterion
     n_values: int
     settings: TreeSettings  # Resolved.

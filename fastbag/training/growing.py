@@ -47,7 +47,7 @@ class TreeLearner:
         criterion = criterion_for(self.settings, dataset)
         weights = combine_weights(draws.weights, class_weights(self.settings.class_weight, dataset))
         order = GrowJob(
-            features=dataset.features(n_jobs, ranked=self.settings.splitter == "best"),
+            features=dataset.features.ranked(n_jobs, best_splits=self.settings.splitter == "best"),
             criterion=criterion,
             n_values=dataset.outputs.n_values,
             settings=replace(self.settings.resolved(dataset.n_rows), shrinkage=0.0),

@@ -46,9 +46,7 @@ def with_common_levels(dataset: Dataset, rows: I64, groups: I64 | None) -> Datas
     if not changed and profile is schema.profile:
         return dataset
     common_schema = replace(schema, columns=schema.columns | changed, profile=profile)
-    return Dataset(
-        common_schema, common_schema.recode(dataset.X, schema), dataset.outputs, dataset.y
-    )
+    return dataset.with_features(common_schema, common_schema.recode(dataset.X, schema))
 
 
 def without_numeric_ids(dataset: Dataset) -> Dataset:
@@ -63,7 +61,7 @@ def without_numeric_ids(dataset: Dataset) -> Dataset:
         return dataset
     X = np.array(dataset.X, np.float64)
     X[:, list(ids)] = np.nan
-    return Dataset(replace(schema, columns=schema.columns | ids), X, dataset.outputs, dataset.y)
+    return dataset.with_features(replace(schema, columns=schema.columns | ids), X)
 
 
 def without_singletons(dataset: Dataset, rows: I64, groups: I64 | None) -> Any:

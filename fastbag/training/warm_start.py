@@ -102,7 +102,7 @@ def learn_levels(
     derived = tuple(_with_room(own, old, columns[own.source]) for own in old.derived)
     schema = replace(old, columns=columns, derived=derived)
     inputs = replace(schema, derived=())
-    dataset = Dataset(inputs, inputs.recode(dataset.X, dataset.schema), dataset.outputs, dataset.y)
+    dataset = dataset.with_features(inputs, inputs.recode(dataset.X, dataset.schema))
     return replace(previous, schema=schema, members=forest or previous.members), dataset
 
 
@@ -128,7 +128,7 @@ def continuing(dataset: Dataset, previous: FittedModel) -> tuple[FittedModel, Da
         return previous, dataset
     derived = tuple(map(_filled, previous.schema.derived, dataset.schema.derived))
     schema = replace(previous.schema, derived=derived)
-    return replace(previous, schema=schema), Dataset(schema, dataset.X, dataset.outputs, dataset.y)
+    return replace(previous, schema=schema), dataset.with_features(schema, dataset.X)
 
 
 def _filled(kept: Derived, fresh: Derived) -> Derived:

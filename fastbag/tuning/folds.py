@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.dataset import Dataset, take_encoded_rows
+from fastbag.data.dataset import Dataset
+from fastbag.data.features import take_encoded_rows
 from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import F64, I64
 from fastbag.model.calibration import Calibration

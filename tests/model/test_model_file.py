@@ -139,7 +139,8 @@ def test_a_new_process_predicts_the_same_bits(tmp_path):
     model = rich_model()
     model.save(tmp_path / "model")
     code = (
-        "import fastbag, sys; from tests.model.test_model_file import X; m = fastbag.load(sys.argv[1]);"
+        "import fastbag, sys; from tests.model.test_model_file import X;"
+        "m = fastbag.load(sys.argv[1]);"
         "print([m.predict(X).tolist(), m.predict_interval(X, 0.8)[1].tolist()])"
     )
     found = json.loads(run_python("-c", code, tmp_path / "model").stdout)

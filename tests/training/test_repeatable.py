@@ -12,6 +12,7 @@ from sklearn import clone
 from sklearn.datasets import make_friedman1
 
 from fastbag import BaggingRegressor, RandomForestClassifier, RandomForestRegressor
+from fastbag.estimators import sklearn_trees
 from fastbag.estimators.seams import model_of, spec_of
 from fastbag.kernels.growing.compact import COMPACT_RANKS
 from fastbag.kernels.splitters.integer.histogram import CHUNK

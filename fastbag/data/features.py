@@ -1,0 +1,81 @@
+"""The features of a training set, which are ranked once for any number of fits and targets."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastbag.data.arrays import (
+    MAX_FEATURES,
+    EncodedX,
+    as_matrix,
+    check_finite,
+    check_limit,
+    dense_matrix,
+    readonly,
+)
+from fastbag.data.nonzeros import (
+    as_csr,
+    check_integers,
+    is_faster_sparse,
+    rank_entries,
+    sparse_matrix,
+)
+from fastbag.data.ranking import rank_columns
+from fastbag.data.schema import Schema
+from fastbag.kernels.layout import I64, RankTiles
+from fastbag.kernels.matrix import Matrix
+from fastbag.kernels.splitters.sparse.entries import SparseRanks
+
+
+class RankedFeatures(NamedTuple):
+    """X in the form that the tree grower reads."""
+
+    X: Matrix
+    ranks: RankTiles | SparseRanks | None  # Random splits of dense X need none.
+    n_features: int
+
+
+class Features:
+    """An encoded matrix and its schema. Its ranks are computed on first use, and then kept."""
+
+    def __init__(self, schema: Schema, X: EncodedX) -> None:
+        self.schema, self.X = schema, X
+        self._ranked: dict[bool, RankedFeatures] = {}
+        self._lock = threading.Lock()
+
+    def ranked(self, n_jobs: int | None, best_splits: bool = True) -> RankedFeatures:
+        """Return X for a grower that looks for the best splits, or else for random ones."""
+        with self._lock:
+            if best_splits not in self._ranked:
+                self._ranked[best_splits] = self._rank(n_jobs, best_splits)
+            return self._ranked[best_splits]
+
+    def _rank(self, n_jobs: int | None, best_splits: bool) -> RankedFeatures:
+        n_rows, n_features = self.X.shape
+        check_limit(n_features, MAX_FEATURES, "features")
+        if not sparse.issparse(self.X):
+            self.X = as_matrix(self.X)  # Later users of X then need no copy of their own.
+        X = self.X
+        if sparse.issparse(X) or is_faster_sparse(X, best_splits):
+            check_integers(X)
+            csr = as_csr(X)
+            return RankedFeatures(sparse_matrix(csr), rank_entries(csr), n_features)
+        if not best_splits:
+            check_finite(X)  # Ranking would have checked it.
+            return RankedFeatures(dense_matrix(X), None, n_features)
+        tiles = RankTiles(rank_columns(X, n_jobs), n_rows, n_features)
+        return RankedFeatures(dense_matrix(X), tiles, n_features)
+
+
+def as_kernel_matrix(X: EncodedX) -> Matrix:
+    """Return a numeric matrix in the form whose cells kernels read one by one."""
+    return sparse_matrix(as_csr(X)) if sparse.issparse(X) else dense_matrix(as_matrix(X))
+
+
+def take_encoded_rows(X: EncodedX, rows: I64) -> EncodedX:
+    """Return some rows of an encoded matrix. If they are all of it, it is not copied."""
+    if len(rows) == X.shape[0] and np.array_equal(rows, np.arange(len(rows))):
+        return X
+    return as_csr(X)[rows] if sparse.issparse(X) else readonly(X[rows])
