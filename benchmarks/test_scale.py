@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from fastbag.estimators.seams import Reading
 
 from benchmarks.libraries import THREADS
 from benchmarks.steps import forest
 from benchmarks.workloads import friedman
 from fastbag.data import ranking
 from fastbag.data.arrays import as_matrix
-from fastbag.estimators.seams import Reading
 from fastbag.model import bags
 from fastbag.model.forest import Forest
 from fastbag.training import grower

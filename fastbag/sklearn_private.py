@@ -4,74 +4,10 @@ Each is looked up when it is called, so that a rename breaks one feature and not
 """
 
 import inspect
-import os
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import get_scorer_names
-from sklearn.tree import DecisionTreeRegressor
-
-
-def _constraints(twin: type[Any]) -> dict[str, Any]:
-    """Return what a scikit-learn class accepts, and what our own parameters do."""
-    from sklearn.utils._param_validation import Interval, StrOptions
-
-    return {
-        "max_depth": DecisionTreeRegressor._parameter_constraints["max_depth"],
-        **twin._parameter_constraints,
-        "oob_score": ["boolean", callable, StrOptions(set(get_scorer_names()))],
-        "quantiles": ["boolean"],
-        "shrinkage": [Interval(Real, 0, None, closed="left")],
-        "stratify": ["boolean", StrOptions({"balanced"})],
-    }
-
-
-def _check(constraints: dict[str, Any], params: dict[str, Any], owner: str) -> None:
-    from sklearn.utils._param_validation import validate_parameter_constraints
-
-    validate_parameter_constraints(constraints, params, owner)
-
-
-def check_parameters(estimator: Any, twin: type[Any]) -> None:
-    """Raise unless a tree or an ensemble has the values that its scikit-learn twin accepts."""
-    _check(_constraints(twin), estimator.get_params(deep=False), type(estimator).__name__)
-
-
-def check_tuning_parameters(forest: Any) -> None:
-    from sklearn.ensemble import RandomForestRegressor
-    from sklearn.utils._param_validation import StrOptions
-
-    constraints = {
-        **_constraints(RandomForestRegressor),
-        "cv": ["cv_object", StrOptions({"auto", "oob"})],
-        "scoring": [StrOptions(set(get_scorer_names())), callable, None],
-    }
-    _check(constraints, forest.get_params(deep=False), type(forest).__name__)
-
-
-def check_search_parameters(search: Any, twin: type[Any]) -> None:
-    from sklearn.utils._param_validation import Interval, StrOptions
-
-    constraints = {
-        **twin._parameter_constraints,
-        "cv": ["cv_object", StrOptions({"oob"})],
-        "n_iter": [Interval(Integral, 1, None, closed="left"), None],
-        "n_seeds": [Interval(Integral, 1, None, closed="left")],
-        "choose": [StrOptions({"candidates", "settings"})],
-        "random_state": ["random_state"],
-        "checkpoint": [str, os.PathLike, None],
-    }
-    _check(constraints, search.get_params(deep=False), type(search).__name__)
-
-
-def accepts(twin: type[Any], name: str, value: Any) -> bool:
-    """Return whether the twin of a scikit-learn class takes this value for one parameter."""
-    try:
-        _check(_constraints(twin), {name: value}, "")
-    except ValueError:
-        return False
-    return True
 
 
 def take_rows(table: Any, rows: Any) -> Any:

@@ -1,6 +1,6 @@
 """Build the kernels for some CPUs, into a folder for each. `build_backend.py` calls it.
 
-It keeps what Numba compiles in a rehearsal on a tiny table, so no signature is written twice.
+It keeps what Numba compiles for a few fits to a tiny table, so no signature is written twice.
 """
 
 import gc
@@ -38,12 +38,14 @@ from fastbag.parallel.memory import affordable_jobs
 from fastbag.training.folds import out_of_bag_fold
 from fastbag.training.growing import TreeLearner
 from fastbag.training.sampling import SamplingSettings
-from fastbag.training.trainer import FitSettings, train
+from fastbag.training.settings import FitSettings
+from fastbag.training.trainer import Trainer
+from fastbag.training.training_set import TrainingSet
 
 BYTES_PER_COMPILER = 1 << 30
 X = np.random.default_rng(0).random((60, 3))
 SPARSE = sparse.csr_array(X)
-PLAN = SamplingSettings(seed=0, n_members=30)
+SAMPLING = SamplingSettings(seed=0, n_members=30)
 
 
 def table(cells: Any, n_classes: int = 0) -> Dataset:
@@ -52,19 +54,26 @@ def table(cells: Any, n_classes: int = 0) -> Dataset:
 
 
 def fit(
-    dataset: Dataset, plan: SamplingSettings = PLAN, quantiles: bool = False, **tree: Any
+    dataset: Dataset,
+    sampling: SamplingSettings = SAMPLING,
+    weights: Any = None,
+    quantiles: bool = False,
+    **tree: Any,
 ) -> FittedModel:
-    spec = replace(TreeSettings("gini") if dataset.outputs.classes else TreeSettings(), **tree)
-    return train(dataset, FitSettings(TreeLearner(spec), plan, quantiles=quantiles, n_jobs=1))
+    learner = TreeLearner(
+        replace(TreeSettings("gini" if dataset.outputs.classes else "squared_error"), **tree)
+    )
+    settings = FitSettings(learner, sampling, quantiles=quantiles, n_jobs=1)
+    return Trainer(TrainingSet.of(dataset, weights), settings).train()
 
 
 def use_forests() -> None:
     """Call every kernel but the growers, on each form that X can take."""
-    for plan in replace(PLAN, sample_weight=X[:, 0]), replace(PLAN, bootstrap=False, max_samples=9):
-        fit(table(X), plan, max_leaf_nodes=4, ccp_alpha=1e-9)
+    fit(table(X), weights=X[:, 0], max_leaf_nodes=4, ccp_alpha=1e-9)
+    fit(table(X), replace(SAMPLING, bootstrap=False, max_samples=9))
     fit(table(np.zeros_like(X)), quantiles=True).predict_quantiles(X, 0.5, 1)  # Large leaves.
     for model in fit(table(X), quantiles=True), fit(table(X, n_classes=3), shrinkage=1):
-        from_contents(packed(to_contents(model)), "the rehearsal").means(X, 1)
+        from_contents(packed(to_contents(model)), "the sample model").means(X, 1)
     model = fit(labelled := table(X, n_classes=2))
     forest, truth = (
         model.require_forest("It"),
@@ -82,8 +91,8 @@ def use_forests() -> None:
         out_of_bag_importance(out_of_bag_fold(model, table(cells, n_classes=2)), 1)
 
 
-# The slowest come first. One grower serves Poisson and all else that needs real sums.
-ACTS: list[Callable[[], Any]] = [
+# The slowest come first. One grower serves Poisson and all else that needs floating-point sums.
+WORKLOADS: list[Callable[[], Any]] = [
     use_forests,
     partial(fit, table(X), criterion="poisson"),
     partial(fit, table(SPARSE), criterion="poisson"),
@@ -92,21 +101,21 @@ ACTS: list[Callable[[], Any]] = [
 ]
 
 
-def perform(act: int) -> None:
+def run_workload(index: int) -> None:
     gc.set_threshold(1_000_000)  # Searching the compiler's small objects for garbage is slow.
-    ACTS[act]()
+    WORKLOADS[index]()
 
 
 def build(folder: Path, target: CpuTarget) -> None:
-    n_jobs = min(affordable_jobs(None, BYTES_PER_COMPILER), len(ACTS))
+    n_jobs = min(affordable_jobs(None, BYTES_PER_COMPILER), len(WORKLOADS))
     with TemporaryDirectory() as cache:
         os.environ.update(
             NUMBA_CACHE_DIR=cache, NUMBA_CPU_NAME=target.cpu, NUMBA_CPU_FEATURES=target.features
         )
         with ProcessPoolExecutor(n_jobs, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(perform, range(len(ACTS))))
-        [shelf] = Path(cache).iterdir()
-        shutil.copytree(shelf, folder)
+            list(pool.map(run_workload, range(len(WORKLOADS))))
+        [compiled] = Path(cache).iterdir()
+        shutil.copytree(compiled, folder)
     write_label(folder, target)
 
 

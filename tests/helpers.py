@@ -16,7 +16,7 @@ from fastbag import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.base import model_of
 
 ROOT = Path(__file__).parent.parent
 

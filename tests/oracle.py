@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.special import xlog1py
 from sklearn.base import is_classifier
 
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.base import model_of
 from fastbag.model.bags import NODE_STREAM
 
 

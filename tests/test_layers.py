@@ -15,12 +15,15 @@ from fastbag.data.schema import Schema
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.training.growing import TreeLearner
 from fastbag.training.sampling import SamplingSettings
-from fastbag.training.trainer import FitSettings, train
+from fastbag.training.settings import FitSettings
+from fastbag.training.trainer import Trainer
+from fastbag.training.training_set import TrainingSet
 
 y = np.arange(4.0)[:, None]
 learner = TreeLearner(TreeSettings(max_depth=1))
-recipe = FitSettings(learner, SamplingSettings(0, 1, bootstrap=False))
-model = train(Dataset(Features(*Schema.learn(y)), Outputs.learn(y, False), y), recipe)
+settings = FitSettings(learner, SamplingSettings(0, 1, bootstrap=False))
+dataset = Dataset(Features(*Schema.learn(y)), Outputs.learn(y, False), y)
+model = Trainer(TrainingSet(dataset), settings).train()
 print(*model.members.mean(y, 1)[:, 0])
 main(["predict", "model", "new.csv"])
 """
@@ -37,6 +40,8 @@ def test_training_and_the_predict_command_need_no_scikit_learn(tmp_path):
 RENAME_THEN_FIT = """
 import sklearn.ensemble, sklearn.model_selection
 del sklearn.tree._tree.NODE_DTYPE, sklearn.utils._safe_indexing
+del sklearn.utils._param_validation.Interval
+del sklearn.tree.DecisionTreeRegressor._parameter_constraints
 from fastbag import *
 print(len(RandomForestRegressor(3).fit([[1], [2]], [5, 7])))
 """

@@ -10,8 +10,9 @@ import numpy as np
 from fastbag.cli.printing import Printer
 from fastbag.cli.validation import SplitTable
 from fastbag.data.problem import Problem
-from fastbag.estimators.metrics import as_metric
-from fastbag.estimators.seams import amended, derived_for, model_of, recipe_of
+from fastbag.estimators.base import model_of, update_model
+from fastbag.estimators.fitting import fit_settings
+from fastbag.estimators.metrics import as_metric, default_scoring
 from fastbag.evaluation import conformal
 from fastbag.evaluation.baselines import BaselineComparison, baseline_predictions
 from fastbag.evaluation.folds import Fold
@@ -22,11 +23,8 @@ from fastbag.plots.importance import importance_size
 from fastbag.plots.setting import Measure
 from fastbag.text import number
 from fastbag.training.folds import held_out_fold, out_of_bag_fold
-from fastbag.training.quantile_index import build_quantile_index
-from fastbag.training.sampling import number_groups
-from fastbag.training.trainer import fit_members
-
-_OWN_SCORINGS = {False: "neg_mean_squared_error", True: "neg_brier_score"}  # By "has classes".
+from fastbag.training.trainer import Trainer
+from fastbag.training.training_set import TrainingSet
 
 
 class Assessment(NamedTuple):
@@ -60,22 +58,15 @@ def assess(
 
 
 def _folds(estimator: Any, table: SplitTable, draws_groups: bool, indexed: bool) -> Iterator[Fold]:
-    every, groups = np.arange(table.dataset.n_rows), table.splits.groups
+    every = np.arange(table.dataset.n_rows)
+    rows = TrainingSet(table.dataset, groups=table.splits.groups if draws_groups else None)
     for train, test in table.splits.pairs or [(every, every)]:
-        own = (
-            number_groups(groups[train], len(train))
-            if groups is not None and draws_groups
-            else None
-        )
-        dataset = derived_for(estimator, table.dataset.take(train), groups=own)
-        recipe = recipe_of(estimator, dataset, groups=own)
-        model = fit_members(dataset, recipe)
+        trainer = Trainer(rows.take(train), fit_settings(estimator))
+        model = trainer.fit_model()
         if indexed:
-            weights = recipe.sampling.draws(dataset).weights
-            index = build_quantile_index(model, dataset, weights, None, recipe.n_jobs)
-            model = replace(model, quantiles=index)
+            model = replace(model, quantiles=trainer.quantile_index(model))
         if table.splits.out_of_bag:
-            yield out_of_bag_fold(model, dataset)
+            yield out_of_bag_fold(model, trainer.dataset)
         else:
             yield held_out_fold(model, table.dataset, test)
 
@@ -83,14 +74,16 @@ def _folds(estimator: Any, table: SplitTable, draws_groups: bool, indexed: bool)
 def calibrate_intervals(estimator: Any, assessment: Assessment) -> None:
     """Calibrate a fitted estimator's intervals on the rows that scored it."""
     index = model_of(estimator).quantile_index()
-    amended(estimator, quantiles=conformal.calibrated(index, assessment.conformity, len(estimator)))
+    update_model(
+        estimator, quantiles=conformal.calibrated(index, assessment.conformity, len(estimator))
+    )
 
 
 def score(estimator: Any, table: SplitTable, measure: Measure, found: list[Predictions]) -> float:
     """Return the mean over the splits of a scorer's score."""
     dataset, outputs = table.dataset, table.dataset.outputs
     found = [split for split in found if len(split.rows)]  # One tree may leave out no group.
-    if measure.scoring == _OWN_SCORINGS[bool(outputs.classes)]:
+    if measure.scoring == default_scoring(bool(outputs.classes)):
         losses = (squared_losses(outputs, dataset.targets[rows], means) for rows, means in found)
         return -mean_of_defined(own.mean() for own in losses)
     metric = as_metric(measure.scoring, estimator, outputs)

@@ -1,4 +1,4 @@
-"""`fastbag fit`, and saving a model for it and the other commands."""
+"""`fastbag fit`, and the checks before any command saves a model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,12 +13,15 @@ from fastbag.cli.settings import check_grid, forest_for, parse_assignments, pars
 from fastbag.cli.validation import SplitTable, Validation
 from fastbag.data.problem import ColumnRoles, Problem, read_problem
 from fastbag.data.tables.source import TableSource
-from fastbag.estimators.seams import amended, model_of
+from fastbag.estimators.base import model_of
+from fastbag.estimators.explaining import importance_on_training_set
+from fastbag.estimators.fitting import fit_training_set
 from fastbag.evaluation.baselines import compare_with_baseline
 from fastbag.evaluation.metrics import Predictions
 from fastbag.files import check_destination
 from fastbag.sweep.wrappers import configure
 from fastbag.text import counted, number
+from fastbag.training.training_set import TrainingSet
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,6 @@ def check_intervals(intervals: bool, bootstraps: Sequence[bool]) -> None:
         raise ValueError("--intervals are calibrated out of bag, so they need bootstrap=true.")
 
 
-def save(estimator: Any, problem: Problem, path: Path) -> None:
-    """Save a model that was fitted on a problem, with the conventions of the problem's file."""
-    amended(estimator, schema=problem.spelled(model_of(estimator).schema)).save(path)
-
-
 def run(source: TableSource, roles: ColumnRoles, request: FitOptions) -> None:
     printer, validation = Printer(), Validation.parse(request.cv, roles, request.split_copies)
     problem = read_problem(source, validation.with_group(roles))
@@ -63,7 +61,7 @@ def run(source: TableSource, roles: ColumnRoles, request: FitOptions) -> None:
     table = validation.split(problem, request.seed, otherwise="oob")
     model = _configured(problem, table, request)
     printer.describe(problem)
-    model.fit(problem.X, problem.y, groups=table.splits.groups)
+    fit_training_set(model, TrainingSet(problem.dataset, groups=table.splits.groups))
     model.set_params(verbose=0)
 
     if table.splits.out_of_bag and not (model.bootstrap and np.isfinite(model.oob_score_)):
@@ -73,7 +71,7 @@ def run(source: TableSource, roles: ColumnRoles, request: FitOptions) -> None:
             table = folds.split(problem, request.seed, otherwise="folds")
         except ValueError as error:
             printer.say(f"That failed too: {error}")
-            _save(printer, model, problem, request)
+            _save(printer, model, request)
             return
     if table.splits.out_of_bag:
         predictions, importance = _out_of_bag_predictions(model), None
@@ -83,7 +81,7 @@ def run(source: TableSource, roles: ColumnRoles, request: FitOptions) -> None:
         predictions, importance = held_out.predictions, held_out.importance
         if request.intervals:
             assessment.calibrate_intervals(model, held_out)
-    _save(printer, model, problem, request)
+    _save(printer, model, request)
 
     printer.say(f"On {table.splits.description}: {_listed(table, predictions)}.")
     guess = assessment.baseline_name(table)
@@ -96,7 +94,7 @@ def run(source: TableSource, roles: ColumnRoles, request: FitOptions) -> None:
     if not any(verdict):
         importance = None
     elif table.splits.out_of_bag:
-        importance = model.oob_permutation_importance(problem.X, problem.y)
+        importance = importance_on_training_set(model, problem.dataset)
     assessment.show_importance(printer, importance, problem, request.path)
 
 
@@ -114,8 +112,8 @@ def _configured(problem: Problem, table: SplitTable, request: FitOptions) -> Any
     return model.set_params(oob_score=model.bootstrap, verbose=1, **quantiles)
 
 
-def _save(printer: Printer, model: Any, problem: Problem, request: FitOptions) -> None:
-    save(model.set_params(n_jobs=None), problem, request.path)
+def _save(printer: Printer, model: Any, request: FitOptions) -> None:
+    model.set_params(n_jobs=None).save(request.path)
     model.set_params(n_jobs=request.jobs)
     printer.say(f"Saved {counted(len(model), 'tree')} to {request.path}")
 

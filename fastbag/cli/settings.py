@@ -11,12 +11,15 @@ from fastbag.data.columns.column import TIME
 from fastbag.data.dataset import Dataset
 from fastbag.data.derived import CALENDAR
 from fastbag.data.problem import Problem
+from fastbag.estimators.fitting import fit_settings
 from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
-from fastbag.estimators.seams import recipe_of
+from fastbag.estimators.metrics import default_scoring
 from fastbag.plots.setting import Measure
 from fastbag.sweep.plan import list_candidates, plan_families
 from fastbag.sweep.wrappers import configure
-from fastbag.training.derived_columns import read_derive
+from fastbag.training.constraints import check_constraints
+from fastbag.training.sampling import plan_sampling
+from fastbag.training.training_set import TrainingSet
 
 _WORDS = {"none": None, "true": True, "false": False}
 _NOT_TUNABLE = ("n_jobs", "verbose", "warm_start", "oob_score", "quantiles")
@@ -25,7 +28,7 @@ _NOT_TUNABLE = ("n_jobs", "verbose", "warm_start", "oob_score", "quantiles")
 def forest_for(problem: Problem, **params: Any) -> Any:
     kind = RandomForestClassifier if problem.task == "classification" else RandomForestRegressor
     # Left unset where it adds nothing, so that earlier sweeps of such tables still resume.
-    has_times = any(column.kind == TIME for column in problem.columns)
+    has_times = any(column.kind == TIME for column in problem.dataset.schema.columns.values())
     return kind(derive=CALENDAR if has_times else None, **params)
 
 
@@ -35,8 +38,7 @@ def measure_for(problem: Problem, scoring: str | None) -> Measure:
             f"--scoring takes the name of a scikit-learn scorer, such as r2, accuracy, roc_auc or "
             f'neg_mean_absolute_error, not "{scoring}".'
         )
-    usual = "neg_mean_squared_error" if problem.task == "regression" else "neg_brier_score"
-    return Measure(scoring or usual)
+    return Measure(scoring or default_scoring(problem.task == "classification"))
 
 
 def parse_value(text: str) -> Any:
@@ -85,6 +87,7 @@ def check_grid(model: Any, grid: dict[str, list[Any]], dataset: Dataset) -> tupl
     families = plan_families(model, candidates)
     for family in families:
         candidate = configure(family.estimator, family.candidates[0].params)
-        read_derive(candidate.derive)
-        recipe_of(candidate, dataset).sampling.draws(dataset)
+        settings, rows = fit_settings(candidate), TrainingSet(dataset)
+        check_constraints(settings.learner.monotonic_cst, dataset.schema, settings.quantiles)
+        plan_sampling(rows, settings.sampling)
     return len(candidates), len(families)

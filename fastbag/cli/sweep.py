@@ -13,7 +13,7 @@ import polars as pl
 
 from fastbag import datasets
 from fastbag.cli import assessment
-from fastbag.cli.fit import check_intervals, check_saving, save
+from fastbag.cli.fit import check_intervals, check_saving
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import (
     check_grid,
@@ -36,15 +36,16 @@ from fastbag.cli.validation import SplitTable, Validation, note_id_columns
 from fastbag.data.columns.column import Column
 from fastbag.data.problem import ColumnRoles, Problem, read_problem
 from fastbag.data.tables.source import TableSource
+from fastbag.estimators.fitting import fit_training_set
 from fastbag.evaluation.baselines import compare_with_baseline
 from fastbag.evaluation.splits import ValidationSplits
 from fastbag.parallel.threads import count_jobs
 from fastbag.plots.setting import Measure
 from fastbag.sweep.plan import check_seeds
-from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
 from fastbag.sweep.wrappers import configure
 from fastbag.text import counted
+from fastbag.training.training_set import TrainingSet
 
 _CONNECT_SECONDS = 10
 _FAR = 3  # Standard errors.
@@ -136,11 +137,14 @@ def run(request: SweepOptions) -> None:
     files = write_files(folder, search, summary.settings, problem, dataset == "line")
     if request.save:
         params = best | ({"quantiles": True} if request.intervals else {})
-        by_row: dict[str, Any] = {"groups": splits.groups, "out_of_bag": splits.out_of_bag}
-        final = refit(model, params, problem.X, problem.y, request.jobs, **by_row)
+        final = configure(model, params | {"n_jobs": request.jobs})
+        draws_groups = splits.out_of_bag or request.intervals
+        fit_training_set(
+            final, TrainingSet(problem.dataset, groups=splits.groups if draws_groups else None)
+        )
         if calibrates and held_out:
             assessment.calibrate_intervals(final, held_out)
-        save(final, problem, request.save)
+        final.set_params(n_jobs=None).save(request.save)
         files["model"] = request.save
     printer.say()
     for name, path in files.items():

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastbag.cli import assessment
-from fastbag.cli.fit import check_saving, save
+from fastbag.cli.fit import check_saving
 from fastbag.cli.printing import Printer
 from fastbag.cli.settings import measure_for
 from fastbag.cli.validation import SplitTable, Validation, note_id_columns
 from fastbag.data.problem import ColumnRoles, Problem, read_problem
 from fastbag.data.tables.source import TableSource
-from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
-from fastbag.estimators.seams import tuned_by, tuner_of
+from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor, tune_on_splits
+from fastbag.estimators.explaining import importance_on_training_set
 from fastbag.evaluation.baselines import compare_with_baseline
 from fastbag.evaluation.metrics import Predictions
 from fastbag.plots.setting import Measure
@@ -50,8 +50,8 @@ def run(source: TableSource, roles: ColumnRoles, request: TuneOptions) -> None:
     baseline = assessment.score_baseline(model, table, measure)
     printer.describe(problem)
     note_id_columns(table)
-    tuner = tuner_of(model, problem.X, table.dataset, splits)
-    save(tuned_by(model, tuner).set_params(verbose=0, n_jobs=None), problem, request.path)
+    tuner = tune_on_splits(model, table.dataset, splits)
+    model.set_params(verbose=0, n_jobs=None).save(request.path)
     importance = None
     if np.isnan(model.best_score_):
         printer.say("There are too few rows or groups to tune on, so it has the default settings.")
@@ -66,7 +66,7 @@ def run(source: TableSource, roles: ColumnRoles, request: TuneOptions) -> None:
         # Rows out of bag lie between the rows of the bag, so they say nothing of the future.
         if any(verdict) and splits.out_of_bag and np.isfinite(model.oob_score_):
             model.set_params(n_jobs=request.jobs)
-            importance = model.oob_permutation_importance(problem.X, problem.y)
+            importance = importance_on_training_set(model, problem.dataset)
     printer.say(f"Saved {counted(len(model), 'tree')} to {request.path}")
     assessment.show_importance(printer, importance, problem, request.path)
 
@@ -89,7 +89,7 @@ def _say_choice(printer: Printer, model: Any, problem: Problem, kept_default: bo
     printer.say(f"{raced}. {kept}:" if kept_default else f"{raced}, and chose:")
     printer.say(f"  {best['splitter']} splits, trying {tried} of {counted(len(names), 'column')}")
     printer.say(f"  shrinkage {best['shrinkage']:g}")
-    if added := len(names) - problem.X.width:
+    if added := len(names) - problem.dataset.n_features:
         kinds = " and ".join(name.replace("_", " ") for name in best["derive"])
         printer.say(f"  {counted(added, 'derived column')}: {kinds}")
 

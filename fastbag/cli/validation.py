@@ -3,17 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fastbag.cli.settings import parse_value
 from fastbag.data.dataset import Dataset
 from fastbag.data.problem import ColumnRoles, Problem
-from fastbag.estimators.validation import read_training_data
 from fastbag.evaluation.cross_validation import N_SPLITS, CrossValidation
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.evaluation.splits import ValidationSplits
-from fastbag.training.rare_levels import note_ids, with_common_levels
-from fastbag.training.sampling import number_groups
+from fastbag.training.rare_levels import warn_of_ids, with_common_levels
+from fastbag.training.training_set import TrainingSet, number_groups
 
 
 class SplitTable(NamedTuple):
@@ -62,7 +59,7 @@ class Validation:
 
     def split(self, problem: Problem, seed: int, otherwise: str) -> SplitTable:
         """`otherwise` is the kind for rows in no order of time, if `--cv` is not given."""
-        dataset = read_training_data(problem.X, problem.y, problem.task == "classification", False)
+        dataset = problem.dataset
         groups = number_groups(problem.groups, dataset.n_rows)
         if self.kind == "group" and groups is not None and not groups.any():
             raise ValueError(f'--cv group needs two or more groups, but "{self.amount}" has one.')
@@ -87,5 +84,5 @@ class Validation:
 
 
 def note_id_columns(table: SplitTable) -> None:
-    rows = np.arange(table.dataset.n_rows)
-    note_ids(with_common_levels(table.dataset, rows, table.splits.groups).schema)
+    rows = with_common_levels(TrainingSet(table.dataset, groups=table.splits.groups))
+    warn_of_ids(rows.dataset.schema)

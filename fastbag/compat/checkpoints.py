@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.seams import spec_of
+from fastbag.estimators.fitting import BaggedEnsemble, tree_settings_of
 from fastbag.sweep.fingerprint import fingerprint
 from fastbag.sweep.job import Job, Outcome, Sweep
 from fastbag.sweep.plan import Family, identity
@@ -83,7 +82,7 @@ class Format1:
 
 def _records(family: Family) -> list[_Record]:
     """A file holds all tree counts and, unless they are pruned, all depths and split sizes."""
-    spec = spec_of(family.estimator) if any(family.shapes) else None
+    spec = tree_settings_of(family.estimator) if any(family.shapes) else None
     within = []
     for shape in family.shapes:
         own = spec and replace(spec, **shape)

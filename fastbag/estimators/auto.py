@@ -1,6 +1,5 @@
-"""Forests that choose their own settings."""
+"""Forests that choose their own hyperparameters. The `tuning` package does the search."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,85 +7,90 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils import Tags, indexable
 
-from fastbag.data.arrays import MAX_MEMBERS, check_limit
+from fastbag.data.arrays import MAX_MEMBERS, RawX, check_limit
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble, draw_seed
-from fastbag.estimators.docstrings import described
-from fastbag.estimators.metrics import PrecomputedPredictor
+from fastbag.estimators.docstrings import with_parameters
+from fastbag.estimators.metrics import PrecomputedPredictor, default_scoring
+from fastbag.estimators.parameters import (
+    CALLABLE,
+    NONE,
+    SCORER_NAME,
+    SPLITS,
+    check_parameters,
+    one_of,
+)
 from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
-from fastbag.estimators.validation import read_training_data
+from fastbag.estimators.validation import InputReader
 from fastbag.evaluation.cross_validation import CrossValidation
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.validation_set import Scorer
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
-from fastbag.sklearn_private import check_tuning_parameters, take_rows, takes_weights
-from fastbag.training.rare_levels import note_ids, without_numeric_ids
-from fastbag.training.sampling import number_groups
-from fastbag.training.weights import read_weights, rows_with_weight
-from fastbag.tuning.folds import TrainingSet
+from fastbag.sklearn_private import take_rows, takes_weights
+from fastbag.training.rare_levels import warn_of_ids, with_common_levels, without_numeric_ids
+from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.settings import TuningSettings
 from fastbag.tuning.tuner import Tuner
 from fastbag.tuning.zero_weights import with_weightless_rows
 
-_SHARED_DOC = """It races best and random splits, shares of the features, shrinkage and derived
-    columns on few trees, grows the winner to its full size, and calibrates it. It keeps the
-    default random forest unless the result is clearly better.
-    `best_params_` holds the settings that won, `best_score_` their score, and `search_results_`
-    every candidate. docs/tuning.md has the method.
+_CONSTRAINTS = {"cv": [one_of("auto", "oob"), *SPLITS], "scoring": [SCORER_NAME, CALLABLE, NONE]}
+_SHARED_DOC = """It compares random forests and extra trees with several values of `max_features`,
+    `shrinkage` and `derive`. Each candidate grows a few trees, and only the best ones grow more
+    (successive halving). The winner is grown to full size and calibrated, and it replaces the
+    default random forest only if it is clearly better. docs/tuning.md describes the method.
 
     Parameters
     ----------
-    n_estimators : int, default=100
-        The trees of the final forest.
-    scoring : str or callable, optional
-        A scikit-learn scorer to choose by, in the place of squared error or Brier score.
-    cv : "auto", "oob", int, splitter or iterable of splits, default="auto"
-        The rows that score the candidates and calibrate the intervals. "auto" splits in time
-        where the rows follow a column of dates, and otherwise scores out of bag.
-    random_state : int or RandomState, optional
-    verbose : int, default=0
-        Show a progress bar."""
+    n_estimators : int
+        The number of trees in the final forest.
+    scoring : str, callable or None
+        A scikit-learn scorer to choose by. None means the squared error or the Brier score.
+    cv : {"auto", "oob"}, int, cross-validation splitter or iterable of splits
+        Which rows score the candidates and calibrate the intervals. "auto" makes time-series splits
+        if the rows are sorted by a column of dates, and otherwise scores out of bag."""
 
 
 class AutoForest(Ensemble):
+    """The base of the two forests that tune themselves."""
+
     __metadata_request__fit: ClassVar = {"groups": False}
-    _own_scoring: ClassVar[str]  # The scorer that the race measures by itself.
 
     n_estimators: int
     scoring: Any
     cv: Any
     random_state: Any
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Choose the settings, and fit the forest.
+    @with_parameters
+    def fit(self, X: RawX, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """Choose the hyperparameters, and fit the forest.
 
         Parameters
         ----------
-        X : array, sparse matrix or data frame of shape (rows, features)
-            Numbers, text, categories, booleans and times. Cells may be missing.
-        y : array of shape (rows,) or (rows, outputs)
-        sample_weight : array of shape (rows,), optional
-            It weighs the rows in the criterion, the scores and the calibration. A row of weight
-            zero changes nothing.
-        groups : array of shape (rows,), optional
-            Related rows, which never score a tree that saw one of them.
+        sample_weight : array-like of shape (n_samples,)
+            Row weights for the split criterion, the scores and the calibration. A row of weight
+            zero has no effect.
+
+        Returns
+        -------
+        self
         """
-        check_tuning_parameters(self)
-        dataset = without_numeric_ids(read_training_data(X, y, self._classifies, raw_text=False))
-        weights = read_weights(sample_weight, dataset.n_rows)
-        kept = rows_with_weight(weights, dataset.n_rows)
-        rows = TrainingSet(dataset, weights, number_groups(groups, dataset.n_rows)).take(kept)
-        splits = self._splits(rows, kept, X, dataset, groups)
-        model = self._tuner(rows, splits, self._scorer(X, dataset, kept, weights)).tune()
-        note_ids(model.schema)
-        return self._adopt_tuned(with_weightless_rows(model, dataset, kept, self.n_jobs))
+        check_parameters(self, _CONSTRAINTS)
+        dataset = without_numeric_ids(InputReader(self._classifies).read(X, y))
+        all_rows = TrainingSet.of(dataset, sample_weight, groups)
+        rows = with_common_levels(all_rows.take(all_rows.weighted_rows))
+        splits = self._splits(X, all_rows, rows)
+        model = self._tuner(rows, splits, self._scorer(X, all_rows)).tune()
+        warn_of_ids(model.schema)
+        return self._store_tuned(
+            with_weightless_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
+        )
 
     def _tuner(self, rows: TrainingSet, splits: ValidationSplits, scorer: Scorer | None) -> Tuner:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
-        request = TuningSettings(
+        settings = TuningSettings(
             seed=draw_seed(self.random_state),
             n_trees=int(self.n_estimators),
             scorer=scorer,
@@ -94,59 +98,61 @@ class AutoForest(Ensemble):
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        # The groups now hold the duplicates too, which can show more levels to be ids.
-        grouped = replace(rows, groups=splits.groups).take(np.arange(rows.dataset.n_rows))
-        return Tuner(grouped, splits, request)
+        # The splits' groups also join duplicate rows, which can reveal more levels as ids.
+        grouped = TrainingSet.of(rows.dataset, rows.weights, splits.groups)
+        return Tuner(with_common_levels(grouped), splits, settings)
 
-    def _adopt_tuned(self, model: FittedModel) -> Self:
+    def _store_tuned(self, model: FittedModel) -> Self:
         best = model.search["params"][0]
         tree = tree_class(self._classifies, extra=best["splitter"] == "random")
-        return self._adopt(model, tree(max_features=best["max_features"]))
+        return self._store(model, tree(max_features=best["max_features"]))
 
-    def _splits(
-        self, rows: TrainingSet, kept: I64, X: Any, whole: Dataset, groups: Any
-    ) -> ValidationSplits:
-        """Return splits of the `kept` rows. A splitter is given all rows, as the user gave them."""
+    def _splits(self, X: RawX, all_rows: TrainingSet, rows: TrainingSet) -> ValidationSplits:
+        """Return splits of `rows`, which are those with weight. A user's splitter sees all rows."""
         splitter = CrossValidation(rows.dataset, rows.groups, find_duplicates(rows.dataset), seed=0)
         if isinstance(self.cv, str):
-            return (splitter.by_dates() if self.cv == "auto" else None) or splitter.out_of_bag()
-        y, places = _as_given(whole), np.full(whole.n_rows, -1)
+            by_dates = splitter.by_dates() if self.cv == "auto" else None
+            return by_dates or splitter.out_of_bag()
+        y, groups = _sklearn_y(all_rows.dataset), all_rows.arguments["groups"]
         by_group = groups is not None and isinstance(self.cv, int | np.integer)
         cv = GroupKFold(self.cv) if by_group else check_cv(self.cv, y, classifier=self._classifies)
-        places[kept] = np.arange(len(kept))
-        pairs = ((places[train], places[test]) for train, test in cv.split(X, y, groups))
+        positions = np.full(len(y), -1)  # In `rows`.
+        positions[all_rows.weighted_rows] = np.arange(rows.dataset.n_rows)
+        pairs = ((positions[train], positions[test]) for train, test in cv.split(X, y, groups))
         return splitter.given([(train[train >= 0], test[test >= 0]) for train, test in pairs])
 
-    def _scorer(self, X: Any, dataset: Dataset, kept: I64, weights: F64 | None) -> Scorer | None:
-        """Return a function of places among the `kept` rows, and of their predictions."""
-        if self.scoring is None or self.scoring == self._own_scoring:
+    def _scorer(self, X: RawX, all_rows: TrainingSet) -> Scorer | None:
+        """Wrap `scoring` for the tuner. Return None if the tuner computes that score itself."""
+        if self.scoring in (None, default_scoring(self._classifies)):
             return None
-        scorer, [X], y = get_scorer(self.scoring), indexable(X), _as_given(dataset)
-        weights = None if weights is None or np.ptp(weights[kept]) == 0 else weights
+        scorer, [X], y = get_scorer(self.scoring), indexable(X), _sklearn_y(all_rows.dataset)
+        weights, kept = all_rows.weights, all_rows.weighted_rows
+        if weights is not None and np.ptp(weights[kept]) == 0:
+            weights = None
         if weights is not None and not takes_weights(scorer):
             raise ValueError("This scoring takes no sample_weight, so it would ignore the weights.")
 
-        def score(places: I64, means: F64) -> float:
-            rows = kept[places]
-            weighted = {} if weights is None else {"sample_weight": weights[rows]}
-            answers = PrecomputedPredictor(self, dataset.outputs, means)
-            return float(scorer(answers, take_rows(X, rows), y[rows], **weighted))
+        def score(positions: I64, means: F64) -> float:
+            rows = kept[positions]
+            params = {} if weights is None else {"sample_weight": weights[rows]}
+            predictor = PrecomputedPredictor(self, all_rows.dataset.outputs, means)
+            return float(scorer(predictor, take_rows(X, rows), y[rows], **params))
 
         return score
 
     @property
     def search_results_(self) -> dict[str, list[Any]]:
-        """A list for each of `params`, `trees` and `score`, with the best candidate first."""
+        """All candidates, best first: a dict with lists under "params", "trees" and "score"."""
         return self._fitted.search
 
     @property
     def best_params_(self) -> dict[str, Any]:
-        """The winner's `splitter`, and the parameters that grow its trees in a plain forest."""
+        """The winner's `splitter`, and the parameters that give its trees in a plain forest."""
         return dict(self.search_results_["params"][0])
 
     @property
     def best_score_(self) -> float:
-        """The winner's score on the rows that picked it, which is a little optimistic."""
+        """The winner's score. It is a little optimistic, since the same rows chose the winner."""
         return float(self.search_results_["score"][0])
 
     def __sklearn_tags__(self) -> Tags:
@@ -155,18 +161,25 @@ class AutoForest(Ensemble):
         return tags
 
 
-def _as_given(dataset: Dataset) -> Array:
+def tune_on_splits(estimator: AutoForest, dataset: Dataset, splits: ValidationSplits) -> Tuner:
+    """Fit an estimator to rows that are already read and split. Return the finished tuner."""
+    rows = TrainingSet(dataset)
+    tuner = estimator._tuner(rows, splits, estimator._scorer(dataset.X, rows))
+    estimator._store_tuned(tuner.tune())
+    return tuner
+
+
+def _sklearn_y(dataset: Dataset) -> Array:
     """Return y in the shape that scikit-learn's splitters and scorers take."""
     return dataset.y[:, 0] if dataset.outputs.count == 1 else dataset.y
 
 
-@described
+@with_parameters
 class AutoForestRegressor(Regressor, AutoForest):
-    __doc__ = f"""A forest that tunes itself, and predicts within the range of its training targets.
+    __doc__ = f"""A regression forest that tunes itself, and predicts within the targets' range.
 
     {_SHARED_DOC}"""
     __module__ = "fastbag"
-    _own_scoring = "neg_mean_squared_error"
 
     def __init__(
         self,
@@ -182,13 +195,12 @@ class AutoForestRegressor(Regressor, AutoForest):
         self._store_parameters(locals())
 
 
-@described
+@with_parameters
 class AutoForestClassifier(Classifier, AutoForest):
-    __doc__ = f"""A forest that tunes itself, and calibrates its probabilities.
+    __doc__ = f"""A classification forest that tunes itself, and calibrates its probabilities.
 
     {_SHARED_DOC}"""
     __module__ = "fastbag"
-    _own_scoring = "neg_brier_score"
 
     def __init__(
         self,

@@ -4,20 +4,48 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self, cast
 
-from sklearn import clone, ensemble, get_config
+from sklearn import clone, get_config
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.metaestimators import available_if
 
-from fastbag.data.dataset import Dataset
-from fastbag.estimators.docstrings import described
+from fastbag.data.arrays import RawX
+from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.fitting import BaggedEnsemble
+from fastbag.estimators.parameters import (
+    FRACTION,
+    NONE,
+    check_parameters,
+    integer,
+    tree_constraints,
+    with_methods,
+)
 from fastbag.estimators.sklearn_members import SklearnMembers
-from fastbag.estimators.sklearn_trees import tree_class
+from fastbag.estimators.sklearn_trees import tree_class, tree_settings
 from fastbag.estimators.tasks import Classifier, Regressor
+from fastbag.estimators.validation import InputReader
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.members import Members
+from fastbag.model.tree_settings import TreeSettings
+
+_CONSTRAINTS = {
+    "estimator": [with_methods("fit", "predict"), NONE],
+    "max_samples": [NONE, integer(1), FRACTION],
+    "max_features": [integer(1), FRACTION],
+}
+_PARAMETERS = """Parameters
+    ----------
+    estimator : estimator or None
+        The base estimator, by default a decision tree. scikit-learn's decision trees and extra
+        trees are grown by fastbag's compiled code, and any other estimator by its own `fit`.
+    max_depth : int or None
+        The maximum depth of the trees when `estimator` is None.
+    max_features : int or float
+        How many features each member draws, once for all its nodes. A float is a fraction of them.
+    max_samples : int, float or None
+        How many rows, or groups, each member draws. A float is a fraction of them, and None means
+        as many as there are."""
 
 
 class _Bagging(BaggedEnsemble):
@@ -26,28 +54,36 @@ class _Bagging(BaggedEnsemble):
     estimator_params = ()
 
     def _base_estimator(self) -> Any:
-        kind = tree_class(self._classifies)
-        return kind(max_depth=self.max_depth) if self.estimator is None else self.estimator
+        default = tree_class(self._classifies)
+        return default(max_depth=self.max_depth) if self.estimator is None else self.estimator
+
+    def _check_parameters(self) -> None:
+        check_parameters(self, _CONSTRAINTS)
+        if tree_settings(self.estimator, self._classifies) is not None:
+            check_parameters(self.estimator, tree_constraints(self._classifies))
+
+    def _tree_settings(self) -> TreeSettings | None:
+        if self.estimator is None:
+            return TreeSettings("gini" if self._classifies else "squared_error", self.max_depth)
+        if self.max_depth is not None:
+            raise ValueError("max_depth is for estimator=None. Set the depth on the estimator.")
+        return tree_settings(self.estimator, self._classifies)
 
     def _make_member(self) -> Any:
-        if self.estimator is not None and self.max_depth is not None:
-            raise ValueError("max_depth is for estimator=None. Set the depth on the estimator.")
         return clone(self._base_estimator())
 
-    def _takes_raw_text(self) -> bool:
+    def _input_reader(self) -> InputReader:
         base = self._base_estimator()
-        return isinstance(base, Pipeline) or get_tags(base).input_tags.string
+        raw_text = isinstance(base, Pipeline) or get_tags(base).input_tags.string
+        return InputReader(self._classifies, raw_text, multi_output=not self._classifies)
 
-    def _plan_options(self, dataset: Dataset) -> dict[str, Any]:
-        if self._classifies and dataset.outputs.count > 1:
-            raise ValueError(
-                "y should be a 1d array. RandomForestClassifier takes several outputs."
-            )
+    def _sampling_options(self) -> dict[str, Any]:
         return {"max_features": self.max_features, "bootstrap_features": self.bootstrap_features}
 
+    @with_parameters
     def fit(
         self,
-        X: Any,
+        X: RawX,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -55,12 +91,19 @@ class _Bagging(BaggedEnsemble):
         inbag: Any = None,
         **fit_params: Any,
     ) -> Self:
+        """Fit the ensemble. If the fit fails, the estimator is left as it was.
+
+        Parameters
+        ----------
+        **fit_params : dict
+            Passed to the members' `fit`, if metadata routing is enabled.
+
+        Returns
+        -------
+        self
+        """
         routed = dict(self._route("fit", fit_params).get("fit", {}))
         return self._fit(X, y, routed, sample_weight=sample_weight, groups=groups, inbag=inbag)
-
-    fit.__doc__ = f"""{BaggedEnsemble.fit.__doc__}**fit_params
-            Routed to the members' `fit`, when metadata routing is enabled.
-        """
 
     def _route(self, method: str, params: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """Return the metadata for each method of the members."""
@@ -77,17 +120,29 @@ class _Bagging(BaggedEnsemble):
         """Return the fitted members, set to pass on this call's metadata."""
         return self._fitted.members.with_metadata(self._route(method, params))
 
-    def predict(self, X: Any, **params: Any) -> Array:
-        """Return the members' mean, or the class with the highest mean probability."""
+    @with_parameters
+    def predict(self, X: RawX, **params: Any) -> Array:
+        """Predict the members' mean, or the class with the highest mean probability.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        """
         routed = replace(self._fitted, members=self._members("predict", params))
         return routed.predict(self._encode(X), self.n_jobs)
 
     @property
     def estimators_features_(self) -> list[I64]:
-        """The features that each member drew, in rising order. It takes those columns of X."""
+        """For each member, the sorted indices of the features that it drew and takes as input."""
         return [self._fitted.features.indices(index) for index in range(len(self))]
 
     def get_metadata_routing(self) -> MetadataRouter:
+        """Describe how metadata is routed to the members, as scikit-learn's User Guide explains.
+
+        Returns
+        -------
+        MetadataRouter
+        """
         base = self._base_estimator()
         voting = (
             "predict_proba" if self._classifies and hasattr(base, "predict_proba") else "predict"
@@ -112,21 +167,16 @@ class _Bagging(BaggedEnsemble):
         return tags
 
 
-@described
+@with_parameters
 class BaggingRegressor(Regressor, _Bagging):
-    """The mean of regressors that are fitted on random bags of rows and features.
+    __doc__ = f"""Bagging for regression (Breiman, 1996).
 
-    It has all that `sklearn.ensemble.BaggingRegressor` has, the forests' `apply`,
-    `decision_path`, `feature_importances_` and `n_outputs_`, and what follows.
+    It averages copies of a regressor that are fitted on random samples of the rows, and optionally
+    of the features. It can replace `sklearn.ensemble.BaggingRegressor`.
 
-    Parameters
-    ----------
-    max_depth : int, optional
-        The depth of the trees when `estimator` is None.
-    """
+    {_PARAMETERS}"""
 
     __module__ = "fastbag"
-    _twin = ensemble.BaggingRegressor
 
     def __init__(
         self,
@@ -155,21 +205,17 @@ class BaggingRegressor(Regressor, _Bagging):
         return tags
 
 
-@described
+@with_parameters
 class BaggingClassifier(Classifier, _Bagging):
-    """The mean probabilities, or votes, of classifiers fitted on random bags of rows and features.
+    __doc__ = f"""Bagging for classification (Breiman, 1996).
 
-    It has all that `sklearn.ensemble.BaggingClassifier` has, the forests' `apply`,
-    `decision_path`, `feature_importances_` and `n_outputs_`, and what follows.
+    It averages the probabilities, or the votes, of copies of a classifier that are fitted on random
+    samples of the rows, and optionally of the features. It can replace
+    `sklearn.ensemble.BaggingClassifier`.
 
-    Parameters
-    ----------
-    max_depth : int, optional
-        The depth of the trees when `estimator` is None.
-    """
+    {_PARAMETERS}"""
 
     __module__ = "fastbag"
-    _twin = ensemble.BaggingClassifier
 
     def __init__(
         self,
@@ -192,19 +238,37 @@ class BaggingClassifier(Classifier, _Bagging):
     ) -> None:
         self._store_parameters(locals())
 
-    def predict_proba(self, X: Any, **params: Any) -> Any:
-        """Return the members' mean probabilities, or shares of their votes if they have none."""
+    @with_parameters
+    def predict_proba(self, X: RawX, **params: Any) -> Any:
+        """Predict the members' mean probabilities, or if they have none their shares of votes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         return self._members("predict_proba", params).mean(self._encode(X), self.n_jobs)
 
-    def predict_log_proba(self, X: Any, **params: Any) -> Any:
-        """Return the logarithm of `predict_proba`, from the members' own if they have it."""
+    @with_parameters
+    def predict_log_proba(self, X: RawX, **params: Any) -> Any:
+        """Predict the logarithm of `predict_proba`, from the members' own if they have it.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         return self._members("predict_log_proba", params).log_mean(self._encode(X), self.n_jobs)
 
-    def _can_decide(self) -> bool:
+    def _has_decision_function(self) -> bool:
         return hasattr(self._base_estimator(), "decision_function")
 
-    @available_if(_can_decide)  # type: ignore[untyped-decorator]
-    def decision_function(self, X: Any, **params: Any) -> F64:
-        """Return the mean of the members' decision functions."""
+    @available_if(_has_decision_function)  # type: ignore[untyped-decorator]
+    @with_parameters
+    def decision_function(self, X: RawX, **params: Any) -> F64:
+        """Average the members' decision functions. It exists only if the base estimator has one.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) for two classes, or else (n_samples, n_classes)
+        """
         members = cast(SklearnMembers, self._members("decision_function", params))
         return members.mean_decision(self._encode(X), self.n_jobs)

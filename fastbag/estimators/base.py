@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, cast
 
@@ -11,7 +12,8 @@ from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from fastbag.data.arrays import as_matrix
+from fastbag.data.arrays import EncodedX, RawX, as_matrix
+from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.explaining import ExplanationMixin
 from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.pickling import ModelPicklingMixin
@@ -28,12 +30,8 @@ from fastbag.model.fitted import FittedModel
 from fastbag.training.weights import read_weights
 
 
-def draw_seed(random_state: Any) -> int:
-    return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
-
-
 class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEstimator):
-    """Members that are fitted on random bags of rows and averaged."""
+    """The base of all estimators. Its fitted state is one immutable `FittedModel`."""
 
     _classifies: ClassVar[bool]
 
@@ -41,7 +39,7 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         """Keep each of the constructor's arguments, unchanged, under its own name."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
-    def _adopt(self, model: FittedModel, member: Any) -> Self:
+    def _store(self, model: FittedModel, member: Any) -> Self:
         """Replace all fitted state at once, so that a failed fit loses nothing."""
         self._model, self._member = model, member
         return self
@@ -51,134 +49,205 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
 
     @property
     def _fitted(self) -> FittedModel:
-        if "_model" not in self.__dict__:
+        if "_model" not in self.__dict__:  # Checked first, since `check_is_fitted` is slow.
             check_is_fitted(self)
         return self._model
 
-    def _result(self, name: str) -> Any:
+    def _out_of_bag_result(self, name: str) -> Any:
         if name not in self._fitted.out_of_bag:
             raise AttributeError(f"{name} needs a fit with oob_score=True.")
         return self._fitted.out_of_bag[name]
 
-    def _encode(self, X: Any) -> Any:
+    def _encode(self, X: RawX) -> EncodedX:
         return self._fitted.schema.encode(X, type(self).__name__)
 
-    def _staged_means(self, X: Any) -> Iterator[F64]:
+    def _staged_means(self, X: RawX) -> Iterator[F64]:
         stages = running_means(self._fitted.members, self._encode(X), self.n_jobs)
-        return (self._fitted.calibrated(votes.means()) for votes in stages)
+        return (self._fitted.calibrated(stage.means()) for stage in stages)
 
-    def predict(self, X: Any) -> Array:
-        """Return the members' mean, or the class with the highest mean probability."""
+    @with_parameters
+    def predict(self, X: RawX) -> Array:
+        """Predict the members' mean, or the class with the highest mean probability.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        """
         return self._fitted.predict(self._encode(X), self.n_jobs)
 
-    def staged_predict(self, X: Any) -> Iterator[Array]:
-        """Yield the prediction of the first 1, 2, ... members."""
+    @with_parameters
+    def staged_predict(self, X: RawX) -> Iterator[Array]:
+        """Predict with the first member, then with the first two, and so on.
+
+        Yields
+        ------
+        ndarray of shape (n_samples,) or (n_samples, n_outputs)
+        """
         return (self._fitted.outputs.predictions(means) for means in self._staged_means(X))
 
-    def error_curve(self, X: Any, y: Any, sample_weight: Any = None, *, metric: Any = None) -> F64:
-        """Return the error of the first 1, 2, ... members, from one pass over them.
+    @with_parameters
+    def error_curve(self, X: RawX, y: Any, sample_weight: Any = None, *, metric: Any = None) -> F64:
+        """Compute the error for each number of members, in one pass over them.
 
-        The default is mean squared error for regressors and error rate for classifiers.
-        `metric` replaces it: a scorer's name, or a function of the truth and the predictions,
-        which are probabilities if it calls them `y_score` or `y_proba`.
+        Parameters
+        ----------
+        sample_weight : array-like of shape (n_samples,)
+            The rows' weights in the error.
+        metric : str or callable
+            A scorer, a scorer's name, or a function of the true and the predicted values. A
+            function gets probabilities if its second argument is named `y_score` or `y_proba`. The
+            default is the mean squared error for a regressor, and the error rate for a classifier.
+
+        Returns
+        -------
+        ndarray of shape (n_estimators,)
+            Item k is the error of the first k + 1 members.
         """
-        X, y = self._encode(X), read_y(y, self._classifies)
-        weights = read_weights(sample_weight, X.shape[0])
-        model = self._fitted
-        truth = model.outputs.encode(y, X.shape[0])
+        model, encoded, y = self._fitted, self._encode(X), read_y(y, self._classifies)
+        weights = read_weights(sample_weight, encoded.shape[0])
+        truth = model.outputs.encode(y, encoded.shape[0])
         if metric is not None:
             truth = y[:, 0] if model.outputs.count == 1 else y
             metric = as_metric(metric, self, model.outputs)
-        return compute_error_curve(model, X, truth, self.n_jobs, weights=weights, metric=metric)[0]
+        return compute_error_curve(
+            model, encoded, truth, self.n_jobs, weights=weights, metric=metric
+        )[0]
 
-    def apply(self, X: Any) -> I64:
-        """Return the leaf that each row reaches in each tree, as (rows, trees)."""
+    @with_parameters
+    def apply(self, X: RawX) -> I64:
+        """Find the leaf that each row reaches in each tree.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_estimators)
+            Node indices, counted from each tree's root.
+        """
         return self._fitted.members.leaves(self._encode(X), self.n_jobs)
 
-    def decision_path(self, X: Any) -> tuple[Any, I64]:
-        """Return a sparse (rows, nodes) matrix of visits, and where each tree's columns begin."""
+    @with_parameters
+    def decision_path(self, X: RawX) -> tuple[Any, I64]:
+        """Find the nodes that each row passes through.
+
+        Returns
+        -------
+        indicator : sparse matrix of shape (n_samples, n_nodes)
+            Non-zero where a row passes through a node, for the nodes of all trees.
+        n_nodes_ptr : ndarray of shape (n_estimators + 1,)
+            The first column of each tree.
+        """
         visits, starts = self._fitted.members.decision_paths(self._encode(X), self.n_jobs)
         return as_configured(visits), starts
 
-    def encode(self, X: Any) -> F64:
-        """Return X as the float64 matrix that the trees split, with NaN for what is missing."""
+    @with_parameters
+    def encode(self, X: RawX) -> F64:
+        """Convert X to the numbers that the trees split.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, len(encoded_names_))
+            Float64 values, with NaN for missing cells and for levels that were not seen in
+            training.
+        """
         return np.array(as_matrix(self._encode(X)), np.float64)
 
     def to_onnx(self) -> Any:
-        """Return the whole model, from raw columns to prediction, as an `onnx.ModelProto`.
+        """Export the whole model, from raw columns to the prediction. It needs the `onnx` extra.
 
-        It needs the `onnx` extra. docs/deploying.md has the inputs and outputs.
+        Returns
+        -------
+        onnx.ModelProto
+            docs/deploying.md describes its inputs and outputs.
         """
         return to_onnx(self._fitted)
 
-    def to_sklearn(self, X: Any = None) -> Any:
-        """Return a fitted scikit-learn forest that predicts from `encode(X)`, for other tools.
+    @with_parameters
+    def to_sklearn(self, X: "RawX | None" = None) -> Any:
+        """Convert the model to a fitted scikit-learn forest, which predicts from `encode(X)`.
 
-        It raises if scikit-learn cannot express the model, or if its float32 would take values
-        across thresholds. Given X, it fits the thresholds to those rows, which mends most of that.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            Rows that the two models must split alike. scikit-learn rounds X to float32, and the
+            thresholds are adjusted so that rounding takes none of these values across one.
+
+        Returns
+        -------
+        estimator
+            A random forest or extra-trees estimator from `sklearn.ensemble`.
+
+        Raises
+        ------
+        ValueError
+            If scikit-learn cannot express the model, or if float32 would change its splits.
         """
         return sklearn_forest(self._fitted, self._member, None if X is None else self.encode(X))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, atomically and without pickle. `fastbag.load` reads it."""
-        kind = next(kind for kind in type(self).__mro__ if kind.__module__ == "fastbag")
-        params = {name: getattr(self, name) for name in inspect.signature(kind).parameters}
-        save_model(Path(path), self._fitted, kind.__name__, params, self._member)
+        """Write the model to one file, without pickle. `fastbag.load` reads it.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write. An existing file is replaced only once the new one is complete.
+        """
+        cls = next(cls for cls in type(self).__mro__ if cls.__module__ == "fastbag")
+        params = {name: getattr(self, name) for name in inspect.signature(cls).parameters}
+        save_model(Path(path), self._fitted, cls.__name__, params, self._member)
 
     @property
     def engine_(self) -> str:
-        """What fitted the members: "compiled" or "scikit-learn"."""
+        """What fitted the members: "compiled" for fastbag's own trees, or "scikit-learn"."""
         return self._fitted.members.engine
 
     @property
     def estimator_(self) -> Any:
-        """The unfitted member."""
+        """An unfitted scikit-learn estimator with the members' parameters."""
         check_is_fitted(self)
         return self._member
 
     @property
     def estimators_(self) -> Sequence[Any]:
-        """The fitted members."""
+        """The sequence of fitted members."""
         if self._fitted.forest is None:
             return cast(SklearnMembers, self._fitted.members).estimators
         return LazyTrees(self._fitted, self._member)
 
     @property
     def estimators_samples_(self) -> list[I32]:
-        """The rows that each member drew, in rising order and with repeats."""
+        """For each member, the indices of the rows that it drew, sorted and with repeats."""
         return [self._fitted.rows.indices(index).astype(np.int32) for index in range(len(self))]
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns at fit, without derived ones."""
+        """The number of columns of X in `fit`, without derived columns."""
         return self._fitted.schema.n_columns
 
     @property
     def feature_names_in_(self) -> Array:
-        """The names of those columns, if X had any."""
+        """The names of the columns of X in `fit`. It exists only if they all had text names."""
         if self._fitted.schema.names is None:
             raise AttributeError("feature_names_in_ needs a fit on a frame with named columns.")
         return np.array(self._fitted.schema.names, object)
 
     @property
     def encoded_names_(self) -> Array:
-        """The names of the columns of `encode(X)`: the inputs, and then the derived ones."""
+        """The names of the columns of `encode(X)`: the inputs, and then the derived columns."""
         return np.array(self._fitted.schema.feature_names(), object)
 
     @property
     def n_outputs_(self) -> int:
-        """The number of columns of y."""
+        """The number of columns of y in `fit`."""
         return self._fitted.outputs.count
 
     @property
     def oob_score_(self) -> Any:
-        """R², accuracy or the given metric, on the rows that some member left out."""
-        return self._result("oob_score_")
+        """The R², accuracy or chosen metric on the out-of-bag rows, if they were scored."""
+        return self._out_of_bag_result("oob_score_")
 
     @property
     def oob_error_curve_(self) -> Any:
-        """The error of the first 1, 2, ... members, each on the rows that one of them left out."""
-        return self._result("oob_error_curve_")
+        """The out-of-bag error of the first 1, 2, ... members. It comes with `oob_score_`."""
+        return self._out_of_bag_result("oob_error_curve_")
 
     def __len__(self) -> int:
         return len(self._fitted.members)
@@ -188,3 +257,18 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.estimators_)
+
+
+def draw_seed(random_state: Any) -> int:
+    """Return the seed of one fit, from which all its random numbers are computed."""
+    return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
+
+
+def model_of(estimator: Ensemble) -> FittedModel:
+    """Return a fitted estimator's model."""
+    return estimator._fitted
+
+
+def update_model(estimator: Ensemble, **fields: Any) -> None:
+    """Replace some fields of a fitted estimator's model."""
+    estimator._model = replace(estimator._fitted, **fields)

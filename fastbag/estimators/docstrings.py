@@ -1,56 +1,171 @@
-"""The part of `help()` that the estimators share: what fastbag adds to scikit-learn."""
+"""Complete numpydoc docstrings from one description of each parameter, so that none is repeated."""
 
 import inspect
-from typing import TypeVar
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-Class = TypeVar("Class", bound=type)
+Documented = TypeVar("Documented", bound=Callable[..., Any])
 
-_PARAMETERS = {
-    "stratify": """bool or "balanced", default=False
-    Keep the class shares in every bag, or draw from each class as many rows as the rarest has.""",
-    "quantiles": """bool, default=False
-    Keep the training targets, for `predict_quantiles` and `predict_interval`.""",
-    "shrinkage": """float, default=0.0
-    Pull each node's prediction towards its parent's, by half where the parent has this many
-    rows.""",
-    "derive": """{"calendar", "target_means"} or a tuple of them, optional
-    Add the time of day, of week and of year for each time column, or cross-fitted means of the
-    target for each text column.""",
-    "n_jobs": """int, optional
-    Threads; all cores by default. The result does not depend on it.""",
-}
-_MEMBERS = {
-    ("predict_interval", "predict_quantiles"): "Calibrated bounds, and any quantile.",
-    ("staged_predict", "staged_predict_proba"): "The answers of the first 1, 2, ... members.",
-    ("error_curve", "oob_error_curve_"): "The error against the number of members, in one pass.",
-    ("shap_values", "expected_value_", "explain"): "Each column's exact part in a prediction.",
-    ("oob_permutation_importance",): "Importances with standard errors, which ids cannot fool.",
-    ("encode", "encoded_names_"): "The numbers that the trees split.",
-    ("save",): "Write a file that `fastbag.load` reads without pickle.",
-    ("to_onnx", "to_sklearn", "to_shap"): "The model for other tools.",
-    ("engine_",): 'What fitted the members: "compiled" or "scikit-learn".',
-}
-_NOTES = """Notes
+
+_SHARED_PARAMETERS = """These mean the same everywhere. Defaults come from the signatures.
+
+Parameters
+----------
+X : array-like, sparse matrix, data frame or list of dicts of shape (n_samples, n_features)
+    The input rows. Columns may hold numbers, text, categories, booleans or times, and cells
+    may be missing. After a fit, named columns are matched by name.
+y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+    The targets: numbers for a regressor, and class labels for a classifier.
+sample_weight : array-like of shape (n_samples,)
+    Non-negative row weights, whose scale does not matter. When rows are drawn with replacement
+    these are the draw probabilities. Otherwise they weight the split criterion.
+groups : array-like of shape (n_samples,)
+    Labels of related rows, such as one patient's visits. Whole groups are then drawn, so that
+    no row is scored out of bag by a member that saw its group.
+inbag : array-like of shape (n_samples, n_estimators)
+    How many times each member draws each row. It replaces the random draw.
+**params : dict
+    Passed to the members' method of the same name, if metadata routing is enabled.
+check_input : bool
+    Accepted for compatibility with scikit-learn. The input is always checked.
+n_estimators : int
+    The number of members: trees in a forest, or copies of the base estimator in bagging.
+criterion : str
+    The impurity that splits reduce: "squared_error", "absolute_error" or "poisson" for a
+    regressor, and "gini", "entropy" or "log_loss" for a classifier.
+max_depth : int or None
+    The maximum depth of a tree. With None, nodes are split until they are pure or too small.
+min_samples_split : int or float
+    The fewest distinct rows that a node needs in order to be split. A float is a fraction of
+    all rows, rounded up.
+min_samples_leaf : int or float
+    The fewest distinct rows in a leaf. A float is a fraction of all rows, rounded up.
+min_weight_fraction_leaf : float
+    The smallest fraction of a tree's total weight that a leaf may hold, from 0 to 0.5.
+max_features : {"sqrt", "log2"}, int, float or None
+    How many randomly chosen features each node tries. A float is a fraction of the features,
+    and None means all of them. Features that are constant in a node do not count.
+max_leaf_nodes : int or None
+    Grow each tree best first, up to this many leaves. None sets no limit.
+min_impurity_decrease : float
+    Split a node only if that reduces the impurity, weighted by the node's share of the tree's
+    weight, by at least this much.
+ccp_alpha : float
+    The cost of each leaf in minimal cost-complexity pruning. Zero prunes nothing.
+monotonic_cst : array-like of shape (n_features,) or None
+    For each feature, 1 if predictions may only increase with it, -1 if they may only decrease,
+    and 0 for no constraint. It needs one output and at most two classes.
+bootstrap : bool
+    Whether each member's rows are drawn with replacement.
+bootstrap_features : bool
+    Whether each member's features are drawn with replacement.
+max_samples : int, float or None
+    How many rows, or groups, each member draws. A float is a fraction of them, and None means
+    as many as there are. A random forest takes it only with `bootstrap=True`.
+stratify : bool or "balanced"
+    True keeps the class proportions in every bag. "balanced" draws from each class as many
+    rows as the rarest class has.
+class_weight : {"balanced", "balanced_subsample"}, dict, list of dicts or None
+    A weight for each class label, which multiplies `sample_weight`. "balanced" gives the
+    classes equal total weight, and "balanced_subsample" does so within each bag.
+oob_score : bool, str or callable
+    Whether to score the model on out-of-bag rows, by R² or accuracy. A scorer, a scorer's name
+    or a function of the true and the predicted values scores by that instead.
+quantiles : bool
+    Whether to keep the training targets in the leaves, which `predict_quantiles` and
+    `predict_interval` need.
+shrinkage : float
+    The strength of hierarchical shrinkage (Agarwal et al., 2022), which pulls each node's
+    prediction towards its parent's. The step is halved where the parent has this many rows.
+derive : {"calendar", "target_means"}, a tuple of them, or None
+    Derived columns to add: the time of day, week and year for each time column, or
+    cross-fitted means of the target for each text column.
+warm_start : bool
+    Whether `fit` keeps the members that exist, and adds more up to `n_estimators`.
+n_jobs : int or None
+    The number of threads. None means all cores. The result does not depend on it.
+random_state : int, RandomState or None
+    The seed of all random choices. It gives other trees than the same seed in scikit-learn.
+verbose : int
+    If it is positive, long operations show a progress bar on a terminal."""
+
+_ESTIMATOR_SECTIONS = """These end each estimator's docstring, less the methods that it lacks.
+
+See Also
+--------
+predict_interval : Prediction intervals with calibrated coverage.
+predict_quantiles : Any quantiles of the target.
+staged_predict : The predictions of the first 1, 2, ... members.
+staged_predict_proba : The probabilities of the first 1, 2, ... members.
+error_curve : The error against the number of members.
+shap_values : Each column's exact contribution to each prediction.
+explain : The same, for the plots of the shap package.
+oob_permutation_importance : Permutation importances with standard errors.
+encode : X as the numbers that the trees split.
+save : Write a file that `fastbag.load` reads without pickle.
+to_onnx : Export the model to ONNX.
+to_sklearn : Convert the model to a scikit-learn forest.
+to_shap : Convert the model for `shap.TreeExplainer`.
+
+Notes
 -----
-X may be a raw pandas, Polars or Arrow frame, or a list of dicts, with text, categories, times
-and missing cells. Columns are matched by name, and new levels count as missing. `fit` takes
-`groups` of related rows, and then draws whole groups.
-
-Splits are exact, on float64 values. A seed gives the same bits for any `n_jobs`, but other trees
-than scikit-learn's. docs/migration.md lists every difference."""
+X may be a raw pandas, Polars or Arrow frame. A level that was not seen in training counts as
+missing. Splits are exact, on float64 values. docs/migration.md lists every difference from
+scikit-learn."""
 
 
-def described(estimator: Class) -> Class:
-    """Complete a class's docstring with the parameters and members that it has.
+def _sections(docstring: str | None) -> dict[str, str]:
+    """Return the sections of a docstring by their headings. The opening text has the heading ""."""
+    parts = re.split(r"\n\n([A-Z][\w ]+)\n-+\n", inspect.cleandoc(docstring or ""))
+    return dict(zip(["", *parts[1::2]], parts[::2], strict=True))
 
-    A Parameters section of its own must come last.
+
+def _parameters(docstring: str | None) -> dict[str, tuple[str, str]]:
+    """Return the first line and the indented description of each documented parameter."""
+    section = _sections(docstring).get("Parameters", "")
+    entries = re.findall(r"^(\**(\w+) : .*)((?:\n .*)+)", section, re.MULTILINE)
+    return {name: (first_line, description) for first_line, name, description in entries}
+
+
+_SHARED = _parameters(_SHARED_PARAMETERS)
+
+
+def with_parameters(documented: Documented) -> Documented:
+    """Give a function's or a class's docstring an entry for each parameter in its signature.
+
+    Its own entries take precedence over the shared ones. An estimator class also gets a list of
+    its fitted attributes, and of the methods that fastbag adds.
     """
-    own, names = inspect.cleandoc(estimator.__doc__ or ""), inspect.signature(estimator).parameters
-    heading = "" if "\nParameters\n" in own else "\n\nParameters\n----------"
-    lines = [own + heading, *(f"{n} : {text}" for n, text in _PARAMETERS.items() if n in names)]
-    lines.append("\nSee Also\n--------")
-    for group, meaning in _MEMBERS.items():
-        if present := [name for name in group if hasattr(estimator, name)]:
-            lines.append(f"{', '.join(present)}\n    {meaning}")
-    estimator.__doc__ = "\n".join([*lines, "", _NOTES])
-    return estimator
+    known, entries = _SHARED | _parameters(documented.__doc__), []
+    for name, parameter in inspect.signature(documented).parameters.items():
+        if name in known:
+            default = (
+                "" if parameter.default is parameter.empty else f", default={parameter.default!r}"
+            )
+            entries.append(default.join(known[name]))
+    own = _sections(documented.__doc__)
+    opening, sections = own.pop(""), {"Parameters": ""} | own | {"Parameters": "\n".join(entries)}
+    if isinstance(documented, type):
+        sections |= _class_sections(documented)
+    headed = (f"{heading}\n{'-' * len(heading)}\n{text}" for heading, text in sections.items())
+    documented.__doc__ = "\n\n".join([opening, *headed])
+    return documented
+
+
+def _class_sections(estimator: type) -> dict[str, str]:
+    attributes = [
+        f"{name}\n{textwrap.indent(inspect.getdoc(member) or '', '    ')}"
+        for name, member in inspect.getmembers(estimator, lambda m: isinstance(m, property))
+        if name.endswith("_") and not name.startswith("_")
+    ]
+    shared = _sections(_ESTIMATOR_SECTIONS)
+    methods = [
+        line for line in shared["See Also"].splitlines() if hasattr(estimator, line.split()[0])
+    ]
+    return {
+        "Attributes": "\n".join(attributes),
+        "See Also": "\n".join(methods),
+        "Notes": shared["Notes"],
+    }

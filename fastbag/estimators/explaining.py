@@ -1,14 +1,14 @@
-"""What a fitted estimator says of its columns."""
+"""The estimators' methods for SHAP values and feature importances."""
 
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import as_matrix
+from fastbag.data.arrays import EncodedX, RawX, as_matrix
 from fastbag.data.dataset import Dataset
-from fastbag.data.features import Features
-from fastbag.estimators.validation import read_like_model
+from fastbag.estimators.docstrings import with_parameters
+from fastbag.estimators.validation import read_with_schema
 from fastbag.evaluation.folds import Fold
 from fastbag.explain.feature_values import feature_values
 from fastbag.explain.importance import Importance, out_of_bag_importance
@@ -22,6 +22,8 @@ from fastbag.training.folds import duplicates_drawn_apart, out_of_bag_fold
 
 
 class ExplanationMixin(ABC):
+    """Explains the predictions of an `Ensemble`."""
+
     n_jobs: int | None
     verbose: int
 
@@ -30,79 +32,121 @@ class ExplanationMixin(ABC):
     def _fitted(self) -> FittedModel: ...
 
     @abstractmethod
-    def _encode(self, X: Any) -> Any: ...
+    def _encode(self, X: RawX) -> EncodedX: ...
 
-    def shap_values(self, X: Any) -> F64:
-        """Return each input column's part in each prediction: exact, path-dependent SHAP values.
+    @with_parameters
+    def shap_values(self, X: RawX) -> F64:
+        """Compute each input column's contribution to each prediction.
 
-        They are (rows, columns), with a last axis for several outputs or for the classes. With
-        `expected_value_` they add up to the prediction or the probabilities, before any
-        calibration of probabilities or clipping to the targets' range. `verbose` shows progress.
+        These are the exact values of path-dependent TreeSHAP (Lundberg et al., 2020). Together with
+        `expected_value_` they add up to the prediction or the probabilities. For an AutoForest,
+        that is before probabilities are calibrated or predictions are clipped to the targets'
+        range.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features_in_)
+            A classifier adds a last axis for the classes, and several outputs add one too.
         """
         return self._shap_values(self._encode(X))
 
-    def _shap_values(self, X: Any) -> F64:
+    def _shap_values(self, X: EncodedX) -> F64:
         with progress_bar(X.shape[0], "row", self.verbose) as report:
-            return self._by_channel(shap_values(self._fitted, X, self.n_jobs, report))
+            return self._squeeze_output(shap_values(self._fitted, X, self.n_jobs, report))
 
     @property
     def expected_value_(self) -> Any:
-        """What SHAP values start from: a number, or one for each output or class."""
+        """The baseline of the SHAP values: a number, or one for each output or class."""
         if self._fitted.forest is None:
             raise AttributeError("expected_value_ needs compiled trees.")
-        return self._by_channel(expected_values(self._fitted))
+        return self._squeeze_output(expected_values(self._fitted))
 
-    def _by_channel(self, array: F64) -> Any:
+    def _squeeze_output(self, array: F64) -> Any:
+        """Drop the last axis for a regressor with one output."""
         outputs = self._fitted.outputs
         return array if outputs.classes or outputs.count > 1 else array.take(0, axis=-1)
 
-    def explain(self, X: Any) -> Any:
-        """Return `shap_values` as a `shap.Explanation` with names and cells, for shap's plots."""
+    @with_parameters
+    def explain(self, X: RawX) -> Any:
+        """Compute SHAP values in the form that the shap package plots. It needs that package.
+
+        Returns
+        -------
+        shap.Explanation
+            The result of `shap_values`, with the baseline, the column names and the cells of X.
+        """
         try:
             from shap import Explanation
         except ImportError:
             raise ImportError("explain needs the shap package. shap_values does not.") from None
         schema, outputs, encoded = self._fitted.schema, self._fitted.outputs, self._encode(X)
-        values, (data, shown) = self._shap_values(encoded), feature_values(schema, X, encoded)
-        channels = outputs.class_labels() or range(outputs.count)
+        values = self._shap_values(encoded)
+        data, display_data = feature_values(schema, X, encoded)
+        output_names = [str(name) for name in outputs.class_labels() or range(outputs.count)]
         return Explanation(
             values,
             base_values=np.full((len(values), *values.shape[2:]), self.expected_value_),
             data=data,
-            display_data=shown,
+            display_data=display_data,
             feature_names=schema.feature_names()[: schema.n_columns],
-            output_names=[*map(str, channels)] if values.ndim > 2 else None,
+            output_names=output_names if values.ndim > 2 else None,
         )
 
-    def to_shap(self, X: Any = None) -> dict[str, Any]:
-        """Return the model for `shap.TreeExplainer`, which then explains `model.encode(X)`.
+    @with_parameters
+    def to_shap(self, X: "RawX | None" = None) -> dict[str, Any]:
+        """Convert the model for `shap.TreeExplainer`, which then explains `model.encode(X)`.
 
-        With background data, shap rounds thresholds to float32. Given those rows and the ones to
-        explain as X, the thresholds part them alike even so. A warning names any that may not.
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame
+            The background rows together with the rows to explain. With background data, shap rounds
+            thresholds to float32, and they are adjusted so that these rows are still split alike.
+            A warning names any column where that may fail.
+
+        Returns
+        -------
+        dict
+            The model in the format that `shap.TreeExplainer` takes for custom tree ensembles.
         """
         return to_shap(self._fitted, None if X is None else as_matrix(self._encode(X)))
 
-    def oob_permutation_importance(self, X: Any, y: Any) -> Importance:
-        """Return how much shuffling each column raises the forest's error on out-of-bag rows.
+    def oob_permutation_importance(self, X: RawX, y: Any) -> Importance:
+        """Measure how much shuffling each column increases the forest's out-of-bag error.
 
-        X and y are the training data. The error is the squared error or the Brier score.
-        The result has a `mean` and a `standard_error` for each column, and a `plot` method.
+        The error is the mean squared error, or the Brier score for a classifier.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n_samples, n_features)
+            The rows that the model was fitted on, in the same order.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Their targets.
+
+        Returns
+        -------
+        Importance
+            It has a `mean` and a `standard_error` for each column, and a `plot` method.
         """
         model = self._fitted
         model.require_forest("oob_permutation_importance")
-        given = read_like_model(X, y, model, type(self).__name__)
-        if not model.was_fitted_on(given):
-            raise ValueError(
-                "X and y must be the rows that the model was fitted on, in that order."
-            )
-        X = training_matrix(given, given.X, model.weighted_rows(), model.groups)
-        dataset = Dataset(Features(model.schema, X), model.outputs, given.y)
-        return out_of_bag_importance(self._out_of_bag_fold(dataset), self.n_jobs)
+        dataset = read_with_schema(X, y, model.schema, model.outputs, type(self).__name__)
+        return importance_on_training_set(self, dataset)
 
     def _out_of_bag_fold(self, dataset: Dataset) -> Fold:
         return out_of_bag_fold(self._fitted, dataset, duplicates_drawn_apart(self._fitted, dataset))
 
     @property
     def feature_importances_(self) -> F64:
-        """Each column's share of the impurity that a tree removes, averaged over the trees."""
+        """The mean decrease in impurity: each column's share of it, averaged over the trees."""
         return self._fitted.feature_importances()
+
+
+def importance_on_training_set(estimator: ExplanationMixin, dataset: Dataset) -> Importance:
+    """Return the out-of-bag permutation importance, for training rows that are already encoded."""
+    model = estimator._fitted
+    if not model.was_fitted_on(dataset):
+        raise ValueError("X and y must be the rows that the model was fitted on, in that order.")
+    dataset = dataset.with_features(model.schema, model.schema.recode(dataset.X, dataset.schema))
+    X = training_matrix(dataset, dataset.X, model.weighted_rows(), model.groups)
+    fold = estimator._out_of_bag_fold(dataset.with_features(model.schema, X))
+    return out_of_bag_importance(fold, estimator.n_jobs)

@@ -1,30 +1,29 @@
-"""Extremely randomised trees. scikit-learn reads an estimator's parameters from its signature."""
+"""Extremely randomised trees. scikit-learn reads signatures, so parameters are listed in full."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from sklearn import ensemble
-
-from fastbag.estimators.docstrings import described
-from fastbag.estimators.forests import ForestEnsemble, current_name
+from fastbag.estimators.docstrings import with_parameters
+from fastbag.estimators.forests import ForestEnsemble, replace_deprecated_criterion
 from fastbag.estimators.tasks import Classifier, Regressor
 
 
-@described
+@with_parameters
 class ExtraTreesRegressor(Regressor, ForestEnsemble):
-    """A forest of regression trees that try one random threshold for each feature.
+    """Extremely randomised trees for regression (Geurts, Ernst and Wehenkel, 2006).
 
-    It has all that `sklearn.ensemble.ExtraTreesRegressor` has, and adds what follows.
+    Each node draws one random threshold for each feature that it tries, and takes the best of those
+    splits. It can replace `sklearn.ensemble.ExtraTreesRegressor`.
 
     Parameters
     ----------
-    max_samples : int or float, optional
-        It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
+    max_samples : int, float or None
+        How many rows, or groups, each tree draws. A float is a fraction of them. Unlike in
+        scikit-learn it also works with `bootstrap=False`, and the other rows are then out of bag.
     """
 
     __module__ = "fastbag"
     _extra = True
-    _twin = ensemble.ExtraTreesRegressor
     class_weight = None
 
     def __init__(
@@ -52,25 +51,26 @@ class ExtraTreesRegressor(Regressor, ForestEnsemble):
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
     ) -> None:
-        criterion = current_name(criterion)
+        criterion = replace_deprecated_criterion(criterion)
         self._store_parameters(locals())
 
 
-@described
+@with_parameters
 class ExtraTreesClassifier(Classifier, ForestEnsemble):
-    """A forest of classification trees that try one random threshold for each feature.
+    """Extremely randomised trees for classification (Geurts, Ernst and Wehenkel, 2006).
 
-    It has all that `sklearn.ensemble.ExtraTreesClassifier` has, and adds what follows.
+    Each node draws one random threshold for each feature that it tries, and takes the best of those
+    splits. It can replace `sklearn.ensemble.ExtraTreesClassifier`.
 
     Parameters
     ----------
-    max_samples : int or float, optional
-        It also goes with `bootstrap=False`. The rows that a tree lacks are then out of its bag.
+    max_samples : int, float or None
+        How many rows, or groups, each tree draws. A float is a fraction of them. Unlike in
+        scikit-learn it also works with `bootstrap=False`, and the other rows are then out of bag.
     """
 
     __module__ = "fastbag"
     _extra = True
-    _twin = ensemble.ExtraTreesClassifier
 
     def __init__(
         self,

@@ -3,30 +3,31 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from sklearn import ensemble
 from sklearn.utils import Tags
 
-from fastbag.data.dataset import Dataset
-from fastbag.estimators.docstrings import described
+from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.fitting import BaggedEnsemble
+from fastbag.estimators.parameters import check_parameters, tree_constraints
 from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
+from fastbag.model.criteria import is_criterion
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.warning import warn
 
-_FRIEDMAN_MSE = 'Value `"friedman_mse"` for `criterion` is deprecated. Use "squared_error".'
 
-
-def current_name(criterion: str) -> str:
+def replace_deprecated_criterion(criterion: str) -> str:
+    """Replace "friedman_mse" by its equivalent, with the warning that scikit-learn gives."""
     if isinstance(criterion, str) and criterion == "friedman_mse":
-        warn(_FRIEDMAN_MSE, FutureWarning)
+        message = 'Value `"friedman_mse"` for `criterion` is deprecated. Use "squared_error".'
+        warn(message, FutureWarning)
         return "squared_error"
     return criterion
 
 
 class ForestEnsemble(BaggedEnsemble):
-    """Trees whose settings are the ensemble's own parameters."""
+    """The base of random forests and extra trees, whose parameters include those of their trees."""
 
-    _extra: ClassVar[bool] = False
+    _extra: ClassVar[bool] = False  # Whether thresholds are random.
     estimator_params = (
         "criterion",
         "max_depth",
@@ -42,13 +43,25 @@ class ForestEnsemble(BaggedEnsemble):
 
     @property
     def estimator(self) -> Any:
-        """The kind of tree, with default parameters. `estimator_` has this forest's."""
+        """scikit-learn's tree of the same kind, at its defaults. `estimator_` has this forest's."""
         return tree_class(self._classifies, self._extra)()
 
-    def _make_member(self) -> Any:
-        return type(self.estimator)(**{name: getattr(self, name) for name in self.estimator_params})
+    def _check_parameters(self) -> None:
+        presets = ("balanced", "balanced_subsample")
+        check_parameters(self, tree_constraints(self._classifies, presets))
 
-    def _plan_options(self, dataset: Dataset) -> dict[str, Any]:
+    def _tree_parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.estimator_params}
+
+    def _tree_settings(self) -> TreeSettings | None:
+        if not is_criterion(self.criterion, self._classifies):  # A scikit-learn `Criterion` object.
+            return None
+        return TreeSettings(splitter="random" if self._extra else "best", **self._tree_parameters())
+
+    def _make_member(self) -> Any:
+        return tree_class(self._classifies, self._extra)(**self._tree_parameters())
+
+    def _sampling_options(self) -> dict[str, Any]:
         if not self.bootstrap and self.max_samples is not None and not self._extra:
             raise ValueError(
                 "`max_sample` cannot be set if `bootstrap=False`. "
@@ -67,15 +80,15 @@ class ForestEnsemble(BaggedEnsemble):
         return tags
 
 
-@described
+@with_parameters
 class RandomForestRegressor(Regressor, ForestEnsemble):
-    """A random forest of exact regression trees.
+    """A random forest for regression (Breiman, 2001).
 
-    It has all that `sklearn.ensemble.RandomForestRegressor` has, and adds what follows.
+    Each tree is grown on a bootstrap sample, and each of its nodes takes the best split among a
+    random subset of the features. It can replace `sklearn.ensemble.RandomForestRegressor`.
     """
 
     __module__ = "fastbag"
-    _twin = ensemble.RandomForestRegressor
     class_weight = None
 
     def __init__(
@@ -103,19 +116,19 @@ class RandomForestRegressor(Regressor, ForestEnsemble):
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
     ) -> None:
-        criterion = current_name(criterion)
+        criterion = replace_deprecated_criterion(criterion)
         self._store_parameters(locals())
 
 
-@described
+@with_parameters
 class RandomForestClassifier(Classifier, ForestEnsemble):
-    """A random forest of exact classification trees.
+    """A random forest for classification (Breiman, 2001).
 
-    It has all that `sklearn.ensemble.RandomForestClassifier` has, and adds what follows.
+    Each tree is grown on a bootstrap sample, and each of its nodes takes the best split among a
+    random subset of the features. It can replace `sklearn.ensemble.RandomForestClassifier`.
     """
 
     __module__ = "fastbag"
-    _twin = ensemble.RandomForestClassifier
 
     def __init__(
         self,

@@ -5,44 +5,61 @@ from pathlib import Path
 from typing import Any
 
 from fastbag.estimators import auto, bagging, extra_trees, forests
+from fastbag.estimators.parameters import check_parameters, tree_constraints
 from fastbag.estimators.sklearn_trees import tree_class, tree_settings
 from fastbag.model.file.container import read_container, reporting_damage
 from fastbag.model.file.reading import from_contents
-from fastbag.sklearn_private import check_parameters
 
-_KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        auto.AutoForestClassifier,
-        auto.AutoForestRegressor,
-        bagging.BaggingClassifier,
-        bagging.BaggingRegressor,
-        extra_trees.ExtraTreesClassifier,
-        extra_trees.ExtraTreesRegressor,
-        forests.RandomForestClassifier,
-        forests.RandomForestRegressor,
-    )
+_CLASSES: dict[str, Any] = {
+    name: getattr(module, name)
+    for module, family in [
+        (auto, "AutoForest"),
+        (bagging, "Bagging"),
+        (extra_trees, "ExtraTrees"),
+        (forests, "RandomForest"),
+    ]
+    for name in (f"{family}Classifier", f"{family}Regressor")
 }
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Return the model that `model.save(path)` wrote. No code in the file is ever run."""
+    """Read a model that `model.save` wrote, with this or any earlier release of fastbag.
+
+    Unlike unpickling, loading never runs code from the file.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+
+    Returns
+    -------
+    estimator
+        A fitted estimator of the class that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model file, or comes from a newer release.
+    """
     contents = read_container(Path(path))
     model, description = from_contents(contents, path), contents.description
     classifies = bool(model.outputs.classes)
     with reporting_damage(path):
-        kind = _KINDS[description["kind"]]
-        estimator = kind(**_parameters(description["params"], classifies))
+        estimator = _CLASSES[description["kind"]](**_parameters(description["params"], classifies))
         if isinstance(getattr(estimator, "derive", None), list):  # JSON has no tuples.
             estimator.derive = tuple(estimator.derive)
+        is_tuned = isinstance(estimator, auto.AutoForest)
+        if is_tuned:  # Its `cv` and `scoring` may be placeholders for objects that were not saved.
+            check_parameters(estimator, {})
+        else:
+            estimator._check_parameters()
         member = _parameter(description["template"], classifies)
-        is_tuned = issubclass(kind, auto.AutoForest)
-        check_parameters(estimator, forests.RandomForestRegressor._twin if is_tuned else kind._twin)
-        check_parameters(member, type(member))
-        suits = kind._classifies == classifies and is_tuned == bool(model.search)
-        if not suits or tree_settings(member, classifies) is None:
+        is_consistent = estimator._classifies == classifies and is_tuned == bool(model.search)
+        if not is_consistent or tree_settings(member, classifies) is None:
             raise ValueError("invalid kind or template")
-    return estimator._adopt(model, member)
+        check_parameters(member, tree_constraints(classifies))
+    return estimator._store(model, member)
 
 
 def _parameters(stored: dict[str, Any], classifies: bool) -> dict[str, Any]:
@@ -50,6 +67,7 @@ def _parameters(stored: dict[str, Any], classifies: bool) -> dict[str, Any]:
 
 
 def _parameter(value: Any, classifies: bool) -> Any:
+    """Undo `_as_json` in saving.py."""
     if isinstance(value, list):
         return [_parameter(item, classifies) for item in value]
     if isinstance(value, dict) and "tree" in value:

@@ -1,4 +1,4 @@
-"""Give each metric what it measures: labels, values or probabilities."""
+"""Adapt scikit-learn's metrics and scorers to predictions that have already been computed."""
 
 import inspect
 from contextlib import suppress
@@ -11,12 +11,12 @@ from fastbag.data.outputs import Outputs
 from fastbag.evaluation.metrics import Metric
 from fastbag.kernels.layout import F64, Array
 
-# What scikit-learn's metrics call a second argument that is no label.
+# The names that scikit-learn's metrics give their second argument if it takes probabilities.
 _PROBABILITY_NAMES = ("y_score", "y_proba", "y_prob", "y_pred_proba")
 
 
 class PrecomputedPredictor:
-    """Stands in for an estimator whose mean votes on the rows to score are already known."""
+    """Stands in for an estimator in a scorer. Whatever X is, it answers from the given means."""
 
     def __init__(self, estimator: Any, outputs: Outputs, means: F64) -> None:
         self._outputs, self._means = outputs, means
@@ -24,7 +24,7 @@ class PrecomputedPredictor:
         if outputs.classes:
             self.classes_ = outputs.public_classes()
 
-    @available_if(lambda answers: hasattr(answers, "classes_"))  # type: ignore[untyped-decorator]
+    @available_if(lambda self: hasattr(self, "classes_"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
         return self._outputs.probabilities(self._means)
 
@@ -36,19 +36,27 @@ class PrecomputedPredictor:
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 
 
-def as_metric(given: Any, estimator: Any, outputs: Outputs) -> Metric:
-    """Return a function of the mean votes, from a metric, a scorer or a scorer's name."""
-    if isinstance(given, str) or _arguments(given)[:1] == ["estimator"]:
-        scorer = get_scorer(given)
+def default_scoring(classifies: bool) -> str:
+    """Return the name of the scorer that AutoForest and the commands choose by."""
+    return "neg_brier_score" if classifies else "neg_mean_squared_error"
+
+
+def as_metric(metric: Any, estimator: Any, outputs: Outputs) -> Metric:
+    """Turn a metric, a scorer or a scorer's name into a function of the truth and the means."""
+    arguments = [] if isinstance(metric, str) else _arguments(metric)
+    if isinstance(metric, str) or arguments[:1] == ["estimator"]:
+        scorer = get_scorer(metric)
         return lambda truth, means, **weights: scorer(
             PrecomputedPredictor(estimator, outputs, means), means, truth, **weights
         )
-    if not outputs.classes or not set(_arguments(given)[1:2]) & set(_PROBABILITY_NAMES):
-        return lambda truth, means, **weights: given(truth, outputs.predictions(means), **weights)
-    # As scorers do, give only the second probability of two classes.
-    binary = all(len(labels) == 2 for labels in outputs.classes)
-    columns = (1 if outputs.count == 1 else slice(1, None, 2)) if binary else slice(None)
-    return lambda truth, means, **weights: given(truth, means[:, columns], **weights)
+    if not (outputs.classes and len(arguments) > 1 and arguments[1] in _PROBABILITY_NAMES):
+        return lambda truth, means, **weights: metric(truth, outputs.predictions(means), **weights)
+    columns: int | slice = slice(None)
+    if all(
+        len(labels) == 2 for labels in outputs.classes
+    ):  # As scorers do, pass the positive class.
+        columns = 1 if outputs.count == 1 else slice(1, None, 2)
+    return lambda truth, means, **weights: metric(truth, means[:, columns], **weights)
 
 
 def _arguments(function: Any) -> list[str]:

@@ -13,7 +13,10 @@ from fastbag.model.fitted import FittedModel
 
 
 class ModelPicklingMixin:
-    """For classes that users pickle. Each also sets `__module__`, to be named as `fastbag.X`."""
+    """For the classes that users pickle.
+
+    Each of them also sets `__module__`, so that pickles name it as `fastbag.X` wherever it moves.
+    """
 
     _model: FittedModel
     _member: Any  # The unfitted scikit-learn estimator that describes the members.
@@ -27,10 +30,10 @@ class ModelPicklingMixin:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = upgraded(state)
         if "_model" in state:
-            contents, others = ModelContents(**state["_model"]), None
+            contents, make_members = ModelContents(**state["_model"]), None
             if "estimators" in contents.description:
-                others = partial(SklearnMembers.described, contents.description)
-            state["_model"] = from_contents(contents, "The pickle", others)
+                make_members = partial(SklearnMembers.from_description, contents.description)
+            state["_model"] = from_contents(contents, "The pickle", make_members)
             if "_member" in state and state["_model"].forest is not None:
                 # This release of scikit-learn may have parameters that the stored tree lacks.
                 state["_member"] = type(state["_member"])(**tree_parameters(state["_member"]))

@@ -1,4 +1,4 @@
-"""Compiled trees as fitted estimators of scikit-learn."""
+"""Convert compiled trees to fitted scikit-learn estimators."""
 
 from typing import Any
 
@@ -14,11 +14,12 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.sklearn_private import compile_nodes
 
-_ROUNDING = 1e-12
+_TOLERANCE = 1e-12
 
 
 def sklearn_tree(member: Any, arrays: NodeArrays, outputs: Outputs) -> Any:
-    tree = _with_shape(clone(member), arrays.n_features, outputs)
+    """Return a clone of the unfitted `member` that holds these nodes."""
+    tree = _with_fitted_attributes(clone(member), arrays.n_features, outputs)
     tree.tree_ = compile_nodes(arrays)
     tree.max_features_ = TreeSettings(max_features=member.max_features).features_tried(
         arrays.n_features
@@ -28,7 +29,7 @@ def sklearn_tree(member: Any, arrays: NodeArrays, outputs: Outputs) -> Any:
 
 def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
     """Return a forest whose trees all read the whole of the encoded matrix."""
-    forest, outputs, width = (
+    forest, outputs, n_features = (
         model.require_forest("to_sklearn"),
         model.outputs,
         model.schema.n_features,
@@ -36,21 +37,23 @@ def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
     _check_calibration(model)
     by_tree, trees = np.split(thresholds_for_float32(model, X), forest.starts[1:-1]), []
     for number, thresholds in enumerate(by_tree):
-        arrays = NodeArrays(forest[number : number + 1], outputs, width, thresholds)
+        arrays = NodeArrays(forest[number : number + 1], outputs, n_features, thresholds)
         if model.calibration and not outputs.classes:
             arrays.value = (
                 model.line.intercepts[:, None] + model.line.slopes[:, None] * arrays.value
             )
         trees.append(sklearn_tree(member, arrays, outputs.by_number()))
     family = "ExtraTrees" if member.splitter == "random" else "RandomForest"
-    twin = getattr(ensemble, family + ("Classifier" if outputs.classes else "Regressor"))()
-    shared = twin.get_params().keys() & member.get_params().keys()
-    twin.set_params(n_estimators=len(trees), **{name: getattr(member, name) for name in shared})
-    twin.estimator_, twin.estimators_ = clone(member), trees
-    return _with_shape(twin, width, outputs)
+    converted = getattr(ensemble, family + ("Classifier" if outputs.classes else "Regressor"))()
+    shared = converted.get_params().keys() & member.get_params().keys()
+    converted.set_params(
+        n_estimators=len(trees), **{name: getattr(member, name) for name in shared}
+    )
+    converted.estimator_, converted.estimators_ = clone(member), trees
+    return _with_fitted_attributes(converted, n_features, outputs)
 
 
-def _with_shape(estimator: Any, n_features: int, outputs: Outputs) -> Any:
+def _with_fitted_attributes(estimator: Any, n_features: int, outputs: Outputs) -> Any:
     estimator.n_features_in_, estimator.n_outputs_ = n_features, outputs.count
     estimator.is_categorical_ = None  # Levels are codes in the encoded matrix.
     if outputs.classes:
@@ -60,18 +63,21 @@ def _with_shape(estimator: Any, n_features: int, outputs: Outputs) -> Any:
 
 
 def _check_calibration(model: FittedModel) -> None:
-    """A line can go into the leaves, as long as no mean of them needs clipping."""
+    """Raise unless the calibration can be folded into the leaves.
+
+    A linear one can, provided that no prediction of the forest could need clipping.
+    """
     if isinstance(model.calibration, TemperatureScaling) and model.calibration.exponent != 1:
         raise _not_a_mean("calibrates its probabilities")
     if model.calibration and not model.outputs.classes:
         forest, line = model.require_forest("to_sklearn"), model.line
         values = line.intercepts + line.slopes * forest.values()
-        least, most = (
+        lowest, highest = (
             extreme.reduceat(values, forest.roots).mean(axis=0)
             for extreme in (np.minimum, np.maximum)
         )
-        slack = _ROUNDING * np.abs([line.lowest, line.highest]).max(axis=0)
-        if (least < line.lowest - slack).any() or (most > line.highest + slack).any():
+        slack = _TOLERANCE * np.abs([line.lowest, line.highest]).max(axis=0)
+        if (lowest < line.lowest - slack).any() or (highest > line.highest + slack).any():
             raise _not_a_mean("is calibrated, and then clipped to the range of its targets")
 
 

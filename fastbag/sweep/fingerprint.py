@@ -16,11 +16,10 @@ from scipy import sparse
 from fastbag.data.arrays import as_matrix
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.zones import UTC
-from fastbag.data.dataset import Dataset
 from fastbag.estimators.sklearn_members import SklearnLearner
 from fastbag.model.transforms import TRANSFORMS
 from fastbag.training.growing import TreeLearner
-from fastbag.training.trainer import FitSettings
+from fastbag.training.trainer import Trainer
 
 # These change how a fit runs, never what it finds.
 _IGNORED = ("n_jobs", "verbose")
@@ -52,9 +51,10 @@ def as_numbers(X: Any) -> Any:
     return X if sparse.issparse(X) or X.dtype.kind not in "biuf" else as_matrix(X)
 
 
-def fit_digest(dataset: Dataset, recipe: FitSettings, nested: bool = False) -> str:
+def fit_digest(trainer: Trainer, nested: bool = False) -> str:
     """Digest all that decides a fit. Settings that can be cut from it count only if `nested`."""
-    learner, plan = recipe.learner, recipe.sampling
+    dataset, settings = trainer.dataset, trainer.settings
+    learner, plan = settings.learner, settings.sampling
     if isinstance(learner, TreeLearner):
         ignored = () if nested else [step.parameter for step in TRANSFORMS]
         tree = _changed(vars(learner.settings), _TREE_DEFAULTS)
@@ -62,9 +62,9 @@ def fit_digest(dataset: Dataset, recipe: FitSettings, nested: bool = False) -> s
     else:
         assert isinstance(learner, SklearnLearner)
         learner_key = {"template": learner.template, "fit_params": learner.fit_params}
-    sampling_key = _changed(vars(plan), _SAMPLING_DEFAULTS) | {
+    sampling_key = _changed(vars(plan) | trainer.rows.arguments, _SAMPLING_DEFAULTS) | {
         "n_members": plan.n_members if nested else 0,
-        "seed": plan.seed if recipe.seeded else 0,
+        "seed": plan.seed if settings.is_seeded else 0,
     }
     X, width = as_numbers(dataset.X), dataset.outputs.n_values
     return fingerprint([X, dataset.targets, width, [learner_key], [sampling_key]])

@@ -11,9 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from fastbag.data.dataset import Dataset
-from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.seams import fitted_as, training_by
+from fastbag.estimators.fitting import BaggedEnsemble, intercept_training, set_model
 from fastbag.model.fitted import FittedModel
 from fastbag.model.transforms import shared_settings
 from fastbag.model.tree_settings import TreeSettings
@@ -25,7 +23,7 @@ from fastbag.sweep.replicates import ReplicateScores, some_rows
 from fastbag.sweep.sharing import loosened, transformed
 from fastbag.sweep.wrappers import configure
 from fastbag.training.growing import TreeLearner
-from fastbag.training.trainer import FitSettings, finish, fit_members, train
+from fastbag.training.trainer import Trainer
 
 
 class GeneralJob:
@@ -44,13 +42,11 @@ class GeneralJob:
     def inputs(self) -> str:
         """Run a fit only until it reaches a model, and return a digest of what did."""
 
-        def stop(
-            estimator: BaggedEnsemble, dataset: Dataset, recipe: FitSettings, previous: Any
-        ) -> NoReturn:
-            raise _Reached(fit_digest(dataset, recipe))
+        def stop(estimator: BaggedEnsemble, trainer: Trainer) -> NoReturn:
+            raise _Reached(fit_digest(trainer))
 
         try:
-            with training_by(stop):
+            with intercept_training(stop):
                 self._fit(self._family.candidates[0])
         except _Reached as reached:
             return str(reached)
@@ -69,7 +65,7 @@ class GeneralJob:
         for index, candidate in enumerate(candidates):
             began = time.perf_counter()
             try:
-                with training_by(forests.trainer_for(candidate)):
+                with intercept_training(forests.trainer_for(candidate)):
                     fitted = self._fit(candidate)
             except Exception as error:
                 outcome.errors.append(sweep.failure(error))
@@ -106,7 +102,7 @@ class GeneralJob:
         for size in sizes if forests else ():
             for estimator, model in forests:
                 count = max(len(model.members) * size // sizes[-1], 1)
-                fitted_as(estimator, replace(model, members=model.members[0:count]))
+                set_model(estimator, replace(model, members=model.members[0:count]))
             subensembles.append(score(self._test))
         replicates.put_scores(index, subensembles, blocks)
 
@@ -135,37 +131,28 @@ class _Forests:
         self.fitted.clear()
         return self._train
 
-    def _train(
-        self,
-        estimator: BaggedEnsemble,
-        dataset: Dataset,
-        recipe: FitSettings,
-        previous: FittedModel | None,
-    ) -> FittedModel:
-        digest = fit_digest(dataset, recipe)
+    def _train(self, estimator: BaggedEnsemble, trainer: Trainer) -> FittedModel:
+        digest = fit_digest(trainer)
         self._asked[digest] += 1  # Two unseeded twins in one wrapper must not share their trees.
-        model = None if previous else self._cut(dataset, recipe, (digest, self._asked[digest]))
+        model = None if trainer.previous else self._cut(trainer, (digest, self._asked[digest]))
         if model is None:
             self.n_grown += 1
-            model = train(dataset, recipe, previous)
+            model = trainer.train()
         self.nodes += 0 if model.forest is None else model.forest.n_nodes
         self.fitted.append((estimator, model))
         return model
 
-    def _cut(
-        self, dataset: Dataset, recipe: FitSettings, key: tuple[str, int]
-    ) -> FittedModel | None:
+    def _cut(self, trainer: Trainer, key: tuple[str, int]) -> FittedModel | None:
+        dataset, recipe = trainer.dataset, trainer.settings
         family, count = self._family, recipe.sampling.n_members
         spec = recipe.learner.settings if isinstance(recipe.learner, TreeLearner) else None
         if self._candidate is family.candidates[0]:
             shape = family.shapes[self._candidate.shape]
-            swept = count == self._candidate.trees and recipe.sampling.inbag is None
+            swept = count == self._candidate.trees and trainer.rows.inbag is None
             swept &= spec is None or spec == replace(spec, **shape)
             shapes, candidates = (family.shapes, family.candidates) if swept else ([{}], [])
-            loose, specs = loosened(
-                recipe, shapes, [count, *(c.trees for c in candidates)], dataset
-            )
-            self._kept[key] = fit_members(dataset, loose), shared_settings(specs) if specs else None
+            loose, specs = loosened(trainer, shapes, [count, *(c.trees for c in candidates)])
+            self._kept[key] = loose.fit_model(), shared_settings(specs) if specs else None
             self.n_grown += 1
         model, present = self._kept.get(key, (None, None))
         if model is None or count > len(model.members):
@@ -176,4 +163,4 @@ class _Forests:
             if shared_settings([present, wanted]) != present:
                 return None
             model = transformed(model, present, wanted)
-        return finish(model, dataset, recipe)
+        return trainer.finish(model)

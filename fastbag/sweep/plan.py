@@ -7,14 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.ensemble import RandomForestRegressor
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from fastbag.data.arrays import MAX_MEMBERS, check_limit
-from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.seams import spec_of
+from fastbag.estimators.fitting import BaggedEnsemble, tree_settings_of
+from fastbag.estimators.parameters import is_valid
 from fastbag.model.transforms import TRANSFORMS
-from fastbag.sklearn_private import accepts
 from fastbag.sweep.wrappers import Params, configure, find_models
 
 MAX_CANDIDATES = 1_000_000
@@ -70,7 +68,7 @@ def _nested_names(model: BaggedEnsemble) -> dict[str, str]:
     """Return what this model calls each parameter that can be read off one of its fits."""
     names = {"n_estimators": "n_estimators"}
     with suppress(ValueError):  # The fit will report it.
-        if spec_of(model) is not None:
+        if tree_settings_of(model) is not None:
             owner = "" if model.get_params(deep=False).get("estimator") is None else "estimator__"
             names |= {name: owner + name for name in _NESTED[1:]} | {"shrinkage": "shrinkage"}
     available = model.get_params()
@@ -134,7 +132,7 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
 
 
 def _is_valid(name: str, value: Any) -> bool:
-    valid = accepts(RandomForestRegressor, name, value)
+    valid = is_valid(name, value)
     if valid and name == "n_estimators":  # It would be the size of the whole family's fit.
         check_limit(value, MAX_MEMBERS, "members (n_estimators)")
     return valid

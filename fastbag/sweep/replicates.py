@@ -17,7 +17,7 @@ from fastbag.kernels.layout import F64, I64
 from fastbag.sklearn_private import split_params, take_rows
 from fastbag.sweep.job import REPLICATE, Job, Rows, Sweep, TrainTestRows
 from fastbag.sweep.plan import GridCandidate
-from fastbag.training.sampling import number_groups
+from fastbag.training.training_set import number_groups
 
 TREE_EFFECTS, ROW_BLOCKS = "trees", "rows"
 # Their mean keeps what the seed does to all splits, and halves what it does to each on its own.

@@ -4,14 +4,13 @@ import threading
 import time
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from sklearn import clone, config_context
 from sklearn.pipeline import Pipeline
 
 from fastbag.data.dataset import Dataset
-from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.seams import Reading, derivation_of, derived_for, out_of_bag_rows, recipe_of
+from fastbag.estimators.fitting import BaggedEnsemble, fit_settings, input_reader
 from fastbag.estimators.validation import read_y
 from fastbag.sweep.fingerprint import as_numbers, fingerprint, fit_digest
 from fastbag.sweep.general import GeneralJob
@@ -21,7 +20,9 @@ from fastbag.sweep.replicates import ReplicateScores
 from fastbag.sweep.scoring import Scorecard, ScoredRows
 from fastbag.sweep.sharing import SharedFit
 from fastbag.sweep.wrappers import configure, split_known
-from fastbag.training.trainer import FitSettings
+from fastbag.training.folds import out_of_bag_matrix
+from fastbag.training.trainer import Trainer
+from fastbag.training.training_set import TrainingSet
 
 
 def takes_shortcut(sweep: Sweep, family: Family) -> bool:
@@ -34,26 +35,36 @@ def takes_shortcut(sweep: Sweep, family: Family) -> bool:
     return plain and family.prefix == last and (sweep.out_of_bag or not routed)
 
 
-class _Prepared(NamedTuple):
-    """A split after a pipeline's earlier steps."""
+class _Prepared:
+    """A split after a pipeline's earlier steps. All families with the same steps share it."""
 
-    dataset: Dataset
-    scored: dict[str, ScoredRows]  # By what goes before the names of their scores.
-    # The same with the levels and derived columns that a model gets, by what decides those.
-    derived: dict[Any, "_Prepared"]
+    def __init__(self, dataset: Dataset, scored: dict[str, ScoredRows]) -> None:
+        self._dataset = dataset
+        self._scored = scored  # By what goes before the names of their scores.
+        self._training_sets: dict[tuple[str, ...], TrainingSet] = {}
+        self._encoded: dict[TrainingSet, dict[str, ScoredRows]] = {}
 
-    def for_model(self, model: BaggedEnsemble, by_row: dict[str, Any]) -> "_Prepared":
+    def training_set(self, row_arguments: dict[str, Any]) -> TrainingSet:
         """All families get the same weights, and the same groups if they get any."""
-        if (key := (*derivation_of(model), *by_row)) not in self.derived:
-            dataset, scored = derived_for(model, self.dataset, **by_row), {}
-            for prefix, rows in self.scored.items():
-                if rows.out_of_bag:
-                    X = out_of_bag_rows(model, dataset, **by_row)
+        if (key := tuple(row_arguments)) not in self._training_sets:
+            self._training_sets[key] = TrainingSet.of(self._dataset, **row_arguments)
+        return self._training_sets[key]
+
+    def scored_rows(self, trainer: Trainer) -> dict[str, ScoredRows]:
+        """Return the rows to score, with the levels and derived columns of a trainer's model."""
+        training, dataset, schema = trainer.rows, trainer.dataset, trainer.dataset.schema
+        if training not in self._encoded:
+            encoded = {}
+            for prefix, rows in self._scored.items():
+                if not rows.out_of_bag:
+                    X = schema.extend(schema.recode(rows.X, self._dataset.schema))
+                elif trainer.settings.learner.takes_missing:
+                    X = out_of_bag_matrix(dataset, training.weighted_rows, training.groups)
                 else:
-                    X = dataset.schema.extend(dataset.schema.recode(rows.X, self.dataset.schema))
-                scored[prefix] = replace(rows, X=X)
-            self.derived[key] = _Prepared(dataset, scored, {})
-        return self.derived[key]
+                    X = dataset.X
+                encoded[prefix] = replace(rows, X=X)
+            self._encoded[training] = encoded
+        return self._encoded[training]
 
 
 class Runner:
@@ -86,7 +97,7 @@ class Runner:
 
     def prepare(self, job: Job, estimator: Any, steps: Any, model: BaggedEnsemble) -> _Prepared:
         """The earlier steps are fitted once for all families that have the same."""
-        key = (job.split, self.sweep.families[job.family].stage, Reading.of(model))
+        key = (job.split, self.sweep.families[job.family].stage, input_reader(model))
         with self._preparing:
             if self._latest is None or self._latest[0] != key:
                 self._latest = None  # Free the last split before making the next.
@@ -94,10 +105,10 @@ class Runner:
             return self._latest[1]
 
     def _read_split(self, job: Job, estimator: Any, steps: Any, model: BaggedEnsemble) -> _Prepared:
-        sweep, reading = self.sweep, Reading.of(model)
+        sweep, reading = self.sweep, input_reader(model)
         train, test = sweep.scored_rows(job, estimator)
         X = steps.fit_transform(train.X, train.y) if steps else train.X
-        dataset = reading.dataset(X, train.y)
+        dataset = reading.read(X, train.y)
 
         def encoded(rows: Rows, out_of_bag: bool) -> ScoredRows:
             X = dataset.X
@@ -106,12 +117,12 @@ class Runner:
                     steps.transform(rows.X) if steps else rows.X, type(model).__name__
                 )
             name = estimator.steps[-1][0] if isinstance(estimator, Pipeline) else None
-            return ScoredRows(rows, steps, name, X, read_y(rows.y, reading.classes), out_of_bag)
+            return ScoredRows(rows, steps, name, X, read_y(rows.y, reading.classifies), out_of_bag)
 
         scored = {"": encoded(test, sweep.out_of_bag)}
         if sweep.train_scores:
             scored[TRAIN] = encoded(train, False)
-        return _Prepared(dataset, scored, {})
+        return _Prepared(dataset, scored)
 
 
 class _Shortcut:
@@ -121,27 +132,26 @@ class _Shortcut:
         self._sweep, self._family = runner.sweep, runner.sweep.families[job.family]
         self._job, estimator = job, self._sweep.estimator(job)
         steps, model = split_known(estimator) or (None, estimator)
-        self._model: BaggedEnsemble = model
+        prepared = runner.prepare(job, estimator, steps, model)
         params = self._sweep.fit_params_of(job, estimator)
-        self._by_row = {name.split("__")[-1]: value for name, value in params.items()}
-        prepared = runner.prepare(job, estimator, steps, model).for_model(model, self._by_row)
-        self._dataset, self._scored = prepared.dataset, prepared.scored
-
-    def _recipe(self) -> tuple[BaggedEnsemble, FitSettings]:
-        model = configure(self._model, self._family.candidates[0].params)
-        recipe = recipe_of(model, self._dataset, **self._by_row)
-        if self._sweep.out_of_bag and not recipe.sampling.leaves_rows_out(self._dataset):
+        rows = prepared.training_set(
+            {name.split("__")[-1]: value for name, value in params.items()}
+        )
+        self._model: BaggedEnsemble = configure(model, self._family.candidates[0].params)
+        settings = replace(fit_settings(self._model), verbose=self._sweep.show_trees)
+        self._trainer = Trainer(rows, settings)
+        if self._sweep.out_of_bag and not self._trainer.leaves_rows_out:
             raise ValueError('cv="oob" needs bootstrap=True, or max_samples that leaves rows out.')
-        return model, replace(recipe, verbose=self._sweep.show_trees)
+        self._scored = prepared.scored_rows(self._trainer)
 
     def inputs(self) -> str:
         scored = [(as_numbers(rows.X), rows.y) for rows in self._scored.values()]
-        return fingerprint([fit_digest(self._dataset, self._recipe()[1], nested=True), scored])
+        return fingerprint([fit_digest(self._trainer, nested=True), scored])
 
     def run(self) -> Outcome:
         sweep, family, outcome = self._sweep, self._family, Outcome(fits=1)
         began = time.perf_counter()
-        fit = SharedFit(*self._recipe(), self._dataset, family.shapes, family.candidates)
+        fit = SharedFit(self._model, self._trainer, family.shapes, family.candidates)
         fitted_at = time.perf_counter()
         for prefix, rows in self._scored.items():
             replicates = ReplicateScores([]) if prefix else ReplicateScores.of_job(sweep, self._job)

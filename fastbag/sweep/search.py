@@ -2,6 +2,7 @@
 
 import os
 import time
+from numbers import Real
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -12,11 +13,11 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, check_cv
 from sklearn.utils import indexable
 
-from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.seams import Reading
+from fastbag.estimators import parameters
+from fastbag.estimators.fitting import BaggedEnsemble, input_reader
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.kernels.layout import I64
-from fastbag.sklearn_private import check_search_parameters, route_search
+from fastbag.sklearn_private import route_search
 from fastbag.sweep.job import Sweep, TrainTestRows
 from fastbag.sweep.plan import check_seeds, list_candidates, plan_families
 from fastbag.sweep.refit import refit
@@ -27,7 +28,27 @@ from fastbag.sweep.runner import takes_shortcut
 from fastbag.sweep.schedule import run_jobs
 from fastbag.sweep.settings import collect_settings
 from fastbag.sweep.wrappers import Params, split_known
-from fastbag.training.weights import read_weights, rows_with_weight
+from fastbag.training.training_set import TrainingSet
+from fastbag.training.weights import read_weights
+
+_CONSTRAINTS = {
+    "estimator": [parameters.with_methods("fit")],
+    "param_grid": [parameters.instance("a dict or a list", dict, list)],
+    "scoring": [
+        parameters.SCORER_NAME,
+        parameters.CALLABLE,
+        parameters.instance("a list, a tuple or a dict", list, tuple, dict),
+        parameters.NONE,
+    ],
+    "cv": [parameters.one_of("oob"), *parameters.SPLITS],
+    "refit": [parameters.BOOLEAN, parameters.instance("a str", str), parameters.CALLABLE],
+    "choose": [parameters.one_of("candidates", "settings")],
+    "n_seeds": [parameters.integer(1)],
+    "return_train_score": [parameters.BOOLEAN],
+    "error_score": [parameters.one_of("raise"), parameters.instance("a number", Real)],
+    "n_iter": [parameters.integer(1), parameters.NONE],
+    "checkpoint": [parameters.instance("a path", str, os.PathLike), parameters.NONE],
+}
 
 
 class SweepCV(SweepReportMixin, GridSearchCV):
@@ -113,7 +134,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         `params` are routed as by `GridSearchCV`. A bare `sample_weight` also reaches the end of
         a pipeline, and `groups` the bags of a model that is judged out of bag.
         """
-        check_search_parameters(self, GridSearchCV)
+        parameters.check_parameters(self, _CONSTRAINTS)
         grid = list_candidates(self.param_grid, self.n_iter, self.random_state)
         check_seeds(len(grid), self.n_seeds)
         sweep = self._plan(grid, X, y, {n: v for n, v in params.items() if v is not None})
@@ -238,6 +259,5 @@ class SweepCV(SweepReportMixin, GridSearchCV):
 
 
 def _duplicates_as_groups(model: BaggedEnsemble, X: Any, y: Any, sample_weight: Any) -> I64 | None:
-    dataset = Reading.of(model).dataset(X, y)
-    rows = rows_with_weight(read_weights(sample_weight, dataset.n_rows), dataset.n_rows)
-    return merge_groups(None, find_duplicates(dataset, rows))
+    rows = TrainingSet.of(input_reader(model).read(X, y), sample_weight)
+    return merge_groups(None, find_duplicates(rows.dataset, rows.weighted_rows))

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fastbag.data.dataset import Dataset
-from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.seams import fitted_as
+from fastbag.estimators.fitting import BaggedEnsemble, set_model
 from fastbag.kernels.layout import NO_DEPTH_LIMIT
 from fastbag.model.fitted import FittedModel
 from fastbag.model.transforms import (
@@ -21,7 +19,7 @@ from fastbag.model.tree_settings import TreeSettings
 from fastbag.sweep.plan import GridCandidate
 from fastbag.sweep.wrappers import Params, configure
 from fastbag.training.growing import TreeLearner
-from fastbag.training.trainer import FitSettings, finish, fit_members
+from fastbag.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -39,14 +37,17 @@ class Branch:
 
 
 def loosened(
-    recipe: FitSettings, shapes: Sequence[Params], counts: Iterable[int], dataset: Dataset
-) -> tuple[FitSettings, list[TreeSettings]]:
-    """Return the recipe of one fit for all these, and each shape's settings if it is compiled."""
-    recipe = replace(recipe, sampling=replace(recipe.sampling, n_members=int(max(counts))))
-    if not isinstance(learner := recipe.learner, TreeLearner):
-        return recipe, []
-    specs = [replace(learner.settings, **shape).resolved(dataset.n_rows) for shape in shapes]
-    return replace(recipe, learner=TreeLearner(shared_settings(specs), prunable=True)), specs
+    trainer: Trainer, shapes: Sequence[Params], counts: Iterable[int]
+) -> tuple[Trainer, list[TreeSettings]]:
+    """Return the trainer of one fit for all these, and each shape's settings if it is compiled."""
+    settings, learner, specs = trainer.settings, trainer.settings.learner, []
+    if isinstance(learner, TreeLearner):
+        specs = [
+            replace(learner.settings, **shape).resolved(trainer.dataset.n_rows) for shape in shapes
+        ]
+        learner = TreeLearner(shared_settings(specs), prunable=True)
+    sampling = replace(settings.sampling, n_members=int(max(counts)))
+    return trainer.with_settings(replace(settings, learner=learner, sampling=sampling)), specs
 
 
 class SharedFit:
@@ -55,15 +56,14 @@ class SharedFit:
     def __init__(
         self,
         estimator: BaggedEnsemble,
-        recipe: FitSettings,
-        dataset: Dataset,
+        trainer: Trainer,
         shapes: Sequence[Params],
         candidates: Sequence[GridCandidate],
     ) -> None:
-        self.estimator, self.dataset, self.candidates = estimator, dataset, candidates
+        self.estimator, self.candidates = estimator, candidates
         counts = (candidate.trees for candidate in candidates)
-        self._recipe, self._specs = loosened(recipe, shapes, counts, dataset)
-        self.model, self.n_jobs = fit_members(dataset, self._recipe), recipe.n_jobs
+        self._trainer, self._specs = loosened(trainer, shapes, counts)
+        self.model, self.n_jobs = self._trainer.fit_model(), trainer.settings.n_jobs
 
     def branches(self) -> Iterator[Branch]:
         if not self._specs:
@@ -88,8 +88,8 @@ class SharedFit:
         self, candidate: GridCandidate, model: FittedModel, n_trees: int
     ) -> BaggedEnsemble:
         """Return a candidate's estimator with this many trees, from the model of its shape."""
-        finished = finish(model.first(n_trees), self.dataset, self._recipe)
-        return fitted_as(configure(self.estimator, candidate.params), finished)
+        finished = self._trainer.finish(model.first(n_trees))
+        return set_model(configure(self.estimator, candidate.params), finished)
 
 
 def transformed(model: FittedModel, present: TreeSettings, wanted: TreeSettings) -> FittedModel:

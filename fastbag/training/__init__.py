@@ -1,1 +1,1 @@
-"""From a dataset to a fitted model. `trainer.py` is the way in."""
+"""Fit a model to a dataset. `trainer.Trainer` is the one entry, for every caller."""

@@ -9,7 +9,7 @@ from fastbag.data.schema import Schema
 
 
 def check_constraints(constraints: Any, schema: Schema, quantiles: bool) -> None:
-    """Their shape and values are checked by the trees that take them."""
+    """Raise for constraints with quantiles or on unordered levels. The learner checks the rest."""
     directions = _as_directions(constraints, schema)
     if quantiles and directions.any():
         raise ValueError(
@@ -27,6 +27,7 @@ def check_constraints(constraints: Any, schema: Schema, quantiles: bool) -> None
 
 
 def check_earlier_trees(constraints: Any, earlier: Any, schema: Schema) -> None:
+    """Raise if a warm start asks for a constraint that the `earlier` ones did not include."""
     wanted, held = _as_directions(constraints, schema), _as_directions(earlier, schema)
     if ((wanted != 0) & (wanted != held)).any():
         raise ValueError(
@@ -36,5 +37,6 @@ def check_earlier_trees(constraints: Any, earlier: Any, schema: Schema) -> None:
 
 
 def _as_directions(constraints: Any, schema: Schema) -> Any:
+    """Return the constraints as an array. Malformed ones are left for the learner to refuse."""
     is_list = np.shape(constraints) == (schema.n_columns,)
     return np.asarray(constraints) if is_list else np.zeros(1)

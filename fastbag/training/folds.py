@@ -1,11 +1,10 @@
-"""Pair a model with rows that know no more of its training rows than new rows would."""
+"""Pair a model with rows to score it on, encoded so that they leak no more than new rows would."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import readonly
+from fastbag.data.arrays import EncodedX, readonly
 from fastbag.data.dataset import Dataset
 from fastbag.data.features import take_encoded_rows
 from fastbag.data.schema import Schema
@@ -15,35 +14,40 @@ from fastbag.kernels.layout import I64
 from fastbag.model.bags import BagSampler, EnsembleBags
 from fastbag.model.fitted import FittedModel
 from fastbag.training.derived_columns import training_matrix
-from fastbag.training.learner import Learner
 from fastbag.training.rare_levels import without_singletons
 from fastbag.training.sampling import Sampling
+from fastbag.training.settings import Learner
 
-_N_FOLDS = 5
-# All three rows of a triple are out of a bootstrap sample only 5% of the time.
-_MOST_ROWS_IN_TRIPLES = 0.05
-
-
-def held_out_matrix(schema: Schema, whole: Dataset, rows: I64) -> Any:
-    """Encode some rows of a dataset as new rows. The schema was learned from other rows of it."""
-    return schema.extend(schema.recode(take_encoded_rows(whole.X, rows), whole.schema))
+_N_REFIT_FOLDS = 5
+# Three duplicates are all out of a bootstrap sample only 5% of the time, which leaves too few
+# trees.
+_MAX_SHARE_IN_TRIPLES = 0.05
 
 
-def held_out_fold(model: FittedModel, whole: Dataset, rows: I64) -> Fold:
-    X = held_out_matrix(model.schema, whole, rows)
-    return Fold(model, X, whole.targets[rows], np.arange(len(rows)))
+def held_out_matrix(schema: Schema, table: Dataset, rows: I64) -> EncodedX:
+    """Encode some rows of a table as new rows, under a schema learned from other rows of it."""
+    return schema.extend(schema.recode(take_encoded_rows(table.X, rows), table.schema))
+
+
+def held_out_fold(model: FittedModel, table: Dataset, rows: I64) -> Fold:
+    """Return a model with some rows of a table that it was not trained on."""
+    X = held_out_matrix(model.schema, table, rows)
+    return Fold(model, X, table.targets[rows], np.arange(len(rows)))
 
 
 def out_of_bag_matrix(
     dataset: Dataset, rows: I64, groups: I64 | None, duplicates: I64 | None = None
-) -> Any:
-    """Return the training matrix, without the levels that a row would be the first to bring."""
+) -> EncodedX:
+    """Return the training matrix, with levels that only one row or group has made missing."""
     inputs = without_singletons(dataset, rows, merge_groups(groups, duplicates))
     return dataset.X if inputs is None else training_matrix(dataset, inputs, rows, groups)
 
 
 def out_of_bag_fold(model: FittedModel, dataset: Dataset, duplicates: I64 | None = None) -> Fold:
-    """Return a model's training set. Given `duplicates`, no tree votes on those of its rows."""
+    """Return a model with its own training set, to be scored out of bag.
+
+    If `duplicates` is given, a row counts as out of bag only where its duplicates are too.
+    """
     rows, X = model.weighted_rows(), dataset.X
     if model.members.takes_missing:
         X = out_of_bag_matrix(dataset, rows, model.groups, duplicates)
@@ -51,9 +55,9 @@ def out_of_bag_fold(model: FittedModel, dataset: Dataset, duplicates: I64 | None
 
 
 def duplicates_drawn_apart(model: FittedModel, dataset: Dataset) -> I64 | None:
-    """Return the training set's duplicates, unless the bags already keep them together.
+    """Return the training set's duplicate rows, or None if the bags already keep them together.
 
-    Repeats that link most of the user's groups are natural, as they are for `merge_groups`.
+    As in `merge_groups`, repeats that would link most of the user's groups are taken as natural.
     """
     duplicates, groups = find_duplicates(dataset, model.weighted_rows()), model.groups
     if duplicates is None or groups is None:
@@ -63,30 +67,31 @@ def duplicates_drawn_apart(model: FittedModel, dataset: Dataset) -> I64 | None:
 
 
 def needs_refit(fold: Fold) -> bool:
-    """Return whether too few trees leave out all the duplicates of a row."""
+    """Return whether too few trees leave out a row together with all of its duplicates."""
     if fold.duplicates is None:
         return False
     sizes = np.bincount(fold.duplicates)[fold.duplicates[fold.scored]]
-    return bool(np.mean(sizes > 2) > _MOST_ROWS_IN_TRIPLES)
+    return bool(np.mean(sizes > 2) > _MAX_SHARE_IN_TRIPLES)
 
 
 def refitted_fold(
-    fold: Fold, dataset: Dataset, learner: Learner, draws: Sampling, n_jobs: int | None
+    fold: Fold, dataset: Dataset, learner: Learner, sampling: Sampling, n_jobs: int | None
 ) -> Fold:
-    """Grow the forest again on its own bags, with a fifth of the rows taken out of each.
+    """Grow the forest again on the same bags, with one of five folds removed from each bag.
 
-    That is five-fold cross-validation for the price of one fit, with duplicates in one fold.
+    Duplicates share a fold, so every row is then out of bag for at least a fifth of the trees.
+    That amounts to five-fold cross-validation at the cost of one fit.
     """
     model, trees = fold.model, slice(0, len(fold.model.members))
     groups = merge_groups(model.groups, fold.duplicates)
-    folds = np.random.default_rng(model.seed).permutation(dataset.n_rows)[groups] % _N_FOLDS
+    folds = np.random.default_rng(model.seed).permutation(dataset.n_rows)[groups] % _N_REFIT_FOLDS
     counts = np.array(model.rows.counts(trees))
-    has_weight = True if draws.weights is None else draws.weights > 0
+    has_weight = True if sampling.weights is None else sampling.weights > 0
     for tree, bag in enumerate(counts):
-        if (bag * has_weight)[folds != tree % _N_FOLDS].any():
-            bag[folds == tree % _N_FOLDS] = 0
+        is_removed = folds == tree % _N_REFIT_FOLDS
+        if (bag * has_weight)[~is_removed].any():  # A tree needs at least one row.
+            bag[is_removed] = 0
     bags = BagSampler(model.seed, dataset.n_rows, given=readonly(counts))
-    members = learner.fit(dataset, replace(draws, rows=bags), trees, n_jobs, lambda count: None)
-    return replace(
-        fold, model=replace(model, members=members, rows=EnsembleBags().then(trees, bags))
-    )
+    members = learner.fit(dataset, replace(sampling, rows=bags), trees, n_jobs, lambda count: None)
+    model = replace(model, members=members, rows=EnsembleBags().then(trees, bags))
+    return replace(fold, model=model)

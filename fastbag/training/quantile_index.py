@@ -1,4 +1,7 @@
-"""Build a model's index of quantiles."""
+"""Record the training targets in each leaf, as a quantile regression forest needs them.
+
+The method is Meinshausen's (2006). `model/quantiles.py` computes quantiles from the result.
+"""
 
 from typing import NamedTuple
 
@@ -12,93 +15,96 @@ from fastbag.model.forest import Forest
 from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
 from fastbag.parallel.threads import map_threads
 
-_WEIGHT_ROUNDING = 1e-6
-_SHARE_ON_A_LIMIT, _FEWEST_ON_A_LIMIT, _FEWEST_TO_SHOW_A_SIGN = 0.02, 10, 100
+_WEIGHT_TOLERANCE = 1e-6
+_MIN_SHARE_AT_LIMIT, _MIN_ROWS_AT_LIMIT = 0.02, 10
+_MIN_ROWS_FOR_SIGN = 100
 
 
-class _Indexed(NamedTuple):
-    """One tree."""
+class _TreeSamples(NamedTuple):
+    """The in-bag rows of one tree, leaf by leaf."""
 
-    sizes: I64  # By node.
-    places: U32  # (outputs, residents), leaf by leaf.
-    shares: F64
+    counts: I64  # For each node, the number of its rows if it is a leaf, and otherwise zero.
+    target_ranks: U32  # (outputs, rows): each target's index among the distinct targets.
+    shares: F64  # Each row's share of its leaf's weight.
 
 
 def build_quantile_index(
     model: FittedModel,
     dataset: Dataset,
     weights: F64 | None,
-    earlier: FittedModel | None,
+    previous: FittedModel | None,
     n_jobs: int | None,
 ) -> QuantileIndex:
-    """Return an index whose intervals are not calibrated yet.
+    """Return a model's index of leaf samples. Its intervals are not calibrated yet.
 
-    `weights` are those in the criterion, of the trees that follow the `earlier` model's.
+    `weights` are those in the criterion. In a warm start, the `previous` model's trees keep the
+    entries that they have.
     """
     forest, y = model.require_forest("quantiles=True"), dataset.targets
-    targets, places = zip(*(np.unique(column, return_inverse=True) for column in y.T), strict=True)
-    by_row = np.array(places, np.uint32)
-    n_earlier = len(earlier.members) if earlier else 0
-
-    def index_tree(number: int) -> _Indexed:
-        if earlier and earlier.quantiles and number < n_earlier:
-            return _Indexed(*_kept(earlier.quantiles, forest.starts[number : number + 2]))
-        own = slice(number, number + 1)
-        tree, counts = forest[own], model.rows.counts(own)[0]
-        leaves = tree.leaves(dataset.X, 1)[:, 0]
-        drawn = counts * (1.0 if weights is None else weights)
-        if number < n_earlier:
-            drawn = _as_grown(tree, leaves, [drawn, counts])
-        rows = np.flatnonzero(drawn)
-        homes, order = leaves[rows], np.empty_like(rows)
-        sizes = np.bincount(homes, minlength=tree.n_nodes)
-        group_by_leaf(homes, np.cumsum(sizes) - sizes, order)
-        shares = np.maximum(drawn[rows] / np.bincount(homes, drawn[rows])[homes], LEAST_SHARE)
-        return _Indexed(sizes, by_row[:, rows[order]], shares[order])
-
-    steps = len(y) * int(forest.depths.sum())
-    trees = map_threads(index_tree, range(len(forest)), n_jobs, steps)
-    sizes, where, shares = zip(*trees, strict=True)
-    starts, all_shares = np.cumsum(np.concatenate([[0], *sizes])), np.concatenate(shares)
-    residents = tuple(
-        LeafSamples(starts, own, all_shares, distinct)
-        for own, distinct in zip(np.hstack(where), targets, strict=True)
+    distinct, inverse = zip(
+        *(np.unique(column, return_inverse=True) for column in y.T), strict=True
     )
-    limits = np.array([_limits(column) for column in y[model.weighted_rows()].T]).T
-    return QuantileIndex(residents, [], limits=limits)
+    target_ranks = np.array(inverse, np.uint32)
+    n_previous = len(previous.members) if previous else 0
+
+    def index_tree(index: int) -> _TreeSamples:
+        if previous and previous.quantiles and index < n_previous:
+            return _stored_samples(previous.quantiles, *forest.starts[index : index + 2])
+        tree, counts = forest[index : index + 1], model.rows.counts(slice(index, index + 1))[0]
+        leaves = tree.leaves(dataset.X, 1)[:, 0]
+        row_weights = counts * (1.0 if weights is None else weights)
+        if index < n_previous:
+            row_weights = _weights_as_grown(tree, leaves, [row_weights, counts])
+        rows = np.flatnonzero(row_weights)
+        leaves, row_weights, order = leaves[rows], row_weights[rows], np.empty_like(rows)
+        sizes = np.bincount(leaves, minlength=tree.n_nodes)
+        group_by_leaf(leaves, np.cumsum(sizes) - sizes, order)
+        shares = np.maximum(row_weights / np.bincount(leaves, row_weights)[leaves], LEAST_SHARE)
+        return _TreeSamples(sizes, target_ranks[:, rows[order]], shares[order])
+
+    trees = map_threads(index_tree, range(len(forest)), n_jobs, len(y) * int(forest.depths.sum()))
+    starts = np.cumsum(np.concatenate([[0], *(tree.counts for tree in trees)]))
+    shares = np.concatenate([tree.shares for tree in trees])
+    ranks = np.hstack([tree.target_ranks for tree in trees])
+    samples = tuple(LeafSamples(starts, ranks[k], shares, distinct[k]) for k in range(y.shape[1]))
+    limits = np.array([_target_limits(column) for column in y[model.weighted_rows()].T]).T
+    return QuantileIndex(samples, [], limits=limits)
 
 
-def _limits(y: F64) -> tuple[float, float]:
-    """Return the values that the targets seem unable to pass, or infinity.
+def _target_limits(y: F64) -> tuple[float, float]:
+    """Return the lower and upper limit that the targets seem to have, or infinity for none.
 
-    An end of their range is a limit if many sit on it, and zero is one if none has passed it. A new
-    target leaves the range of n others with a chance of 1 / (n + 1) at each end, so coverage falls
-    by no more than that.
+    An end of their range is a limit if many targets equal it. Zero is one if all have one sign. A
+    new target leaves the range of n others with a chance of 1 / (n + 1) at each end, so clipping
+    intervals to these limits costs no more coverage than that.
     """
-    many, low, high = max(_SHARE_ON_A_LIMIT * len(y), _FEWEST_ON_A_LIMIT), y.min(), y.max()
-    shows_sign = len(y) >= _FEWEST_TO_SHOW_A_SIGN
+    many = max(_MIN_SHARE_AT_LIMIT * len(y), _MIN_ROWS_AT_LIMIT)
+    low, high, trusts_sign = y.min(), y.max(), len(y) >= _MIN_ROWS_FOR_SIGN
     if np.count_nonzero(y == low) < many:
-        low = 0.0 if shows_sign and y.min() >= 0 else -np.inf
+        low = 0.0 if trusts_sign and y.min() >= 0 else -np.inf
     if np.count_nonzero(y == high) < many:
-        high = 0.0 if shows_sign and y.max() <= 0 else np.inf
+        high = 0.0 if trusts_sign and y.max() <= 0 else np.inf
     return low, high
 
 
-def _kept(index: QuantileIndex, bounds: I64) -> tuple[I64, U32, F64]:
-    """Return the part of an index for the nodes between two bounds."""
-    starts = index.leaf_samples[0].starts[bounds[0] : bounds[1] + 1]
-    items = slice(starts[0], starts[-1])
-    places = np.array([residents.places[items] for residents in index.leaf_samples])
-    return np.diff(starts), places, index.leaf_samples[0].shares[items]
+def _stored_samples(index: QuantileIndex, root: int, end: int) -> _TreeSamples:
+    """Return the part of an existing index for the tree whose nodes are `root` up to `end`."""
+    starts = index.leaf_samples[0].starts[root : end + 1]
+    entries = slice(starts[0], starts[-1])
+    ranks = np.array([samples.places[entries] for samples in index.leaf_samples])
+    return _TreeSamples(np.diff(starts), ranks, index.leaf_samples[0].shares[entries])
 
 
-def _as_grown(tree: Forest, leaves: I64, guesses: list[Array]) -> Array:
-    """Return the weights of the rows that add up to those of the leaves."""
-    grown = np.where(tree.children()[1], 0, tree.weights / tree.weights[0])
-    for drawn in guesses:
-        found = np.bincount(leaves, drawn, tree.n_nodes) / (drawn.sum() or 1)
-        if np.allclose(found, grown, _WEIGHT_ROUNDING, 0):
-            return drawn
+def _weights_as_grown(tree: Forest, leaves: I64, candidates: list[Array]) -> Array:
+    """Return the first candidate row weights that add up to the weights in the tree's leaves.
+
+    A model does not store the weights of an earlier fit, so they have to be recognised.
+    """
+    expected = np.where(tree.children()[1], 0, tree.weights / tree.weights[0])
+    for weights in candidates:
+        by_leaf = np.bincount(leaves, weights, tree.n_nodes) / (weights.sum() or 1)
+        if np.allclose(by_leaf, expected, _WEIGHT_TOLERANCE, 0):
+            return weights
     raise ValueError(
         "quantiles=True cannot begin at a warm start whose earlier trees had other weights or "
         "rows. Fit afresh."

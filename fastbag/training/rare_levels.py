@@ -1,11 +1,11 @@
-"""Keep the codes of rare levels from telling trees what a new row's level could not.
+"""Keep rare levels and id columns from leaking the target.
 
-A new level counts as missing. A training row whose level no other row has still has a code, and
-that code lies next to those that are spelled alike. In a sorted table, it gives the target away.
+At prediction, a level that the model has not seen counts as missing. But a training row with a
+*singleton* level, one that no other row or group has, still has a code. That code lies next to the
+codes of levels that sort near it, so in a table sorted by the target it gives the target away.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,44 +17,53 @@ from fastbag.data.schema import Schema
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.kernels.layout import F64, I64
 from fastbag.text import listed
+from fastbag.training.training_set import TrainingSet
 from fastbag.warning import warn
 
-_MANY_SINGLETONS = 20  # A singleton is a level that only one row, or one group, has.
+_MANY_SINGLETONS = 20
 # By the Good-Turing estimate, new rows have a level that was seen once about as often as training
-# rows have one that was seen twice. Below this ratio to the singletons' own rows, they are ids.
+# rows have one that was seen twice. If that is under this share of the singletons, they are ids.
 _ID_RECURRENCE = 0.2
-_FEWEST_BESIDE_IDS = 3  # Ids that repeat by accident are no levels either.
-_MOST_ROWS_PER_ID = 20  # Only columns with fewer make it worth looking for duplicate rows.
+_MIN_GROUPS_AMONG_IDS = 3  # In a column of ids, a value that occurs twice is still only an id.
+_MAX_ROWS_PER_ID = 20  # Only columns with fewer rows per level justify a search for duplicate rows.
 
 
-def with_common_levels(dataset: Dataset, rows: I64, groups: I64 | None) -> Dataset:
-    """Return the dataset with the levels of these rows, and without those that are ids."""
-    schema, changed, profile = dataset.schema, {}, dataset.schema.profile
-    texts = {at: column for at, column in schema.columns.items() if column.kind == TEXT}
-    many = max(_MANY_SINGLETONS, len(rows) / _MOST_ROWS_PER_ID)
-    if groups is None and any(many <= len(column.levels) < len(rows) for column in texts.values()):
-        groups = find_duplicates(dataset, rows)
+def with_common_levels(rows: TrainingSet) -> TrainingSet:
+    """Return the rows with only the levels that have weight and are not ids, coded by frequency."""
+    dataset, weighted, groups = rows.dataset, rows.weighted_rows, rows.groups
+    schema, profile, changed = dataset.schema, dataset.schema.profile, {}
+    texts = {position: column for position, column in schema.columns.items() if column.kind == TEXT}
+    if rows.has_final_levels or not texts:
+        return rows
+    min_levels = max(_MANY_SINGLETONS, len(weighted) / _MAX_ROWS_PER_ID)
+    if groups is None and any(min_levels <= len(c.levels) < len(weighted) for c in texts.values()):
+        groups = find_duplicates(dataset, weighted)  # An id repeats if its whole row does.
     for position, column in texts.items():
-        n_rows, n_groups = _count_levels(dataset.X[:, position], column, rows, groups)
+        n_rows, n_groups = _count_levels(dataset.X[:, position], column, weighted, groups)
         if (common := _common_levels(column, n_rows, n_groups)) != column:
             changed[position] = common
         if profile and np.count_nonzero(n_groups == 1) >= _MANY_SINGLETONS:
-            # New rows will bring new levels about as often as these rows have rare ones.
+            # New rows will bring unseen levels about as often as these rows have rare ones.
             missing = profile.missing.copy()
-            missing[position] = 1 - n_rows[n_groups >= _FEWEST_BESIDE_IDS].sum() / len(rows)
+            missing[position] = 1 - n_rows[n_groups >= _MIN_GROUPS_AMONG_IDS].sum() / len(weighted)
             profile = replace(profile, missing=missing)
-    if not changed and profile is schema.profile:
-        return dataset
-    common_schema = replace(schema, columns=schema.columns | changed, profile=profile)
-    return dataset.with_features(common_schema, common_schema.recode(dataset.X, schema))
+    if changed or profile is not schema.profile:
+        new_schema = replace(schema, columns=schema.columns | changed, profile=profile)
+        dataset = dataset.with_features(new_schema, new_schema.recode(dataset.X, schema))
+    return replace(rows, dataset=dataset, has_final_levels=True)
 
 
 def without_numeric_ids(dataset: Dataset) -> Dataset:
-    """The plain estimators do not call it, since they split any numbers as scikit-learn's do."""
+    """Return the dataset with its numeric id columns emptied.
+
+    Only AutoForest does this. The other estimators split any numbers, as scikit-learn's do.
+    """
     schema = dataset.schema
+    if dataset.is_sparse or not schema.names:
+        return dataset
     ids = {
         position: Column(ID)
-        for position, name in enumerate(() if dataset.is_sparse else schema.names or ())
+        for position, name in enumerate(schema.names)
         if schema.column(position).kind == NUMBER and is_numeric_id(name, dataset.X[:, position])
     }
     if not ids:
@@ -64,53 +73,58 @@ def without_numeric_ids(dataset: Dataset) -> Dataset:
     return dataset.with_features(replace(schema, columns=schema.columns | ids), X)
 
 
-def without_singletons(dataset: Dataset, rows: I64, groups: I64 | None) -> Any:
-    """Return the inputs with each singleton missing, as it would be for a new row.
+def without_singletons(dataset: Dataset, rows: I64, groups: I64 | None) -> F64 | None:
+    """Return the input columns with singleton levels missing, or None if there are no singletons.
 
-    It returns None if there is none.
+    That is how a row would be encoded if it had not been among the training rows.
     """
     X = None
     for position, column in dataset.schema.columns.items():
         if column.kind != TEXT:
             continue
-        cells = dataset.X[:, position]
-        is_singleton = _count_levels(cells, column, rows, groups)[1] == 1
+        codes = dataset.X[:, position]
+        is_singleton = _count_levels(codes, column, rows, groups)[1] == 1
         if is_singleton.any():
             X = np.array(dataset.schema.inputs(dataset.X)) if X is None else X
-            X[np.append(is_singleton, False)[level_numbers(cells, column)], position] = np.nan
+            X[np.append(is_singleton, False)[level_numbers(codes, column)], position] = np.nan
     return X
 
 
-def note_ids(schema: Schema) -> None:
+def warn_of_ids(schema: Schema) -> None:
+    """Tell the user which columns were left out as ids, if any."""
     if schema.ids:
         names = listed([f'"{schema.feature_names()[position]}"' for position in schema.ids])
+        noun = "column" if len(schema.ids) == 1 else "columns"
         warn(
-            f"fastbag left out the id column{'s' * (len(schema.ids) > 1)} {names}, whose values "
-            "new rows will not share. Predictions do not need it."
+            f"fastbag left out the id {noun} {names}, whose values new rows will not share. "
+            "Predictions do not need it."
         )
 
 
-def _count_levels(cells: F64, column: Column, rows: I64, groups: I64 | None) -> tuple[I64, I64]:
-    """Return how many of the rows have each level, and how many groups."""
-    size = len(column.levels) + 1  # The last is for missing cells.
-    levels = level_numbers(cells[rows], column)
+def _count_levels(codes: F64, column: Column, rows: I64, groups: I64 | None) -> tuple[I64, I64]:
+    """Return the number of these rows that have each level, and the number of their groups."""
+    size = len(column.levels) + 1  # The last is for missing values.
+    levels = level_numbers(codes[rows], column)
     n_rows = np.bincount(levels, minlength=size)[:-1]
     if groups is None:
         return n_rows, n_rows
-    return n_rows, np.bincount(np.unique(groups[rows] * size + levels) % size, minlength=size)[:-1]
+    group_level_pairs = np.unique(groups[rows] * size + levels)
+    return n_rows, np.bincount(group_level_pairs % size, minlength=size)[:-1]
 
 
 def _common_levels(column: Column, n_rows: I64, n_groups: I64) -> Column:
+    """Return a column with the levels to keep. Unordered levels are sorted by falling frequency."""
     has_many_singletons = np.count_nonzero(n_groups == 1) >= _MANY_SINGLETONS
-    recur = n_rows[n_groups == 2].sum() >= _ID_RECURRENCE * n_rows[n_groups == 1].sum()
-    has_ids = has_many_singletons and not recur
-    kept = np.flatnonzero(n_groups >= (_FEWEST_BESIDE_IDS if has_ids else 1))
+    levels_recur = n_rows[n_groups == 2].sum() >= _ID_RECURRENCE * n_rows[n_groups == 1].sum()
+    has_ids = has_many_singletons and not levels_recur
+    kept = np.flatnonzero(n_groups >= (_MIN_GROUPS_AMONG_IDS if has_ids else 1))
     if not len(kept):
         return Column(ID if has_ids else EMPTY)
-    is_in_order = len(kept) == len(n_rows) and (np.diff(n_rows) <= 0).all()
-    if not column.ordered and (has_many_singletons or not is_in_order):
+    is_sorted = len(kept) == len(n_rows) and (np.diff(n_rows) <= 0).all()
+    if not column.ordered and (has_many_singletons or not is_sorted):
         kept = np.array(sorted(kept, key=column.levels.__getitem__))
-        if has_many_singletons:  # Or trees would lean on a spelling that new levels do not have.
+        if has_many_singletons:
+            # Break ties at random. Otherwise trees could use the alphabetical order of rare levels.
             kept = np.random.default_rng(0).permutation(kept)
         kept = kept[np.argsort(-n_rows[kept], kind="stable")]
     return replace(column, levels=tuple(column.levels[code] for code in kept.tolist()))

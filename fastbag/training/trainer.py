@@ -1,13 +1,12 @@
-"""Fit a model: draw the bags, fit members on them, and compute what needs all members."""
+"""The one entry to training, which estimators, sweeps, the tuner and the commands all use."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from fastbag.data.dataset import Dataset
 from fastbag.evaluation import conformal
 from fastbag.evaluation.folds import Fold
-from fastbag.evaluation.metrics import Metric
 from fastbag.evaluation.out_of_bag import out_of_bag_results, warn_of_duplicates
 from fastbag.model.bags import BagSampler, EnsembleBags
 from fastbag.model.fitted import FittedModel
@@ -16,126 +15,146 @@ from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
 from fastbag.training import folds
-from fastbag.training.learner import Learner
+from fastbag.training.constraints import check_constraints
+from fastbag.training.preparation import prepare_features
 from fastbag.training.quantile_index import build_quantile_index
-from fastbag.training.sampling import Sampling, SamplingSettings
-from fastbag.training.weights import read_weights
+from fastbag.training.sampling import Sampling, plan_sampling
+from fastbag.training.settings import FitSettings, Report
+from fastbag.training.training_set import TrainingSet
+from fastbag.training.warm_start import align_derived_columns
 from fastbag.warning import warn
 
 
-@dataclass(frozen=True, eq=False)
-class FitSettings:
-    """All that decides a fit, apart from the data."""
+class Trainer:
+    """Fits one ensemble to one training set.
 
-    learner: Learner
-    sampling: SamplingSettings
-    oob_score: bool | Metric = False
-    quantiles: bool = False
-    n_jobs: int | None = None
-    verbose: int = 0
-    seeded: bool = True  # If not, the plan's seed was drawn, and any other would do.
+    Creating it prepares the features and checks the settings against the data. `train` then does
+    the whole fit. Its stages are public too: a sweep calls `fit_model` once and `finish` for each
+    candidate, and the tuner calls `fit_members` for a few trees at a time.
 
+    With a `previous` model this is a warm start, and the new members are added to that model's.
+    """
 
-def train(
-    dataset: Dataset, recipe: FitSettings, previous: FittedModel | None = None
-) -> FittedModel:
-    """Return a new model, or the `previous` one with more members."""
-    return finish(fit_members(dataset, recipe, previous), dataset, recipe, previous)
+    def __init__(
+        self, rows: TrainingSet, settings: FitSettings, previous: FittedModel | None = None
+    ) -> None:
+        self.settings, self.previous = settings, previous
+        self._unprepared_rows = rows
+        self.rows = prepare_features(rows, settings)
+        self.dataset = self.rows.dataset
+        if previous:
+            self.previous, self.dataset = align_derived_columns(previous, self.dataset)
+        self._check_settings()
 
+    def with_settings(self, settings: FitSettings) -> "Trainer":
+        """Return a trainer for the same rows. It shares the prepared features where it can."""
+        return Trainer(self._unprepared_rows, settings, self.previous)
 
-def fit_members(
-    dataset: Dataset, recipe: FitSettings, previous: FittedModel | None = None
-) -> FittedModel:
-    """Return a model that predicts, but lacks what `finish` adds."""
-    numbers = slice(len(previous.members) if previous else 0, recipe.sampling.n_members)
-    _check(dataset, recipe, previous)
-    if previous and numbers.stop == numbers.start:
-        message = "Warm-start fitting without increasing n_estimators does not fit new trees."
-        warn(message)
-        return previous
-    draws = recipe.sampling.draws(dataset)
-    with progress_bar(numbers.stop - numbers.start, "tree", recipe.verbose) as report:
-        members = recipe.learner.fit(dataset, draws, numbers, recipe.n_jobs, report)
-    model = assemble(dataset, draws, members, previous, recipe.n_jobs)
-    weights = read_weights(recipe.sampling.sample_weight, dataset.n_rows)
-    if weights is None:
-        return model
-    return replace(model, zero_weight_rows=np.flatnonzero(weights == 0))
+    @cached_property
+    def sampling(self) -> Sampling:
+        """The bags and the weights of this fit."""
+        return plan_sampling(self.rows, self.settings.sampling)
 
+    @property
+    def leaves_rows_out(self) -> bool:
+        """Whether the members will have out-of-bag rows."""
+        if self.settings.sampling.bootstrap or self.rows.inbag is not None:
+            return True
+        return self.sampling.rows.is_partial
 
-def assemble(
-    dataset: Dataset,
-    draws: Sampling,
-    members: Members,
-    previous: FittedModel | None = None,
-    n_jobs: int | None = None,
-) -> FittedModel:
-    """Return the model of some fitted members, which follow those of a `previous` one."""
-    first = len(previous.members) if previous else 0
-    numbers = slice(first, first + len(members))
-    rows, features, checksums = EnsembleBags(), EnsembleBags(), frozenset[int]()
-    if previous:
-        members = previous.members.followed_by(members, n_jobs)
-        rows, features, checksums = previous.rows, previous.features, previous.checksums
-    return FittedModel(
-        schema=dataset.schema,
-        outputs=dataset.outputs,
-        members=members,
-        seed=draws.seed,
-        rows=rows.then(numbers, draws.rows),
-        features=features.then(numbers, draws.features or BagSampler.whole(dataset.n_features)),
-        checksums=checksums | {dataset.checksum},
-        saw_float32=dataset.X.dtype == np.float32 and (previous is None or previous.saw_float32),
-    )
+    def train(self) -> FittedModel:
+        """Return the finished model."""
+        return self.finish(self.fit_model())
 
+    def fit_model(self) -> FittedModel:
+        """Return a model that predicts, but has no out-of-bag results or quantiles yet."""
+        settings, previous = self.settings, self.previous
+        new = slice(len(previous.members) if previous else 0, settings.sampling.n_members)
+        if previous and new.start == new.stop:
+            warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
+            return previous
+        with progress_bar(new.stop - new.start, "tree", settings.verbose) as report:
+            return self.assemble(self.fit_members(new, settings.n_jobs, report))
 
-def finish(
-    model: FittedModel, dataset: Dataset, recipe: FitSettings, previous: FittedModel | None = None
-) -> FittedModel:
-    """Return the model with just the out-of-bag results and quantiles that the recipe asks for."""
-    results, index = {}, model.quantiles if recipe.quantiles else None
-    needs_index = recipe.quantiles and index is None
-    if recipe.oob_score or needs_index:
-        duplicates = folds.duplicates_drawn_apart(model, dataset)
-    if recipe.oob_score:  # As in scikit-learn, a row's duplicates may be in the bag.
-        metric = recipe.oob_score if callable(recipe.oob_score) else None
-        results = out_of_bag_results(folds.out_of_bag_fold(model, dataset), metric, recipe.n_jobs)
-        warn_of_duplicates(duplicates)
-    if needs_index:
-        fold = folds.out_of_bag_fold(model, dataset, duplicates)
-        index = _calibrated_index(fold, dataset, recipe, previous)
-    return replace(model, out_of_bag=results, quantiles=index)
+    def fit_members(
+        self, members: slice, n_jobs: int | None, report: Report = lambda count: None
+    ) -> Members:
+        """Fit the members with these indices. A member does not depend on which others are."""
+        return self.settings.learner.fit(self.dataset, self.sampling, members, n_jobs, report)
 
-
-def _calibrated_index(
-    fold: Fold, dataset: Dataset, recipe: FitSettings, previous: FittedModel | None
-) -> QuantileIndex:
-    draws, n_jobs = recipe.sampling.draws(dataset), recipe.n_jobs
-    index = judged = build_quantile_index(fold.model, dataset, draws.weights, previous, n_jobs)
-    if folds.needs_refit(fold):
-        fold = folds.refitted_fold(fold, dataset, recipe.learner, draws, n_jobs)
-        judged = build_quantile_index(fold.model, dataset, draws.weights, None, n_jobs)
-    scores = conformal.conformity_scores(fold, judged, 1, n_jobs)
-    return conformal.calibrated(index, [scores], len(fold.model.members))
-
-
-def _check(dataset: Dataset, recipe: FitSettings, previous: FittedModel | None) -> None:
-    plan, engine = recipe.sampling, recipe.learner.engine
-    if recipe.oob_score and not plan.leaves_rows_out(dataset):
-        raise ValueError(
-            "Out of bag estimation only available if bootstrap=True, or if max_samples leaves "
-            "rows out."
+    def assemble(self, members: Members) -> FittedModel:
+        """Return the model that consists of these members, after any of a warm start's."""
+        dataset, sampling, previous = self.dataset, self.sampling, self.previous
+        first = len(previous.members) if previous else 0
+        new = slice(first, first + len(members))
+        rows, features, checksums = EnsembleBags(), EnsembleBags(), frozenset[int]()
+        if previous:
+            members = previous.members.followed_by(members, self.settings.n_jobs)
+            rows, features, checksums = previous.rows, previous.features, previous.checksums
+        weights = self.rows.weights
+        return FittedModel(
+            schema=dataset.schema,
+            outputs=dataset.outputs,
+            members=members,
+            seed=sampling.seed,
+            rows=rows.then(new, sampling.rows),
+            features=features.then(new, sampling.features or BagSampler.whole(dataset.n_features)),
+            checksums=checksums | {dataset.checksum},
+            saw_float32=dataset.X.dtype == np.float32 and (not previous or previous.saw_float32),
+            zero_weight_rows=np.flatnonzero([] if weights is None else weights == 0),
         )
-    if recipe.quantiles and engine != Forest.engine:
-        raise ValueError("quantiles=True needs the compiled trees.")
-    if previous is None:
-        return
-    if plan.n_members < len(previous.members):
-        raise ValueError(
-            f"n_estimators={plan.n_members} must be larger or equal to "
-            f"len(estimators_)={len(previous.members)} when warm_start==True"
-        )
-    if (recipe.oob_score or recipe.quantiles) and not previous.was_fitted_on(dataset):
-        raise ValueError("oob_score and quantiles need warm starts on the same rows and y.")
-    if previous.members.engine != engine:
-        raise ValueError("A warm start cannot change engine_. Fit afresh.")
+
+    def finish(self, model: FittedModel) -> FittedModel:
+        """Return the model with exactly the out-of-bag results and quantiles that are asked for."""
+        settings, dataset = self.settings, self.dataset
+        results = {}
+        index = model.quantiles if settings.quantiles else None
+        needs_index = settings.quantiles and index is None
+        if settings.oob_score or needs_index:
+            duplicates = folds.duplicates_drawn_apart(model, dataset)
+        if settings.oob_score:  # As in scikit-learn, a row's duplicates may be in the bag.
+            metric = (
+                settings.oob_metric(dataset.outputs.by_number()) if settings.oob_metric else None
+            )
+            fold = folds.out_of_bag_fold(model, dataset)
+            results = out_of_bag_results(fold, metric, settings.n_jobs)
+            warn_of_duplicates(duplicates)
+        if needs_index:
+            index = self._calibrated_index(folds.out_of_bag_fold(model, dataset, duplicates))
+        return replace(model, out_of_bag=results, quantiles=index)
+
+    def quantile_index(self, model: FittedModel) -> QuantileIndex:
+        """Return the training targets in each leaf of a model. Its intervals are not calibrated."""
+        weights, n_jobs = self.sampling.weights, self.settings.n_jobs
+        return build_quantile_index(model, self.dataset, weights, self.previous, n_jobs)
+
+    def _calibrated_index(self, fold: Fold) -> QuantileIndex:
+        dataset, sampling, n_jobs = self.dataset, self.sampling, self.settings.n_jobs
+        index = fold_index = self.quantile_index(fold.model)
+        if folds.needs_refit(fold):
+            fold = folds.refitted_fold(fold, dataset, self.settings.learner, sampling, n_jobs)
+            fold_index = build_quantile_index(fold.model, dataset, sampling.weights, None, n_jobs)
+        scores = conformal.conformity_scores(fold, fold_index, 1, n_jobs)
+        return conformal.calibrated(index, [scores], len(fold.model.members))
+
+    def _check_settings(self) -> None:
+        settings, previous, engine = self.settings, self.previous, self.settings.learner.engine
+        check_constraints(settings.learner.monotonic_cst, self.dataset.schema, settings.quantiles)
+        if settings.oob_score and not self.leaves_rows_out:
+            raise ValueError(
+                "Out of bag estimation only available if bootstrap=True, or if max_samples leaves "
+                "rows out."
+            )
+        if settings.quantiles and engine != Forest.engine:
+            raise ValueError("quantiles=True needs the compiled trees.")
+        if previous is None:
+            return
+        if settings.sampling.n_members < len(previous.members):
+            raise ValueError(
+                f"n_estimators={settings.sampling.n_members} must be larger or equal to "
+                f"len(estimators_)={len(previous.members)} when warm_start==True"
+            )
+        if (settings.oob_score or settings.quantiles) and not previous.was_fitted_on(self.dataset):
+            raise ValueError("oob_score and quantiles need warm starts on the same rows and y.")
+        if previous.members.engine != engine:
+            raise ValueError("A warm start cannot change engine_. Fit afresh.")

@@ -1,10 +1,16 @@
-"""Let a warm start learn the levels that its rows bring, while earlier trees keep their splits."""
+"""Let a warm start learn the new levels in its rows, while the earlier trees keep their splits.
+
+There are three steps. `with_levels_of` extends the schema so that the new rows can be encoded
+without loss. `learn_levels` keeps those new levels that are not ids, and updates the earlier trees
+if codes had to move. `align_derived_columns` then merges the old and the new target means.
+"""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fastbag.data.arrays import RawX
 from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.column import EMPTY, TEXT, Column
 from fastbag.data.columns.kinds import SPELLED, fits
@@ -19,14 +25,18 @@ from fastbag.kernels.layout import I64, Array
 from fastbag.model.fitted import FittedModel
 
 
-def with_levels_of(X: Any, model: FittedModel, fill_empty: bool) -> Schema:
-    """Return the model's schema with every level of X, and without derived columns if it grew."""
+def with_levels_of(X: RawX, model: FittedModel, fill_empty: bool) -> Schema:
+    """Return the model's schema, extended by every level in X.
+
+    With `fill_empty`, columns that were empty so far are learned afresh. A schema that changed has
+    no derived columns.
+    """
     schema = model.schema
     if not any(column.kind in (TEXT, EMPTY) for column in schema.columns.values()):
         return schema
     table, columns = schema.select(X, None), dict(schema.columns)
     if table.numbers(by_rows=False) is not None and all(c.kind == EMPTY for c in columns.values()):
-        return schema  # An empty column takes plain numbers as it is.
+        return schema  # An empty column already accepts plain numbers.
     reader = schema.reader(table)
     for position, (name, cells) in enumerate(schema.named_cells(table)):
         column = schema.column(position)
@@ -40,27 +50,32 @@ def with_levels_of(X: Any, model: FittedModel, fill_empty: bool) -> Schema:
 def _extended(
     reader: CellReader, name: Any, cells: Cells, column: Column, can_renumber: bool
 ) -> Column:
+    """Return a text column with the new levels of these cells.
+
+    New levels go at the end, except in an ordered column, where they take their place in the order.
+    That may change old codes, which only compiled trees can follow (`can_renumber`). If the order
+    cannot be kept, the column becomes unordered.
+    """
     new = reader.codes(name, cells, column)[1]
     if not len(new.present()):
         return column
-    if column.level_kind:  # Named by their values, as a category of those would name them.
+    if column.level_kind:  # Levels that are numbers or times get the canonical text of their value.
         values = as_level_values(name, new, column, reader.values)
         if np.array_equal(values.missing, new.missing):
-            new = values.holding(objects(_names(values.present(), column)))._replace(
-                categorical=True
-            )
+            names = objects(_as_python_values(values.present(), column))
+            new = values.holding(names)._replace(categorical=True)
     learned = reader.learn(name, new) if new.categorical else reader.learn_text(name, new)
     levels = tuple(dict.fromkeys([*column.levels, *learned[0].levels]))
     if not column.ordered:
         return replace(column, levels=levels)
-    in_order = _in_order(levels, column, cells)
-    keeps_order = [level for level in in_order if level in column.index.exact] == [*column.levels]
-    if keeps_order and (can_renumber or in_order[: len(column.levels)] == column.levels):
-        return replace(column, levels=in_order)
+    ordered = _in_order(levels, column, cells)
+    keeps_order = tuple(level for level in ordered if level in column.index.exact) == column.levels
+    if keeps_order and (can_renumber or ordered[: len(column.levels)] == column.levels):
+        return replace(column, levels=ordered)
     return replace(column, levels=levels, ordered=False)
 
 
-def _names(values: Array, column: Column) -> list[Any]:
+def _as_python_values(values: Array, column: Column) -> list[Any]:
     if values.dtype.kind not in "mM":
         return values.tolist()
     if column.zone:
@@ -69,22 +84,25 @@ def _names(values: Array, column: Column) -> list[Any]:
 
 
 def _in_order(levels: tuple[str, ...], column: Column, cells: Cells) -> tuple[str, ...]:
-    """Return the levels in the order of the category or of their values, or () if there is none."""
-    places = {name_of(level): at for at, level in enumerate(cells.order or ())}
-    if set(levels) <= places.keys():
-        return tuple(sorted(levels, key=places.__getitem__))
+    """Sort levels by the category's order, or else by their values. Return () if neither exists."""
+    positions = {name_of(level): position for position, level in enumerate(cells.order or ())}
+    if set(levels) <= positions.keys():
+        return tuple(sorted(levels, key=positions.__getitem__))
     if not column.level_kind:
         return ()
-    for values in SPELLED[column.level_kind].read([*levels], "", column.zone).values():
+    for values in SPELLED[column.level_kind].read(list(levels), "", column.zone).values():
         if fits(values).all():
-            return tuple(levels[at] for at in np.argsort(values, kind="stable"))
+            return tuple(levels[index] for index in np.argsort(values, kind="stable"))
     return ()
 
 
 def learn_levels(
     previous: FittedModel, dataset: Dataset, common: Schema
 ) -> tuple[FittedModel, Dataset]:
-    """Return the model and the rows under one schema, with the new levels that are `common`."""
+    """Return the model and the new rows under one schema.
+
+    That schema has the model's levels, and those of the dataset's that `common` also has.
+    """
     old, columns, forest = previous.schema, dict(dataset.schema.columns), previous.forest
     for position, column in dataset.schema.columns.items():
         before, kept = old.column(position), common.column(position)
@@ -94,44 +112,47 @@ def learn_levels(
             wanted = {*before.levels, *kept.levels}
             levels = tuple(level for level in column.levels if level in wanted)
             columns[position] = (
-                replace(column, levels=levels) if levels != before.levels else before
+                before if levels == before.levels else replace(column, levels=levels)
             )
-            codes = _codes_of(before, columns[position])
-            if forest is not None and codes[-1] >= len(codes):
+            codes = _new_codes(before, columns[position])
+            if forest is not None and codes[-1] >= len(codes):  # Some code has moved.
                 forest = forest.with_codes(position, codes)
-    derived = tuple(_with_room(own, old, columns[own.source]) for own in old.derived)
+    derived = tuple(_with_new_levels(column, old, columns[column.source]) for column in old.derived)
     schema = replace(old, columns=columns, derived=derived)
     inputs = replace(schema, derived=())
     dataset = dataset.with_features(inputs, inputs.recode(dataset.X, dataset.schema))
     return replace(previous, schema=schema, members=forest or previous.members), dataset
 
 
-def _codes_of(before: Column, after: Column) -> I64:
+def _new_codes(before: Column, after: Column) -> I64:
     return np.array([after.index.exact[level] for level in before.levels], np.int64)
 
 
-def _with_room(derived: Derived, old: Schema, column: Column) -> Derived:
-    """Give a table of means a NaN for each new level, which `continuing` fills in."""
+def _with_new_levels(derived: Derived, old: Schema, column: Column) -> Derived:
+    """Give each new level a target mean of NaN, for `align_derived_columns` to fill."""
     if not isinstance(derived, LevelMeans):
         return derived
     table = np.full((len(derived.table), len(column.levels) + 1), np.nan)
-    table[:, np.append(_codes_of(old.column(derived.source), column), -1)] = derived.table
+    table[:, np.append(_new_codes(old.column(derived.source), column), -1)] = derived.table
     return replace(derived, table=table)
 
 
-def continuing(dataset: Dataset, previous: FittedModel) -> tuple[FittedModel, Dataset]:
-    """Return the model, and rows that are derived afresh, both under the schema that predicts."""
-    old, new = ([(c.source, type(c)) for c in s.derived] for s in (previous.schema, dataset.schema))
-    if old != new:
+def align_derived_columns(previous: FittedModel, dataset: Dataset) -> tuple[FittedModel, Dataset]:
+    """Return the model and the new rows under the schema that will be used for prediction.
+
+    The new rows keep their own cross-fitted target means. The schema keeps the earlier means, which
+    the earlier trees depend on, and adds those of new levels.
+    """
+    old, new = previous.schema.derived, dataset.schema.derived
+    if [(c.source, type(c)) for c in old] != [(c.source, type(c)) for c in new]:
         raise ValueError("A warm start cannot change the columns that derive adds. Fit afresh.")
     if not old:
         return previous, dataset
-    derived = tuple(map(_filled, previous.schema.derived, dataset.schema.derived))
-    schema = replace(previous.schema, derived=derived)
+    schema = replace(previous.schema, derived=tuple(map(_fill_new_levels, old, new)))
     return replace(previous, schema=schema), dataset.with_features(schema, dataset.X)
 
 
-def _filled(kept: Derived, fresh: Derived) -> Derived:
-    if isinstance(kept, LevelMeans) and isinstance(fresh, LevelMeans):
-        return replace(kept, table=np.where(np.isnan(kept.table), fresh.table, kept.table))
-    return kept
+def _fill_new_levels(old: Derived, new: Derived) -> Derived:
+    if isinstance(old, LevelMeans) and isinstance(new, LevelMeans):
+        return replace(old, table=np.where(np.isnan(old.table), new.table, old.table))
+    return old

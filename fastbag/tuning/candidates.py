@@ -12,7 +12,10 @@ from fastbag.data.nonzeros import is_mostly_zero
 from fastbag.kernels.layout import F64
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.training.growing import TreeLearner
+from fastbag.training.sampling import SamplingSettings
+from fastbag.training.settings import FitSettings
 from fastbag.training.weights import as_counts
+from fastbag.tuning.settings import TuningSettings
 
 SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # One to a lane.
 _SHARES: dict[str, tuple[float, ...]] = {
@@ -35,11 +38,12 @@ class Hyperparameters(NamedTuple):
     max_features: float | str
     derive: tuple[str, ...]
 
-    def learner(self, dataset: Dataset) -> TreeLearner:
-        criterion = "gini" if dataset.outputs.classes else "squared_error"
-        return TreeLearner(
-            TreeSettings(criterion, max_features=self.max_features, splitter=self.splitter)
-        )
+    def fit_settings(self, classifies: bool, weighted: bool, tuning: TuningSettings) -> FitSettings:
+        """Return the settings that grow this candidate's trees."""
+        criterion = "gini" if classifies else "squared_error"
+        tree = TreeSettings(criterion, max_features=self.max_features, splitter=self.splitter)
+        sampling = SamplingSettings(tuning.seed, tuning.n_trees, **self.sampling(weighted))
+        return FitSettings(TreeLearner(tree), sampling, self.derive, n_jobs=tuning.n_jobs)
 
     def sampling(self, weighted: bool) -> dict[str, Any]:
         """Weights go in the criterion, since a bootstrap would never leave out the heavy rows."""

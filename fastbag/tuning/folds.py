@@ -1,18 +1,16 @@
 """The rows that a race trains on, and those that it is scored on. All candidates share them."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from fastbag.data.arrays import EncodedX
 from fastbag.data.dataset import Dataset
 from fastbag.data.features import take_encoded_rows
 from fastbag.evaluation.folds import Fold
-from fastbag.kernels.layout import F64, I64
+from fastbag.kernels.layout import I64
 from fastbag.model.calibration import Calibration
-from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
-from fastbag.training.derived_columns import with_derived
 from fastbag.training.folds import (
     held_out_fold,
     held_out_matrix,
@@ -20,84 +18,64 @@ from fastbag.training.folds import (
     out_of_bag_matrix,
 )
 from fastbag.training.rare_levels import with_common_levels
-from fastbag.training.sampling import Sampling, SamplingSettings, number_groups
-from fastbag.training.trainer import assemble
-from fastbag.training.weights import read_weights
+from fastbag.training.trainer import Trainer
+from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.candidates import Hyperparameters
+from fastbag.tuning.settings import TuningSettings
 
 # More scored rows would slow the race, and seldom change its end.
 _MOST_ROWS, _MOST_CELLS, _ENOUGH_ROWS = 1 << 14, 1 << 17, 1000
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingSet:
-    """Some rows, all of positive weight, and what goes with each."""
-
-    dataset: Dataset
-    weights: F64 | None
-    groups: I64 | None
-
-    def take(self, rows: I64) -> "TrainingSet":
-        """Return some rows, with only the levels that they have."""
-        weights = None if self.weights is None else read_weights(self.weights[rows], len(rows))
-        groups = None if self.groups is None else number_groups(self.groups[rows], len(rows))
-        dataset = with_common_levels(self.dataset.take(rows), np.arange(len(rows)), groups)
-        return TrainingSet(dataset, weights, groups)
-
-
-@dataclass(eq=False)
 class TuningFold:
-    """It keeps each form of its rows, so that all candidates share the ranks and the bags."""
+    """One split of the rows. It keeps a trainer for each candidate, and they share the ranks."""
 
-    whole: TrainingSet
-    training: TrainingSet  # If it is the whole, the test rows are scored out of bag.
-    test: I64
-    scored: I64  # The test rows that the race looks at.
-    seed: int
-    _forms: dict[tuple[str, ...], tuple[Dataset, Any]] = field(default_factory=dict)
-    _draws: dict[str, Sampling] = field(default_factory=dict)
+    def __init__(
+        self,
+        whole: TrainingSet,
+        train: I64 | None,
+        test: I64,
+        n_splits: int,
+        settings: TuningSettings,
+    ) -> None:
+        """Without `train`, all rows are trained on, and the test rows are scored out of bag."""
+        self.whole, self.test, self.out_of_bag = whole, test, train is None
+        self.training = whole if train is None else with_common_levels(whole.take(train))
+        self.scored = _sample(
+            test, whole.dataset, n_splits
+        )  # The test rows that the race looks at.
+        self._settings = settings
+        self._trainers: dict[Hyperparameters, Trainer] = {}
+        self._matrices: dict[tuple[str, ...], EncodedX] = {}
 
-    @classmethod
-    def of(
-        cls, whole: TrainingSet, train: I64 | None, test: I64, n_splits: int, seed: int
-    ) -> "TuningFold":
-        training = whole if train is None else whole.take(train)
-        return cls(whole, training, test, _sample(test, whole.dataset, n_splits), seed)
+    def trainer(self, params: Hyperparameters) -> Trainer:
+        if params not in self._trainers:
+            classifies, weighted = (
+                bool(self.whole.dataset.outputs.classes),
+                self.whole.weights is not None,
+            )
+            settings = params.fit_settings(classifies, weighted, self._settings)
+            self._trainers[params] = Trainer(self.training, settings)
+        return self._trainers[params]
 
-    @property
-    def out_of_bag(self) -> bool:
-        return self.training is self.whole
-
-    def form(self, derive: tuple[str, ...]) -> tuple[Dataset, Any]:
-        """Return the training set and the matrix of the scored rows, with these derived columns."""
-        if derive not in self._forms:
-            rows = self.training
-            dataset = with_derived(rows.dataset, derive, rows.weights, rows.groups)
+    def scored_matrix(self, params: Hyperparameters) -> EncodedX:
+        """Return the scored rows, with a candidate's derived columns."""
+        if params.derive not in self._matrices:
+            dataset = self.trainer(params).dataset
             if self.out_of_bag:
-                X = take_encoded_rows(
-                    out_of_bag_matrix(dataset, self.test, rows.groups), self.scored
-                )
+                X = out_of_bag_matrix(dataset, self.test, self.training.groups)
+                X = take_encoded_rows(X, self.scored)
             else:
                 X = held_out_matrix(dataset.schema, self.whole.dataset, self.scored)
-            self._forms[derive] = dataset, X
-        return self._forms[derive]
-
-    def prepare(self, params: Hyperparameters) -> tuple[Dataset, Sampling, Any]:
-        """Return a candidate's training set, its bags, and the matrix of the scored rows."""
-        dataset, X = self.form(params.derive)
-        if params.splitter not in self._draws:
-            weights, groups = self.training.weights, self.training.groups
-            sampling = params.sampling(self.whole.weights is not None)
-            plan = SamplingSettings(self.seed, 1, **sampling, sample_weight=weights, groups=groups)
-            self._draws[params.splitter] = plan.draws(dataset)
-        return dataset, self._draws[params.splitter], X
+            self._matrices[params.derive] = X
+        return self._matrices[params.derive]
 
     def fold(self, params: Hyperparameters, forest: Forest, calibration: Calibration) -> Fold:
         """Return the model of some trees that were grown on this split, with all its test rows."""
-        dataset, draws, _ = self.prepare(params)
-        model: FittedModel = replace(assemble(dataset, draws, forest), calibration=calibration)
+        trainer = self.trainer(params)
+        model = replace(trainer.assemble(forest), calibration=calibration)
         if self.out_of_bag:
-            return out_of_bag_fold(model, dataset)
+            return out_of_bag_fold(model, trainer.dataset)
         return held_out_fold(model, self.whole.dataset, self.test)
 
 

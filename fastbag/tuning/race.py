@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -112,7 +112,7 @@ class Race:
         """Bring each up to this many trees, or under cross-validation to as many votes."""
         candidates = [candidate for candidate in candidates if candidate.n_trees < n_trees]
         for split, candidate in product(self._splits, candidates):
-            split.prepare(candidate.params)
+            split.scored_matrix(candidate.params)  # Now, so that threads do not each make it.
         dataset = self._splits[-1].training.dataset
         is_small = dataset.n_rows * dataset.n_features <= _SMALL_TABLE
         if is_small and len(candidates) > 1 and not uses_workers(self._n_jobs):
@@ -128,14 +128,13 @@ class Race:
         trees = slice(self.trees_in_a_split(candidate.n_trees), self.trees_in_a_split(n_trees))
         start = 0
         for split in self._splits if trees.start < trees.stop else ():
-            dataset, draws, X = split.prepare(candidate.params)
-            learner = candidate.params.learner(dataset)
+            trainer, X = split.trainer(candidate.params), split.scored_matrix(candidate.params)
             if self.out_of_bag:
-                forest = learner.fit(dataset, draws, trees, n_jobs, self.report)
-                counts = draws.rows.counts_of(trees, split.scored)
+                forest = cast(Forest, trainer.fit_members(trees, n_jobs, self.report))
+                counts = trainer.sampling.rows.counts_of(trees, split.scored)
                 candidate.parts.append(forest)
             else:
-                forest = learner.fit(dataset, draws, trees, n_jobs)
+                forest = cast(Forest, trainer.fit_members(trees, n_jobs))
                 counts = np.zeros((len(forest), len(split.scored)), np.int32)
             rows = slice(start, start := start + len(split.scored))
             candidate.predictions.add(forest, X, rows, counts, n_jobs)

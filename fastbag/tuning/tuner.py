@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
-from fastbag.training.quantile_index import build_quantile_index
+from fastbag.training.training_set import TrainingSet
 from fastbag.tuning import candidates
 from fastbag.tuning.finalists import Choice, plain_choice
-from fastbag.tuning.folds import TrainingSet, TuningFold
+from fastbag.tuning.folds import TuningFold
 from fastbag.tuning.race import Candidate, Race
 from fastbag.tuning.selection import choose
 from fastbag.tuning.settings import TuningSettings
@@ -35,9 +35,9 @@ class Tuner:
         self, rows: TrainingSet, splits: ValidationSplits, request: TuningSettings
     ) -> None:
         self._request, self._rows, dataset = request, rows, rows.dataset
-        self._whole = TuningFold.of(rows, None, np.arange(dataset.n_rows), 1, request.seed)
+        self._whole = TuningFold(rows, None, np.arange(dataset.n_rows), 1, request)
         self._splits = [
-            TuningFold.of(rows, train, test, len(splits.pairs), request.seed)
+            TuningFold(rows, train, test, len(splits.pairs), request)
             for train, test in splits.pairs
         ] or [self._whole]
         scored = [split.scored for split in self._splits]
@@ -49,7 +49,9 @@ class Tuner:
         request, race = self._request, self._race
         usual, *others = candidates.derivations(self._rows.dataset)
         default = candidates.default_forest(self._rows.dataset)
-        field = candidates.first_field(self._whole.form(usual)[0], usual, default)
+        field = candidates.first_field(
+            self._whole.trainer(default._replace(derive=usual)).dataset, usual, default
+        )
         if not self._can_judge():
             field, others = [default := default._replace(derive=usual)], []
         running = [race.enter(params) for params in field]
@@ -98,9 +100,8 @@ class Tuner:
         n_trees = race.n_trees if split.out_of_bag else race.trees_in_a_split(race.full_size)
         parts, candidate.parts = candidate.parts, []
         if (missing := slice(sum(map(len, parts)), n_trees)).start < n_trees:
-            dataset, draws, _ = split.prepare(candidate.params)
-            learner = candidate.params.learner(dataset)
-            parts.append(learner.fit(dataset, draws, missing, n_jobs, race.report))
+            trainer = split.trainer(candidate.params)
+            parts.append(cast(Forest, trainer.fit_members(missing, n_jobs, race.report)))
         forest = parts[0] if len(parts) == 1 else Forest.join(parts, n_jobs)
         return split.fold(candidate.params, forest[0:n_trees].shrunk(choice.shrinkage), calibration)
 
@@ -122,8 +123,7 @@ class Tuner:
         return replace(model, quantiles=conformal.calibrated(index, scores, request.n_trees))
 
     def _index(self, split: TuningFold, fold: Fold) -> QuantileIndex:
-        dataset, draws, _ = split.prepare(self._chosen.candidate.params)
-        index = build_quantile_index(fold.model, dataset, draws.weights, None, self._request.n_jobs)
+        index = split.trainer(self._chosen.candidate.params).quantile_index(fold.model)
         return replace(index, shifted=_has_few_ties(self._rows.dataset.targets))
 
     def _results(self, ranked: list[Candidate]) -> dict[str, list[Any]]:

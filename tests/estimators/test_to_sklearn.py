@@ -19,7 +19,7 @@ import fastbag
 from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor, ExtraTreesRegressor
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.estimators.seams import amended, model_of
+from fastbag.estimators.base import model_of, update_model
 from fastbag.export.float32 import thresholds_for_float32
 from fastbag.export.thresholds import single
 from fastbag.model.calibration import LinearCalibration
@@ -155,7 +155,7 @@ def test_a_calibration_goes_into_the_leaves_or_is_refused():
     X, y = make_friedman1(2000, random_state=0)
     model = AutoForestRegressor(20, random_state=0).fit(X, y)
     # Whether a tuned line needs clipping depends on the winner. This one never does.
-    amended(model, calibration=LinearCalibration(*np.array([[-1.5], [1.1], [-99], [99]])))
+    update_model(model, calibration=LinearCalibration(*np.array([[-1.5], [1.1], [-99], [99]])))
     assert_same_answers(model, model.to_sklearn(X), X)
     for model, cause in [
         (AutoForestRegressor(20, random_state=0).fit(X, y.clip(10, 18)), "clipped"),

@@ -18,7 +18,7 @@ from fastbag import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.base import model_of
 from fastbag.evaluation import curves
 from fastbag.evaluation.predictions import running_means
 from scripts.reference import draw_experiment, fastbag_curve, sklearn_curve

@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from sklearn.tree import export_text, plot_tree
 
 from fastbag import BaggingClassifier, RandomForestClassifier, RandomForestRegressor
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.base import model_of
 from fastbag.evaluation.folds import Fold
 from fastbag.explain.importance import ImportanceSums
 from fastbag.model.bags import SHUFFLE_STREAM

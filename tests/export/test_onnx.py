@@ -16,7 +16,7 @@ import fastbag
 from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.base import model_of
 from fastbag.export import onnx_trees
 from tests.helpers import examples, problems, run_python
 from tests.model.test_shrinkage import answers

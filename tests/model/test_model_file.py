@@ -20,7 +20,7 @@ from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.data.tables.matching import ModelInput
 from fastbag.data.tables.source import TableSource
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.base import model_of
 from fastbag.model.file import container
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents

@@ -6,6 +6,7 @@ from unittest import mock
 import joblib
 import numpy as np
 import pytest
+from fastbag.estimators.seams import model_of, spec_of
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import clone
@@ -13,7 +14,6 @@ from sklearn.datasets import make_friedman1
 
 from fastbag import BaggingRegressor, RandomForestClassifier, RandomForestRegressor
 from fastbag.estimators import sklearn_trees
-from fastbag.estimators.seams import model_of, spec_of
 from fastbag.kernels.growing.compact import COMPACT_RANKS
 from fastbag.kernels.splitters.integer.histogram import CHUNK
 from fastbag.model import fitted

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fastbag.estimators.seams import Reading
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import clone
 from sklearn.metrics import f1_score
@@ -10,7 +11,6 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.estimators.seams import Reading
 from fastbag.training.weights import class_weights
 from tests.helpers import assert_same_trees
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from fastbag.estimators.seams import spec_of
 from hypothesis import given
 from numpy.testing import assert_array_equal
 from scipy import sparse, stats
@@ -13,7 +14,6 @@ from sklearn.tree import DecisionTreeRegressor, ExtraTreeClassifier
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, ExtraTreesClassifier, ExtraTreesRegressor
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.estimators.seams import spec_of
 from fastbag.training import grower
 from tests.helpers import VALUE_CRITERIA, assert_same_trees, examples, problems
 

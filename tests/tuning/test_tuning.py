@@ -19,7 +19,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import fastbag
 from fastbag import AutoForestClassifier, AutoForestRegressor
 from fastbag.data import dataset
-from fastbag.estimators.seams import model_of
+from fastbag.estimators.base import model_of
 from fastbag.estimators.validation import read_training_data
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.evaluation.predictions import OutOfBagPredictions

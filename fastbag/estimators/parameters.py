@@ -1,0 +1,138 @@
+"""The values that each parameter accepts. The rules and the messages follow scikit-learn's."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import get_scorer_names
+
+from fastbag.model.criteria import CRITERIA, is_criterion
+
+
+class InvalidParameterError(ValueError, TypeError):
+    """A parameter has a wrong type or value. As in scikit-learn, either base class catches it."""
+
+
+class Constraint(NamedTuple):
+    """One kind of value that a parameter accepts."""
+
+    description: str
+    accepts: Callable[[Any], Any]
+
+
+Constraints = Mapping[str, list[Constraint]]  # A value must meet one of its parameter's.
+
+
+def integer(low: int) -> Constraint:
+    return Constraint(
+        f"an int in the range [{low}, inf)", lambda v: isinstance(v, Integral) and int(v) >= low
+    )
+
+
+def _real(interval: str, contains: Callable[[Any], bool], allow_int: bool = False) -> Constraint:
+    def accepts(value: Any) -> bool:
+        return (
+            isinstance(value, Real)
+            and (allow_int or not isinstance(value, Integral))
+            and contains(value)
+        )
+
+    return Constraint(f"a float in the range {interval}", accepts)
+
+
+def one_of(*options: str) -> Constraint:
+    listed = ", ".join(map(repr, options))
+    return Constraint(f"a str among {{{listed}}}", lambda v: isinstance(v, str) and v in options)
+
+
+def instance(description: str, *types: Any) -> Constraint:
+    return Constraint(description, lambda value: isinstance(value, types))
+
+
+def with_methods(*names: str) -> Constraint:
+    description = f"an object implementing {' and '.join(map(repr, names))}"
+    return Constraint(description, lambda v: all(callable(getattr(v, n, None)) for n in names))
+
+
+NONE = instance("None", type(None))
+BOOLEAN = instance("an instance of 'bool'", bool, np.bool_)
+CALLABLE = Constraint("a callable", callable)
+SCORER_NAME = Constraint(
+    "a name from sklearn.metrics.get_scorer_names()",
+    lambda value: isinstance(value, str) and value in get_scorer_names(),
+)
+FRACTION = _real("(0.0, 1.0]", lambda value: 0 < value <= 1)
+SPLITS = [
+    integer(2),
+    with_methods("split", "get_n_splits"),
+    Constraint(
+        "an iterable", lambda value: isinstance(value, Iterable) and not isinstance(value, str)
+    ),
+    NONE,
+]
+_NON_NEGATIVE = _real("[0.0, inf)", lambda value: 0 <= value < math.inf, allow_int=True)
+_SEED = Constraint(
+    "an int in the range [0, 4294967295]", lambda v: isinstance(v, Integral) and 0 <= int(v) < 2**32
+)
+_ARRAY = Constraint(
+    "an array-like",
+    lambda v: not np.isscalar(v) and (hasattr(v, "__len__") or hasattr(v, "__array__")),
+)
+_CRITERION_OBJECT = Constraint(
+    "a scikit-learn Criterion", lambda v: "Criterion" in [cls.__name__ for cls in type(v).__mro__]
+)
+
+# These mean the same in every estimator and tree that has them.
+SHARED: Constraints = {
+    "n_estimators": [integer(1)],
+    "splitter": [one_of("best", "random")],
+    "max_depth": [integer(1), NONE],
+    "min_samples_split": [integer(2), FRACTION],
+    "min_samples_leaf": [integer(1), _real("(0.0, 1.0)", lambda value: 0 < value < 1)],
+    "min_weight_fraction_leaf": [_real("[0.0, 0.5]", lambda v: 0 <= v <= 0.5, allow_int=True)],
+    "max_features": [integer(1), FRACTION, one_of("sqrt", "log2"), NONE],
+    "max_leaf_nodes": [integer(2), NONE],
+    "min_impurity_decrease": [_NON_NEGATIVE],
+    "ccp_alpha": [_NON_NEGATIVE],
+    "shrinkage": [_NON_NEGATIVE],
+    "monotonic_cst": [_ARRAY, NONE],
+    "max_samples": [NONE, _real("(0.0, inf)", lambda value: 0 < value < math.inf), integer(1)],
+    "bootstrap": [BOOLEAN],
+    "bootstrap_features": [BOOLEAN],
+    "stratify": [BOOLEAN, one_of("balanced")],
+    "oob_score": [BOOLEAN, CALLABLE, SCORER_NAME],
+    "quantiles": [BOOLEAN],
+    "warm_start": [BOOLEAN],
+    "n_jobs": [instance("an instance of 'int'", Integral), NONE],
+    "random_state": [_SEED, instance("a numpy.random.RandomState", np.random.RandomState), NONE],
+    "verbose": [integer(0), BOOLEAN],
+}
+
+
+def tree_constraints(
+    classifies: bool, class_weight_presets: Iterable[str] = ("balanced",)
+) -> Constraints:
+    """Return the constraints on the parameters of a tree that depend on its task."""
+    criteria = [name for name in CRITERIA if is_criterion(name, classifies)]
+    weights = [one_of(*class_weight_presets), instance("a dict or a list", dict, list), NONE]
+    return {"criterion": [one_of(*criteria), _CRITERION_OBJECT], "class_weight": weights}
+
+
+def is_valid(name: str, value: Any) -> bool:
+    """Return whether one of the shared parameters accepts a value."""
+    return any(constraint.accepts(value) for constraint in SHARED[name])
+
+
+def check_parameters(estimator: Any, constraints: Constraints) -> None:
+    """Raise unless each parameter meets these constraints, or where it has none the shared ones."""
+    for name, value in estimator.get_params(deep=False).items():
+        allowed = constraints.get(name) or SHARED.get(name)
+        if allowed and not any(constraint.accepts(value) for constraint in allowed):
+            *others, last = (constraint.description for constraint in allowed)
+            expected = f"{', '.join(others)} or {last}" if others else last
+            raise InvalidParameterError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be {expected}. "
+                f"Got {value!r} instead."
+            )
