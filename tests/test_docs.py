@@ -1,4 +1,4 @@
-"""The code in the README and the guides runs, and links lead somewhere."""
+"""The manual's examples run and print what it shows, and its links lead somewhere."""
 
 import inspect
 import re
@@ -6,42 +6,82 @@ import shlex
 import shutil
 
 import pytest
+from matplotlib import pyplot
 from sklearn import ensemble
 from sklearn.model_selection import GridSearchCV
 
 import fastbag
 from tests.helpers import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README, DOCS = ROOT / "README.md", sorted((ROOT / "docs").glob("*.md"))
+PAGES = [README, ROOT / "CHANGELOG.md", *DOCS]
+# These describe the implementation or report measurements, and have no examples of use.
+WITHOUT_EXAMPLES = {
+    "CHANGELOG.md",
+    "architecture.md",
+    "splitters.md",
+    "performance.md",
+    "growth.md",
+}
+
+# A block of code. A block of text directly below it is what it prints.
+EXAMPLE = re.compile(r"```(python|sh)\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
+
+# What a page must print, where it does not show its output.
+PRINTED = {
+    "README.md": "max_depth",
+    "tuning.md": "shrinkage",
+    "deploying.md": "ONNX agrees: True\nTreelite agrees: True",
+    "rare-classes.md": "AUC out of bag 0.9",
+    "tutorial.md": "alcohol\n",
+}
 
 
+@pytest.fixture
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+def run_commands(code, cli):
+    for line in code.replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "cp":
+            shutil.copy(ROOT / arguments[0], arguments[1])
+        elif program == "fastbag":
+            status, _, err = cli(*arguments)
+            assert status == 0, err
+        else:  # These install packages, and one of them runs this test.
+            assert program in ("scripts/demo", "scripts/test", "pip")
+
+
+@pytest.mark.usefixtures("close_figures")
 @pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        ("README.md", "max_depth"),
-        ("docs/tuning.md", "shrinkage"),
-        ("docs/deploying.md", "ONNX agrees: True\nTreelite agrees: True"),
-        ("docs/rare-classes.md", "AUC out of bag 0.9"),
-        ("docs/tutorial.md", "alcohol\n"),
-    ],
+    "page",
+    [page for page in PAGES if page.name not in WITHOUT_EXAMPLES],
+    ids=lambda page: page.name,
 )
-def test_the_code_runs(cli, capsys, page, printed):
+def test_examples_run_and_print_what_the_page_shows(cli, capsys, page):
+    examples = EXAMPLE.findall(page.read_text("utf-8"))
+    assert examples
     namespace, output = {}, ""
-    blocks = re.findall(r"```(python|sh)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    for language, code in blocks:
-        if language == "python":
+    for language, code, shown in examples:
+        if language == "sh":
+            run_commands(code, cli)
+        elif "dask.distributed" in code:  # It needs the reader's cluster.
+            compile(code, page.name, "exec")
+        else:
             exec(code, namespace)
-            output += capsys.readouterr().out
-            continue
-        for program, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
-            if program == "cp":
-                shutil.copy(ROOT / arguments[0], arguments[1])
-            elif program == "fastbag":
-                status, _, err = cli(*arguments)
-                assert status == 0, err
-            else:  # These install packages, and one of them runs this test.
-                assert program in ("scripts/demo", "scripts/test", "pip")
-    assert printed in output
+            printed = capsys.readouterr().out
+            if shown:
+                assert printed == shown
+            output += printed
+    assert PRINTED.get(page.name, "") in output
+
+
+def test_readme_lists_every_page():
+    table = README.read_text("utf-8").partition("## Documentation")[2]
+    assert [page.name for page in DOCS if f"(docs/{page.name})" not in table] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
