@@ -34,7 +34,7 @@ from fastbag.training.rare_levels import warn_of_ids, with_common_levels, withou
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.settings import TuningSettings
 from fastbag.tuning.tuner import Tuner
-from fastbag.tuning.zero_weights import with_weightless_rows
+from fastbag.tuning.zero_weights import with_zero_weight_rows
 
 _CONSTRAINTS = {"cv": [one_of("auto", "oob"), *SPLITS], "scoring": [SCORER_NAME, CALLABLE, NONE]}
 _SHARED_DOC = """It compares random forests and extra trees with several values of `max_features`,
@@ -85,7 +85,7 @@ class AutoForest(Ensemble):
         model = self._tuner(rows, splits, self._scorer(X, all_rows)).tune()
         warn_of_ids(model.schema)
         return self._store_tuned(
-            with_weightless_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
+            with_zero_weight_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
         )
 
     def _tuner(self, rows: TrainingSet, splits: ValidationSplits, scorer: Scorer | None) -> Tuner:

@@ -16,7 +16,7 @@ from fastbag.model.fitted import FittedModel
 from fastbag.training.derived_columns import training_matrix
 from fastbag.training.rare_levels import without_singletons
 from fastbag.training.sampling import Sampling
-from fastbag.training.settings import Learner
+from fastbag.training.settings import Learner, report_nothing
 
 _N_REFIT_FOLDS = 5
 # Three duplicates are all out of a bootstrap sample only 5% of the time, which leaves too few
@@ -92,6 +92,6 @@ def refitted_fold(
         if (bag * has_weight)[~is_removed].any():  # A tree needs at least one row.
             bag[is_removed] = 0
     bags = BagSampler(model.seed, dataset.n_rows, given=readonly(counts))
-    members = learner.fit(dataset, replace(sampling, rows=bags), trees, n_jobs, lambda count: None)
+    members = learner.fit(dataset, replace(sampling, rows=bags), trees, n_jobs, report_nothing)
     model = replace(model, members=members, rows=EnsembleBags().then(trees, bags))
     return replace(fold, model=model)

@@ -17,6 +17,10 @@ from fastbag.training.sampling import Sampling, SamplingSettings
 Report = Callable[[int], Any]  # Told how many more members have been fitted.
 
 
+def report_nothing(count: int) -> None:
+    """The `Report` for a fit that shows no progress."""
+
+
 class Learner(Protocol):
     """The base learner: it fits the members of an ensemble, each on its own bag."""
 

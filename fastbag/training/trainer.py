@@ -19,7 +19,7 @@ from fastbag.training.constraints import check_constraints
 from fastbag.training.preparation import prepare_features
 from fastbag.training.quantile_index import build_quantile_index
 from fastbag.training.sampling import Sampling, plan_sampling
-from fastbag.training.settings import FitSettings, Report
+from fastbag.training.settings import FitSettings, Report, report_nothing
 from fastbag.training.training_set import TrainingSet
 from fastbag.training.warm_start import align_derived_columns
 from fastbag.warning import warn
@@ -77,7 +77,7 @@ class Trainer:
             return self.assemble(self.fit_members(new, settings.n_jobs, report))
 
     def fit_members(
-        self, members: slice, n_jobs: int | None, report: Report = lambda count: None
+        self, members: slice, n_jobs: int | None, report: Report = report_nothing
     ) -> Members:
         """Fit the members with these indices. A member does not depend on which others are."""
         return self.settings.learner.fit(self.dataset, self.sampling, members, n_jobs, report)

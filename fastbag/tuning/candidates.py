@@ -1,4 +1,4 @@
-"""The settings that are raced. The constants were chosen on benchmarks/tuning.py."""
+"""The hyperparameters that the tuner tries. The constants were chosen on benchmarks/tuning.py."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,89 +11,79 @@ from fastbag.data.derived import CALENDAR, TARGET_MEANS
 from fastbag.data.nonzeros import is_mostly_zero
 from fastbag.kernels.layout import F64
 from fastbag.model.tree_settings import TreeSettings
-from fastbag.training.growing import TreeLearner
-from fastbag.training.sampling import SamplingSettings
-from fastbag.training.settings import FitSettings
 from fastbag.training.weights import as_counts
-from fastbag.tuning.settings import TuningSettings
 
-SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # One to a lane.
-_SHARES: dict[str, tuple[float, ...]] = {
-    "best": (1.0, 0.6, 0.3, 0.12),
-    "random": (1.0, 0.6, 0.3, 0.12),
-}
-# For classes on mostly zeros. There a tree's time follows the features that it tries, and a random
-# split costs more than the best one (benchmarks/growth.py).
-_SPARSE_SHARES = {"best": (0.6, 0.3), "random": (0.3,)}
-_ROOTS_TRIED = 6  # A classifier tries at most this many times the root of the features.
-_BOOTSTRAP_SHARE, _RANDOM_SHARE = 0.632, 0.8  # Of the rows, drawn without replacement.
-# Shrinkage gives each node a share of every class. A few cost less than the rest of a node.
-_FEW_CHANNELS, _MOST_CHANNELS, _MOST_SHARES = 8, 16, 1 << 27
+SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # Eight, to fill one SIMD vector.
+# The fractions of the features that a node tries, by splitter.
+_FRACTIONS: dict[str, tuple[float, ...]] = dict.fromkeys(["best", "random"], (1.0, 0.6, 0.3, 0.12))
+# For classification on mostly zeros. There a tree's time grows with the features that it tries,
+# and a random split costs more than the best one (benchmarks/growth.py).
+_SPARSE_FRACTIONS = {"best": (0.6, 0.3), "random": (0.3,)}
+_MAX_SQUARE_ROOTS = 6  # A classifier tries at most this many times the square root of the features.
+_SUBSAMPLES = {"best": 0.632, "random": 0.8}  # A bootstrap sample holds 63.2% of the rows.
+# Shrinkage stores every class's share in every node. A few cost less than the rest of the node.
+_FEW_VALUES, _MAX_VALUES, _MAX_TABLE_SIZE = 8, 16, 1 << 27
 
 
 class Hyperparameters(NamedTuple):
-    """All that needs trees of its own. Every shrinkage is read off those."""
+    """Those that need trees of their own. The field names are keys of `best_params_`."""
 
     splitter: str
     max_features: float | str
     derive: tuple[str, ...]
 
-    def fit_settings(self, classifies: bool, weighted: bool, tuning: TuningSettings) -> FitSettings:
-        """Return the settings that grow this candidate's trees."""
-        criterion = "gini" if classifies else "squared_error"
-        tree = TreeSettings(criterion, max_features=self.max_features, splitter=self.splitter)
-        sampling = SamplingSettings(tuning.seed, tuning.n_trees, **self.sampling(weighted))
-        return FitSettings(TreeLearner(tree), sampling, self.derive, n_jobs=tuning.n_jobs)
-
     def sampling(self, weighted: bool) -> dict[str, Any]:
-        """Weights go in the criterion, since a bootstrap would never leave out the heavy rows."""
+        """Return `bootstrap` and `max_samples`.
+
+        Weighted rows are subsampled, since a weighted bootstrap would never leave out heavy rows.
+        """
         if self.splitter == "best" and not weighted:
             return {"bootstrap": True, "max_samples": None}
-        share = _BOOTSTRAP_SHARE if self.splitter == "best" else _RANDOM_SHARE
-        return {"bootstrap": False, "max_samples": share}
+        return {"bootstrap": False, "max_samples": _SUBSAMPLES[self.splitter]}
 
 
-def derivations(dataset: Dataset) -> list[tuple[str, ...]]:
-    """Return the values of `derive` that can matter, with the likeliest first."""
+def derive_options(dataset: Dataset) -> list[tuple[str, ...]]:
+    """Return the values of `derive` that are worth trying, with the most promising first."""
     columns = dataset.schema.columns.values()
-    usual = (CALENDAR,) * any(column.kind == TIME for column in columns)
-    has_levels = any(column.kind == TEXT and len(column.levels) > 2 for column in columns)
-    return [usual, *[()] * bool(usual), *[(*usual, TARGET_MEANS)] * has_levels]
+    options: list[tuple[str, ...]] = [()]
+    if any(column.kind == TIME for column in columns):
+        options.insert(0, (CALENDAR,))
+    if any(column.kind == TEXT and len(column.levels) > 2 for column in columns):
+        options.append((*options[0], TARGET_MEANS))
+    return options
 
 
 def default_forest(dataset: Dataset) -> Hyperparameters:
-    """Return the settings of a random forest that nobody tuned."""
+    """Return the hyperparameters of a random forest at its defaults."""
     return Hyperparameters("best", "sqrt" if dataset.outputs.classes else 1.0, ())
 
 
-def first_field(
-    dataset: Dataset, derive: tuple[str, ...], default: Hyperparameters
-) -> list[Hyperparameters]:
-    """Return the first round's candidates, with the default. The dataset has the derived columns.
+def first_round(dataset: Dataset, derive: tuple[str, ...]) -> list[Hyperparameters]:
+    """Return the first round's candidates, beginning with the default forest.
 
-    Those that would grow the same trees are tried once.
+    The dataset has the columns of `derive`. Candidates that would grow the same trees appear once.
     """
-    n_features = dataset.n_features
-    most, parts = 1.0, _SHARES
+    n_features, max_fraction, fractions = dataset.n_features, 1.0, _FRACTIONS
     if dataset.outputs.classes:
-        most = min(_ROOTS_TRIED / math.sqrt(n_features), 1)
-        parts = _SPARSE_SHARES if is_mostly_zero(dataset.X) else _SHARES
-    field = [
-        Hyperparameters(splitter, float(f"{most * part:.2g}"), derive)
-        for splitter, own in parts.items()
-        for part in own
+        max_fraction = min(_MAX_SQUARE_ROOTS / math.sqrt(n_features), 1)
+        fractions = _SPARSE_FRACTIONS if is_mostly_zero(dataset.X) else _FRACTIONS
+    grid = [
+        Hyperparameters(splitter, float(f"{max_fraction * fraction:.2g}"), derive)
+        for splitter in fractions
+        for fraction in fractions[splitter]
     ]
     distinct: dict[Hyperparameters, Hyperparameters] = {}
-    for params in [default, *field]:
+    for params in [default_forest(dataset), *grid]:
         count = TreeSettings(max_features=params.max_features).features_tried(n_features)
         distinct.setdefault(params._replace(max_features=count), params)
     return list(distinct.values())
 
 
 def shrinkages_for(dataset: Dataset, weights: F64 | None, n_trees: int) -> F64:
-    width = dataset.outputs.n_values
-    is_small = width <= _MOST_CHANNELS and width * dataset.n_rows * n_trees <= _MOST_SHARES
-    if width > _FEW_CHANNELS and not is_small:
+    """Return the strengths of shrinkage to try: only zero, if the others need too much memory."""
+    n_values = dataset.outputs.n_values
+    is_small = n_values <= _MAX_VALUES and n_values * dataset.n_rows * n_trees <= _MAX_TABLE_SIZE
+    if n_values > _FEW_VALUES and not is_small:
         return SHRINKAGES[:1]
-    counts, whole = as_counts(weights)  # Trees take whole weights for that many rows.
-    return SHRINKAGES * (np.rint(counts[counts > 0].mean()) if whole and len(counts) else 1)
+    counts, are_integers = as_counts(weights)  # A tree counts a row of weight 3 as three rows.
+    return SHRINKAGES * (np.rint(counts[counts > 0].mean()) if are_integers and len(counts) else 1)

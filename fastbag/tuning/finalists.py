@@ -1,4 +1,4 @@
-"""The models that a finalist's trees can make: each shrinkage, with or without a calibration."""
+"""The models that a candidate's trees can make: each shrinkage, with or without a calibration."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,157 +9,161 @@ import numpy as np
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.calibration import Calibration, LinearCalibration
-from fastbag.tuning.calibrating import expected_losses, fit_line, fit_power, no_calibration
-from fastbag.tuning.race import Candidate, Race, order_of
+from fastbag.tuning.calibration import expected_losses, fit_line, fit_temperature, no_calibration
+from fastbag.tuning.race import Candidate, Race, sort_key
 
-_SHRINKAGES_TRIED = 4  # Out of bag, only the most promising are calibrated, beside none at all.
-_N_BINS, _FEWEST_ROWS_IN_A_BIN = 10, 25
+_N_SHRINKAGES = 4  # Out of bag, only the most promising are calibrated, together with zero.
+_N_BINS, _MIN_ROWS_PER_BIN = 10, 25
 
-Calibrator = Callable[[Array, F64], Calibration]  # Of marked rows and their means.
+Calibrator = Callable[[Array, F64], Calibration]  # Fits one to a mask and its means.
 
 
-class Choice(NamedTuple):
+class Finalist(NamedTuple):
+    """A candidate with one shrinkage and one calibration, and how it did on the validation set."""
+
     candidate: Candidate
     shrinkage: float
     calibration: Calibration
-    by_split: list[Calibration]  # What each split is scored with.
-    score: float
+    split_calibrations: list[Calibration]  # For each split, one that was fitted on the others.
     is_plain: bool  # Neither shrunk nor calibrated.
+    score: float = np.nan
+    mask: Array = np.empty(0, bool)
+    means: F64 = np.empty((0, 0))
+    # For each row, as expected of the full forest. Without that correction, candidates with fewer
+    # out-of-bag trees for each row would be at a disadvantage.
+    losses: F64 = np.empty(0)
+    key: tuple[float, float] = (np.inf, np.inf)  # Sorts the best first.
 
 
-class Option(NamedTuple):
-    """A choice, with what it predicts for the marked rows: those that it has votes on."""
-
-    choice: Choice
-    marked: Array
-    means: F64
-    losses: F64  # Expected of the full forest. Candidates leave out different shares of the rows.
-    order: tuple[float, float]  # Sorts the best first.
+def unscored_finalist(race: Race, candidate: Candidate) -> Finalist:
+    """Return a candidate without shrinkage or calibration, and do not score it."""
+    identity, n_splits = no_calibration(race.validation), race.validation.split_numbers[-1] + 1
+    return Finalist(candidate, 0.0, identity, [identity] * n_splits, is_plain=True)
 
 
-def plain_choice(race: Race, candidate: Candidate) -> Choice:
-    """Return a candidate without shrinkage or calibration, and without a score."""
-    calibration, n_splits = no_calibration(race.validation), race.validation.split_numbers[-1] + 1
-    return Choice(candidate, 0.0, calibration, [calibration] * n_splits, np.nan, is_plain=True)
+def plain_finalist(race: Race, candidate: Candidate) -> Finalist:
+    """Score a candidate without shrinkage or calibration.
 
-
-def plain_option(race: Race, candidate: Candidate) -> Option:
-    """If the candidate lacks some trees, its score is the one to expect once it has them all."""
+    If it lacks some of its trees, the score is the one to expect once it has them all.
+    """
     predictions, validation = candidate.predictions, race.validation
-    is_whole = candidate.n_trees == race.full_size
-    marked = predictions.votes > (0 if is_whole else 1)
-    means = predictions.means(marked)[:1]
-    excess = _excess_loss(race, candidate, marked, means)[0]
-    option = _option(validation, candidate, marked, 0.0, means[0], excess, None)
-    if is_whole:
-        return option
-    final_votes = predictions.votes[marked] * race.full_size / candidate.n_trees
-    gain = (
-        predictions.excess_loss(marked, means, final_votes)[0] * validation.shares(marked)
-    ).sum()
-    score = option.choice.score - validation.as_score(gain)
-    return option._replace(choice=option.choice._replace(score=score))
+    is_complete = candidate.n_trees == race.full_size
+    mask = predictions.votes > (0 if is_complete else 1)
+    means = predictions.means(mask)[:1]
+    excess = _excess_loss(race, candidate, mask, means)[0]
+    finalist = _finalist(validation, candidate, mask, 0.0, means[0], excess, None)
+    if is_complete:
+        return finalist
+    final_counts = predictions.votes[mask] * race.full_size / candidate.n_trees
+    improvement = predictions.excess_loss(mask, means, final_counts)[0] * validation.shares(mask)
+    return finalist._replace(score=finalist.score - validation.as_score(improvement.sum()))
 
 
-def all_options(race: Race, candidate: Candidate) -> list[Option]:
-    """The candidate has all its trees."""
-    validation, marked = race.validation, candidate.predictions.votes > 0
-    means = candidate.predictions.means(marked)
-    excess, tried = _excess_loss(race, candidate, marked, means), list(range(len(means)))
+def all_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
+    """Score the shrinkages and calibrations of a candidate that has all its trees."""
+    validation, mask = race.validation, candidate.predictions.votes > 0
+    means = candidate.predictions.means(mask)
+    excess, tried = _excess_loss(race, candidate, mask, means), list(range(len(means)))
     if race.out_of_bag and not validation.scorer:
-        errors = expected_losses(validation, marked, means, excess) * validation.shares(marked)
-        tried = sorted({0, *errors.sum(axis=1).argsort()[:_SHRINKAGES_TRIED]})
-    calibrators = [None, *_calibrators(validation, marked, means[0])]
-    options = []
-    for at in tried:
-        shrunk = partial(_option, validation, candidate, marked, race.shrinkages[at], means[at])
-        uncalibrated, *calibrated = (shrunk(excess[at], fit) for fit in calibrators)
-        options.append(uncalibrated)
-        options += [one for one in calibrated if _is_consistent(validation, one, uncalibrated)]
-    return options
-
-
-def _is_consistent(validation: ValidationSet, option: Option, uncalibrated: Option) -> bool:
-    """In time, all rows of a split share its drift. A calibration must then help every split."""
-    if not validation.in_time:
-        return True
-    gains = (uncalibrated.losses - option.losses) * validation.weights[option.marked]
-    return bool((np.bincount(validation.split_numbers[option.marked], gains) >= 0).all())
+        errors = expected_losses(validation, mask, means, excess) * validation.shares(mask)
+        tried = sorted({0, *errors.sum(axis=1).argsort()[:_N_SHRINKAGES]})
+    calibrators, finalists = _calibrators(validation, mask, means[0]), []
+    for k in tried:
+        make = partial(
+            _finalist, validation, candidate, mask, race.shrinkages[k], means[k], excess[k]
+        )
+        uncalibrated = make(None)
+        finalists.append(uncalibrated)
+        finalists += [
+            f for f in map(make, calibrators) if _always_helps(validation, f, uncalibrated)
+        ]
+    return finalists
 
 
 def bin_by_prediction(means: F64) -> I64:
     """Divide the rows into bins of equal size, from the lowest predictions to the highest."""
     n_rows = means.shape[1]
-    n_bins = np.clip(n_rows // _FEWEST_ROWS_IN_A_BIN, 1, _N_BINS)
+    n_bins = np.clip(n_rows // _MIN_ROWS_PER_BIN, 1, _N_BINS)
     bins = np.empty(n_rows, np.int64)
     bins[means.sum(axis=0).argsort(kind="stable")] = np.arange(n_rows) * n_bins // n_rows
     return bins
 
 
-def _excess_loss(race: Race, candidate: Candidate, marked: Array, means: F64) -> F64:
-    if not race.out_of_bag:  # All candidates have as many votes, so none is at a disadvantage.
+def _always_helps(validation: ValidationSet, calibrated: Finalist, uncalibrated: Finalist) -> bool:
+    """Return whether a calibration helps in every time-series split. Other splits always pass.
+
+    All rows of such a split share its drift, so a gain on average may come from one period alone.
+    """
+    if not validation.in_time:
+        return True
+    gains = (uncalibrated.losses - calibrated.losses) * validation.weights[calibrated.mask]
+    return bool((np.bincount(validation.split_numbers[calibrated.mask], gains) >= 0).all())
+
+
+def _excess_loss(race: Race, candidate: Candidate, mask: Array, means: F64) -> F64:
+    """Return the loss that is due to each row having only some of the trees."""
+    if not race.out_of_bag:  # Every candidate then has the same number of trees for every row.
         return np.zeros((len(means), means.shape[2]))
-    return candidate.predictions.excess_loss(marked, means, race.n_trees)
+    return candidate.predictions.excess_loss(mask, means, race.n_trees)
 
 
-def _option(
+def _finalist(
     validation: ValidationSet,
     candidate: Candidate,
-    marked: Array,
+    mask: Array,
     shrinkage: float,
     means: F64,
     excess: F64,
-    fit: Calibrator | None,
-) -> Option:
-    calibrate = fit or (lambda rows, means: no_calibration(validation))
-    calibration, by_split, final = _cross_fitted(validation, calibrate, marked, means)
-    losses, shares = validation.losses(marked, final), validation.shares(marked)
-    stretch = np.mean(calibration.slopes**2) if isinstance(calibration, LinearCalibration) else 1
-    expected = losses - stretch * excess
-    error = float((expected * shares).sum())
+    calibrator: Calibrator | None,
+) -> Finalist:
+    fit = calibrator or (lambda mask, means: no_calibration(validation))
+    calibration, by_split, means = _cross_fit(validation, fit, mask, means)
+    losses, weights = validation.losses(mask, means), validation.shares(mask)
+    # A slope scales the variance of the predictions by its square.
+    scale = np.mean(calibration.slopes**2) if isinstance(calibration, LinearCalibration) else 1
+    expected = losses - scale * excess
+    error = float((expected * weights).sum())
     if validation.scorer:
-        score = validation.call_scorer(marked, final)
-        order = order_of(score, error)
+        score = validation.call_scorer(mask, means)
+        key = sort_key(score, error)
     else:
-        score, order = validation.as_score((losses * shares).sum()), (0.0, error)
-    is_plain = not shrinkage and fit is None
-    choice = Choice(candidate, shrinkage, calibration, by_split, score, is_plain)
-    return Option(choice, marked, final, expected, order)
+        score, key = validation.as_score((losses * weights).sum()), (0.0, error)
+    is_plain = not shrinkage and calibrator is None
+    finalist = Finalist(candidate, shrinkage, calibration, by_split, is_plain)
+    return finalist._replace(score=score, mask=mask, means=means, losses=expected, key=key)
 
 
-def _calibrators(validation: ValidationSet, marked: Array, means: F64) -> list[Calibrator]:
+def _calibrators(validation: ValidationSet, mask: Array, means: F64) -> list[Calibrator]:
     if validation.outputs.classes:
-        return [partial(fit_power, validation)]
-    # The large values of a skewed target set the usual line, and it then misses the small ones by
-    # many times their size. So also try one that is right where the errors are smallest.
-    bins, precise = bin_by_prediction(means), marked.copy()
-    precise[marked] = bins == np.bincount(bins, validation.losses(marked, means)).argmin()
-    return [partial(fit_line, validation, anchor=anchor) for anchor in (marked, precise)]
+        return [partial(fit_temperature, validation)]
+    # The large values of a skewed target dominate the usual line, which then misses the small ones
+    # by many times their size. So also try a line through the bin with the smallest errors.
+    bins, precise = bin_by_prediction(means), mask.copy()
+    precise[mask] = bins == np.bincount(bins, validation.losses(mask, means)).argmin()
+    return [partial(fit_line, validation, anchor=anchor) for anchor in (mask, precise)]
 
 
-def _cross_fitted(
-    validation: ValidationSet, fit: Calibrator, marked: Array, means: F64
+def _cross_fit(
+    validation: ValidationSet, fit: Calibrator, mask: Array, means: F64
 ) -> tuple[Calibration, list[Calibration], F64]:
-    """Return a calibration, those that score each split, and the means under the latter.
+    """Return a calibration fitted on all rows, one for each split, and the means under the latter.
 
-    A drift that chance gave these splits looks like a bias. So each tests the others' calibration.
+    A chance drift in some split looks like a bias that calibration would remove. So each split is
+    scored with a calibration that was fitted on the other splits.
     """
 
-    def applied(calibration: Calibration, some: F64) -> F64:
-        return validation.standard(calibration.apply(validation.natural(some))).T
+    def apply(calibration: Calibration, means: F64) -> F64:
+        return validation.standard(calibration.apply(validation.natural(means))).T
 
-    calibration, numbers = fit(marked, means), validation.split_numbers
-    if not validation.training_ranges:  # Out of bag.
-        return calibration, [calibration], applied(calibration, means)
-    by_split, final = [], np.empty_like(means)
-    for number, (lowest, highest) in enumerate(validation.training_ranges):
-        own, others = numbers[marked] == number, calibration
-        if not own.all():
-            others = fit(marked & (numbers != number), means[:, ~own])
-        if isinstance(
-            others, LinearCalibration
-        ):  # Like the final model, it cannot pass its training targets.
-            others = others._replace(lowest=lowest, highest=highest)
-        by_split.append(others)
-        final[:, own] = applied(others, means[:, own])
-    return calibration, by_split, final
+    overall, splits = fit(mask, means), validation.split_numbers
+    if not validation.training_ranges:  # Out of bag, there are no splits.
+        return overall, [overall], apply(overall, means)
+    by_split, calibrated = [], np.empty_like(means)
+    for split, (lowest, highest) in enumerate(validation.training_ranges):
+        inside = splits[mask] == split
+        calibration = overall if inside.all() else fit(mask & (splits != split), means[:, ~inside])
+        if isinstance(calibration, LinearCalibration):  # Clip to this split's training targets.
+            calibration = calibration._replace(lowest=lowest, highest=highest)
+        by_split.append(calibration)
+        calibrated[:, inside] = apply(calibration, means[:, inside])
+    return overall, by_split, calibrated

@@ -1,6 +1,7 @@
-"""The rows that a race trains on, and those that it is scored on. All candidates share them."""
+"""The rows that the candidates are trained on and scored on, in one split."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -11,80 +12,94 @@ from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import I64
 from fastbag.model.calibration import Calibration
 from fastbag.model.forest import Forest
-from fastbag.training.folds import (
-    held_out_fold,
-    held_out_matrix,
-    out_of_bag_fold,
-    out_of_bag_matrix,
-)
+from fastbag.model.tree_settings import TreeSettings
+from fastbag.training import folds
+from fastbag.training.growing import TreeLearner
 from fastbag.training.rare_levels import with_common_levels
+from fastbag.training.sampling import SamplingSettings
+from fastbag.training.settings import FitSettings, Report
 from fastbag.training.trainer import Trainer
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.candidates import Hyperparameters
 from fastbag.tuning.settings import TuningSettings
 
-# More scored rows would slow the race, and seldom change its end.
-_MOST_ROWS, _MOST_CELLS, _ENOUGH_ROWS = 1 << 14, 1 << 17, 1000
+# Scoring more rows, or more rows times classes, would slow the race and seldom change its result.
+_MAX_ROWS, _MAX_CELLS, _MIN_ROWS = 1 << 14, 1 << 17, 1000
 
 
 class TuningFold:
-    """One split of the rows. It keeps a trainer for each candidate, and they share the ranks."""
+    """One split. It keeps a trainer for each candidate, and those share the ranked features.
+
+    If `train` is None, all rows are trained on, and the `test` rows are scored out of bag. The race
+    looks only at the `scored` rows, which on a large table are a sample of the test rows.
+    """
 
     def __init__(
         self,
-        whole: TrainingSet,
+        rows: TrainingSet,
         train: I64 | None,
         test: I64,
         n_splits: int,
         settings: TuningSettings,
     ) -> None:
-        """Without `train`, all rows are trained on, and the test rows are scored out of bag."""
-        self.whole, self.test, self.out_of_bag = whole, test, train is None
-        self.training = whole if train is None else with_common_levels(whole.take(train))
-        self.scored = _sample(
-            test, whole.dataset, n_splits
-        )  # The test rows that the race looks at.
-        self._settings = settings
+        self.test, self.out_of_bag = test, train is None
+        self.training = rows if train is None else with_common_levels(rows.take(train))
+        self.scored = _sample(test, rows.dataset, n_splits)
+        self._all_rows, self._settings = rows, settings
         self._trainers: dict[Hyperparameters, Trainer] = {}
         self._matrices: dict[tuple[str, ...], EncodedX] = {}
 
     def trainer(self, params: Hyperparameters) -> Trainer:
         if params not in self._trainers:
-            classifies, weighted = (
-                bool(self.whole.dataset.outputs.classes),
-                self.whole.weights is not None,
+            seed, n_trees, n_jobs = (
+                self._settings.seed,
+                self._settings.n_trees,
+                self._settings.n_jobs,
             )
-            settings = params.fit_settings(classifies, weighted, self._settings)
+            criterion = "gini" if self.training.dataset.outputs.classes else "squared_error"
+            tree = TreeSettings(
+                criterion, max_features=params.max_features, splitter=params.splitter
+            )
+            sampling = params.sampling(weighted=self._all_rows.weights is not None)
+            bags = SamplingSettings(seed, n_trees, **sampling)
+            settings = FitSettings(TreeLearner(tree), bags, params.derive, n_jobs=n_jobs)
             self._trainers[params] = Trainer(self.training, settings)
         return self._trainers[params]
 
+    def grow(
+        self, params: Hyperparameters, trees: slice, n_jobs: int | None, report: Report
+    ) -> Forest:
+        """Grow the trees of a candidate that have these indices."""
+        return cast(Forest, self.trainer(params).fit_members(trees, n_jobs, report))
+
     def scored_matrix(self, params: Hyperparameters) -> EncodedX:
         """Return the scored rows, with a candidate's derived columns."""
+        dataset = self.trainer(params).dataset
         if params.derive not in self._matrices:
-            dataset = self.trainer(params).dataset
             if self.out_of_bag:
-                X = out_of_bag_matrix(dataset, self.test, self.training.groups)
+                X = folds.out_of_bag_matrix(dataset, self.test, self.training.groups)
                 X = take_encoded_rows(X, self.scored)
             else:
-                X = held_out_matrix(dataset.schema, self.whole.dataset, self.scored)
+                X = folds.held_out_matrix(dataset.schema, self._all_rows.dataset, self.scored)
             self._matrices[params.derive] = X
         return self._matrices[params.derive]
 
-    def fold(self, params: Hyperparameters, forest: Forest, calibration: Calibration) -> Fold:
-        """Return the model of some trees that were grown on this split, with all its test rows."""
+    def with_model(self, params: Hyperparameters, forest: Forest, calibration: Calibration) -> Fold:
+        """Return the model of trees that were grown on this split, with all its test rows."""
         trainer = self.trainer(params)
         model = replace(trainer.assemble(forest), calibration=calibration)
         if self.out_of_bag:
-            return out_of_bag_fold(model, trainer.dataset)
-        return held_out_fold(model, self.whole.dataset, self.test)
+            return folds.out_of_bag_fold(model, trainer.dataset)
+        return folds.held_out_fold(model, self._all_rows.dataset, self.test)
 
 
 def _sample(test: I64, dataset: Dataset, n_splits: int) -> I64:
-    """Return the test rows, or in their order a sample of them that holds every class."""
+    """Return the test rows, or if they are too many an ordered sample that holds every class."""
     outputs = dataset.outputs
-    most = max(min(_MOST_ROWS, _MOST_CELLS // outputs.n_values), _ENOUGH_ROWS) // n_splits + 1
-    if len(test) <= most:
+    size = max(min(_MAX_ROWS, _MAX_CELLS // outputs.n_values), _MIN_ROWS) // n_splits + 1
+    if len(test) <= size:
         return test
     shuffled = np.random.default_rng(0).permutation(len(test))
     labels = dataset.targets[test[shuffled], 0] if outputs.classes else []
-    return test[np.union1d(shuffled[:most], shuffled[np.unique(labels, return_index=True)[1]])]
+    one_per_class = shuffled[np.unique(labels, return_index=True)[1]]
+    return test[np.union1d(shuffled[:size], one_per_class)]

@@ -1,10 +1,13 @@
-"""Grow a few trees for each candidate, and more only for those that may still win."""
+"""Grow a few trees for each candidate, and more only for those that may still win.
 
-from collections.abc import Callable
+Each round keeps a fixed number of candidates at most, as in successive halving (Jamieson and
+Talwalkar, 2016). As in racing (Maron and Moore, 1993), a paired test also drops any candidate that
+is clearly behind the leader. The constants were chosen on benchmarks/tuning.py.
+"""
+
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import Any, cast
 
 import numpy as np
 
@@ -14,170 +17,181 @@ from fastbag.kernels.layout import F64, Array
 from fastbag.model.forest import Forest
 from fastbag.parallel.threads import SMALL_JOB, map_threads
 from fastbag.parallel.workers import uses_workers
-from fastbag.tuning.calibrating import expected_losses
+from fastbag.training.settings import Report, report_nothing
+from fastbag.tuning.calibration import expected_losses
 from fastbag.tuning.candidates import Hyperparameters
 from fastbag.tuning.folds import TuningFold
 from fastbag.tuning.settings import TuningSettings
 
-# Chosen on benchmarks/tuning.py. Each round: its trees over the first's, and its survivors.
-_ROUNDS = ((1, 4), (2.5, 2), (4, 1))
-_FIRST_TREES, _FIRST_TREES_OF_MANY_ROWS, _MANY_ROWS = 16, 8, 4000
-_FIRST_TREES_FOR_A_SCORER = 32  # Nothing corrects its bias at few trees.
-_FIRST_TREES_IN_SPLITS = 24  # On later rows, all rows share a tree's errors of extrapolation.
-_VARIED = 2  # The leaders that also try other derived columns.
-_CLEARLY_BEHIND = 2.5  # Standard errors of the paired difference.
-_MOST_OF_ALL_LOSS, _MOST_MEAN_LOSSES = 0.01, 5  # One row counts for the greater of these at most.
-_HELD_OUT_WORTH = 3  # On held-out rows, a tree casts about this many times the votes.
-_SMALL_TABLE = (
-    1 << 17
-)  # Up to this many cells, a thread for each candidate beats one for each tree.
+_ROUND_SIZES = (1, 2.5, 4)  # Each round's trees, as a multiple of the first round's.
+_SURVIVORS = (4, 2, 1)  # The most candidates that each round keeps.
+_FIRST_TREES, _FIRST_TREES_FOR_MANY_ROWS, _MANY_ROWS = 16, 8, 4000
+_FIRST_TREES_FOR_A_SCORER = 32  # A custom score cannot be corrected for having few trees.
+_FIRST_TREES_FOR_SPLITS = 24  # Later rows all share a tree's extrapolation error, which is noisy.
+_N_LEADERS = 2  # These many also try the other derived columns.
+_CLEARLY_BEHIND = 2.5  # In standard errors of the paired difference.
+# A row's loss is capped at this share of the total, or at this many mean losses if that is more.
+_MAX_LOSS_SHARE, _MAX_MEAN_LOSSES = 0.01, 5
+# A tree predicts all held-out rows but only a third of its training rows out of bag, so a split
+# needs only a third of the trees.
+_HELD_OUT_FACTOR = 3
+_SMALL_TABLE_CELLS = 1 << 17  # Up to here, a thread per candidate beats a thread per tree.
 
 
 @dataclass(eq=False)
 class Candidate:
-    """Some hyperparameters, with what they have grown and shown so far."""
+    """Some hyperparameters, with the trees that they have grown so far and their best score."""
 
     params: Hyperparameters
     predictions: OutOfBagPredictions
     n_trees: int = 0
-    parts: list[Forest] = field(default_factory=list)  # Kept only if they are of all the rows.
+    forests: list[Forest] = field(default_factory=list)  # Kept only if grown on all rows.
     shrinkage: float = 0.0
     score: float = np.nan
-    error: float = np.nan  # Squared, in standard units. It breaks ties of a scorer.
+    error: float = np.nan  # The standardised squared error, which breaks ties in a custom score.
 
 
-def order_of(score: float, error: float) -> tuple[float, float]:
-    """Sorts the best first, and a score that is undefined last."""
+def sort_key(score: float, error: float) -> tuple[float, float]:
+    """Return a key that sorts the highest score first, and an undefined score last."""
     return np.inf if np.isnan(score) else -score, error
 
 
 class Race:
+    """Grows and compares candidates, on the same folds and the same bags."""
+
     def __init__(
         self,
-        splits: list[TuningFold],
+        folds: list[TuningFold],
         validation: ValidationSet,
         shrinkages: F64,
-        request: TuningSettings,
+        settings: TuningSettings,
     ) -> None:
-        self.validation, self.shrinkages, self.n_trees = validation, shrinkages, request.n_trees
-        self.out_of_bag, self._splits, self._n_jobs = splits[0].out_of_bag, splits, request.n_jobs
-        first = _FIRST_TREES if len(validation.rows) < _MANY_ROWS else _FIRST_TREES_OF_MANY_ROWS
-        first = first if self.out_of_bag else _FIRST_TREES_IN_SPLITS
-        first = _FIRST_TREES_FOR_A_SCORER if validation.scorer else first
-        self.full_size = max(request.n_trees, first)
-        self.round_sizes = [min(int(first * more), self.full_size) for more, _ in _ROUNDS]
-        self.report: Callable[[int], Any] = lambda count: None
+        self.validation, self.shrinkages, self.n_trees = validation, shrinkages, settings.n_trees
+        self.out_of_bag, self._folds, self._n_jobs = folds[0].out_of_bag, folds, settings.n_jobs
+        if validation.scorer:
+            first = _FIRST_TREES_FOR_A_SCORER
+        elif not self.out_of_bag:
+            first = _FIRST_TREES_FOR_SPLITS
+        else:
+            first = (
+                _FIRST_TREES if len(validation.rows) < _MANY_ROWS else _FIRST_TREES_FOR_MANY_ROWS
+            )
+        self.full_size = max(settings.n_trees, first)  # The trees on which finalists are compared.
+        self.round_sizes = [min(int(first * factor), self.full_size) for factor in _ROUND_SIZES]
+        self.report: Report = report_nothing
 
-    def most_trees(self, n_candidates: int, n_derivations: int) -> int:
-        """Return the trees that the search reports, if no candidate leaves early."""
-        total = _VARIED * (n_derivations - 1) * self.round_sizes[0] + self.full_size
-        grown, running = 0, [n_candidates, *(kept for _, kept in _ROUNDS)]
-        for n_trees, count in zip([*self.round_sizes, self.full_size], running, strict=True):
-            total, grown = total + count * (n_trees - grown), n_trees
-        return total
+    def max_trees(self, n_candidates: int, n_other_options: int) -> int:
+        """Return the progress bar's total: the trees grown if no candidate is dropped early."""
+        sizes = np.diff([0, *self.round_sizes, self.full_size])
+        in_rounds = int(sizes @ [n_candidates, *_SURVIVORS])
+        return in_rounds + _N_LEADERS * n_other_options * self.round_sizes[0] + self.full_size
 
-    def enter(self, params: Hyperparameters) -> Candidate:
-        (width, n_rows), standard = self.validation.truth.shape, self.validation.standard
-        return Candidate(params, OutOfBagPredictions(n_rows, width, self.shrinkages, standard))
+    def new_candidate(self, params: Hyperparameters) -> Candidate:
+        (n_values, n_rows), standardise = self.validation.truth.shape, self.validation.standard
+        return Candidate(
+            params, OutOfBagPredictions(n_rows, n_values, self.shrinkages, standardise)
+        )
 
     def run(
-        self, running: list[Candidate], others: list[tuple[str, ...]], default: Candidate
+        self, running: list[Candidate], other_options: list[tuple[str, ...]], default: Candidate
     ) -> list[Candidate]:
-        """Return all candidates, the winner first. Early leaders try `others` as `derive`.
+        """Run the rounds, and return all candidates with the winner first.
 
-        The default forest keeps its trees whatever its place, since it is always a finalist.
+        The early leaders are also tried with `other_options` as their `derive`. The default forest
+        keeps its trees even if it is dropped, since it is always compared with the winner.
         """
-        if others:
+        if other_options:
             self.grow(running, self.round_sizes[0])
-            leaders = [candidate.params for candidate in self._ranked(running)[0][:_VARIED]]
-            varied = [params._replace(derive=derive) for params in leaders for derive in others]
+            leaders = self._rank(running)[0][:_N_LEADERS]
+            varied = [c.params._replace(derive=derive) for c in leaders for derive in other_options]
             known = {candidate.params for candidate in running}
             running = running + [
-                self.enter(one) for one in dict.fromkeys(varied) if one not in known
+                self.new_candidate(p) for p in dict.fromkeys(varied) if p not in known
             ]
-        beaten: list[Candidate] = []
-        for n_trees, (_, kept) in zip(self.round_sizes, _ROUNDS, strict=True):
+        dropped: list[Candidate] = []
+        for n_trees, n_survivors in zip(self.round_sizes, _SURVIVORS, strict=True):
             if len(running) == 1:
                 break
             self.grow(running, n_trees)
-            ranked, close = self._ranked(running)
-            running = close[:kept]
-            beaten = [candidate for candidate in ranked if candidate not in running] + beaten
-            for candidate in beaten:
+            ranked, contenders = self._rank(running)
+            running = contenders[:n_survivors]
+            dropped = [candidate for candidate in ranked if candidate not in running] + dropped
+            for candidate in dropped:
                 if candidate is not default:
-                    candidate.parts.clear()
-        return running + beaten
+                    candidate.forests.clear()
+        return running + dropped
 
     def grow(self, candidates: list[Candidate], n_trees: int) -> None:
-        """Bring each up to this many trees, or under cross-validation to as many votes."""
+        """Grow each candidate to this many trees, or to the equivalent in each split."""
         candidates = [candidate for candidate in candidates if candidate.n_trees < n_trees]
-        for split, candidate in product(self._splits, candidates):
-            split.scored_matrix(candidate.params)  # Now, so that threads do not each make it.
-        dataset = self._splits[-1].training.dataset
-        is_small = dataset.n_rows * dataset.n_features <= _SMALL_TABLE
+        for fold, candidate in product(self._folds, candidates):
+            fold.scored_matrix(candidate.params)  # Now, so that threads do not each compute it.
+        dataset = self._folds[-1].training.dataset
+        is_small = dataset.n_rows * dataset.n_features <= _SMALL_TABLE_CELLS
         if is_small and len(candidates) > 1 and not uses_workers(self._n_jobs):
             map_threads(partial(self._grow, n_trees, 1), candidates, self._n_jobs, SMALL_JOB)
             return
         for candidate in candidates:
             self._grow(n_trees, self._n_jobs, candidate)
 
-    def trees_in_a_split(self, n_trees: int) -> int:
-        return n_trees if self.out_of_bag else n_trees // _HELD_OUT_WORTH
+    def trees_per_fold(self, n_trees: int) -> int:
+        return n_trees if self.out_of_bag else n_trees // _HELD_OUT_FACTOR
 
     def _grow(self, n_trees: int, n_jobs: int | None, candidate: Candidate) -> None:
-        trees = slice(self.trees_in_a_split(candidate.n_trees), self.trees_in_a_split(n_trees))
-        start = 0
-        for split in self._splits if trees.start < trees.stop else ():
-            trainer, X = split.trainer(candidate.params), split.scored_matrix(candidate.params)
+        params, start = candidate.params, 0
+        trees = slice(self.trees_per_fold(candidate.n_trees), self.trees_per_fold(n_trees))
+        for fold in self._folds:
+            if trees.start == trees.stop:
+                break
             if self.out_of_bag:
-                forest = cast(Forest, trainer.fit_members(trees, n_jobs, self.report))
-                counts = trainer.sampling.rows.counts_of(trees, split.scored)
-                candidate.parts.append(forest)
+                forest = fold.grow(params, trees, n_jobs, self.report)
+                counts = fold.trainer(params).sampling.rows.counts_of(trees, fold.scored)
+                candidate.forests.append(forest)
             else:
-                forest = cast(Forest, trainer.fit_members(trees, n_jobs))
-                counts = np.zeros((len(forest), len(split.scored)), np.int32)
-            rows = slice(start, start := start + len(split.scored))
-            candidate.predictions.add(forest, X, rows, counts, n_jobs)
+                forest = fold.grow(params, trees, n_jobs, report_nothing)
+                counts = np.zeros((len(forest), len(fold.scored)), np.int32)
+            rows = slice(start, start + len(fold.scored))
+            candidate.predictions.add(forest, fold.scored_matrix(params), rows, counts, n_jobs)
+            start = rows.stop
         if not self.out_of_bag:
             self.report(n_trees - candidate.n_trees)
         candidate.n_trees = n_trees
 
-    def _ranked(self, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
-        """Judge all on the same rows. Return them best first, and those not clearly behind."""
-        marked = np.logical_and.reduce([one.predictions.votes > 1 for one in candidates])
-        if not marked.any():
+    def _rank(self, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
+        """Score all on the same rows. Return them best first, and also those not clearly behind."""
+        # The variance between trees, which corrects the losses, needs two predictions of a row.
+        mask = np.logical_and.reduce([candidate.predictions.votes > 1 for candidate in candidates])
+        if not mask.any():
             return candidates, candidates
-        validation = self.validation
-        losses = np.array([self._judge(candidate, marked) for candidate in candidates])
+        validation, weights = self.validation, self.validation.shares(mask)
+        losses = np.array([self._score(candidate, mask) for candidate in candidates])
         if validation.scorer:
-            ranked = sorted(candidates, key=lambda one: order_of(one.score, one.error))
+            ranked = sorted(candidates, key=lambda c: sort_key(c.score, c.error))
             return ranked, ranked
-        losses *= _outlier_damping(validation.shares(marked), losses)
-        order = np.argsort((losses * validation.shares(marked)).sum(axis=1), kind="stable")
-        gaps = [validation.difference(marked, losses[at] - losses[order[0]]) for at in order]
-        ranked = [candidates[at] for at in order]
-        return ranked, [
-            one for one, gap in zip(ranked, gaps, strict=True) if not gap.exceeds(_CLEARLY_BEHIND)
-        ]
+        losses *= _outlier_factors(weights, losses)
+        order = np.argsort((losses * weights).sum(axis=1), kind="stable")
+        gaps = [validation.difference(mask, loss - losses[order[0]]) for loss in losses]
+        contenders = [candidates[k] for k in order if not gaps[k].exceeds(_CLEARLY_BEHIND)]
+        return [candidates[k] for k in order], contenders
 
-    def _judge(self, candidate: Candidate, marked: Array) -> F64:
-        """Set a candidate's score, and return its expected loss on each marked row."""
-        validation, means = self.validation, candidate.predictions.means(marked)
-        excess = candidate.predictions.excess_loss(marked, means, self.n_trees)
-        losses = expected_losses(validation, marked, means, excess)
-        errors = (losses * validation.shares(marked)).sum(axis=1)
+    def _score(self, candidate: Candidate, mask: Array) -> F64:
+        """Set a candidate's best shrinkage and its score. Return each row's expected loss."""
+        validation, means = self.validation, candidate.predictions.means(mask)
+        excess = candidate.predictions.excess_loss(mask, means, self.n_trees)
+        losses = expected_losses(validation, mask, means, excess)
+        errors = (losses * validation.shares(mask)).sum(axis=1)
         if validation.scorer:
-            scores = [validation.call_scorer(marked, shrunk) for shrunk in means]
+            scores = [validation.call_scorer(mask, shrunk) for shrunk in means]
         else:
             scores = [validation.as_score(error) for error in errors]
-        best = min(range(len(scores)), key=lambda at: order_of(scores[at], errors[at]))
+        best = min(range(len(scores)), key=lambda k: sort_key(scores[k], errors[k]))
         candidate.score, candidate.error = scores[best], errors[best]
         candidate.shrinkage = self.shrinkages[best]
         return losses[errors.argmin()]
 
 
-def _outlier_damping(shares: F64, losses: F64) -> F64:
-    """Return factors for the rows that all candidates miss by far, or a few would decide."""
-    parts = np.abs(losses).mean(axis=0) * shares
-    most = parts.sum() * max(_MOST_OF_ALL_LOSS, _MOST_MEAN_LOSSES / len(parts))
-    return np.divide(most, parts, np.ones(len(parts)), where=parts > most)
+def _outlier_factors(weights: F64, losses: F64) -> F64:
+    """Return factors that cap each row's share of the loss, so that outliers cannot decide."""
+    by_row = np.abs(losses).mean(axis=0) * weights
+    cap = by_row.sum() * max(_MAX_LOSS_SHARE, _MAX_MEAN_LOSSES / len(by_row))
+    return np.divide(cap, by_row, np.ones(len(by_row)), where=by_row > cap)

@@ -1,4 +1,8 @@
-"""A search leaves out the rows of weight zero. Its model still describes all rows of the table."""
+"""Put the rows of weight zero back into a tuned model.
+
+The search leaves them out altogether. But out-of-bag attributes and `estimators_samples_` must
+index the rows that the user passed.
+"""
 
 from dataclasses import replace
 
@@ -11,14 +15,15 @@ from fastbag.model.fitted import FittedModel
 from fastbag.training.folds import held_out_fold
 
 
-def with_weightless_rows(
+def with_zero_weight_rows(
     model: FittedModel, dataset: Dataset, kept: I64, n_jobs: int | None
 ) -> FittedModel:
-    """Return the model of a dataset's `kept` rows as one of all its rows, which no bag draws."""
+    """Turn a model of the `kept` rows into one of all rows, in which no bag draws the others."""
     if len(kept) == dataset.n_rows:
         return model
-    [(trees, bags)], others = model.rows.parts, np.delete(np.arange(dataset.n_rows), kept)
-    groups = np.full(dataset.n_rows, bags.n_units)  # One more group, which is in no stratum.
+    [(trees, bags)] = model.rows.parts
+    others = np.delete(np.arange(dataset.n_rows), kept)
+    groups = np.full(dataset.n_rows, bags.n_units)  # The others form a group that is never drawn.
     groups[kept] = np.arange(len(kept)) if bags.groups is None else bags.groups
     strata = [Stratum.of(np.arange(bags.n_units), bags.strata[0].draws)]
     bags = replace(bags, n_units=bags.n_units + 1, strata=strata, groups=groups)

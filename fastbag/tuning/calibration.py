@@ -1,0 +1,80 @@
+"""Fit a calibration to a forest's predictions on the validation set, by least squares."""
+
+import numpy as np
+
+from fastbag.evaluation.validation_set import ValidationSet
+from fastbag.kernels.layout import F64, Array
+from fastbag.model.calibration import Calibration, LinearCalibration, TemperatureScaling
+
+_MAX_SLOPE = 3.0
+_EXPONENTS = 2 ** (np.array([0, 1, -1, 2, -2, 3, 4, 5, 6, 7, 8, 9]) / 3)  # Ties go to the first.
+
+
+def no_calibration(validation: ValidationSet) -> Calibration:
+    """Return the identity. It still clips, since rounding can take a mean past the targets."""
+    if validation.outputs.classes:
+        return TemperatureScaling(1.0, validation.outputs.class_ends)
+    identity = LinearCalibration.identity(validation.outputs.count)
+    return identity._replace(lowest=validation.lowest, highest=validation.highest)
+
+
+def fit_line(
+    validation: ValidationSet, mask: Array, means: F64, anchor: Array
+) -> LinearCalibration:
+    """Return the least-squares line through the mean prediction and target of the `anchor` rows.
+
+    If all rows are the anchor, that is the usual regression line.
+    """
+    weights, truth = validation.shares(mask), validation.truth[:, mask]
+    anchor_weights = weights * anchor[mask] if anchor[mask].any() else weights
+    mean_prediction, mean_target = (
+        (values * anchor_weights).sum(axis=1, keepdims=True) / anchor_weights.sum()
+        for values in (means, truth)
+    )
+    weighted = (means - mean_prediction) * weights
+    covariances = (weighted * (truth - mean_target)).sum(axis=1)
+    slopes = _clipped_slopes(covariances, (weighted * (means - mean_prediction)).sum(axis=1))
+    intercepts = (
+        validation.natural(mean_target)[0] - slopes * validation.natural(mean_prediction)[0]
+    )
+    return LinearCalibration(intercepts, slopes, validation.lowest, validation.highest)
+
+
+def fit_temperature(validation: ValidationSet, mask: Array, means: F64) -> TemperatureScaling:
+    """Return the temperature scaling with the lowest Brier score, among a grid of exponents."""
+    class_ends, weights = validation.outputs.class_ends, validation.shares(mask)
+    # Single precision is enough to choose by, and is several times as fast.
+    truth, errors = validation.truth[:, mask].astype(np.float32), []
+    with np.errstate(divide="ignore"):
+        logarithms = np.log(means, dtype=np.float32)
+    for exponent in _EXPONENTS.tolist():
+        scaled = np.exp(exponent * logarithms)
+        for output in np.split(scaled, class_ends[:-1]):
+            output /= output.sum(axis=0)
+        scaled -= truth
+        errors.append((np.einsum("cr,cr->r", scaled, scaled) * weights).sum())
+    return TemperatureScaling(float(_EXPONENTS[np.argmin(errors)]), class_ends)
+
+
+def expected_losses(validation: ValidationSet, mask: Array, means: F64, excess: F64) -> F64:
+    """Return the (shrinkages, rows) squared errors to expect of the full, calibrated forest.
+
+    `excess` is the variance that each prediction has only because it averages few trees. Left in,
+    it would favour the candidates whose trees agree with each other. With centred targets y and
+    predictions p, the loss under a calibration of slope b is y² - 2byp + b²(p² - excess). One slope
+    stands in for the calibration, for classification too.
+    """
+    weights, truth = validation.shares(mask), validation.truth[:, mask]
+    truth = truth - np.einsum("cr,r->c", truth, weights)[:, None]
+    means = means - np.einsum("scr,r->sc", means, weights)[:, :, None]
+    squares = np.einsum("scr,scr->sr", means, means) - excess
+    products = np.einsum("scr,cr->sr", means, truth)
+    variances = np.maximum((squares * weights).sum(axis=1), 0)
+    slopes = _clipped_slopes((products * weights).sum(axis=1), variances)[:, None]
+    return (truth**2).sum(axis=0) - 2 * slopes * products + slopes**2 * squares
+
+
+def _clipped_slopes(covariances: F64, variances: F64) -> F64:
+    """Return regression slopes. A forest with no signal gets zero, and so predicts the mean."""
+    slopes = np.divide(covariances, variances, np.ones(len(variances)), where=variances > 0)
+    return np.clip(slopes, 0, _MAX_SLOPE)
