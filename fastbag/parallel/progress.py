@@ -1,6 +1,7 @@
 """The progress bar shown under `verbose`."""
 
 import logging
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,16 +12,22 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 @contextmanager
 def progress_bar(total: int | None, unit: str, verbose: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that any thread may call with the number of units that it finished."""
+    """Yield a function that any thread may call with the number of units that it has finished.
+
+    Under `verbose`, a bar appears if standard error is a terminal or a Jupyter notebook, so that it
+    does not clutter log files. Log messages are printed above the bar.
+    """
     if not verbose:
         yield lambda count: None
         return
     lock = threading.Lock()
-    with tqdm(total=total, unit=unit) as bar, logging_redirect_tqdm([logging.getLogger("fastbag")]):
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    bar = tqdm(total=total, unit=unit, disable=False if in_notebook else None)
+    with bar, logging_redirect_tqdm([logging.getLogger("fastbag")]):
 
         def report(count: int) -> None:
             with lock:
                 bar.update(count)
 
         yield report
-        bar.total = bar.n  # A race can end early.
+        bar.total = bar.n  # Tuning can finish before it reaches the total.
