@@ -1,4 +1,4 @@
-"""Run work on joblib's threads, for kernels that release the GIL and share memory."""
+"""Run work in threads, which suits kernels because they release the GIL and share memory."""
 
 import sys
 import threading
@@ -17,14 +17,14 @@ from fastbag.warning import users_frame, work_for
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Below this many steps (a row visiting a node or a feature), starting threads costs more than it
-# saves: about a millisecond's work.
+# A step is one visit of a row to a node or a feature. This many take about a millisecond, and for
+# fewer, starting threads costs more than it saves.
 SMALL_JOB = 500_000
-_WAKE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class _PlainThreads(joblib.ParallelBackendBase):
-    """One thread for each task. joblib's own pool and its polling add 10 ms to a call."""
+    """A joblib backend with a new thread for each task. joblib's pool adds 10 ms to each call."""
 
     uses_threads = supports_sharedmem = True
 
@@ -49,20 +49,24 @@ class _PlainThreads(joblib.ParallelBackendBase):
 
     def retrieve_result(self, out: Future[Any], timeout: float | None = None) -> Any:
         while not out.done():
-            wait([out], _WAKE_SECONDS)  # An endless wait can miss Ctrl-C.
+            wait([out], _POLL_SECONDS)  # A wait without a timeout can miss Ctrl-C.
         return out.result()
 
 
 def inside_worker() -> bool:
-    """Return whether this call is itself one of many that joblib or Dask runs in parallel."""
-    if dask := sys.modules.get("distributed"):  # Its workers do not count their nesting for joblib.
+    """Return whether the caller is itself a task that joblib or Dask runs in parallel."""
+    if dask := sys.modules.get("distributed"):  # Dask's workers do not set joblib's nesting level.
         with suppress(ValueError):  # Raised outside a task.
             return dask.get_worker() is not None
     return bool(get_active_backend()[0].nesting_level)
 
 
 def count_jobs(n_jobs: int | None) -> int:
-    """Resolve `n_jobs`. None is the configured count, or one inside a worker, or all cores."""
+    """Return the positive number of jobs that `n_jobs` stands for.
+
+    None means the number set by `joblib.parallel_config`. Without that it means all cores, or 1
+    inside a worker. As in joblib, -1 means all cores, -2 all but one, and so on.
+    """
     if n_jobs is None:
         configured = get_active_backend()[1]
         if inside_worker():
@@ -74,6 +78,7 @@ def count_jobs(n_jobs: int | None) -> int:
 
 
 def new_cancel_flag() -> U8:
+    """Return a flag for `map_threads` to set. It is an array so that kernels can poll it."""
     return np.zeros(1, np.uint8)
 
 
@@ -84,10 +89,11 @@ def map_threads(
     steps: float,
     cancel: U8 | None = None,
 ) -> list[Result]:
-    """Return `work(item)` for each item, in order, whichever joblib backend is configured.
+    """Return `work(item)` for each item, in order, using threads under any joblib backend.
 
-    `steps` estimates the size of the whole job. `cancel` is set on an error or on Ctrl-C, which
-    does not interrupt compiled code, so that kernels can poll it.
+    `steps` estimates the size of the whole job, and a job below `SMALL_JOB` runs in the
+    calling thread. Otherwise `cancel` is set on an error or on Ctrl-C. Compiled code cannot be
+    interrupted, so long kernels poll that flag.
     """
     if steps < SMALL_JOB:
         return [work(item) for item in items]
@@ -95,13 +101,13 @@ def map_threads(
     results: list[Any] = [None] * len(items)
     indices, lock = iter(range(len(items))), threading.Lock()
 
-    def take() -> int | None:
+    def next_index() -> int | None:
         with lock:  # Without the GIL, threads cannot share an iterator.
             return next(indices, None)
 
-    def drain() -> None:
+    def run_items() -> None:
         try:
-            while not stop[0] and (index := take()) is not None:
+            while not stop[0] and (index := next_index()) is not None:
                 results[index] = work(items[index])
         except BaseException:
             # A later error is only the effect of stopping, and would hide the cause.
@@ -111,12 +117,12 @@ def map_threads(
 
     n_threads = min(count_jobs(n_jobs), len(items))
     if n_threads == 1 and inside_worker():
-        drain()
+        run_items()
         return results
-    # Even one job gets a thread of its own, which leaves the caller's free to hear Ctrl-C.
+    # Even a single job runs in a new thread, so that the calling thread can respond to Ctrl-C.
     pool = joblib.Parallel(max(n_threads, 2), backend=_PlainThreads(), batch_size=1)
     try:
-        pool(joblib.delayed(drain)() for _ in range(n_threads))
+        pool(joblib.delayed(run_items)() for _ in range(n_threads))
     except BaseException:
         stop[0] = 1
         raise
