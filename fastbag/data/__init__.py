@@ -1,1 +1,1 @@
-"""Table files, and the one way from cells to the numbers that trees are grown on."""
+"""Read table files, frames and arrays, and encode them as the matrices that trees are grown on."""

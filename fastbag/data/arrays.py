@@ -1,4 +1,4 @@
-"""The boundary at which arrays take the one form that kernels are compiled for."""
+"""The types and size limits of X, and conversions to the array layout that kernels expect."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -20,19 +20,20 @@ EncodedX: TypeAlias = Array | sparse.sparray
 
 MAX_ROWS = 1_000_000_000  # Twice this many positions and nodes must fit in a uint32.
 MAX_FEATURES = 10_000_000
-MAX_CLASSES = 10_000  # They are numbered in 16 bits, and `predict_proba` has a column for each.
+MAX_CLASSES = 10_000  # Class indices have 16 bits, and `predict_proba` has a column for each.
 MAX_MEMBERS = 1_000_000
 MAX_NON_ZEROS = 2_000_000_000  # Their ranks must fit in an int32.
 MAX_DRAWS = 2**31 - 1
-MAX_TARGET = 1e290  # Leaves room to sum `MAX_DRAWS` of them.
+MAX_TARGET = 1e290  # The sum of `MAX_DRAWS` targets must not overflow.
 
-Record = TypeVar("Record", bound=Any)
+Arrays = TypeVar("Arrays", bound=Any)
 
 
 def readonly(array: Any, dtype: Any = None) -> Array:
     """Return a read-only, aligned, C-ordered view, copying only if there is no other way.
 
-    Numba compiles anew for each layout and for each state of the read-only flag.
+    Numba compiles a kernel again for each layout and each state of the read-only flag, so arrays
+    are passed in this one form.
     """
     view: Array = np.ascontiguousarray(array, dtype)
     view = view.view() if view.flags.aligned else view.copy()
@@ -40,25 +41,28 @@ def readonly(array: Any, dtype: Any = None) -> Array:
     return view
 
 
-def readonly_fields(record: Record) -> Record:
-    """Return a named tuple with all its arrays frozen. Another process gets them writable."""
-    return type(record)(*(readonly(f) if isinstance(f, np.ndarray) else f for f in record))
+def readonly_fields(arrays: Arrays) -> Arrays:
+    """Apply `readonly` to a named tuple's arrays, which reach another process as writable."""
+    return type(arrays)(*(readonly(f) if isinstance(f, np.ndarray) else f for f in arrays))
 
 
 def as_matrix(X: Any) -> Array:
-    """Return numeric X as a frozen float32 or float64 matrix."""
+    """Return X as a dense, read-only matrix of float32 if it has that dtype, or else of float64."""
     dense = X.toarray() if sparse.issparse(X) else X
     return readonly(dense, np.float32 if dense.dtype == np.float32 else np.float64)
 
 
 def dense_matrix(X: Array) -> DenseMatrix:
-    """Return the result of `as_matrix` as one type, whichever floats it holds."""
-    cells, single = X.reshape(-1), X.dtype == np.float32
-    singles, doubles = (cells, cells[:0]) if single else (cells[:0], cells)
+    """Wrap the result of `as_matrix` so that one compiled kernel serves both float types.
+
+    The wrapper has a flat array of each type, and one of the two is empty.
+    """
+    cells = X.reshape(-1)
+    singles, doubles = (cells, cells[:0]) if X.dtype == np.float32 else (cells[:0], cells)
     return DenseMatrix(readonly(singles, np.float32), readonly(doubles, np.float64), X.shape[1])
 
 
-def infinity_in(column: int) -> ValueError:
+def infinity_error(column: int) -> ValueError:
     return ValueError(
         f"Input X contains infinity, in the column at position {column}. "
         "Replace it with a finite number, or with NaN if it means missing."
@@ -66,8 +70,9 @@ def infinity_in(column: int) -> ValueError:
 
 
 def check_finite(X: Array) -> None:
+    """Raise if X contains infinity. NaN is allowed. The check makes no copy of a valid X."""
     if any(np.isinf(extreme.reduce(X, axis=None)) for extreme in (np.fmin, np.fmax)):
-        raise infinity_in(int(np.isinf(X).any(axis=0).argmax()))
+        raise infinity_error(int(np.isinf(X).any(axis=0).argmax()))
 
 
 def check_limit(count: float, limit: int, noun: str) -> None:

@@ -1,57 +1,73 @@
-"""Columns that are computed from one input column, and follow the inputs in the matrix."""
+"""The features that `derive` adds: calendar phases of times, and target encodings of levels.
+
+Each is computed from one encoded input column, and follows the inputs in the feature matrix.
+`training/derived_columns.py` chooses and fits them.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastbag.data.columns.column import NANOSECONDS, Column
+from fastbag.data.columns.zones import DAY
 from fastbag.kernels.layout import F64, I64
 
 CALENDAR, TARGET_MEANS = DERIVATIONS = ("calendar", "target_means")
-N_FOLDS = 5
-_HOUR, _DAY = 3600, 86_400
-# In seconds: each cycle's length, a start of it after 1970, and the unit of its column.
+N_FOLDS = 5  # For cross-fitting the target means.
+# Each cycle's length, one of its starts since 1970, and the unit of its feature, all in seconds.
 CYCLES = {
-    "day": (_DAY, 0, _HOUR),
-    "week": (7 * _DAY, 4 * _DAY, _DAY),  # From Monday.
-    "year": (31_556_952, 0, _DAY),  # The mean Gregorian year.
+    "day": (DAY, 0, 3600),
+    "week": (7 * DAY, 4 * DAY, DAY),  # 5 January 1970 was a Monday.
+    "year": (31_556_952, 0, DAY),  # The mean Gregorian year.
 }
 
 
 @dataclass(frozen=True)
 class Phase:
-    """How far a time is into a cycle, in its column's zone."""
+    """The local time of day, week or year of the input column at position `source`."""
 
     source: int
     cycle: str
 
     @property
     def meaning(self) -> str:
+        """The description that goes into the feature's name."""
         return f"time of {self.cycle}"
 
-    def values(self, cells: F64, column: Column, folds: I64 | None) -> F64:
+    def values(self, encoded: F64, column: Column, folds: I64 | None) -> F64:
+        """Return the hours or days since the cycle began. `folds` is not used."""
         length, start, unit = CYCLES[self.cycle]
-        seconds = cells / NANOSECONDS + (column.offset - start) % length
-        return (seconds + column.local_shifts(cells)) % length / unit
+        seconds = encoded / NANOSECONDS + (column.offset - start) % length
+        return (seconds + column.local_shifts(encoded)) % length / unit
 
 
 @dataclass(frozen=True, eq=False)
 class LevelMeans:
-    """The mean of one of the target's channels, for each level of a text column."""
+    """A cross-fitted target encoding: each level's mean of one output, or its share of one class.
+
+    Attributes
+    ----------
+    source : int
+        The position of the text column among the inputs.
+    meaning : str
+        The description that goes into the feature's name.
+    table : ndarray of shape (N_FOLDS + 1, n_levels + 1)
+        Row k holds the means for the training rows of fold k, computed without that fold. The last
+        row is computed from all folds. The last column is for missing values and new levels.
+    """
 
     source: int
     meaning: str
-    # (folds and one more, levels and one more). Each fold's means leave out its own rows, and the
-    # last are from all rows. The last level stands for missing and new ones.
     table: F64
 
-    def values(self, cells: F64, column: Column, folds: I64 | None) -> F64:
-        """Training rows have `folds`, so that none is given a mean of its own target."""
-        return self.table[N_FOLDS if folds is None else folds, level_numbers(cells, column)]
+    def values(self, encoded: F64, column: Column, folds: I64 | None) -> F64:
+        """Return each row's mean. Training rows have `folds`, so that none sees its own target."""
+        return self.table[N_FOLDS if folds is None else folds, level_numbers(encoded, column)]
 
 
 Derived = Phase | LevelMeans
 
 
 def level_numbers(codes: F64, column: Column) -> I64:
+    """Return level codes as integers, with NaN replaced by the number of levels."""
     return np.where(np.isnan(codes), len(column.levels), codes).astype(np.int64)

@@ -1,6 +1,7 @@
-"""Read one record or one row of a frame without any arrays, if all its cells are plain.
+"""A fast path that encodes one record, or a frame of one row, without an array for each column.
 
-Whatever needs judgement is left to `CellReader`, which gives the same for what is read here.
+It handles only cells that need no parsing. Any other cell sends the row to `CellReader`, which
+gives the same floats for the cells that are handled here.
 """
 
 import datetime
@@ -11,60 +12,62 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.columns.cells import EXACT_INTEGERS, as_numpy_time, is_aware
+from fastbag.data.columns.cells import MAX_EXACT_INTEGER, as_numpy_time, is_aware
 from fastbag.data.columns.column import ID, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.text import find_alike
 
-_NO_HINTS = Hints()
-_NUMBERS = frozenset([float, int, bool, np.float64, np.int64, np.bool_])
+_DEFAULT_OPTIONS = Hints()
+_PLAIN_NUMBER_TYPES = frozenset([float, int, bool, np.float64, np.int64, np.bool_])
 
 
 def lone_record(X: Any) -> dict[Any, Any] | None:
-    """Return X as a dict if it is one row with named cells."""
+    """Return X as a dict if it is one record, or one row of pandas or Polars, or else None."""
     if type(X) is list:
         return X[0] if len(X) == 1 and type(X[0]) is dict else None
     if _is_frame_of("polars", X) and len(X) == 1:
-        # Python's times stop at microseconds.
-        has_finer = any(getattr(dtype, "time_unit", "") == "ns" for dtype in X.dtypes)
-        return None if has_finer else dict(X.row(0, named=True))
+        # Polars returns Python's times, which would lose the nanoseconds.
+        has_nanoseconds = any(getattr(dtype, "time_unit", "") == "ns" for dtype in X.dtypes)
+        return None if has_nanoseconds else dict(X.row(0, named=True))
     if _is_frame_of("pandas", X) and len(X) == 1:
         record = dict(zip(X.columns.tolist(), X.to_numpy(object)[0], strict=True))
-        return record if len(record) == X.shape[1] else None
+        return record if len(record) == X.shape[1] else None  # Labels may repeat.
     return None
 
 
 def _is_frame_of(library: str, X: Any) -> bool:
+    """Return whether X is a library's `DataFrame`, without importing that library."""
     return type(X) is getattr(sys.modules.get(library), "DataFrame", None)
 
 
 def plain_floats(
     record: dict[Any, Any], columns: Iterable[tuple[str, Column]]
 ) -> list[float] | None:
-    floats = []
+    """Return a float for each named column, or None if the record needs `CellReader`."""
+    encoded = []
     for name, column in columns:
         if column.kind == ID:
-            floats.append(math.nan)
-        elif name not in record or (value := _plain_float(record[name], column)) is None:
-            return None
+            encoded.append(math.nan)
+        elif name in record and (value := _encode_cell(record[name], column)) is not None:
+            encoded.append(value)
         else:
-            floats.append(value)
-    return floats
+            return None
+    return encoded
 
 
-def _plain_float(cell: Any, column: Column) -> float | None:
-    kind = type(cell)
-    if kind is str and column.kind == TEXT:
+def _encode_cell(cell: Any, column: Column) -> float | None:
+    cell_type = type(cell)
+    if cell_type is str and column.kind == TEXT:
         code = column.index.exact.get(cell)
         if code is None and not column.level_kind:
-            return find_alike(cell, column, _NO_HINTS)[0]
+            return find_alike(cell, column, _DEFAULT_OPTIONS)[0]
         return code
-    if cell is None or (kind is float and cell != cell):
+    if cell is None or (cell_type is float and cell != cell):
         return math.nan
-    if kind in _NUMBERS:
-        is_plain = column.kind == NUMBER and not column.offset and abs(cell) <= EXACT_INTEGERS
-        return float(cell) if is_plain and not column.largest_percentage else None
+    if cell_type in _PLAIN_NUMBER_TYPES:
+        is_plain = column.kind == NUMBER and not column.offset and not column.largest_percentage
+        return float(cell) if is_plain and abs(cell) <= MAX_EXACT_INTEGER else None
     is_time = column.kind == TIME and isinstance(cell, datetime.date) and cell == cell
     if is_time and (is_aware(cell) or not column.zone):
-        return float(column.floats(np.array([as_numpy_time(cell)]))[0])
+        return float(column.encode(np.array([as_numpy_time(cell)]))[0])
     return None

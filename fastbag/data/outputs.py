@@ -1,4 +1,4 @@
-"""Convert between y and the channels of values that trees hold."""
+"""Convert between y and the value vectors that the nodes of trees hold."""
 
 from dataclasses import dataclass
 from itertools import repeat
@@ -12,108 +12,131 @@ from fastbag.kernels.layout import F64, I64, Array
 
 @dataclass(frozen=True, eq=False)
 class Outputs:
-    """What a model predicts. A tree holds a value for each output, or for each class of each."""
+    """What a model predicts, and the layout of a node's value vector.
+
+    In regression the vector has one entry for each output. In classification it has one for each
+    class of each output, with the outputs one after another. Several methods take `means`: these
+    vectors averaged over trees, of shape (n_rows, n_values).
+
+    Attributes
+    ----------
+    n_outputs : int
+        The number of columns of y.
+    classes : tuple of ndarray
+        The sorted class labels of each output. It is empty for regression.
+    """
 
     count: int
     classes: tuple[Array, ...] = ()
 
     @classmethod
-    def learn(cls, table: Array, classes: bool) -> "Outputs":
-        """Return the outputs of a (rows, outputs) table."""
-        return cls(table.shape[1], tuple(map(_distinct_labels, table.T)) if classes else ())
+    def learn(cls, y: Array, classes: bool) -> "Outputs":
+        """Describe y of shape (n_rows, n_outputs). `classes` is True for classification."""
+        return cls(y.shape[1], tuple(map(_distinct_labels, y.T)) if classes else ())
 
     @property
     def n_values(self) -> int:
+        """The length of a value vector."""
         return sum(map(len, self.classes)) or self.count
 
     @property
     def offsets(self) -> Array:
-        """Where each output's classes begin among a tree's values."""
+        """The index in a value vector of each output's first class."""
         return np.cumsum([0, *map(len, self.classes[:-1])])
 
     @property
     def class_ends(self) -> I64:
-        """Where they end. It is empty for values."""
-        return np.cumsum([*map(len, self.classes)], dtype=np.int64)
+        """The index just past each output's last class. It is empty for regression."""
+        return np.cumsum([len(labels) for labels in self.classes], dtype=np.int64)
 
     @property
     def error_terms(self) -> int:
-        """What divides the channels' squared errors, to give the mean one or the Brier score.
+        """Divides a value vector's summed squared error to give the MSE or the Brier score.
 
-        By convention, the Brier score of two classes counts one of them.
+        Both are means over outputs. By convention, the Brier score of a binary problem counts only
+        one of the two classes.
         """
         return self.count * (2 if self.classes and max(map(len, self.classes)) <= 2 else 1)
 
     def class_labels(self) -> list[Any]:
+        """Return the class label of each entry of a value vector."""
         return [label for labels in self.classes for label in labels.tolist()]
 
-    def encode(self, table: Array, n_rows: int) -> F64:
-        """Return values as they are, and labels as their channels, or as -1 if they are unknown."""
-        if len(table) != n_rows:
+    def encode(self, y: Array, n_rows: int) -> F64:
+        """Check y of shape (n_rows, n_outputs), and return it as targets for the trees.
+
+        Regression targets are unchanged. A label becomes the index of its class in a value vector,
+        or -1 if it is unknown.
+        """
+        if len(y) != n_rows:
             raise ValueError(
                 f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
-                f"and y has {len(table)}."
+                f"and y has {len(y)}."
             )
-        if table.shape[1] != self.count:
-            raise ValueError(f"y has {table.shape[1]} outputs, but the model has {self.count}.")
+        if y.shape[1] != self.count:
+            raise ValueError(f"y has {y.shape[1]} outputs, but the model has {self.count}.")
         if not self.classes:
-            if not np.abs(table).max() <= MAX_TARGET:
+            if not np.abs(y).max() <= MAX_TARGET:
                 raise ValueError(f"Input y is not all within ±{MAX_TARGET:g}: sums would overflow.")
-            return table
-        encoded = np.empty(table.shape)
-        for output, (labels, offset) in enumerate(zip(self.classes, self.offsets, strict=True)):
-            given = table[:, output]
-            if isinstance(labels[0], str) != isinstance(given[0], str):
+            return y
+        targets = np.empty(y.shape)
+        for output, start in enumerate(self.offsets.tolist()):
+            classes, labels = self.classes[output], y[:, output]
+            if isinstance(classes[0], str) != isinstance(labels[0], str):
                 raise ValueError("y mixes text and numbers with the labels that the model knows.")
-            if given.dtype.kind == "O":
-                column_of = {label: k for k, label in enumerate(labels.tolist(), int(offset))}
-                encoded[:, output] = np.fromiter(map(column_of.get, given, repeat(-1)), float)
+            if labels.dtype.kind == "O":
+                index_of = {label: index for index, label in enumerate(classes.tolist(), start)}
+                targets[:, output] = np.fromiter(map(index_of.get, labels, repeat(-1)), float)
             else:
-                places = np.minimum(np.searchsorted(labels, given), len(labels) - 1)
-                encoded[:, output] = np.where(labels[places] == given, offset + places, -1)
-        return encoded
+                indices = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
+                targets[:, output] = np.where(classes[indices] == labels, start + indices, -1)
+        return targets
 
     def numbered(self, targets: F64) -> Array:
-        """Return encoded targets in y's shape, with each output's classes numbered from zero."""
-        table = targets.astype(np.intp) - self.offsets if self.classes else targets
-        return table[:, 0] if self.count == 1 else table
+        """Return encoded targets in y's shape, with each output's classes numbered from 0."""
+        y = targets.astype(np.intp) - self.offsets if self.classes else targets
+        return y[:, 0] if self.count == 1 else y
 
     def by_number(self) -> "Outputs":
-        """Return these outputs as an ensemble's members see them: with numbers for labels."""
+        """Return the outputs with labels 0, 1, 2 and so on, as an ensemble's members see them."""
         return Outputs(self.count, tuple(np.arange(len(labels)) for labels in self.classes))
 
     def public_classes(self) -> Any:
-        """Return the value of `classes_`."""
+        """Return the value of `classes_`: an array, or a list with one for each output."""
         if not self.classes:
             raise AttributeError("A regressor has no classes.")
         return self.classes[0] if self.count == 1 else list(self.classes)
 
     def public_class_counts(self) -> Any:
-        """Return the value of `n_classes_`."""
+        """Return the value of `n_classes_`: an integer, or a list with one for each output."""
         classes = self.public_classes()
-        return len(classes) if self.count == 1 else [*map(len, classes)]
+        return len(classes) if self.count == 1 else [len(labels) for labels in classes]
 
     def stacked(self, means: F64) -> F64:
-        """Return probabilities as (rows, classes), or as (rows, classes, outputs) padded with 0."""
+        """Return probabilities in the shape of `oob_decision_function_`.
+
+        That is (n_rows, n_classes) for one output. For several it is (n_rows, n_classes,
+        n_outputs), padded with zeros for the outputs that have fewer classes.
+        """
         if self.count == 1:
             return means
-        stack = np.zeros((len(means), max(map(len, self.classes)), self.count))
-        for output, part in enumerate(self.probabilities(means)):
-            stack[:, : part.shape[1], output] = part
-        return stack
+        stacked = np.zeros((len(means), max(map(len, self.classes)), self.count))
+        for output, probabilities in enumerate(self.probabilities(means)):
+            stacked[:, : probabilities.shape[1], output] = probabilities
+        return stacked
 
     def probabilities(self, means: F64) -> Any:
-        """Return one array of class probabilities, or a list with one for each output."""
+        """Return what `predict_proba` does: an array, or a list with one for each output."""
         return means if self.count == 1 else np.split(means, self.offsets[1:], axis=1)
 
     def predictions(self, means: F64) -> Array:
-        """Return the values, or the likeliest labels, in y's shape."""
+        """Return what `predict` does: the means or the most probable labels, in y's shape."""
         if not self.classes:
             return means[:, 0] if self.count == 1 else means
         if self.count == 1:
             return self.classes[0].take(means.argmax(axis=1))
-        shares = zip(self.classes, self.probabilities(means), strict=True)
-        return np.column_stack([labels.take(part.argmax(axis=1)) for labels, part in shares])
+        by_output = zip(self.classes, self.probabilities(means), strict=True)
+        return np.column_stack([labels.take(proba.argmax(axis=1)) for labels, proba in by_output])
 
 
 def _distinct_labels(labels: Array) -> Array:
@@ -122,6 +145,5 @@ def _distinct_labels(labels: Array) -> Array:
     try:
         return np.array(sorted(set(labels.tolist())), object)
     except TypeError:
-        raise ValueError(
-            "y mixes labels that cannot be ordered, such as text and numbers."
-        ) from None
+        message = "y mixes labels that cannot be ordered, such as text and numbers."
+        raise ValueError(message) from None

@@ -1,29 +1,44 @@
-"""What the training rows' columns were like, as far as reading and checking new rows needs."""
+"""Statistics of the training columns, used to parse new rows and to warn if they differ."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastbag.data.columns.percentages import are_points
+from fastbag.data.columns.percentages import are_percentage_points
 from fastbag.kernels.layout import F64, Array
 
 _SAMPLE_ROWS = 256
-FEWEST_REPORTED = 5  # Cells. A few records may well lack a value or bring a new level.
+FEWEST_REPORTED = 5  # A few records may well lack a value or bring a new level.
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    missing: F64  # By column: the share of new rows that can be expected to count as missing.
-    in_points: Array  # By column: whether its plain numbers are such that 45% is 45.
+    """Statistics of each input column at fit. The names of the fields are keys in model files.
+
+    Attributes
+    ----------
+    missing : ndarray of shape (n_columns,)
+        The share of new rows in which the column can be expected to count as missing.
+    in_points : ndarray of bool, of shape (n_columns,)
+        Whether the column's numbers look like percentage points, so that `45%` is 45 and not 0.45.
+    """
+
+    missing: F64
+    in_points: Array
 
     @classmethod
     def of(cls, matrix: Array) -> "Profile":
+        """Estimate the statistics from a sample of the encoded rows."""
         sample = sample_of(matrix)
-        return cls(np.isnan(sample).mean(axis=0), are_points(sample))
+        return cls(np.isnan(sample).mean(axis=0), are_percentage_points(sample))
 
 
 def sample_of(matrix: Array) -> Array:
-    """Return rows from all over a matrix, by a step that no short cycle of rows shares."""
+    """Return a deterministic sample of rows from all over a matrix.
+
+    The positions follow the golden-ratio sequence. A fixed stride could fall in step with a cycle
+    in the rows, such as the days of the week.
+    """
     if len(matrix) <= _SAMPLE_ROWS:
         return matrix
     golden_ratio = (1 + 5**0.5) / 2
@@ -31,20 +46,20 @@ def sample_of(matrix: Array) -> Array:
 
 
 def newly_missing(shares: F64, n_rows: int, expected: F64 | None) -> list[int]:
-    """Return the columns in which most cells count as missing, beyond the expected share."""
+    """Return the columns whose share of missing cells is over 0.5 above the expected share."""
     excess = shares if expected is None else shares - expected
     return np.flatnonzero((excess > 1 / 2) & (shares * n_rows >= FEWEST_REPORTED)).tolist()
 
 
 def describe_new_levels(name: object, examples: list[str], known: str) -> str:
-    some = ", ".join(f'"{level}"' for level in examples)
+    """Return the warning for a column of mostly new levels. `known` is a level from the fit."""
+    quoted = ", ".join(f'"{level}"' for level in examples)
     return (
-        f'Most cells of column "{name}" are new levels, such as {some}, and count as missing. '
+        f'Most cells of column "{name}" are new levels, such as {quoted}, and count as missing. '
         f'At fit it held levels such as "{known}".'
     )
 
 
-def describe_gaps(name: object, share: float, expected: float) -> str:
-    return (
-        f'{share:.0%} of the cells of column "{name}" are missing, against {expected:.0%} at fit.'
-    )
+def describe_gaps(name: object, share: float, at_fit: float) -> str:
+    """Return the warning for a column with far more missing cells than at fit."""
+    return f'{share:.0%} of the cells of column "{name}" are missing, against {at_fit:.0%} at fit.'

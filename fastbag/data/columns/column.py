@@ -1,4 +1,4 @@
-"""What a model keeps of a column, and how that turns numbers and times into floats."""
+"""What a model stores about one input column, and how it encodes numbers and times as floats."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,27 +13,54 @@ from fastbag.kernels.layout import F64, LOW_32_BITS, Array
 
 KINDS = ("number", "time", "duration", "text", "empty", "id")
 NUMBER, TIME, DURATION, TEXT, EMPTY, ID = KINDS
-NANOSECONDS = 1e9
+NANOSECONDS = 1e9  # In a second.
 
 
 @dataclass(frozen=True)
 class Column:
-    """How a column was read at fit."""
+    """How a column was read at fit, so that new data can be read in the same way.
+
+    The names of the fields are keys in model files.
+
+    Attributes
+    ----------
+    kind : str
+        One of `KINDS`. Categories are text. Empty and id columns are in no tree.
+    offset : int
+        Subtracted before the conversion to float64, to keep precision. It is the minimum of large
+        integers, or the first whole second of times and durations.
+    levels : tuple of str
+        The levels of a text column. A level's code is its position here.
+    ordered : bool
+        Whether the order of the levels has a meaning.
+    style : str
+        The format (a decimal mark or a date order), if the training table determined one.
+    pattern : str
+        A `strptime` pattern, if the dates cannot be parsed without it.
+    literal : bool
+        Whether the column comes from model file format 1, which matched levels only exactly.
+    zone : str
+        The time zone of calendar columns and of times that name no zone. It is "" for UTC.
+    level_kind : str
+        The kind that the levels parse as, if they are numbers, times or durations.
+    largest_percentage : float
+        If most cells had a percent sign, the largest magnitude as a fraction. Otherwise 0.
+    """
 
     kind: str = NUMBER
-    offset: int = 0  # Subtracted from large integers, and in seconds from times.
+    offset: int = 0
     levels: tuple[str, ...] = ()
-    ordered: bool = False  # Whether the order of the levels means something.
-    style: str = ""  # The decimal mark or the order of a date's parts, if the table showed one.
-    pattern: str = ""  # For dates that only a `strptime` pattern reads.
-    literal: bool = False  # From model file format 1, which matched levels by the letter.
-    zone: str = ""  # Of the calendar and of times that name none, unless it is UTC.
-    level_kind: str = ""  # What the levels spell, if they are numbers, times or durations.
-    largest_percentage: float = 0.0  # As a fraction, if most cells had a percent sign.
+    ordered: bool = False
+    style: str = ""
+    pattern: str = ""
+    literal: bool = False
+    zone: str = ""
+    level_kind: str = ""
+    largest_percentage: float = 0.0
 
     @classmethod
-    def of_values(cls, values: Array) -> "Column":
-        """Return the column of some numbers or times, none of them missing."""
+    def from_values(cls, values: Array) -> "Column":
+        """Return the kind and offset for an array of numbers or times, none of them missing."""
         if values.dtype.kind in "mM":
             kind = TIME if values.dtype.kind == "M" else DURATION
             return cls(kind, int(split_seconds(values)[0].min()))
@@ -41,26 +68,28 @@ class Column:
 
     @cached_property
     def index(self) -> LevelIndex:
+        """The lookup from text to the code of a level."""
         return LevelIndex(self.levels)
 
     @property
     def changes_numbers(self) -> bool:
+        """Whether numeric input needs encoding, so that it cannot go to the trees as it is."""
         return self.kind not in (NUMBER, EMPTY) or bool(self.offset)
 
-    def local_shifts(self, floats: F64) -> F64 | float:
-        """Return the seconds that turn some encoded times from UTC into local time."""
+    def local_shifts(self, encoded: F64) -> F64 | float:
+        """Return the seconds to add to each encoded time to get the column's local time."""
         if not self.zone:
             return 0.0
-        seconds = np.floor(np.nan_to_num(floats) / NANOSECONDS).astype(np.int64) + self.offset
+        seconds = np.floor(np.nan_to_num(encoded) / NANOSECONDS).astype(np.int64) + self.offset
         return offsets_at(self.zone, seconds).astype(np.float64)
 
-    def merges(self, values: Array) -> bool:
-        """Return whether float64 would make some of these values equal."""
+    def merges_values(self, values: Array) -> bool:
+        """Return whether `encode` would round two distinct values to the same float."""
         at_risk = self.kind != NUMBER or has_large_integers(values)
-        return at_risk and not np.diff(self.floats(np.unique(values))).all()
+        return at_risk and not np.diff(self.encode(np.unique(values))).all()
 
-    def floats(self, values: Array) -> F64:
-        """Return numbers or times as the trees see them."""
+    def encode(self, values: Array) -> F64:
+        """Return numbers or times as distances from the offset. Times are in nanoseconds."""
         if values.dtype.kind in "mM":
             seconds, nanoseconds = split_seconds(values)
             return (seconds - self.offset) * NANOSECONDS + nanoseconds
@@ -68,7 +97,7 @@ class Column:
             return values.astype(np.float64) - float(self.offset)
         if values.dtype == object or abs(self.offset) >= 2**64:
             return (values.astype(object) - self.offset).astype(np.float64)
-        # In two halves, since the difference of two int64 can overflow.
+        # Subtract the two halves separately, since the difference of two int64 can overflow.
         values = values.astype(f"{values.dtype.kind}8")
         upper = (values >> 32).astype(np.int64) - (self.offset >> 32)
         lower = (values & LOW_32_BITS).astype(np.int64) - (self.offset & LOW_32_BITS)

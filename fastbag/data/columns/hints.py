@@ -1,64 +1,70 @@
-"""What is known of a table apart from its cells, and which cells that makes missing."""
+"""The options for parsing one table, and the masking of its missing-value markers."""
 
-import re
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.numbers import read_number
-from fastbag.data.columns.spelling import PADDING, is_no_value, name_of, tidy
-
-_UNTIDY = re.compile(f"[{PADDING}'\"]")
+from fastbag.data.columns.spelling import is_no_value, name_of, tidy
 
 
 @dataclass(frozen=True)
 class Hints:
+    """What the user's options and the source say about a table, apart from its cells.
+
+    Attributes
+    ----------
+    decimal : str
+        The decimal mark, or "" to infer it.
+    date_format : str
+        A `strptime` pattern, or "" to infer the format.
+    missing : tuple of str
+        Missing-value markers in addition to the default ones.
+    from_file : bool
+        Whether the table is a file. There every cell may be text, whereas text in a frame
+        suggests that the user meant it as text.
+    semicolons : bool
+        Whether semicolons separate the file's cells. In such files `1.200` often means 1200.
+    """
+
     decimal: str = ""
     date_format: str = ""
-    missing: tuple[str, ...] = ()  # Markers beyond the usual ones.
-    from_file: bool = False  # There all is text, whereas in a frame text is a choice.
-    semicolons: bool = False  # Such files often have points as thousands marks.
+    missing: tuple[str, ...] = ()
+    from_file: bool = False
+    semicolons: bool = False
 
     @cached_property
     def markers(self) -> frozenset[str]:
+        """The additional missing-value markers, normalised and in lower case."""
         return frozenset(tidy(marker).lower() for marker in self.missing)
 
     @cached_property
     def numbers(self) -> list[float]:
-        """The markers that are numbers."""
-        read = (read_number(marker)[0] for marker in sorted(self.markers))
-        return [number for number in read if not np.isnan(number)]
+        """The values of the markers that are numbers, such as -999."""
+        numbers = (read_number(marker)[0] for marker in sorted(self.markers))
+        return [number for number in numbers if not np.isnan(number)]
 
-    def spelled_values(self, cells: Cells) -> Cells:
-        """Return tidy cells without those that are missing if they stand among numbers or times."""
-        gaps = [
+    def mask_missing_text(self, cells: Cells) -> Cells:
+        """Mask the normalised text that counts as missing in a column of numbers or times."""
+        # No default marker ends in a digit, and that test is far cheaper than the full one.
+        missing = [
             isinstance(value, str) and not value[-1:].isdigit() and is_no_value(value)
             for value in cells.present().tolist()
         ]
-        return without_names(cells.without(np.array(gaps, bool)), self.markers)
+        return mask_markers(cells.mask(np.array(missing, bool)), self.markers)
 
-    def typed_values(self, cells: Cells) -> Cells:
-        """Return numbers without those that are markers, however they were spelled."""
+    def mask_missing_numbers(self, cells: Cells) -> Cells:
+        """Mask the numbers that equal a marker, so that the marker `-999` also covers `-999.0`."""
         if not self.markers or cells.values.dtype.kind not in "iuf":
             return cells
-        return cells.without(np.isin(cells.present(), self.numbers))
+        return cells.mask(np.isin(cells.present(), self.numbers))
 
 
-def tidied(cells: Cells) -> Cells:
-    """Return a column's distinct values, with its text made tidy."""
-    cells = cells.distinct()
-    values = cells.present().tolist()
-    with suppress(TypeError):  # Not all are text.
-        if not _UNTIDY.search(text := "|".join(values)) and text.isascii():
-            return cells
-    return cells.holding(objects([tidy(v) if isinstance(v, str) else v for v in values]))
-
-
-def without_names(cells: Cells, names: Collection[str]) -> Cells:
-    if not names:
+def mask_markers(cells: Cells, markers: Collection[str]) -> Cells:
+    """Mask the values whose text form, in lower case, is one of the markers."""
+    if not markers:
         return cells
-    return cells.without(np.array([name_of(v).lower() in names for v in cells.present()], bool))
+    return cells.mask(np.array([name_of(v).lower() in markers for v in cells.present()], bool))

@@ -1,10 +1,10 @@
-"""The levels of a text column: which spellings are one, their order, and finding them again."""
+"""Merge, order and look up the levels of a text column."""
 
 import datetime
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
@@ -13,40 +13,40 @@ from typing import Any
 from fastbag.data.columns.numbers import any_leading_zero
 from fastbag.data.columns.spelling import folded, name_of, tidy
 
-_WHOLE = re.compile(r"(-?[0-9]+)(?:\.0+)?")
-_ORDERED = ((Real, Decimal), datetime.date, datetime.time, datetime.timedelta)
-_TRUTHS = {"false": "0", "true": "1"}
-_NUMERAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_INTEGER = re.compile(r"(-?[0-9]+)(?:\.0+)?")
+_ORDERED_TYPES = ((Real, Decimal), datetime.date, datetime.time, datetime.timedelta)
+_BOOLEANS = {"false": "0", "true": "1"}
+_PLAIN_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
 
 
-def without_point_zero(name: str) -> str:
-    """A gap in a column makes many programs write 3 as 3.0."""
-    whole = name.endswith("0") and _WHOLE.fullmatch(name)
-    return whole[1] if whole else name
+def without_point_zero(text: str) -> str:
+    """Turn `3.0` into `3`. Many programs write integers so if a column has a missing value."""
+    match = text.endswith("0") and _INTEGER.fullmatch(text)
+    return match[1] if match else text
 
 
-def merge_spellings(names: Sequence[str], counts: Iterable[int]) -> dict[str, str]:
-    """Return each name's commonest spelling. Single letters are often codes, and stay apart."""
-    totals: Counter[str] = Counter()
-    for name, count in zip(names, counts, strict=True):
-        totals[name] += count
-    chosen: dict[str, str] = {}
+def commonest_variants(counts: Counter[str]) -> dict[str, str]:
+    """Map each text to the commonest one that has the same `folded` key.
+
+    So `paris` may map to `Paris`. Single characters stay apart, since `a` and `A` often stand for
+    different things.
+    """
+    commonest: dict[str, str] = {}
     return {
-        name: chosen.setdefault(folded(name), name) if len(name) > 1 else name
-        for name in sorted(totals, key=lambda name: (-totals[name], name))
+        text: commonest.setdefault(folded(text), text) if len(text) > 1 else text
+        for text in sorted(counts, key=lambda text: (-counts[text], text))
     }
 
 
-def order_levels(
-    counts: Mapping[Any, int], order: list[Any] | None
-) -> tuple[tuple[str, ...], bool]:
-    """Return the levels seen, and whether they have an order of their own.
+def order_levels(counts: Counter[Any], order: list[Any] | None) -> tuple[tuple[str, ...], bool]:
+    """Return the levels that occur, as text in code order, and whether that order has a meaning.
 
-    Those that have none go by falling frequency. Ordering by the target would leak it, and make
-    out-of-bag error look far too good.
+    An ordered category keeps its `order`, and numbers and times are sorted. Other levels go by
+    descending frequency. Ordering them by the target would leak it, and make the out-of-bag error
+    far too low.
     """
     types = set(map(type, counts))
-    if order is None and any(all(issubclass(kind, own) for kind in types) for own in _ORDERED):
+    if order is None and any(all(issubclass(t, base) for t in types) for base in _ORDERED_TYPES):
         order = sorted(counts)
     if order is None:
         levels = sorted(counts, key=lambda level: (-counts[level], name_of(level)))
@@ -56,13 +56,17 @@ def order_levels(
 
 
 class LevelIndex:
-    """Finds a level's code. The looser ways are prepared only when a cell first needs them."""
+    """Finds the code of a level from its text.
+
+    `exact` maps each level to its code. The tables for inexact matches are built on first use.
+    """
 
     def __init__(self, levels: Sequence[str]) -> None:
         self.levels = levels
         self.exact = {level: code for code, level in enumerate(levels)}
 
-    def _by(self, key: Callable[[str], Any]) -> dict[Any, list[int]]:
+    def _group_codes(self, key: Callable[[str], Any]) -> dict[Any, list[int]]:
+        """Group the codes by a key of their levels, leaving out those whose key is None."""
         codes = defaultdict(list)
         for code, level in enumerate(self.levels):
             codes[key(level)].append(code)
@@ -70,39 +74,45 @@ class LevelIndex:
         return dict(codes)
 
     @cached_property
-    def _by_tidy(self) -> dict[str, list[int]]:
-        return self._by(lambda level: without_point_zero(tidy(level)))
+    def _by_normalised(self) -> dict[str, list[int]]:
+        return self._group_codes(lambda level: without_point_zero(tidy(level)))
 
     @cached_property
-    def _by_folded(self) -> dict[str, list[int]]:
-        return self._by(folded)
+    def _by_caseless(self) -> dict[str, list[int]]:
+        return self._group_codes(folded)
 
     @cached_property
     def by_number(self) -> dict[Decimal | None, list[int]]:
-        return self._by(as_decimal)
+        """The codes of the levels that are plain numbers, grouped by their values."""
+        return self._group_codes(as_decimal)
 
     @cached_property
     def are_numbers(self) -> bool:
-        """Whether the levels are numbers, and writing them as such loses nothing."""
+        """Whether all levels are plain numbers without leading zeros."""
         return None not in map(as_decimal, self.levels) and not any_leading_zero(self.levels)
 
     def in_any_case(self, text: str) -> int | None:
-        """Return the level that a text finds however its letters are cased, if there is one."""
-        codes = self._by_folded.get(folded(text), [])
+        """Return the code of the level that matches regardless of case, if exactly one does."""
+        codes = self._by_caseless.get(folded(text), [])
         return codes[0] if len(codes) == 1 else None
 
-    def like(self, text: str, loosely: bool) -> float:
-        """Return NaN, or the one level that differs only in padding, or loosely in case or 0s."""
-        name = without_point_zero(tidy(text))
-        codes = self._by_tidy.get(name)
-        if loosely and not codes:
-            codes = self._by_folded.get(folded(name))
-        if loosely and not codes and _WHOLE.fullmatch(name):
-            codes = self.by_number.get(Decimal(name))
+    def find(self, text: str, loose: bool) -> float:
+        """Return the code of the one level that matches after normalisation, or else NaN.
+
+        A final `.0` is ignored. If nothing matches and `loose` is set, so is letter case, and then
+        the leading zeros of an integer: `1067` finds `01067`.
+        """
+        text = without_point_zero(tidy(text))
+        codes = self._by_normalised.get(text)
+        if loose and not codes:
+            codes = self._by_caseless.get(folded(text))
+        if loose and not codes and _INTEGER.fullmatch(text):
+            codes = self.by_number.get(Decimal(text))
         return codes[0] if codes and len(codes) == 1 else math.nan
 
 
 def as_decimal(text: str) -> Decimal | None:
+    """Return the exact value of a boolean or a plain number such as `-1.5e3`, or else None."""
     text = tidy(text).lower()
-    text = _TRUTHS.get(text, text)
-    return Decimal(text) if _NUMERAL.fullmatch(text) else None
+    text = _BOOLEANS.get(text, text)
+    return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None

@@ -1,4 +1,8 @@
-"""What a percent sign means: 45% is 0.45, except in a column that holds percentage points."""
+"""Scale numbers that were written with a percent sign.
+
+`45%` is 0.45, except in a column that held percentage points at fit, such as a humidity of 45.
+There it is 45. See "Percentages" in docs/tables.md.
+"""
 
 from dataclasses import replace
 from decimal import Context, Decimal
@@ -8,55 +12,64 @@ import numpy as np
 
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import Column
-from fastbag.data.columns.refusals import Remedy, refuse
+from fastbag.data.columns.refusals import Remedy, raise_first
 from fastbag.kernels.layout import Array
 
-_LARGEST_FRACTION = 1.5  # Ratios often pass 1 by a little.
-_FAR_BEYOND = 10
+_MAX_FRACTION = 1.5  # Ratios often exceed 1 by a little.
+_MAX_GROWTH = 10  # How many times the largest percentage at fit a plain number may be.
 
 
-def are_points(numbers: Array) -> Array:
-    """Mark the columns whose plain numbers are too large to be fractions: there 45 is 45%."""
+def are_percentage_points(numbers: Array) -> Array:
+    """Return for each column whether most of its non-zero numbers are too large for fractions."""
     sizes = np.abs(numbers.astype(np.float64))
-    return 2 * np.count_nonzero(sizes > _LARGEST_FRACTION, 0) > np.count_nonzero(sizes > 0, 0)
+    return 2 * (sizes > _MAX_FRACTION).sum(axis=0) > (sizes > 0).sum(axis=0)
 
 
 def shifted(number: float, places: int) -> Decimal:
-    """Move the decimal point. Dividing by 100 would not give the float that 0.453 spells."""
+    """Return `number * 10**places` in decimal arithmetic.
+
+    Dividing a percentage by 100 in floating point does not always give the same float as parsing
+    the fraction from text.
+    """
     return Decimal(repr(number)).scaleb(places, Context(prec=20))
 
 
-def read_percentages(
-    name: Any, given: Cells, numbers: Cells, column: Column, in_points: bool | None
+def scale_percentages(
+    name: Any, raw: Cells, numbers: Cells, column: Column, in_points: bool | None
 ) -> tuple[Column, Cells]:
-    """Scale the numbers whose `given` cells have a percent sign. `in_points` is None at fit."""
-    cells = given._replace(missing=numbers.missing).present()
-    signed, values = _have_signs(cells), numbers.present()
-    if not signed.any() and not column.largest_percentage:
+    """Divide by 100 those `numbers` whose `raw` cells have a percent sign.
+
+    `in_points` says whether the column held percentage points, which are not divided. At fit it is
+    None: the cells then decide, and the returned column has its `largest_percentage` set. In a
+    column of percentages, a plain number that is far too large for a fraction is refused.
+    """
+    has_sign = _have_percent_signs(raw._replace(missing=numbers.missing).present())
+    holds_percentages = bool(column.largest_percentage)
+    if not has_sign.any() and not holds_percentages:
         return column, numbers
-    are_percentages = bool(column.largest_percentage)
+    values = numbers.present().astype(np.float64)
     if in_points is None:
-        are_percentages = 2 * numbers.counts()[signed].sum() >= numbers.counts().sum()
-        in_points = bool(are_points(np.repeat(values, numbers.counts())))
-        if are_percentages:
-            largest = np.abs(values[signed & np.isfinite(values)]).max(initial=1) / 100
+        holds_percentages = 2 * numbers.counts()[has_sign].sum() >= numbers.counts().sum()
+        in_points = bool(are_percentage_points(np.repeat(values, numbers.counts())))
+        if holds_percentages:
+            largest = np.abs(values[has_sign & np.isfinite(values)]).max(initial=1) / 100
             column = replace(column, largest_percentage=float(largest))
-    if in_points and not are_percentages:
+    if in_points and not holds_percentages:
         return column, numbers
-    values = values.astype(np.float64)
-    values[signed] = [float(shifted(number, -2)) for number in values[signed].tolist()]
-    unlikely = ~signed & (np.abs(values) > max(_FAR_BEYOND * column.largest_percentage, 1))
-    if are_percentages and unlikely.any():
+    values[has_sign] = [float(shifted(v, -2)) for v in values[has_sign].tolist()]
+    too_large = ~has_sign & (np.abs(values) > max(_MAX_GROWTH * column.largest_percentage, 1))
+    if holds_percentages and too_large.any():
         problem = "may lack its percent sign: the column holds percentages, and 45% is 0.45."
-        refuse(name, numbers, unlikely, problem, Remedy.ADD_PERCENT)
+        raise_first(name, numbers, too_large, problem, Remedy.ADD_PERCENT)
     return column, numbers.holding(values)
 
 
-def _have_signs(cells: Array) -> Array:
-    if cells.dtype != object or not _has_sign("".join(map(str, cells.tolist()))):
-        return np.zeros(len(cells), bool)
-    return np.array([_has_sign(str(cell)) for cell in cells], bool)
+def _have_percent_signs(values: Array) -> Array:
+    # One search of the joined text rules out most columns.
+    if values.dtype != object or not _has_percent_sign("".join(map(str, values.tolist()))):
+        return np.zeros(len(values), bool)
+    return np.array([_has_percent_sign(str(value)) for value in values], bool)
 
 
-def _has_sign(text: str) -> bool:
+def _has_percent_sign(text: str) -> bool:
     return "%" in text or "\N{FULLWIDTH PERCENT SIGN}" in text

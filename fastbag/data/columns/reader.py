@@ -1,251 +1,277 @@
-"""The one reader of cells, for files, frames and records: what a column is, and what it holds."""
+"""Infer the kinds of a table's columns, parse their cells, and encode them as floats.
+
+Files, frames and records all go through `CellReader`, so a value means the same in each of them.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fastbag.data.columns import kinds as formats
 from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.column import DURATION, EMPTY, ID, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.hints import Hints, tidied, without_names
-from fastbag.data.columns.kinds import SPELLED, Readings, fits, readable
-from fastbag.data.columns.levels import as_decimal
+from fastbag.data.columns.hints import Hints, mask_markers
+from fastbag.data.columns.levels import as_decimal, commonest_variants
 from fastbag.data.columns.numbers import any_leading_zero
-from fastbag.data.columns.percentages import read_percentages
-from fastbag.data.columns.refusals import Remedy, refuse
-from fastbag.data.columns.spelling import name_of
-from fastbag.data.columns.styles import Judge
-from fastbag.data.columns.text import as_levels, find_codes, merged, text_column
-from fastbag.data.columns.times import ORDERS, order_of, read_instants, zone_shown
-from fastbag.data.columns.zones import own_zone, to_utc
+from fastbag.data.columns.percentages import scale_percentages
+from fastbag.data.columns.refusals import Remedy, raise_first
+from fastbag.data.columns.spelling import name_of, normalise_cells
+from fastbag.data.columns.text import as_levels, encode_levels, text_column
+from fastbag.data.columns.times import DAY_FIRST, date_order_of, infer_zone, parse_timestamps
+from fastbag.data.columns.zones import stored_zone, to_utc
 from fastbag.kernels.layout import F64, Array
 
-# Words among values are strays, and refused, if they are this rare or this few. Else all is text.
-_STRAY_SHARE = 0.05
-_VALUES_PER_LONE_STRAY = {NUMBER: 3, TIME: 2, DURATION: 2}
+# `_are_typos` and `_is_zero_padding` explain these thresholds.
+_MAX_TYPO_SHARE = 0.05
+_MIN_VALUES_FOR_ONE_TYPO = {NUMBER: 3, TIME: 2, DURATION: 2}
 _FEW_WORDS, _MANY_VALUES = 3, 20
-_EXAMPLES, _LONGEST_EXAMPLE = 3, 80
-_GLANCE = 100  # Of a column's distinct values: enough to see that most are not of some kind.
+_N_EXAMPLES, _MAX_EXAMPLE_LENGTH, _EXAMPLE_CANDIDATES = 3, 80, 100
 
 
 class CellReader:
     """Reads the columns of one table, whole or in chunks.
 
-    `table` yields every column, or every chunk of each. It is called only to settle a cell that
-    can be read in two ways, so that a row reads the same wherever it stands.
+    At fit, `infer` decides what each column is. At fit and at predict, `encode` turns its cells
+    into floats. The methods take the column's `name` for messages, and to recognise its chunks.
+
+    Parameters
+    ----------
+    table : callable
+        Yields the name and cells of every column, or of every chunk of each. It is called at most
+        once, and only if a cell is ambiguous, so that a row is parsed alike in any chunk.
+    options : ParseOptions
+        The decimal mark, date format and missing-value markers that the user gave.
+    at_fit : iterable of Column
+        The columns of a fitted model. Their formats resolve cells that this table leaves ambiguous.
+
+    Attributes
+    ----------
+    notes : list of str
+        Decisions of inference that the user should be told about.
+    new_level_counts : Counter
+        For each column, the number of encoded cells that held a level unknown to the model.
+    new_level_examples : dict
+        For each such column, a few of those levels.
     """
 
     def __init__(
-        self,
-        table: Callable[[], Iterable[tuple[Any, Cells]]],
-        hints: Hints,
-        trained: Iterable[Column] = (),
+        self, table: formats.ColumnSource, options: Hints, at_fit: Iterable[Column] = ()
     ) -> None:
-        self.hints, self._table = hints, table
+        self._options = options
+        self._resolver = formats.FormatResolver(table, options, at_fit)
         self.notes: list[str] = []
-        self.new_levels: Counter[Any] = Counter()  # Cells, by column.
-        self.examples: dict[Any, list[str]] = {}  # The first few of those.
-        self._judge = Judge(self._survey, hints, trained)
+        self.new_levels: Counter[Any] = Counter()
+        self.examples: dict[Any, list[str]] = {}
 
     def learn(self, name: Any, cells: Cells) -> tuple[Column, Cells]:
-        """Decide what a column is. Return also its cells as numbers, times or levels."""
-        if cells.categorical:  # Its levels were chosen, so they stay as they are.
-            cells = without_names(cells, self.hints.markers)
+        """Infer what a column is. Also return its cells, as numbers, times or levels."""
+        if cells.categorical:  # The user chose these levels, so they are not parsed or merged.
+            cells = mask_markers(cells, self._options.markers)
             return text_column(cells), cells
         cells = cells.narrowed()
         if not cells.is_typed():
-            return self._learn_spelled(name, tidied(cells))
-        cells = self.hints.typed_values(cells)
+            return self._infer_from_text(name, normalise_cells(cells))
+        cells = self._options.mask_missing_numbers(cells)
         return _typed_column(name, cells), cells
 
     def learn_text(self, name: Any, cells: Cells) -> tuple[Column, Cells]:
-        """Take a column as text, whatever it spells."""
-        cells, changed = merged(as_levels(cells, self.hints))
-        if changed:
-            old, new = next(iter(changed.items()))
-            more = f", and {len(changed) - 1:,} more alike" * (len(changed) > 1)
-            self.notes.append(f'read "{old}" as "{new}" in column "{name}"{more}')
+        """Treat a column as text, and merge variants of a level such as `paris` and `Paris`."""
+        cells = as_levels(cells, self._options)
+        level_of = commonest_variants(cells.value_counts())
+        if merged := [text for text, level in level_of.items() if text != level]:
+            more = f", and {len(merged) - 1:,} more alike" if len(merged) > 1 else ""
+            first = merged[0]
+            self.notes.append(f'read "{first}" as "{level_of[first]}" in column "{name}"{more}')
+        cells = cells.holding(objects([level_of[text] for text in cells.present()]))
         return text_column(cells), cells
 
     def completed(self, column: Column) -> Column:
-        """Give a column that showed no style the table's, once all columns are learned."""
-        if column.style or column.kind not in SPELLED:
+        """Give a column without a format that of the table. Call it after inferring all columns."""
+        if column.style or column.kind not in formats.SPELLED:
             return column
-        return replace(column, style=self._judge.table_style(column.kind))
+        return replace(column, style=self._resolver.table_format(column.kind))
 
     def encode(self, name: Any, cells: Cells, column: Column, in_points: bool = False) -> F64:
-        """Return a learned column's cells as floats, with NaN for gaps and for new levels."""
+        """Return a float for each row, with NaN for missing values and new levels.
+
+        `in_points` says whether the column holds percentage points, so that `45%` is 45.
+        """
         if column.kind == ID:
             return cells.by_row(np.full(len(cells.present()), np.nan), np.nan)
         if column.kind == TEXT:
             codes, new = self.codes(name, cells, column)
-            if len(levels := new.present()):
+            if len(levels := new.present()[:_EXAMPLE_CANDIDATES]):
                 self.new_levels[name] += int(new.counts().sum())
-                some = sorted({name_of(level)[:_LONGEST_EXAMPLE] for level in levels[:_GLANCE]})
-                self.examples.setdefault(name, some[:_EXAMPLES])
+                examples = sorted({name_of(level)[:_MAX_EXAMPLE_LENGTH] for level in levels})
+                self.examples.setdefault(name, examples[:_N_EXAMPLES])
             return codes
         cells = self.values(name, cells, column, in_points)
-        return cells.by_row(column.floats(cells.present()), np.nan)
+        return cells.by_row(column.encode(cells.present()), np.nan)
 
     def codes(self, name: Any, cells: Cells, column: Column) -> tuple[F64, Cells]:
-        return find_codes(name, cells, column, self.hints, self.values)
+        """Return each row's level code or NaN, and the cells with all but new levels masked."""
+        return encode_levels(name, cells, column, self._options, self.values)
 
     def values(
         self, name: Any, cells: Cells, column: Column, in_points: bool | None = False
     ) -> Cells:
-        """Return cells as the numbers or times that a learned column holds.
+        """Return cells as the numbers, times or durations that `column` holds.
 
-        `in_points` says whether 45% is 45 there. With None, the cells decide.
+        `in_points` is as in `encode`. With None, it is inferred from the cells.
         """
-        given, typed = self._read(name, cells, column)
+        raw, typed = self._parse_unscaled(name, cells.narrowed(), column)
         if column.kind == NUMBER:
-            return read_percentages(name, given, typed, column, in_points)[1]
+            return scale_percentages(name, raw, typed, column, in_points)[1]
         return typed
 
-    def _read(self, name: Any, cells: Cells, column: Column) -> tuple[Cells, Cells]:
-        """Return the cells as they were given, and in the same places their values."""
-        cells, kind = cells.narrowed(), column.kind
-        pattern = self.hints.date_format or column.pattern
+    def _parse_unscaled(self, name: Any, cells: Cells, column: Column) -> tuple[Cells, Cells]:
+        """Return the cells before and after parsing, with their values at the same positions."""
+        pattern = self._options.date_format or column.pattern
         if cells.is_typed():
-            given = _kind_of(name, cells.values)
+            kind = _kind_of(name, cells.values)
             # An empty column is in no tree, but a warm start may use its numbers.
-            wanted = {EMPTY: [NUMBER], TIME: [TIME, *[DURATION] * column.literal]}.get(kind, [kind])
-            if given in wanted:
-                if given == TIME and column.zone and not cells.zone:
+            expected = NUMBER if column.kind == EMPTY else column.kind
+            # Model file format 1 recorded durations as times.
+            if kind == expected or (column.literal and (expected, kind) == (TIME, DURATION)):
+                if kind == TIME and column.zone and not cells.zone:
                     cells = cells.holding(to_utc(cells.present(), column.zone))
-                return cells, self.hints.typed_values(cells)
-            cells = cells.without(~fits(cells.present()))
-            if kind != EMPTY and len(present := cells.present()):
-                if (kind, given) != (TIME, NUMBER) or not pattern:
-                    problem = f"is not a {SPELLED[kind].noun}, as the column's cells were at fit."
-                    refuse(name, cells, fits(present), problem, Remedy.SET_TYPE)
-                cells = cells.holding(objects([*map(name_of, present.tolist())]))
-        if kind == EMPTY or not len(cells.present()):
-            return cells, cells.emptied()
-        cells = self.hints.spelled_values(tidied(cells))
-        readings = SPELLED[kind].read(cells.present().tolist(), pattern, column.zone)
-        return cells, self._judge.settle(name, cells, readings, column)[1]
+                return cells, self._options.mask_missing_numbers(cells)
+            cells = cells.mask(~formats.fits(cells.present()))
+            if column.kind != EMPTY and len(values := cells.present()):
+                # With a pattern such as %Y%m%d, a number such as 20240131 can be a date.
+                if not (pattern and (expected, kind) == (TIME, NUMBER)):
+                    noun = formats.SPELLED[expected].noun
+                    problem = f"is not a {noun}, as the column's cells were at fit."
+                    raise_first(name, cells, formats.fits(values), problem, Remedy.SET_TYPE)
+                cells = cells.holding(objects(list(map(name_of, values.tolist()))))
+        if column.kind == EMPTY or not len(cells.present()):
+            size = len(cells.values)
+            return cells, Cells(np.zeros(size), np.ones(size, bool), cells.places)
+        cells = self._options.mask_missing_text(normalise_cells(cells))
+        parsed = formats.SPELLED[column.kind].read(cells.present().tolist(), pattern, column.zone)
+        return cells, self._resolver.resolve(name, cells, parsed, column)[1]
 
-    def _learn_spelled(self, name: Any, text: Cells) -> tuple[Column, Cells]:
-        cells = self.hints.spelled_values(text)
-        found = self._recognise(cells) if len(cells.present()) else None
-        if found is None:
+    def _infer_from_text(self, name: Any, text: Cells) -> tuple[Column, Cells]:
+        """Parse normalised text as numbers, times or durations if possible, or else as levels."""
+        cells = self._options.mask_missing_text(text)
+        inferred = _infer_kind(cells, self._options.date_format) if len(cells.present()) else None
+        if inferred is None:
             return self.learn_text(name, text)
-        column, readings = found
-        style, typed = self._judge.settle(name, cells, readings, column)
-        values = typed.present()
-        if column.kind == NUMBER and len(values):
-            long_identifiers = values.dtype == object or Column.of_values(values).merges(values)
-            if long_identifiers or self._are_codes(
-                name, cells._replace(missing=typed.missing), values
-            ):
+        column, parsed = inferred
+        fmt, typed = self._resolver.resolve(name, cells, parsed, column)
+        if column.kind == NUMBER and len(numbers := typed.present()):
+            if self._are_identifiers(name, cells._replace(missing=typed.missing), numbers):
                 return self.learn_text(name, text)
-            column, typed = read_percentages(name, cells, typed, column, None)
+            column, typed = scale_percentages(name, cells, typed, column, in_points=None)
         typed = typed._replace(zone=column.zone)
-        learned = _typed_column(name, typed)
-        return replace(column, kind=learned.kind, offset=learned.offset, style=style), typed
+        from_values = _typed_column(name, typed)
+        return replace(column, kind=from_values.kind, offset=from_values.offset, style=fmt), typed
 
-    def _recognise(self, cells: Cells) -> tuple[Column, Readings] | None:
-        """Return the first kind that the cells spell, but for strays, and their readings."""
-        values, pattern = cells.present().tolist(), self.hints.date_format
-        if pattern and _is_likely(values, TIME, pattern):
-            zone, style = zone_shown(values, pattern), order_of(pattern) or ORDERS[0]
-            if readable(readings := read_instants(values, pattern, zone)).all():
-                needed = (read_instants(values, "", zone)[style] != readings[style]).any()
-                return Column(TIME, pattern=pattern if needed else "", zone=zone), readings
-        for kind in SPELLED:
-            if _is_likely(values, kind, pattern):
-                zone = zone_shown(values, pattern) if kind == TIME else ""
-                readings = SPELLED[kind].read(values, pattern, zone)
-                if (known := readable(readings)).all() or _are_strays(cells, known, kind):
-                    return Column(kind, zone=zone), readings
-        return None
+    def _are_identifiers(self, name: Any, cells: Cells, numbers: Array) -> bool:
+        """Return whether text that parses as `numbers` must stay text to keep its values apart.
 
-    def _are_codes(self, name: Any, cells: Cells, numbers: Array) -> bool:
-        """Return whether zeros alone tell some cells apart, as in 038.9 and 38.9."""
-        if self.hints.from_file and not any_leading_zero(cells.present().tolist()):
+        That is so for integers too long for float64, and if leading zeros distinguish cells, as in
+        the diagnosis codes `038.9` and `38.9`. Trailing zeros (`250.1` and `250.10`) may or may not
+        matter. They are common in files, where they are ignored, and are refused in a frame.
+        """
+        if numbers.dtype == object or Column.from_values(numbers).merges_values(numbers):
+            return True
+        texts = cells.present()
+        if self._options.from_file and not any_leading_zero(texts.tolist()):
             return False
-        _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-        spellings, alike = cells.present(), defaultdict(set)
-        for index in np.flatnonzero(counts[places] > 1):
-            if isinstance(spelling := spellings[index], str) and as_decimal(spelling) is not None:
-                alike[places[index]].add(spelling)
-        groups = [sorted(group) for group in alike.values() if len(group) > 1]
-        padded = [twins for twins in groups if any_leading_zero(twins)]
-        if padded and not _is_padding(cells, padded):
+        _, inverse, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+        texts_by_number = defaultdict(set)
+        for index in np.flatnonzero(counts[inverse] > 1):
+            if isinstance(text := texts[index], str) and as_decimal(text) is not None:
+                texts_by_number[inverse[index]].add(text)
+        groups = [sorted(group) for group in texts_by_number.values() if len(group) > 1]
+        padded = [group for group in groups if any_leading_zero(group)]
+        if padded and not _is_zero_padding(cells, padded):
             first, *_, last = padded[0]
             self.notes.append(f'read column "{name}" as text, since {first} is not {last}')
             return True
-        # In files, numbers that were written with more or fewer decimals are common.
-        for twins in () if self.hints.from_file else groups:
-            if sum("." in twin for twin in twins) > 1:
-                problem = f"may be the number {twins[0]}, or a code that differs from it."
-                refuse(name, cells, spellings == twins[-1], problem, Remedy.SET_DECIMAL)
+        for group in groups:
+            if not self._options.from_file and sum("." in text for text in group) > 1:
+                problem = f"may be the number {group[0]}, or a code that differs from it."
+                raise_first(name, cells, texts == group[-1], problem, Remedy.SET_DECIMAL)
         return False
-
-    def _survey(self) -> Iterator[tuple[Any, Readings]]:
-        for name, cells in self._table():
-            if cells.categorical or (cells := cells.narrowed()).is_typed():
-                continue
-            values = self.hints.spelled_values(tidied(cells)).present().tolist()
-            for kind in (NUMBER, TIME):
-                if values and _is_likely(values, kind, ""):
-                    readings = SPELLED[kind].read(values, "")
-                    if readable(readings).mean() >= 1 / 2:
-                        yield name, readings
-                        break
 
 
 def _kind_of(name: Any, values: Array) -> str:
+    """Return the kind of a typed array, or raise for complex numbers."""
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, in column {name!r}.")
     return {"M": TIME, "m": DURATION}.get(values.dtype.kind, NUMBER)
 
 
-def _is_padding(cells: Cells, groups: list[list[str]]) -> bool:
-    """Return whether 038 and 38 are one whole number: among many, or with one spelling a slip."""
-    rows: Counter[Any] = Counter()
-    for spelling, count in zip(cells.present(), cells.counts().tolist(), strict=True):
-        rows[spelling] += count
-    if any("." in twin for twins in groups for twin in twins):
-        return False
-    slips = sum(min(rows[twin] for twin in twins) for twins in groups)
-    return len(rows) > _MANY_VALUES or slips <= max(_STRAY_SHARE * rows.total(), 1)
-
-
 def _typed_column(name: Any, cells: Cells) -> Column:
-    _kind_of(name, values := cells.present())
-    if not fits(values).any():
+    """Return the column for numbers or times, or raise if float64 cannot keep them apart."""
+    values = cells.present()
+    _kind_of(name, values)
+    if not formats.fits(values).any():
         return Column(EMPTY)
-    column = Column.of_values(values)
-    if column.merges(values):
+    column = Column.from_values(values)
+    if column.merges_values(values):
         raise ValueError(
             f"Column {name!r} spans so wide a range that float64 would merge some of its "
             "values. Round it to a coarser unit, or convert it to float to accept that."
         )
-    return replace(column, zone=own_zone(cells.zone))
+    return replace(column, zone=stored_zone(cells.zone))
 
 
-def _is_likely(values: list[Any], kind: str, pattern: str) -> bool:
-    if len(values) < 2 * _GLANCE:
-        return True
-    some = values[:: len(values) // _GLANCE]
-    return bool(readable(SPELLED[kind].read(some, pattern)).mean() > 1 / 2)
+def _infer_kind(cells: Cells, pattern: str) -> tuple[Column, formats.Parsed] | None:
+    """Return the first kind that all cells but typos parse as, and the parsed values, or None.
+
+    A `strptime` pattern puts dates before numbers, as `20240131` could be either. The column keeps
+    the pattern only if its dates would be parsed differently without it.
+    """
+    values = cells.present().tolist()
+    if pattern and formats.may_be_kind(values, TIME, pattern):
+        zone = infer_zone(values, pattern)
+        parsed = parse_timestamps(values, pattern, zone)
+        if formats.is_parsable(parsed).all():
+            order = date_order_of(pattern) or DAY_FIRST
+            needs_pattern = (parse_timestamps(values, "", zone)[order] != parsed[order]).any()
+            return Column(TIME, pattern=pattern if needs_pattern else "", zone=zone), parsed
+    for kind, parser in formats.SPELLED.items():
+        if formats.may_be_kind(values, kind, pattern):
+            zone = infer_zone(values, pattern) if kind == TIME else ""
+            parsed = parser.read(values, pattern, zone)
+            parsable = formats.is_parsable(parsed)
+            if parsable.all() or _are_typos(cells, parsable, kind):
+                return Column(kind, zone=zone), parsed
+    return None
 
 
-def _are_strays(cells: Cells, known: Array, kind: str) -> bool:
-    """Return whether the cells that are no values are slips, and not the levels of text."""
-    if not known.any():
+def _are_typos(cells: Cells, parsable: Array, kind: str) -> bool:
+    """Return whether the cells that do not parse are errors, rather than levels of a text column.
+
+    Errors are refused, since one `12O` would otherwise turn a numeric column into text. The cells
+    count as errors if there is only one, if they are rare, or if they are a few distinct words
+    among many distinct values, as an undeclared missing-value marker is. Numbers with leading
+    zeros, such as postcodes, are text as soon as there is a word among them.
+    """
+    values, words = cells.present()[parsable], cells.present()[~parsable]
+    if not len(values) or (kind == NUMBER and any_leading_zero(values)):
         return False
     counts = cells.counts()
-    words, values = counts[~known].sum(), counts[known].sum()
-    if kind == NUMBER and any_leading_zero(cells.present()[known]):  # Postcodes, say.
+    n_values, n_words = counts[parsable].sum(), counts[~parsable].sum()
+    is_single = n_words == 1 and n_values >= _MIN_VALUES_FOR_ONE_TYPO[kind]
+    are_markers = len(set(words)) <= _FEW_WORDS and len(set(values)) > _MANY_VALUES
+    return bool(is_single or are_markers or n_words <= _MAX_TYPO_SHARE * counts.sum())
+
+
+def _is_zero_padding(cells: Cells, groups: list[list[str]]) -> bool:
+    """Return whether texts such as `038` and `38` are the same integer, unevenly padded.
+
+    Each group holds the texts of one number. They are the same if the column has many distinct
+    values, or if the rarest texts of the groups are together as rare as typos.
+    """
+    if any("." in text for group in groups for text in group):
         return False
-    lone = words == 1 and values >= _VALUES_PER_LONE_STRAY[kind]
-    marker = (
-        len({*cells.present()[~known]}) <= _FEW_WORDS
-        and len({*cells.present()[known]}) > _MANY_VALUES
-    )
-    return bool(lone or marker or words <= _STRAY_SHARE * (words + values))
+    counts = cells.value_counts()
+    n_rare = sum(min(counts[text] for text in group) for group in groups)
+    return len(counts) > _MANY_VALUES or n_rare <= max(_MAX_TYPO_SHARE * counts.total(), 1)

@@ -1,4 +1,4 @@
-"""Stop at a cell that could be read only by guessing."""
+"""The error for a cell that is invalid, or that could be parsed only by guessing."""
 
 from enum import Enum
 from typing import Any, NoReturn
@@ -10,7 +10,7 @@ from fastbag.kernels.layout import Array
 
 
 class Remedy(Enum):
-    """What settles a refusal, as it is put to someone who passed a frame."""
+    """How to resolve a `CellError`. The values are worded for a user who passed a frame."""
 
     FIX_CELL = "Correct it, make it missing, or fit with the column as a category."
     SET_DECIMAL = "Convert the column to numbers, or to a category."
@@ -20,11 +20,15 @@ class Remedy(Enum):
 
 
 class CellError(ValueError):
-    """It keeps its parts, so that a command can name the line and an option instead."""
+    """A cell cannot be parsed.
 
-    def __init__(self, column: Any, row: int, value: Any, problem: str, remedy: Remedy) -> None:
-        super().__init__(column, row, value, problem, remedy)
-        self.column, self.row, self.problem, self.remedy = column, row, problem, remedy
+    The parts of the message are attributes, so that the command line can reword it with the line
+    of the file and the option to pass.
+    """
+
+    def __init__(self, column: Any, row: int, value: Any, problem: str, advice: Remedy) -> None:
+        super().__init__(column, row, value, problem, advice)
+        self.column, self.row, self.problem, self.remedy = column, row, problem, advice
         self.value = value.item() if isinstance(value, np.number) else value
 
     def __str__(self) -> str:
@@ -32,6 +36,8 @@ class CellError(ValueError):
         return f"{cell} {self.problem} {self.remedy.value}"
 
 
-def refuse(name: Any, cells: Cells, marked: Array, problem: str, remedy: Remedy) -> NoReturn:
-    """Raise for the first row that holds one of the marked present values."""
-    raise CellError(name, *cells.first_row(marked), problem, remedy)
+def raise_first(name: Any, cells: Cells, bad: Array, problem: str, advice: Remedy) -> NoReturn:
+    """Raise a `CellError` for the first row whose value is `bad`, a mask over present values."""
+    row = int(cells.by_row(bad, False).argmax())
+    value = cells.values[row if cells.places is None else cells.places[row]]
+    raise CellError(name, row, value, problem, advice)

@@ -1,40 +1,64 @@
-"""Which differences between two pieces of text do not count."""
+"""Normalise text, so that differences of padding, quoting, case or Unicode form do not count."""
 
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from fastbag.data.columns.cells import Cells, objects
+
+# White space, control characters that pad or end old files, and invisible Unicode characters.
 PADDING = " \t\r\n\0\x1a\xa0\u200b\u202f\u3000\ufeff"
-MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"))
-# In a text column these may be real levels: a word, a spreadsheet's error, or lone punctuation.
-_MISSING_VALUE = re.compile(r"none|#[a-z/0]+[!?]|[\W_]+")
-_QUOTED = re.compile(
-    r"'(.*)'|=\"(.*)\"", re.DOTALL
-)  # As Weka writes, and as Excel is told to keep.
+NA_MARKERS = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n", "?"))
+_MARKER_AMONG_VALUES = re.compile(r"none|#[a-z/0]+[!?]|[\W_]+")
+_QUOTED = re.compile(r"'(.*)'|=\"(.*)\"", re.DOTALL)
+_PADDING_OR_QUOTE = re.compile(f"[{PADDING}'\"]")
 
 
 def tidy(text: str) -> str:
-    """Remove padding and quotes, and give each accented letter one spelling."""
+    """Strip padding and quotes, and compose accented letters (Unicode form NFC).
+
+    The quotes are those of `'text'`, as Weka writes it, and of `="007"`, which makes Excel keep a
+    cell as text.
+    """
     text = text.strip(PADDING)
     if text[-1:] in ("'", '"') and (quoted := _QUOTED.fullmatch(text)):
         text = (quoted[1] or quoted[2] or "").strip(PADDING)
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
+def normalise_cells(cells: Cells) -> Cells:
+    """Dictionary-encode a column and normalise its text. Other values are left as they are."""
+    cells = cells.dictionary_encode()
+    values = cells.present().tolist()
+    with suppress(TypeError):  # Raised unless all values are text.
+        if not _PADDING_OR_QUOTE.search(text := "|".join(values)) and text.isascii():
+            return cells
+    normalised = [tidy(value) if isinstance(value, str) else value for value in values]
+    return cells.holding(objects(normalised))
+
+
 def folded(text: str) -> str:
-    """Return what stays the same across letter case, padding and Unicode forms."""
+    """Return a key for comparing text regardless of case, spacing and Unicode form (NFKC)."""
     return " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split())
 
 
 def is_no_value(text: str) -> bool:
-    """Return whether a tidy cell is missing, if it stands among numbers or times."""
+    """Return whether normalised text counts as missing in a column of numbers or times.
+
+    Beyond the default markers, that covers `None`, spreadsheet errors such as `#DIV/0!`, and
+    punctuation such as `-`. In a text column those may be real levels.
+    """
     lower = text.lower()
-    return lower in MISSING or bool(_MISSING_VALUE.fullmatch(lower))
+    return lower in NA_MARKERS or bool(_MARKER_AMONG_VALUES.fullmatch(lower))
 
 
 def name_of(value: Any) -> str:
-    """Name a level or a label so that 3 and 3.0 are one: a gap turns integers into floats."""
-    whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if whole else value)
+    """Return a level or a label as text.
+
+    Both 3 and 3.0 give "3", because one missing value turns a column of integers into floats.
+    """
+    is_integer = isinstance(value, float | np.floating) and float(value).is_integer()
+    return str(int(value) if is_integer else value)

@@ -1,138 +1,193 @@
-"""Learn a text column, and turn cells into its codes."""
+"""Learn the levels of a text column, and encode cells as the codes of those levels.
+
+A cell is matched to a level exactly if possible, and otherwise after normalisation. If all levels
+parse as numbers, times or durations, a cell is also matched by value, so that `1 Jan 2020` finds
+the level `2020-01-01`.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fastbag.data.columns.cells import NUMBER_TYPES, Cells, as_numpy_time, objects
 from fastbag.data.columns.column import EMPTY, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.hints import Hints, tidied, without_names
-from fastbag.data.columns.kinds import SPELLED, fits
-from fastbag.data.columns.level_values import kind_of_levels, level_values, value_keys
-from fastbag.data.columns.levels import (
-    as_decimal,
-    merge_spellings,
-    order_levels,
-    without_point_zero,
-)
-from fastbag.data.columns.refusals import Remedy, refuse
-from fastbag.data.columns.spelling import MISSING, name_of, tidy
-from fastbag.data.columns.times import zone_shown
-from fastbag.data.columns.zones import own_zone, to_local
+from fastbag.data.columns.hints import Hints, mask_markers
+from fastbag.data.columns.kinds import SPELLED, fits, is_ambiguous, without_year_first
+from fastbag.data.columns.levels import LevelIndex, as_decimal, order_levels, without_point_zero
+from fastbag.data.columns.refusals import Remedy, raise_first
+from fastbag.data.columns.spelling import NA_MARKERS, name_of, normalise_cells, tidy
+from fastbag.data.columns.times import infer_zone, split_seconds
+from fastbag.data.columns.zones import stored_zone, to_local
 from fastbag.kernels.layout import F64, Array
 
-ValueReader = Callable[[Any, Cells, Column], Cells]  # `CellReader.values`.
+ParseCells = Callable[[Any, Cells, Column], Cells]  # The type of `CellReader.parse`.
+_SAMPLE_SIZE = 100  # Enough levels to see which kind they are.
+_PARSED_LEVELS: WeakKeyDictionary[LevelIndex, tuple[Column, dict[Any, int]]] = WeakKeyDictionary()
 
 
-def as_levels(cells: Cells, hints: Hints) -> Cells:
-    """Return cells as tidy names, whatever they spell."""
-    cells = tidied(cells)
-    if own_zone(cells.zone):  # Their names must show the zone.
-        cells = cells.holding(objects(to_local(cells.present(), cells.zone)))._replace(zone="")
-    usual = MISSING - {"na"} if _has_na_as_a_code(cells) else MISSING
-    cells = without_names(cells, usual | hints.markers)
-    names = [*map(name_of, cells.present())]
-    shorter = [*map(without_point_zero, names)]
-    names = shorter if len(set(shorter)) == len(set(names)) else names
-    return cells.holding(objects(names))._replace(order=None)
+def as_levels(cells: Cells, options: Hints) -> Cells:
+    """Return cells as normalised text, with missing-value markers masked and nothing parsed.
+
+    `3.0` becomes `3`, unless that would merge two levels.
+    """
+    cells = normalise_cells(cells)
+    if stored_zone(cells.zone):  # The text of such times must show their zone.
+        local_times = objects(to_local(cells.present(), cells.zone))
+        cells = cells.holding(local_times)._replace(zone="")
+    markers = NA_MARKERS - {"na"} if _is_na_a_level(cells) else NA_MARKERS
+    cells = mask_markers(cells, markers | options.markers)
+    texts = list(map(name_of, cells.present()))
+    shortened = list(map(without_point_zero, texts))
+    texts = shortened if len(set(shortened)) == len(set(texts)) else texts
+    return cells.holding(objects(texts))._replace(order=None)
 
 
-def merged(cells: Cells) -> tuple[Cells, dict[str, str]]:
-    """Return names with one spelling for each level, and the spellings that gave way."""
-    names = cells.present().tolist()
-    level_of = merge_spellings(names, cells.counts().tolist())
-    changed = {old: new for old, new in level_of.items() if old != new}
-    return cells.holding(objects([*map(level_of.get, names)])), changed
+def _is_na_a_level(cells: Cells) -> bool:
+    """Return whether `NA` is a level, such as Namibia or North America, rather than missing.
+
+    It is if all levels are two capital letters, and the column's missing cells are empty or null.
+    """
+    texts = set(cells.present().tolist())
+    if "NA" not in texts or texts <= {"NA", ""}:
+        return False
+    has_empty_cells = "" in texts or not cells.by_row(cells.counts(), 0).all()
+    return has_empty_cells and all(re.fullmatch("([A-Z]{2})?", str(text)) for text in texts)
 
 
 def text_column(cells: Cells) -> Column:
-    """Return the column whose levels are just these distinct values."""
-    counts: Counter[Any] = Counter()
-    for level, count in zip(cells.present(), cells.counts().tolist(), strict=True):
-        counts[level] += count
-    levels, ordered = order_levels(counts, cells.order)
+    """Return the column whose levels are exactly the distinct values of these cells."""
+    levels, ordered = order_levels(cells.value_counts(), cells.order)
     if not levels:
         return Column(EMPTY)
-    kind, zone = kind_of_levels(levels), ""
+    kind, zone = _kind_of_levels(levels), ""
     if kind == TIME:
-        zone = own_zone(cells.narrowed().zone) or zone_shown([*map(tidy, levels)])
+        zone = stored_zone(cells.narrowed().zone) or infer_zone(list(map(tidy, levels)))
     return Column(TEXT, levels=levels, ordered=ordered, level_kind=kind, zone=zone)
 
 
-def find_codes(
-    name: Any, cells: Cells, column: Column, hints: Hints, read: ValueReader
+def _kind_of_levels(levels: Sequence[str]) -> str:
+    """Return the kind that a sample of the levels parses as, or "". Ambiguous dates give ""."""
+    sample = list(map(tidy, levels[:: len(levels) // _SAMPLE_SIZE + 1]))
+    for kind, parser in SPELLED.items():
+        # The first level rules out most text.
+        if any(fits(first).all() for first in parser.read(sample[:1]).values()):
+            parsed = parser.read(sample)
+            formats = without_year_first([fmt for fmt in parsed if fits(parsed[fmt]).all()])
+            if formats and (kind == NUMBER or not is_ambiguous(parsed, formats).any()):
+                return kind
+    return ""
+
+
+def encode_levels(
+    name: Any, cells: Cells, column: Column, options: Hints, parse: ParseCells
 ) -> tuple[F64, Cells]:
-    """Return each row's code or NaN, and the cells with all but their new levels missing."""
-    cells = cells.distinct()
-    index, values = column.index, cells.present().tolist()
-    codes = np.array([index.exact.get(name_of(value), np.nan) for value in values], np.float64)
-    gaps = np.zeros(len(values), bool)
-    for place in np.flatnonzero(np.isnan(codes)):
-        codes[place], gaps[place] = find_alike(name_of(values[place]), column, hints)
-    typed = np.array([not isinstance(value, str) for value in values], bool) & ~gaps
-    has_times = any(as_numpy_time(values[at]) is not None for at in np.flatnonzero(typed)[:1])
+    """Return each row's level code or NaN, and the cells with all but new levels masked."""
+    cells = cells.dictionary_encode()
+    exact, values = column.index.exact, cells.present().tolist()
+    codes = np.array([exact.get(name_of(value), np.nan) for value in values], np.float64)
+    is_marker = np.zeros(len(values), bool)
+    for index in np.flatnonzero(np.isnan(codes)):
+        codes[index], is_marker[index] = find_alike(name_of(values[index]), column, options)
+    typed = np.array([not isinstance(value, str) for value in values], bool) & ~is_marker
+    has_times = typed.any() and as_numpy_time(values[typed.argmax()]) is not None
     if has_times and not (column.level_kind or column.ordered or column.literal):
-        # Release 0.2.0 kept no kind, and took the times of an Arrow dictionary as text.
-        column = replace(column, level_kind=kind_of_levels(column.levels))
-    if column.level_kind and (unknown := np.isnan(codes) & ~gaps).any():
-        found = as_level_values(name, cells.without(~unknown), column, read)
-        are_values, code_of = ~found.missing[~cells.missing], level_values(column).codes
-        codes[are_values] = [code_of.get(key, np.nan) for key in value_keys(found.present())]
-        typed &= ~are_values | (column.level_kind == NUMBER)
+        # Release 0.2.0 stored no `level_kind`, and took the times of an Arrow dictionary as text.
+        column = replace(column, level_kind=_kind_of_levels(column.levels))
+    if column.level_kind and (unmatched := np.isnan(codes) & ~is_marker).any():
+        parsed = as_level_values(name, cells.mask(~unmatched), column, parse)
+        is_parsed = ~parsed.missing[~cells.missing]
+        _, code_of = _parsed_levels(column)
+        codes[is_parsed] = [code_of.get(key, np.nan) for key in _value_keys(parsed.present())]
+        if column.level_kind != NUMBER:  # A time that matches no level by value is a new level.
+            typed &= ~is_parsed
     if typed.any() and not column.literal:
         _match_typed(name, cells, column, typed, codes)
-    return cells.by_row(codes, np.nan), cells.without(~np.isnan(codes) | gaps)
+    return cells.by_row(codes, np.nan), cells.mask(~np.isnan(codes) | is_marker)
 
 
-def as_level_values(name: Any, cells: Cells, column: Column, read: ValueReader) -> Cells:
-    """Return distinct cells as the kind of value that the levels are, and any others missing."""
-    cells, as_values = tidied(cells), level_values(column).column
-    readings = SPELLED[as_values.kind].read(cells.present().tolist())
-    # A cell in another style than most is a new level, and no reason to stop.
-    are_values = max(map(fits, [readings[as_values.style], *readings.values()]), key=np.sum)
-    return read(name, cells.without(~are_values), as_values)
+def find_alike(text: str, column: Column, options: Hints) -> tuple[float, bool]:
+    """Return the code or NaN for text with no exact match, and whether it marks a missing value.
+
+    A marker is not matched loosely, so that `na` does not find the level `NA`.
+    """
+    is_marker = is_gap(text, options)
+    if column.literal and not options.from_file:
+        return np.nan, is_marker
+    return column.index.find(text, loose=not (column.literal or is_marker)), is_marker
 
 
-def find_alike(text: str, column: Column, hints: Hints) -> tuple[float, bool]:
-    """Return the code of a text that is no level by the letter, or NaN, and whether it is a gap."""
-    gap = is_gap(text, hints)
-    if column.literal and not hints.from_file:
-        return np.nan, gap
-    return column.index.like(text, loosely=not (column.literal or gap)), gap
+def is_gap(text: str, options: Hints) -> bool:
+    """Return whether text marks a missing value in a text column."""
+    text = tidy(text).lower()
+    return text in NA_MARKERS or text in options.markers
 
 
-def is_gap(text: str, hints: Hints) -> bool:
-    return (bare := tidy(text).lower()) in MISSING or bare in hints.markers
+def as_level_values(name: Any, cells: Cells, column: Column, parse: ParseCells) -> Cells:
+    """Parse cells as the column's `level_kind`, and mask those that do not parse.
+
+    A cell in another format than most is masked too: it is a new level, and not an error.
+    """
+    cells = normalise_cells(cells)
+    value_column, _ = _parsed_levels(column)
+    parsed = SPELLED[column.level_kind].read(cells.present().tolist())
+    # The levels' format comes first, so that it wins a tie.
+    valid = max(map(fits, [parsed[value_column.style], *parsed.values()]), key=np.sum)
+    return parse(name, cells.mask(~valid), value_column)
+
+
+def _parsed_levels(column: Column) -> tuple[Column, dict[Any, int]]:
+    """Return a column that parses cells as the levels parse, and the code for each value's key.
+
+    Levels with the same value, such as `038.9` and `38.9`, are left out, so only their text finds
+    them. The result is cached while the column lives, so that predicting one record does not parse
+    all levels again.
+    """
+    if column.index not in _PARSED_LEVELS:
+        levels = list(map(tidy, column.levels))
+        parsed = SPELLED[column.level_kind].read(levels, "", column.zone)
+        fmt = max(parsed, key=lambda fmt: fits(parsed[fmt]).sum())
+        keys = _value_keys(parsed[fmt])
+        counts = Counter(keys)
+        codes = {key: code for code, key in enumerate(keys) if counts[key] == 1}
+        _PARSED_LEVELS[column.index] = Column(column.level_kind, style=fmt, zone=column.zone), codes
+    return _PARSED_LEVELS[column.index]
+
+
+def _value_keys(values: Array) -> list[Any]:
+    """Return hashable keys that are equal for equal values, whatever the unit of times."""
+    if values.dtype.kind not in "mM":
+        return values.tolist()
+    return list(map(tuple, np.column_stack(split_seconds(values)).tolist()))
 
 
 def _match_typed(name: Any, cells: Cells, column: Column, typed: Array, codes: F64) -> None:
-    """Find the levels of cells that are no longer text, and refuse those that may have been."""
+    """Match the `typed` cells, which are not text, to levels by value, and update `codes`.
+
+    Such cells appear when a library has converted a column that was text at fit, as pandas turns
+    `01067` into 1067. A cell is refused if it matches several levels, or if it matches none and
+    cannot plausibly be a new level.
+    """
     index, values = column.index, cells.present()
-    numbers = typed & [isinstance(value, NUMBER_TYPES) for value in values]
-    for place in np.flatnonzero(numbers):
-        found = index.by_number.get(as_decimal(name_of(values[place])), [])
-        if len(found) > 1:
-            twins = " or ".join(repr(column.levels[code]) for code in found[:2])
-            problem = f"may be the level {twins}, since it is no longer text."
-            refuse(name, cells, np.arange(len(values)) == place, problem, Remedy.SET_TYPE)
-        codes[place] = found[0] if found else codes[place]
-    # Among levels of which some are numbers, another is just new, unless these are our own codes.
-    are_codes = all(0 <= value < len(column.levels) and value % 1 == 0 for value in values[numbers])
+    is_number = typed & [isinstance(value, NUMBER_TYPES) for value in values]
+    for position in np.flatnonzero(is_number):
+        matches = index.by_number.get(as_decimal(name_of(values[position])), [])
+        if len(matches) > 1:
+            levels = " or ".join(repr(column.levels[code]) for code in matches[:2])
+            problem = f"may be the level {levels}, since it is no longer text."
+            bad = np.arange(len(values)) == position
+            raise_first(name, cells, bad, problem, Remedy.SET_TYPE)
+        if matches:
+            codes[position] = matches[0]
+    # If some levels are numbers, so may a new one be, unless the numbers look like level codes.
+    are_codes = all(0 <= n < len(column.levels) and n % 1 == 0 for n in values[is_number])
     may_be_new = index.are_numbers or (bool(index.by_number) and not are_codes)
-    times = typed & [as_numpy_time(value) is not None for value in values]
-    lost = np.isnan(codes) & ((numbers & (not may_be_new)) | (times & (not column.ordered)))
-    if lost.any():
-        refuse(name, cells, lost, "is no level, and the column held text at fit.", Remedy.SET_TYPE)
-
-
-def _has_na_as_a_code(cells: Cells) -> bool:
-    """Return whether NA is Namibia or North America: one of such codes, with gaps left empty."""
-    names = set(cells.present().tolist())
-    if not names - {""} > {"NA"}:
-        return False
-    has_gaps = "" in names or not cells.by_row(cells.counts(), 0).all()
-    return has_gaps and all(re.fullmatch("([A-Z]{2})?", str(name)) for name in names)
+    is_time = typed & [as_numpy_time(value) is not None for value in values]
+    bad = np.isnan(codes) & ((is_number & (not may_be_new)) | (is_time & (not column.ordered)))
+    if bad.any():
+        problem = "is no level, and the column held text at fit."
+        raise_first(name, cells, bad, problem, Remedy.SET_TYPE)

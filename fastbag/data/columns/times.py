@@ -1,32 +1,34 @@
-"""Read text as instants, under each order of day, month and year, or as durations."""
+"""Parse text as timestamps, once for each order of day, month and year, or as durations.
+
+A timestamp is split into a time of day and a date. The date is reduced to its numbers and its month
+name, and the shape of those parts selects a `strptime` pattern for each order. Names are always
+English, whatever the locale. Single values are Python integers of nanoseconds, or None if they do
+not parse.
+"""
 
 import datetime
 import functools
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from fastbag.data.columns.cells import as_numpy_time, is_aware
-from fastbag.data.columns.zones import UTC, ZONE_SAMPLE, to_utc, zone_with
+from fastbag.data.columns.zones import DAY, UTC, ZONE_SAMPLE_SIZE, to_utc, utc_offset, zone_with
 from fastbag.kernels.layout import Array
 
 ORDERS = DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "dmy", "mdy", "ymd"
-CLOCK = "clock"  # The one way to read a duration.
-
-# Nanoseconds since 1970 under each order, and the offset from UTC in seconds, if one is given.
-Instant = tuple[Sequence[int | None], int | None]
-_NO_INSTANT: Instant = [None] * len(ORDERS), None
+_UNPARSED = (None,) * len(ORDERS)
 
 _SECOND = 10**9
 _EPOCH = datetime.datetime(1970, 1, 1)
-_LONGEST = 80  # Characters. It spares long text the patterns.
-_CACHED = 1 << 17  # Enough for every second of a day.
+_MAX_LENGTH = 80  # Longer text is not worth matching against the patterns.
+_CACHE_SIZE = 1 << 17  # Enough for every second of a day.
 
-# By the shape of a date's parts, where Y is four digits, n one or two, and b a month's name.
-_UNORDERED = {
+# The keys are the shapes of dates: Y is four digits, n is one or two, and b is a month's name.
+_UNAMBIGUOUS_PATTERNS = {
     "Ynn": "%Y %m %d",
     "Yn": "%Y %m",
     "nY": "%m %Y",
@@ -39,8 +41,8 @@ _UNORDERED = {
     "Yb": "%Y %b",
     "bn": "%b %y",
 }
-_FORMATS: dict[str, Sequence[str | None]] = {
-    **{shape: [pattern] * len(ORDERS) for shape, pattern in _UNORDERED.items()},
+_PATTERNS_BY_ORDER: dict[str, Sequence[str | None]] = {
+    **{shape: [pattern] * len(ORDERS) for shape, pattern in _UNAMBIGUOUS_PATTERNS.items()},
     "nnY": ["%d %m %Y", "%m %d %Y", None],
     "nnn": ["%d %m %y", "%m %d %y", "%y %m %d"],
 }
@@ -48,26 +50,25 @@ _MONTH = r"jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(
 _MONTH += r"|sep(?:tember|t)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?"
 _MONTHS = {name: number for number, name in enumerate(re.findall(r"(?:^|\|)([a-z]{3})", _MONTH), 1)}
 _WEEKDAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|sat|sun"
-_WHOLE_FORMS = {"%c": "%a %b %d %H:%M:%S %Y", "%x": "%m/%d/%y", "%X": "%H:%M:%S"}
-_PARTS = re.compile(rf"([0-9]{{4}})|([0-9]{{1,2}})(?![0-9])|({_MONTH})")
-_BETWEEN_PARTS = re.compile(r"[-/., :年月日]*")
+_C_LOCALE_PATTERNS = {"%c": "%a %b %d %H:%M:%S %Y", "%x": "%m/%d/%y", "%X": "%H:%M:%S"}
+_DATE_PART = re.compile(rf"([0-9]{{4}})|([0-9]{{1,2}})(?![0-9])|({_MONTH})")
+_SEPARATORS = re.compile(r"[-/., :年月日]*")
 _FILLERS = re.compile(
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=[0-9])(?:st|nd|rd|th|t ?$|m(?=[0-9]))| (?:of|at) "
 )
-# Two numbers are a date only in the spellings that programs give a month.
 _NO_DATE = re.compile(r"[0-9]+[ ,:][0-9]+|[0-9]{4}[-/][0-9]|[a-z]+ ?[0-9]{1,2}|[0-9]+( [0-9]+)+")
 _QUARTER = re.compile(r"([0-9]{4})[- ]?q([1-4])|q([1-4])[- /]?([0-9]{4})")
 
-# Hours east of UTC: those of RFC 2822, and others that have only one meaning.
+# Hours east of UTC, for the abbreviations of RFC 2822 and others that have only one meaning.
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
 _ZONES |= {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _ZONES |= {"msk": 3, "jst": 9, "kst": 9, "aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
 _TIME_OF_DAY = re.compile(
-    r"(?<![0-9])(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"
-    r"|(?<=[0-9] )[0-9]{1,2}(?:\.[0-9]{2}){2}$)"
-    r"(?![:0-9])(?:[.,](?P<fraction>[0-9]+))? ?(?:(?P<half>[ap])\.?m\.?)?"
+    r"(?<![0-9])(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2})?"  # 18:30 or 18:30:00,
+    r"|(?<=[0-9] )[0-9]{1,2}(?:\.[0-9]{2}){2}$)"  # or 18.30.00 after a date.
+    r"(?![:0-9])(?:[.,](?P<fraction>[0-9]+))? ?(?:(?P<am_pm>[ap])\.?m\.?)?"
     rf" ?(?:(?P<zone>{'|'.join(_ZONES)})\b)? ?(?P<offset>[+-][0-9]{{2}}(?::?[0-9]{{2}})?)?"
-    r"(?: ?\[.*\]| \(.*\)| utc)?"
+    r"(?: ?\[.*\]| \(.*\)| utc)?"  # A final zone name, such as [Europe/Paris], is ignored.
 )
 _DURATION = re.compile(
     r"(?:(?P<days>-?[0-9]+) days?,? ?\+?)?(?:(?P<sign>-?)(?P<hours>[0-9]+)"
@@ -76,28 +77,33 @@ _DURATION = re.compile(
 _PLAIN_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?", re.ASCII)
 
 
-def read_instants(values: list[Any], pattern: str = "", zone: str = "") -> dict[str, Array]:
-    """Return tidy values in UTC under each order, with NaT for those that it makes no date of.
+def parse_timestamps(values: list[Any], pattern: str = "", zone: str = "") -> dict[str, Array]:
+    """Parse normalised values in each date order, giving UTC times, or NaT where an order fails.
 
-    A value that fits the `strptime` pattern is read by that, and one with no offset in the zone.
+    A value that matches the `strptime` pattern is parsed by it. A value without an offset from UTC
+    is taken as local time in `zone`.
     """
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError):  # NumPy parses a column of ISO 8601 far faster.
         if not pattern and all(map(_PLAIN_ISO.fullmatch, values)):
             times = np.array(values, "M8[us]")
             return dict.fromkeys(ORDERS, to_utc(times, zone) if zone else times)
-    found = [read_instant(value, pattern) for value in values]
-    table = _as_array([time for times, _ in found for time in times], "M").reshape(-1, len(ORDERS))
+    parsed = [read_instant(value, pattern) for value in values]
+    nanoseconds = [time for times, _ in parsed for time in times]
+    table = _time_array(nanoseconds, "M").reshape(-1, len(ORDERS))
     if zone:
-        is_local = np.array([offset is None for _, offset in found], bool)
+        is_local = np.array([offset is None for _, offset in parsed], bool)
         table[is_local] = to_utc(table[is_local], zone)
     return dict(zip(ORDERS, table.T, strict=True))
 
 
-def zone_shown(values: list[Any], pattern: str = "") -> str:
-    """Return the zone that has the offsets of tidy values, if most have one, or "" for UTC."""
-    some = [read_instant(value, pattern) for value in values[:: len(values) // ZONE_SAMPLE + 1]]
-    aware = [(times, offset) for times, offset in some if offset is not None and any(times)]
-    if 2 * len(aware) <= len(some):
+def infer_zone(values: list[Any], pattern: str = "") -> str:
+    """Return a time zone that has the UTC offsets in a sample of normalised values.
+
+    The result is "", meaning UTC, unless most values have an offset and some zone fits them all.
+    """
+    sample = [read_instant(v, pattern) for v in values[:: len(values) // ZONE_SAMPLE_SIZE + 1]]
+    aware = [(times, offset) for times, offset in sample if offset is not None and any(times)]
+    if 2 * len(aware) <= len(sample):
         return ""
     for order in range(len(ORDERS)):
         offsets = [(time // _SECOND, offset) for times, offset in aware if (time := times[order])]
@@ -106,145 +112,173 @@ def zone_shown(values: list[Any], pattern: str = "") -> str:
     return ""
 
 
-def read_durations(values: list[Any]) -> dict[str, Array]:
-    return {CLOCK: _as_array([*map(read_duration, values)], "m")}
+def parse_durations(values: list[Any]) -> dict[str, Array]:
+    """Parse normalised values as durations, which have only one format, giving NaT on failure."""
+    return {"clock": _time_array(list(map(read_duration, values)), "m")}
 
 
-def order_of(pattern: str) -> str:
-    """Return the order that a `strptime` pattern gives to three numbers, or ""."""
-    letters = "".join(re.findall("%([dmyY])", pattern)).lower()
-    if letters == YEAR_FIRST and "%Y" in pattern:  # Such dates can be read only one way.
-        return ""
-    return letters if letters in ORDERS else ""
+def date_order_of(pattern: str) -> str:
+    """Return the date order of a `strptime` pattern, or "" if it implies none.
+
+    `%Y-%m-%d` implies none, since dates that begin with four digits are not ambiguous.
+    """
+    order = "".join(re.findall("%([dmyY])", pattern)).lower()
+    is_unambiguous = order == YEAR_FIRST and "%Y" in pattern
+    return order if order in ORDERS and not is_unambiguous else ""
 
 
-def read_instant(value: Any, pattern: str = "") -> Instant:
+def read_instant(value: Any, pattern: str = "") -> tuple[Sequence[int | None], int | None]:
+    """Parse text or a time object as a timestamp.
+
+    Return the nanoseconds since 1970 in each of `ORDERS`, and the value's offset from UTC in
+    seconds, or None if it has none. The offset has already been subtracted.
+    """
     if not isinstance(value, str):
-        offset = value.utcoffset() if is_aware(value) else None
-        times = [_nanoseconds(as_numpy_time(value), np.datetime64)] * len(ORDERS)
-        return times, None if offset is None else int(offset.total_seconds())
-    if pattern and (given := _by_pattern(value, pattern)) is not None:
-        return [_since_1970(given)] * len(ORDERS), read_instant(given)[1] if given.tzinfo else None
-    if len(value) > _LONGEST or value.isdigit():
-        return _NO_INSTANT
+        times = [_nanoseconds(value, np.datetime64)] * len(ORDERS)
+        return times, utc_offset(value) if is_aware(value) else None
+    if pattern and (matched := _parse_by_pattern(value, pattern)) is not None:
+        return [_since_epoch(matched)] * len(ORDERS), utc_offset(matched)
+    if len(value) > _MAX_LENGTH or value.isdigit():
+        return _UNPARSED, None
     text = " ".join(value.lower().split())
-    time, east = cast(int | None, 0), None
-    if found := _TIME_OF_DAY.search(text):
-        text = f"{text[: found.start()]} {text[found.end() :]}"
-        time, east = _time_of_day(found), _offset(found)
-    days = _read_date(text.strip())
-    if time is not None and days != (None,) * len(ORDERS):
-        return [None if day is None else day + time for day in days], east
-    with suppress(ValueError, OverflowError):  # Weeks, and the forms without separators.
+    if match := _TIME_OF_DAY.search(text):
+        text = f"{text[: match.start()]} {text[match.end() :]}"
+    dates = _parse_date(text.strip())
+    time = _time_of_day(match) if match else 0
+    if time is not None and dates != _UNPARSED:
+        times = [None if date is None else date + time for date in dates]
+        return times, _offset_of(match) if match else None
+    with suppress(ValueError, OverflowError):  # ISO weeks, and ISO forms without separators.
         return read_instant(datetime.datetime.fromisoformat(value))
-    return _NO_INSTANT
+    return _UNPARSED, None
 
 
 def read_duration(value: Any) -> int | None:
-    """Return a time of day or a duration in nanoseconds."""
+    """Return the nanoseconds of a duration (`2 days 01:00:00`) or a time of day (`6:30 PM`)."""
     if not isinstance(value, str):
-        return _nanoseconds(as_numpy_time(value), np.timedelta64)
-    text = " ".join(value[:_LONGEST].lower().split())
-    if (found := _DURATION.fullmatch(text)) and text:
-        clock = [found["hours"] or 0, *re.findall("[0-9]+", found["rest"] or ""), 0, 0]
-        seconds = 3600 * int(clock[0]) + 60 * int(clock[1]) + int(clock[2])
-        within = (seconds * _SECOND + _fraction(found)) * (-1 if found["sign"] else 1)
-        return int(found["days"] or 0) * 86_400 * _SECOND + within
-    found = _TIME_OF_DAY.fullmatch(text)
-    return _time_of_day(found) if found else None
+        return _nanoseconds(value, np.timedelta64)
+    text = " ".join(value[:_MAX_LENGTH].lower().split())
+    if text and (match := _DURATION.fullmatch(text)):
+        parts = [match["hours"] or 0, *re.findall("[0-9]+", match["rest"] or ""), 0, 0]
+        seconds = 3600 * int(parts[0]) + 60 * int(parts[1]) + int(parts[2])
+        clock = (seconds * _SECOND + _fraction_of(match)) * (-1 if match["sign"] else 1)
+        return int(match["days"] or 0) * DAY * _SECOND + clock
+    match = _TIME_OF_DAY.fullmatch(text)
+    return _time_of_day(match) if match else None
 
 
-@functools.lru_cache(_CACHED)
-def _read_date(text: str) -> tuple[int | None, ...]:
+@functools.lru_cache(_CACHE_SIZE)
+def _parse_date(text: str) -> tuple[int | None, ...]:
+    """Return the midnight of a lower-case date in each date order.
+
+    A month or a quarter (`2020q1`) stands for its first day. Fillers are skipped: a weekday, the
+    `st of` in `1st of may 2020`, the `t` before an ISO time, and the `m` in `2020m1`. `_NO_DATE`
+    rejects text that has the shape of a date but is more likely something else, such as `12,2020`,
+    `2020-1`, `may 20` and `1 2 3`.
+    """
     if quarter := _QUARTER.fullmatch(text):
         text = f"{quarter[1] or quarter[4]}-{3 * int(quarter[2] or quarter[3]) - 2:02}"
     bare = _FILLERS.sub(" ", text)
-    if _NO_DATE.fullmatch(text) or not _BETWEEN_PARTS.fullmatch(_PARTS.sub("", bare)):
-        return (None,) * len(ORDERS)
-    parts = _PARTS.findall(bare)
+    has_only_date_parts = _SEPARATORS.fullmatch(_DATE_PART.sub("", bare))
+    if not has_only_date_parts or _NO_DATE.fullmatch(text) or re.search("[0-9]{5}", text):
+        return _UNPARSED
+    parts = _DATE_PART.findall(bare)
     shape = "".join("Y" if year else "n" if number else "b" for year, number, _ in parts)
     spaced = " ".join(year or number or month[:3] for year, number, month in parts)
-    if re.search("[0-9]{5}", text):
-        shape = ""
-    formats = _FORMATS.get(shape, [None] * len(ORDERS))
-    read = {form: _since_1970(_parse(spaced, form)) for form in set(formats) if form}
-    return tuple(read.get(form or "") for form in formats)
+    patterns = _PATTERNS_BY_ORDER.get(shape, _UNPARSED)
+    dates = {p: _since_epoch(date) for p in set(patterns) if p and (date := _strptime(spaced, p))}
+    return tuple(dates.get(pattern or "") for pattern in patterns)
 
 
-def _time_of_day(found: re.Match[str]) -> int | None:
-    seconds = _read_clock(found["clock"], found["half"])
+def _time_of_day(match: re.Match[str]) -> int | None:
+    """Return the nanoseconds since midnight of a `_TIME_OF_DAY`, less any offset from UTC."""
+    seconds = _parse_clock(match["clock"], match["am_pm"])
     if seconds is None:
         return None
-    return (seconds - (_offset(found) or 0)) * _SECOND + _fraction(found)
+    return (seconds - (_offset_of(match) or 0)) * _SECOND + _fraction_of(match)
 
 
-def _offset(found: re.Match[str]) -> int | None:
-    if offset := found["offset"]:
+def _offset_of(match: re.Match[str]) -> int | None:
+    """Return the seconds east of UTC that a `_TIME_OF_DAY` states, if it does."""
+    if offset := match["offset"]:
         minutes = int(offset[-2:]) if len(offset) > len("+00") else 0
         return (3600 * int(offset[1:3]) + 60 * minutes) * (-1 if offset[0] == "-" else 1)
-    return 3600 * _ZONES[found["zone"]] if found["zone"] else None
+    return 3600 * _ZONES[match["zone"]] if match["zone"] else None
 
 
-@functools.lru_cache(_CACHED)
-def _read_clock(clock: str, half: str | None) -> int | None:
-    text = ":".join([*re.split("[:.]", clock), "00"][:3]) + (f" {half}m" if half else "")
-    time = _parse(text, "%I:%M:%S %p" if half else "%H:%M:%S")
+@functools.lru_cache(_CACHE_SIZE)
+def _parse_clock(clock: str, am_pm: str | None) -> int | None:
+    """Return the seconds since midnight. `am_pm` is "a", "p", or None for a 24-hour clock."""
+    text = ":".join([*re.split("[:.]", clock), "00"][:3])
+    time = _strptime(f"{text} {am_pm}m", "%I:%M:%S %p") if am_pm else _strptime(text, "%H:%M:%S")
     return None if time is None else 3600 * time.hour + 60 * time.minute + time.second
 
 
-def _fraction(found: re.Match[str]) -> int:
-    return int((found["fraction"] or "")[:9].ljust(9, "0"))
+def _fraction_of(match: re.Match[str]) -> int:
+    """Return the matched fraction of a second, in nanoseconds."""
+    return int((match["fraction"] or "")[:9].ljust(9, "0"))
 
 
-def _parse(text: str, pattern: str) -> datetime.datetime | None:
-    """Call `strptime` with English words read here, since it would read them by the locale."""
-    pattern = re.sub("%[cxX]", lambda found: _WHOLE_FORMS[found[0]], pattern)
-    is_afternoon = False
+def _strptime(text: str, pattern: str) -> datetime.datetime | None:
+    """Call `strptime` independently of the locale, and return None if it fails.
+
+    English words are replaced by placeholders, in both the text and the pattern: `Jan` becomes
+    `<1>`, and a weekday, `AM` or `PM` becomes `<>`.
+    """
+    pattern = re.sub("%[cxX]", lambda match: _C_LOCALE_PATTERNS[match[0]], pattern)
     if "%b" in pattern or "%B" in pattern:
-        text = re.sub(_MONTH, lambda found: f"<{_MONTHS[found[0][:3].lower()]}>", text, flags=re.I)
+        text = re.sub(_MONTH, lambda match: f"<{_MONTHS[match[0][:3].lower()]}>", text, flags=re.I)
     if "%a" in pattern or "%A" in pattern:
         text = re.sub(_WEEKDAY, "<>", text, flags=re.I)
+    is_pm = "%p" in pattern and "%I" in pattern and "pm" in text.lower()
     if "%p" in pattern:
-        is_afternoon = "%I" in pattern and "pm" in text.lower()
         text = re.sub("[ap]m", "<>", text, flags=re.I)
+    pattern = re.sub("%[aAp]", "<>", re.sub("%[bB]", "<%m>", pattern))
     with suppress(ValueError, OverflowError):
-        time = datetime.datetime.strptime(
-            text, re.sub("%[aAp]", "<>", re.sub("%[bB]", "<%m>", pattern))
-        )
-        return time.replace(hour=time.hour + 12 * is_afternoon)
+        time = datetime.datetime.strptime(text, pattern)
+        return time.replace(hour=time.hour + 12) if is_pm else time
     return None
 
 
-def _since_1970(time: datetime.datetime | None) -> int | None:
-    if time is None:
-        return None
-    since = time - _EPOCH.replace(tzinfo=datetime.UTC if time.tzinfo else None)
-    return since // datetime.timedelta(microseconds=1) * 1000
+def _since_epoch(time: datetime.datetime) -> int:
+    """Return the nanoseconds since 1970. A time without a zone is taken as UTC."""
+    elapsed = time - _EPOCH.replace(tzinfo=datetime.UTC if time.tzinfo else None)
+    return elapsed // datetime.timedelta(microseconds=1) * 1000
 
 
-def _by_pattern(text: str, pattern: str) -> datetime.datetime | None:
-    if text.isdigit():  # strptime would read 1122024 in several ways, and programs drop a first 0.
+def _parse_by_pattern(text: str, pattern: str) -> datetime.datetime | None:
+    """Parse text by the user's pattern.
+
+    Text of digits alone must have the pattern's full width, since `strptime` could split `1122024`
+    in several ways. It may lack one digit, because programs drop the leading zero of a number.
+    """
+    if text.isdigit():
         width = len(_EPOCH.strftime(pattern))
-        return _parse(text.zfill(width), pattern) if 0 <= width - len(text) <= 1 else None
-    return _parse(text, pattern)
+        return _strptime(text.zfill(width), pattern) if 0 <= width - len(text) <= 1 else None
+    return _strptime(text, pattern)
 
 
-def _nanoseconds(time: Any, wanted: type) -> int | None:
-    if not isinstance(time, wanted):
+def _nanoseconds(value: Any, expected_type: type) -> int | None:
+    """Return a time object in nanoseconds, or None if it is not of the expected NumPy type."""
+    if not isinstance(time := as_numpy_time(value), expected_type):
         return None
     seconds, nanoseconds = split_seconds(np.array([time]))
     return int(seconds[0]) * _SECOND + int(nanoseconds[0])
 
 
-def _as_array(times: Sequence[int | None], kind: str) -> Array:
-    """Use nanoseconds only where they are needed, since they reach only three centuries."""
-    fine = any(time % 1000 for time in times if time) and all(abs(t or 0) < 2**63 for t in times)
-    unit, per_unit = ("ns", 1) if fine else ("us", 1000)
-    counts = [None if t is None or abs(t) >= 2**63 * per_unit else t // per_unit for t in times]
-    return np.array(counts, f"{kind}8[{unit}]")
+def _time_array(times: Sequence[int | None], dtype_kind: str) -> Array:
+    """Return nanoseconds as datetime64 ("M") or timedelta64 ("m"), with NaT for None or overflow.
+
+    The unit is microseconds unless nanoseconds are needed and fit: they span only 292 years on
+    either side of zero.
+    """
+    use_ns = any(t % 1000 for t in times if t) and all(abs(t or 0) < 2**63 for t in times)
+    unit, per_unit = ("ns", 1) if use_ns else ("us", 1000)
+    ticks = [None if t is None or abs(t) >= 2**63 * per_unit else t // per_unit for t in times]
+    return np.array(ticks, f"{dtype_kind}8[{unit}]")
 
 
 def split_seconds(times: Array) -> tuple[Array, Array]:
-    """Return whole seconds and the nanoseconds beyond them, so that the unit does not matter."""
+    """Split times of any unit into whole seconds and the remaining nanoseconds, both as int64."""
     seconds = times.astype(f"{times.dtype.kind}8[s]")
     return seconds.astype(np.int64), (times - seconds).astype("m8[ns]").astype(np.int64)
