@@ -11,31 +11,33 @@ import numpy as np
 from fastbag.compat import pickled_classes
 
 _ROW_STREAM = 3
-_RESIDENTS = ("starts", "places", "shares", "targets")
+_LEAF_SAMPLE_FIELDS = ("starts", "places", "shares", "targets")
 
 
-def upgraded(state: dict[str, Any]) -> dict[str, Any]:
-    """Return an object's state as it is pickled today."""
+def upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Return an object's pickled state in the current form. A current one is returned unchanged."""
     state = dict(state)
-    # By their types, since a user's subclass may have attributes of the same names.
+    # Old states are recognised by type, since a user's subclass may use the same names.
     for name in ("_state", "_make"):  # An estimator, or its `estimators_`.
         if isinstance(state.get(name), pickled_classes.Fitted):
             fitted = state.pop(name)
             return state | {"_model": _contents(fitted), "_member": fitted.template}
     if isinstance(state.get("schema"), pickled_classes.Schema):  # One tree.
-        tree = _lone_tree(state["forest"], state["schema"], state["outputs"], state["seed"])
+        tree = _single_tree(state["forest"], state["schema"], state["outputs"], state["seed"])
         tree.template = state["template"]
         return {"_model": _contents(tree), "_member": tree.template, "_number": state["number"]}
     if isinstance(state.get("_schema"), pickled_classes.Schema):  # Its `tree_`.
         outputs = SimpleNamespace(count=state["_tree"]["values"].shape[1], classes=())
-        tree = _lone_tree(state.pop("_tree"), state.pop("_schema"), outputs, 0)
+        tree = _single_tree(state.pop("_tree"), state.pop("_schema"), outputs, 0)
         tree.template = SimpleNamespace(criterion="squared_error")
         return state | {"_model": _contents(tree)}
     return state
 
 
-def _lone_tree(forest: dict[str, Any], schema: Any, outputs: Any, seed: int) -> Any:
-    def whole(count: int) -> Any:
+def _single_tree(forest: dict[str, Any], schema: Any, outputs: Any, seed: int) -> Any:
+    """Return the fitted state of a one-tree ensemble, whose bag holds every row and feature."""
+
+    def all_units(count: int) -> Any:
         strata = [(None, count, count, None, None)]
         bags = {"seed": 0, "n_units": count, "strata": strata, "replace": False}
         bags |= {"groups": None, "given": None, "stream": _ROW_STREAM}
@@ -46,8 +48,8 @@ def _lone_tree(forest: dict[str, Any], schema: Any, outputs: Any, seed: int) -> 
         outputs=outputs,
         ensemble=forest,
         seed=seed,
-        rows=whole(int(forest["sizes"][0])),
-        features=whole(schema.width),
+        rows=all_units(int(forest["sizes"][0])),
+        features=all_units(schema.width),
         checksums=(),
         results={},
         quantiles=None,
@@ -55,6 +57,7 @@ def _lone_tree(forest: dict[str, Any], schema: Any, outputs: Any, seed: int) -> 
 
 
 def _contents(fitted: Any) -> dict[str, Any]:
+    """Convert an old fitted state to the description and arrays of a model file of format 1."""
     schema, results = fitted.schema, dict(fitted.results)
     description = {
         "width": schema.width,
@@ -76,7 +79,7 @@ def _contents(fitted: Any) -> dict[str, Any]:
         description |= {"estimators": members.members, "estimator_features": members.features}
         count = len(members.members)
     if index := fitted.quantiles:
-        named = {**dict(zip(_RESIDENTS, index.residents, strict=True)), **vars(index)}
+        named = {**dict(zip(_LEAF_SAMPLE_FIELDS, index.residents, strict=True)), **vars(index)}
         arrays |= {f"quantiles/{name}": a for name, a in named.items() if name != "residents"}
     for name in ("rows", "features"):
         parts = [
@@ -99,6 +102,8 @@ def _bags(bags: Any, stop: int, arrays: dict[str, Any]) -> dict[str, Any]:
         arrays[name := f"bags/{len(arrays)}"] = array
         return name
 
-    strata = [[stored(units), draws, stored(odds)] for units, _, draws, odds, _ in bags.strata]
+    strata = [
+        [stored(units), draws, stored(weights)] for units, _, draws, weights, _ in bags.strata
+    ]
     kept = {"stop": stop, "units": bags.n_units, "strata": strata}
     return vars(bags) | kept | {"groups": stored(bags.groups), "given": stored(bags.given)}

@@ -31,15 +31,10 @@ def integer(low: int) -> Constraint:
     )
 
 
-def _real(interval: str, contains: Callable[[Any], bool], allow_int: bool = False) -> Constraint:
-    def accepts(value: Any) -> bool:
-        return (
-            isinstance(value, Real)
-            and (allow_int or not isinstance(value, Integral))
-            and contains(value)
-        )
-
-    return Constraint(f"a float in the range {interval}", accepts)
+def _real(interval: str, contains: Callable[[Any], bool], kind: type = float) -> Constraint:
+    """Pass `Real` as the kind where an int does not mean something else, such as a count."""
+    description = f"a float in the range {interval}"
+    return Constraint(description, lambda value: isinstance(value, kind) and contains(value))
 
 
 def one_of(*options: str) -> Constraint:
@@ -72,7 +67,7 @@ SPLITS = [
     ),
     NONE,
 ]
-_NON_NEGATIVE = _real("[0.0, inf)", lambda value: 0 <= value < math.inf, allow_int=True)
+_NON_NEGATIVE = _real("[0.0, inf)", lambda value: 0 <= value < math.inf, Real)
 _SEED = Constraint(
     "an int in the range [0, 4294967295]", lambda v: isinstance(v, Integral) and 0 <= int(v) < 2**32
 )
@@ -91,7 +86,7 @@ SHARED: Constraints = {
     "max_depth": [integer(1), NONE],
     "min_samples_split": [integer(2), FRACTION],
     "min_samples_leaf": [integer(1), _real("(0.0, 1.0)", lambda value: 0 < value < 1)],
-    "min_weight_fraction_leaf": [_real("[0.0, 0.5]", lambda v: 0 <= v <= 0.5, allow_int=True)],
+    "min_weight_fraction_leaf": [_real("[0.0, 0.5]", lambda v: 0 <= v <= 0.5, Real)],
     "max_features": [integer(1), FRACTION, one_of("sqrt", "log2"), NONE],
     "max_leaf_nodes": [integer(2), NONE],
     "min_impurity_decrease": [_NON_NEGATIVE],

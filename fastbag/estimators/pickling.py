@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from fastbag.compat.pickles import upgraded
+from fastbag.compat.pickles import upgrade_state
 from fastbag.estimators.sklearn_members import SklearnMembers
 from fastbag.estimators.sklearn_trees import tree_parameters
 from fastbag.model.file.container import ModelContents
@@ -28,7 +28,7 @@ class ModelPicklingMixin:
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = upgraded(state)
+        state = upgrade_state(state)
         if "_model" in state:
             contents, make_members = ModelContents(**state["_model"]), None
             if "estimators" in contents.description:

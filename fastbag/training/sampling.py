@@ -74,8 +74,7 @@ def _count_draws(amount: float | None, total: int) -> int:
         return total
     if isinstance(amount, Integral):
         return int(amount)
-    # Through `str`, a float32 such as 0.29 becomes the float64 that the user wrote.
-    return max(math.floor(float(str(amount)) * total * (1 + _FRACTION_TOLERANCE)), 1)
+    return max(math.floor(amount * total * (1 + _FRACTION_TOLERANCE)), 1)
 
 
 def _row_sampler(

@@ -208,7 +208,9 @@ def _factorise_arrow_dictionary(array: Any) -> tuple[I64, list[Any], list[Any] |
 def is_missing(value: Any) -> bool:
     """Return whether a value is None, NaN, NaT or pandas' NA."""
     differs = value != value  # For pandas' NA this is NA itself, which has no truth value.
-    return value is None or (differs is value and value is not False) or bool(differs)
+    if isinstance(differs, bool | np.bool_):
+        return value is None or bool(differs)
+    return differs is value or bool(differs)
 
 
 def integer_array(integers: list[int]) -> Array:

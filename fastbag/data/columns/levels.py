@@ -10,6 +10,7 @@ from functools import cached_property
 from numbers import Real
 from typing import Any
 
+from fastbag.data.columns.cells import as_numpy_time
 from fastbag.data.columns.numbers import any_leading_zero
 from fastbag.data.columns.spelling import folded, name_of, tidy
 
@@ -47,12 +48,17 @@ def order_levels(counts: Counter[Any], order: list[Any] | None) -> tuple[tuple[s
     """
     types = set(map(type, counts))
     if order is None and any(all(issubclass(t, base) for t in types) for base in _ORDERED_TYPES):
-        order = sorted(counts)
+        # Python cannot compare dates with timestamps, or naive timestamps with aware ones.
+        order = sorted(counts, key=_sort_key)
     if order is None:
         levels = sorted(counts, key=lambda level: (-counts[level], name_of(level)))
     else:
         levels = [level for level in order if level in counts]
     return tuple(dict.fromkeys(map(name_of, levels))), order is not None
+
+
+def _sort_key(level: Any) -> Any:
+    return as_numpy_time(level) if isinstance(level, datetime.date | datetime.time) else level
 
 
 class LevelIndex:
