@@ -1,18 +1,17 @@
-"""What the grower is given: its rules, the training set, a batch of trees, and a search."""
+"""Translate the settings and data of a fit into the arguments of the kernel `grow_trees`."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from fastbag.data.arrays import readonly, readonly_fields
 from fastbag.data.features import RankedFeatures
-from fastbag.kernels.criteria.integer_sums import WHOLE_KINDS
 from fastbag.kernels.criteria.summary import Criterion
-from fastbag.kernels.growing.grow import Batch, Data
-from fastbag.kernels.growing.workspace import Scratch, Splitter, allocate_scratch
+from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch
+from fastbag.kernels.growing.workspace import GrowerWorkspace, allocate_scratch
 from fastbag.kernels.layout import (
-    EVERY_COLUMN,
+    ALL_FEATURES,
     F64,
     NO_LEAF_LIMIT,
     NO_TILES,
@@ -22,13 +21,8 @@ from fastbag.kernels.layout import (
 )
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.splitters.features import allocate_pool
-from fastbag.kernels.splitters.floating.random_splitter import allocate_random
-from fastbag.kernels.splitters.floating.splitter import allocate_real
-from fastbag.kernels.splitters.integer import pairwise
-from fastbag.kernels.splitters.integer.splitter import allocate_whole
-from fastbag.kernels.splitters.sparse.entries import SparseRanks
-from fastbag.kernels.splitters.sparse.float_splitter import allocate_sparse_real
-from fastbag.kernels.splitters.sparse.integer_splitter import allocate_sparse_whole
+from fastbag.kernels.splitters.integer.pairwise import MAX_PAIRWISE_ROWS
+from fastbag.kernels.splitters.interface import Splitter, allocate_splitter
 from fastbag.model.bags import NODE_STREAM, tree_keys
 from fastbag.model.sparse_values import MAX_DENSE_CLASSES
 from fastbag.model.tree_settings import TreeSettings
@@ -37,99 +31,91 @@ from fastbag.training.sampling import Sampling
 
 @dataclass(frozen=True, eq=False)
 class GrowJob:
-    """All that growing any tree of a fit takes."""
+    """Everything that is needed to grow any tree of a fit. All threads or processes share it."""
 
     features: RankedFeatures
     criterion: Criterion
     n_values: int
-    settings: TreeSettings  # Resolved.
+    settings: TreeSettings  # As `TreeSettings.resolved` returns them.
     draws: Sampling
-    prunable: bool  # Whether transforms are still to come after the fit.
+    prunable: bool  # Whether the trees may be pruned or truncated after the fit, as in a sweep.
 
     @property
     def n_rows(self) -> int:
         return len(self.criterion.targets)
 
     @property
-    def lists_classes(self) -> bool:
+    def has_sparse_values(self) -> bool:
+        """Whether a node stores only the classes that it holds."""
         return len(self.criterion.class_ends) > 0 and self.n_values > MAX_DENSE_CLASSES
 
     @property
     def pool_size(self) -> int:
-        """The features that one tree may use."""
-        features = self.draws.features
-        return self.features.n_features if features is None else features.strata[0].draws
-
-    @property
-    def suits_whole_sums(self) -> bool:
-        """Whether the fastest searches serve, given whole weights."""
-        kind, targets, _, _, directions = self.criterion
-        plain = targets.shape[1] == 1 and len(directions) == 0 and self.settings.splitter == "best"
-        return plain and kind in WHOLE_KINDS
+        """The number of features that one tree may use."""
+        sampler = self.draws.features
+        return self.features.n_features if sampler is None else sampler.strata[0].draws
 
     def rules(self) -> GrowthRules:
-        spec = self.settings
-        tried = spec.features_tried(self.pool_size)
-        every_column = self.draws.features is None and tried == self.pool_size
-        limited = spec.max_leaf_nodes is not None and spec.max_leaf_nodes < self.n_rows
+        """Return the settings in the form that the kernel reads."""
+        settings = self.settings
+        n_tried = settings.features_tried(self.pool_size)
+        tries_all = self.draws.features is None and n_tried == self.pool_size
+        max_leaves = settings.max_leaf_nodes or self.n_rows
         return GrowthRules(
-            max_depth=cast(int, spec.max_depth),
-            max_leaves=int(cast(int, spec.max_leaf_nodes)) if limited else NO_LEAF_LIMIT,
-            min_rows_split=int(max(spec.min_samples_split, 2 * spec.min_samples_leaf)),
-            min_rows_leaf=int(spec.min_samples_leaf),
-            min_weight_fraction=float(spec.min_weight_fraction_leaf),
-            min_decrease=float(spec.min_impurity_decrease),
-            max_features=EVERY_COLUMN if every_column else tried,
-            random=spec.splitter == "random",
-            # It beats histograms up to its own limit (benchmarks/test_forests.py, full trees).
-            max_pairwise_rows=pairwise.MAX_ROWS,
+            max_depth=cast(int, settings.max_depth),
+            max_leaves=int(max_leaves) if max_leaves < self.n_rows else NO_LEAF_LIMIT,
+            min_rows_split=int(max(settings.min_samples_split, 2 * settings.min_samples_leaf)),
+            min_rows_leaf=int(settings.min_samples_leaf),
+            min_weight_fraction=float(settings.min_weight_fraction_leaf),
+            min_decrease=float(settings.min_impurity_decrease),
+            max_features=ALL_FEATURES if tries_all else n_tried,
+            random=settings.splitter == "random",
+            # The all-pairs method beats histograms up to its limit (benchmarks/test_forests.py).
+            max_pairwise_rows=MAX_PAIRWISE_ROWS,
             screen=True,
         )
 
-    def data(self, weights: F64) -> Data:
-        """Return the training set under these weights in the criterion, which may be empty."""
+    def training_arrays(self, weights: F64) -> TrainingArrays:
+        """Return the training set with these row weights. Empty weights mean equal ones."""
         X, ranks, _ = self.features
-        tiles = ranks if isinstance(ranks, RankTiles) else NO_TILES
-        return Data(
-            readonly_fields(tiles),
-            readonly_fields(X),
-            readonly(weights),
-            readonly_fields(self.criterion),
+        return TrainingArrays(
+            tiles=readonly_fields(ranks if isinstance(ranks, RankTiles) else NO_TILES),
+            X=readonly_fields(X),
+            weights=readonly(weights),
+            criterion=readonly_fields(self.criterion),
         )
 
-    def scratch(self, whole: bool, n_rows: int, cancel: U8) -> Scratch:
-        """Return new working memory for whole or real sums, and bags of this many distinct rows."""
-        search = self.search(whole, n_rows, cancel)
-        return allocate_scratch(n_rows, self.n_values, self.rules(), search)
+    def workspace(self, integer_sums: bool, n_rows: int, cancel: U8) -> GrowerWorkspace:
+        """Return a new workspace for bags of up to `n_rows` distinct rows."""
+        splitter = self.search(integer_sums, n_rows, cancel)
+        return allocate_scratch(n_rows, self.n_values, self.rules(), splitter)
 
-    def search(self, whole: bool, n_rows: int, cancel: U8) -> Splitter:
+    def search(self, integer_sums: bool, n_rows: int, cancel: U8) -> Splitter:
+        """Return a new splitter for bags of up to `n_rows` distinct rows."""
         X, ranks, n_features = self.features
-        pool = allocate_pool(self.pool_size, n_features)
-        sizes: Any = n_rows, self.criterion.targets.shape[1], self.n_values, cancel
-        if isinstance(ranks, SparseRanks) and whole:
-            return allocate_sparse_whole(
-                pool, readonly_fields(ranks), n_rows, self.n_values, cancel
-            )
-        if isinstance(ranks, SparseRanks):
-            return allocate_sparse_real(pool, readonly_fields(ranks), *sizes)
-        if ranks is None:
-            return allocate_random(pool, readonly_fields(cast(DenseMatrix, X)), *sizes)
-        if whole:
-            return allocate_whole(pool, n_rows, self.n_values, cancel)
-        return allocate_real(pool, *sizes)
+        return allocate_splitter(
+            readonly_fields(cast(DenseMatrix, X) if ranks is None else ranks),
+            allocate_pool(self.pool_size, n_features),
+            cancel,
+            integer_sums=integer_sums,
+            n_rows=n_rows,
+            n_outputs=self.criterion.targets.shape[1],
+            n_values=self.n_values,
+        )
 
-    def batch(self, trees: slice) -> Batch:
-        n_trees, bags = trees.stop - trees.start, self.draws.features
-        columns = np.arange(self.features.n_features, dtype=np.uint32)
-        if bags is None:
-            features = np.tile(columns, (n_trees, 1))
+    def batch(self, trees: slice) -> TreeBatch:
+        """Draw the rows and the features of the trees with these numbers."""
+        n_trees, sampler = trees.stop - trees.start, self.draws.features
+        all_features = np.arange(self.features.n_features, dtype=np.uint32)
+        if sampler is None:
+            features = np.tile(all_features, (n_trees, 1))
         else:
-            features = np.array([np.repeat(columns, bag) for bag in bags.counts(trees)])
-        return Batch(
+            features = np.array([np.repeat(all_features, bag) for bag in sampler.counts(trees)])
+        return TreeBatch(
             keys=tree_keys(self.draws.seed, NODE_STREAM, trees),
             counts=self.draws.rows.counts(trees),
             features=features,
             sizes=np.empty(n_trees, np.int64),
             depths=np.empty(n_trees, np.int64),
-            entries=np.empty(n_trees, np.int64),
+            value_ends=np.empty(n_trees, np.int64),
         )

@@ -1,4 +1,4 @@
-"""One thread's part of a fit: run the kernel on batch after batch."""
+"""One thread's part of a fit: run the kernel `grow_trees` on one batch of trees after another."""
 
 from collections.abc import Iterator
 
@@ -6,114 +6,138 @@ import numpy as np
 
 from fastbag.data.arrays import slices
 from fastbag.kernels.criteria.integer_sums import MAX_WHOLE_WEIGHT
-from fastbag.kernels.growing.grow import Batch, Room, grow_trees
-from fastbag.kernels.growing.sparse_values import allocate_listing
-from fastbag.kernels.growing.workspace import Scratch, count_bytes
+from fastbag.kernels.growing.grow import TreeBatch, TreeBuffers, grow_trees
+from fastbag.kernels.growing.sparse_values import allocate_sparse_values
+from fastbag.kernels.growing.workspace import GrowerWorkspace, count_bytes
 from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
 from fastbag.kernels.nodes import TreeNodes
+from fastbag.kernels.splitters.interface import allows_integer_sums
 from fastbag.model.forest import Forest, empty_trees, node_bytes
 from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.model.transforms import as_grown, is_pruned, transform
 from fastbag.training.grow_job import GrowJob
 from fastbag.training.weights import as_counts
 
-_SLAB_BYTES = 1 << 28  # Reserved for nodes at a time. Pages that stay unused cost nothing.
-_SLAB_GROWTH = 4
+_SLAB_BYTES = 1 << 28  # The limit on the first allocation for nodes. Untouched pages cost nothing.
+_GROWTH_FACTOR = 4
 _STUMP_NODES = 3
-_SPARE_ROWS, _FEW_ROWS = 1.02, 1000  # So that the next bag is most unlikely to need more room.
+_ROW_HEADROOM, _EXTRA_ROWS = 1.02, 1000  # So that later bags are very unlikely to need more.
 
 
 class Grower:
-    """Grows batch after batch in the same memory, because fresh pages are slow."""
+    """Grows batches of trees, reusing the same memory because touching fresh pages is slow.
 
-    def __init__(self, order: GrowJob, batch_size: int, cancel: U8) -> None:
-        self._order, self._cancel, self._rules = order, cancel, order.rules()
-        self._weights, whole = as_counts(order.draws.weights)
-        self._whole = whole and order.suits_whole_sums
-        heaviest = order.draws.rows.most_rows() * self._weights.max(initial=1)
-        self._one_by_one = order.draws.balance or (self._whole and heaviest > MAX_WHOLE_WEIGHT)
-        self._scratches: dict[bool, tuple[Scratch, int]] = {}
-        self._most_nodes = 2 * min(order.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
-        self._tabled = 0 if order.lists_classes else order.n_values
-        affordable = max(_SLAB_BYTES // node_bytes(self._tabled), _STUMP_NODES)
-        capacity = min(batch_size * self._most_nodes, affordable)
-        self._free = self._slab = empty_trees(capacity, self._tabled)
-        entries = min(batch_size * order.criterion.targets.size, affordable) * order.lists_classes
-        self._cuts = is_pruned(order.settings)
-        self._listing = allocate_listing(entries, inner=order.prunable or self._cuts)
+    Nodes are written to one large allocation, the slab, which is replaced if it fills up.
+
+    A batch normally takes one call of the kernel. Trees are grown one by one if their bags may
+    need different weights or splitters: when classes are balanced within each bag, or when a bag
+    may be too heavy for integer sums.
+    """
+
+    def __init__(self, job: GrowJob, batch_size: int, cancel: U8) -> None:
+        self._job, self._cancel, self._rules = job, cancel, job.rules()
+        self._weights, are_integers = as_counts(job.draws.weights)
+        self._integer_sums = are_integers and allows_integer_sums(job.criterion, self._rules)
+        max_bag_weight = job.draws.rows.most_rows() * self._weights.max(initial=1)
+        may_be_too_heavy = self._integer_sums and max_bag_weight > MAX_WHOLE_WEIGHT
+        self._one_by_one = job.draws.balance or may_be_too_heavy
+        self._workspaces: dict[bool, tuple[GrowerWorkspace, int]] = {}  # With their capacities.
+        self._max_tree_nodes = 2 * min(job.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
+        self._n_dense_values = 0 if job.has_sparse_values else job.n_values
+        max_capacity = max(_SLAB_BYTES // node_bytes(self._n_dense_values), _STUMP_NODES)
+        self._new_slab(min(batch_size * self._max_tree_nodes, max_capacity))
+        n_entries = batch_size * job.criterion.targets.size if job.has_sparse_values else 0
+        keep_inner = job.prunable or is_pruned(job.settings)
+        self._sparse_values = allocate_sparse_values(min(n_entries, max_capacity), keep_inner)
 
     def grow(self, trees: slice) -> Forest:
-        """Grow and transform some trees. The result is valid only until the next call."""
-        order, batch = self._order, self._order.batch(trees)
+        """Grow and transform the trees with these numbers.
+
+        The result may share the grower's memory, so it is valid only until the next call.
+        """
+        job, batch = self._job, self._job.batch(trees)
         self._free = self._slab
         parts: list[Forest] = []
         if self._one_by_one:
             for tree in slices(len(batch.keys), 1):
-                parts += self._run(_some(batch, tree), *self._weigh(batch.counts[tree.start]))
+                weights, integer_sums = self._bag_weights(batch.counts[tree.start])
+                parts += self._run_kernel(_slice_batch(batch, tree), weights, integer_sums)
         else:
-            parts += self._run(batch, self._weights, self._whole)
+            parts += self._run_kernel(batch, self._weights, self._integer_sums)
         forest = parts[0] if len(parts) == 1 else Forest.join(parts, 1)
         if self._rules.max_leaves != NO_LEAF_LIMIT:
             forest = forest.depth_first()
-        forest = transform(forest, as_grown(order.settings), order.settings)
-        return forest.without_inner_lists() if self._cuts and not order.prunable else forest
+        forest = transform(forest, as_grown(job.settings), job.settings)
+        if self._sparse_values.keep_inner and not job.prunable:
+            return forest.without_inner_lists()
+        return forest
 
-    def _weigh(self, counts: I32) -> tuple[F64, bool]:
-        """Return one bag's weights in the criterion, and whether whole sums can search it."""
-        order = self._order
-        weights, whole = as_counts(order.draws.criterion_weights(order.criterion.targets, counts))
-        if not (whole and order.suits_whole_sums):
+    def count_bytes(self) -> int:
+        """Return the most memory that growing a tree can touch. Until then it is only reserved."""
+        job, integer_sums = self._job, self._integer_sums and not self._one_by_one
+        n_rows = min(job.n_rows, job.draws.rows.most_rows())
+        nodes = self._max_tree_nodes * node_bytes(self._n_dense_values)
+        counts = job.n_rows * np.dtype(np.int32).itemsize
+        return count_bytes(job.workspace(integer_sums, n_rows, self._cancel)) + nodes + counts
+
+    def _new_slab(self, capacity: int) -> None:
+        self._free = self._slab = empty_trees(capacity, self._n_dense_values)
+
+    def _bag_weights(self, counts: I32) -> tuple[F64, bool]:
+        """Return the row weights for one bag, and whether it can use integer sums."""
+        criterion, sampling = self._job.criterion, self._job.draws
+        weights, are_integers = as_counts(sampling.criterion_weights(criterion.targets, counts))
+        if not (are_integers and allows_integer_sums(criterion, self._rules)):
             return weights, False
         total = (counts * weights if len(weights) else counts).sum()
         return weights, bool(total <= MAX_WHOLE_WEIGHT)
 
-    def _scratch(self, whole: bool, counts: I32) -> Scratch:
-        """It has room for a bag's distinct rows, which under a bootstrap are 63% of all."""
-        needed = max(map(np.count_nonzero, counts))
-        if whole not in self._scratches or self._scratches[whole][1] < needed:
-            self._scratches.pop(whole, None)
-            size = min(int(needed * _SPARE_ROWS) + _FEW_ROWS, self._order.n_rows)
-            self._scratches[whole] = self._order.scratch(whole, size, self._cancel), size
-        return self._scratches[whole][0]
+    def _workspace(self, integer_sums: bool, counts: I32) -> GrowerWorkspace:
+        """Return a workspace that is large enough for these bags, reusing the last if possible.
 
-    def count_bytes(self) -> int:
-        """Return the most memory that growing can touch. Until then, it is only reserved."""
-        order, whole = self._order, self._whole and not self._one_by_one
-        n_rows = min(order.n_rows, order.draws.rows.most_rows())
-        nodes = self._most_nodes * node_bytes(self._tabled)
-        counts = order.n_rows * np.dtype(np.int32).itemsize
-        return count_bytes(order.scratch(whole, n_rows, self._cancel)) + nodes + counts
+        It is sized for a bag's distinct rows, which in a bootstrap sample are 63% of all rows.
+        """
+        needed, cache = max(np.count_nonzero(bag) for bag in counts), self._workspaces
+        if integer_sums not in cache or cache[integer_sums][1] < needed:
+            cache.pop(integer_sums, None)  # Free the old one before allocating the new.
+            size = min(int(needed * _ROW_HEADROOM) + _EXTRA_ROWS, self._job.n_rows)
+            cache[integer_sums] = self._job.workspace(integer_sums, size, self._cancel), size
+        return cache[integer_sums][0]
 
-    def _run(self, batch: Batch, weights: F64, whole: bool) -> Iterator[Forest]:
-        data, scratch = self._order.data(weights), self._scratch(whole, batch.counts)
+    def _run_kernel(self, batch: TreeBatch, weights: F64, integer_sums: bool) -> Iterator[Forest]:
+        """Yield a batch's trees in one or more parts, replacing any buffer that fills up."""
+        data = self._job.training_arrays(weights)
+        workspace = self._workspace(integer_sums, batch.counts)
         if len(data.weights) and not batch.counts[:, data.weights > 0].any(axis=1).all():
             raise ValueError("A bag holds only rows of zero weight. Give their class some weight.")
         while len(batch.keys):
-            listing = self._listing
-            listing.size[0] = 0
-            done = grow_trees(data, self._rules, scratch, batch, Room(self._free, listing))
+            values = self._sparse_values
+            values.size[0] = 0
+            done = grow_trees(data, self._rules, workspace, batch, TreeBuffers(self._free, values))
             if self._cancel[0]:
                 raise InterruptedError("The fit was cancelled.")
             if done:
-                yield self._take(_some(batch, slice(done)))
-                batch = _some(batch, slice(done, None))
-            elif listing.size[0] > len(listing.nodes):
-                self._listing = allocate_listing(len(listing.nodes) * _SLAB_GROWTH, listing.inner)
-            else:
-                growth = _SLAB_GROWTH if self._free is self._slab else 1
-                self._free = self._slab = empty_trees(len(self._slab.nodes) * growth, self._tabled)
+                yield self._take_trees(_slice_batch(batch, slice(done)))
+                batch = _slice_batch(batch, slice(done, None))
+            elif values.size[0] > len(values.nodes):
+                capacity = len(values.nodes) * _GROWTH_FACTOR
+                self._sparse_values = allocate_sparse_values(capacity, values.keep_inner)
+            else:  # The slab is full. It must grow only if this one tree filled all of it.
+                growth = _GROWTH_FACTOR if self._free is self._slab else 1
+                self._new_slab(len(self._slab.nodes) * growth)
 
-    def _take(self, grown: Batch) -> Forest:
-        """Return the trees that the kernel has just finished, and reserve their nodes."""
-        order, starts, classes = self._order, np.append(0, np.cumsum(grown.sizes)), NO_SPARSE_VALUES
+    def _take_trees(self, grown: TreeBatch) -> Forest:
+        """Return the trees that the kernel has just finished, and mark their nodes as used."""
+        job, starts = self._job, np.append(0, np.cumsum(grown.sizes))
         trees = TreeNodes._make(array[: starts[-1]] for array in self._free)
         self._free = TreeNodes._make(array[starts[-1] :] for array in self._free)
-        if order.lists_classes:
-            listing, own = self._listing, slice(grown.entries[-1])
-            entries = listing.nodes[own], listing.channels[own], listing.shares[own]
-            classes = SparseValues.of_entries(order.n_values, starts[-1], *entries)
-        return Forest(trees, starts, grown.depths, order.settings.criterion, classes)
+        sparse_values = NO_SPARSE_VALUES
+        if job.has_sparse_values:
+            values, end = self._sparse_values, grown.value_ends[-1]
+            entries = values.nodes[:end], values.classes[:end], values.shares[:end]
+            sparse_values = SparseValues.of_entries(job.n_values, starts[-1], *entries)
+        return Forest(trees, starts, grown.depths, job.settings.criterion, sparse_values)
 
 
-def _some(batch: Batch, trees: slice) -> Batch:
-    return Batch._make(array[trees] for array in batch)
+def _slice_batch(batch: TreeBatch, trees: slice) -> TreeBatch:
+    return TreeBatch._make(array[trees] for array in batch)

@@ -1,74 +1,176 @@
-"""Summarise a node for whole weights and one output, by squared error or Gini impurity."""
+"""Summarise a node and score its splits from exact integer sums.
+
+This serves squared error and Gini impurity, with one output and integer weights. Integer sums are
+the same in any order, so every method of split search gives a split exactly the same gain.
+
+Each node is scored in one of two modes:
+
+- `ONE_SUM`: a side is described by its weight and one sum of quantised targets. This serves
+  regression, and any node with two classes, since Gini impurity is the squared error of one-hot
+  targets.
+- `CLASS_COUNTS`: a side is described by the weight of each class.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.classes import give_all_to, share_out, weigh_whole_classes
-from fastbag.kernels.criteria.squared_error import quantise
+from fastbag.kernels.criteria.classes import set_single_class, sum_class_counts, write_class_shares
 from fastbag.kernels.criteria.summary import (
-    CLASS_COUNTS,
     GINI,
     SQUARED_ERROR,
     Criterion,
-    Spread,
-    Summary,
-    measure,
-    pure_summary,
+    Moments,
+    in_node,
+    load_weights,
+    power_of_two_scale,
+    target_moments,
 )
-from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import Node, Side
+from fastbag.kernels.jit import inline, with_methods
+from fastbag.kernels.layout import Node, SideSums, as_int
+from fastbag.kernels.vectors.lanes import LANES, lane_sum, load, rounded, store, to_lanes, where
+from fastbag.kernels.vectors.sorting import Sorter
 
-WHOLE_KINDS = (SQUARED_ERROR, GINI)
-# Up to this weight of a bag, squared class counts are exact, and residuals keep 25 bits or more.
+INTEGER_CRITERIA = (SQUARED_ERROR, GINI)
+# Up to this bag weight, squared class counts are exact and quantised targets keep at least 25 bits.
 MAX_WHOLE_WEIGHT = 2.0**26
+ONE_SUM, CLASS_COUNTS = range(2)
+_SUM_BITS = 52  # Rounding adds at most 1/2 to each row, so sums stay below 2**53.
+
+
+class IntSummary(NamedTuple):
+    """The statistics of a node for integer splitters. The defaults are a pure node's."""
+
+    weight: float
+    mode: int = ONE_SUM
+    impurity: float = 0.0
+    pure: bool = True
+    unit: float = 1.0  # A gain or a loss times `unit**2` is impurity times weight.
+    loss: float = 0.0
+    total: float = 0.0  # As in `SideSums`, for the whole node.
+    squares: float = 0.0  # `ONE_SUM`: an upper bound on the squared error of the quantised targets.
+    max_residual: float = 0.0  # `ONE_SUM`: an upper bound on their distance from their mean.
+    n_classes: int = 0  # `CLASS_COUNTS`: the number of classes present.
+
+
+_PURE_DEFAULTS = IntSummary(weight=0.0)[1:]  # Kernels do not apply a named tuple's defaults.
 
 
 @inline
-def count_classes(criterion: Criterion, node: Node, weight: float) -> Summary:
-    weigh_whole_classes(node)
-    n_classes = share_out(criterion, node, weight)
-    impurity = squares = 0.0
-    for place in range(n_classes):
-        channel = np.uint32(node.classes.present[place])
-        impurity += node.value[channel] * (1 - node.value[channel])
-        squares += node.classes.weights[channel] * node.classes.weights[channel]
-    return Summary(
-        mode=CLASS_COUNTS,
+def pure_int_summary(weight: float) -> IntSummary:
+    """Return the summary of a node whose targets are all equal."""
+    return IntSummary(weight, *_PURE_DEFAULTS)
+
+
+@inline
+def quantise(node: Node, moments: Moments, factor: float) -> IntSummary:
+    """Round the targets to integers, write `node.residuals`, and return a `ONE_SUM` summary.
+
+    A target y becomes round((y - min y) * scale). The scale is a power of two that keeps every
+    weighted partial sum below 2**53, where float64 is exact. It also makes targets such as 1e160
+    and 1e-170 safe to square. The impurity is the variance of the targets times `factor**2`.
+    """
+    weight, low, high = moments.weight, moments.low, moments.high
+    scale = power_of_two_scale(as_int(_SUM_BITS), weight * (high - low))
+    centre = (moments.mean - low) * scale
+    totals = errors = to_lanes(0, np.float64)
+    for offset in range(0, node.size, LANES):
+        weights = load_weights(node, offset)
+        targets = where(in_node(node, offset), load(node.targets, offset), low)
+        quantised = rounded((targets - low) * scale)
+        store(node.residuals, offset, weights * quantised)
+        totals += weights * quantised
+        errors += weights * (quantised - centre) * (quantised - centre)
+    total = lane_sum(totals)
+    squares = lane_sum(errors)
+    exact_centre = total / weight
+    variance = max(squares / weight - (exact_centre - centre) ** 2, 0.0)
+    max_residual = max(exact_centre, (high - low) * scale + 1 - exact_centre)
+    unit = factor / scale
+    return IntSummary(
         weight=weight,
-        impurity=impurity,
+        mode=ONE_SUM,
+        impurity=variance * unit * unit,
         pure=False,
-        unit=1.0,
-        loss=impurity * weight,
-        spread=Spread(squares, 0.0, 0.0),
-        n_classes=n_classes,
+        unit=unit,
+        loss=variance * weight,
+        total=total,
+        squares=squares,
+        max_residual=max_residual,
+        n_classes=0,
     )
 
 
 @inline
-def summarise_whole(criterion: Criterion, node: Node) -> Summary:
-    moments, value = measure(node), node.value
-    pure = moments.low == moments.high
-    factor = 1.0
-    if criterion.kind == SQUARED_ERROR:
-        value[0] = moments.mean
-    else:
-        if len(value) == 2:
-            value[0] = (moments.weight - moments.total) / moments.weight
-            value[1] = moments.mean
-        elif pure:
-            give_all_to(node, moments.low)
-        else:
-            summary = count_classes(criterion, node, moments.weight)
-            if summary.n_classes > 2:
-                return summary
-        # With two classes present, Gini impurity is in proportion to the variance of the channels.
-        factor = math.sqrt(2) / (moments.high - moments.low)
-    return pure_summary(moments.weight) if pure else quantise(node, moments, factor)
+def one_sum_gain(summary: IntSummary, left: SideSums) -> float:
+    """Return the gain of a split in `ONE_SUM` mode.
+
+    With sums L and R and weights Wl and Wr, it is (L Wr - R Wl)**2 / (Wl Wr W). In this form,
+    exchanging the two sides gives the same bits.
+    """
+    right_weight = summary.weight - left.weight
+    contrast = left.total * right_weight - (summary.total - left.total) * left.weight
+    return contrast * contrast / (left.weight * right_weight * summary.weight)
 
 
 @inline
-def class_gain(summary: Summary, one: Side, other: Side) -> float:
-    """Return a cut's gain under `CLASS_COUNTS`. Its sides may come in either order."""
+def count_classes(criterion: Criterion, node: Node, weight: float) -> IntSummary:
+    """Write the node's class distribution, and return a `CLASS_COUNTS` summary."""
+    sum_class_counts(node)
+    n_classes = write_class_shares(criterion, node, weight)
+    impurity = squares = 0.0
+    for position in range(n_classes):
+        class_index = np.uint32(node.classes.present[position])
+        impurity += node.value[class_index] * (1 - node.value[class_index])
+        squares += node.classes.weights[class_index] * node.classes.weights[class_index]
+    return IntSummary(
+        weight=weight,
+        mode=CLASS_COUNTS,
+        impurity=impurity,
+        pure=False,
+        unit=1.0,
+        loss=impurity * weight,
+        total=squares,
+        squares=0.0,
+        max_residual=0.0,
+        n_classes=n_classes,
+    )
+
+
+@with_methods
+class IntegerSums(NamedTuple):
+    """How a splitter summarises a node in integers. It needs no buffers but the node's."""
+
+    placeholder: None = None  # Numba cannot call a method of an empty tuple.
+
+    def summarise(self, criterion: Criterion, sorter: Sorter, node: Node) -> IntSummary:
+        """Choose the node's mode, write its prediction, and return its summary."""
+        moments, value = target_moments(node), node.value
+        pure = moments.low == moments.high
+        factor = 1.0
+        if criterion.kind == SQUARED_ERROR:
+            value[0] = moments.mean
+        else:
+            if len(value) == 2:
+                value[0] = (moments.weight - moments.total) / moments.weight
+                value[1] = moments.mean
+            elif pure:
+                set_single_class(node, moments.low)
+            else:
+                summary = count_classes(criterion, node, moments.weight)
+                if summary.n_classes > 2:
+                    return summary
+            # With two classes, Gini impurity is proportional to the variance of the targets.
+            factor = math.sqrt(2) / (moments.high - moments.low)
+        return pure_int_summary(moments.weight) if pure else quantise(node, moments, factor)
+
+
+@inline
+def class_gain(summary: IntSummary, one: SideSums, other: SideSums) -> float:
+    """Return the gain of a split in `CLASS_COUNTS` mode. The sides may come in either order.
+
+    With Q as the sum of squared class weights, it is Ql / Wl + Qr / Wr - Q / W.
+    """
     score = one.total / one.weight + other.total / other.weight
-    return max(score - summary.spread.total / summary.weight, 0.0)
+    return max(score - summary.total / summary.weight, 0.0)

@@ -1,62 +1,71 @@
-"""Absolute error: the weighted median of a side, and its loss, as the side grows row by row.
+"""Absolute error: keep the weighted median and the loss of a side up to date as it gains rows.
 
-A node's rows are chained in the order of their targets. Taking them out in reverse, and putting
-them back, gives each new row its neighbours at once. The median then moves a step or two.
+A node's rows form a doubly linked list in the order of their targets. They are first unlinked, in
+the reverse of the order in which they will join the side. An unlinked row remembers its neighbours,
+so relinking it takes constant time (Knuth, "Dancing Links", 2000). After each insertion, the median
+usually moves by only a step or two.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.row_statistics import Line, RowStatistics
+from fastbag.kernels.criteria.row_statistics import OutputStats, RowStatistics
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import F64, LOW_32_BITS, U32, Node, as_int
 from fastbag.kernels.vectors.sorting import Sorter, sort_members
 
-# Halves that differ by less than this share of their weight are equal, but for rounding.
-_EVEN = 1e-12
+# Two halves whose weights differ by less than this fraction are equal, apart from rounding.
+_TOLERANCE = 1e-12
 
 
-class Chain(NamedTuple):
-    """By place in the order of the targets, from 1. Both ends have a spare place."""
+class LinkedTargets(NamedTuple):
+    """A doubly linked list of rows, by position in the order of the targets.
+
+    Positions count from 1, and there is a sentinel at each end.
+    """
 
     lower: U32
     higher: U32
     weights: F64
 
 
-class Median(NamedTuple):
-    """A side's median row, and how the other rows lie around it."""
+class RunningMedian(NamedTuple):
+    """The median row of a side, and the sums that give the side's loss."""
 
-    place: np.uint32
+    position: np.uint32
     weight: float  # Of the whole side.
-    balance: float  # The weight below it, less that above.
-    moment: float  # The weighted residuals above it, less those below.
+    balance: float  # The weight below the median row, minus the weight above it.
+    moment: float  # The sum of the weighted residuals above it, minus the sum of those below.
 
 
-def allocate_chain(n_rows: int) -> Chain:
-    places = n_rows + 2
-    return Chain(np.empty(places, np.uint32), np.empty(places, np.uint32), np.empty(places))
+def allocate_linked(n_rows: int) -> LinkedTargets:
+    size = n_rows + 2
+    return LinkedTargets(np.empty(size, np.uint32), np.empty(size, np.uint32), np.empty(size))
 
 
 @inline
 def median_of(node: Node, sorter: Sorter, targets: F64, count: int) -> float:
-    """Return the median of the first rows in the sorter. Even halves give the middle."""
+    """Return the weighted median of the first `count` rows in `sorter`, which must be sorted.
+
+    If the weight divides into two equal halves, it is the midpoint of the two middle targets.
+    """
     weight = below = 0.0
     for item in range(count):
         weight += node.weights[sorter.members[item] & LOW_32_BITS]
     item = -1
-    while 2 * below < weight * (1 - _EVEN):
+    while 2 * below < weight * (1 - _TOLERANCE):
         item += 1
         below += node.weights[sorter.members[item] & LOW_32_BITS]
     low = targets[sorter.members[item] & LOW_32_BITS]
-    high = targets[sorter.members[item + (2 * below <= weight * (1 + _EVEN))] & LOW_32_BITS]
+    high = targets[sorter.members[item + (2 * below <= weight * (1 + _TOLERANCE))] & LOW_32_BITS]
     return float(low if low == high else low / 2 + high / 2)
 
 
 @inline
 def sort_targets(criterion: Criterion, sorter: Sorter, node: Node, output: int) -> None:
+    """Fill `sorter` with the node's rows in the order of one output, as `rank << 32 | index`."""
     span = 0
     for index in range(node.size):
         rank = as_int(criterion.target_ranks[node.rows[index], output])
@@ -66,16 +75,19 @@ def sort_targets(criterion: Criterion, sorter: Sorter, node: Node, output: int) 
 
 
 @subroutine
-def order_targets(
+def write_sorted_residuals(
     criterion: Criterion,
-    ledger: RowStatistics,
+    row_stats: RowStatistics,
     sorter: Sorter,
     node: Node,
     output: int,
     scale: float,
 ) -> float:
-    """Turn one output's targets, which the residuals hold, into its line. Return its loss."""
-    residuals, targets = ledger.residuals[output], ledger.alone
+    """Write one output's median, its rows' positions and their residuals, and return its loss.
+
+    On entry, `row_stats.residuals` holds the targets. `row_stats.row_scores` is overwritten.
+    """
+    residuals, targets = row_stats.residuals[output], row_stats.row_scores
     for index in range(node.size):
         targets[index] = residuals[index]
     sort_targets(criterion, sorter, node, output)
@@ -83,55 +95,61 @@ def order_targets(
     loss = 0.0
     for item in range(node.size):
         index = sorter.members[item] & LOW_32_BITS
-        ledger.groups[output, index] = item + 1
+        row_stats.groups[output, index] = item + 1
         residuals[item + 1] = (targets[index] - median) * scale
         loss += node.weights[index] * abs(residuals[item + 1])
-    ledger.starts[output + 1] = ledger.starts[output]
+    row_stats.starts[output + 1] = row_stats.starts[output]
     return loss
 
 
 @inline
-def fill_chain(chain: Chain, line: Line, node: Node) -> None:
-    for place in range(node.size + 2):
-        chain.lower[place], chain.higher[place] = place - 1, place + 1
+def link_targets(linked: LinkedTargets, output: OutputStats, node: Node) -> None:
+    """Link all of the node's rows in the order of one output's targets."""
+    for position in range(node.size + 2):
+        linked.lower[position], linked.higher[position] = position - 1, position + 1
     for index in range(node.size):
-        chain.weights[np.uint32(line.groups[index])] = node.weights[index]
+        linked.weights[np.uint32(output.groups[index])] = node.weights[index]
 
 
 @inline
-def take_out(chain: Chain, place: np.uint32) -> None:
-    lower, higher = chain.lower[place], chain.higher[place]
-    chain.higher[lower], chain.lower[higher] = higher, lower
+def unlink(linked: LinkedTargets, position: np.uint32) -> None:
+    """Remove a row from the list. It keeps its own links, for `relink`."""
+    lower, higher = linked.lower[position], linked.higher[position]
+    linked.higher[lower], linked.lower[higher] = higher, lower
 
 
 @inline
-def put_back(chain: Chain, line: Line, median: Median, place: np.uint32) -> Median:
-    """Undo the last `take_out`, and return the median with that row."""
-    chain.higher[chain.lower[place]] = chain.lower[chain.higher[place]] = place
-    at, weight, balance, moment = median
-    weights, residuals = chain.weights, line.residuals
-    signed = weights[place] * (2.0 * (place < at) - 1)
+def relink(
+    linked: LinkedTargets, output: OutputStats, median: RunningMedian, position: np.uint32
+) -> RunningMedian:
+    """Undo the most recent `unlink`, and return the median of the side with that row added."""
+    linked.higher[linked.lower[position]] = linked.lower[linked.higher[position]] = position
+    middle, weight, balance, moment = median
+    weights, residuals = linked.weights, output.residuals
+    signed = weights[position] * (2.0 * (position < middle) - 1)  # A branch here is unpredictable.
     balance += signed
-    moment -= signed * residuals[place]
-    while abs(balance) > weights[at]:
+    moment -= signed * residuals[position]
+    while abs(balance) > weights[middle]:
         upward = balance < 0
-        sign, to = (1.0, chain.higher[at]) if upward else (-1.0, chain.lower[at])
-        balance += sign * (weights[at] + weights[to])
-        moment -= sign * (weights[at] * residuals[at] + weights[to] * residuals[to])
-        at = to
+        sign, new = (1.0, linked.higher[middle]) if upward else (-1.0, linked.lower[middle])
+        balance += sign * (weights[middle] + weights[new])
+        moment -= sign * (weights[middle] * residuals[middle] + weights[new] * residuals[new])
+        middle = new
         if (balance < 0) != upward:  # Only rounding could call for a step back.
             break
-    return Median(at, weight + weights[place], balance, moment)
+    return RunningMedian(middle, weight + weights[position], balance, moment)
 
 
 @inline
-def median_loss(line: Line, median: Median) -> float:
-    return float(median.moment + median.balance * line.residuals[median.place])
+def median_loss(output: OutputStats, median: RunningMedian) -> float:
+    """Return the side's sum of weighted absolute deviations from its median."""
+    return float(median.moment + median.balance * output.residuals[median.position])
 
 
 @inline
-def median_residual(chain: Chain, line: Line, median: Median) -> float:
-    at = other = median.place
-    if abs(median.balance) >= chain.weights[at] - _EVEN * median.weight:
-        other = chain.higher[at] if median.balance < 0 else chain.lower[at]
-    return float(line.residuals[at] + line.residuals[other]) / 2
+def median_residual(linked: LinkedTargets, output: OutputStats, median: RunningMedian) -> float:
+    """Return the side's median as a residual. Two equal halves give their midpoint."""
+    middle = other = median.position
+    if abs(median.balance) >= linked.weights[middle] - _TOLERANCE * median.weight:
+        other = linked.higher[middle] if median.balance < 0 else linked.lower[middle]
+    return float(output.residuals[middle] + output.residuals[other]) / 2

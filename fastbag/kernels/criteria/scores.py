@@ -1,7 +1,8 @@
-"""Score eight sides at a time from their sums, for all criteria but absolute error.
+"""Score eight sides at a time from their floating-point sums, for all but absolute error.
 
-No formula subtracts nearly equal numbers. The first group's weight stays apart from the others',
-so a class that is 10**17 times lighter than the rest still counts in full.
+The formulas avoid subtracting nearly equal numbers. In particular the weight of the heaviest class
+is kept apart from that of the others, so a class that is 10**17 times lighter than the rest still
+counts in full. `row_statistics.py` defines scores and groups.
 """
 
 import math
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.row_statistics import Line
+from fastbag.kernels.criteria.row_statistics import OutputStats
 from fastbag.kernels.criteria.summary import ENTROPY, GINI, SQUARED_ERROR
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import TINY
@@ -17,45 +18,49 @@ from fastbag.kernels.vectors.lanes import Lanes, maximum, to_lanes
 from fastbag.kernels.vectors.logarithms import divergence, log_ratio, x_log_x
 
 
-class Sums(NamedTuple):
-    """One line's sums over eight sides."""
+class OutputSums(NamedTuple):
+    """The sums of one output over eight sides, one side in each lane."""
 
-    first: Lanes  # The weight of the first group.
-    others: Lanes  # That of the other groups together.
-    total: Lanes  # Of the residuals. With over two classes, of `class_terms` of those others.
+    first: Lanes  # The weight of group 0.
+    others: Lanes  # The total weight of the other groups.
+    total: Lanes  # Of the residuals, or with over two classes of the other groups' `class_terms`.
 
 
 @inline
 def class_terms(kind: int, scale: float, weights: Lanes) -> Lanes:
+    """Return w log(w) for entropy, or w**2 * scale for Gini impurity, for eight class weights."""
     return x_log_x(weights) if kind == ENTROPY else weights * (weights * scale)
 
 
 @inline
 def class_term(kind: int, scale: float, weight: float) -> float:
-    """The same for one side."""
+    """Return `class_terms` of a single weight."""
     return weight * (math.log(max(weight, TINY)) if kind == ENTROPY else weight * scale)
 
 
 @inline
 def poisson_score(mean: float, residuals: Lanes) -> Lanes:
-    """Return the score, for each unit of weight, of sides with these mean residuals."""
+    """Return the score per unit of weight of sides that have these mean residuals.
+
+    For a side with mean m in a node with mean u, it is m log(m / u) - (m - u).
+    """
     return divergence(maximum(residuals + mean, 0), to_lanes(mean, np.float64), residuals)
 
 
 @inline
-def side_scores(line: Line, scale: float, sums: Sums) -> Lanes:
-    """An empty side scores zero."""
+def side_scores(output: OutputStats, scale: float, sums: OutputSums) -> Lanes:
+    """Return one output's part of the scores of eight sides. An empty side scores zero."""
     first, others, total = sums
     weight = maximum(first + others, TINY)
-    if line.kind == SQUARED_ERROR:
+    if output.kind == SQUARED_ERROR:
         return total * (total / weight)
-    if line.kind != GINI and line.kind != ENTROPY:
-        return weight * poisson_score(line.mean, total / weight)
-    # The loss is that of the first class against the others, plus that among the others.
-    mixing = to_lanes(0, np.float64)
-    if line.n_groups > 2:
-        mixing = class_terms(line.kind, scale, others) - total
-    if line.kind == GINI:
-        return (first * (others * (-2 * scale)) - mixing) / (weight * scale)
-    against = first * log_ratio(weight, first, others) + others * log_ratio(weight, others, first)
-    return 0 - (against + mixing)
+    if output.kind != GINI and output.kind != ENTROPY:
+        return weight * poisson_score(output.mean, total / weight)
+    # The loss is that between the heaviest class and the others, plus that within the others.
+    within = to_lanes(0, np.float64)
+    if output.n_groups > 2:
+        within = class_terms(output.kind, scale, others) - total
+    if output.kind == GINI:
+        return (first * (others * (-2 * scale)) - within) / (weight * scale)
+    between = first * log_ratio(weight, first, others) + others * log_ratio(weight, others, first)
+    return 0 - (between + within)

@@ -1,4 +1,4 @@
-"""What criteria read, and what they say of a node."""
+"""The criteria, and the helpers with which they all read a node's weights and targets."""
 
 from typing import NamedTuple
 
@@ -25,48 +25,24 @@ from fastbag.kernels.vectors.lanes import (
 
 SQUARED_ERROR, GINI, ENTROPY, POISSON, ABSOLUTE_ERROR = range(5)
 
-# The modes: which whole sums score a node's cuts.
-ONE_SUM = 0  # Of whole-number residuals, for one output or two classes.
-CLASS_COUNTS = 1  # A whole weight for each class.
 
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
-_MAX_SCALE_EXPONENT = 1022  # Beyond it, one over a scale would be subnormal.
+_MAX_SCALE_EXPONENT = 1022  # Above it, the reciprocal of a scale would be subnormal.
 
 
 class Criterion(NamedTuple):
-    """A measure of impurity, and the targets that it measures."""
+    """An impurity measure, with the targets that it measures and any monotonic constraints."""
 
     kind: int
-    targets: F64  # (rows, outputs): values, or for classes their channels.
-    class_ends: I64  # By output: where its channels end. Empty for values.
-    target_ranks: I32  # (rows, outputs), for absolute error alone.
-    directions: F64  # By feature: 1 to rise, -1 to fall, or 0. Empty if none is constrained.
-
-
-class Spread(NamedTuple):
-    """A node's residuals under `ONE_SUM`, as far as scoring and screening need them."""
-
-    total: float  # Their weighted sum. Under `CLASS_COUNTS`, that of the squared class weights.
-    squares: float  # At least their squared error.
-    extent: float  # At least their greatest distance from the mean.
-
-
-class Summary(NamedTuple):
-    """What a node's targets add up to, in whole numbers."""
-
-    mode: int
-    weight: float
-    impurity: float
-    pure: bool
-    unit: float  # Gain times the square of this is impurity times weight.
-    loss: float  # The gain of a cut that leaves no impurity.
-    spread: Spread
-    n_classes: int  # Those present, under `CLASS_COUNTS`.
+    targets: F64  # Shape (rows, outputs). In classification they are class indices.
+    class_ends: I64  # By output: one past its last class index. Empty in regression.
+    target_ranks: I32  # Shape (rows, outputs). Empty except for absolute error.
+    directions: F64  # By feature: 1 for increasing, -1 for decreasing, or 0. Empty if all are 0.
 
 
 class Moments(NamedTuple):
-    """A first look at a node's first output."""
+    """The total weight of a node, and the weighted sum, mean and range of its first output."""
 
     weight: float
     total: float
@@ -75,26 +51,12 @@ class Moments(NamedTuple):
     high: float
 
 
-NO_SPREAD = Spread(0.0, 0.0, 0.0)
-
-
 @inline
-def pure_summary(weight: float) -> Summary:
-    return Summary(
-        mode=ONE_SUM,
-        weight=weight,
-        impurity=0.0,
-        pure=True,
-        unit=1.0,
-        loss=0.0,
-        spread=NO_SPREAD,
-        n_classes=0,
-    )
+def power_of_two_scale(limit: int, span: float) -> float:
+    """Return the power of two that scales `span` to just below 2**limit, if float64 has one.
 
-
-@inline
-def scale_to(limit: int, span: float) -> float:
-    """Return the power of two that brings `span` just below 2**limit, if floats allow."""
+    Multiplying by a power of two causes no rounding error.
+    """
     span_exponent = (float_bits(span) >> _FRACTION_BITS) - _EXPONENT_BIAS
     exponent = min(limit - 1 - span_exponent, _MAX_SCALE_EXPONENT)
     return bits_float((exponent + _EXPONENT_BIAS) << _FRACTION_BITS)
@@ -102,25 +64,25 @@ def scale_to(limit: int, span: float) -> float:
 
 @inline
 def in_node(node: Node, offset: int) -> Lanes:
-    """Return which of the eight indices from `offset` on are rows of the node."""
+    """Return a mask of the eight indices from `offset` on that lie within the node."""
     return lane_numbers() < node.size - offset
 
 
 @inline
 def load_weights(node: Node, offset: int) -> Lanes:
-    """Return the weights of eight rows of a node. Lanes past its end are zero."""
+    """Return the weights of eight rows of a node. Lanes past the node's end are zero."""
     return where(in_node(node, offset), load(node.weights, offset), 0)
 
 
 @inline
 def load_counts(node: Node, offset: int) -> Lanes:
-    """The same as integers, for whole weights."""
+    """Return the integer weights of eight rows as int64. Lanes past the node's end are zero."""
     return to_lanes(to_lanes(load_weights(node, offset), np.int32), np.int64)
 
 
 @inline
-def load_channels(node: Node, offset: int) -> Lanes:
-    """Return the classes of eight rows, for one output. Lanes past the node's end repeat a row."""
+def load_classes(node: Node, offset: int) -> Lanes:
+    """Return the first output's class indices for eight rows. Lanes past the end repeat a row."""
     targets = where(in_node(node, offset), load(node.targets, offset), node.targets[0])
     return to_lanes(targets, np.int32)
 
@@ -136,7 +98,8 @@ def load_targets(criterion: Criterion, node: Node, offset: int, output: int) -> 
 
 
 @inline
-def measure(node: Node) -> Moments:
+def target_moments(node: Node) -> Moments:
+    """Return the node's `Moments`. The mean is clipped, as rounding could put it out of range."""
     first = node.targets[0]
     if node.size == 1:
         return Moments(node.weights[0], node.weights[0] * first, first, first, first)

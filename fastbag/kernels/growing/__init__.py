@@ -1,1 +1,1 @@
-"""Grow whole trees, node by node. `grow.py` is the way in."""
+"""Grow complete trees, node by node. The entry point is `grow_trees` in `grow.py`."""

@@ -1,4 +1,4 @@
-"""Hold a tree's rows, and deal them out to its nodes."""
+"""Hold the rows of a tree's bag, and partition them among its nodes."""
 
 from typing import NamedTuple
 
@@ -21,43 +21,50 @@ _NO_INDEX = -1
 
 
 class Bag(NamedTuple):
-    """A tree's rows. Each array has two halves, and a split moves its rows to the other one."""
+    """The rows of one tree, in which each node is a contiguous range.
+
+    The first three arrays are double buffers. Nodes at even depths lie in the first half and those
+    at odd depths in the second, so a split copies its rows from one half to the other.
+    """
 
     rows: U32
     weights: F64
     targets: F64
-    chosen: I32  # Which rows come next, in order: of the table for a root, else of the parent.
+    selected: I32  # The rows to copy next: rows of X for the root, and else the parent's indices.
 
 
 def allocate_bag(n_rows: int) -> Bag:
     half = n_rows + LANES
     return Bag(
         rows=np.zeros(2 * half, np.uint32),
-        weights=np.zeros(2 * half),  # Vectors convert the spare weights, so they must be numbers.
+        weights=np.zeros(2 * half),  # Vector code converts the padding too, so it must be finite.
         targets=np.empty(2 * half),
-        chosen=np.empty(half + LANES, np.int32),
+        selected=np.empty(half + LANES, np.int32),
     )
 
 
 @inline
-def start_of(bag: Bag, first: int, depth: int) -> np.uint32:
-    """Return where a node's rows begin in the bag's arrays."""
-    return np.uint32(first + (depth & 1) * (len(bag.rows) >> 1))
+def bag_offset(bag: Bag, start: int, depth: int) -> np.uint32:
+    """Return where the rows of a node with this `Node.start` and depth begin in the bag."""
+    return np.uint32(start + (depth & 1) * (len(bag.rows) >> 1))
 
 
 @inline
 def fill_bag(bag: Bag, counts: I32, weights: F64, targets: F64) -> tuple[int, float]:
-    """Give the root the drawn rows of positive weight. Return their count and their weight."""
-    drawn = 0
+    """Fill the root with the drawn rows of positive weight, and return their number and weight.
+
+    `counts` says how often each row was drawn. Empty `weights` mean that all rows weigh one.
+    """
+    n_drawn = 0
     tail = len(counts) & -LANES
     for first in range(0, tail, LANES):
-        drawn = append_chosen(bag.chosen, drawn, load(counts, first) > 0, first)
+        n_drawn = append_chosen(bag.selected, n_drawn, load(counts, first) > 0, first)
     for row in range(tail, len(counts)):
-        bag.chosen[drawn] = row
-        drawn += counts[row] > 0
+        bag.selected[n_drawn] = row
+        n_drawn += counts[row] > 0
     size, total = 0, 0.0
-    for item in range(drawn):
-        row = as_int(np.uint32(bag.chosen[item]))
+    for item in range(n_drawn):
+        row = as_int(np.uint32(bag.selected[item]))
         weight = counts[row] * weights[row] if len(weights) else float(counts[row])
         if weight > 0:
             bag.rows[size] = row
@@ -69,32 +76,36 @@ def fill_bag(bag: Bag, counts: I32, weights: F64, targets: F64) -> tuple[int, fl
 
 
 @inline
-def partition(bag: Bag, node: Node, split: Split, ranks: I32, start: np.uint32) -> tuple[int, int]:
-    """Copy the node's rows, in order, to two children that begin at `start`.
+def partition(
+    bag: Bag, node: Node, split: Split, ranks: I32, destination: np.uint32
+) -> tuple[int, int]:
+    """Copy the node's rows, in order, to two children that begin at `destination` in the bag.
 
-    `ranks` are the node's in the split's feature. Return the row nearest the cut on each side.
+    `ranks` holds the node's ranks in the split's feature, by index. The result is the row with the
+    highest rank on the left and the row with the lowest rank on the right, between which the
+    threshold will lie.
     """
-    mask = TOP_RANK if split.missing_right else -1  # Lifts the missing rows above all others.
-    on_left = split.present_left + split.missing_left
-    left, right = as_int(0), on_left + LANES  # The gap takes the spare lanes of the left list.
+    mask = TOP_RANK if split.n_missing_right else -1  # `TOP_RANK` ranks missing rows last.
+    n_left = split.n_present_left + split.n_missing_left
+    left, right = as_int(0), n_left + LANES  # The gap absorbs vector writes past the left list.
     highest_left = to_lanes(MISSING, np.int32)
     lowest_right = to_lanes(TOP_RANK, np.int32)
     below = above = to_lanes(_NO_INDEX, np.int32)
     for offset in range(0, node.size, LANES):
         indices = lane_numbers() + offset
-        some = load(ranks, offset) & mask
-        goes_left = (indices < node.size) & (some <= split.rank)
-        goes_right = (indices < node.size) & (some > split.rank)
-        left = append_chosen(bag.chosen, left, goes_left, offset)
-        right = append_chosen(bag.chosen, right, goes_right, offset)
-        nearer = goes_left & (some > highest_left)
-        highest_left, below = where(nearer, some, highest_left), where(nearer, indices, below)
-        nearer = goes_right & (some <= lowest_right)
-        lowest_right, above = where(nearer, some, lowest_right), where(nearer, indices, above)
-    for place in range(node.size):
-        item = np.uint32(where(place < on_left, place, place + LANES))
-        source = np.uint32(bag.chosen[item])
-        target = np.uint32(start + place)
+        row_ranks = load(ranks, offset) & mask
+        goes_left = (indices < node.size) & (row_ranks <= split.rank)
+        goes_right = (indices < node.size) & (row_ranks > split.rank)
+        left = append_chosen(bag.selected, left, goes_left, offset)
+        right = append_chosen(bag.selected, right, goes_right, offset)
+        nearer = goes_left & (row_ranks > highest_left)
+        highest_left, below = where(nearer, row_ranks, highest_left), where(nearer, indices, below)
+        nearer = goes_right & (row_ranks <= lowest_right)
+        lowest_right, above = where(nearer, row_ranks, lowest_right), where(nearer, indices, above)
+    for index in range(node.size):
+        item = np.uint32(where(index < n_left, index, index + LANES))
+        source = np.uint32(bag.selected[item])
+        target = np.uint32(destination + index)
         bag.rows[target] = node.rows[source]
         bag.weights[target] = node.weights[source]
         bag.targets[target] = node.targets[source]

@@ -1,4 +1,9 @@
-"""Grow trees, node by node."""
+"""Grow decision trees by recursive partitioning (CART: Breiman et al., 1984).
+
+`grow_tree` is the main loop. It takes a node from the queue, summarises it, asks the splitter for
+its best split, partitions its rows and queues its children. Numba compiles the loop once for each
+type of splitter.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,19 +11,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.criteria.monotonic import clip_value, direction_of
-from fastbag.kernels.criteria.summary import Criterion, Summary
-from fastbag.kernels.growing.bag import fill_bag, partition, start_of
-from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, most_rows_to_compact
+from fastbag.kernels.criteria.summary import Criterion
+from fastbag.kernels.growing.bag import bag_offset, fill_bag, partition
+from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, max_rows_to_compact
 from fastbag.kernels.growing.node_queue import (
     add_children,
-    begin_agenda,
     has_next,
-    place_node,
-    take_next,
+    pop_node,
+    push_root,
+    write_entry,
 )
-from fastbag.kernels.growing.sparse_values import Listing, list_classes
+from fastbag.kernels.growing.sparse_values import SparseValueBuffer, append_classes
 from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
-from fastbag.kernels.growing.workspace import Scratch
+from fastbag.kernels.growing.workspace import GrowerWorkspace
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import (
     F64,
@@ -37,74 +42,80 @@ from fastbag.kernels.layout import (
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import TreeNodes, is_listed, write_node
 from fastbag.kernels.sampling.hashing import random_bits
-from fastbag.kernels.splitters.features import LEFT_KEY, RIGHT_KEY, fill_pool
+from fastbag.kernels.splitters.features import reset_pool
+from fastbag.kernels.splitters.interface import NodeSummary
+from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
 
 # A decrease that equals `min_decrease` must not fail by rounding.
 _DECREASE_TOLERANCE = 1e-12
 
 
-class Data(NamedTuple):
-    """The training set."""
+class TrainingArrays(NamedTuple):
+    """The training set, in the form that the grower reads."""
 
-    tiles: RankTiles
+    tiles: RankTiles  # Empty if the splitter reads X in another form.
     X: Matrix
-    weights: F64  # In the criterion, or empty.
+    weights: F64  # By row: its weight in the criterion. Empty if all weights are equal.
     criterion: Criterion
 
 
-class Batch(NamedTuple):
-    """The trees to grow, with an item or a row for each."""
+class TreeBatch(NamedTuple):
+    """The trees to grow, with an element or a row for each. The last three fields are outputs."""
 
-    keys: U64
-    counts: I32  # How often it drew each row.
-    features: U32  # Those that it may use.
-    # Outputs.
-    sizes: I64  # In nodes.
+    keys: U64  # The random key of the root.
+    counts: I32  # Shape (trees, rows): how often each row was drawn.
+    features: U32  # Shape (trees, pool size): the features that the tree may use.
+    sizes: I64  # The number of nodes.
     depths: I64
-    entries: I64  # The size of the listing after it.
+    value_ends: I64  # The size of the `SparseValueBuffer` once the tree is finished.
 
 
-class Room(NamedTuple):
-    """Where the trees go."""
+class TreeBuffers(NamedTuple):
+    """The buffers to which finished trees are written."""
 
     trees: TreeNodes
-    listing: Listing
+    sparse_values: SparseValueBuffer
 
 
 @inline
-def is_worth_making(split: Split, summary: Summary, rules: GrowthRules, bag_weight: float) -> bool:
+def gains_enough(split: Split, summary: NodeSummary, rules: GrowthRules, bag_weight: float) -> bool:
+    """Return whether a split is valid and satisfies `min_impurity_decrease`."""
     decrease = split.gain * summary.unit * summary.unit / bag_weight
     return not (split.gain < 0 or decrease < rules.min_decrease * (1 - _DECREASE_TOLERANCE))
 
 
 @inline
-def sends_missing_right(split: Split, summary: Summary) -> bool:
-    if split.missing_left + split.missing_right == 0:  # NaN follows the heavier child.
+def sends_missing_right(split: Split, summary: NodeSummary) -> bool:
+    """Return whether NaN goes right. If the node has none, NaN follows the heavier child."""
+    if split.n_missing_left + split.n_missing_right == 0:
         return 2 * split.weight_left <= summary.weight
-    return split.missing_right > 0
+    return split.n_missing_right > 0
 
 
 @inline
-def place_children(
+def write_children(
     left: Array, right: Array, node: Node, split: Split, number: int, depth: int
 ) -> None:
-    on_left = split.present_left + split.missing_left
+    """Fill in the queue entries `left` and `right`. `number` is the left child's node number."""
+    n_left = split.n_present_left + split.n_missing_left
     left_key = random_bits(node.key, as_int(LEFT_KEY))
     right_key = random_bits(node.key, as_int(RIGHT_KEY))
-    place_node(left, left_key, number, node.first, on_left, depth)
-    place_node(right, right_key, number + 1, node.first + on_left, node.size - on_left, depth)
+    write_entry(left, left_key, number, node.start, n_left, depth)
+    write_entry(right, right_key, number + 1, node.start + n_left, node.size - n_left, depth)
 
 
 @inline
-def part_range(left: Array, right: Array, node: Node, direction: float, middle: float) -> None:
-    left["floor"] = middle if direction < 0 else node.floor
-    left["ceiling"] = middle if direction > 0 else node.ceiling
-    right["floor"] = middle if direction > 0 else node.floor
-    right["ceiling"] = middle if direction < 0 else node.ceiling
+def bound_children(left: Array, right: Array, node: Node, direction: float, middle: float) -> None:
+    """Give the children the node's range of predictions, divided at `middle` if constrained."""
+    left["min_value"] = middle if direction < 0 else node.min_value
+    left["max_value"] = middle if direction > 0 else node.max_value
+    right["min_value"] = middle if direction > 0 else node.min_value
+    right["max_value"] = middle if direction < 0 else node.max_value
 
 
 @inline
 def nodes_from(trees: TreeNodes, root: int) -> TreeNodes:
+    """Return views of the node arrays that begin at `root`."""
     return TreeNodes(
         trees.nodes[root:],
         trees.values[root:],
@@ -117,109 +128,121 @@ def nodes_from(trees: TreeNodes, root: int) -> TreeNodes:
 
 @inline
 def grow_tree(
-    data: Data,
+    data: TrainingArrays,
     rules: GrowthRules,
-    scratch: Scratch,
+    workspace: GrowerWorkspace,
     key: np.uint64,
     counts: I32,
-    room: Room,
+    buffers: TreeBuffers,
     root: int,
 ) -> tuple[int, int]:
-    """Write one tree from node `root` on. Return its size, or 0 if it stopped, and its depth."""
-    out = nodes_from(room.trees, root)
-    bag, agenda, search, criterion = scratch.bag, scratch.agenda, scratch.search, data.criterion
+    """Grow one tree into `buffers` from node `root` on, and return its node count and depth.
+
+    The count is 0 if a buffer is full or the fit was cancelled.
+    """
+    out = nodes_from(buffers.trees, root)
+    bag, queue, splitter = workspace.bag, workspace.queue, workspace.search
+    criterion, sparse_values = data.criterion, buffers.sparse_values
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
-    tiles, column = data.tiles, search.scan.column
-    most_rows = most_rows_to_compact(tiles, rules, criterion)
-    deepest = compacted_until = zero = as_int(0)
+    tiles, compact, column = data.tiles, workspace.compact, splitter.scan.column
+    max_rows = max_rows_to_compact(tiles, rules, criterion)
+    tree_depth = compacted_until = zero = as_int(0)
     n_nodes, root_loss, root_unit = zero + 1, 1.0, 1.0
-    begin_agenda(agenda, rules, key, bag_size)
-    while has_next(agenda):
-        place, may_split = take_next(agenda)
-        entry = agenda.entries[place]
+    push_root(queue, rules, key, bag_size)
+    while has_next(queue):
+        position, may_split = pop_node(queue)
+        entry = queue.entries[position]
         number, depth = as_int(entry["number"]), as_int(entry["depth"])
-        first, size = as_int(entry["first"]), as_int(entry["size"])
-        start = start_of(bag, first, depth)
-        if first >= compacted_until:  # No longer below the node that was last compacted.
+        start, size = as_int(entry["start"]), as_int(entry["size"])
+        offset = bag_offset(bag, start, depth)
+        if start >= compacted_until:  # The node is outside the last compacted subtree.
             tiles = data.tiles
-            if is_worth_compacting(size, rules.max_depth - depth, most_rows):
-                tiles = compact_rows(scratch.compact, tiles, bag.rows[start:], size)
-                compacted_until = first + size
+            if is_worth_compacting(size, rules.max_depth - depth, max_rows):
+                tiles = compact_rows(compact, tiles, bag.rows[offset:], size)
+                compacted_until = start + size
         node = Node(
             key=entry["key"],
-            first=first,
+            start=start,
             size=size,
             tiles=tiles,
-            rows=bag.rows[start:],
-            weights=bag.weights[start:],
-            targets=bag.targets[start:],
+            rows=bag.rows[offset:],
+            weights=bag.weights[offset:],
+            targets=bag.targets[offset:],
             min_rows=rules.min_rows_leaf,
             min_weight=rules.min_weight_fraction * bag_weight,
-            floor=entry["floor"],
-            ceiling=entry["ceiling"],
-            value=scratch.value if is_listed(out) else out.values[number],
-            residuals=scratch.residuals,
-            classes=scratch.classes,
+            min_value=entry["min_value"],
+            max_value=entry["max_value"],
+            value=workspace.value if is_listed(out) else out.values[number],
+            residuals=workspace.residuals,
+            classes=workspace.classes,
         )
-        summary = search.summarise(criterion, node)
+        summary = splitter.sums.summarise(criterion, splitter.scan.sorter, node)
         if len(criterion.directions):
             clip_value(node)
         out.sizes[number] = size
         out.weights[number] = summary.weight
         out.impurities[number] = summary.impurity
-        deepest = max(deepest, depth)
+        tree_depth = max(tree_depth, depth)
         if depth == 0:
             root_loss, root_unit = summary.loss, summary.unit
 
         split = NO_SPLIT
         may_split &= depth < rules.max_depth and size >= rules.min_rows_split
         if may_split and not summary.pure:
-            split = search.find_split(criterion, rules, node, summary)
-            if search.cancel[0] or n_nodes + 2 > len(out.nodes):
+            split = splitter.find_split(criterion, rules, node, summary)
+            if splitter.cancel[0] or n_nodes + 2 > len(out.nodes):
                 return 0, 0
-        is_leaf = not is_worth_making(split, summary, rules, bag_weight)
-        lists = is_listed(out) and (is_leaf or room.listing.inner)
-        if lists and not list_classes(room.listing, root + number, node):
+        is_leaf = not gains_enough(split, summary, rules, bag_weight)
+        is_recorded = is_listed(out) and (is_leaf or sparse_values.keep_inner)
+        if is_recorded and not append_classes(sparse_values, root + number, node):
             return 0, 0
         if is_leaf:
             threshold = math.inf if rules.random else pending_threshold(zero, zero)
             write_node(out.nodes[number], threshold, number, zero, False)
             continue
 
-        below, above = partition(bag, node, split, column.ranks, start_of(bag, first, depth + 1))
-        if first < compacted_until:
-            below, above = as_int(scratch.compact.rows[below]), as_int(scratch.compact.rows[above])
+        below, above = partition(bag, node, split, column.ranks, bag_offset(bag, start, depth + 1))
+        if start < compacted_until:
+            below, above = as_int(compact.rows[below]), as_int(compact.rows[above])
         threshold = column.threshold[0] if rules.random else pending_threshold(below, above)
         out.close_sides[number] = column.close_sides[0]
         missing_right = sends_missing_right(split, summary)
         write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
-        share = split.gain / root_loss * (summary.unit / root_unit) ** 2
-        places = add_children(agenda, n_nodes, share)
-        left, right = agenda.entries[places[0]], agenda.entries[places[1]]
-        place_children(left, right, node, split, n_nodes, depth + 1)
-        part_range(left, right, node, direction_of(criterion, split.feature), column.middle[0])
+        relative_gain = split.gain / root_loss * (summary.unit / root_unit) ** 2
+        children = add_children(queue, n_nodes, relative_gain)
+        left, right = queue.entries[children[0]], queue.entries[children[1]]
+        write_children(left, right, node, split, n_nodes, depth + 1)
+        direction = direction_of(criterion, split.feature)
+        bound_children(left, right, node, direction, column.middle_value[0])
         n_nodes += 2
     if not rules.random:
         set_thresholds(out.nodes[:n_nodes], out.close_sides, data.X)
-    return n_nodes, deepest
+    return n_nodes, tree_depth
 
 
 @kernel
-def grow_trees(data: Data, rules: GrowthRules, scratch: Scratch, batch: Batch, room: Room) -> int:
-    """Write a batch's trees end to end.
+def grow_trees(
+    data: TrainingArrays,
+    rules: GrowthRules,
+    workspace: GrowerWorkspace,
+    batch: TreeBatch,
+    buffers: TreeBuffers,
+) -> int:
+    """Grow a batch of trees into `buffers`, end to end, and return how many were finished.
 
-    Return how many were finished: fewer than asked if the room is full or the fit is cancelled.
+    That is fewer than asked for if a buffer is full or the fit was cancelled. The outputs in
+    `batch` are filled in for the finished trees.
     """
     root = as_int(0)
     for tree in range(len(batch.keys)):
-        if root == len(room.trees.nodes):
+        if root == len(buffers.trees.nodes):
             return tree
-        fill_pool(scratch.search.pool, batch.features[tree])
+        reset_pool(workspace.search.pool, batch.features[tree])
         key, counts = batch.keys[tree], batch.counts[tree]
-        size, depth = grow_tree(data, rules, scratch, key, counts, room, root)
+        size, depth = grow_tree(data, rules, workspace, key, counts, buffers, root)
         if size == 0:
             return tree
         batch.sizes[tree], batch.depths[tree] = size, depth
-        batch.entries[tree] = room.listing.size[0]
+        batch.value_ends[tree] = buffers.sparse_values.size[0]
         root += size
     return len(batch.keys)

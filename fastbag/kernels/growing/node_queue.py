@@ -1,7 +1,8 @@
-"""The order in which nodes are grown: depth first, or with a limit on leaves best first.
+"""The order in which nodes are grown: depth first, or best first under a limit on leaves.
 
-Best first, the grower only has to make every split that `max_leaf_nodes` may keep. The transform
-of that name then chooses among them, so a fit and a sweep settle ties alike.
+In best-first growth, the grower only has to make every split that `max_leaf_nodes` might keep, so
+it goes past the limit where gains are nearly tied. The transform of that name then chooses among
+the splits. A fit and a sweep therefore break ties in the same way.
 """
 
 import math
@@ -13,35 +14,36 @@ from fastbag.kernels.heap import Heap, allocate_heap, pop, push
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import NO_LEAF_LIMIT, Array, GrowthRules, as_int
 
-# A node that waits to be grown: its `number` in the tree, and the rest as in `Node`.
-_PENDING = np.dtype(
-    [
-        ("key", np.uint64),
-        *((name, np.uint32) for name in ("number", "first", "size", "depth")),
-        *((name, np.float64) for name in ("floor", "ceiling")),
-    ],
-    align=True,
-)
+# A node that is waiting to be grown: its `number` in the tree, its depth, and fields of `Node`.
+_POSITION = [(name, np.uint32) for name in ("number", "start", "size", "depth")]
+_LIMITS = [("min_value", np.float64), ("max_value", np.float64)]
+_PENDING = np.dtype([("key", np.uint64), *_POSITION, *_LIMITS], align=True)
 _STATE = np.dtype(
     [
-        ("stacked", np.int64),
+        ("n_stacked", np.int64),
         ("splits_left", np.int64),
-        ("tied_at", np.float64),  # The lowest gain at which the order of two splits was in doubt.
-        ("open", np.bool_),  # Whether the stacked nodes may split.
+        ("tied_gain", np.float64),  # The lowest gain at which two splits were nearly tied.
+        ("may_split", np.bool_),  # Whether the stacked nodes may split.
     ],
     align=True,
 )
-# Of the root's loss. The transform works out gains anew, and may order closer ones otherwise.
-_DOUBT = 1e-8
+# As a fraction of the root's loss. The transform recomputes gains, and may reorder closer ones.
+_TIE_TOLERANCE = 1e-8
 
 
 class NodeQueue(NamedTuple):
-    entries: Array  # A stack. Best first it holds two, and each other node waits at 2 + its number.
-    state: Array  # One item.
-    heap: Heap  # Best first: the left child of each split whose children wait.
+    """The nodes that are waiting to be grown.
+
+    In depth-first growth `entries` is a stack. In best-first growth only its first two elements are
+    the stack, and every other node waits at position 2 + its number.
+    """
+
+    entries: Array
+    state: Array  # One element.
+    heap: Heap  # Best first: the left child of each split whose children are waiting, by gain.
 
 
-def allocate_agenda(n_rows: int, rules: GrowthRules) -> NodeQueue:
+def allocate_node_queue(n_rows: int, rules: GrowthRules) -> NodeQueue:
     n_splits = 0 if rules.max_leaves == NO_LEAF_LIMIT else n_rows
     return NodeQueue(
         entries=np.empty(2 + (2 * n_splits or min(n_rows, rules.max_depth)), _PENDING),
@@ -51,59 +53,71 @@ def allocate_agenda(n_rows: int, rules: GrowthRules) -> NodeQueue:
 
 
 @inline
-def place_node(
-    entry: Array, key: np.uint64, number: int, first: int, size: int, depth: int
+def write_entry(
+    entry: Array, key: np.uint64, number: int, start: int, size: int, depth: int
 ) -> None:
     entry["key"] = key
     entry["number"] = number
-    entry["first"] = first
+    entry["start"] = start
     entry["size"] = size
     entry["depth"] = depth
 
 
 @inline
-def begin_agenda(agenda: NodeQueue, rules: GrowthRules, key: np.uint64, size: int) -> None:
-    state, root, zero = agenda.state[0], agenda.entries[0], as_int(0)
-    place_node(root, key, zero, zero, size, zero)
-    state["stacked"], state["splits_left"] = 1, rules.max_leaves - 1
-    state["tied_at"], state["open"] = math.inf, True
-    root["floor"], root["ceiling"] = -math.inf, math.inf
-    agenda.heap.size[0] = 0
+def push_root(queue: NodeQueue, rules: GrowthRules, key: np.uint64, size: int) -> None:
+    """Reset the queue so that it holds only the root of a new tree."""
+    state, root, zero = queue.state[0], queue.entries[0], as_int(0)
+    write_entry(root, key, zero, zero, size, zero)
+    state["n_stacked"], state["splits_left"] = 1, rules.max_leaves - 1
+    state["tied_gain"], state["may_split"] = math.inf, True
+    root["min_value"], root["max_value"] = -math.inf, math.inf
+    queue.heap.size[0] = 0
 
 
 @inline
-def stack_best_split(agenda: NodeQueue) -> None:
-    state, heap = agenda.state[0], agenda.heap
+def stack_best_children(queue: NodeQueue) -> None:
+    """Move the children of the waiting split with the highest gain onto the stack.
+
+    Once the limit on leaves is reached they may not split, unless a near tie leaves it in doubt.
+    """
+    state, heap = queue.state[0], queue.heap
     gain, left = pop(heap)
     state["splits_left"] -= 1
-    state["open"] = state["splits_left"] > 0 or gain >= state["tied_at"] - _DOUBT
-    if state["open"] and heap.size[0] and heap.gains[0] >= gain - _DOUBT:
-        state["tied_at"] = min(state["tied_at"], gain)
-    agenda.entries[0], agenda.entries[1] = agenda.entries[2 + left], agenda.entries[3 + left]
-    state["stacked"] = 2
+    state["may_split"] = state["splits_left"] > 0 or gain >= state["tied_gain"] - _TIE_TOLERANCE
+    if state["may_split"] and heap.size[0] and heap.gains[0] >= gain - _TIE_TOLERANCE:
+        state["tied_gain"] = min(state["tied_gain"], gain)
+    queue.entries[0], queue.entries[1] = queue.entries[2 + left], queue.entries[3 + left]
+    state["n_stacked"] = 2
 
 
 @inline
-def has_next(agenda: NodeQueue) -> bool:
-    if agenda.state[0]["stacked"] == 0 and agenda.heap.size[0]:
-        stack_best_split(agenda)
-    return bool(agenda.state[0]["stacked"] > 0)
+def has_next(queue: NodeQueue) -> bool:
+    """Return whether any node is waiting. If the stack is empty, it is refilled from the heap."""
+    if queue.state[0]["n_stacked"] == 0 and queue.heap.size[0]:
+        stack_best_children(queue)
+    return bool(queue.state[0]["n_stacked"] > 0)
 
 
 @inline
-def take_next(agenda: NodeQueue) -> tuple[int, bool]:
-    """Return a node's entry, which holds until `add_children`, and whether it may split."""
-    state = agenda.state[0]
-    state["stacked"] -= 1
-    return state["stacked"], state["open"]
+def pop_node(queue: NodeQueue) -> tuple[int, bool]:
+    """Return the position of the next node in `entries`, and whether the node may split.
+
+    The entry stays valid until `add_children` is called.
+    """
+    state = queue.state[0]
+    state["n_stacked"] -= 1
+    return state["n_stacked"], state["may_split"]
 
 
 @inline
-def add_children(agenda: NodeQueue, left: int, share: float) -> tuple[int, int]:
-    """Return the entries of a split's children, to be filled in. It gains `share` of the loss."""
-    if len(agenda.heap.nodes):
-        push(agenda.heap, share, left)
+def add_children(queue: NodeQueue, left: int, relative_gain: float) -> tuple[int, int]:
+    """Queue a split's children, and return their positions in `entries` for the caller to fill.
+
+    `left` is the left child's number, and `relative_gain` is the gain over the root's loss.
+    """
+    if len(queue.heap.nodes):
+        push(queue.heap, relative_gain, left)
         return 2 + left, 3 + left
-    top = agenda.state[0]["stacked"]
-    agenda.state[0]["stacked"] = top + 2
+    top = queue.state[0]["n_stacked"]
+    queue.state[0]["n_stacked"] = top + 2
     return top + 1, top

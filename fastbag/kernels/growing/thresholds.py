@@ -1,7 +1,7 @@
-"""Turn cuts into thresholds.
+"""Turn the splits of a finished tree from ranks into thresholds on the values of X.
 
-It is a pass of its own so that the reads of X, which mostly miss the cache, overlap. Until then a
-split holds, in place of its threshold, the row on each side that is nearest to the cut.
+This is a separate pass so that the reads of X, which mostly miss the cache, can overlap. Until
+then, a node's threshold field holds the numbers of the two rows on either side of its split.
 """
 
 import math
@@ -15,12 +15,17 @@ from fastbag.kernels.vectors.lanes import bits_float, float_bits, where
 
 @inline
 def pending_threshold(below: int, above: int) -> float:
+    """Pack the numbers of the rows just below and just above a split into the bits of a float."""
     return bits_float(below << 32 | above)
 
 
 @inline
 def set_thresholds(nodes: Array, close_sides: U8, X: Matrix) -> None:
-    """Replace each pending threshold of a tree with the midpoint of its two rows."""
+    """Replace each pending threshold in `nodes` by the midpoint of its two rows' values.
+
+    If the midpoint rounds up to the higher value, the lower value is used. `close_sides` is an
+    output. The choices are made without branches, which would stall on the reads of X.
+    """
     for index in range(len(nodes)):
         node = nodes[index]
         rows, feature = float_bits(node["threshold"]), feature_of(node)

@@ -1,140 +1,91 @@
-"""Choose the features that a node tries, and fetch their ranks."""
+"""Draw the features that a node tries, as `max_features` asks.
 
+Features are drawn without replacement by a partial Fisher-Yates shuffle. Those that are constant in
+the node do not count towards `max_features`.
+"""
+
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import (
-    EVERY_COLUMN,
-    F64,
-    I32,
-    I64,
-    MAX_INT64,
-    MISSING,
-    TOP_RANK,
-    U8,
-    U32,
-    Node,
-    RankTiles,
-    as_int,
-)
-from fastbag.kernels.sampling.hashing import random_below, random_bits, random_lanes
+from fastbag.kernels.layout import ALL_FEATURES, U32, Node, RankTiles, as_int
+from fastbag.kernels.sampling.hashing import random_below
+from fastbag.kernels.splitters.ties import FEATURE_KEY
 from fastbag.kernels.vectors.lanes import (
     LANE_BITS,
     LANES,
     Lanes,
-    gather,
-    gather_half,
-    lane_bits,
-    lane_min,
     lane_numbers,
     load,
-    lowest_bit,
-    maximum,
-    minimum,
-    store,
     to_lanes,
     where,
 )
 
-# What each number of a node's random stream decides. Feature draws take all from the last one on.
-THRESHOLD_KEY, LEFT_KEY, RIGHT_KEY, _TIE_ORDER, _FIRST_DRAW = range(-1, 4)
 NO_FEATURE = -1
 
 
-class Pool(NamedTuple):
-    """The features that a tree may use, and a node's draw from them."""
+class FeaturePool(NamedTuple):
+    """The features that a tree may use, and the buffers for drawing from them."""
 
-    features: U32
-    copies: U32  # By feature: how often it is among those.
-    # By draw: the place in `features` that was picked, and what it held.
-    picks: U32
-    picked: U32
+    features: U32  # A feature is repeated if the tree drew it more than once.
+    multiplicity: U32  # By feature: how often it is in `features`.
+    picks: U32  # By draw: the position in `features` that was picked.
+    picked: U32  # By draw: the feature that was at that position.
     varying: U32  # By slot: the drawn features that are not constant.
-    constant_in: U32  # (features, 2): the `first` and `size` of a node in which it was constant.
+    constant_in: U32  # By feature: the `start` and `size` of a node in which it was constant.
 
 
-class Tried(NamedTuple):
+class FeatureSubset(NamedTuple):
     """The features that a node tries."""
 
     size: int
-    drawn: bool  # If not, each slot is the feature of that number, and the blocks are the tiles.
-    features: U32  # By slot, if drawn.
+    drawn: bool  # If false, slot k holds feature k, so each block is a tile.
+    features: U32  # By slot, if `drawn`.
 
 
-class Column(NamedTuple):
-    """One feature of the current node."""
+class FeatureSource(Protocol):
+    """A form of X other than rank tiles. For rank tiles, which the node holds, pass None."""
 
-    ranks: I32  # By index.
-    # One item each.
-    feature: I64  # It may be `NO_FEATURE`.
-    threshold: F64  # If it is random, the ranks are 0 up to it and 1 above it.
-    close_sides: U8  # If it is random: as in `Trees`.
-    middle: F64  # If the feature is constrained: between the predictions of the cut's sides.
-
-
-class Source(Protocol):
     def varies(self, node: Node, feature: int) -> bool:
         """Return whether the node's rows differ in a feature. NaN counts as a value."""
 
 
-def count_slots(pool_size: int, n_features: int) -> int:
-    return -(-max(n_features, pool_size) // LANES) * LANES + LANES
-
-
-def allocate_pool(size: int, n_features: int) -> Pool:
-    return Pool(
+def allocate_pool(size: int, n_features: int) -> FeaturePool:
+    """Return a pool of `size` features out of `n_features`."""
+    n_blocks = math.ceil(max(n_features, size) / LANES) + 1
+    return FeaturePool(
         features=np.empty(size, np.uint32),
-        copies=np.empty(n_features, np.uint32),
+        multiplicity=np.empty(n_features, np.uint32),
         picks=np.empty(size, np.uint32),
         picked=np.empty(size, np.uint32),
-        varying=np.empty(count_slots(size, n_features), np.uint32),
+        varying=np.empty(n_blocks * LANES, np.uint32),
         constant_in=np.empty((n_features, 2), np.uint32),
     )
 
 
-def allocate_column(n_rows: int) -> Column:
-    return Column(
-        ranks=np.empty(n_rows + LANES, np.int32),
-        feature=np.empty(1, np.int64),
-        threshold=np.zeros(1),
-        close_sides=np.zeros(1, np.uint8),
-        middle=np.zeros(1),
-    )
-
-
 @inline
-def fill_pool(pool: Pool, features: U32) -> None:
-    """Begin a tree."""
-    for feature in range(len(pool.copies)):
-        pool.copies[feature] = pool.constant_in[feature, 1] = 0
-    for place in range(len(pool.features)):
-        pool.features[place] = features[place]
-        pool.copies[features[place]] += 1
-
-
-@inline
-def tie_order(node: Node, feature: int) -> int:
-    """Return a number that is random for each node and feature. The lowest wins a tie."""
-    return as_int(random_bits(random_bits(node.key, _TIE_ORDER), feature))
-
-
-@inline
-def first_in_tie_order(node: Node, features: Lanes, tied: Lanes) -> int:
-    """Return the lane that wins among the tied ones, of which there is at least one."""
-    orders = to_lanes(random_lanes(random_bits(node.key, _TIE_ORDER), features), np.int64)
-    return int(lowest_bit(lane_bits(tied & (orders == lane_min(where(tied, orders, MAX_INT64))))))
+def reset_pool(pool: FeaturePool, features: U32) -> None:
+    """Prepare the pool for a new tree that may use these features."""
+    for feature in range(len(pool.multiplicity)):
+        pool.multiplicity[feature] = pool.constant_in[feature, 1] = 0
+    for position in range(len(pool.features)):
+        pool.features[position] = features[position]
+        pool.multiplicity[features[position]] += 1
 
 
 @inline
 def column_start(tiles: RankTiles, feature: int) -> int:
-    """Return where a feature, or each of eight, begins in the ranks. Its rows are `LANES` apart."""
+    """Return where one feature, or each of eight, begins in the tiles. Rows are `LANES` apart."""
     return (feature >> LANE_BITS) * (tiles.n_rows * LANES) + (feature & (LANES - 1))
 
 
 @inline
-def ranks_vary(node: Node, feature: int) -> bool:
+def source_varies(source: FeatureSource | None, node: Node, feature: int) -> bool:
+    """Return whether the node's rows differ in a feature."""
+    if source is not None:
+        return source.varies(node, feature)
     column = node.tiles.ranks[column_start(node.tiles, feature) :]
     first = column[node.rows[0] * LANES]
     for index in range(1, node.size):  # noqa: SIM110
@@ -144,107 +95,59 @@ def ranks_vary(node: Node, feature: int) -> bool:
 
 
 @inline
-def varies(pool: Pool, source: Source, node: Node, feature: int) -> bool:
-    # A node that starts among the rows of one that was searched before it is its descendant.
-    if np.uint32(node.first - pool.constant_in[feature, 0]) < pool.constant_in[feature, 1]:
+def varies(pool: FeaturePool, source: FeatureSource | None, node: Node, feature: int) -> bool:
+    """Return whether a feature varies in the node. One that was constant above it is not read."""
+    # A node that starts within the rows of an earlier node is its descendant. The unsigned
+    # difference tests both ends of that range at once.
+    if np.uint32(node.start - pool.constant_in[feature, 0]) < pool.constant_in[feature, 1]:
         return False
-    if source.varies(node, feature):
+    if source_varies(source, node, feature):
         return True
-    pool.constant_in[feature, 0], pool.constant_in[feature, 1] = node.first, node.size
+    pool.constant_in[feature, 0], pool.constant_in[feature, 1] = node.start, node.size
     return False
 
 
 @inline
-def draw_features(pool: Pool, source: Source, node: Node, wanted: int) -> Tried:
-    """Return up to `wanted` random features that vary."""
+def draw_features(
+    pool: FeaturePool, source: FeatureSource | None, node: Node, max_features: int
+) -> FeatureSubset:
+    """Draw features at random until `max_features` of them vary in the node, or none are left."""
     features = pool.features
-    drawn = found = 0
-    while found < wanted and drawn < len(features):
-        pick = drawn + random_below(node.key, _FIRST_DRAW + drawn, len(features) - drawn)
+    n_drawn = n_varying = 0
+    while n_varying < max_features and n_drawn < len(features):
+        pick = n_drawn + random_below(node.key, FEATURE_KEY + n_drawn, len(features) - n_drawn)
         feature = features[pick]
-        pool.picks[drawn] = pick
-        pool.picked[drawn] = feature
-        features[pick] = features[drawn]
-        drawn += 1
-        pool.varying[found] = feature
-        found += varies(pool, source, node, as_int(feature))
+        pool.picks[n_drawn] = pick
+        pool.picked[n_drawn] = feature
+        features[pick] = features[n_drawn]
+        n_drawn += 1
+        pool.varying[n_varying] = feature
+        n_varying += varies(pool, source, node, as_int(feature))
     # Undo the shuffle: a node's draw must not depend on which nodes were grown before it.
-    while drawn > 0:
-        drawn -= 1
-        features[pool.picks[drawn]] = pool.picked[drawn]
-    return Tried(found, True, pool.varying)
+    while n_drawn > 0:
+        n_drawn -= 1
+        features[pool.picks[n_drawn]] = pool.picked[n_drawn]
+    return FeatureSubset(n_varying, True, pool.varying)
 
 
 @inline
-def choose_features(pool: Pool, source: Source, node: Node, wanted: int) -> Tried:
-    if wanted == EVERY_COLUMN:
-        return Tried(len(pool.features), False, pool.varying)
-    return draw_features(pool, source, node, wanted)
+def choose_features(
+    pool: FeaturePool, source: FeatureSource | None, node: Node, max_features: int
+) -> FeatureSubset:
+    """Return the features that the node tries: all of them, or a random draw."""
+    if max_features == ALL_FEATURES:
+        return FeatureSubset(len(pool.features), False, pool.varying)
+    return draw_features(pool, source, node, max_features)
 
 
 @inline
-def features_of_block(tried: Tried, first: int) -> Lanes:
-    """Return the features of the eight slots from `first` on. Spare lanes repeat the first."""
+def features_of_block(subset: FeatureSubset, first: int) -> Lanes:
+    """Return the features of the eight slots from `first` on. Unused lanes repeat the first."""
     slots = to_lanes(lane_numbers(), np.int64) + first
-    features = to_lanes(load(tried.features, first), np.int64) if tried.drawn else slots
-    return where(slots < tried.size, features, feature_in(tried, first))
+    features = to_lanes(load(subset.features, first), np.int64) if subset.drawn else slots
+    return where(slots < subset.size, features, feature_in(subset, first))
 
 
 @inline
-def feature_in(tried: Tried, slot: int) -> int:
-    return as_int(tried.features[slot]) if tried.drawn else slot
-
-
-@inline
-def fetch_block(
-    node: Node, tried: Tried, first: int, out: I32, offset: int
-) -> tuple[Lanes, Lanes, int]:
-    """Copy the node's ranks in the block that begins at slot `first` to `out[offset:]`.
-
-    Return the least and greatest rank present in each lane, and the lanes with NaN as bits.
-    Lanes past the last feature are constant.
-    """
-    tiles = node.tiles
-    low = to_lanes(TOP_RANK, np.int32)
-    high = to_lanes(MISSING, np.int32)
-    signs = to_lanes(0, np.int32)
-    n_live = tried.size - first if tried.drawn else 0
-    live = lane_numbers() < n_live
-    origins = column_start(tiles, where(live, to_lanes(load(tried.features, first), np.int64), 0))
-    for index in range(node.size):
-        row = node.rows[index]
-        if n_live > LANES // 2:
-            ranks = where(live, gather(tiles.ranks[row * LANES :], origins), 0)
-        elif tried.drawn:
-            ranks = where(live, gather_half(tiles.ranks[row * LANES :], origins), 0)
-        else:
-            ranks = load(tiles.ranks, first * tiles.n_rows + row * LANES)
-        store(out, offset + index * LANES, ranks)
-        low = minimum(low, ranks & TOP_RANK)
-        high = maximum(high, ranks)
-        signs |= ranks
-    return low, high, lane_bits(signs < 0)
-
-
-@inline
-def fetch_column(node: Node, feature: int, out: Column) -> bool:
-    """Copy the node's ranks in one feature. Return whether any is missing."""
-    column = node.tiles.ranks[column_start(node.tiles, feature) :]
-    signs = 0
-    for index in range(node.size):
-        rank = column[node.rows[index] * LANES]
-        out.ranks[index] = rank
-        signs |= rank
-    out.feature[0] = feature
-    return signs < 0
-
-
-@inline
-def take_lane(block: I32, size: int, feature: int, out: Column) -> bool:
-    """The same from a block that was fetched, and begins at that feature's lane."""
-    signs = 0
-    for index in range(size):
-        out.ranks[index] = rank = block[np.uint32(index * LANES)]
-        signs |= rank
-    out.feature[0] = feature
-    return signs < 0
+def feature_in(subset: FeatureSubset, slot: int) -> int:
+    return as_int(subset.features[slot]) if subset.drawn else slot

@@ -1,18 +1,24 @@
-"""A window of one feature's ranks: a scan sorts the rows inside it, and only sums the others."""
+"""Sort the rows in a window of one feature's ranks.
+
+Screening usually narrows the best split down to a small range of ranks, the *window*. An exact scan
+then sorts only the rows inside it, and needs just the sums of the rows outside it.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import I32, LOW_32_BITS
-from fastbag.kernels.splitters.features import Column, allocate_column
+from fastbag.kernels.layout import I32, LOW_32_BITS, TOP_RANK, as_int
+from fastbag.kernels.splitters.columns import NodeColumn, allocate_column
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_members
 
+MAX_RANK = TOP_RANK - 1
+
 
 class Window(NamedTuple):
-    """The cut just below `low`, and the cuts at each rank up to `high`."""
+    """The candidate splits of a feature at the ranks from `low - 1` to `high`, inclusive."""
 
     feature: int
     low: int
@@ -20,16 +26,16 @@ class Window(NamedTuple):
     has_missing: bool
 
 
-class Scan(NamedTuple):
-    """The working memory of the scans."""
+class ScanBuffers(NamedTuple):
+    """The buffers for scanning a window."""
 
-    column: Column  # Input: the window's feature.
+    column: NodeColumn  # Input: the ranks of the window's feature.
     inside: I32  # The indices of the rows inside the window.
-    sorter: Sorter  # The same rows by rank, as `(rank - low) << 32 | index`.
+    sorter: Sorter  # The same rows sorted by rank, as `(rank - low) << 32 | index`.
 
 
-def allocate_scan(n_rows: int) -> Scan:
-    return Scan(
+def allocate_scan(n_rows: int) -> ScanBuffers:
+    return ScanBuffers(
         column=allocate_column(n_rows),
         inside=np.empty(n_rows + LANES, np.int32),
         sorter=allocate_sorter(n_rows),
@@ -37,8 +43,8 @@ def allocate_scan(n_rows: int) -> Scan:
 
 
 @inline
-def sort_inside(scan: Scan, window: Window, count: int) -> None:
-    """Put the first `count` rows of `inside` into the sorter, by rank."""
+def sort_inside(scan: ScanBuffers, window: Window, count: int) -> None:
+    """Fill `scan.sorter` with the first `count` rows of `scan.inside`, sorted by rank."""
     span = 0
     for item in range(count):
         index = np.uint32(scan.inside[item])
@@ -50,10 +56,16 @@ def sort_inside(scan: Scan, window: Window, count: int) -> None:
 
 
 @inline
-def sorted_rank(scan: Scan, window: Window, item: int) -> int:
+def sorted_rank(scan: ScanBuffers, window: Window, item: int) -> int:
     return window.low + (scan.sorter.members[item] >> 32)
 
 
 @inline
-def sorted_index(scan: Scan, item: int) -> int:
+def sorted_index(scan: ScanBuffers, item: int) -> int:
     return scan.sorter.members[item] & LOW_32_BITS
+
+
+@inline
+def full_window(feature: int, has_missing: bool) -> Window:
+    """Return the window that holds all the present rows."""
+    return Window(feature, as_int(0), as_int(MAX_RANK), has_missing)

@@ -1,1 +1,4 @@
-"""Search a node by real sums, which serve every criterion, any weights and any outputs."""
+"""The splitters for dense X and floating-point sums, which serve any criterion and weights.
+
+`splitter.py` finds best splits, and `random_splitter.py` random ones.
+"""

@@ -1,7 +1,7 @@
-"""From the sums of sides to the gains of cuts, and from those to a split.
+"""Turn the floating-point sums of sides into gains, and choose between candidate splits.
 
-The last bits of a real sum depend on the order of its rows. So gains that differ by no more than
-that are tied, and every method and form of X chooses the same cut.
+The last bits of a floating-point sum depend on the order of its terms. So gains that differ by less
+than a tolerance count as tied, which makes every method and every form of X choose the same split.
 """
 
 import math
@@ -9,14 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.monotonic import direction_of, middle_of
-from fastbag.kernels.criteria.row_statistics import Line, Task, is_of_classes
-from fastbag.kernels.criteria.scores import Sums, side_scores
-from fastbag.kernels.criteria.summary import POISSON, in_node, load_weights
+from fastbag.kernels.criteria.monotonic import direction_of, middle_value
+from fastbag.kernels.criteria.row_statistics import (
+    FloatSummary,
+    OutputStats,
+    RowStatistics,
+    is_classification,
+)
+from fastbag.kernels.criteria.scores import OutputSums, side_scores
+from fastbag.kernels.criteria.summary import POISSON, Criterion, in_node, load_weights
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, MISSING, Node, Split
-from fastbag.kernels.splitters.features import tie_order
-from fastbag.kernels.splitters.window import Scan
+from fastbag.kernels.splitters.ties import wins_tie
+from fastbag.kernels.splitters.window import ScanBuffers
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -33,152 +38,194 @@ from fastbag.kernels.vectors.lanes import (
 )
 from fastbag.kernels.vectors.memory import aligned
 
-_TIED = 2.0**-34  # Of the node's loss: far above rounding, and far below the promised 1e-9.
-_SUM_ROUNDING = 1e-12  # A weight or a mean that equals its limit must not fail by this.
+_TIE_TOLERANCE = 2.0**-34  # Times the node's loss. It is far above rounding, and below 1e-9.
+_SUM_ROUNDING = 1e-12  # A weight or a mean that equals its limit must not fail by rounding.
 _FLOAT_ROUNDING = 2.0**-50
-_LEAST_FLOAT = math.ulp(0)
+_MIN_FLOAT = math.ulp(0)
 LEFT, RIGHT = range(2)
 
 
-class Sides(NamedTuple):
-    """(2, cuts): the left and the right side of some cuts."""
+class SideScores(NamedTuple):
+    """The scores of both sides of some candidate splits. Each array has shape (2, splits).
+
+    A constraint is a penalty that is added to the gain, so that vectors need no branch for it.
+    """
 
     scores: F64
-    bars: F64  # Minus infinity where the side is not allowed, and else zero.
-    levels: F64  # Under monotonic constraints: the mean residual, or the second group's share.
+    penalties: F64  # Minus infinity where the side is not allowed, and else zero.
+    means: F64  # For monotonic constraints: the `mean` that `FloatSummary` describes.
 
 
-class Cut(NamedTuple):
+class NodeContext(NamedTuple):
+    """What floating-point splitters read to score a node's splits, and where the scores go."""
+
+    criterion: Criterion
+    row_stats: RowStatistics
+    node: Node
+    summary: FloatSummary
+    sides: SideScores
+
+
+class SplitPoint(NamedTuple):
+    """A candidate split, before its sides are counted. `as_split` makes it a `Split`."""
+
     gain: float
     feature: int
     rank: int
     missing_left: bool
 
 
-NO_CUT = Cut(-math.inf, 0, 0, False)
+NO_POINT = SplitPoint(-math.inf, 0, 0, False)
 
 
-def allocate_sides(n_cuts: int) -> Sides:
-    return Sides(*aligned(6 * (n_cuts + 2 * LANES & -LANES)).reshape(3, 2, -1))
-
-
-@inline
-def tie_width(task: Task) -> float:
-    return task.account.loss * _TIED
+def allocate_sides(n_splits: int) -> SideScores:
+    return SideScores(*aligned(6 * (n_splits + 2 * LANES & -LANES)).reshape(3, 2, -1))
 
 
 @inline
-def least_weight(node: Node) -> float:
-    return max(node.min_weight * (1 - _SUM_ROUNDING), _LEAST_FLOAT)
+def tie_tolerance(ctx: NodeContext) -> float:
+    """Return the largest difference at which two gains in this node count as tied."""
+    return ctx.summary.loss * _TIE_TOLERANCE
 
 
 @inline
-def bar_unless(allowed: Lanes) -> Lanes:
+def min_side_weight(node: Node) -> float:
+    """Return the minimum weight of a side. It is positive, so an empty side is never allowed."""
+    return max(node.min_weight * (1 - _SUM_ROUNDING), _MIN_FLOAT)
+
+
+@inline
+def penalty_unless(allowed: Lanes) -> Lanes:
     return where(allowed, to_lanes(0, np.float64), -math.inf)
 
 
 @inline
-def record_sides(task: Task, line: Line, sides: Sides, side: int, at: int, sums: Sums) -> None:
-    """Add one line's part to eight sides. The first line begins them."""
+def record_sides(
+    ctx: NodeContext, output: OutputStats, side: int, at: int, sums: OutputSums
+) -> None:
+    """Add one output's scores and penalties to eight sides, from position `at` on.
+
+    The first output overwrites what `ctx.sides` held before. `side` is `LEFT` or `RIGHT`.
+    """
     weight = sums.first + sums.others
-    scores = side_scores(line, task.account.scale, sums)
-    bars = bar_unless(weight >= least_weight(task.node))
-    if line.kind == POISSON:  # It must never predict zero.
-        bars += bar_unless(sums.first > 0)
-    if line.start > 0:
-        scores += load(sides.scores[side], at)
-        bars += load(sides.bars[side], at)
-    store(sides.scores[side], at, scores)
-    store(sides.bars[side], at, bars)
-    if len(task.criterion.directions):
-        amounts = sums.others if is_of_classes(line.kind) else sums.total
-        store(sides.levels[side], at, amounts / weight)
+    scores = side_scores(output, ctx.summary.scale, sums)
+    penalties = penalty_unless(weight >= min_side_weight(ctx.node))
+    if output.kind == POISSON:  # A Poisson leaf must never predict zero.
+        penalties += penalty_unless(sums.first > 0)
+    if output.start > 0:
+        scores += load(ctx.sides.scores[side], at)
+        penalties += load(ctx.sides.penalties[side], at)
+    store(ctx.sides.scores[side], at, scores)
+    store(ctx.sides.penalties[side], at, penalties)
+    if len(ctx.criterion.directions):
+        amounts = sums.others if is_classification(output.kind) else sums.total
+        store(ctx.sides.means[side], at, amounts / weight)
 
 
 @inline
-def bar_few_rows(node: Node, sides: Sides, side: int, at: int, rows: Lanes) -> None:
-    store(sides.bars[side], at, load(sides.bars[side], at) + bar_unless(rows >= node.min_rows))
+def penalise_few_rows(ctx: NodeContext, at: int, n_left: Lanes) -> None:
+    """Apply `min_samples_leaf` to eight splits that have `n_left` rows on their left."""
+    node, left, right = ctx.node, ctx.sides.penalties[LEFT], ctx.sides.penalties[RIGHT]
+    store(left, at, load(left, at) + penalty_unless(n_left >= node.min_rows))
+    store(right, at, load(right, at) + penalty_unless(node.size - n_left >= node.min_rows))
 
 
 @inline
-def directions_of(task: Task, features: Lanes) -> Lanes:
-    directions = task.criterion.directions
+def min_tied_gain(ctx: NodeContext, max_gain: float, best: SplitPoint) -> float:
+    """Return the lowest gain that ties with the higher of `max_gain` and the best gain so far."""
+    return max(max(max_gain, best.gain) - tie_tolerance(ctx), 0.0)
+
+
+@inline
+def directions_of(ctx: NodeContext, features: Lanes) -> Lanes:
+    """Return the monotonic constraints of eight features, as `direction_of` does for one."""
+    directions = ctx.criterion.directions
     return gather(directions, features) if len(directions) else to_lanes(0, np.float64)
 
 
 @inline
-def keeps_order(task: Task, sides: Sides, at: int, directions: Lanes) -> Lanes:
-    """Return which cuts have sides that lie in the feature's direction and the node's range."""
-    node, origin, step = task.node, task.account.origin, task.account.step
-    left = load(sides.levels[LEFT], at) * step + origin
-    right = load(sides.levels[RIGHT], at) * step + origin
-    slack = _SUM_ROUNDING * abs(step) + _FLOAT_ROUNDING * abs(origin)
-    in_order = (left - right) * directions <= slack
-    above, below = (
-        minimum(left, right) >= node.floor - slack,
-        maximum(left, right) <= node.ceiling + slack,
-    )
+def is_monotonic(ctx: NodeContext, at: int, directions: Lanes) -> Lanes:
+    """Return a mask of the splits that satisfy their features' monotonic constraints.
+
+    The sides' predictions must be in the constraint's order, and within the node's range.
+    """
+    node, origin, step = ctx.node, ctx.summary.origin, ctx.summary.step
+    left = load(ctx.sides.means[LEFT], at) * step + origin
+    right = load(ctx.sides.means[RIGHT], at) * step + origin
+    tolerance = _SUM_ROUNDING * abs(step) + _FLOAT_ROUNDING * abs(origin)
+    in_order = (left - right) * directions <= tolerance
+    above = minimum(left, right) >= node.min_value - tolerance
+    below = maximum(left, right) <= node.max_value + tolerance
     return (directions == 0) | (in_order & above & below)
 
 
 @inline
-def gains_of(task: Task, sides: Sides, at: int, directions: Lanes) -> Lanes:
-    """Return the gains of eight cuts, or minus infinity for those that are not allowed."""
-    scores = load(sides.scores[LEFT], at) + load(sides.scores[RIGHT], at)
-    bars = load(sides.bars[LEFT], at) + load(sides.bars[RIGHT], at)
-    if len(task.criterion.directions):
-        bars += bar_unless(keeps_order(task, sides, at, directions))
-    return maximum(scores - task.account.score, 0) + bars
+def gains_of(ctx: NodeContext, at: int, directions: Lanes) -> Lanes:
+    """Return the gains of eight splits, with minus infinity for those that are not allowed."""
+    scores = load(ctx.sides.scores[LEFT], at) + load(ctx.sides.scores[RIGHT], at)
+    penalties = load(ctx.sides.penalties[LEFT], at) + load(ctx.sides.penalties[RIGHT], at)
+    if len(ctx.criterion.directions):
+        penalties += penalty_unless(is_monotonic(ctx, at, directions))
+    return maximum(scores - ctx.summary.score, 0) + penalties
 
 
 @inline
-def better_cut(task: Task, best: Cut, other: Cut) -> Cut:
-    """Choose by gain, then the node's random feature order, NaN on the right, and the lower cut.
+def better_point(ctx: NodeContext, best: SplitPoint, other: SplitPoint) -> SplitPoint:
+    """Return the split with the higher gain.
 
-    The winner of a tie keeps the higher gain, so that ties cannot drift downward.
+    A tie goes to the feature that is first in the node's tie order, then to the split that sends
+    missing values right, and then to the lower threshold. The winner of a tie takes the higher of
+    the two gains, so that a series of ties cannot drift downward.
     """
-    if not abs(other.gain - best.gain) <= tie_width(task):
+    if not abs(other.gain - best.gain) <= tie_tolerance(ctx):
         wins = other.gain > best.gain
     elif other.feature != best.feature:
-        wins = tie_order(task.node, other.feature) < tie_order(task.node, best.feature)
+        wins = wins_tie(ctx.node, other.feature, best.feature)
     elif other.missing_left != best.missing_left:
         wins = best.missing_left
     else:
         wins = other.rank < best.rank
     _, feature, rank, missing_left = other if wins else best
-    return Cut(max(best.gain, other.gain), feature, rank, missing_left)
+    return SplitPoint(max(best.gain, other.gain), feature, rank, missing_left)
 
 
 @inline
-def as_split(task: Task, scan: Scan, cut: Cut) -> Split:
-    """Count and weigh the sides of a cut, whose feature is in the scan's column."""
-    criterion, node, ranks = task.criterion, task.node, scan.column.ranks
-    n_missing = n_upto = 0
+def as_split(ctx: NodeContext, scan: ScanBuffers, point: SplitPoint) -> Split:
+    """Count and weigh the sides of a split, whose feature's ranks must be in `scan.column`.
+
+    For a constrained feature, it also writes `scan.column.middle_value`.
+    """
+    criterion, node, ranks = ctx.criterion, ctx.node, scan.column.ranks
+    n_missing = n_up_to = 0
     weights = to_lanes(0, np.float64)
-    lowest = MISSING if cut.missing_left else 0
+    lowest = MISSING if point.missing_left else 0
     for offset in range(0, node.size, LANES):
-        some, real = load(ranks, offset), in_node(node, offset)
-        n_missing += count_bits(lane_bits(real & (some == MISSING)))
-        n_upto += count_bits(lane_bits(real & (some <= cut.rank)))
-        weights += where((some >= lowest) & (some <= cut.rank), load_weights(node, offset), 0)
-    on_left = n_missing * cut.missing_left
-    if direction_of(criterion, cut.feature):
-        middle = middle_of(criterion, scan.sorter, node, ranks, cut.rank, cut.missing_left)
-        scan.column.middle[0] = middle
+        row_ranks, valid = load(ranks, offset), in_node(node, offset)
+        n_missing += count_bits(lane_bits(valid & (row_ranks == MISSING)))
+        n_up_to += count_bits(lane_bits(valid & (row_ranks <= point.rank)))
+        goes_left = (row_ranks >= lowest) & (row_ranks <= point.rank)
+        weights += where(goes_left, load_weights(node, offset), 0)
+    n_missing_left = n_missing * point.missing_left
+    if direction_of(criterion, point.feature):
+        middle = middle_value(criterion, scan.sorter, node, ranks, point.rank, point.missing_left)
+        scan.column.middle_value[0] = middle
     return Split(
-        gain=cut.gain,
-        feature=cut.feature,
-        rank=cut.rank,
-        present_left=n_upto - n_missing,
-        missing_left=on_left,
-        missing_right=n_missing - on_left,
+        gain=point.gain,
+        feature=point.feature,
+        rank=point.rank,
+        n_present_left=n_up_to - n_missing,
+        n_missing_left=n_missing_left,
+        n_missing_right=n_missing - n_missing_left,
         weight_left=lane_sum(weights),
     )
 
 
 @inline
-def is_plain_pair(task: Task) -> bool:
-    """Return whether the node has two rows, and no rule that could bar a cut between them."""
-    criterion, ledger, node, account = task
-    has_zeros = criterion.kind == POISSON and ledger.starts[account.n_lines] > 2 * account.n_lines
-    return node.size == 2 and not has_zeros and len(criterion.directions) == 0
+def is_unconstrained_pair(ctx: NodeContext) -> bool:
+    """Return whether the node has two rows, and no rule that could forbid separating them.
+
+    Such rules are monotonic constraints, and that a Poisson leaf may not hold only zeros.
+    """
+    criterion, n_active = ctx.criterion, ctx.summary.n_active
+    has_zeros = criterion.kind == POISSON and ctx.row_stats.starts[n_active] > 2 * n_active
+    return ctx.node.size == 2 and not has_zeros and len(criterion.directions) == 0

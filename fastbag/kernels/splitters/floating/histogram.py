@@ -1,19 +1,28 @@
-"""Sum a node's rows into bins, eight features at a time, and score the cuts between the bins.
+"""Build floating-point histograms of eight features at a time, and score the edges of the bins.
 
-Present rows fill the bins from 1 on. Missing rows lie in bin 0, or in the one after the last.
-Edge `e` is the cut between bins `e` and `e + 1`. Each side is summed from its own end, because a
-light side would be lost in the rounding of the whole less a heavy one.
+Present rows fill the bins from 1 on. Missing rows lie in bin 0 to go left, or after the last bin to
+go right. Edge `e` is the split between bins `e` and `e + 1`.
+
+Each side is summed from its own end. Subtracting a heavy side from the node's total would lose a
+light side in the rounding error.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.row_statistics import Line, Task, is_of_classes, line_of
-from fastbag.kernels.criteria.scores import Sums, class_terms
+from fastbag.kernels.criteria.row_statistics import OutputStats, is_classification, output_stats
+from fastbag.kernels.criteria.scores import OutputSums, class_terms
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I32, Node, as_int
-from fastbag.kernels.splitters.floating.gains import LEFT, RIGHT, Sides, bar_few_rows, record_sides
+from fastbag.kernels.splitters.binning import MIN_BIN_BITS, choose_bin_bits
+from fastbag.kernels.splitters.floating.gains import (
+    LEFT,
+    RIGHT,
+    NodeContext,
+    penalise_few_rows,
+    record_sides,
+)
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -28,140 +37,143 @@ from fastbag.kernels.vectors.lanes import (
 )
 from fastbag.kernels.vectors.memory import aligned
 
-MAX_BINS = 1024
-MAX_BINS_TIMES_WIDTH = 8192
+MAX_FLOAT_BINS = 1024
+_MAX_SUMS = 8192  # Bins times the sums in each.
+MAX_SUMS_PER_BIN = _MAX_SUMS >> MIN_BIN_BITS
+_ROWS_PER_BIN = 2  # Plus one for every two sums in a bin (benchmarks/test_options.py).
 
 
-class Bins(NamedTuple):
-    """The working memory of one block."""
+class FloatHistogram(NamedTuple):
+    """The histogram of one block and one output. All arrays are flattened."""
 
-    cells: I32  # Flat (index, lane): the row's bin times `LANES`, plus the lane.
-    # Of one line, flat (group, bin, lane): a weight, which for values is paired with residuals.
-    sums: F64
-    running: F64  # Flat (class, lane): the side so far.
+    cells: I32  # Shape (index, lane): the row's bin times `LANES`, plus the lane.
+    sums: F64  # Shape (group, bin, lane): a weight, or in regression a (weight, residuals) pair.
+    running: F64  # Shape (class, lane): the class weights of the side so far.
 
 
-class Span(NamedTuple):
-    """The bins that may hold rows."""
+class BinRange(NamedTuple):
+    """The bins that may hold rows, from `first` to `last` inclusive."""
 
     first: int
     last: int
-    half: bool  # Whether only the first four lanes matter.
+    half: bool  # Whether only the first four lanes are needed.
 
 
-def allocate_bins(n_rows: int, n_channels: int) -> Bins:
-    return Bins(
+def allocate_float_histogram(n_rows: int, n_values: int) -> FloatHistogram:
+    return FloatHistogram(
         cells=aligned(n_rows * LANES, np.int32),
-        sums=aligned((2 * MAX_BINS_TIMES_WIDTH + 3 * (n_channels + 4)) * LANES),
-        running=aligned(n_channels * LANES),
+        sums=aligned((2 * _MAX_SUMS + 3 * (n_values + 4)) * LANES),
+        running=aligned(n_values * LANES),
     )
 
 
 @inline
-def stride_of(span: Span) -> int:
-    return (span.last + 1) * LANES
+def float_bin_bits(n_rows: int, n_sums: int) -> int:
+    """Return log2 of the number of bins for a node whose bins hold `n_sums` sums each."""
+    return choose_bin_bits(n_rows, _ROWS_PER_BIN + n_sums // 2, n_sums, MAX_FLOAT_BINS, _MAX_SUMS)
 
 
 @inline
-def clear(sums: F64, span: Span, width: int) -> None:
-    for cell in range(0, width * stride_of(span), LANES):
+def group_stride(bins: BinRange) -> int:
+    """Return the number of cells in one group of a histogram."""
+    return (bins.last + 1) * LANES
+
+
+@inline
+def clear_sums(sums: F64, bins: BinRange, n_sums: int) -> None:
+    for cell in range(0, n_sums * group_stride(bins), LANES):
         store(sums, cell, to_lanes(0, np.float64))
 
 
 @inline
-def add_row(bins: Bins, span: Span, index: int, item: int, amount: float) -> None:
-    sums, cells = bins.sums[np.uint32(item * stride_of(span)) :], load(bins.cells, index * LANES)
-    if span.half:
+def add_row(hist: FloatHistogram, bins: BinRange, index: int, group: int, amount: float) -> None:
+    """Add `amount` to one row's cell in each lane, within one group."""
+    sums = hist.sums[np.uint32(group * group_stride(bins)) :]
+    cells = load(hist.cells, index * LANES)
+    if bins.half:
         add_at_half(sums, cells, amount)
     else:
         add_at(sums, cells, amount)
 
 
 @inline
-def fill_line(bins: Bins, span: Span, line: Line, node: Node) -> None:
-    of_classes = is_of_classes(line.kind)
-    clear(bins.sums, span, line.n_groups if of_classes else 2 * line.n_groups)
-    if of_classes:
+def fill_histogram(hist: FloatHistogram, bins: BinRange, output: OutputStats, node: Node) -> None:
+    """Build the histogram of one output in `hist.sums`."""
+    has_classes = is_classification(output.kind)
+    clear_sums(hist.sums, bins, output.n_groups if has_classes else 2 * output.n_groups)
+    if has_classes:
         for index in range(node.size):
-            add_row(bins, span, index, line.groups[index], node.weights[index])
+            add_row(hist, bins, index, output.groups[index], node.weights[index])
         return
     for index in range(node.size):
-        cells = load(bins.cells, index * LANES)
-        if line.n_groups > 1:
-            cells += line.groups[index] * stride_of(span)
-        if span.half:
-            add_pair_at_half(bins.sums, cells, node.weights[index], line.residuals[index])
+        cells = load(hist.cells, index * LANES)
+        if output.n_groups > 1:
+            cells += output.groups[index] * group_stride(bins)
+        if bins.half:
+            add_pair_at_half(hist.sums, cells, node.weights[index], output.residuals[index])
         else:
-            add_pair_at(bins.sums, cells, node.weights[index], line.residuals[index])
+            add_pair_at(hist.sums, cells, node.weights[index], output.residuals[index])
 
 
 @inline
 def load_pairs(sums: F64, cell: int) -> tuple[Lanes, Lanes]:
+    """Return the weights and the sums of residuals of eight regression cells."""
     return unzipped(load(sums, 2 * cell), load(sums, 2 * cell + LANES))
 
 
 @inline
-def score_side(task: Task, line: Line, bins: Bins, span: Span, sides: Sides, side: int) -> None:
-    """Record one line's part of one side of every edge."""
-    stride = stride_of(span)
-    first = others = total = to_lanes(0, np.float64)
-    for step in range(span.last - span.first):
-        cell = (span.first + step if side == LEFT else span.last - step) * LANES
-        if not is_of_classes(line.kind):
-            weights, residuals = load_pairs(bins.sums, cell)
-            first, total = first + weights, total + residuals
-            if line.n_groups == 2:
-                weights, residuals = load_pairs(bins.sums, stride + cell)
-                others, total = others + weights, total + residuals
-        elif line.n_groups == 2:
-            first += load(bins.sums, cell)
-            others += load(bins.sums, stride + cell)
-        else:
-            first += load(bins.sums, cell)
-            others = total = to_lanes(0, np.float64)
-            for group in range(1, line.n_groups):
-                weights = load(bins.sums, group * stride + cell)
-                if step:
-                    weights += load(bins.running, group * LANES)
-                store(bins.running, group * LANES, weights)
-                others += weights
-                total += class_terms(line.kind, task.account.scale, weights)
-        record_sides(task, line, sides, side, cell - side * LANES, Sums(first, others, total))
-
-
-@inline
-def score_line(task: Task, line: Line, bins: Bins, span: Span, sides: Sides) -> None:
+def score_output(
+    ctx: NodeContext, output: OutputStats, hist: FloatHistogram, bins: BinRange
+) -> None:
+    """Accumulate the bins from each end, and add one output's scores to every edge."""
+    stride = group_stride(bins)
     for side in range(RIGHT + 1):
-        score_side(task, line, bins, span, sides, side)
+        first = others = total = to_lanes(0, np.float64)
+        for step in range(bins.last - bins.first):
+            cell = (bins.first + step if side == LEFT else bins.last - step) * LANES
+            if not is_classification(output.kind):
+                weights, residuals = load_pairs(hist.sums, cell)
+                first, total = first + weights, total + residuals
+                if output.n_groups == 2:
+                    weights, residuals = load_pairs(hist.sums, stride + cell)
+                    others, total = others + weights, total + residuals
+            elif output.n_groups == 2:
+                first += load(hist.sums, cell)
+                others += load(hist.sums, stride + cell)
+            else:
+                first += load(hist.sums, cell)
+                others = total = to_lanes(0, np.float64)
+                for group in range(1, output.n_groups):
+                    weights = load(hist.sums, group * stride + cell)
+                    if step:
+                        weights += load(hist.running, group * LANES)
+                    store(hist.running, group * LANES, weights)
+                    others += weights
+                    total += class_terms(output.kind, ctx.summary.scale, weights)
+            record_sides(ctx, output, side, cell - side * LANES, OutputSums(first, others, total))
 
 
 @inline
-def bar_small_sides(node: Node, bins: Bins, span: Span, sides: Sides) -> None:
-    clear(bins.sums, span, as_int(1))
-    for index in range(node.size):
-        add_row(bins, span, index, as_int(0), 1.0)
-    rows = to_lanes(0, np.float64)
-    for cell in range(span.first * LANES, span.last * LANES, LANES):
-        rows += load(bins.sums, cell)
-        bar_few_rows(node, sides, as_int(LEFT), cell, rows)
-        bar_few_rows(node, sides, as_int(RIGHT), cell, node.size - rows)
+def score_edges(ctx: NodeContext, hist: FloatHistogram, bins: BinRange) -> None:
+    """Fill `ctx.sides`, in the shape (edge, lane), for the bins that `hist.cells` assigns."""
+    for active in range(ctx.summary.n_active):
+        output = output_stats(ctx.criterion, ctx.row_stats, active)
+        fill_histogram(hist, bins, output, ctx.node)
+        score_output(ctx, output, hist, bins)
+    if ctx.node.min_rows > 1:  # `min_samples_leaf` needs a histogram of row counts.
+        clear_sums(hist.sums, bins, as_int(1))
+        for index in range(ctx.node.size):
+            add_row(hist, bins, index, as_int(0), 1.0)
+        n_left = to_lanes(0, np.float64)
+        for cell in range(bins.first * LANES, bins.last * LANES, LANES):
+            n_left += load(hist.sums, cell)
+            penalise_few_rows(ctx, cell, n_left)
 
 
 @inline
-def score_edges(task: Task, bins: Bins, span: Span, sides: Sides) -> None:
-    """Fill `sides`, as (edge, lane), from the bins that `cells` names."""
-    for number in range(task.account.n_lines):
-        line = line_of(task.criterion, task.ledger, number)
-        fill_line(bins, span, line, task.node)
-        score_line(task, line, bins, span, sides)
-    if task.node.min_rows > 1:
-        bar_small_sides(task.node, bins, span, sides)
-
-
-@inline
-def sum_alone(task: Task, bins: Bins, span: Span) -> None:
-    """Leave in `sums`, as (bin, lane), what each bin's rows score alone."""
-    clear(bins.sums, span, as_int(1))
-    if not is_of_classes(task.criterion.kind):
-        for index in range(task.node.size):
-            add_row(bins, span, index, as_int(0), task.ledger.alone[index])
+def sum_row_scores(ctx: NodeContext, hist: FloatHistogram, bins: BinRange) -> None:
+    """Overwrite `hist.sums`, in the shape (bin, lane), with the sums of the row scores."""
+    clear_sums(hist.sums, bins, as_int(1))
+    if not is_classification(ctx.criterion.kind):
+        for index in range(ctx.node.size):
+            add_row(hist, bins, index, as_int(0), ctx.row_stats.row_scores[index])

@@ -1,20 +1,17 @@
-"""Find the best of one random cut for each feature. It reads dense values, and needs no ranks."""
+"""Random splits of dense X, as in extremely randomised trees (Geurts et al., 2006).
+
+Each feature that a node tries gets one threshold, drawn uniformly from its range in the node, and
+the best of these splits is taken. This reads the values of X, and needs no ranks.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.float_sums import summarise_real
-from fastbag.kernels.criteria.row_statistics import (
-    Line,
-    NodeStatistics,
-    RowStatistics,
-    Task,
-    allocate_ledger,
-    line_of,
-)
-from fastbag.kernels.criteria.scores import Sums
+from fastbag.kernels.criteria.float_sums import FloatSums
+from fastbag.kernels.criteria.row_statistics import FloatSummary, OutputStats, output_stats
+from fastbag.kernels.criteria.scores import OutputSums
 from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, Criterion
 from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import (
@@ -31,42 +28,41 @@ from fastbag.kernels.layout import (
 )
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.nodes import close_side
+from fastbag.kernels.sampling.hashing import random_bits, random_lanes
 from fastbag.kernels.splitters.features import (
     NO_FEATURE,
-    Pool,
-    Tried,
+    FeaturePool,
+    FeatureSubset,
     choose_features,
     feature_in,
     features_of_block,
-    first_in_tie_order,
-    tie_order,
 )
 from fastbag.kernels.splitters.floating.gains import (
     LEFT,
-    NO_CUT,
+    NO_POINT,
     RIGHT,
-    Cut,
+    NodeContext,
+    SideScores,
+    SplitPoint,
     as_split,
-    bar_few_rows,
-    better_cut,
+    better_point,
     directions_of,
     gains_of,
-    is_plain_pair,
+    is_unconstrained_pair,
+    min_tied_gain,
+    penalise_few_rows,
     record_sides,
-    tie_width,
 )
 from fastbag.kernels.splitters.floating.histogram import (
-    Bins,
-    Span,
-    allocate_bins,
-    clear,
-    score_line,
-    stride_of,
+    BinRange,
+    FloatHistogram,
+    clear_sums,
+    group_stride,
+    score_output,
 )
-from fastbag.kernels.splitters.floating.random_thresholds import draw_thresholds
-from fastbag.kernels.splitters.floating.scan import Queue, allocate_queue
-from fastbag.kernels.splitters.floating.windows import scan_halves
-from fastbag.kernels.splitters.window import Scan, allocate_scan
+from fastbag.kernels.splitters.floating.scan import RowSequence, score_binary
+from fastbag.kernels.splitters.ties import THRESHOLD_KEY, first_in_tie_order, tie_order
+from fastbag.kernels.splitters.window import ScanBuffers
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -82,23 +78,24 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
 
-_HALVES = Span(0, 1, False)  # The left rows are bin 0, and the right ones bin 1.
+_FLOAT_BITS = 53
+_TWO_BINS = BinRange(0, 1, False)  # The left rows are bin 0, and the right ones bin 1.
 
 
 @with_methods
 class RandomSplitter(NamedTuple):
-    """The search, and the working memory of each of its stages."""
+    """The `Splitter` for random splits of dense X. It is also its own `FeatureSource`."""
 
-    pool: Pool
-    scan: Scan
+    pool: FeaturePool
+    scan: ScanBuffers
     cancel: U8
-    ledger: RowStatistics
-    queue: Queue
-    bins: Bins
+    sums: FloatSums
+    sides: SideScores
+    sequence: RowSequence
+    histogram: FloatHistogram
     X: DenseMatrix
-    values: F64  # Flat (index, lane): one block of the node.
+    values: F64  # Shape (index, lane), flattened: the node's values in the current block.
 
     def varies(self, node: Node, feature: int) -> bool:
         first = self.X.cell(node.rows[0], feature)
@@ -107,27 +104,25 @@ class RandomSplitter(NamedTuple):
                 return True
         return False
 
-    def summarise(self, criterion: Criterion, node: Node) -> NodeStatistics:
-        return summarise_real(criterion, self.ledger, self.scan.sorter, node)
-
     def find_split(
-        self, criterion: Criterion, rules: GrowthRules, node: Node, account: NodeStatistics
+        self, criterion: Criterion, rules: GrowthRules, node: Node, summary: FloatSummary
     ) -> Split:
-        task, best = Task(criterion, self.ledger, node, account), NO_CUT
-        tried = choose_features(self.pool, self, node, rules.max_features)
-        if is_plain_pair(task) and node.min_weight == 0 and tried.size > LANES:
-            tried = first_that_varies(self, node, tried)
-        for first in range(0, tried.size, LANES):
+        ctx = NodeContext(criterion, self.sums.row_stats, node, summary, self.sides)
+        best = NO_POINT
+        subset = choose_features(self.pool, self, node, rules.max_features)
+        if is_unconstrained_pair(ctx) and node.min_weight == 0 and subset.size > LANES:
+            subset = first_that_varies(self, node, subset)
+        for first in range(0, subset.size, LANES):
             if self.cancel[0]:
                 return NO_SPLIT
-            # Trying some neighbours twice costs less than gathering the last few.
-            start = first if tried.drawn else max(min(first, tried.size - LANES), 0)
-            best = try_block(self, task, tried, start, best)
-        return NO_SPLIT if best.gain < 0 else as_split(task, self.scan, best)
+            # Overlapping the last block with the one before costs less than gathering its features.
+            start = first if subset.drawn else max(min(first, subset.size - LANES), 0)
+            best = try_block(self, ctx, subset, start, best)
+        return NO_SPLIT if best.gain < 0 else as_split(ctx, self.scan, best)
 
 
-class RandomCuts(NamedTuple):
-    """One cut for each of a block's first `size` lanes."""
+class RandomSplits(NamedTuple):
+    """One random split for each of the first `size` lanes of a block."""
 
     size: int
     features: Lanes
@@ -135,179 +130,190 @@ class RandomCuts(NamedTuple):
     missing_left: Lanes
 
 
-def allocate_random(
-    pool: Pool, X: DenseMatrix, n_rows: int, n_outputs: int, n_channels: int, cancel: U8
-) -> RandomSplitter:
-    return RandomSplitter(
-        pool=pool,
-        scan=allocate_scan(n_rows),
-        cancel=cancel,
-        ledger=allocate_ledger(n_rows, n_outputs, n_channels),
-        queue=allocate_queue(n_rows, n_outputs, n_channels, LANES),
-        bins=allocate_bins(0, n_channels),
-        X=X,
-        values=aligned((n_rows + LANES) * LANES),
-    )
-
-
 @inline
 def differ(one: float, other: float) -> bool:
+    """Return whether two values differ. Two NaNs count as equal."""
     return (one != other) & (not (math.isnan(one) & math.isnan(other)))
 
 
 @inline
-def first_that_varies(search: RandomSplitter, node: Node, tried: Tried) -> Tried:
-    """Between two rows all cuts tie, so only the first feature in the order of ties matters."""
-    chosen, earliest = NO_FEATURE, MAX_INT64
-    for slot in range(tried.size):
-        feature = feature_in(tried, slot)
+def first_that_varies(splitter: RandomSplitter, node: Node, subset: FeatureSubset) -> FeatureSubset:
+    """Narrow the subset of a two-row node to the first feature in tie order that varies.
+
+    All splits of two rows have the same gain, so that feature would win.
+    """
+    chosen, min_order = NO_FEATURE, MAX_INT64
+    for slot in range(subset.size):
+        feature = feature_in(subset, slot)
         order = tie_order(node, feature)
-        one, other = search.X.cell(node.rows[0], feature), search.X.cell(node.rows[1], feature)
-        wins = differ(one, other) & (order < earliest)
-        chosen, earliest = where(wins, feature, chosen), where(wins, order, earliest)
-    tried.features[0] = chosen
-    return Tried(as_int(chosen != NO_FEATURE), True, tried.features)
+        one, other = splitter.X.cell(node.rows[0], feature), splitter.X.cell(node.rows[1], feature)
+        wins = differ(one, other) & (order < min_order)
+        chosen, min_order = where(wins, feature, chosen), where(wins, order, min_order)
+    subset.features[0] = chosen
+    return FeatureSubset(as_int(chosen != NO_FEATURE), True, subset.features)
 
 
 @inline
-def halve(
-    search: RandomSplitter, node: Node, lane: int, thresholds: Lanes, ranks: I32
+def write_binary_ranks(
+    splitter: RandomSplitter, node: Node, lane: int, thresholds: Lanes, ranks: I32
 ) -> tuple[float, int]:
-    """Rank one lane of `values`: 0 up to its threshold, and 1 above.
+    """Write `ranks` for one lane of `splitter.values`: 0 up to its threshold, and 1 above it.
 
-    Return that threshold, and its `close_sides`.
+    The result is that threshold, and its `close_sides` as in `TreeNodes`.
     """
     threshold = lane_max(where(lane_numbers() == lane, thresholds, -math.inf))
     close_lanes = sides = as_int(0)
     for offset in range(0, node.size, LANES):
-        values = gather(search.values[np.uint64(offset * LANES + lane) :], lane_numbers() * LANES)
+        values = gather(splitter.values[np.uint64(offset * LANES + lane) :], lane_numbers() * LANES)
         above = where(values > threshold, to_lanes(1, np.int32), MISSING)
         store(ranks, offset, where(values <= threshold, 0, above))
         close_lanes |= lane_bits(to_lanes(values, np.float32) == np.float32(threshold))
-    if close_lanes:  # That is rare.
+    if close_lanes:  # This is rare.
         for index in range(node.size):
-            sides |= close_side(search.values[index * LANES + lane], threshold)
+            sides |= close_side(splitter.values[index * LANES + lane], threshold)
     return float(threshold), sides
 
 
 @inline
 def fetch_values(
-    search: RandomSplitter, node: Node, tried: Tried, first: int
+    splitter: RandomSplitter, node: Node, subset: FeatureSubset, first: int
 ) -> tuple[Lanes, Lanes]:
-    """Fill `values`, and return the least and the greatest that is present in each lane."""
-    X, features = search.X, features_of_block(tried, first)
-    neighbours = not tried.drawn and first + LANES <= tried.size
-    half = tried.size - first <= LANES // 2
+    """Fill `splitter.values` for a block, and return each lane's range of present values."""
+    X, features = splitter.X, features_of_block(subset, first)
+    adjacent = not subset.drawn and first + LANES <= subset.size
+    half = subset.size - first <= LANES // 2
     low, high = to_lanes(math.inf, np.float64), to_lanes(-math.inf, np.float64)
     for index in range(node.size):
         row = node.rows[index]
-        values = X.next_cells(row, first) if neighbours else X.chosen_cells(row, features, half)
-        store(search.values, index * LANES, values)
-        low, high = minimum(values, low), maximum(values, high)  # They keep the second over NaN.
+        values = X.next_cells(row, first) if adjacent else X.chosen_cells(row, features, half)
+        store(splitter.values, index * LANES, values)
+        low, high = minimum(values, low), maximum(values, high)  # Both ignore a NaN in `values`.
     return low, high
 
 
 @inline
-def go_right(search: RandomSplitter, index: int, cuts: RandomCuts) -> Lanes:
-    values = load(search.values, index * LANES)
-    return where(cuts.missing_left, values > cuts.thresholds, negated(values <= cuts.thresholds))
+def go_right(splitter: RandomSplitter, index: int, splits: RandomSplits) -> Lanes:
+    """Return a mask of the splits that send one row to the right."""
+    values, thresholds = load(splitter.values, index * LANES), splits.thresholds
+    return where(splits.missing_left, values > thresholds, negated(values <= thresholds))
 
 
 @inline
-def score_two_groups(search: RandomSplitter, task: Task, line: Line, cuts: RandomCuts) -> None:
-    """Record a line of one or two groups, whose sums stay in registers."""
-    node, zeros = task.node, to_lanes(0, np.float64)
+def score_two_groups(
+    splitter: RandomSplitter, ctx: NodeContext, output: OutputStats, splits: RandomSplits
+) -> None:
+    """Add the scores of an output with one or two groups, whose sums fit in registers."""
+    node, zeros = ctx.node, to_lanes(0, np.float64)
     left_first = left_others = left_total = right_first = right_others = right_total = zeros
     for index in range(node.size):
-        right = go_right(search, index, cuts)
+        right = go_right(splitter, index, splits)
         first = to_lanes(node.weights[index], np.float64)
-        if line.n_groups > 1:
-            others = to_lanes(node.weights[index] * line.groups[index], np.float64)
+        if output.n_groups > 1:
+            others = to_lanes(node.weights[index] * output.groups[index], np.float64)
             first -= others
             left_others = where(right, left_others, left_others + others)
             right_others = where(right, right_others + others, right_others)
         left_first = where(right, left_first, left_first + first)
         right_first = where(right, right_first + first, right_first)
-        if line.width > line.n_groups:
-            left_total = where(right, left_total, left_total + line.residuals[index])
-            right_total = where(right, right_total + line.residuals[index], right_total)
-    sides, at = search.queue.sides, as_int(0)
-    record_sides(task, line, sides, as_int(LEFT), at, Sums(left_first, left_others, left_total))
-    record_sides(task, line, sides, as_int(RIGHT), at, Sums(right_first, right_others, right_total))
+        if output.n_sums > output.n_groups:
+            left_total = where(right, left_total, left_total + output.residuals[index])
+            right_total = where(right, right_total + output.residuals[index], right_total)
+    at = as_int(0)
+    record_sides(ctx, output, as_int(LEFT), at, OutputSums(left_first, left_others, left_total))
+    record_sides(ctx, output, as_int(RIGHT), at, OutputSums(right_first, right_others, right_total))
 
 
 @inline
-def score_many_classes(search: RandomSplitter, task: Task, line: Line, cuts: RandomCuts) -> None:
-    node, sums = task.node, search.bins.sums
-    clear(sums, _HALVES, line.n_groups)
+def score_many_classes(
+    splitter: RandomSplitter, ctx: NodeContext, output: OutputStats, splits: RandomSplits
+) -> None:
+    """Add the scores of an output with more than two classes, through a two-bin histogram."""
+    node, sums = ctx.node, splitter.histogram.sums
+    clear_sums(sums, _TWO_BINS, output.n_groups)
     for index in range(node.size):
-        right = go_right(search, index, cuts)
+        right = go_right(splitter, index, splits)
         weights = to_lanes(node.weights[index], np.float64)
-        cell = line.groups[index] * stride_of(_HALVES)
+        cell = output.groups[index] * group_stride(_TWO_BINS)
         store(sums, cell, load(sums, cell) + where(right, 0, weights))
         store(sums, cell + LANES, load(sums, cell + LANES) + where(right, weights, 0))
-    score_line(task, line, search.bins, _HALVES, search.queue.sides)
+    score_output(ctx, output, splitter.histogram, _TWO_BINS)
 
 
 @inline
-def gains_of_halves(search: RandomSplitter, task: Task, cuts: RandomCuts) -> Lanes:
-    node, sides, zero = task.node, search.queue.sides, as_int(0)
-    for number in range(task.account.n_lines):
-        line = line_of(task.criterion, task.ledger, number)
-        if line.n_groups > 2:
-            score_many_classes(search, task, line, cuts)
+def gains_by_sums(splitter: RandomSplitter, ctx: NodeContext, splits: RandomSplits) -> Lanes:
+    """Return the gains of a block's random splits, for any criterion but absolute error."""
+    node, zero = ctx.node, as_int(0)
+    for active in range(ctx.summary.n_active):
+        output = output_stats(ctx.criterion, ctx.row_stats, active)
+        if output.n_groups > 2:
+            score_many_classes(splitter, ctx, output, splits)
         else:
-            score_two_groups(search, task, line, cuts)
+            score_two_groups(splitter, ctx, output, splits)
     if node.min_rows > 1:
-        rows = to_lanes(0, np.float64)
+        n_right = to_lanes(0, np.float64)
         for index in range(node.size):
-            rows = where(go_right(search, index, cuts), rows + 1, rows)
-        bar_few_rows(node, sides, as_int(LEFT), zero, node.size - rows)
-        bar_few_rows(node, sides, as_int(RIGHT), zero, rows)
-    return gains_of(task, sides, zero, directions_of(task, cuts.features))
+            n_right = where(go_right(splitter, index, splits), n_right + 1, n_right)
+        penalise_few_rows(ctx, zero, node.size - n_right)
+    return gains_of(ctx, zero, directions_of(ctx, splits.features))
 
 
 @inline
-def gains_by_medians(search: RandomSplitter, task: Task, cuts: RandomCuts) -> Lanes:
-    gains, ranks = to_lanes(-math.inf, np.float64), search.scan.inside
-    for lane in range(cuts.size):
-        halve(search, task.node, lane, cuts.thresholds, ranks)
-        feature = lane_max(where(lane_numbers() == lane, cuts.features, 0))
-        cut = scan_halves(task, ranks, search.queue, feature, sends_nan_left(cuts, lane), NO_CUT)
-        gains = where(lane_numbers() == lane, cut.gain, gains)
+def gains_by_medians(splitter: RandomSplitter, ctx: NodeContext, splits: RandomSplits) -> Lanes:
+    """Return the gains of a block's random splits for absolute error, one lane at a time."""
+    gains, ranks = to_lanes(-math.inf, np.float64), splitter.scan.inside
+    for lane in range(splits.size):
+        write_binary_ranks(splitter, ctx.node, lane, splits.thresholds, ranks)
+        feature = lane_max(where(lane_numbers() == lane, splits.features, 0))
+        missing_left = sends_nan_left(splits, lane)
+        point = score_binary(ctx, ranks, splitter.sequence, feature, missing_left, NO_POINT)
+        gains = where(lane_numbers() == lane, point.gain, gains)
     return gains
 
 
 @inline
-def sends_nan_left(cuts: RandomCuts, lane: int) -> bool:
-    return bool(lane_bits(cuts.missing_left) >> lane & 1)
+def sends_nan_left(splits: RandomSplits, lane: int) -> bool:
+    return bool(lane_bits(splits.missing_left) >> lane & 1)
 
 
 @inline
-def try_block(search: RandomSplitter, task: Task, tried: Tried, first: int, best: Cut) -> Cut:
-    """Return the better of `best` and the cuts of the block that begins at slot `first`.
+def try_block(
+    splitter: RandomSplitter, ctx: NodeContext, subset: FeatureSubset, first: int, best: SplitPoint
+) -> SplitPoint:
+    """Return the better of `best` and the random splits of the block that begins at slot `first`.
 
-    The winner's halves are left in the scan's column.
+    The winner's threshold and ranks are left in `splitter.scan.column`.
     """
-    node, features = task.node, features_of_block(tried, first)
-    low, high = fetch_values(search, node, tried, first)
+    node, features = ctx.node, features_of_block(subset, first)
+    low, high = fetch_values(splitter, node, subset, first)
     thresholds, missing_left = draw_thresholds(node, features, low, high)
-    cuts = RandomCuts(min(tried.size - first, LANES), features, thresholds, missing_left)
-    if task.criterion.kind == ABSOLUTE_ERROR:
-        gains = gains_by_medians(search, task, cuts)
+    splits = RandomSplits(min(subset.size - first, LANES), features, thresholds, missing_left)
+    if ctx.criterion.kind == ABSOLUTE_ERROR:
+        gains = gains_by_medians(splitter, ctx, splits)
     else:
-        gains = gains_of_halves(search, task, cuts)
-    gains = where(lane_numbers() < cuts.size, gains, -math.inf)
-    peak = lane_max(gains)
-    bar = max(max(peak, best.gain) - tie_width(task), 0.0)
-    if peak < bar:
+        gains = gains_by_sums(splitter, ctx, splits)
+    gains = where(lane_numbers() < splits.size, gains, -math.inf)
+    max_gain = lane_max(gains)
+    min_gain = min_tied_gain(ctx, max_gain, best)
+    if max_gain < min_gain:
         return best
-    lane = first_in_tie_order(node, features, gains >= bar)
-    feature = feature_in(tried, first + lane)
-    best = better_cut(task, best, Cut(peak, feature, 0, sends_nan_left(cuts, lane)))
+    lane = first_in_tie_order(node, features, gains >= min_gain)
+    feature = feature_in(subset, first + lane)
+    best = better_point(ctx, best, SplitPoint(max_gain, feature, 0, sends_nan_left(splits, lane)))
     if best.feature == feature:
-        column = search.scan.column
-        column.threshold[0], column.close_sides[0] = halve(
-            search, node, lane, thresholds, column.ranks
-        )
+        column = splitter.scan.column
+        threshold, close_sides = write_binary_ranks(splitter, node, lane, thresholds, column.ranks)
+        column.threshold[0], column.close_sides[0] = threshold, close_sides
     return best
+
+
+@inline
+def draw_thresholds(node: Node, features: Lanes, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
+    """Return uniform thresholds in [low, high) for eight features, and which send NaN left.
+
+    A draw depends only on the node and the feature. Where all present values are equal, the only
+    possible split sends NaN right.
+    """
+    bits = random_lanes(random_bits(node.key, as_int(THRESHOLD_KEY)), features)
+    fraction = to_lanes(bits >> (64 - _FLOAT_BITS), np.float64) * 2.0**-_FLOAT_BITS
+    point = low * (1 - fraction) + high * fraction  # `high - low` could overflow.
+    return where((low <= point) & (point < high), point, low), (bits & 1 == 1) & (low < high)

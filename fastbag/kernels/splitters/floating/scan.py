@@ -1,7 +1,10 @@
-"""Score the cuts of one feature, from a queue of its rows in rising order.
+"""Score every split of one feature, from a sequence of its rows in ascending order.
 
-Rows whose own order does not matter join the queue as one *bulk*: those outside a window, or the
-zeros of a sparse column. Missing rows come last, and for a second turn first.
+An *item* of the sequence is a row or an *aggregate*. An aggregate is the sum vector of rows that no
+candidate split separates: those on one side of a window, the missing rows, or the zeros of a sparse
+feature.
+
+`scan_window` builds the sequence for a window of a dense feature, and `scan_sequence` scores it.
 """
 
 import math
@@ -10,224 +13,362 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.criteria.medians import (
-    Chain,
-    Median,
-    allocate_chain,
-    fill_chain,
+    LinkedTargets,
+    RunningMedian,
+    allocate_linked,
+    link_targets,
     median_loss,
     median_residual,
-    put_back,
-    take_out,
+    relink,
+    unlink,
 )
-from fastbag.kernels.criteria.row_statistics import Line, Task, is_of_classes, line_of, tally_size
-from fastbag.kernels.criteria.scores import Sums, class_term
-from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR
+from fastbag.kernels.criteria.row_statistics import (
+    OutputStats,
+    count_sums,
+    is_classification,
+    output_stats,
+)
+from fastbag.kernels.criteria.scores import OutputSums, class_term
+from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, in_node, load_weights
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import F64, I32, I64, TOP_RANK, U32, Node, as_int
+from fastbag.kernels.layout import F64, I32, I64, MISSING, TOP_RANK, U32, as_int
 from fastbag.kernels.splitters.floating.gains import (
     LEFT,
     RIGHT,
-    Cut,
-    Sides,
-    allocate_sides,
-    bar_few_rows,
-    better_cut,
+    NodeContext,
+    SplitPoint,
+    better_point,
     directions_of,
     gains_of,
-    least_weight,
+    min_side_weight,
+    min_tied_gain,
+    penalise_few_rows,
     record_sides,
-    tie_width,
+)
+from fastbag.kernels.splitters.window import (
+    MAX_RANK,
+    ScanBuffers,
+    Window,
+    sort_inside,
+    sorted_index,
+    sorted_rank,
 )
 from fastbag.kernels.vectors.lanes import (
     LANES,
+    add_at,
+    count_bits,
+    lane_bits,
     lane_max,
     lane_numbers,
+    lane_sum,
     load,
     maximum,
     store,
     to_lanes,
     where,
 )
+from fastbag.kernels.vectors.selection import append_chosen
 
-N_BULKS = 3
-
-
-class Queue(NamedTuple):
-    """A queue, and the working memory for scoring it. Cut `k` follows item `k`."""
-
-    indices: U32  # A row's, or the node's size plus the number of a bulk.
-    ranks: I32  # `TOP_RANK` for missing rows.
-    tallies: F64  # (bulks, tally)
-    bulk_rows: I64
-    sums: F64  # (3, cuts): the fields of `Sums`, for one side. Afterwards, the gains.
-    classes: F64  # (2, classes): each one's weight so far, and its term.
-    chain: Chain
-    sides: Sides
+_N_AGGREGATES = 3
+_BELOW, _ABOVE, _MISSING = range(_N_AGGREGATES)
 
 
-def allocate_queue(n_rows: int, n_outputs: int, n_channels: int, n_cuts: int) -> Queue:
-    """Its sides have room for at least `n_cuts`, so that bins can use them too."""
-    items = n_rows + N_BULKS + LANES
-    return Queue(
+class RowSequence(NamedTuple):
+    """The items of one feature, and the buffers for scoring them. Split `k` follows item `k`."""
+
+    indices: U32  # By item: the index of a row, or the node's size plus an aggregate's number.
+    ranks: I32  # By item. Missing rows have `TOP_RANK`.
+    aggregate_sums: F64  # By aggregate: its sum vector.
+    aggregate_sizes: I64  # By aggregate: the number of its rows.
+    sums: F64  # Shape (3, splits): the `OutputSums` of one side. Row 0 later holds the gains.
+    classes: F64  # Shape (2, classes): each class's weight in the side so far, and `class_term`.
+    linked: LinkedTargets
+
+
+def allocate_sequence(n_rows: int, n_outputs: int, n_values: int) -> RowSequence:
+    items = n_rows + _N_AGGREGATES + LANES
+    return RowSequence(
         indices=np.empty(2 * items, np.uint32),
         ranks=np.empty(2 * items, np.int32),
-        tallies=np.empty((N_BULKS, tally_size(n_outputs, n_channels))),
-        bulk_rows=np.empty(N_BULKS, np.int64),
+        aggregate_sums=np.empty((_N_AGGREGATES, count_sums(n_outputs, n_values))),
+        aggregate_sizes=np.empty(_N_AGGREGATES, np.int64),
         sums=np.zeros((3, items)),
-        classes=np.empty((2, n_channels)),
-        chain=allocate_chain(n_rows),
-        sides=allocate_sides(max(items, n_cuts)),
+        classes=np.empty((2, n_values)),
+        linked=allocate_linked(n_rows),
     )
 
 
 @inline
-def enqueue(queue: Queue, count: int, index: int, rank: int) -> int:
-    queue.indices[count], queue.ranks[count] = index, rank
+def append_item(seq: RowSequence, count: int, index: int, rank: int) -> int:
+    """Write an item at position `count`, and return the new count."""
+    seq.indices[count], seq.ranks[count] = index, rank
     return count + 1
 
 
 @inline
-def add_to_class(task: Task, classes: F64, group: np.uint32, weight: float) -> float:
-    """Return how much the class's term rises."""
+def add_to_class(ctx: NodeContext, classes: F64, group: np.uint32, weight: float) -> float:
+    """Add weight to one class of the side, and return the increase in its `class_term`."""
     before = classes[1, group]
     classes[0, group] += weight
-    classes[1, group] = class_term(task.criterion.kind, task.account.scale, classes[0, group])
+    classes[1, group] = class_term(ctx.criterion.kind, ctx.summary.scale, classes[0, group])
     return float(classes[1, group] - before)
 
 
 @inline
-def sum_side(task: Task, line: Line, queue: Queue, indices: U32, side: int) -> None:
-    """Fill `sums` for one side of every cut."""
-    node, has_residuals = task.node, not is_of_classes(line.kind)
-    many_classes = not has_residuals and line.n_groups > 2
-    for group in range(line.n_groups * many_classes):
-        queue.classes[0, group] = queue.classes[1, group] = 0.0
+def sum_side(
+    ctx: NodeContext, output: OutputStats, seq: RowSequence, indices: U32, side: int
+) -> None:
+    """Fill `seq.sums` with one output's sums over one side of every split.
+
+    Weights are multiplied by tests on the group, since branches on it would be unpredictable.
+    """
+    node, has_residuals = ctx.node, not is_classification(output.kind)
+    many_classes = not has_residuals and output.n_groups > 2
+    for group in range(output.n_groups * many_classes):
+        seq.classes[0, group] = seq.classes[1, group] = 0.0
     first = others = total = 0.0
     for step in range(len(indices) - 1):
         item = np.uint32(step if side == LEFT else len(indices) - 1 - step)
         index = indices[item]
         if index < node.size:
-            group, weight = line.groups[index] if line.n_groups > 1 else 0, node.weights[index]
+            group, weight = output.groups[index] if output.n_groups > 1 else 0, node.weights[index]
             first += weight * (group == 0)
             others += weight * (group != 0)
             if has_residuals:
-                total += line.residuals[index]
+                total += output.residuals[index]
             elif many_classes:
-                total += add_to_class(task, queue.classes, np.uint32(group), weight * (group != 0))
+                total += add_to_class(ctx, seq.classes, np.uint32(group), weight * (group != 0))
         else:
-            tally = queue.tallies[index - node.size, line.start :]
-            first += tally[0]
-            for group in range(1, line.n_groups):
-                others += tally[group]
+            sums = seq.aggregate_sums[index - node.size, output.start :]
+            first += sums[0]
+            for group in range(1, output.n_groups):
+                others += sums[group]
                 if many_classes:
-                    total += add_to_class(task, queue.classes, np.uint32(group), tally[group])
+                    total += add_to_class(ctx, seq.classes, np.uint32(group), sums[group])
             if has_residuals:
-                total += tally[line.n_groups]
-        cut = np.uint32(item - side)
-        queue.sums[0, cut], queue.sums[1, cut], queue.sums[2, cut] = first, others, total
+                total += sums[output.n_groups]
+        split = np.uint32(item - side)
+        seq.sums[0, split], seq.sums[1, split], seq.sums[2, split] = (first, others, total)
 
 
 @inline
-def score_by_sums(task: Task, line: Line, queue: Queue, indices: U32) -> None:
+def score_by_sums(ctx: NodeContext, output: OutputStats, seq: RowSequence, indices: U32) -> None:
+    """Add one output's scores of both sides to every split in `ctx.sides`."""
     for side in range(RIGHT + 1):
-        sum_side(task, line, queue, indices, side)
+        sum_side(ctx, output, seq, indices, side)
         for at in range(0, len(indices) - 1, LANES):
-            sums = Sums(load(queue.sums[0], at), load(queue.sums[1], at), load(queue.sums[2], at))
-            record_sides(task, line, queue.sides, side, at, sums)
+            sums = OutputSums(load(seq.sums[0], at), load(seq.sums[1], at), load(seq.sums[2], at))
+            record_sides(ctx, output, side, at, sums)
 
 
 @inline
-def score_by_medians(task: Task, line: Line, queue: Queue, indices: U32, begins: bool) -> None:
-    """The queue holds every row, and no bulk."""
-    chain, sides, last = queue.chain, queue.sides, len(indices) - 1
-    lightest = least_weight(task.node)
-    fill_chain(chain, line, task.node)
+def score_by_medians(
+    ctx: NodeContext, output: OutputStats, seq: RowSequence, indices: U32, is_first: bool
+) -> None:
+    """Do as `score_by_sums` does, for absolute error. The items must all be rows."""
+    linked, last = seq.linked, len(indices) - 1
+    min_weight = min_side_weight(ctx.node)
+    link_targets(linked, output, ctx.node)
     for side in range(RIGHT + 1):
         for step in range(last):
             item = np.uint32(last - step if side == LEFT else step)
-            take_out(chain, np.uint32(line.groups[indices[item]]))
-        place = np.uint32(line.groups[indices[side * last]])
-        median = Median(place, chain.weights[place], 0.0, 0.0)
+            unlink(linked, np.uint32(output.groups[indices[item]]))
+        position = np.uint32(output.groups[indices[side * last]])
+        median = RunningMedian(position, linked.weights[position], 0.0, 0.0)
         for step in range(last):
-            cut = np.uint32(step if side == LEFT else last - 1 - step)
-            earlier = 0.0 if begins else sides.scores[side, cut]
-            sides.scores[side, cut] = earlier - median_loss(line, median)
-            sides.bars[side, cut] = 0.0 if median.weight >= lightest else -math.inf
-            if len(task.criterion.directions):
-                sides.levels[side, cut] = median_residual(chain, line, median)
-            place = np.uint32(line.groups[indices[np.uint32(cut + 1 - side)]])
-            median = put_back(chain, line, median, place)
+            split = np.uint32(step if side == LEFT else last - 1 - step)
+            earlier = 0.0 if is_first else ctx.sides.scores[side, split]
+            ctx.sides.scores[side, split] = earlier - median_loss(output, median)
+            ctx.sides.penalties[side, split] = 0.0 if median.weight >= min_weight else -math.inf
+            if len(ctx.criterion.directions):
+                ctx.sides.means[side, split] = median_residual(linked, output, median)
+            position = np.uint32(output.groups[indices[np.uint32(split + 1 - side)]])
+            median = relink(linked, output, median, position)
 
 
 @inline
-def bar_small_sides(node: Node, queue: Queue, indices: U32) -> None:
-    rows = 0
-    for cut in range(len(indices) - 1):
-        index = indices[cut]
-        rows += 1 if index < node.size else queue.bulk_rows[index - node.size]
-        queue.sums[0, cut] = rows
+def penalise_small_sides(ctx: NodeContext, seq: RowSequence, indices: U32) -> None:
+    """Apply `min_samples_leaf` to every split."""
+    node, n_left = ctx.node, 0
+    for split in range(len(indices) - 1):
+        index = indices[split]
+        n_left += 1 if index < node.size else seq.aggregate_sizes[index - node.size]
+        seq.sums[0, split] = n_left
     for at in range(0, len(indices) - 1, LANES):
-        bar_few_rows(node, queue.sides, as_int(LEFT), at, load(queue.sums[0], at))
-        bar_few_rows(node, queue.sides, as_int(RIGHT), at, node.size - load(queue.sums[0], at))
+        penalise_few_rows(ctx, at, load(seq.sums[0], at))
 
 
 @inline
-def most_even_cut(gains: F64, n_cuts: int) -> int:
-    """Return the allowed cut that is nearest to the middle of the queue."""
-    chosen = -n_cuts
-    for cut in range(n_cuts):
-        if gains[cut] >= 0 and abs(2 * cut + 1 - n_cuts) < abs(2 * chosen + 1 - n_cuts):
-            chosen = cut
+def most_even_split(gains: F64, n_splits: int) -> int:
+    """Return the allowed split that is nearest to the middle of the sequence."""
+    chosen = -n_splits
+    for split in range(n_splits):
+        if gains[split] >= 0 and abs(2 * split + 1 - n_splits) < abs(2 * chosen + 1 - n_splits):
+            chosen = split
     return chosen
 
 
 @subroutine
-def scan_queue(
-    task: Task, queue: Queue, first: int, stop: int, feature: int, missing_left: bool, best: Cut
-) -> Cut:
-    """Return the better of `best` and the best cut among some items, which hold every row."""
-    indices, ranks, gains = queue.indices[first:stop], queue.ranks[first:], queue.sums[0]
-    n_cuts = len(indices) - 1
-    for number in range(task.account.n_lines):
-        line = line_of(task.criterion, task.ledger, number)
-        if line.kind == ABSOLUTE_ERROR:
-            score_by_medians(task, line, queue, indices, number == 0)
+def scan_sequence(
+    ctx: NodeContext,
+    seq: RowSequence,
+    first: int,
+    stop: int,
+    feature: int,
+    missing_left: bool,
+    best: SplitPoint,
+) -> SplitPoint:
+    """Return the better of `best` and the best split among the items from `first` to `stop`.
+
+    Together, those items must hold all of the node's rows.
+    """
+    indices, ranks, gains = seq.indices[first:stop], seq.ranks[first:], seq.sums[0]
+    n_splits = len(indices) - 1
+    for active in range(ctx.summary.n_active):
+        output = output_stats(ctx.criterion, ctx.row_stats, active)
+        if output.kind == ABSOLUTE_ERROR:
+            score_by_medians(ctx, output, seq, indices, active == 0)
         else:
-            score_by_sums(task, line, queue, indices)
-    if task.node.min_rows > 1:
-        bar_small_sides(task.node, queue, indices)
-    directions = directions_of(task, to_lanes(feature, np.int64))
-    peaks = to_lanes(-math.inf, np.float64)
-    for at in range(0, n_cuts, LANES):
-        below = load(ranks, at)
-        # A cut with only missing rows on its left mirrors the one with only those on its right.
-        real = (lane_numbers() < n_cuts - at) & (below != load(ranks, at + 1)) & (below != TOP_RANK)
-        some = where(real, gains_of(task, queue.sides, at, directions), -math.inf)
-        store(gains, at, some)
-        peaks = maximum(peaks, some)
-    peak = lane_max(peaks)
-    bar = max(max(peak, best.gain) - tie_width(task), 0.0)
-    if peak < bar:
+            score_by_sums(ctx, output, seq, indices)
+    if ctx.node.min_rows > 1:
+        penalise_small_sides(ctx, seq, indices)
+    directions = directions_of(ctx, to_lanes(feature, np.int64))
+    max_gains = to_lanes(-math.inf, np.float64)
+    for at in range(0, n_splits, LANES):
+        below, above = load(ranks, at), load(ranks, at + 1)
+        # A split with only missing rows on the left mirrors the one with only those on the right.
+        valid = (lane_numbers() < n_splits - at) & (below != above) & (below != TOP_RANK)
+        split_gains = where(valid, gains_of(ctx, at, directions), -math.inf)
+        store(gains, at, split_gains)
+        max_gains = maximum(max_gains, split_gains)
+    max_gain = lane_max(max_gains)
+    min_gain = min_tied_gain(ctx, max_gain, best)
+    if max_gain < min_gain:
         return best
-    cut = 0
-    while gains[cut] < bar:
-        cut += 1
-    if bar == 0 and task.criterion.kind == ABSOLUTE_ERROR:
-        # Where most targets are equal, no cut moves a median. The lowest of those tied cuts would
-        # take off one row for each level of the tree.
-        cut = most_even_cut(gains, n_cuts)
-    return better_cut(task, best, Cut(peak, feature, as_int(ranks[cut]), missing_left))
+    split = 0
+    while gains[split] < min_gain:
+        split += 1
+    if min_gain == 0 and ctx.criterion.kind == ABSOLUTE_ERROR:
+        # Where most targets are equal, no split moves a median, and all gains are zero. Taking the
+        # lowest split would then remove just one row at each level of the tree.
+        split = most_even_split(gains, n_splits)
+    point = SplitPoint(max_gain, feature, as_int(ranks[split]), missing_left)
+    return better_point(ctx, best, point)
 
 
 @inline
-def scan_both_ways(task: Task, queue: Queue, count: int, feature: int, best: Cut) -> Cut:
-    """Scan a queue that ends in its missing rows, and then with those in front if it has any."""
+def scan_with_missing(
+    ctx: NodeContext, seq: RowSequence, count: int, feature: int, best: SplitPoint
+) -> SplitPoint:
+    """Return the better of `best` and the best split among `count` items, with NaN on each side.
+
+    Any missing rows must be at the end. For the second pass, the present items are appended again
+    after them.
+    """
     n_present = count
-    while n_present > 0 and queue.ranks[n_present - 1] == TOP_RANK:
+    while n_present > 0 and seq.ranks[n_present - 1] == TOP_RANK:
         n_present -= 1
-    for turn in range(1 + (0 < n_present < count)):
-        first = turn * n_present
+    for nan_pass in range(1 + (0 < n_present < count)):
+        first = nan_pass * n_present
         for item in range(first):
-            enqueue(queue, count + item, as_int(queue.indices[item]), as_int(queue.ranks[item]))
-        best = scan_queue(task, queue, first, first + count, feature, turn == 1, best)
+            append_item(seq, count + item, as_int(seq.indices[item]), as_int(seq.ranks[item]))
+        best = scan_sequence(ctx, seq, first, first + count, feature, nan_pass == 1, best)
     return best
+
+
+@inline
+def sum_rank_range(ctx: NodeContext, ranks: I32, low: int, high: int, out: F64) -> int:
+    """Write the sum vector of the rows ranked `low` to `high` to `out`, and return their number."""
+    node, count = ctx.node, 0
+    for active in range(ctx.summary.n_active):
+        output, count = output_stats(ctx.criterion, ctx.row_stats, active), 0
+        sums = out[output.start :]
+        for item in range(output.n_sums):
+            sums[item] = 0.0
+        group_0 = group_1 = totals = to_lanes(0, np.float64)
+        for offset in range(0, node.size, LANES):
+            row_ranks = load(ranks, offset)
+            in_range = in_node(node, offset) & (row_ranks >= low) & (row_ranks <= high)
+            count += count_bits(lane_bits(in_range))
+            weights = where(in_range, load_weights(node, offset), 0)
+            groups = to_lanes(0, np.int32)
+            if output.n_groups > 1:
+                groups = where(in_node(node, offset), load(output.groups, offset), 0)
+            if output.n_groups > 2:
+                add_at(sums, groups, weights)
+            else:  # These sums stay in registers.
+                group_0 += where(groups == 0, weights, 0)
+                group_1 += where(groups == 0, 0, weights)
+            if output.n_sums > output.n_groups:
+                totals += where(in_range, load(output.residuals, offset), 0)
+        sums[0] += lane_sum(group_0)
+        sums[1] += lane_sum(group_1)
+        sums[output.n_sums - 1] += lane_sum(totals)
+    return count
+
+
+@subroutine
+def append_range(
+    ctx: NodeContext, seq: RowSequence, ranks: I32, count: int, aggregate: int, low: int, high: int
+) -> int:
+    """Append any rows ranked `low` to `high` as one aggregate, and return the new count."""
+    size = sum_rank_range(ctx, ranks, low, high, seq.aggregate_sums[aggregate])
+    seq.aggregate_sizes[aggregate] = size
+    if size == 0:
+        return count
+    return append_item(seq, count, ctx.node.size + aggregate, high & TOP_RANK)
+
+
+@subroutine
+def scan_window(
+    ctx: NodeContext, scan: ScanBuffers, seq: RowSequence, window: Window, best: SplitPoint
+) -> SplitPoint:
+    """Return the better of `best` and the best split in a window of `scan.column`.
+
+    Absolute error cannot use aggregates, so it needs the `full_window`.
+    """
+    node, ranks = ctx.node, scan.column.ranks
+    n_inside = count = zero = as_int(0)
+    for offset in range(0, node.size, LANES):
+        row_ranks = load(ranks, offset)
+        inside = in_node(node, offset) & (row_ranks >= window.low) & (row_ranks <= window.high)
+        n_inside = append_chosen(scan.inside, n_inside, inside, offset)
+    sort_inside(scan, window, n_inside)
+    if window.low > 0:
+        count = append_range(ctx, seq, ranks, count, as_int(_BELOW), zero, window.low - 1)
+    for item in range(n_inside):
+        count = append_item(seq, count, sorted_index(scan, item), sorted_rank(scan, window, item))
+    if window.high < MAX_RANK:
+        above = window.high + 1
+        count = append_range(ctx, seq, ranks, count, as_int(_ABOVE), above, as_int(MAX_RANK))
+    if window.has_missing and ctx.criterion.kind == ABSOLUTE_ERROR:
+        for index in range(node.size):
+            if ranks[index] == MISSING:
+                count = append_item(seq, count, index, as_int(TOP_RANK))
+    elif window.has_missing:
+        missing = as_int(MISSING)
+        count = append_range(ctx, seq, ranks, count, as_int(_MISSING), missing, missing)
+    return scan_with_missing(ctx, seq, count, window.feature, best)
+
+
+@subroutine
+def score_binary(
+    ctx: NodeContext,
+    ranks: I32,
+    seq: RowSequence,
+    feature: int,
+    missing_left: bool,
+    best: SplitPoint,
+) -> SplitPoint:
+    """Return the better of `best` and the split between ranks 0 and 1, using no aggregates.
+
+    Every row is written to the sequence but only kept if it is on the current side, which avoids a
+    branch.
+    """
+    count = as_int(0)
+    for side in range(2):
+        for index in range(ctx.node.size):
+            rank = ranks[index] if ranks[index] != MISSING else 1 - missing_left
+            append_item(seq, count, index, side)
+            count += rank == side
+    return scan_sequence(ctx, seq, as_int(0), count, feature, missing_left, best)

@@ -1,1 +1,1 @@
-"""Find the best cut of one node from whole sums. `whole.py` is the way in."""
+"""The splitter for dense X and exact integer sums. The entry point is `splitter.py`."""

@@ -1,57 +1,83 @@
-"""Decide between cuts. Every search of whole sums ends here."""
+"""Compare candidate splits exactly. Every method that uses integer sums ends here."""
 
-from fastbag.kernels.criteria.squared_error import one_sum_gain
-from fastbag.kernels.criteria.summary import Summary
+import math
+
+from fastbag.kernels.criteria.integer_sums import IntSummary, one_sum_gain
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import Node, Side, Split
-from fastbag.kernels.splitters.features import tie_order
+from fastbag.kernels.layout import Node, SideSums, Split
+from fastbag.kernels.splitters.ties import wins_tie
 
-# Far more than a screen's few float32 operations lose of a gain, at 6e-8 each.
+# The relative error allowed for a gain in float32. Each of its few operations loses 6e-8 at most.
 FLOAT32_MARGIN = 1e-5
 
 
 @inline
-def better_of(node: Node, best: Split, other: Split) -> Split:
-    """Choose by gain, then the node's random feature order, the lower cut, and NaN on the right."""
+def better_split(node: Node, best: Split, other: Split) -> Split:
+    """Return the split with the higher gain.
+
+    A tie goes to the feature that is first in the node's tie order, then to the lower threshold,
+    and then to the split that sends missing values right.
+    """
     if other.gain != best.gain:
         wins = other.gain > best.gain
     elif other.feature != best.feature:
-        wins = tie_order(node, other.feature) < tie_order(node, best.feature)
-    elif other.present_left != best.present_left:
-        wins = other.present_left < best.present_left
+        wins = wins_tie(node, other.feature, best.feature)
+    elif other.n_present_left != best.n_present_left:
+        wins = other.n_present_left < best.n_present_left
     else:
-        wins = other.missing_left < best.missing_left
+        wins = other.n_missing_left < best.n_missing_left
     return other if wins else best
 
 
 @inline
 def is_allowed(node: Node, rows: int, weight: float) -> bool:
-    """Return whether a child may be this small."""
+    """Return whether a child with this many rows and this weight is large enough."""
     return rows >= node.min_rows and weight >= node.min_weight
 
 
 @inline
-def best_at_rank(
-    node: Node, summary: Summary, best: Split, cut: tuple[int, int], upto: Side, missing: Side
+def score_rank(
+    node: Node,
+    summary: IntSummary,
+    best: Split,
+    point: tuple[int, int],
+    up_to: SideSums,
+    missing: SideSums,
 ) -> Split:
-    """Return the better of `best` and a (feature, rank) under `ONE_SUM`, with NaN on each side.
+    """Return the better of `best` and the split at `point`, a (feature, rank), in `ONE_SUM` mode.
 
-    `upto` sums the rows at or below the rank, which include the missing ones. A cut with only
-    those on the left is skipped: it mirrors the cut with only those on the right.
+    `up_to` sums the rows at or below the rank, including the missing rows, which `missing` sums.
+    These are tried on the left and then on the right. A split with only missing rows on the left is
+    skipped, because it mirrors the split with only missing rows on the right.
     """
-    feature, rank = cut
-    present = upto.rows - missing.rows
-    left = upto
-    while present > 0:
-        fewest = min(left.rows, node.size - left.rows)
-        if is_allowed(node, fewest, min(left.weight, summary.weight - left.weight)):
+    feature, rank = point
+    n_present = up_to.rows - missing.rows
+    left = up_to
+    while n_present > 0:
+        min_rows = min(left.rows, node.size - left.rows)
+        if is_allowed(node, min_rows, min(left.weight, summary.weight - left.weight)):
             gain = one_sum_gain(summary, left)
-            on_left = left.rows - present
-            other = Split(
-                gain, feature, rank, present, on_left, missing.rows - on_left, left.weight
-            )
-            best = better_of(node, best, other)
-        if left.rows == present:
+            nan_left = left.rows - n_present
+            nan_right = missing.rows - nan_left
+            other = Split(gain, feature, rank, n_present, nan_left, nan_right, left.weight)
+            best = better_split(node, best, other)
+        if left.rows == n_present:
             break
-        left = Side(present, upto.weight - missing.weight, upto.total - missing.total)
+        left = SideSums(n_present, up_to.weight - missing.weight, up_to.total - missing.total)
     return best
+
+
+@inline
+def are_allowed(node: Node, one: SideSums, other: SideSums) -> bool:
+    """Return whether both sides of a split are large enough."""
+    return is_allowed(node, min(one.rows, other.rows), min(one.weight, other.weight))
+
+
+@inline
+def coarse_scale(summary: IntSummary, max_sum: float) -> float:
+    """Return a factor that keeps the sum of the absolute weighted residuals within `max_sum`.
+
+    Screening rounds the scaled residuals to *coarse* 32-bit integers. By the Cauchy-Schwarz
+    inequality, their sum before scaling is at most sqrt(weight * squared error).
+    """
+    return max_sum / math.sqrt(summary.weight * summary.squares + 1)

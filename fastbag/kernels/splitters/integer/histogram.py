@@ -1,8 +1,9 @@
-"""Sum a node's rows into bins of ranks, eight features at a time.
+"""Build histograms of a node's rows over bins of ranks, for eight features at a time.
 
-A cell is (bin, group, lane), and bin 0 holds the missing rows. Under `CLASS_COUNTS` a group is a
-class, and a cell sums weights. Under `ONE_SUM` the two groups are the rows above and below the
-mean, and a cell sums their coarse absolute residuals in its upper half and weights in its lower.
+The cells have shape (bin, group, lane), and bin 0 holds the missing rows. In `CLASS_COUNTS` mode a
+group is a class, and a cell sums weights. In `ONE_SUM` mode the two groups are the rows above and
+below the mean. A cell then sums their coarse absolute residuals in its upper 32 bits, and their
+weights in its lower 32 bits.
 """
 
 import math
@@ -10,16 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import (
-    CLASS_COUNTS,
-    Summary,
-    load_channels,
-    load_counts,
-    load_weights,
-)
+from fastbag.kernels.criteria.integer_sums import CLASS_COUNTS, IntSummary
+from fastbag.kernels.criteria.summary import load_classes, load_counts, load_weights
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import I32, I64, MISSING, TOP_RANK, Node, as_int
-from fastbag.kernels.splitters.features import Tried, fetch_block
+from fastbag.kernels.splitters.binning import MIN_BIN_BITS, choose_bin_bits
+from fastbag.kernels.splitters.columns import fetch_block
+from fastbag.kernels.splitters.features import FeatureSubset
+from fastbag.kernels.splitters.integer.comparison import coarse_scale
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -38,78 +37,68 @@ from fastbag.kernels.vectors.lanes import (
 )
 from fastbag.kernels.vectors.memory import aligned
 
-_MIN_BIN_BITS = 4
-_MAX_BIN_BITS = 8
-MAX_BINS = 2**_MAX_BIN_BITS
-_ROWS_PER_BIN = 3  # At least, and for twice as many groups twice as many.
-_MAX_BINS_TIMES_GROUPS = 4096
-MAX_CLASSES = _MAX_BINS_TIMES_GROUPS >> _MIN_BIN_BITS
+MAX_INT_BINS = 256
+_ROWS_PER_BIN = 3  # With two groups. It grows in proportion to their number.
+_MAX_SUMS = 4096  # Bins times groups.
+MAX_CLASSES = _MAX_SUMS >> MIN_BIN_BITS
 
-CHUNK = 1 << 16  # A larger node is read twice, which saves each thread 44 bytes for each row.
+CHUNK = 1 << 16  # Larger nodes are read twice in chunks, which saves each thread 44 bytes a row.
 
-_MAX_COARSE_SUM = 2.0**30  # Of absolute residuals. Half an int32, so that rounding cannot fill it.
-_ROW_ROUNDING = 0.51  # A half for rounding a residual, and a little for computing it.
-_SHARE_ROUNDING = 2e-6  # Of the node's weight: what float32 shares can move the root of a gain.
+_MAX_COARSE_SUM = 2.0**30  # Half the range of int32, so that rounding cannot overflow it.
+_ROW_ROUNDING = 0.51  # 1/2 for rounding a residual, and a little for computing it.
+_SHARE_ROUNDING = 2e-6  # Times the node's weight: the margin for float32 class proportions.
 
 
-class Histogram(NamedTuple):
-    """The working memory of one block's histogram."""
+class IntHistogram(NamedTuple):
+    """The histogram of one block, and the inputs to it for one chunk of the node's rows."""
 
-    # For up to `CHUNK` rows of the node at a time.
     amounts: I64  # By index: what the row adds to its cell.
-    groups: I32  # By index: where the row's group begins in a bin.
-    ranks: I32  # Flat (index, lane).
+    groups: I32  # By index: the offset of the row's group within a bin.
+    ranks: I32  # Shape (index, lane), flattened.
     cells: I64
 
 
-class Screen(NamedTuple):
-    """The shape of a node's histograms, and how their coarse sums relate to the exact ones."""
+class HistParams(NamedTuple):
+    """The shape of a node's histograms, and the relation of their coarse sums to the exact ones.
 
+    For any split, sqrt(coarse gain) is within `margin` of `scale * sqrt(exact gain)`.
+    """
+
+    summary: IntSummary
     n_groups: int
     bin_bits: int
-    scale: float  # The root of a coarse gain is this times the root of the exact gain,
-    slack: float  # give or take this.
-    extent: float  # The most that a unit of weight adds to the length of a sum.
-    total: int  # The sum of all coarse residuals, which rounding keeps from being zero.
+    scale: float
+    margin: float
+    max_residual: float  # An upper bound on the norm of a coarse residual, per unit of weight.
+    total: int  # The sum of all coarse residuals. Without rounding, it would be zero.
 
 
-class Bins(NamedTuple):
-    """How a block's ranks are divided: bin `(rank - low) >> shift`, from 0."""
+class IntBinning(NamedTuple):
+    """The bins of one block. A present row lies in bin `(rank - low) >> shift`, plus one."""
 
     first_slot: int
-    size: int
-    half: bool  # Whether only the first four lanes matter.
+    size: int  # The number of bins of present rows.
+    half: bool  # Whether only the first four lanes are needed.
     low: Lanes
     shift: Lanes
 
 
-def allocate_histogram(n_rows: int) -> Histogram:
+def allocate_int_histogram(n_rows: int) -> IntHistogram:
     rows = min(n_rows, CHUNK) + LANES
-    return Histogram(
+    return IntHistogram(
         amounts=aligned(rows, np.int64),
         groups=aligned(rows, np.int32),
         ranks=aligned(rows * LANES, np.int32),
-        cells=aligned((_MAX_BINS_TIMES_GROUPS + MAX_CLASSES) * LANES, np.int64),
+        cells=aligned((_MAX_SUMS + MAX_CLASSES) * LANES, np.int64),
     )
 
 
 @inline
-def choose_bin_bits(n_rows: int, n_groups: int) -> int:
-    bits = _MIN_BIN_BITS
-    while (
-        bits < _MAX_BIN_BITS
-        and _ROWS_PER_BIN * n_groups << bits <= 2 * n_rows
-        and 2 * n_groups << bits <= _MAX_BINS_TIMES_GROUPS
-    ):
-        bits += 1
-    return bits
-
-
-@inline
 def chunk_of(node: Node, start: int) -> Node:
+    """Return a view of the node that holds one chunk of its rows, from index `start` on."""
     return Node(
         key=node.key,
-        first=node.first + start,
+        start=node.start + start,
         size=min(node.size - start, CHUNK),
         tiles=node.tiles,
         rows=node.rows[start:],
@@ -117,8 +106,8 @@ def chunk_of(node: Node, start: int) -> Node:
         targets=node.targets[start:],
         min_rows=node.min_rows,
         min_weight=node.min_weight,
-        floor=node.floor,
-        ceiling=node.ceiling,
+        min_value=node.min_value,
+        max_value=node.max_value,
         value=node.value,
         residuals=node.residuals[start:],
         classes=node.classes,
@@ -126,16 +115,15 @@ def chunk_of(node: Node, start: int) -> Node:
 
 
 @inline
-def group_by_class(histogram: Histogram, chunk: Node) -> None:
-    for offset in range(0, chunk.size, LANES):
-        places = gather(chunk.classes.places, load_channels(chunk, offset))
-        store(histogram.groups, offset, places * LANES)
-        store(histogram.amounts, offset, load_counts(chunk, offset))
-
-
-@inline
-def group_by_sign(histogram: Histogram, chunk: Node, summary: Summary, scale: float) -> int:
-    mean = summary.spread.total / summary.weight
+def group_rows(hist: IntHistogram, chunk: Node, summary: IntSummary, scale: float) -> int:
+    """Fill `amounts` and `groups`, which all blocks share, and return the coarse residuals' sum."""
+    if summary.mode == CLASS_COUNTS:
+        for offset in range(0, chunk.size, LANES):
+            positions = gather(chunk.classes.positions, load_classes(chunk, offset))
+            store(hist.groups, offset, positions * LANES)
+            store(hist.amounts, offset, load_counts(chunk, offset))
+        return 0
+    mean = summary.total / summary.weight
     totals = to_lanes(0, np.int32)
     for offset in range(0, chunk.size, LANES):
         weights = load_weights(chunk, offset)
@@ -143,91 +131,76 @@ def group_by_sign(histogram: Histogram, chunk: Node, summary: Summary, scale: fl
         coarse = to_lanes(residuals, np.int32)
         totals += coarse
         magnitudes = to_lanes(maximum(coarse, 0 - coarse), np.int64)
-        whole_weights = to_lanes(to_lanes(weights, np.int32), np.int64)
-        store(histogram.amounts, offset, magnitudes << 32 | whole_weights)
-        store(histogram.groups, offset, where(coarse < 0, to_lanes(LANES, np.int32), 0))
+        counts = to_lanes(to_lanes(weights, np.int32), np.int64)
+        store(hist.amounts, offset, magnitudes << 32 | counts)
+        store(hist.groups, offset, where(coarse < 0, to_lanes(LANES, np.int32), 0))
     return as_int(lane_sum(totals))
 
 
 @inline
-def group_rows(histogram: Histogram, chunk: Node, summary: Summary, scale: float) -> int:
-    """Fill `amounts` and `groups`, which serve all blocks. Return the coarse residuals' sum."""
-    if summary.mode == CLASS_COUNTS:
-        group_by_class(histogram, chunk)
-        return 0
-    return group_by_sign(histogram, chunk, summary, scale)
-
-
-@inline
-def begin_screen(histogram: Histogram, node: Node, summary: Summary) -> Screen:
-    # By Cauchy-Schwarz, the square root is at least the sum of absolute weighted residuals.
-    scale = _MAX_COARSE_SUM / math.sqrt(summary.weight * summary.spread.squares + 1)
+def prepare_histogram(hist: IntHistogram, node: Node, summary: IntSummary) -> HistParams:
+    """Prepare the node's rows for `fill_cells`, and return the parameters of its histograms."""
+    scale = coarse_scale(summary, _MAX_COARSE_SUM)
     total = 0
     for start in range(0, node.size, CHUNK):
-        total += group_rows(histogram, chunk_of(node, start), summary, scale)
+        total += group_rows(hist, chunk_of(node, start), summary, scale)
     if summary.mode == CLASS_COUNTS:
-        return Screen(
-            n_groups=summary.n_classes,
-            bin_bits=choose_bin_bits(node.size, summary.n_classes),
-            scale=1.0,
-            slack=_SHARE_ROUNDING * summary.weight,
-            extent=math.sqrt(2),
-            total=0,
-        )
-    return Screen(
-        n_groups=2,
-        bin_bits=choose_bin_bits(node.size, as_int(2)),
-        scale=scale,
-        slack=_ROW_ROUNDING * math.sqrt(node.size),  # A gain's root is a seminorm of the residuals.
-        extent=summary.spread.extent * scale + 1,
-        total=total,
-    )
+        n_groups, scale, max_residual = summary.n_classes, 1.0, math.sqrt(2)
+        margin = _SHARE_ROUNDING * summary.weight
+    else:
+        n_groups, max_residual = 2, summary.max_residual * scale + 1
+        margin = _ROW_ROUNDING * math.sqrt(node.size)
+    rows_per_two_bins = _ROWS_PER_BIN * n_groups
+    bin_bits = choose_bin_bits(2 * node.size, rows_per_two_bins, n_groups, MAX_INT_BINS, _MAX_SUMS)
+    return HistParams(summary, n_groups, bin_bits, scale, margin, max_residual, total)
 
 
 @inline
 def fetch_ranks(
-    histogram: Histogram, node: Node, tried: Tried, first: int
+    hist: IntHistogram, node: Node, subset: FeatureSubset, first: int
 ) -> tuple[Lanes, Lanes, int]:
     """Do as `fetch_block` does, for a node of any size. Only the last chunk's ranks are kept."""
     low, high, missing = to_lanes(TOP_RANK, np.int32), to_lanes(MISSING, np.int32), 0
     for start in range(0, node.size, CHUNK):
-        found = fetch_block(chunk_of(node, start), tried, first, histogram.ranks, as_int(0))
-        low, high, missing = minimum(low, found[0]), maximum(high, found[1]), missing | found[2]
+        ranges = fetch_block(chunk_of(node, start), subset, first, hist.ranks, as_int(0))
+        low, high, missing = minimum(low, ranges[0]), maximum(high, ranges[1]), missing | ranges[2]
     return low, high, missing
 
 
 @inline
-def cells_of(histogram: Histogram, index: int, stride: int, bins: Bins) -> Lanes:
-    ranks = load(histogram.ranks, index * LANES)
-    bin_of_present = maximum((ranks - bins.low) >> bins.shift, -1)
-    return bin_of_present * stride + (lane_numbers() + stride) + histogram.groups[index]
+def cells_of(hist: IntHistogram, index: int, stride: int, binning: IntBinning) -> Lanes:
+    """Return the cell of one row in each of the eight lanes."""
+    ranks = load(hist.ranks, index * LANES)
+    bin_of_present = maximum((ranks - binning.low) >> binning.shift, -1)
+    return bin_of_present * stride + (lane_numbers() + stride) + hist.groups[index]
 
 
 @inline
-def add_rows(histogram: Histogram, count: int, stride: int, bins: Bins) -> None:
-    # Cells are found two rows ahead: see selection.py for why a load should not follow its store.
-    cells = cells_of(histogram, as_int(0), stride, bins)
-    following = cells_of(histogram, as_int(1), stride, bins)
+def add_rows(hist: IntHistogram, count: int, stride: int, binning: IntBinning) -> None:
+    """Add the first `count` rows of the current chunk to their cells."""
+    # Addresses are computed two rows ahead. `vectors/selection.py` explains why loads would stall.
+    cells = cells_of(hist, as_int(0), stride, binning)
+    following = cells_of(hist, as_int(1), stride, binning)
     for index in range(count):
-        later = cells_of(histogram, index + 2, stride, bins)
-        if bins.half:
-            add_at_half(histogram.cells, cells, histogram.amounts[index])
+        later = cells_of(hist, index + 2, stride, binning)
+        if binning.half:
+            add_at_half(hist.cells, cells, hist.amounts[index])
         else:
-            add_at(histogram.cells, cells, histogram.amounts[index])
+            add_at(hist.cells, cells, hist.amounts[index])
         cells, following = following, later
 
 
 @inline
 def fill_cells(
-    histogram: Histogram, node: Node, summary: Summary, screen: Screen, tried: Tried, bins: Bins
+    hist: IntHistogram, node: Node, params: HistParams, subset: FeatureSubset, binning: IntBinning
 ) -> None:
-    """Sum the node's rows into their cells, after `fetch_ranks`."""
-    stride = screen.n_groups * LANES
-    for cell in range(0, (bins.size + 1) * stride, LANES):
-        store(histogram.cells, cell, to_lanes(0, np.int64))
+    """Build the histogram of one block in `hist.cells`. `fetch_ranks` must come first."""
+    stride = params.n_groups * LANES
+    for cell in range(0, (binning.size + 1) * stride, LANES):
+        store(hist.cells, cell, to_lanes(0, np.int64))
     for start in range(0, node.size, CHUNK):
         chunk = chunk_of(node, start)
         if node.size > CHUNK:
-            fetch_block(chunk, tried, bins.first_slot, histogram.ranks, as_int(0))
-            group_rows(histogram, chunk, summary, screen.scale)
-        add_rows(histogram, chunk.size, stride, bins)
+            fetch_block(chunk, subset, binning.first_slot, hist.ranks, as_int(0))
+            group_rows(hist, chunk, params.summary, params.scale)
+        add_rows(hist, chunk.size, stride, binning)

@@ -1,7 +1,9 @@
-"""Search a small node without sorting, by comparing every row with every other.
+"""The all-pairs method: find the best split of a small node without sorting.
 
-Each comparison serves eight features and has no branch. The sums are coarse, so they only
-screen: the cuts that come within rounding of the best are then scored exactly.
+Each row's rank is a candidate split, whose right side is summed by comparing that rank with every
+other row's. This takes O(n**2) comparisons, but each serves eight features and has no branch. The
+sums are coarse, so they only screen: the candidates that come within the rounding margin of the
+best are then scored exactly.
 """
 
 import math
@@ -9,23 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import Summary
+from fastbag.kernels.criteria.integer_sums import IntSummary
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import (
-    BARRED,
+    EMPTY_SIDE,
     F32,
     I32,
+    INVALID_GAIN,
     MISSING,
-    NO_ROWS,
     NO_SPLIT,
     TOP_RANK,
     Node,
-    Side,
+    SideSums,
     Split,
     as_int,
 )
-from fastbag.kernels.splitters.features import Tried, feature_in, fetch_block
-from fastbag.kernels.splitters.integer.comparison import FLOAT32_MARGIN, best_at_rank
+from fastbag.kernels.splitters.columns import fetch_block
+from fastbag.kernels.splitters.features import FeatureSubset, feature_in
+from fastbag.kernels.splitters.integer.comparison import FLOAT32_MARGIN, coarse_scale, score_rank
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
@@ -42,145 +45,155 @@ from fastbag.kernels.vectors.lanes import (
 )
 from fastbag.kernels.vectors.memory import aligned
 
-# One int32 sums a coarse residual, a weight and a count of rows, from the top bit down.
+# From its top bit down, one int32 packs a coarse residual, a weight and a count of rows.
 _ROW_BITS = 6
 _WEIGHT_BITS = 8
 _RESIDUAL_SHIFT = _ROW_BITS + _WEIGHT_BITS
-MAX_ROWS = 2**_ROW_BITS - 1
-MAX_WEIGHT = 2**_WEIGHT_BITS - 1
-_MAX_COARSE_SUM = 2.0 ** (31 - _RESIDUAL_SHIFT) - MAX_ROWS
-_PIVOTS = 4  # Cuts summed in one pass over the rows.
+MAX_PAIRWISE_ROWS = 2**_ROW_BITS - 1
+MAX_PAIRWISE_WEIGHT = 2**_WEIGHT_BITS - 1
+_MAX_COARSE_SUM = 2.0 ** (31 - _RESIDUAL_SHIFT) - MAX_PAIRWISE_ROWS
+_PIVOTS = 4  # The number of candidate splits that one pass over the rows sums.
 
 
-class Pairs(NamedTuple):
-    """The working memory of this search."""
+class PairwiseBuffers(NamedTuple):
+    """The buffers of the all-pairs method."""
 
-    packed: I32  # By index: what the row adds to a side.
-    ranks: I32  # Flat (block, index, lane).
-    gains: F32  # Alike: the coarse gain of cutting at that rank.
-    peaks: F32  # By slot: the highest of those.
+    packed: I32  # By index: the packed sums that the row adds to a side.
+    ranks: I32  # Shape (block, index, lane), flattened.
+    gains: F32  # The same shape: the coarse gain of the split at that rank.
+    max_gains: F32  # By slot: the highest of those gains.
 
 
-def allocate_pairs(n_slots: int) -> Pairs:
-    cuts = n_slots * (MAX_ROWS + _PIVOTS)
-    return Pairs(
-        packed=np.empty(MAX_ROWS + LANES, np.int32),
-        ranks=aligned(cuts, np.int32),
-        gains=aligned(cuts, np.float32),
-        peaks=np.empty(n_slots, np.float32),
+def allocate_pairwise(n_slots: int) -> PairwiseBuffers:
+    n_candidates = n_slots * (MAX_PAIRWISE_ROWS + _PIVOTS)
+    return PairwiseBuffers(
+        packed=np.empty(MAX_PAIRWISE_ROWS + LANES, np.int32),
+        ranks=aligned(n_candidates, np.int32),
+        gains=aligned(n_candidates, np.float32),
+        max_gains=np.empty(n_slots, np.float32),
     )
 
 
 @inline
-def pack_rows(pairs: Pairs, node: Node, summary: Summary) -> int:
-    """Fill `packed`, and return its sum."""
-    mean = summary.spread.total / summary.weight
-    # By Cauchy-Schwarz, the square root is at least the sum of absolute weighted residuals.
-    scale = _MAX_COARSE_SUM / math.sqrt(summary.weight * summary.spread.squares + 1)
+def pack_rows(buffers: PairwiseBuffers, node: Node, summary: IntSummary) -> int:
+    """Fill `buffers.packed`, and return the packed sums of the whole node."""
+    mean = summary.total / summary.weight
+    scale = coarse_scale(summary, _MAX_COARSE_SUM)
     for offset in range(0, node.size, LANES):
         weights = load(node.weights, offset)
         coarse = rounded((load(node.residuals, offset) - weights * mean) * scale)
         packed = to_lanes(coarse, np.int32) << _RESIDUAL_SHIFT
-        store(pairs.packed, offset, packed | to_lanes(weights, np.int32) << _ROW_BITS | 1)
-    whole = 0
+        store(buffers.packed, offset, packed | to_lanes(weights, np.int32) << _ROW_BITS | 1)
+    node_sums = 0
     for index in range(node.size):
-        whole += pairs.packed[index]
-    return whole
+        node_sums += buffers.packed[index]
+    return node_sums
 
 
 @inline
-def coarse_gain(node: Node, right: Lanes, whole: int) -> Lanes:
-    """Return the gain of the cut with these packed sums on its right."""
-    left = whole - right
-    left_weight = (left >> _ROW_BITS) & MAX_WEIGHT
-    right_weight = (right >> _ROW_BITS) & MAX_WEIGHT
-    enough_rows = minimum(left & MAX_ROWS, right & MAX_ROWS) >= node.min_rows
+def coarse_gain(node: Node, right: Lanes, node_sums: int) -> Lanes:
+    """Return the coarse gains of eight splits, given the packed sums of their right sides."""
+    left = node_sums - right
+    left_weight = (left >> _ROW_BITS) & MAX_PAIRWISE_WEIGHT
+    right_weight = (right >> _ROW_BITS) & MAX_PAIRWISE_WEIGHT
+    enough_rows = minimum(left & MAX_PAIRWISE_ROWS, right & MAX_PAIRWISE_ROWS) >= node.min_rows
     enough_weight = minimum(left_weight, right_weight) >= math.ceil(node.min_weight)
     left_total = to_lanes(left >> _RESIDUAL_SHIFT, np.float32)
     right_total = to_lanes(right >> _RESIDUAL_SHIFT, np.float32)
-    on_left = to_lanes(left_weight, np.float32)
-    on_right = to_lanes(right_weight, np.float32)
-    crossed = left_total * left_total * on_right + right_total * right_total * on_left
-    return where(enough_rows & enough_weight, crossed / (on_left * on_right), BARRED)
+    weight_l = to_lanes(left_weight, np.float32)
+    weight_r = to_lanes(right_weight, np.float32)
+    numerator = left_total * left_total * weight_r + right_total * right_total * weight_l
+    return where(enough_rows & enough_weight, numerator / (weight_l * weight_r), INVALID_GAIN)
 
 
 @inline
-def screen_block(pairs: Pairs, node: Node, offset: int, whole: int, has_missing: bool) -> Lanes:
-    """Fill `gains` for the block that begins at `offset`. Return each lane's best."""
-    block = pairs.ranks
+def screen_block(
+    buffers: PairwiseBuffers, node: Node, offset: int, node_sums: int, has_missing: bool
+) -> Lanes:
+    """Fill `buffers.gains` for the block at `offset`, and return each lane's highest gain."""
+    block = buffers.ranks
     end = offset + node.size * LANES
-    for spare in range(_PIVOTS - 1):  # Repeating a row's cut does no harm.
-        store(block, end + spare * LANES, load(block, offset))
-    peak = to_lanes(BARRED, np.float32)
+    for padding in range(_PIVOTS - 1):  # Pad with the first row, which adds no new candidate.
+        store(block, end + padding * LANES, load(block, offset))
+    max_gain = to_lanes(INVALID_GAIN, np.float32)
     for missing_right in range(1 + has_missing):
-        mask = TOP_RANK if missing_right else -1  # Lifts the missing rows above all others.
+        mask = TOP_RANK if missing_right else -1  # `TOP_RANK` ranks missing rows last.
         for at in range(offset, end, _PIVOTS * LANES):
             first = second = third = fourth = to_lanes(0, np.int32)
             for index in range(node.size):
                 ranks = load(block, offset + index * LANES) & mask
-                packed = to_lanes(pairs.packed[index], np.int32)
+                packed = to_lanes(buffers.packed[index], np.int32)
                 first += where(ranks > load(block, at), packed, 0)
                 second += where(ranks > load(block, at + LANES), packed, 0)
                 third += where(ranks > load(block, at + 2 * LANES), packed, 0)
                 fourth += where(ranks > load(block, at + 3 * LANES), packed, 0)
             rights = (first, second, third, fourth)
             for pivot in range(_PIVOTS):
-                gain = coarse_gain(node, rights[pivot], whole)
+                gain = coarse_gain(node, rights[pivot], node_sums)
                 if missing_right:
-                    gain = maximum(gain, load(pairs.gains, at + pivot * LANES))
-                store(pairs.gains, at + pivot * LANES, gain)
-                peak = maximum(peak, gain)
-    return peak
+                    gain = maximum(gain, load(buffers.gains, at + pivot * LANES))
+                store(buffers.gains, at + pivot * LANES, gain)
+                max_gain = maximum(max_gain, gain)
+    return max_gain
 
 
 @inline
-def sum_upto(pairs: Pairs, node: Node, offset: int, rank: int) -> Side:
-    """Sum the rows at or below a rank, in the lane of `ranks` that begins at `offset`."""
+def sum_up_to(buffers: PairwiseBuffers, node: Node, offset: int, rank: int) -> SideSums:
+    """Return the exact sums of the rows at or below a rank, in the lane that begins at `offset`.
+
+    `included` is all ones or all zeros, which avoids an unpredictable branch.
+    """
     packed = total = 0
     for index in range(node.size):
-        included = -as_int(pairs.ranks[np.uint32(offset + index * LANES)] <= rank)
-        packed += pairs.packed[index] & included
+        included = -as_int(buffers.ranks[np.uint32(offset + index * LANES)] <= rank)
+        packed += buffers.packed[index] & included
         total += as_int(node.residuals[index]) & included
-    return Side(packed & MAX_ROWS, float((packed >> _ROW_BITS) & MAX_WEIGHT), float(total))
+    weight = (packed >> _ROW_BITS) & MAX_PAIRWISE_WEIGHT
+    return SideSums(packed & MAX_PAIRWISE_ROWS, float(weight), float(total))
 
 
 @inline
-def search_pairwise(pairs: Pairs, node: Node, summary: Summary, tried: Tried) -> Split:
-    """Return the best split of a node under `ONE_SUM`, within `MAX_ROWS` and `MAX_WEIGHT`."""
+def search_pairwise(
+    buffers: PairwiseBuffers, node: Node, summary: IntSummary, subset: FeatureSubset
+) -> Split:
+    """Return the best split of a node in `ONE_SUM` mode.
+
+    The node must be within `MAX_PAIRWISE_ROWS` and `MAX_PAIRWISE_WEIGHT`.
+    """
     stride = node.size + _PIVOTS - 1
-    whole = pack_rows(pairs, node, summary)
+    node_sums = pack_rows(buffers, node, summary)
     any_missing = 0
-    peaks = to_lanes(BARRED, np.float32)
-    for first in range(0, tried.size, LANES):
-        missing_lanes = fetch_block(node, tried, first, pairs.ranks, first * stride)[2]
-        peak = screen_block(pairs, node, first * stride, whole, missing_lanes != 0)
-        store(pairs.peaks, first, peak)
-        peaks = maximum(peaks, peak)
+    max_gains = to_lanes(INVALID_GAIN, np.float32)
+    for first in range(0, subset.size, LANES):
+        missing_lanes = fetch_block(node, subset, first, buffers.ranks, first * stride)[2]
+        max_gain = screen_block(buffers, node, first * stride, node_sums, missing_lanes != 0)
+        store(buffers.max_gains, first, max_gain)
+        max_gains = maximum(max_gains, max_gain)
         any_missing |= missing_lanes
 
-    # The root of a gain is a seminorm of the residuals, and rounding moved each by at most a half.
-    # So each root is off by at most half the root of the row count, and a difference by twice that.
-    root = math.sqrt(max(lane_max(peaks), 0.0)) * (1 - FLOAT32_MARGIN) - math.sqrt(node.size)
-    bar = max(root, 0.0) ** 2
+    # Rounding moves the square root of a gain by at most sqrt(n) / 2, and so a difference of two
+    # such roots by at most sqrt(n). docs/splitters.md has the proof.
+    root = math.sqrt(max(lane_max(max_gains), 0.0)) * (1 - FLOAT32_MARGIN) - math.sqrt(node.size)
+    min_gain = max(root, 0.0) ** 2
     best = NO_SPLIT
-    for first in range(0, tried.size, LANES):
-        if not lane_bits(load(pairs.peaks, first) >= bar):
+    for first in range(0, subset.size, LANES):
+        if not lane_bits(load(buffers.max_gains, first) >= min_gain):
             continue
         offset = first * stride
-        scored = to_lanes(MISSING, np.int32)
+        last_scored = to_lanes(MISSING, np.int32)
         for at in range(offset, offset + node.size * LANES, LANES):
-            ranks = load(pairs.ranks, at)
-            survive = (load(pairs.gains, at) >= bar) & (ranks != scored)
-            scored = where(survive, ranks, scored)
+            ranks = load(buffers.ranks, at)
+            survive = (load(buffers.gains, at) >= min_gain) & (ranks != last_scored)
+            last_scored = where(survive, ranks, last_scored)
             lanes = lane_bits(survive)
             while lanes:
                 lane = lowest_bit(lanes)
                 lanes &= lanes - 1
-                rank = as_int(pairs.ranks[at + lane])
-                upto = sum_upto(pairs, node, offset + lane, rank)
-                missing = NO_ROWS
+                rank = as_int(buffers.ranks[at + lane])
+                up_to = sum_up_to(buffers, node, offset + lane, rank)
+                missing = EMPTY_SIDE
                 if any_missing:
-                    missing = sum_upto(pairs, node, offset + lane, as_int(MISSING))
-                cut = (feature_in(tried, first + lane), rank)
-                best = best_at_rank(node, summary, best, cut, upto, missing)
+                    missing = sum_up_to(buffers, node, offset + lane, as_int(MISSING))
+                point = (feature_in(subset, first + lane), rank)
+                best = score_rank(node, summary, best, point, up_to, missing)
     return best

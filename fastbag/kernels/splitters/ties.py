@@ -1,0 +1,32 @@
+"""Break ties between features by a random order that is different in each node.
+
+A fixed order would favour the first features, and bias their importances.
+"""
+
+import numpy as np
+
+from fastbag.kernels.jit import inline
+from fastbag.kernels.layout import MAX_INT64, Node, as_int
+from fastbag.kernels.sampling.hashing import random_bits, random_lanes
+from fastbag.kernels.vectors.lanes import Lanes, lane_bits, lane_min, lowest_bit, to_lanes, where
+
+# The positions in a node's random stream. Feature draws use all positions from the last one on.
+THRESHOLD_KEY, LEFT_KEY, RIGHT_KEY, _TIE_KEY, FEATURE_KEY = range(-1, 4)
+
+
+@inline
+def tie_order(node: Node, feature: int) -> int:
+    """Return a random number for this node and feature. The lowest number wins a tie."""
+    return as_int(random_bits(random_bits(node.key, _TIE_KEY), feature))
+
+
+@inline
+def first_in_tie_order(node: Node, features: Lanes, tied: Lanes) -> int:
+    """Return the lane whose feature wins among the `tied` lanes, of which there must be one."""
+    orders = to_lanes(random_lanes(random_bits(node.key, _TIE_KEY), features), np.int64)
+    return int(lowest_bit(lane_bits(tied & (orders == lane_min(where(tied, orders, MAX_INT64))))))
+
+
+@inline
+def wins_tie(node: Node, feature: int, rival: int) -> bool:
+    return tie_order(node, feature) < tie_order(node, rival)
