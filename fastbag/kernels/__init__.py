@@ -1,4 +1,6 @@
-"""Compiled loops, and the only package that imports Numba. `layout.py` defines the vocabulary.
+"""The compiled loops. This is the only package that imports Numba.
 
-Kernels check no bounds and allocate nothing: Python validates and sizes their arguments.
+Kernels do not check array bounds and do not allocate memory. The Python code that calls them
+validates their arguments and allocates their outputs and workspaces. `layout.py` defines the terms
+that they share.
 """

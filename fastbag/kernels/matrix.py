@@ -1,4 +1,8 @@
-"""X in the two forms that kernels read."""
+"""The dense and the sparse form in which kernels read single cells of X.
+
+Here and in other kernels, indices are cast to unsigned integers so that Numba emits no code to wrap
+negative indices around.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -10,30 +14,39 @@ from fastbag.kernels.vectors.lanes import Lanes, gather, gather_half, load, to_l
 
 
 class Matrix(Protocol):
+    """Any form of X from which a kernel can read `X[row, feature]` as a float64."""
+
     def cell(self, row: int, feature: int) -> float: ...
 
 
 @with_methods
 class DenseMatrix(NamedTuple):
-    """Flat, and row by row."""
+    """Dense X, flattened in row-major order.
 
-    singles: F32  # Of these two, one is X and one is empty.
+    X is in `singles` if it is float32 and in `doubles` if it is float64, and the other array is
+    empty. Both precisions thus have the same Numba type, and share one compiled kernel.
+    """
+
+    singles: F32
     doubles: F64
     n_features: int
 
     def cell(self, row: int, feature: int) -> float:
-        at = np.uint64(row * self.n_features + feature)
-        return float(np.float64(self.singles[at]) if len(self.singles) else self.doubles[at])
+        index = np.uint64(row * self.n_features + feature)
+        return float(np.float64(self.singles[index]) if len(self.singles) else self.doubles[index])
 
-    def next_cells(self, row: int, first: int) -> Lanes:
-        """Return a row's values in eight neighbouring features."""
-        at = row * self.n_features + first
+    def next_cells(self, row: int, first_feature: int) -> Lanes:
+        """Return a row's values of eight consecutive features, as float64."""
+        index = row * self.n_features + first_feature
         if len(self.singles):
-            return to_lanes(load(self.singles, at), np.float64)
-        return load(self.doubles, at)
+            return to_lanes(load(self.singles, index), np.float64)
+        return load(self.doubles, index)
 
     def chosen_cells(self, row: int, features: Lanes, half: bool) -> Lanes:
-        """Return its values in any eight, or in the first `half` of those and then zeros."""
+        """Return a row's values of any eight features, as float64.
+
+        With `half`, only the first four are read and the other lanes are zero.
+        """
         singles, doubles, at = self.singles, self.doubles, np.uint64(row * self.n_features)
         if len(singles):
             cells = gather_half(singles[at:], features) if half else gather(singles[at:], features)
@@ -43,17 +56,18 @@ class DenseMatrix(NamedTuple):
 
 @with_methods
 class SparseMatrix(NamedTuple):
-    """The non-zeros, row by row and in rising features."""
+    """Sparse X in compressed sparse row (CSR) format, with ascending features in each row."""
 
-    starts: I64  # By row, and one more.
+    starts: I64  # (n_rows + 1,): SciPy's `indptr`.
     features: I32
     values: F64
 
     def cell(self, row: int, feature: int) -> float:
-        at, count = self.starts[row], self.starts[row + 1] - self.starts[row]
+        """Find a cell by binary search. It selects without branches, which would mispredict."""
+        entry, count = self.starts[row], self.starts[row + 1] - self.starts[row]
         while count > 1:
             half = count >> 1
-            at = where(self.features[np.uint64(at + half)] <= feature, at + half, at)
+            entry = where(self.features[np.uint64(entry + half)] <= feature, entry + half, entry)
             count -= half
-        found = count > 0 and self.features[np.uint64(at)] == feature
-        return float(self.values[np.uint64(at)]) if found else 0.0
+        is_stored = count > 0 and self.features[np.uint64(entry)] == feature
+        return float(self.values[np.uint64(entry)]) if is_stored else 0.0

@@ -1,4 +1,14 @@
-"""How a finished node is packed. Outside the kernels, only `model/forest.py` knows this."""
+"""The memory layout of fitted trees. Outside the kernels, only `model/forest.py` depends on it.
+
+A `NODE` record holds, in 16 bytes, all that a traversal reads:
+
+threshold   A row goes to the left child if its value is at most this.
+left        The index of the left child, counted from the tree's root. The right child is the next
+            node, so choosing a child is an addition and needs no branch.
+test        Twice the index of the feature, plus one if missing values go to the right.
+
+A leaf is its own left child and has an infinite threshold, so a row that reaches it stays there.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,52 +17,46 @@ import numpy as np
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I64, U8, U16, U32, Array
-from fastbag.kernels.vectors.lanes import (
-    Lanes,
-    float_bits,
-    gather_pairs,
-    negated,
-    to_lanes,
-    unzipped,
-    where,
-)
+from fastbag.kernels.vectors.lanes import Lanes, float_bits, gather_pairs, negated, to_lanes, where
 
-# All that prediction reads of a node. `left` counts from the tree's root, and the right child
-# follows the left. A leaf is its own left child with an infinite threshold, so a walk stays there.
-# `test` is twice the feature, plus one if NaN goes right.
 NODE = np.dtype([("threshold", np.float64), ("left", np.uint32), ("test", np.uint32)], align=True)
-# Bits for the sides of a split that hold a value which float32 cannot tell from its threshold.
-CLOSE_LEFT, CLOSE_RIGHT = 1, 2
+CLOSE_LEFT, CLOSE_RIGHT = 1, 2  # Bit flags: see `close_side`.
 
 
 class TreeNodes(NamedTuple):
-    """The nodes of one or more trees, end to end."""
+    """The nodes of one or more trees, concatenated. Each array is indexed by node.
 
-    nodes: Array
-    values: F64  # (nodes, channels): each output, or each class's share. None if they are listed.
-    sizes: U32  # Distinct in-bag rows.
+    `values` has a column for each output or class. It has no columns if the values are stored in
+    `SparseValueArrays` instead.
+    """
+
+    nodes: Array  # Of `NODE` records.
+    values: F64  # (n_nodes, n_values): the prediction for each output, or each class's share.
+    sizes: U32  # The number of distinct in-bag rows.
     weights: F64
     impurities: F64
-    close_sides: U8  # Of a split: `close_side` over all its rows.
+    close_sides: U8  # For a split, the bitwise OR of `close_side` over its rows.
 
 
 class SparseValueArrays(NamedTuple):
-    """The classes that each node holds, in rising channels."""
+    """Sparse node values in CSR format: the classes in each node, ascending, and their shares."""
 
-    starts: I64  # By node, and one more.
+    starts: I64  # (n_nodes + 1,): the index of each node's first entry.
     channels: U16
     shares: F64
 
 
 class TraversalArrays(NamedTuple):
-    """What a walk down some of those trees reads."""
+    """The arrays that are needed to predict with some of a forest's trees.
+
+    The first three fields cover all nodes of the forest. The others have an item per selected tree.
+    """
 
     nodes: Array
     values: F64
     lists: SparseValueArrays
-    # By tree.
     roots: I64
-    ends: I64
+    ends: I64  # One past the tree's last node.
     depths: I64
 
 
@@ -67,35 +71,40 @@ def is_listed(trees: TreeNodes | TraversalArrays) -> bool:
 
 
 @inline
-def step(node: Array, value: float) -> np.uint32:
-    """Return the child that a value goes to, or the node itself if it is a leaf."""
-    right = (value > node["threshold"]) | (math.isnan(value) & (node["test"] & 1 == 1))
-    return np.uint32(node["left"] + right)
+def next_node(node: Array, value: float) -> np.uint32:
+    """Return the index of the child that a value goes to, or of the node itself if it is a leaf."""
+    is_right = (value > node["threshold"]) | (math.isnan(value) & (node["test"] & 1 == 1))
+    return np.uint32(node["left"] + is_right)
 
 
 @inline
 def close_side(value: float, threshold: float) -> int:
-    """Return the bit for the side of a value that rounds to the threshold's float32, or else 0."""
+    """Return the flag of a value's side if it equals the threshold in float32, and otherwise 0.
+
+    scikit-learn rounds X to float32. The flags let an export keep such values on the correct side.
+    """
     is_close = np.float32(value) == np.float32(threshold)
     return int(is_close) * where(value > threshold, CLOSE_RIGHT, CLOSE_LEFT)
 
 
 @inline
-def eight_nodes(nodes: Array, numbers: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Return their thresholds, left children and tests."""
-    thresholds, others = unzipped(*gather_pairs(nodes, numbers))
-    bits = float_bits(others)
+def gather_nodes(nodes: Array, indices: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return the `threshold`, `left` and `test` fields of eight nodes."""
+    thresholds, integer_fields = gather_pairs(nodes, indices)
+    bits = float_bits(integer_fields)
     return thresholds, to_lanes(bits, np.uint32), to_lanes(bits >> 32, np.uint32)
 
 
 @inline
-def go_right(thresholds: Lanes, tests: Lanes, values: Lanes) -> Lanes:
+def goes_right(thresholds: Lanes, tests: Lanes, values: Lanes) -> Lanes:
+    """Return a mask of the values that go to the right. Any comparison with NaN is false."""
     return where(tests & 1 == 1, negated(values <= thresholds), values > thresholds)
 
 
 @inline
-def eight_steps(thresholds: Lanes, lefts: Lanes, tests: Lanes, values: Lanes) -> Lanes:
-    return where(go_right(thresholds, tests, values), lefts + 1, lefts)
+def next_nodes(thresholds: Lanes, lefts: Lanes, tests: Lanes, values: Lanes) -> Lanes:
+    """Return `next_node` for eight nodes and their values."""
+    return where(goes_right(thresholds, tests, values), lefts + 1, lefts)
 
 
 @inline

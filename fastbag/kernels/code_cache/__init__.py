@@ -1,1 +1,1 @@
-"""Store the kernels' machine code on disk, and load it in place of compiling."""
+"""The on-disk cache of the kernels' machine code, which saves compiling them in each process."""

@@ -1,4 +1,7 @@
-"""Find a kernel's machine code on disk. Whatever is wrong with a file or a folder, it compiles."""
+"""Plug the code cache into Numba.
+
+A missing, damaged or unwritable file or folder is never an error. The kernel is then compiled.
+"""
 
 import functools
 import logging
@@ -14,44 +17,48 @@ from fastbag.kernels.code_cache.folders import CodeCache, installed_caches, writ
 
 
 class KernelCache(NullCache):
-    """Unlike Numba's cache, it loads code without first setting up the compiler."""
+    """The cache of one kernel. Unlike Numba's, it loads code without initialising the compiler."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        for shelf in _usable_shelves():
+        """Return the compiled kernel for a signature, or None to make Numba compile it."""
+        for cache in _usable_caches():
             with suppress(Exception):
-                return CompileResult._rebuild(target_context, *shelf.load(self.name, sig))
+                return CompileResult._rebuild(target_context, *cache.load(self.name, sig))
         _announce_compiling()
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
+        """Store a compiled kernel, unless it holds addresses that only this process can use."""
         with suppress(Exception):
-            if not cres.library.has_dynamic_globals:  # Addresses, which hold in this process only.
+            if not cres.library.has_dynamic_globals:
                 writable_cache().save(self.name, sig, _without_bitcode(*cres._reduce()))
 
 
 def _without_bitcode(library: Any, function: Any, *others: Any) -> tuple[Any, ...]:
-    """Bitcode takes most of the time to load, and is for linking into a caller. A kernel has none.
+    """Return a serialised compilation result with its LLVM bitcode replaced by a stub.
 
-    Numba also looks up the entry point's name there, so that much stays.
+    Bitcode takes most of the loading time. It is needed only to link a function into a compiled
+    caller, and a kernel has none. Numba also looks up the entry point's name in the bitcode, so the
+    stub defines that name.
     """
     name, kind, (machine_code, _) = library
-    names = parse_assembly(f'@"{function.llvm_cpython_wrapper_name}" = global i8 0')
-    return (name, kind, (machine_code, names.as_bitcode())), function, *others
+    stub = parse_assembly(f'@"{function.llvm_cpython_wrapper_name}" = global i8 0')
+    return (name, kind, (machine_code, stub.as_bitcode())), function, *others
 
 
-def _usable_shelves() -> Iterator[CodeCache]:
-    yield from (shelf for shelf in installed_caches() if not shelf.needs())
+def _usable_caches() -> Iterator[CodeCache]:
+    yield from (cache for cache in installed_caches() if not cache.unmet_requirements())
     with suppress(RuntimeError, OSError):  # No folder is writable.
         yield writable_cache()
 
 
 @functools.cache
 def _announce_compiling() -> None:
-    needs = [shelf.needs() for shelf in installed_caches()]
-    cause = f" (the installed ones need {needs[-1]})" if needs and all(needs) else ""
-    logging.getLogger("fastbag").warning(
-        f"fastbag is compiling its kernels for this machine{cause}..."
-    )
+    """Log once that kernels are being compiled, and why if no installed cache is usable."""
+    unmet = [cache.unmet_requirements() for cache in installed_caches()]
+    cause = f" (the installed ones need {unmet[-1]})" if unmet and all(unmet) else ""
+    message = f"fastbag is compiling its kernels for this machine{cause}..."
+    logging.getLogger("fastbag").warning(message)

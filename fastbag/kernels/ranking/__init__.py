@@ -1,1 +1,1 @@
-"""Turn columns into ranks."""
+"""Kernels that replace the values of each feature by their dense ranks."""

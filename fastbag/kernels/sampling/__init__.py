@@ -1,1 +1,1 @@
-"""Random numbers, and the bags that are drawn with them."""
+"""Kernels that generate random numbers and draw bags."""

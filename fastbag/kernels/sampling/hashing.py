@@ -1,6 +1,7 @@
-"""Counter-based random numbers: a draw depends on its key and index, never on earlier draws.
+"""Counter-based random numbers, from the SplitMix64 generator (Steele, Lea and Flood, 2014).
 
-That is why a tree does not depend on the thread that grew it, nor a node on the depth limit.
+A draw is a hash of a key and an index, and does not depend on earlier draws. A tree is therefore
+the same whichever thread grows it, and a node is the same whatever the depth limit.
 """
 
 import numpy as np
@@ -25,15 +26,17 @@ def random_bits(key: np.uint64, index: int) -> np.uint64:
 
 @inline
 def random_lanes(key: np.uint64, indices: Lanes) -> Lanes:
-    """The same for eight indices."""
+    """Return `random_bits` for eight indices."""
     return random_bits(to_lanes(indices, np.uint64) * _GOLDEN_RATIO + key, as_int(0))
 
 
 @inline
 def scaled_below(bits: Lanes, limit: int) -> Lanes:
-    """Turn random bits, or eight lots, into [0, limit), for a limit below 2**32."""
-    # The top of a 96-bit product. With 32 random bits, some rows of a large table would be
-    # measurably likelier than others.
+    """Map 64 random bits, as a scalar or in each lane, to an integer in [0, limit).
+
+    The result is `bits * limit >> 64`, computed in two halves, so `limit` must be below 2**32. With
+    only 32 random bits, some rows of a large table would be measurably likelier than others.
+    """
     upper = (bits >> np.uint64(32)) * np.uint64(limit)
     lower = (bits & np.uint64(0xFFFFFFFF)) * np.uint64(limit)
     return (upper + (lower >> np.uint64(32))) >> np.uint64(32)
@@ -41,4 +44,5 @@ def scaled_below(bits: Lanes, limit: int) -> Lanes:
 
 @inline
 def random_below(key: np.uint64, index: int, limit: int) -> int:
+    """Return draw number `index` of a key, as a uniform integer in [0, limit)."""
     return as_int(scaled_below(random_bits(key, index), limit))

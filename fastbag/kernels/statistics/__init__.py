@@ -1,1 +1,4 @@
-"""Figures that are computed during a walk: error curves, importances and quantiles."""
+"""Kernels that compute more than a plain prediction from fitted trees.
+
+They cover error curves, AUC, permutation importance, quantiles, SHAP values and shrinkage.
+"""

@@ -1,31 +1,37 @@
-"""How well probabilities put the rows of one class before the other's."""
+"""The area under the ROC curve and the average precision of a binary classifier."""
 
 import math
 
 from fastbag.kernels.jit import kernel
 from fastbag.kernels.layout import F64, I64
 
-AUC, AVERAGE_PRECISION = range(N_AREAS := 2)
+N_AREAS = 2
+AUC, AVERAGE_PRECISION = range(N_AREAS)
 
 
 @kernel
-def measure_areas(shares: F64, orders: I64, labels: F64, weights: F64, areas: F64) -> None:
-    """Write both areas for each row of `shares`, which `orders` sorts with NaN last.
+def measure_areas(probabilities: F64, orders: I64, labels: F64, weights: F64, areas: F64) -> None:
+    """Write both metrics of several models to `areas`, which is (n_models, N_AREAS).
 
-    Rows of equal share pass the threshold together, so each adds a trapezium or a step.
+    `probabilities` is (n_models, n_rows), for the positive class, and `orders` is its argsort along
+    the rows. Rows with NaN sort last and are skipped. `labels` are 0 or 1.
+
+    The threshold sweeps downwards, while `tp` and `fp` sum the weights of the true and the false
+    positives. Tied rows pass it together, and add one trapezium to the AUC and one step to the
+    average precision.
     """
-    for case in range(len(shares)):
-        share, order = shares[case], orders[case]
-        hits = false_alarms = earlier_hits = earlier_alarms = under_roc = under_precision = 0.0
-        for item in range(len(order) - 1, -1, -1):
-            row = order[item]
-            if math.isnan(share[row]):
+    for model in range(len(probabilities)):
+        scores, order = probabilities[model], orders[model]
+        tp = fp = previous_tp = previous_fp = roc_area = precision_area = 0.0
+        for i in range(len(order) - 1, -1, -1):
+            row = order[i]
+            if math.isnan(scores[row]):
                 continue
-            hits += weights[row] * labels[row]
-            false_alarms += weights[row] * (1 - labels[row])
-            if item == 0 or share[order[item - 1]] != share[row]:
-                under_roc += (false_alarms - earlier_alarms) * (hits + earlier_hits) / 2
-                under_precision += (hits - earlier_hits) * hits / (hits + false_alarms)
-                earlier_hits, earlier_alarms = hits, false_alarms
-        areas[case, AUC] = under_roc / (hits * false_alarms)
-        areas[case, AVERAGE_PRECISION] = under_precision / hits
+            tp += weights[row] * labels[row]
+            fp += weights[row] * (1 - labels[row])
+            if i == 0 or scores[order[i - 1]] != scores[row]:
+                roc_area += (fp - previous_fp) * (tp + previous_tp) / 2
+                precision_area += (tp - previous_tp) * tp / (tp + fp)
+                previous_tp, previous_fp = tp, fp
+        areas[model, AUC] = roc_area / (tp * fp)
+        areas[model, AVERAGE_PRECISION] = precision_area / tp

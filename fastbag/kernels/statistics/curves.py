@@ -1,4 +1,19 @@
-"""Score the running average after every tree, at several depths, in one walk."""
+"""Error curves: score the mean of the first 1, 2, ... trees, at several depths, in one traversal.
+
+The kernel accumulates *totals*. These are weighted sums over the rows that at least one tree has
+predicted, and `evaluation/curves.py` turns them into metrics.
+
+WEIGHT                  The rows' weights.
+SQUARED_ERROR           For classification, it is summed over the probabilities of all classes.
+ABSOLUTE_ERROR          Regression only.
+TARGET, TARGET_SQUARED  Regression only: the centred target and its square, for R².
+WRONG, LOG_LOSS         Classification only: the misclassified rows, and the log loss.
+VARIANCE                Out of bag only: the variance between the predictions of a row's trees.
+VARIANCE_OF_MEAN        Out of bag only: that variance, divided by the row's number of trees.
+ONE_TREE                Out of bag only: the rows with a single tree, whose variance is unknown.
+
+The *class totals* are the weights of each class's ACTUAL rows, PREDICTED rows and TRUE_POSITIVES.
+"""
 
 import math
 from typing import NamedTuple
@@ -13,23 +28,20 @@ from fastbag.kernels.traversal.row_blocks import RowBlock
 from fastbag.kernels.traversal.traverse import TraversalWorkspace, advance
 from fastbag.kernels.vectors.lanes import LANES
 
-# The weighted sums over scored rows, for each output. Regression uses the first five.
+N_TOTALS, N_CLASS_TOTALS = 10, 3
 WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
-# Out of bag: the variance between a row's trees, the same over their number, and the weight of the
-# rows that have one tree and so no variance.
-VARIANCE, VARIANCE_OF_MEAN, ONE_VOTE = range(7, N_TOTALS := 10)
-ACTUAL, PREDICTED, HITS = range(N_CLASS_TOTALS := 3)  # The weight of such rows, for each class.
+VARIANCE, VARIANCE_OF_MEAN, ONE_VOTE = range(7, N_TOTALS)
+ACTUAL, PREDICTED, TRUE_POSITIVES = range(N_CLASS_TOTALS)
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
 class CurveTargets(NamedTuple):
-    """What predictions are scored against."""
+    """The targets that predictions are scored against, and which optional results to compute."""
 
-    targets: F64  # (rows, outputs). For classes: the class's column, or -1 for an unknown one.
+    targets: F64  # (n_rows, n_outputs). For classification, the class index, or -1 if unknown.
     weights: F64
-    centres: F64  # The mean of each output, or empty for classes.
-    lines: F64  # (outputs, 4): the intercept, slope and bounds that turn a mean into a value.
-    # What is worked out only where it is asked for.
+    centres: F64  # (n_outputs,). It is empty for classification.
+    lines: F64  # (n_outputs, 4): the intercept, slope and bounds of a linear calibration.
     floor: bool
     log_loss: bool
     by_class: bool
@@ -37,43 +49,50 @@ class CurveTargets(NamedTuple):
 
 
 class RunningSums(NamedTuple):
-    """The state that carries over from one batch of trees to the next."""
+    """Sums over the trees so far, which carry over from one batch of trees to the next."""
 
-    sums: F64  # (depths, rows, width)
-    squares: F64  # (depths, rows, outputs): the trees' own squared errors, for their variance.
-    votes: I32
+    sums: F64  # (n_depths, n_rows, n_values): the trees' predictions.
+    squares: F64  # (n_depths, n_rows, n_outputs): the errors of the single trees.
+    votes: I32  # (n_rows,): how many trees have predicted each row.
 
 
 class CurveAccumulators(NamedTuple):
-    """What a block of rows is scored against, and adds to."""
+    """The targets, and all the outputs of `accumulate_curves` for one batch of trees."""
 
     truth: CurveTargets
-    running: RunningSums  # Output.
-    totals: F64  # Output: (trees, depths, totals, outputs).
-    by_class: F64  # Output: (scored trees, depths, class totals, classes).
-    shares: F64  # Output: (scored trees, depths, rows), the second class's, to be put in order.
+    running: RunningSums
+    totals: F64  # (n_trees, n_depths, N_TOTALS, n_outputs)
+    by_class: F64  # (n_scored_trees, n_depths, N_CLASS_TOTALS, n_classes)
+    shares: F64  # (n_scored_trees, n_depths, n_rows): of the second class, for the AUC.
 
 
 class CurvePoints(NamedTuple):
-    """Who votes, and where the running average is scored."""
+    """The depths and trees at which to score, and the rows that each tree predicts.
 
-    depths: I64  # Rising. Each tree is read at each of them.
-    scored: U8  # By tree: whether to score after it.
-    counts: I32  # The trees' bags, if each votes only on the rows that it left out. Else empty.
+    If `bag_counts` is empty, each tree predicts all rows. Otherwise it predicts only its out-of-bag
+    rows, whose count is 0.
+    """
+
+    depths: I64  # Ascending. Every tree is truncated at each of them.
+    scored: U8  # (n_trees,): whether to score the mean after adding this tree.
+    counts: I32  # (n_trees, n_rows)
 
 
 @inline
-def score_values(truth: CurveTargets, sums: F64, votes: I32, rows: range, totals: F64) -> None:
+def score_regression(
+    truth: CurveTargets, sums: F64, n_trees: I32, rows: range, totals: F64
+) -> None:
+    """Add the regression errors of some rows to `totals`, which is (N_TOTALS, n_outputs)."""
     for output in range(sums.shape[1]):
         weight = squared = absolute = target = target_squared = 0.0
         line = truth.lines[output]
-        intercept, slope, lowest, highest = line[0], line[1], line[2], line[3]
+        intercept, slope, lower, upper = line[0], line[1], line[2], line[3]
         for row in rows:
-            if votes[row]:
-                value = sums[row, output] / votes[row]
-                if lowest > -math.inf:  # Only a calibration has bounds, and it slows this loop.
-                    value = min(max(intercept + slope * value, lowest), highest)
-                error = value - truth.targets[row, output]
+            if n_trees[row]:
+                prediction = sums[row, output] / n_trees[row]
+                if lower > -math.inf:  # Skips the identity calibration, which would slow the loop.
+                    prediction = min(max(intercept + slope * prediction, lower), upper)
+                error = prediction - truth.targets[row, output]
                 centred = truth.targets[row, output] - truth.centres[output]
                 weight += truth.weights[row]
                 squared += truth.weights[row] * error * error
@@ -88,30 +107,34 @@ def score_values(truth: CurveTargets, sums: F64, votes: I32, rows: range, totals
 
 
 @inline
-def score_classes(
-    truth: CurveTargets, sums: F64, votes: I32, rows: range, totals: F64, by_class: F64
+def score_classification(
+    truth: CurveTargets, sums: F64, n_trees: I32, rows: range, totals: F64, class_totals: F64
 ) -> None:
+    """Add the classification errors of some rows to `totals` and `class_totals`.
+
+    An unknown class has a predicted probability of zero, which adds 1 to its row's squared error.
+    """
     weight = wrong = squared = log_loss = 0.0
     for row in rows:
-        if votes[row]:
+        if n_trees[row]:
             label = int(truth.targets[row, 0])
-            choice = 0
-            highest, distance = 0.0, 1.0 * (label < 0)
-            for channel in range(sums.shape[1]):
-                share = sums[row, channel] / votes[row]
-                distance += (share - (channel == label)) ** 2
-                choice = channel if share > highest else choice
-                highest = max(highest, share)
+            predicted = 0
+            highest, squared_error = 0.0, 1.0 * (label < 0)
+            for class_index in range(sums.shape[1]):
+                probability = sums[row, class_index] / n_trees[row]
+                squared_error += (probability - (class_index == label)) ** 2
+                predicted = class_index if probability > highest else predicted
+                highest = max(highest, probability)
             weight += truth.weights[row]
-            wrong += truth.weights[row] * (choice != label)
-            squared += truth.weights[row] * distance
+            wrong += truth.weights[row] * (predicted != label)
+            squared += truth.weights[row] * squared_error
             if truth.by_class:
-                by_class[ACTUAL, label] += truth.weights[row]
-                by_class[PREDICTED, choice] += truth.weights[row]
-                by_class[HITS, label] += truth.weights[row] * (choice == label)
+                class_totals[ACTUAL, label] += truth.weights[row]
+                class_totals[PREDICTED, predicted] += truth.weights[row]
+                class_totals[TRUE_POSITIVES, label] += truth.weights[row] * (predicted == label)
             if truth.log_loss:
-                share = sums[row, label] / votes[row] if label >= 0 else 0.0
-                log_loss -= truth.weights[row] * math.log(min(max(share, _EPSILON), 1 - _EPSILON))
+                p_true = sums[row, label] / n_trees[row] if label >= 0 else 0.0
+                log_loss -= truth.weights[row] * math.log(min(max(p_true, _EPSILON), 1 - _EPSILON))
     totals[WEIGHT, 0] += weight
     totals[WRONG, 0] += wrong
     totals[SQUARED, 0] += squared
@@ -119,90 +142,102 @@ def score_classes(
 
 
 @inline
-def add_squared_errors(
-    truth: CurveTargets, paths: TraversalArrays, node: int, row: int, squares: F64
+def add_tree_error(
+    truth: CurveTargets, trees: TraversalArrays, node: int, row: int, out: F64
 ) -> None:
-    """Add how far a node's prediction is from a row's truth. An unknown class is left out."""
+    """Add the squared error of one node's prediction for a row to `out[row]`.
+
+    For classification, it is summed over the known classes only.
+    """
     if len(truth.centres):
-        for output in range(paths.values.shape[1]):
-            squares[row, output] += (paths.values[node, output] - truth.targets[row, output]) ** 2
+        for output in range(trees.values.shape[1]):
+            out[row, output] += (trees.values[node, output] - truth.targets[row, output]) ** 2
         return
     label, total = truth.targets[row, 0], 0.0
-    for channel in range(paths.values.shape[1]):
-        total += (paths.values[node, channel] - (label == channel)) ** 2
-    if is_listed(paths):
-        starts, channels, shares = paths.lists
+    for class_index in range(trees.values.shape[1]):
+        total += (trees.values[node, class_index] - (label == class_index)) ** 2
+    if is_listed(trees):
+        starts, class_indices, shares = trees.lists
         is_absent = label >= 0
         for entry in range(starts[node], starts[node + 1]):
-            total += (shares[entry] - (channels[entry] == label)) ** 2
-            is_absent &= channels[entry] != label
+            total += (shares[entry] - (class_indices[entry] == label)) ** 2
+            is_absent &= class_indices[entry] != label
         total += is_absent
-    squares[row, 0] += total
+    out[row, 0] += total
 
 
 @inline
 def add_variances(
-    truth: CurveTargets, sums: F64, squares: F64, votes: I32, rows: range, totals: F64
+    truth: CurveTargets, sums: F64, tree_errors: F64, n_trees: I32, rows: range, totals: F64
 ) -> None:
-    """The trees' own squared errors exceed that of their mean by the variance between them."""
-    for output in range(squares.shape[1]):
-        variances = variances_of_means = one_vote = 0.0
+    """Add the variance between the trees of each row to `totals`.
+
+    For n trees, the sum of their squared errors is n times the squared error of their mean, plus
+    n - 1 times their sample variance.
+    """
+    for output in range(tree_errors.shape[1]):
+        variances = variances_of_means = one_tree = 0.0
         for row in rows:
-            one_vote += truth.weights[row] * (votes[row] == 1)
-            if votes[row] > 1:
-                share, target, error = 1 / votes[row], truth.targets[row, output], 0.0
+            one_tree += truth.weights[row] * (n_trees[row] == 1)
+            if n_trees[row] > 1:
+                inverse_n, target, error = 1 / n_trees[row], truth.targets[row, output], 0.0
                 if len(truth.centres):
-                    error = (sums[row, output] * share - target) ** 2
+                    error = (sums[row, output] * inverse_n - target) ** 2
                 else:
-                    for channel in range(sums.shape[1]):
-                        error += (sums[row, channel] * share - (channel == target)) ** 2
-                variance = max(squares[row, output] - votes[row] * error, 0.0) / (votes[row] - 1)
+                    for class_index in range(sums.shape[1]):
+                        error += (sums[row, class_index] * inverse_n - (class_index == target)) ** 2
+                scatter = max(tree_errors[row, output] - n_trees[row] * error, 0.0)
+                variance = scatter / (n_trees[row] - 1)
                 variances += truth.weights[row] * variance
-                variances_of_means += truth.weights[row] * variance * share
+                variances_of_means += truth.weights[row] * variance * inverse_n
         totals[VARIANCE, output] += variances
         totals[VARIANCE_OF_MEAN, output] += variances_of_means
-        totals[ONE_VOTE, output] += one_vote
+        totals[ONE_VOTE, output] += one_tree
 
 
 @kernel
 def accumulate_curves(
-    paths: TraversalArrays,
-    stops: CurvePoints,
-    tally: CurveAccumulators,
+    trees: TraversalArrays,
+    points: CurvePoints,
+    accumulators: CurveAccumulators,
     first: int,
     X: RowBlock,
-    work: TraversalWorkspace,
+    workspace: TraversalWorkspace,
 ) -> None:
-    """Add trees to the running sums of the block of rows that begins at `first`, and score them."""
-    truth, running, totals, by_class, shares = tally
-    rows, at = work.all
+    """Add a batch of trees to the running sums of a block of rows, and score them at the `points`.
+
+    The block X starts at row `first` of the data, and has as many rows as the workspace was
+    allocated for. The traversal of each tree pauses at each depth, to add the nodes reached so far.
+    """
+    truth, running, totals, class_totals, probabilities = accumulators
+    rows, nodes = workspace.all
     n_rows = len(rows) - LANES
-    regression = len(truth.centres) > 0
-    own_rows, n_scored = range(first, first + n_rows), 0
-    for tree in range(len(paths.roots)):
+    is_regression = len(truth.centres) > 0
+    block, n_scored = range(first, first + n_rows), 0
+    for tree in range(len(trees.roots)):
         count = 0
-        for offset in range(n_rows):
-            votes = len(stops.counts) == 0 or stops.counts[tree, first + offset] == 0
-            rows[count], at[count] = offset, 0
-            running.votes[first + offset] += votes
-            count += votes
-        root = paths.roots[tree]
-        for stop in range(len(stops.depths)):
-            level = stops.depths[stop - 1] if stop else 0
-            steps = min(stops.depths[stop], paths.depths[tree]) - level
-            advance(paths.nodes[root:], X, work, count, steps)
-            sums, squares = running.sums[stop], running.squares[stop]
-            add_values(paths, root, work.all, count, sums[first:])
-            for item in range(count * truth.floor):
-                row = first + rows[item]
-                add_squared_errors(truth, paths, root + at[item], row, squares)
-            if stops.scored[tree] and truth.floor and len(stops.counts):
-                add_variances(truth, sums, squares, running.votes, own_rows, totals[tree, stop])
-            if stops.scored[tree] and regression:
-                score_values(truth, sums, running.votes, own_rows, totals[tree, stop])
-            elif stops.scored[tree]:
-                own = by_class[n_scored, stop]
-                score_classes(truth, sums, running.votes, own_rows, totals[tree, stop], own)
-                for row in range(first, first + n_rows * truth.order):
-                    shares[n_scored, stop, row] = sums[row, 1] / running.votes[row]
-        n_scored += stops.scored[tree]
+        for offset in range(n_rows):  # Without a branch, as bag membership is unpredictable.
+            predicts = len(points.counts) == 0 or points.counts[tree, first + offset] == 0
+            rows[count], nodes[count] = offset, 0
+            running.votes[first + offset] += predicts
+            count += predicts
+        root = trees.roots[tree]
+        for point in range(len(points.depths)):
+            previous_depth = points.depths[point - 1] if point else 0
+            steps = min(points.depths[point], trees.depths[tree]) - previous_depth
+            advance(trees.nodes[root:], X, workspace, count, steps)
+            sums, errors, n_trees = running.sums[point], running.squares[point], running.votes
+            add_values(trees, root, workspace.all, count, sums[first:])
+            for i in range(count if truth.floor else 0):
+                row = first + rows[i]
+                add_tree_error(truth, trees, root + nodes[i], row, errors)
+            if points.scored[tree] and truth.floor and len(points.counts):
+                add_variances(truth, sums, errors, n_trees, block, totals[tree, point])
+            if points.scored[tree] and is_regression:
+                score_regression(truth, sums, n_trees, block, totals[tree, point])
+            elif points.scored[tree]:
+                by_class = class_totals[n_scored, point]
+                score_classification(truth, sums, n_trees, block, totals[tree, point], by_class)
+                for row in range(first, first + (n_rows if truth.order else 0)):
+                    probabilities[n_scored, point, row] = sums[row, 1] / n_trees[row]
+        n_scored += points.scored[tree]

@@ -1,4 +1,8 @@
-"""How a tree's predictions change when one column is taken from another row."""
+"""Compute how a tree's predictions change when one input column is permuted.
+
+This is the inner loop of permutation importance (Breiman, 2001). Each row has a *donor*, which is
+the row that it takes the permuted column's value from. All columns use the same permutation.
+"""
 
 from typing import NamedTuple
 
@@ -7,15 +11,15 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import TraversalArrays, feature_of, is_listed, step
+from fastbag.kernels.nodes import TraversalArrays, feature_of, is_listed, next_node
 from fastbag.kernels.vectors.lanes import where
 
 
 class Permutation(NamedTuple):
-    """A block of rows of X, each with the row that its permuted values come from."""
+    """A block of rows of X, and the donor of each."""
 
     X: Matrix
-    sources: I64  # By feature: its input column. Those of one column are permuted together.
+    sources: I64  # The input column of each feature. A column's features are permuted together.
     rows: I64
     donors: I64
 
@@ -23,51 +27,52 @@ class Permutation(NamedTuple):
 class PermutationSums(NamedTuple):
     """Sums over trees, for a block of rows."""
 
-    predictions: F64  # Output: (rows, width).
-    changes: F64  # Output: (rows, columns, width), the permuted prediction less the usual one.
-    last_rows: I64  # Working memory, by column: the last row for which it was permuted.
+    predictions: F64  # Output, (n_rows, n_values): the predictions with nothing permuted.
+    changes: F64  # Output, (n_rows, n_columns, n_values): what permuting each column adds to those.
+    last_rows: I64  # Workspace, (n_columns,): the last row for which each column was permuted.
 
 
 @inline
 def add_leaf(tree: TraversalArrays, leaf: np.uint32, sign: float, sums: F64) -> None:
+    """Add `sign` times a leaf's values to `sums`, which is (n_values,)."""
     node = tree.roots[0] + leaf
-    for channel in range(tree.values.shape[1]):
-        sums[channel] += sign * tree.values[node, channel]
+    for value_index in range(tree.values.shape[1]):
+        sums[value_index] += sign * tree.values[node, value_index]
     if is_listed(tree):
-        starts, channels, shares = tree.lists
+        starts, class_indices, shares = tree.lists
         for entry in range(starts[node], starts[node + 1]):
-            sums[channels[entry]] += sign * shares[entry]
+            sums[class_indices[entry]] += sign * shares[entry]
 
 
 @kernel
 def add_permuted_predictions(
-    tree: TraversalArrays, block: Permutation, voted: I64, sums: PermutationSums
+    tree: TraversalArrays, block: Permutation, positions: I64, sums: PermutationSums
 ) -> None:
-    """Add one tree's predictions for the rows at the `voted` positions of a block.
+    """Add one tree's predictions and their changes to `sums`, for some `positions` in a block.
 
-    A row is traversed again only from the first node at which the donor's value takes the other
-    side, so features off its path cost nothing.
+    A column changes a prediction only if the donor's value takes the other side at some node on the
+    row's path. The row is traversed again from the first such node, so other columns cost nothing.
     """
     nodes, X, sources = tree.nodes[tree.roots[0] :], block.X, block.sources
     for column in range(len(sums.last_rows)):
         sums.last_rows[column] = -1
-    for position in voted:
+    for position in positions:
         row, donor = block.rows[position], block.donors[position]
         leaf = np.uint32(0)
         while nodes[leaf]["left"] != leaf:
-            leaf = step(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
+            leaf = next_node(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
         add_leaf(tree, leaf, 1.0, sums.predictions[position])
-        here = np.uint32(0)
-        while here != leaf:
-            feature = feature_of(nodes[here])
-            other = step(nodes[here], X.cell(donor, feature))
-            here = step(nodes[here], X.cell(row, feature))
+        node = np.uint32(0)
+        while node != leaf:
+            feature = feature_of(nodes[node])
+            permuted = next_node(nodes[node], X.cell(donor, feature))
+            node = next_node(nodes[node], X.cell(row, feature))
             column = sources[feature]
-            if other != here and sums.last_rows[column] != position:
+            if permuted != node and sums.last_rows[column] != position:
                 sums.last_rows[column] = position
-                while nodes[other]["left"] != other:
-                    tested = feature_of(nodes[other])
-                    giver = where(sources[tested] == column, donor, row)
-                    other = step(nodes[other], X.cell(giver, tested))
-                add_leaf(tree, other, 1.0, sums.changes[position, column])
+                while nodes[permuted]["left"] != permuted:
+                    tested = feature_of(nodes[permuted])
+                    source_row = where(sources[tested] == column, donor, row)
+                    permuted = next_node(nodes[permuted], X.cell(source_row, tested))
+                add_leaf(tree, permuted, 1.0, sums.changes[position, column])
                 add_leaf(tree, leaf, -1.0, sums.changes[position, column])

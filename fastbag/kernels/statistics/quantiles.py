@@ -1,4 +1,13 @@
-"""Meinshausen's quantile regression forest: weigh the training rows that share a row's leaves."""
+"""Quantile regression forests (Meinshausen, 2006).
+
+To predict for a row, each tree divides a weight of one among the training rows in the row's leaf.
+The quantile at level q is the smallest training target at which the cumulative weight, as a share
+of the total, reaches q.
+
+There are two ways to find it. Small leaves are merged and sorted. Large leaves are sorted in
+advance, and the quantile is found by bisection. Bisecting one leaf for one level is estimated to
+cost as much as merging `BISECTION_STEPS` of its samples.
+"""
 
 from typing import NamedTuple
 
@@ -9,139 +18,152 @@ from fastbag.kernels.layout import F64, I64, U32, as_int
 from fastbag.kernels.vectors.lanes import where
 from fastbag.kernels.vectors.sorting import Sorter, sort_members
 
-_LEVEL_TOLERANCE = 1e-12  # Keeps a sum such as ten tenths from falling just short.
-# Bisecting a leaf for one level is estimated to cost as much as merging this many of its rows.
+_LEVEL_TOLERANCE = 1e-12  # Without it, a sum such as ten times 0.1 would fall just short of 1.
 BISECTION_STEPS = 32
 
 
 class LeafSamples(NamedTuple):
-    """The in-bag rows of each node: items `starts[node]` to `starts[node + 1]`, if it is a leaf."""
+    """The in-bag training rows of each leaf, in CSR format.
+
+    A node's samples are the entries from `starts[node]` up to `starts[node + 1]`. An internal node
+    has none. The names of the fields are keys in model files.
+    """
 
     starts: I64
-    places: U32  # In `targets`.
-    shares: F64  # Of the leaf's weight.
-    targets: F64  # The distinct training targets, rising.
+    places: U32  # The rank of each sample's target, which is its index in `targets`.
+    shares: F64  # Each sample's share of its leaf's weight.
+    targets: F64  # The distinct training targets, ascending.
 
 
 class QuantileWorkspace(NamedTuple):
-    """One thread's memory."""
+    """One thread's memory for `find_quantiles`."""
 
-    weights: F64  # By distinct target. It starts as zeros.
+    weights: F64  # For merging: the weight of each distinct target. It must start as zeros.
     sorter: Sorter
-    windows: I64  # (3, trees): for bisection, the items of each leaf that are still in question.
+    windows: I64  # For bisection, (3, n_trees): the start, end and middle of each leaf's range.
 
 
 @kernel
-def group_by_leaf(leaves: I64, ends: I64, order: I64) -> None:
-    """Write the stable order that sorts `leaves`. `ends` starts as where each leaf's rows begin."""
+def group_by_leaf(leaves: I64, offsets: I64, order: I64) -> None:
+    """Write the stable argsort of `leaves` to `order`, by counting sort.
+
+    `offsets` must hold the position at which each leaf's rows start. It ends as where they stop.
+    """
     for row in range(len(leaves)):
-        order[ends[leaves[row]]] = row
-        ends[leaves[row]] += 1
+        order[offsets[leaves[row]]] = row
+        offsets[leaves[row]] += 1
 
 
 @kernel
-def accumulate_shares(residents: LeafSamples, cumulative: F64) -> None:
-    """Write the running sum of the shares, which starts again in each leaf."""
-    for leaf in range(len(residents.starts) - 1):
+def accumulate_shares(samples: LeafSamples, cumulative: F64) -> None:
+    """Write the cumulative sum of the shares within each leaf to `cumulative`."""
+    for leaf in range(len(samples.starts) - 1):
         total = 0.0
-        for item in range(residents.starts[leaf], residents.starts[leaf + 1]):
-            total += residents.shares[item]
-            cumulative[item] = total
+        for entry in range(samples.starts[leaf], samples.starts[leaf + 1]):
+            total += samples.shares[entry]
+            cumulative[entry] = total
 
 
 @inline
-def by_merging(
-    residents: LeafSamples, leaves: I64, levels: F64, tally: QuantileWorkspace, out: F64
+def merge_quantiles(
+    samples: LeafSamples, leaves: I64, levels: F64, workspace: QuantileWorkspace, out: F64
 ) -> None:
-    """Sum the weight of each target over all of a row's leaves, and sort the targets."""
-    weights, members = tally.weights, tally.sorter.members
-    count = 0
-    total = 0.0
+    """Write one row's quantiles to `out`, by summing each target's weight over the row's leaves.
+
+    They are NaN if the row has no samples. The workspace's weights are reset to zero.
+    """
+    weights, items = workspace.weights, workspace.sorter.members
+    count, total = 0, 0.0
     for leaf in leaves:
         if leaf < 0:
             continue
-        for item in range(residents.starts[leaf], residents.starts[leaf + 1]):
-            place = residents.places[item]
-            members[count] = as_int(place) << 32
-            count += weights[place] == 0
-            weights[place] += residents.shares[item]
-            total += residents.shares[item]
-    sort_members(tally.sorter, count, len(residents.targets))
-    level = 0
-    cumulative = 0.0
-    for item in range(count):
-        place = members[item] >> 32
-        cumulative += weights[place]
-        weights[place] = 0.0
-        reach = 1.0 if item == count - 1 else cumulative / total + _LEVEL_TOLERANCE
-        while level < len(levels) and levels[level] <= reach:
-            out[level] = residents.targets[place]
-            level += 1
-    for unreached in range(level, len(levels)):
-        out[unreached] = np.nan
+        for entry in range(samples.starts[leaf], samples.starts[leaf + 1]):
+            rank = samples.places[entry]
+            items[count] = as_int(rank) << 32
+            count += weights[rank] == 0  # Keeps the item if its target is new, without a branch.
+            weights[rank] += samples.shares[entry]
+            total += samples.shares[entry]
+    sort_members(workspace.sorter, count, len(samples.targets))
+    n_written, cumulative = 0, 0.0
+    for i in range(count):
+        rank = items[i] >> 32
+        cumulative += weights[rank]
+        weights[rank] = 0.0
+        cdf = 1.0 if i == count - 1 else cumulative / total + _LEVEL_TOLERANCE
+        while n_written < len(levels) and levels[n_written] <= cdf:
+            out[n_written] = samples.targets[rank]
+            n_written += 1
+    for unwritten in range(n_written, len(levels)):
+        out[unwritten] = np.nan
 
 
 @inline
-def first_above(places: U32, first: int, stop: int, place: int) -> int:
-    """Return where the rising items between `first` and `stop` pass a place."""
+def bisect_right(ranks: U32, first: int, stop: int, rank: int) -> int:
+    """Return `bisect.bisect_right(ranks, rank, first, stop)`, with no unpredictable branches."""
     count = stop - first
     while count > 1:
         half = count >> 1
-        first = where(places[np.uint64(first + half)] <= place, first + half, first)
+        first = where(ranks[np.uint64(first + half)] <= rank, first + half, first)
         count -= half
-    return first + (count > 0 and places[np.uint64(first)] <= place)
+    return first + (count > 0 and ranks[np.uint64(first)] <= rank)
 
 
 @inline
-def by_bisection(
-    residents: LeafSamples, cumulative: F64, leaves: I64, level: float, windows: I64
+def bisect_quantile(
+    samples: LeafSamples, cumulative: F64, leaves: I64, level: float, windows: I64
 ) -> float:
-    """Search the targets for one quantile. A leaf's running sums give its share below each."""
-    starts, places = residents.starts, residents.places
+    """Return one quantile of one row, by bisection on the rank of the target.
+
+    Each step looks up in `cumulative` how much of each leaf's weight is at or below the middle
+    rank. The range that remains to be searched in each leaf narrows along with the ranks.
+    """
+    starts, ranks = samples.starts, samples.places
     firsts, stops, middles = windows[0], windows[1], windows[2]
-    low, high, total = len(residents.targets), as_int(0), 0.0
+    low, high, total = len(samples.targets), as_int(0), 0.0
     for tree, leaf in enumerate(leaves):
         if leaf >= 0 and starts[leaf] < starts[leaf + 1]:
             firsts[tree], stops[tree] = starts[leaf], starts[leaf + 1]
-            low, high = min(low, places[firsts[tree]]), max(high, places[stops[tree] - 1])
+            low, high = min(low, ranks[firsts[tree]]), max(high, ranks[stops[tree] - 1])
             total += cumulative[stops[tree] - 1]
         else:
             firsts[tree] = stops[tree] = 0
     while low < high:
-        middle, below = (low + high) >> 1, 0.0
+        middle, weight_below = (low + high) >> 1, 0.0
         for tree, leaf in enumerate(leaves):
-            middles[tree] = first_above(places, firsts[tree], stops[tree], middle)
+            middles[tree] = bisect_right(ranks, firsts[tree], stops[tree], middle)
             if leaf >= 0 and middles[tree] > starts[leaf]:
-                below += cumulative[middles[tree] - 1]
-        if level <= below / total + _LEVEL_TOLERANCE:
+                weight_below += cumulative[middles[tree] - 1]
+        if level <= weight_below / total + _LEVEL_TOLERANCE:
             high, stops, middles = middle, middles, stops
         else:
             low, firsts, middles = middle + 1, middles, firsts
-    return float(residents.targets[low])
+    return float(samples.targets[low])
 
 
 @kernel
 def find_quantiles(
-    residents: LeafSamples,
+    samples: LeafSamples,
     cumulative: F64,
     leaves: I64,
     levels: F64,
-    tally: QuantileWorkspace,
+    workspace: QuantileWorkspace,
     out: F64,
 ) -> None:
-    """Write, for each row and rising level, the least target whose cumulative weight reaches it.
+    """Write the quantiles at the ascending `levels` to `out`, which is (n_rows, n_levels).
 
-    `leaves` is (rows, trees), counted across the forest. A tree with -1 has no vote. `cumulative`
-    is empty, or else it is from `accumulate_shares`, and each leaf's targets rise.
+    `leaves` is (n_rows, n_trees), with nodes counted across the forest and -1 for a tree to ignore.
+    If `cumulative` is empty, every row uses merging. Otherwise it is from `accumulate_shares`, each
+    leaf's samples must be sorted by target, and each row uses the method that is cheaper for it.
     """
     for row in range(len(leaves)):
-        n_items = n_votes = 0
-        for leaf in leaves[row, : leaves.shape[1] * (len(cumulative) > 0)]:
-            if leaf >= 0:
-                n_items += residents.starts[leaf + 1] - residents.starts[leaf]
-                n_votes += 1
-        if n_items <= BISECTION_STEPS * len(levels) * n_votes:
-            by_merging(residents, leaves[row], levels, tally, out[row])
+        n_samples = n_trees = 0
+        if len(cumulative):
+            for leaf in leaves[row]:
+                if leaf >= 0:
+                    n_samples += samples.starts[leaf + 1] - samples.starts[leaf]
+                    n_trees += 1
+        if n_samples <= BISECTION_STEPS * len(levels) * n_trees:
+            merge_quantiles(samples, leaves[row], levels, workspace, out[row])
             continue
-        for at, level in enumerate(levels):
-            out[row, at] = by_bisection(residents, cumulative, leaves[row], level, tally.windows)
+        for i, q in enumerate(levels):
+            out[row, i] = bisect_quantile(samples, cumulative, leaves[row], q, workspace.windows)

@@ -1,14 +1,31 @@
-"""Exact path-dependent SHAP values, in one pass over a tree.
+"""Exact path-dependent TreeSHAP (Lundberg et al., 2020), computed by quadrature in one pass.
 
-For a leaf and an input column, let z be the product of the cover shares of that column's edges on
-the path, and o be 1 if the row follows them all, else 0. The column's *factor* is z + t(o - z).
-Its SHAP value is the leaf's value times the integral, over t from 0 to 1, of the product of all
-factors times the column's *slope*, (o - z) / factor.
+Take one leaf, and the edges on its path whose splits test a given input column. As in TreeSHAP,
 
-The integrand is a polynomial, so Gauss-Legendre quadrature is exact, and as no term of a product
-cancels, it is stable at any depth. The product goes down the tree, and its sum over the leaves
-comes back up. Each edge then adds that sum, times the change that it makes to its column's slope.
-Factors depend on a row only through o, so rows fill the lanes.
+z   the *zero fraction*, is the product of those edges' cover ratios (child's weight / parent's);
+o   the *one fraction*, is 1 if the row follows all of those edges, and otherwise 0.
+
+Define the column's *factor* as f(t) = z + t (o - z). By the integral form of the Shapley value
+(Owen, 1972), the leaf's contribution to the column's SHAP value is
+
+    leaf value × ∫₀¹ (the product of all columns' factors) × f'(t) / f(t) dt.
+
+The integrand is a polynomial, so Gauss-Legendre quadrature is exact. The products involve no
+cancellation, so the method is stable at any depth.
+
+A depth-first pass carries the product down the tree, and brings its sum over the leaves, weighted
+by their values, back up. Each edge then contributes that sum times the change that it makes to the
+logarithmic derivative f'/f of its column. A factor depends on the row only through o, so all rows
+share the terms of an edge, and each SIMD lane handles one row.
+
+An edge has these terms at each quadrature point, for the rows that have followed all earlier edges
+of its column. As in TreeSHAP, it is *hot* for a row that follows it too, and *cold* for the others.
+
+INVERSE                 1 / f, for o = 1.
+LOG_SLOPE               f'/f, for o = 1.
+HOT_RATIO, COLD_RATIO   The column's new factor, divided by its previous one.
+COLD_CHANGE             The change of f'/f on a cold edge, times the point's quadrature weight.
+HOT_EXTRA               What a hot edge adds to COLD_CHANGE.
 """
 
 from typing import NamedTuple
@@ -17,12 +34,12 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64, U8, Array, as_int
-from fastbag.kernels.nodes import TraversalArrays, feature_of, go_right, is_listed
+from fastbag.kernels.nodes import TraversalArrays, feature_of, goes_right, is_listed
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
+    bits_to_mask,
     lane_bits,
-    lanes_of_bits,
     load,
     store,
     to_lanes,
@@ -31,238 +48,253 @@ from fastbag.kernels.vectors.lanes import (
 from fastbag.kernels.vectors.memory import aligned
 from fastbag.kernels.vectors.selection import ALL_LANES
 
-# What an edge has for each point, for rows that followed the column's earlier edges. Its ratio to
-# the last factor is KEPT if they follow it too, else LOST. All those rows change their slope by
-# BASE, and those that follow by EXTRA more. Both include the point's weight.
-INVERSE, SLOPE, KEPT, LOST, BASE, EXTRA = range(N_TERMS := 6)
+N_TERMS = 6
+INVERSE, LOG_SLOPE, HOT_RATIO, COLD_RATIO, COLD_CHANGE, HOT_EXTRA = range(N_TERMS)
 
 
 class ShapTree(NamedTuple):
-    paths: TraversalArrays  # Of this tree alone.
-    weights: F64  # By node.
-    sources: I64  # By feature: its input column.
+    """One tree, and the quadrature points for one pass over it."""
+
+    arrays: TraversalArrays  # With only this tree selected.
+    weights: F64  # The weight of each node of the forest, which TreeSHAP calls its cover.
+    sources: I64  # The input column of each feature.
     n_points: int
-    points: F64  # Of the quadrature, from 0 to 1, and padded to whole vectors.
+    points: F64  # In (0, 1), and padded to a multiple of eight.
     point_weights: F64
 
 
-class Channel(NamedTuple):
-    """One channel of a tree, by node. A subtree of equal values counts as a leaf."""
+class Subtrees(NamedTuple):
+    """For one output or class: whether all leaves below each node have one value, and that value.
 
-    values: F64
-    is_flat: Array
-
-
-class Path(NamedTuple):
-    """The splits from the root to the present one.
-
-    The two edges below level k have the *slots* 2k + 2 and 2k + 3. Slot 0 leads to the root, and
-    stands for the last edge of a column that has had none.
+    Such a constant subtree is treated as a leaf. With many classes, most subtrees hold none of a
+    given class, and so are skipped.
     """
 
-    # By level.
+    values: F64
+    is_constant: Array
+
+
+class ShapPath(NamedTuple):
+    """The stack of the depth-first pass: the splits from the root to the current node.
+
+    The two edges below the node at depth d have the indices 2d + 2 and 2d + 3. Edge 0 leads to the
+    root, and serves as the previous edge of a column that has not been tested yet.
+
+    The first four arrays are indexed by depth, the next five by edge, and the last by column.
+    `products` holds the product of the factors at the node below each edge. Once that node is
+    finished, it holds the sum over the node's leaves instead.
+    """
+
     nodes: I64
-    slots: I64  # Of the edge that leads to the node.
-    earlier: I64  # The slot of the last edge with the column that the node tests.
-    sides_done: I64
-    # By slot.
-    covers: F64  # z.
-    shares: F64  # The ratio for rows that left at an earlier edge.
-    follows: U8  # (slots, groups): o, a bit for each of a group's eight rows.
-    terms: F64  # Flat (slots, terms, padded points).
-    # Flat (slots, points, rows): the product at the node below, and once that node is done,
-    # the sum over its leaves.
-    products: F64
-    latest: I64  # By column: the slot of its last edge.
+    entry_edges: I64  # The edge that leads to the node.
+    previous_edges: I64  # The last edge above the node that tests the same column.
+    n_visited: I64  # How many of the node's children have been visited.
+    zero_fractions: F64
+    cover_ratios: F64  # The ratio of factors for the rows whose one fraction is already 0.
+    one_fractions: U8  # (n_edges, n_rows / 8), with a bit for each row.
+    terms: F64  # Flat (n_edges, N_TERMS, n_padded_points).
+    products: F64  # Flat (n_edges, n_points, n_rows).
+    last_edges: I64  # The last edge on the path that tests each column.
 
 
-def allocate_channel(n_nodes: int) -> Channel:
-    return Channel(np.empty(n_nodes), np.empty(n_nodes, bool))
-
-
-def allocate_path(depth: int, n_points: int, n_columns: int, n_rows: int) -> Path:
-    n_slots = 2 * depth + 2
-    nodes, slots, earlier, sides_done = np.zeros((4, depth + 1), np.int64)
-    return Path(
+def allocate_path(max_depth: int, n_points: int, n_columns: int, n_rows: int) -> ShapPath:
+    """Return the stack for a multiple of eight rows."""
+    n_edges = 2 * max_depth + 2
+    nodes, entry_edges, previous_edges, n_visited = np.zeros((4, max_depth + 1), np.int64)
+    return ShapPath(
         nodes=nodes,
-        slots=slots,
-        earlier=earlier,
-        sides_done=sides_done,
-        covers=np.ones(n_slots),
-        shares=np.empty(n_slots),
-        follows=np.full((n_slots, n_rows // LANES), ALL_LANES, np.uint8),
-        terms=aligned(n_slots * N_TERMS * (n_points + LANES)),
-        products=aligned(n_slots * n_points * n_rows),
-        latest=np.zeros(n_columns, np.int64),
+        entry_edges=entry_edges,
+        previous_edges=previous_edges,
+        n_visited=n_visited,
+        zero_fractions=np.ones(n_edges),
+        cover_ratios=np.empty(n_edges),
+        one_fractions=np.full((n_edges, n_rows // LANES), ALL_LANES, np.uint8),
+        terms=aligned(n_edges * N_TERMS * (n_points + LANES)),
+        products=aligned(n_edges * n_points * n_rows),
+        last_edges=np.zeros(n_columns, np.int64),
     )
 
 
 @inline
-def leaf_value(paths: TraversalArrays, node: int, channel: int) -> float:
-    if not is_listed(paths):
-        return float(paths.values[node, channel])
-    starts, channels, shares = paths.lists
+def leaf_value(arrays: TraversalArrays, node: int, value_index: int) -> float:
+    if not is_listed(arrays):
+        return float(arrays.values[node, value_index])
+    starts, class_indices, shares = arrays.lists
     for entry in range(starts[node], starts[node + 1]):
-        if channels[entry] == channel:
+        if class_indices[entry] == value_index:
             return float(shares[entry])
     return 0.0
 
 
 @inline
-def read_channel(paths: TraversalArrays, number: int, channel: Channel) -> None:
-    """Of many classes, most subtrees hold none of a given one, and are then skipped."""
-    root, (values, is_flat) = paths.roots[0], channel
-    for node in range(paths.ends[0] - root - 1, -1, -1):
-        left = as_int(paths.nodes[root + node]["left"])
+def find_constant_subtrees(arrays: TraversalArrays, value_index: int, out: Subtrees) -> None:
+    root, (values, constant) = arrays.roots[0], out
+    for node in range(arrays.ends[0] - root - 1, -1, -1):
+        left = as_int(arrays.nodes[root + node]["left"])
         if left == node:
-            values[node], is_flat[node] = leaf_value(paths, root + node, number), True
+            values[node], constant[node] = leaf_value(arrays, root + node, value_index), True
         else:
             values[node] = values[left]
-            is_flat[node] = is_flat[left] & is_flat[left + 1] & (values[left] == values[left + 1])
+            both_constant = constant[left] & constant[left + 1]
+            constant[node] = both_constant & (values[left] == values[left + 1])
 
 
 @inline
-def term_at(tree: ShapTree, slot: int, term: int) -> int:
-    return (slot * N_TERMS + term) * len(tree.points)
+def term_index(tree: ShapTree, edge: int, term: int) -> int:
+    """Return the index in `ShapPath.terms` of one of an edge's terms, at the first point."""
+    return (edge * N_TERMS + term) * len(tree.points)
 
 
 @inline
-def read_term(tree: ShapTree, path: Path, slot: int, term: int, point: int) -> Lanes:
-    return to_lanes(path.terms[np.uint64(term_at(tree, slot, term) + point)], np.float64)
+def read_term(tree: ShapTree, path: ShapPath, edge: int, term: int, point: int) -> Lanes:
+    """Return one of an edge's terms at one point, broadcast to all lanes."""
+    return to_lanes(path.terms[np.uint64(term_index(tree, edge, term) + point)], np.float64)
 
 
 @inline
-def set_terms(
-    tree: ShapTree, path: Path, slot: int, earlier: int, share: float, value: float
+def write_terms(
+    tree: ShapTree, path: ShapPath, edge: int, previous: int, cover_ratio: float, value: float
 ) -> None:
-    """The ratios are scaled by `value`, which is that of a leaf."""
-    cover = path.covers[slot] = path.covers[earlier] * share
-    path.shares[slot] = share * value
+    """Compute an edge's terms from those of the `previous` edge that tests the same column.
+
+    Its three ratios are multiplied by `value`: the leaf's value if it leads to a leaf, or else 1.
+    """
+    z = path.zero_fractions[edge] = path.zero_fractions[previous] * cover_ratio
+    path.cover_ratios[edge] = cover_ratio * value
+    terms, stride = path.terms, len(tree.points)
     for first in range(0, tree.n_points, LANES):
         t, weights = load(tree.points, first), load(tree.point_weights, first)
-        old, new = path.terms[term_at(tree, earlier, 0) + first :], term_at(tree, slot, 0) + first
-        step = len(tree.points)
-        factor, scaled = cover + t * (1 - cover), load(old, INVERSE * step) * value
-        inverse, lost_slope = 1 / factor, 1 / (t - 1)
-        store(path.terms, new + INVERSE * step, inverse)
-        store(path.terms, new + SLOPE * step, (1 - cover) * inverse)
-        store(path.terms, new + KEPT * step, factor * scaled)
-        store(path.terms, new + LOST * step, cover * (1 - t) * scaled)
-        store(path.terms, new + BASE * step, weights * (lost_slope - load(old, SLOPE * step)))
-        store(path.terms, new + EXTRA * step, weights * ((1 - cover) * inverse - lost_slope))
+        old, new = terms[term_index(tree, previous, 0) + first :], term_index(tree, edge, 0) + first
+        factor, scale = z + t * (1 - z), load(old, INVERSE * stride) * value
+        inverse, cold = 1 / factor, 1 / (t - 1)  # The second is f'/f for o = 0.
+        store(terms, new + INVERSE * stride, inverse)
+        store(terms, new + LOG_SLOPE * stride, (1 - z) * inverse)
+        store(terms, new + HOT_RATIO * stride, factor * scale)
+        store(terms, new + COLD_RATIO * stride, z * (1 - t) * scale)
+        store(terms, new + COLD_CHANGE * stride, weights * (cold - load(old, LOG_SLOPE * stride)))
+        store(terms, new + HOT_EXTRA * stride, weights * ((1 - z) * inverse - cold))
 
 
 @inline
-def read_ratios(tree: ShapTree, path: Path, slot: int, point: int) -> tuple[Lanes, Lanes, Lanes]:
-    kept, lost = read_term(tree, path, slot, KEPT, point), read_term(tree, path, slot, LOST, point)
-    return kept, lost, to_lanes(path.shares[slot], np.float64)
+def read_ratios(tree: ShapTree, path: ShapPath, edge: int, point: int) -> tuple[Lanes, ...]:
+    """Return the three ratios by which an edge can multiply the product at one point."""
+    hot = read_term(tree, path, edge, HOT_RATIO, point)
+    cold = read_term(tree, path, edge, COLD_RATIO, point)
+    return hot, cold, to_lanes(path.cover_ratios[edge], np.float64)
 
 
 @inline
-def pick(ratios: tuple[Lanes, Lanes, Lanes], followed: Lanes, follows: Lanes) -> Lanes:
-    kept, lost, share = ratios
-    return where(follows, kept, where(followed, lost, share))
+def select_ratio(ratios: tuple[Lanes, ...], followed: Lanes, follows: Lanes) -> Lanes:
+    """Return each row's ratio, given masks of its one fraction before and after the edge."""
+    hot, cold, cover_ratio = ratios
+    return where(follows, hot, where(followed, cold, cover_ratio))
 
 
 @inline
-def open_split(tree: ShapTree, channel: Channel, cells: F64, path: Path, level: int) -> None:
-    """Work out the two edges below a level's node."""
-    root, n_groups, slot = tree.paths.roots[0], path.follows.shape[1], 2 * level + 2
-    node = tree.paths.nodes[root + path.nodes[level]]
+def enter_split(tree: ShapTree, subtrees: Subtrees, cells: F64, path: ShapPath, depth: int) -> None:
+    """Compute the terms and the one fractions of both edges below the path's node at a depth."""
+    root, n_groups, edge = tree.arrays.roots[0], path.one_fractions.shape[1], 2 * depth + 2
+    node = tree.arrays.nodes[root + path.nodes[depth]]
     left, feature = as_int(node["left"]), feature_of(node)
-    earlier = path.earlier[level] = path.latest[tree.sources[feature]]
-    path.sides_done[level] = 0
-    weights = tree.weights[root + left :]
+    previous = path.previous_edges[depth] = path.last_edges[tree.sources[feature]]
+    path.n_visited[depth] = 0
+    covers = tree.weights[root + left :]
     for side in range(2):
-        value = channel.values[left + side] if channel.is_flat[left + side] else 1.0
-        set_terms(
-            tree, path, slot + side, earlier, weights[side] / (weights[0] + weights[1]), value
-        )
+        value = subtrees.values[left + side] if subtrees.is_constant[left + side] else 1.0
+        cover_ratio = covers[side] / (covers[0] + covers[1])
+        write_terms(tree, path, edge + side, previous, cover_ratio, value)
     threshold, tests = node["threshold"], to_lanes(node["test"], np.uint32)
-    followed, lefts, rights = path.follows[earlier], path.follows[slot], path.follows[slot + 1]
+    followed = path.one_fractions[previous]
+    to_left, to_right = path.one_fractions[edge], path.one_fractions[edge + 1]
     for group in range(n_groups):
-        own = load(cells, (feature * n_groups + group) * LANES)
-        right = lane_bits(go_right(threshold, tests, own))
-        lefts[group], rights[group] = followed[group] & ~right, followed[group] & right
+        values = load(cells, (feature * n_groups + group) * LANES)
+        right = lane_bits(goes_right(threshold, tests, values))
+        to_left[group], to_right[group] = followed[group] & ~right, followed[group] & right
 
 
 @inline
-def descend(tree: ShapTree, path: Path, level: int, slot: int) -> None:
-    """Carry the product over one of a level's edges, whose ratios are then spent."""
-    n_groups = path.follows.shape[1]
+def descend(tree: ShapTree, path: ShapPath, depth: int, edge: int) -> None:
+    """Carry the product down one edge of the path's node at a depth.
+
+    The edge's ratios are then set to 1, so that `leave_split` does not apply them a second time.
+    """
+    n_groups = path.one_fractions.shape[1]
     size = n_groups * tree.n_points * LANES
-    above, below = path.products[path.slots[level] * size :], path.products[slot * size :]
-    before, after = path.follows[path.earlier[level]], path.follows[slot]
+    above, below = path.products[path.entry_edges[depth] * size :], path.products[edge * size :]
+    before, after = path.one_fractions[path.previous_edges[depth]], path.one_fractions[edge]
     for point in range(tree.n_points):
-        ratios = read_ratios(tree, path, slot, point)
+        ratios = read_ratios(tree, path, edge, point)
         for group in range(n_groups):
-            ratio = pick(ratios, lanes_of_bits(before[group]), lanes_of_bits(after[group]))
-            at = (point * n_groups + group) * LANES
-            store(below, at, load(above, at) * ratio)
-        path.terms[term_at(tree, slot, KEPT) + point] = 1.0
-        path.terms[term_at(tree, slot, LOST) + point] = 1.0
-    path.shares[slot] = 1.0
+            ratio = select_ratio(ratios, bits_to_mask(before[group]), bits_to_mask(after[group]))
+            index = (point * n_groups + group) * LANES
+            store(below, index, load(above, index) * ratio)
+        path.terms[term_index(tree, edge, HOT_RATIO) + point] = 1.0
+        path.terms[term_index(tree, edge, COLD_RATIO) + point] = 1.0
+    path.cover_ratios[edge] = 1.0
 
 
 @inline
-def close_split(tree: ShapTree, channel: Channel, path: Path, level: int, effects: F64) -> None:
-    """Sum the leaves of both sides, and credit the column that parts them."""
-    node = tree.paths.nodes[tree.paths.roots[0] + path.nodes[level]]
-    n_groups, column, own = path.follows.shape[1], tree.sources[feature_of(node)], path.slots[level]
-    size, left, right = n_groups * tree.n_points * LANES, 2 * level + 2, 2 * level + 3
-    # A leaf's sum is this node's product times its ratio.
-    on_left = path.products[where(channel.is_flat[node["left"]], own, left) * size :]
-    on_right = path.products[where(channel.is_flat[node["left"] + 1], own, right) * size :]
-    sums, before = path.products[own * size :], path.follows[path.earlier[level]]
-    to_left, to_right = path.follows[left], path.follows[right]
-    credit = effects[column]
+def leave_split(tree: ShapTree, subtrees: Subtrees, path: ShapPath, depth: int, out: F64) -> None:
+    """Sum over the leaves of both children, and add both edges' contributions to `out[column]`.
+
+    A child that is a leaf was never entered. Its sum is this node's product times the edge's ratio.
+    """
+    node = tree.arrays.nodes[tree.arrays.roots[0] + path.nodes[depth]]
+    n_groups, column = path.one_fractions.shape[1], tree.sources[feature_of(node)]
+    entry, left, right = path.entry_edges[depth], 2 * depth + 2, 2 * depth + 3
+    size = n_groups * tree.n_points * LANES
+    on_left = path.products[where(subtrees.is_constant[node["left"]], entry, left) * size :]
+    on_right = path.products[where(subtrees.is_constant[node["left"] + 1], entry, right) * size :]
+    sums, before = path.products[entry * size :], path.one_fractions[path.previous_edges[depth]]
+    to_left, to_right = path.one_fractions[left], path.one_fractions[right]
+    column_out = out[column]
     for point in range(tree.n_points):
         left_ratios = read_ratios(tree, path, left, point)
         right_ratios = read_ratios(tree, path, right, point)
-        left_extra = read_term(tree, path, left, EXTRA, point)
-        right_extra = read_term(tree, path, right, EXTRA, point)
-        base = read_term(tree, path, left, BASE, point)
+        left_extra = read_term(tree, path, left, HOT_EXTRA, point)
+        right_extra = read_term(tree, path, right, HOT_EXTRA, point)
+        cold_change = read_term(tree, path, left, COLD_CHANGE, point)  # The same on both sides.
         for group in range(n_groups):
-            at, followed = (point * n_groups + group) * LANES, lanes_of_bits(before[group])
-            goes_left, goes_right = lanes_of_bits(to_left[group]), lanes_of_bits(to_right[group])
-            lefts = load(on_left, at) * pick(left_ratios, followed, goes_left)
-            rights = load(on_right, at) * pick(right_ratios, followed, goes_right)
-            store(sums, at, lefts + rights)
-            extra = where(goes_left, lefts * left_extra, rights * right_extra)
-            old = load(credit, group * LANES)
-            store(
-                credit, group * LANES, where(followed, old + ((lefts + rights) * base + extra), old)
-            )
-    path.latest[column] = path.earlier[level]
+            index, followed = (point * n_groups + group) * LANES, bits_to_mask(before[group])
+            is_left, is_right = bits_to_mask(to_left[group]), bits_to_mask(to_right[group])
+            left_sum = load(on_left, index) * select_ratio(left_ratios, followed, is_left)
+            right_sum = load(on_right, index) * select_ratio(right_ratios, followed, is_right)
+            store(sums, index, left_sum + right_sum)
+            extra = where(is_left, left_sum * left_extra, right_sum * right_extra)
+            old = load(column_out, group * LANES)
+            new = old + ((left_sum + right_sum) * cold_change + extra)
+            store(column_out, group * LANES, where(followed, new, old))
+    path.last_edges[column] = path.previous_edges[depth]
 
 
 @kernel
 def add_effects(
-    tree: ShapTree, number: int, channel: Channel, cells: F64, path: Path, effects: F64
+    tree: ShapTree, value_index: int, subtrees: Subtrees, cells: F64, path: ShapPath, out: F64
 ) -> None:
-    """Add one channel's to `effects`, which is (columns, rows). `cells` is (features, rows)."""
-    read_channel(tree.paths, number, channel)
-    if channel.is_flat[0]:
+    """Add one tree's SHAP values for one output or class to `out`, which is (n_columns, n_rows).
+
+    `cells` is the transpose of X, (n_features, n_rows). `subtrees` and `path` are workspaces.
+    """
+    find_constant_subtrees(tree.arrays, value_index, subtrees)
+    if subtrees.is_constant[0]:
         return
     for point in range(len(tree.points)):
         path.terms[INVERSE * len(tree.points) + point] = 1.0
-        path.terms[SLOPE * len(tree.points) + point] = 0.0
-    for at in range(path.follows.shape[1] * tree.n_points * LANES):
-        path.products[at] = 1.0
-    level = as_int(0)
-    open_split(tree, channel, cells, path, level)
-    while level >= 0:
-        node, side = (
-            tree.paths.nodes[tree.paths.roots[0] + path.nodes[level]],
-            path.sides_done[level],
-        )
-        path.sides_done[level] += 1
+        path.terms[LOG_SLOPE * len(tree.points) + point] = 0.0
+    for index in range(path.one_fractions.shape[1] * tree.n_points * LANES):
+        path.products[index] = 1.0
+    depth = as_int(0)
+    enter_split(tree, subtrees, cells, path, depth)
+    while depth >= 0:
+        node = tree.arrays.nodes[tree.arrays.roots[0] + path.nodes[depth]]
+        side = path.n_visited[depth]
+        path.n_visited[depth] += 1
         if side == 2:
-            close_split(tree, channel, path, level, effects)
-            level -= 1
-        elif not channel.is_flat[node["left"] + side]:
-            slot = path.latest[tree.sources[feature_of(node)]] = 2 * level + 2 + side
-            descend(tree, path, level, slot)
-            level += 1
-            path.nodes[level], path.slots[level] = node["left"] + side, slot
-            open_split(tree, channel, cells, path, level)
+            leave_split(tree, subtrees, path, depth, out)
+            depth -= 1
+        elif not subtrees.is_constant[node["left"] + side]:
+            edge = path.last_edges[tree.sources[feature_of(node)]] = 2 * depth + 2 + side
+            descend(tree, path, depth, edge)
+            depth += 1
+            path.nodes[depth], path.entry_edges[depth] = node["left"] + side, edge
+            enter_split(tree, subtrees, cells, path, depth)

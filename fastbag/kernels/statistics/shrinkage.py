@@ -1,7 +1,12 @@
 """Hierarchical shrinkage (Agarwal, Tan, Ronen, Singh and Yu, 2022).
 
-A node predicts what its parent does, plus the step between their own values over
-`1 + shrinkage / parent's weight`. That is a weighted mean of the values on its path.
+A root predicts its own value, and every other node predicts
+
+    parent's prediction + (node's value - parent's value) / (1 + shrinkage / parent's weight),
+
+which is a weighted mean of the values on its path. `shrink_values` applies one shrinkage to all
+nodes. `add_shrunk_predictions` predicts out of bag with eight shrinkages at once, one in each SIMD
+lane, so that the best can be chosen.
 """
 
 from typing import NamedTuple
@@ -11,102 +16,110 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U32
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import TraversalArrays, feature_of, step
+from fastbag.kernels.nodes import TraversalArrays, feature_of, next_node
 from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes
 from fastbag.kernels.vectors.memory import aligned
 
-_ROWS_TOGETHER = 32
+_STRIP_ROWS = 32  # The number of rows that descend a tree together.
 
 
 class PredictionSums(NamedTuple):
-    """Some trees' votes on some rows, under eight shrinkages at once."""
+    """Sums over each row's out-of-bag trees, for eight shrinkages."""
 
-    sums: F64  # Output: (rows, channels, 8).
-    squares: F64  # Output: (rows, 8), the squared length of each vote, summed.
-    votes: I32  # Output.
+    sums: F64  # (n_rows, n_values, 8): the trees' predictions.
+    squares: F64  # (n_rows, 8): the squared norms of those predictions.
+    votes: I32  # (n_rows,)
 
 
 class ShrinkageTrees(NamedTuple):
-    """Trees with a table of values that are not shrunk."""
+    """Trees with dense, unshrunk node values, together with their bags and eight shrinkages."""
 
     paths: TraversalArrays
-    weights: F64  # By node.
-    shrinkages: F64  # (trees, 8), in the unit of the weights.
-    counts: I32  # (trees, rows). A tree votes on the rows for which it has 0.
+    weights: F64  # (n_nodes,)
+    shrinkages: F64  # (n_trees, 8), in the same unit as the weights.
+    counts: I32  # (n_trees, n_rows). A tree predicts the rows whose count is 0.
 
 
 class ShrinkageWorkspace(NamedTuple):
-    """One thread's working memory, for the rows that walk a tree together."""
+    """One thread's memory for a strip of rows that descend a tree together."""
 
     rows: U32
-    at: U32  # Each one's node.
-    moving: U32  # The places of those that are not yet at a leaf.
-    votes: F64  # Flat (rows, channels, 8).
+    nodes: U32  # The node that each row has reached.
+    active: U32  # The positions in the strip of the rows that are not yet at a leaf.
+    predictions: F64  # Flat (n_rows, n_values, 8).
 
 
-def allocate_workspace(width: int) -> ShrinkageWorkspace:
-    rows, at, moving = np.empty((3, _ROWS_TOGETHER), np.uint32)
-    return ShrinkageWorkspace(rows, at, moving, aligned(_ROWS_TOGETHER * width * LANES))
+def allocate_workspace(n_values: int) -> ShrinkageWorkspace:
+    rows, nodes, active = np.empty((3, _STRIP_ROWS), np.uint32)
+    return ShrinkageWorkspace(rows, nodes, active, aligned(_STRIP_ROWS * n_values * LANES))
 
 
 @kernel
 def shrink_values(lefts: I64, weights: F64, shrinkages: F64, values: F64) -> None:
-    """Turn each node's own values into its prediction. Children come after their parent."""
-    width = values.shape[1]
+    """Replace each node's `values` by its shrunk prediction. All arrays are indexed by node.
+
+    A bottom-up pass turns the values into differences from the parent's. A top-down pass then adds
+    up the shrunk differences.
+    """
+    n_values = values.shape[1]
     for node in range(len(lefts) - 1, -1, -1):
         if lefts[node] != node and shrinkages[node] > 0:
-            for channel in range(width):
-                values[lefts[node], channel] -= values[node, channel]
-                values[lefts[node] + 1, channel] -= values[node, channel]
+            for k in range(n_values):
+                values[lefts[node], k] -= values[node, k]
+                values[lefts[node] + 1, k] -= values[node, k]
     for node in range(len(lefts)):
         if lefts[node] != node and shrinkages[node] > 0:
-            kept = weights[node] / (weights[node] + shrinkages[node])
+            factor = weights[node] / (weights[node] + shrinkages[node])
             for child in range(lefts[node], lefts[node] + 2):
-                for channel in range(width):
-                    values[child, channel] = values[node, channel] + kept * values[child, channel]
+                for k in range(n_values):
+                    values[child, k] = values[node, k] + factor * values[child, k]
 
 
 @inline
-def cast_votes(
-    trees: ShrinkageTrees, tree: int, X: Matrix, work: ShrinkageWorkspace, count: int
+def predict_strip(
+    trees: ShrinkageTrees, tree: int, X: Matrix, workspace: ShrinkageWorkspace, count: int
 ) -> None:
-    """Walk some rows down one tree, a level at a time so that no step waits for the last."""
-    root, (rows, at, moving, votes) = trees.paths.roots[tree], work
+    """Write one tree's shrunk predictions for the first `count` rows of the workspace.
+
+    The rows descend one level at a time, so that no step waits for the result of the one before.
+    """
+    root, (rows, current, active, predictions) = trees.paths.roots[tree], workspace
     nodes, values = trees.paths.nodes[root:], trees.paths.values[root:]
     weights, shrinkages = trees.weights[root:], load(trees.shrinkages, tree * LANES)
-    width = values.shape[1]
-    for item in range(count):
-        at[item], moving[item] = 0, item
-        for channel in range(width):
-            store(votes, (item * width + channel) * LANES, to_lanes(values[0, channel], np.float64))
+    n_values = values.shape[1]
+    for i in range(count):
+        current[i], active[i] = 0, i
+        for k in range(n_values):
+            store(predictions, (i * n_values + k) * LANES, to_lanes(values[0, k], np.float64))
     while count:
-        still_moving = 0
-        for place in range(count):
-            item = moving[place]
-            node = at[item]
-            child = step(nodes[node], X.cell(rows[item], feature_of(nodes[node])))
-            kept = weights[node] / (shrinkages + weights[node])
-            for channel in range(width):
-                spot = (item * width + channel) * LANES
-                change = values[child, channel] - values[node, channel]
-                store(votes, spot, load(votes, spot) + kept * change)
-            at[item], moving[np.uint32(still_moving)] = child, item
-            still_moving += nodes[child]["left"] != child
-        count = still_moving
+        n_active = 0
+        for position in range(count):
+            i = active[position]
+            node = current[i]
+            child = next_node(nodes[node], X.cell(rows[i], feature_of(nodes[node])))
+            factors = weights[node] / (shrinkages + weights[node])
+            for k in range(n_values):
+                index = (i * n_values + k) * LANES
+                difference = values[child, k] - values[node, k]
+                store(predictions, index, load(predictions, index) + factors * difference)
+            current[i], active[np.uint32(n_active)] = child, i
+            n_active += nodes[child]["left"] != child  # Keeps the row without a branch.
+        count = n_active
 
 
 @inline
-def count_votes(work: ShrinkageWorkspace, count: int, totals: PredictionSums) -> None:
-    width = totals.sums.shape[1]
-    for item in range(count):
-        row = work.rows[item]
-        square = load(totals.squares, row * LANES)
-        for channel in range(width):
-            vote = load(work.votes, (item * width + channel) * LANES)
-            spot = (row * width + channel) * LANES
-            store(totals.sums, spot, load(totals.sums, spot) + vote)
-            square = square + vote * vote
-        store(totals.squares, row * LANES, square)
+def add_strip(workspace: ShrinkageWorkspace, count: int, totals: PredictionSums) -> None:
+    """Add the predictions that `predict_strip` wrote to `totals`."""
+    n_values = totals.sums.shape[1]
+    for i in range(count):
+        row = workspace.rows[i]
+        squares = load(totals.squares, row * LANES)
+        for k in range(n_values):
+            prediction = load(workspace.predictions, (i * n_values + k) * LANES)
+            index = (row * n_values + k) * LANES
+            store(totals.sums, index, load(totals.sums, index) + prediction)
+            squares = squares + prediction * prediction
+        store(totals.squares, row * LANES, squares)
         totals.votes[row] += 1
 
 
@@ -116,16 +129,16 @@ def add_shrunk_predictions(
     X: Matrix,
     first: int,
     stop: int,
-    work: ShrinkageWorkspace,
+    workspace: ShrinkageWorkspace,
     totals: PredictionSums,
 ) -> None:
-    """Add the votes on some rows, in tree order."""
+    """Add the out-of-bag predictions for rows `first` up to `stop` to `totals`, in tree order."""
     for tree in range(len(trees.paths.roots)):
         count = 0
         for row in range(first, stop):
-            work.rows[np.uint32(count)] = row
-            count += trees.counts[tree, row] == 0
-            if count == len(work.rows) or row == stop - 1:
-                cast_votes(trees, tree, X, work, count)
-                count_votes(work, count, totals)
+            workspace.rows[np.uint32(count)] = row
+            count += trees.counts[tree, row] == 0  # Keeps the row without a branch.
+            if count == len(workspace.rows) or row == stop - 1:
+                predict_strip(trees, tree, X, workspace, count)
+                add_strip(workspace, count, totals)
                 count = 0

@@ -1,1 +1,1 @@
-"""Walk finished trees."""
+"""Kernels that traverse fitted trees, to predict with them or to restructure them."""

@@ -1,4 +1,8 @@
-"""Sum the trees' predictions in place, always in tree order."""
+"""Predict with a forest: sum the predictions of its trees, or find the leaves that rows reach.
+
+The output `sums` is (n_rows, n_values), and is added to in place. Trees are always added in order,
+so the rounding of a sum does not depend on how the rows are divided among threads.
+"""
 
 import numpy as np
 
@@ -8,142 +12,157 @@ from fastbag.kernels.nodes import (
     SparseValueArrays,
     TraversalArrays,
     feature_of,
-    go_right,
+    goes_right,
     is_listed,
-    step,
+    next_node,
 )
 from fastbag.kernels.traversal.row_blocks import RowBlock
-from fastbag.kernels.traversal.traverse import Places, TraversalWorkspace, advance
+from fastbag.kernels.traversal.traverse import RowNodes, TraversalWorkspace, advance
 from fastbag.kernels.vectors.lanes import LANES, lane_numbers, load, store, to_lanes, where
-from fastbag.kernels.vectors.memory import fetch_ahead
+from fastbag.kernels.vectors.memory import prefetch_range
 
-# A tree is fetched ahead if it is not small, and the rows will read most of its cache lines
-# (benchmarks/test_forests.py).
-_CACHED_NODES = 1024
-_NODES_PER_ROW = 8
+_CACHED_NODES, _NODES_PER_ROW = 1024, 8  # Chosen on benchmarks/test_forests.py: see `add_trees`.
 
 
 @inline
-def fetch_tree(paths: TraversalArrays, root: int, end: int) -> None:
-    (starts, channels, shares), width = paths.lists, paths.values.shape[1]
-    fetch_ahead(paths.values, root * width, end * width)
-    if is_listed(paths):
-        fetch_ahead(starts, root, end)
-        fetch_ahead(channels, starts[root], starts[end])
-        fetch_ahead(shares, starts[root], starts[end])
-    fetch_ahead(paths.nodes, root, end)
+def prefetch_tree(trees: TraversalArrays, root: int, end: int) -> None:
+    """Start to load one tree's nodes and values into the CPU's cache."""
+    (starts, class_indices, shares), n_values = trees.lists, trees.values.shape[1]
+    prefetch_range(trees.values, root * n_values, end * n_values)
+    if is_listed(trees):
+        prefetch_range(starts, root, end)
+        prefetch_range(class_indices, starts[root], starts[end])
+        prefetch_range(shares, starts[root], starts[end])
+    prefetch_range(trees.nodes, root, end)
 
 
 @inline
-def walk_tree(
-    paths: TraversalArrays, tree: int, block: RowBlock, work: TraversalWorkspace, count: int
+def traverse_tree(
+    trees: TraversalArrays, tree: int, X: RowBlock, workspace: TraversalWorkspace, n_rows: int
 ) -> None:
-    """Move the first `count` rows from a root to their leaves."""
-    for first in range(0, count, LANES):
-        store(work.all.rows, first, to_lanes(lane_numbers() + first, np.uint32))
-        store(work.all.at, first, to_lanes(0, np.uint32))
-    advance(paths.nodes[paths.roots[tree] :], block, work, count, paths.depths[tree])
+    """Write the leaf that each of the first `n_rows` of X reaches in a tree to `workspace.all`."""
+    for first in range(0, n_rows, LANES):
+        store(workspace.all.rows, first, to_lanes(lane_numbers() + first, np.uint32))
+        store(workspace.all.nodes, first, to_lanes(0, np.uint32))
+    advance(trees.nodes[trees.roots[tree] :], X, workspace, n_rows, trees.depths[tree])
 
 
 @inline
-def add_stump(root: Array, leaves: F64, block: RowBlock, sums: F64) -> None:
-    """Add a stump with one output to a multiple of eight rows."""
+def add_stump(root: Array, values: F64, X: RowBlock, sums: F64) -> None:
+    """Add the predictions of a tree with one split and one output, for a multiple of eight rows."""
     feature, threshold = feature_of(root), root["threshold"]
     tests = to_lanes(root["test"], np.uint32)
-    left, right = to_lanes(leaves[1, 0], np.float64), leaves[2, 0]
+    left, right = to_lanes(values[1, 0], np.float64), values[2, 0]
     for first in range(0, len(sums), LANES):
-        is_right = go_right(threshold, tests, block.eight_rows(first, feature))
+        is_right = goes_right(threshold, tests, X.load_column(first, feature))
         store(sums, first, load(sums, first) + where(is_right, right, left))
 
 
 @inline
-def add_entries(lists: SparseValueArrays, first: int, stop: int, sums: F64, row: int) -> None:
+def add_entries(values: SparseValueArrays, first: int, stop: int, sums: F64, row: int) -> None:
+    """Add a range of entries of the sparse node values to one row of `sums`."""
     while first < stop:
-        sums[row, lists.channels[np.uint64(first)]] += lists.shares[np.uint64(first)]
+        sums[row, values.channels[np.uint64(first)]] += values.shares[np.uint64(first)]
         first += 1
 
 
 @inline
-def add_listed(lists: SparseValueArrays, root: int, places: Places, count: int, sums: F64) -> None:
-    """Every list has a first entry. Reading those without a branch overlaps the cache misses."""
-    (rows, at), starts, longest = places, lists.starts[root:], 0
-    for item in range(count):
-        entry = np.uint64(starts[at[item]])
-        sums[rows[item], lists.channels[entry]] += lists.shares[entry]
-        longest = max(longest, starts[np.uint64(at[item] + 1)] - starts[at[item]])
-    for item in range(count * (longest > 1)):
-        add_entries(lists, starts[at[item]] + 1, starts[np.uint64(at[item] + 1)], sums, rows[item])
+def add_sparse(
+    values: SparseValueArrays, root: int, pairs: RowNodes, count: int, sums: F64
+) -> None:
+    """Do what `add_values` does, for sparse node values.
+
+    Every node has at least one entry. The first loop adds those without a branch, so that their
+    cache misses overlap. The second loop runs only if some node holds more than one class.
+    """
+    (rows, nodes), starts, longest = pairs, values.starts[root:], 0
+    for i in range(count):
+        entry = np.uint64(starts[nodes[i]])
+        sums[rows[i], values.channels[entry]] += values.shares[entry]
+        longest = max(longest, starts[np.uint64(nodes[i] + 1)] - starts[nodes[i]])
+    for i in range(count if longest > 1 else 0):
+        add_entries(values, starts[nodes[i]] + 1, starts[np.uint64(nodes[i] + 1)], sums, rows[i])
 
 
 @inline
-def add_values(paths: TraversalArrays, root: int, places: Places, count: int, sums: F64) -> None:
-    """Add to each row of `sums` what its node in one tree predicts."""
-    (rows, at), values, width = places, paths.values[root:], sums.shape[1]
-    if is_listed(paths):
-        add_listed(paths.lists, root, places, count, sums)
-    elif width == 1 and values.shape[1] == 1:  # Tells the compiler both strides.
-        for item in range(count):
-            sums[rows[item], 0] += values[at[item], 0]
-    elif width == 2:
-        for item in range(count):
-            sums[rows[item], 0] += values[at[item], 0]
-            sums[rows[item], 1] += values[at[item], 1]
+def add_values(trees: TraversalArrays, root: int, pairs: RowNodes, count: int, sums: F64) -> None:
+    """Add the values of each row's node in one tree to `sums`, for the first `count` pairs."""
+    (rows, nodes), values, n_values = pairs, trees.values[root:], sums.shape[1]
+    if is_listed(trees):
+        add_sparse(trees.lists, root, pairs, count, sums)
+    elif n_values == 1 and values.shape[1] == 1:  # Testing both tells the compiler both strides.
+        for i in range(count):
+            sums[rows[i], 0] += values[nodes[i], 0]
+    elif n_values == 2:
+        for i in range(count):
+            sums[rows[i], 0] += values[nodes[i], 0]
+            sums[rows[i], 1] += values[nodes[i], 1]
     else:
-        for item in range(count):
-            for channel in range(width):
-                sums[rows[item], channel] += values[at[item], channel]
+        for i in range(count):
+            for value_index in range(n_values):
+                sums[rows[i], value_index] += values[nodes[i], value_index]
 
 
 @kernel
-def add_trees(paths: TraversalArrays, rows: RowBlock, work: TraversalWorkspace, sums: F64) -> None:
-    """Add each tree's predictions to `sums`, for as many rows at a time as `work` has room for."""
-    n_rows, width = sums.shape
-    size = len(work.all.at) - LANES
-    for first in range(0, n_rows, size):
-        count = min(size, n_rows - first)
-        block, totals = rows.part(first), sums[first : first + count]
-        for tree in range(len(paths.roots)):
-            root = paths.roots[tree]
-            if paths.depths[tree] == width == 1 and count % LANES == 0:
-                add_stump(paths.nodes[root], paths.values[root:], block, totals)
+def add_trees(
+    trees: TraversalArrays, X: RowBlock, workspace: TraversalWorkspace, sums: F64
+) -> None:
+    """Add each tree's predictions to `sums`, for as many rows at a time as the workspace holds.
+
+    A tree is prefetched if it has more than `_CACHED_NODES` nodes, but fewer than `_NODES_PER_ROW`
+    for each row, so that the rows will read most of its cache lines.
+    """
+    n_rows, n_values = sums.shape
+    capacity = len(workspace.all.nodes) - LANES
+    for first in range(0, n_rows, capacity):
+        count = min(capacity, n_rows - first)
+        block, block_sums = X.rows_from(first), sums[first : first + count]
+        for tree in range(len(trees.roots)):
+            root = trees.roots[tree]
+            if trees.depths[tree] == n_values == 1 and count % LANES == 0:
+                add_stump(trees.nodes[root], trees.values[root:], block, block_sums)
             else:
-                if _CACHED_NODES < paths.ends[tree] - root < _NODES_PER_ROW * count:
-                    fetch_tree(paths, root, paths.ends[tree])
-                walk_tree(paths, tree, block, work, count)
-                add_values(paths, root, work.all, count, totals)
+                if _CACHED_NODES < trees.ends[tree] - root < _NODES_PER_ROW * count:
+                    prefetch_tree(trees, root, trees.ends[tree])
+                traverse_tree(trees, tree, block, workspace, count)
+                add_values(trees, root, workspace.all, count, block_sums)
 
 
 @kernel
-def add_for_few_rows(paths: TraversalArrays, X: Array, at: U32, sums: F64) -> None:
-    """The same for too few rows to fill a strip: here `len(at)` trees step together."""
+def add_for_few_rows(trees: TraversalArrays, X: Array, nodes: U32, sums: F64) -> None:
+    """Do what `add_trees` does, for a dense matrix with too few rows to traverse together.
+
+    Instead, each row descends `len(nodes)` trees at once, so that cache misses still overlap.
+    `nodes` is a workspace for the row's current node in each of those trees.
+    """
     for row in range(len(X)):
         cells = X[row]
-        for first in range(0, len(paths.roots), len(at)):
-            group = paths.roots[first : first + len(at)]
-            for tree in range(len(group)):
-                at[tree] = 0
-            moved = 1
-            while moved:
-                moved = 0
-                for tree in range(len(group)):
-                    here = at[tree]
-                    node = paths.nodes[np.uint64(group[tree] + here)]
-                    at[tree] = step(node, cells[feature_of(node)])
-                    moved |= at[tree] ^ here
-            for tree in range(len(group)):
-                leaf, starts = group[tree] + at[tree], paths.lists.starts
-                if is_listed(paths):
-                    add_entries(paths.lists, starts[leaf], starts[leaf + 1], sums, row)
-                for channel in range(paths.values.shape[1]):
-                    sums[row, channel] += paths.values[leaf, channel]
+        for first in range(0, len(trees.roots), len(nodes)):
+            roots = trees.roots[first : first + len(nodes)]
+            for tree in range(len(roots)):
+                nodes[tree] = 0
+            any_moved = 1
+            while any_moved:
+                any_moved = 0
+                for tree in range(len(roots)):
+                    current = nodes[tree]
+                    node = trees.nodes[np.uint64(roots[tree] + current)]
+                    nodes[tree] = next_node(node, cells[feature_of(node)])
+                    any_moved |= nodes[tree] ^ current
+            for tree in range(len(roots)):
+                leaf, starts = roots[tree] + nodes[tree], trees.lists.starts
+                if is_listed(trees):
+                    add_entries(trees.lists, starts[leaf], starts[leaf + 1], sums, row)
+                for value_index in range(trees.values.shape[1]):
+                    sums[row, value_index] += trees.values[leaf, value_index]
 
 
 @kernel
 def find_leaves(
-    paths: TraversalArrays, rows: RowBlock, work: TraversalWorkspace, leaves: I64
+    trees: TraversalArrays, X: RowBlock, workspace: TraversalWorkspace, out: I64
 ) -> None:
-    """Write the leaf that each row reaches in each tree to `leaves`, which is (rows, trees)."""
-    for tree in range(len(paths.roots)):
-        walk_tree(paths, tree, rows, work, len(leaves))
-        for item in range(len(leaves)):
-            leaves[work.all.rows[item], tree] = work.all.at[item]
+    """Write each row's leaf, counted from its tree's root, to `out` of shape (n_rows, n_trees)."""
+    for tree in range(len(trees.roots)):
+        traverse_tree(trees, tree, X, workspace, len(out))
+        for i in range(len(out)):
+            out[workspace.all.rows[i], tree] = workspace.all.nodes[i]

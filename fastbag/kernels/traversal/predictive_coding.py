@@ -1,6 +1,9 @@
-"""Guess what a node holds from its children, so that a file need store only the wrong bits.
+"""Lossless predictive coding of node statistics, which makes model files smaller.
 
-Model files depend on every rounding here. A change needs a new format.
+The size, weight, impurity and values of an internal node follow from those of its children, up to
+rounding. A file stores the XOR of each number with that estimate, which is mostly zero bits.
+
+Stored files depend on every rounding in this module. Any change needs a new file format version.
 """
 
 import math
@@ -9,32 +12,35 @@ from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.vectors.lanes import bits_float, float_bits
 
-SIZE, WEIGHT, IMPURITY, FIRST_VALUE = range(4)
+SIZE, WEIGHT, IMPURITY, FIRST_VALUE = range(4)  # The rows of the table of statistics.
 
 
 @inline
-def flip(column: F64, node: int, guess: float) -> None:
-    if math.isfinite(guess):  # The bits of NaN differ between processors.
-        column[node] = bits_float(float_bits(column[node]) ^ float_bits(guess))
+def xor_with(statistic: F64, node: int, estimate: float) -> None:
+    if math.isfinite(estimate):  # The bits of a NaN differ between processors.
+        statistic[node] = bits_float(float_bits(statistic[node]) ^ float_bits(estimate))
 
 
 @kernel
 def flip_guessed_bits(table: F64, parents: I64, lefts: I64, factor: float) -> None:
-    """XOR some nodes of a (columns, nodes) table with their guesses, in the given order.
+    """XOR the statistics of the `parents` with their estimates, in place and in the given order.
 
-    Their children must be true: rising parents take the guesses out, and falling ones put them
-    back. Impurity is guessed as `factor` times the summed variances of the values.
+    `table` is (n_statistics, n_nodes), and `lefts` holds each parent's left child. An estimate
+    needs the children in decoded form, so ascending `parents` encode and descending ones decode.
+
+    Impurity is estimated by the law of total variance. It is the children's mean impurity, plus
+    `factor` times the variance between the children, summed over the values.
     """
     sizes, weights, impurities = table[SIZE], table[WEIGHT], table[IMPURITY]
-    for item in range(len(parents)):
-        node, left, right = parents[item], lefts[item], lefts[item] + 1
+    for i in range(len(parents)):
+        node, left, right = parents[i], lefts[i], lefts[i] + 1
         weight = weights[left] + weights[right]
-        on_left, on_right, spread = weights[left] / weight, weights[right] / weight, 0.0
-        for column in range(FIRST_VALUE, len(table)):
-            values = table[column]
-            spread += (values[left] - values[right]) * (values[left] - values[right])
-            flip(values, node, on_left * values[left] + on_right * values[right])
-        within = on_left * impurities[left] + on_right * impurities[right]
-        flip(impurities, node, within + on_left * on_right * spread * factor)
-        flip(weights, node, weight)
-        flip(sizes, node, sizes[left] + sizes[right])
+        left_share, right_share, between = weights[left] / weight, weights[right] / weight, 0.0
+        for statistic in range(FIRST_VALUE, len(table)):
+            values = table[statistic]
+            between += (values[left] - values[right]) * (values[left] - values[right])
+            xor_with(values, node, left_share * values[left] + right_share * values[right])
+        within = left_share * impurities[left] + right_share * impurities[right]
+        xor_with(impurities, node, within + left_share * right_share * between * factor)
+        xor_with(weights, node, weight)
+        xor_with(sizes, node, sizes[left] + sizes[right])

@@ -1,14 +1,22 @@
-"""Some rows of X, as a walk reads them.
+"""A block of consecutive rows of X, from which a traversal reads eight cells at a time.
 
-`locate` gives each cell a *spot*, and `eight_cells` reads the spots that were stored. Indices come
-out of memory faster than out of a vector.
+The dense and the sparse form have the same methods:
+
+rows_from(first)                  The block without its rows before `first`.
+index_cells(rows, features)       An index for each of eight cells, in the block's own convention.
+load_cells(rows, indices, first)  The eight cells whose rows and indices are stored in those two
+                                  arrays, from position `first` on.
+load_column(first, feature)       One feature of eight consecutive rows.
+
+The indices pass through an array because loading them one by one from memory is faster than
+extracting them from a vector register. Cells are always returned as float64.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.jit import rebuilt, with_methods
+from fastbag.kernels.jit import tuple_like, with_methods
 from fastbag.kernels.layout import U8, U32, Array
 from fastbag.kernels.matrix import SparseMatrix
 from fastbag.kernels.vectors.lanes import LANES, Lanes, gather, lane_numbers, load, to_lanes, where
@@ -18,48 +26,54 @@ SIGNATURE_BITS = 2048
 
 @with_methods
 class DenseBlock(NamedTuple):
-    cells: Array  # Flat.
-    stride: int
+    """Rows of dense X, flattened in row-major order. A cell's index is its position in `cells`."""
 
-    def part(self, first: int) -> "DenseBlock":
-        return rebuilt(self, (self.cells[first * self.stride :], self.stride))
+    cells: Array
+    stride: int  # The number of features.
 
-    def locate(self, rows: Lanes, features: Lanes) -> Lanes:
+    def rows_from(self, first: int) -> "DenseBlock":
+        return tuple_like(self, (self.cells[first * self.stride :], self.stride))
+
+    def index_cells(self, rows: Lanes, features: Lanes) -> Lanes:
         return rows * self.stride + features
 
-    def eight_cells(self, rows: U32, spots: U32, first: int) -> Lanes:
-        return to_lanes(gather(self.cells, load(spots, first)), np.float64)
+    def load_cells(self, rows: U32, indices: U32, first: int) -> Lanes:
+        return to_lanes(gather(self.cells, load(indices, first)), np.float64)
 
-    def eight_rows(self, first: int, feature: int) -> Lanes:
+    def load_column(self, first: int, feature: int) -> Lanes:
         cells = self.cells[np.uint64(first * self.stride + feature) :]
         return to_lanes(gather(cells, lane_numbers() * self.stride), np.float64)
 
 
 @with_methods
 class SparseBlock(NamedTuple):
+    """Rows of sparse X. A cell's index is its feature.
+
+    Each row has a Bloom filter with one hash function: for each non-zero, the bit
+    `feature % BLOOM_FILTER_BITS` is set. This shows most cells to be zero without a binary search.
+    """
+
     X: SparseMatrix
-    # (rows, bytes). A bit is set for each non-zero's feature, modulo `SIGNATURE_BITS`. Most cells
-    # are known by it to be zero, without a search.
-    signatures: U8
+    signatures: U8  # (n_rows, BLOOM_FILTER_BITS / 8)
 
-    def part(self, first: int) -> "SparseBlock":
+    def rows_from(self, first: int) -> "SparseBlock":
         starts, features, values = self.X
-        X = rebuilt(self.X, (starts[first:], features, values))
-        return rebuilt(self, (X, self.signatures[first:]))
+        X = tuple_like(self.X, (starts[first:], features, values))
+        return tuple_like(self, (X, self.signatures[first:]))
 
-    def locate(self, rows: Lanes, features: Lanes) -> Lanes:
+    def index_cells(self, rows: Lanes, features: Lanes) -> Lanes:
         return features
 
-    def eight_cells(self, rows: U32, spots: U32, first: int) -> Lanes:
+    def load_cells(self, rows: U32, indices: U32, first: int) -> Lanes:
         cells = to_lanes(0, np.float64)
         for lane in range(LANES):
-            row, feature = rows[np.uint32(first + lane)], spots[np.uint32(first + lane)]
+            row, feature = rows[np.uint32(first + lane)], indices[np.uint32(first + lane)]
             bit = np.uint32(feature & (SIGNATURE_BITS - 1))
             if self.signatures[row, bit >> 3] >> (bit & 7) & 1:
                 cells = where(lane_numbers() == lane, self.X.cell(row, feature), cells)
         return cells
 
-    def eight_rows(self, first: int, feature: int) -> Lanes:
+    def load_column(self, first: int, feature: int) -> Lanes:
         cells = to_lanes(0, np.float64)
         for lane in range(LANES):
             cells = where(lane_numbers() == lane, self.X.cell(first + lane, feature), cells)

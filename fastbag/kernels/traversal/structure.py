@@ -1,4 +1,10 @@
-"""Passes over finished trees. Children always come after their parent, so none needs a stack."""
+"""Measure, prune and renumber fitted trees.
+
+These kernels work on all nodes of a forest at once. `lefts` holds each node's left child, counted
+across the forest, or the node itself for a leaf. `is_split` marks internal nodes. Children always
+come after their parent, so a forward loop is top-down, a backward loop is bottom-up, and neither
+needs a stack.
+"""
 
 import math
 
@@ -9,95 +15,104 @@ from fastbag.kernels.nodes import TreeNodes, feature_of, write_node
 
 
 @kernel
-def measure_depths(lefts: I64, splits: Array, depths: I64) -> None:
-    """Write the depth of each node that is reached through the nodes marked in `splits`.
+def measure_depths(lefts: I64, is_split: Array, depths: I64) -> None:
+    """Write the depth of each node that is reachable from a root through the marked splits.
 
-    `depths` starts as 0 for roots and -1 for other nodes.
+    The output `depths` must start as 0 for roots and -1 for the rest. Unreachable nodes keep -1.
     """
     for node in range(len(lefts)):
-        if splits[node] and depths[node] >= 0:
+        if is_split[node] and depths[node] >= 0:
             depths[lefts[node]] = depths[lefts[node] + 1] = depths[node] + 1
 
 
 @kernel
-def sum_children(lefts: I64, wanted: Array, table: F64) -> None:
-    """Write to each wanted split's row of a table the sum of its children's."""
+def sum_children(lefts: I64, is_split: Array, table: F64) -> None:
+    """Overwrite each marked split's row of `table` with the sum of its children's, bottom-up."""
     for node in range(len(lefts) - 1, -1, -1):
-        if wanted[node]:
+        if is_split[node]:
             left = lefts[node]
-            for channel in range(table.shape[1]):
-                table[node, channel] = table[left, channel] + table[left + 1, channel]
+            for column in range(table.shape[1]):
+                table[node, column] = table[left, column] + table[left + 1, column]
 
 
 @kernel
-def total_profits(lefts: I64, splits: Array, profits: F64) -> None:
-    """Turn each split's own profit into that of the best subtree that begins with it."""
+def total_profits(lefts: I64, is_split: Array, gains: F64) -> None:
+    """Do the bottom-up pass of minimal cost-complexity pruning (Breiman et al., 1984), in place.
+
+    On entry, `gains` holds each split's gain minus the cost of one more leaf, and 0 for leaves. On
+    return it holds the net gain of the best pruned subtree that keeps that split. A split is worth
+    keeping if this is positive.
+    """
     for node in range(len(lefts) - 1, -1, -1):
-        if splits[node]:
-            profits[node] += max(profits[lefts[node]], 0.0) + max(profits[lefts[node] + 1], 0.0)
+        if is_split[node]:
+            gains[node] += max(gains[lefts[node]], 0.0) + max(gains[lefts[node] + 1], 0.0)
 
 
 @kernel
-def mark_best_first(
-    lefts: I64, gains: F64, roots: I64, n_splits: int, heap: Heap, wanted: Array
-) -> None:
-    """Mark the first `n_splits` that growing each tree best first would make."""
+def mark_best_first(lefts: I64, gains: F64, roots: I64, limit: int, heap: Heap, out: Array) -> None:
+    """Set `out` to True for the first `limit` splits that best-first growth makes in each tree."""
     for root in roots:
         heap.size[0] = 0
         if lefts[root] != root:
             push(heap, 0.0, root)
-        for _ in range(n_splits):
+        for _ in range(limit):
             if heap.size[0] == 0:
                 break
             node = pop(heap)[1]
-            wanted[node] = True
+            out[node] = True
             for child in range(lefts[node], lefts[node] + 2):
                 if lefts[child] != child:
                     push(heap, gains[child], child)
 
 
 @kernel
-def number_reached(depths: I64, places: I64) -> None:
-    """Give the nodes that `measure_depths` reached new places, in their present order."""
+def number_reached(depths: I64, new_indices: I64) -> None:
+    """Write consecutive `new_indices` for the nodes whose depth is not -1, keeping their order."""
     count = 0
     for node in range(len(depths)):
-        places[node] = count
+        new_indices[node] = count
         count += depths[node] >= 0
 
 
 @kernel
-def number_depth_first(lefts: I64, depths: I64, work: I64, places: I64) -> None:
-    """Give all nodes the places that growing depth first would."""
-    descendants, first_child = work[0], work[1]
+def number_depth_first(lefts: I64, depths: I64, workspace: I64, new_indices: I64) -> None:
+    """Write the index that each node would have if its tree had been grown depth first.
+
+    `workspace` is (2, n_nodes).
+    """
+    descendants, new_lefts = workspace[0], workspace[1]
     for node in range(len(lefts) - 1, -1, -1):
         left = lefts[node]
         descendants[node] = 0 if left == node else 2 + descendants[left] + descendants[left + 1]
     for node in range(len(lefts)):
         left = lefts[node]
         if depths[node] == 0:
-            places[node], first_child[node] = node, node + 1
+            new_indices[node], new_lefts[node] = node, node + 1
         if left != node:
-            places[left], places[left + 1] = first_child[node], first_child[node] + 1
-            first_child[left] = first_child[node] + 2
-            first_child[left + 1] = first_child[left] + descendants[left]
+            new_indices[left], new_indices[left + 1] = new_lefts[node], new_lefts[node] + 1
+            new_lefts[left] = new_lefts[node] + 2
+            new_lefts[left + 1] = new_lefts[left] + descendants[left]
 
 
 @kernel
-def copy_reached(old: TreeNodes, lefts: I64, depths: I64, places: I64, new: TreeNodes) -> None:
-    """Copy the nodes that `measure_depths` reached to their new places."""
+def copy_reached(old: TreeNodes, lefts: I64, depths: I64, indices: I64, new: TreeNodes) -> None:
+    """Copy the nodes whose depth is not -1 to the given `indices` of the output `new`.
+
+    A split whose children are not copied becomes a leaf.
+    """
     root = 0
     for node in range(len(lefts)):
         if depths[node] < 0:
             continue
-        place, left, source = places[node], lefts[node], old.nodes[node]
-        root = root if depths[node] else place
+        index, left, source = indices[node], lefts[node], old.nodes[node]
+        root = root if depths[node] else index
         if left != node and depths[left] >= 0:
             feature, missing_right = feature_of(source), source["test"] & 1 == 1
-            below = places[left] - root
-            write_node(new.nodes[place], source["threshold"], below, feature, missing_right)
+            new_left = indices[left] - root
+            write_node(new.nodes[index], source["threshold"], new_left, feature, missing_right)
         else:
-            write_node(new.nodes[place], math.inf, place - root, 0, False)
-        for channel in range(old.values.shape[1]):
-            new.values[place, channel] = old.values[node, channel]
-        new.sizes[place], new.weights[place] = old.sizes[node], old.weights[node]
-        new.impurities[place], new.close_sides[place] = old.impurities[node], old.close_sides[node]
+            write_node(new.nodes[index], math.inf, index - root, 0, False)
+        for value_index in range(old.values.shape[1]):
+            new.values[index, value_index] = old.values[node, value_index]
+        new.sizes[index], new.weights[index] = old.sizes[node], old.weights[node]
+        new.impurities[index], new.close_sides[index] = old.impurities[node], old.close_sides[node]

@@ -1,7 +1,13 @@
-"""Walk rows down a tree.
+"""Move many rows down one tree together, without branches.
 
-A strip of rows goes down level by level, with arithmetic in place of branches. One loop reads the
-rows' nodes, and a second their cells. No read waits for another, so the cache misses overlap.
+The rows are taken in *strips* of up to `STRIP_ROWS`. A strip descends one level at a time: one loop
+loads the node of each row, and a second loads the cells that those nodes test. No load depends on
+another in the same loop, so their cache misses overlap. The idea is that of VPred (Asadi, Lin and
+de Vries, 2014).
+
+A row that has reached its leaf stays there at each further step. Such rows are removed from the
+strip once they make up one in `_ROWS_PER_FINISHED` of it. Both constants were chosen on the
+prediction benchmarks in benchmarks/test_forests.py.
 """
 
 from typing import NamedTuple
@@ -10,7 +16,7 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import F64, U8, U32, Array, as_int
-from fastbag.kernels.nodes import eight_nodes, eight_steps
+from fastbag.kernels.nodes import gather_nodes, next_nodes
 from fastbag.kernels.traversal.row_blocks import RowBlock
 from fastbag.kernels.vectors.lanes import (
     LANE_BITS,
@@ -23,106 +29,114 @@ from fastbag.kernels.vectors.lanes import (
     where,
 )
 from fastbag.kernels.vectors.memory import aligned
-from fastbag.kernels.vectors.selection import ALL_LANES, chosen_first
+from fastbag.kernels.vectors.selection import ALL_LANES, compress
 
-# Chosen on the prediction benchmarks in benchmarks/test_forests.py.
-STRIP = 512
-_ROWS_PER_IDLE = 6  # Rows at leaves step on the spot, until one in this many does.
+STRIP_ROWS = 512
+_ROWS_PER_FINISHED = 6
 
 
-class Places(NamedTuple):
-    """Where some rows are."""
+class RowNodes(NamedTuple):
+    """Pairs of a row and the node that it has reached, as parallel arrays."""
 
-    rows: U32  # In the block.
-    at: U32  # Its node.
+    rows: U32  # Counted from the start of the block.
+    nodes: U32  # Counted from the tree's root.
 
 
 class TraversalWorkspace(NamedTuple):
-    """The working memory of a walk."""
+    """One thread's memory for a traversal.
 
-    all: Places  # Input and output. A walk changes their order.
-    moving: Places  # The rows of one strip that are still under way.
-    # By place in `moving`: what its node holds, and where the block has the cell that it tests.
+    The four arrays after `active` are parallel to it. They hold the fields of each row's node, and
+    the index of the cell that the node tests.
+    """
+
+    all: RowNodes  # The input and output of `advance`, which reorders the pairs.
+    active: RowNodes  # The rows of the current strip that have not been removed.
     thresholds: F64
     lefts: U32
     tests: U32
-    spots: U32
-    idle: U8  # For each eight: a bit for each row that stayed where it was.
+    cell_indices: U32
+    finished: U8  # A bit for each active row, which is set if the last step did not move it.
 
 
 def allocate_traversal(n_rows: int) -> TraversalWorkspace:
-    size = STRIP + 2 * LANES
-    rows, at, lefts, tests, spots = aligned(5 * size, np.uint32).reshape(5, size)
-    every = Places(aligned(n_rows + LANES, np.uint32), aligned(n_rows + LANES, np.uint32))
-    idle = np.empty(size // LANES, np.uint8)
-    return TraversalWorkspace(every, Places(rows, at), aligned(size), lefts, tests, spots, idle)
+    size = STRIP_ROWS + 2 * LANES
+    rows, nodes, lefts, tests, indices = aligned(5 * size, np.uint32).reshape(5, size)
+    pairs = RowNodes(*(aligned(n_rows + LANES, np.uint32) for _ in RowNodes._fields))
+    active, finished = RowNodes(rows, nodes), np.empty(size // LANES, np.uint8)
+    return TraversalWorkspace(pairs, active, aligned(size), lefts, tests, indices, finished)
 
 
 @inline
-def step_down(nodes: Array, block: RowBlock, work: TraversalWorkspace, count: int) -> int:
-    """Move the moving rows one level down. Return how many were at leaves already."""
-    rows, at = work.moving
+def step_down(tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: int) -> int:
+    """Move the `count` active rows one level down. Return how many were at a leaf already."""
+    rows, nodes = workspace.active
     for first in range(0, count, LANES):
-        thresholds, lefts, tests = eight_nodes(nodes, load(at, first))
-        store(work.thresholds, first, thresholds)
-        store(work.lefts, first, lefts)
-        store(work.tests, first, tests)
-        store(work.spots, first, block.locate(load(rows, first), tests >> 1))
-    n_idle = 0
+        thresholds, lefts, tests = gather_nodes(tree, load(nodes, first))
+        store(workspace.thresholds, first, thresholds)
+        store(workspace.lefts, first, lefts)
+        store(workspace.tests, first, tests)
+        store(workspace.cell_indices, first, X.index_cells(load(rows, first), tests >> 1))
+    n_finished = 0
     for first in range(0, count, LANES):
-        cells = block.eight_cells(rows, work.spots, first)
-        thresholds, tests = load(work.thresholds, first), load(work.tests, first)
-        after = eight_steps(thresholds, load(work.lefts, first), tests, cells)
-        idle = lane_bits((after == load(at, first)) & (lane_numbers() < count - first))
-        work.idle[np.uint32(first >> LANE_BITS)] = idle
-        n_idle += count_bits(idle)
-        store(at, first, after)
-    return n_idle
+        cells = X.load_cells(rows, workspace.cell_indices, first)
+        thresholds, tests = load(workspace.thresholds, first), load(workspace.tests, first)
+        children = next_nodes(thresholds, load(workspace.lefts, first), tests, cells)
+        finished = lane_bits((children == load(nodes, first)) & (lane_numbers() < count - first))
+        workspace.finished[np.uint32(first >> LANE_BITS)] = finished
+        n_finished += count_bits(finished)
+        store(nodes, first, children)
+    return n_finished
 
 
 @inline
-def retire_idle(work: TraversalWorkspace, count: int, done: int) -> None:
-    """Move the idle rows to `all`, from place `done` on, and close up the others."""
-    kept = 0
+def remove_finished(workspace: TraversalWorkspace, count: int, end: int) -> None:
+    """Append the finished rows to `workspace.all` at position `end`, and compact the others."""
+    n_kept = 0
     for first in range(0, count, LANES):
-        idle = as_int(work.idle[np.uint32(first >> LANE_BITS)])
-        rows, at = load(work.moving.rows, first), load(work.moving.at, first)
-        store(work.all.rows, done, chosen_first(rows, idle))
-        store(work.all.at, done, chosen_first(at, idle))
-        store(work.moving.rows, kept, chosen_first(rows, idle ^ ALL_LANES))
-        store(work.moving.at, kept, chosen_first(at, idle ^ ALL_LANES))
-        done += count_bits(idle)
-        kept += LANES - count_bits(idle)
+        finished = as_int(workspace.finished[np.uint32(first >> LANE_BITS)])
+        rows, nodes = load(workspace.active.rows, first), load(workspace.active.nodes, first)
+        store(workspace.all.rows, end, compress(rows, finished))
+        store(workspace.all.nodes, end, compress(nodes, finished))
+        store(workspace.active.rows, n_kept, compress(rows, finished ^ ALL_LANES))
+        store(workspace.active.nodes, n_kept, compress(nodes, finished ^ ALL_LANES))
+        end += count_bits(finished)
+        n_kept += LANES - count_bits(finished)
 
 
 @inline
-def copy_places(source: Places, first: int, count: int, target: Places, start: int) -> None:
-    """Spare lanes get the first row at the root, which any walk can read."""
+def copy_pairs(source: RowNodes, first: int, count: int, target: RowNodes, start: int) -> None:
+    """Copy `count` pairs from position `first` of `source` to position `start` of `target`.
+
+    The last vector is padded with row 0 at the root, which is always safe to traverse.
+    """
     for offset in range(0, count, LANES):
-        real = lane_numbers() < count - offset
-        store(target.rows, start + offset, where(real, load(source.rows, first + offset), 0))
-        store(target.at, start + offset, where(real, load(source.at, first + offset), 0))
+        valid = lane_numbers() < count - offset
+        store(target.rows, start + offset, where(valid, load(source.rows, first + offset), 0))
+        store(target.nodes, start + offset, where(valid, load(source.nodes, first + offset), 0))
 
 
 @subroutine
 def advance(
-    nodes: Array, block: RowBlock, work: TraversalWorkspace, count: int, steps: int
+    tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: int, steps: int
 ) -> None:
-    """Move the first `count` rows up to `steps` levels down."""
+    """Move the first `count` rows of `workspace.all` down by at most `steps` levels.
+
+    `tree` is the array of nodes, starting at the tree's root.
+    """
     zero = as_int(0)
-    for first in range(0, count * (steps > 0), STRIP):
-        stop = min(first + STRIP, count)
-        n_moving = stop - first
-        # Vectors write past the strip's end.
-        next_rows, next_at = load(work.all.rows, stop), load(work.all.at, stop)
-        copy_places(work.all, first, n_moving, work.moving, zero)
+    for first in range(0, count if steps > 0 else 0, STRIP_ROWS):
+        stop = min(first + STRIP_ROWS, count)
+        n_active = stop - first
+        # Vector stores overrun the end of the strip, so the pairs there are saved and restored.
+        saved_rows, saved_nodes = load(workspace.all.rows, stop), load(workspace.all.nodes, stop)
+        copy_pairs(workspace.all, first, n_active, workspace.active, zero)
         for _ in range(steps):
-            n_idle = step_down(nodes, block, work, n_moving)
-            if n_idle == n_moving:
+            n_finished = step_down(tree, X, workspace, n_active)
+            if n_finished == n_active:
                 break
-            if n_idle * _ROWS_PER_IDLE >= n_moving:
-                retire_idle(work, n_moving, stop - n_moving)
-                n_moving -= n_idle
-        copy_places(work.moving, zero, n_moving, work.all, stop - n_moving)
-        store(work.all.rows, stop, next_rows)
-        store(work.all.at, stop, next_at)
+            if n_finished * _ROWS_PER_FINISHED >= n_active:
+                remove_finished(workspace, n_active, stop - n_active)
+                n_active -= n_finished
+        copy_pairs(workspace.active, zero, n_active, workspace.all, stop - n_active)
+        store(workspace.all.rows, stop, saved_rows)
+        store(workspace.all.nodes, stop, saved_nodes)

@@ -1,1 +1,1 @@
-"""Eight numbers at a time: the vector type, and the selecting and sorting built on it."""
+"""SIMD support for kernels: a vector of eight numbers, and the routines that are built on it."""

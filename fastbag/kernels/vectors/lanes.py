@@ -1,9 +1,14 @@
-"""A vector of eight numbers that kernels use like one number.
+"""A SIMD vector of eight numbers, called lanes, that kernels use like a single number.
 
-Operators work lane by lane, and a scalar operand takes the type of the lanes. All of it is
-portable LLVM IR: the compiler picks AVX2, NEON or scalar code, and the results are the same bits.
+Operators work lane by lane. A scalar operand is cast to the vector's dtype and broadcast, and a
+comparison gives a *mask*, which is a vector of booleans. Arrays are indexed as if they were flat.
+
+Each function here emits portable LLVM IR. The compiler turns that into AVX2, NEON or scalar code,
+all of which give the same bits. The Python signatures are those of the emitters, so each docstring
+begins with the call as a kernel writes it.
 """
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -13,147 +18,137 @@ from fastbag.kernels.vectors.lanes_type import INT32, MASK, Emitter, LanesType, 
 from fastbag.kernels.vectors.lanes_type import LANE_BITS as LANE_BITS
 from fastbag.kernels.vectors.lanes_type import LANES as LANES
 
-Lanes = Any
-"""For annotations: values of this type exist only inside compiled code."""
+Lanes = Any  # For annotations. Vectors exist only inside compiled code.
 
 
-def _lanes_among(*operands: Any) -> Any:
+def _vector_type(*operands: Any) -> Any:
+    """Return the first vector type among the types of some operands, or None."""
     return next((operand for operand in operands if isinstance(operand, LanesType)), None)
+
+
+def _full_and_half(typer: Any, emit: Any) -> tuple[Any, Any]:
+    """Return two primitives, which call `emit` for all eight lanes and for only the first four."""
+    define = primitive(typer)
+    return define(lambda e: emit(e, LANES)), define(lambda e: emit(e, LANES // 2))
 
 
 @primitive(lambda array, index: LanesType(array.dtype))
 def load(e: Emitter) -> Any:
-    """`load(array, index)`: eight consecutive items."""
+    """`load(array, index)` returns eight consecutive items."""
     return e.builder.load(e.vector_address(), align=1)
 
 
 @primitive(lambda array, index, lanes: types.none if lanes.dtype == array.dtype else None)
-def store(e: Emitter) -> Any:
-    """`store(array, index, lanes)`: overwrite eight consecutive items."""
+def store(e: Emitter) -> None:
+    """`store(array, index, lanes)` overwrites eight consecutive items."""
     e.builder.store(e.values[2], e.vector_address(), align=1)
-    return e.context.get_dummy_value()
 
 
 @primitive(lambda array, index: types.none)
-def prefetch(e: Emitter) -> Any:
-    """`prefetch(array, index)`: start to bring an item into the cache."""
+def prefetch(e: Emitter) -> None:
+    """`prefetch(array, index)` starts to load an item into the CPU's cache."""
     pointer = e.builder.bitcast(e.address(e.scalar(1, types.intp), 1), cgutils.voidptr_t)
     signature = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
     function = cgutils.get_or_insert_function(e.builder.module, signature, "llvm.prefetch.p0")
-    e.builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])  # Read, keep, data.
-    return e.context.get_dummy_value()
+    e.builder.call(function, [pointer, INT32(0), INT32(3), INT32(1)])  # Read, high locality, data.
 
 
-def _gather(e: Emitter, lanes: int) -> Any:
+def _gather(e: Emitter, n_lanes: int) -> Any:
+    """`gather(array, indices)` returns the items at eight indices.
+
+    `gather_half` reads only the first four, and leaves the other lanes zero.
+    """
     vector = ir.Constant(e.context.get_value_type(e.result), None)
-    for lane, address in enumerate(e.lane_addresses(lanes)):
+    for lane, address in enumerate(e.lane_addresses(n_lanes)):
         vector = e.builder.insert_element(vector, e.builder.load(address), INT32(lane))
     return vector
 
 
-@primitive(lambda array, indices: LanesType(array.dtype))
-def gather(e: Emitter) -> Any:
-    """`gather(array, indices)`: the items at eight indices."""
-    return _gather(e, LANES)
+def _add_at(e: Emitter, n_lanes: int) -> None:
+    """`add_at(array, indices, amounts)` adds to the items at eight indices, like `np.add.at`.
 
-
-@primitive(lambda array, indices: LanesType(array.dtype))
-def gather_half(e: Emitter) -> Any:
-    """`gather_half(array, indices)`: the same for the first four lanes, and zeros."""
-    return _gather(e, LANES // 2)
-
-
-def _add_at(e: Emitter, lanes: int) -> Any:
+    The additions are done in lane order. `add_at_half` does only the first four.
+    """
     amounts = e.vector(2, LanesType(e.types[0].dtype))
     plus = e.builder.fadd if isinstance(e.types[0].dtype, types.Float) else e.builder.add
-    for lane, address in enumerate(e.lane_addresses(lanes)):
+    for lane, address in enumerate(e.lane_addresses(n_lanes)):
         amount = e.builder.extract_element(amounts, INT32(lane))
         e.builder.store(plus(e.builder.load(address), amount), address)
-    return e.context.get_dummy_value()
 
 
-@primitive(lambda array, indices, amounts: types.none)
-def add_at(e: Emitter) -> Any:
-    """`add_at(array, indices, amounts)`: add to the items at eight indices, in lane order."""
-    return _add_at(e, LANES)
+def _add_pair_at(e: Emitter, n_lanes: int) -> None:
+    """`add_pair_at(array, indices, first, second)` adds two floats to each of eight pairs.
 
-
-@primitive(lambda array, indices, amounts: types.none)
-def add_at_half(e: Emitter) -> Any:
-    """`add_at_half(array, indices, amounts)`: the same for the first four lanes."""
-    return _add_at(e, LANES // 2)
-
-
-def _add_pair_at(e: Emitter, lanes: int) -> Any:
+    The pair of index k is items 2k and 2k + 1. `add_pair_at_half` uses only the first four indices.
+    """
     pair = ir.Constant(ir.VectorType(e.values[2].type, 2), None)
-    for place, amount in enumerate(e.values[2:]):
-        pair = e.builder.insert_element(pair, amount, INT32(place))
-    for lane in range(lanes):
+    for position, amount in enumerate(e.values[2:]):
+        pair = e.builder.insert_element(pair, amount, INT32(position))
+    for lane in range(n_lanes):
         index = e.builder.zext(e.builder.extract_element(e.values[1], INT32(lane)), ir.IntType(64))
         address = e.address(e.builder.add(index, index), 2)
         address = e.builder.bitcast(address, pair.type.as_pointer())
         e.builder.store(e.builder.fadd(e.builder.load(address, align=1), pair), address, align=1)
-    return e.context.get_dummy_value()
 
 
-@primitive(lambda array, indices, first, second: types.none)
-def add_pair_at(e: Emitter) -> Any:
-    """`add_pair_at(array, indices, first, second)`: add two floats to each of eight pairs."""
-    return _add_pair_at(e, LANES)
+gather, gather_half = _full_and_half(lambda array, indices: LanesType(array.dtype), _gather)
+add_at, add_at_half = _full_and_half(lambda array, indices, amounts: types.none, _add_at)
+add_pair_at, add_pair_at_half = _full_and_half(lambda array, at, a, b: types.none, _add_pair_at)
 
 
-@primitive(lambda array, indices, first, second: types.none)
-def add_pair_at_half(e: Emitter) -> Any:
-    """`add_pair_at_half(array, indices, first, second)`: the same for the first four lanes."""
-    return _add_pair_at(e, LANES // 2)
+def _deinterleave(e: Emitter, low: Any, high: Any) -> Any:
+    vectors = [e.shuffle(low, high, range(first, 2 * LANES, 2)) for first in (0, 1)]
+    return e.context.make_tuple(e.builder, e.result, vectors)
 
 
 @primitive(lambda low, high: types.UniTuple(low, 2))
 def unzipped(e: Emitter) -> Any:
-    """`unzipped(low, high)`: the first and the second items of eight pairs."""
-    orders = (ir.Constant(ir.VectorType(INT32, LANES), [*range(k, 2 * LANES, 2)]) for k in (0, 1))
-    halves = [e.builder.shuffle_vector(*e.values, order) for order in orders]
-    return e.context.make_tuple(e.builder, e.result, halves)
+    """`unzipped(low, high)` returns the even and the odd items of two concatenated vectors."""
+    return _deinterleave(e, *e.values)
 
 
 @primitive(lambda array, indices: types.UniTuple(LanesType(types.float64), 2))
 def gather_pairs(e: Emitter) -> Any:
-    """`gather_pairs(array, indices)`: eight items of 16 bytes, as `unzipped` takes them."""
+    """`gather_pairs(array, indices)` reads eight 16-byte records, each as a pair of float64.
+
+    It returns a vector of their first halves and a vector of their second halves.
+    """
     pointer = ir.VectorType(ir.DoubleType(), 2).as_pointer()
     parts = [e.builder.load(e.builder.bitcast(at, pointer), align=1) for at in e.lane_addresses()]
     while len(parts) > 2:
-        both = [*range(2 * parts[0].type.count)]
-        order = ir.Constant(ir.VectorType(INT32, len(both)), both)
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [e.builder.shuffle_vector(*pair, order) for pair in pairs]
-    return e.context.make_tuple(e.builder, e.result, parts)
+        neighbours = zip(parts[::2], parts[1::2], strict=True)
+        parts = [e.shuffle(low, high, range(2 * low.type.count)) for low, high in neighbours]
+    return _deinterleave(e, *parts)
 
 
 @primitive(lambda lanes, order: lanes)
 def permuted(e: Emitter) -> Any:
-    """`permuted(lanes, order)`: the lanes with these numbers."""
+    """`permuted(lanes, order)` returns the vector whose lane k is `lanes[order[k]]`."""
     lanes, order = e.values
     result = ir.Constant(lanes.type, None)
     for lane in map(INT32, range(LANES)):
-        chosen = e.builder.extract_element(lanes, e.builder.extract_element(order, lane))
-        result = e.builder.insert_element(result, chosen, lane)
+        element = e.builder.extract_element(lanes, e.builder.extract_element(order, lane))
+        result = e.builder.insert_element(result, element, lane)
     return result
 
 
 @primitive(lambda mask: mask)
 def negated(e: Emitter) -> Any:
-    """`negated(mask)`: the lanes that are not true."""
+    """`negated(mask)` returns the logical NOT of each lane."""
     return e.builder.not_(e.values[0])
 
 
 @primitive(lambda value, dtype: LanesType(dtype.instance_type))
 def to_lanes(e: Emitter) -> Any:
-    """`to_lanes(value, dtype)`: a scalar in every lane, or lanes converted to another type."""
+    """`to_lanes(value, dtype)` broadcasts a scalar, or converts a vector, to a vector of a dtype.
+
+    The integers in a vector are treated as signed when they are widened or converted to floats.
+    """
     if not isinstance(e.types[0], LanesType):
         return e.vector(0, e.result)
     source, target = e.types[0].dtype, e.result.dtype
-    both_whole = isinstance(source, types.Integer) and isinstance(target, types.Integer)
-    if source == target or (both_whole and source.bitwidth == target.bitwidth):
+    are_integers = isinstance(source, types.Integer) and isinstance(target, types.Integer)
+    if source == target or (are_integers and source.bitwidth == target.bitwidth):
         return e.values[0]
     widens = target.bitwidth > source.bitwidth
     if isinstance(target, types.Float):
@@ -165,108 +160,105 @@ def to_lanes(e: Emitter) -> Any:
 
 @primitive(lambda: LanesType(types.int32))
 def lane_numbers(e: Emitter) -> Any:
-    """`lane_numbers()`: 0 to 7."""
+    """`lane_numbers()` returns the int32 vector 0, 1, ..., 7."""
     return ir.Constant(ir.VectorType(INT32, LANES), list(range(LANES)))
 
 
-@primitive(lambda condition, yes, no: _lanes_among(yes, no) or types.int64)
+@primitive(lambda condition, if_true, if_false: _vector_type(if_true, if_false) or types.int64)
 def where(e: Emitter) -> Any:
-    """`where(condition, yes, no)`: choose lanes, or one of two integers, without a branch."""
+    """`where(condition, if_true, if_false)` selects lanes, or an int64, without a branch.
+
+    A scalar selection is marked as unpredictable, so that LLVM does not turn it into a branch.
+    """
     if isinstance(e.result, LanesType):
         return e.builder.select(e.values[0], e.vector(1), e.vector(2))
-    choice = e.builder.select(e.values[0], e.scalar(1, e.result), e.scalar(2, e.result))
-    choice.set_metadata("unpredictable", e.builder.module.add_metadata([]))
-    return choice
+    selection = e.builder.select(e.values[0], e.scalar(1, e.result), e.scalar(2, e.result))
+    selection.set_metadata("unpredictable", e.builder.module.add_metadata([]))
+    return selection
 
 
-@primitive(lambda left, right: _lanes_among(left, right))
+@primitive(lambda left, right: _vector_type(left, right))
 def minimum(e: Emitter) -> Any:
-    """`minimum(left, right)`, lane by lane."""
-    return e.extreme("<", e.vector(0), e.vector(1))
+    """`minimum(left, right)` returns the smaller value in each lane, or `right` if one is NaN."""
+    return e.extremum(e.vector(0), e.vector(1), "<")
 
 
-@primitive(lambda left, right: _lanes_among(left, right))
+@primitive(lambda left, right: _vector_type(left, right))
 def maximum(e: Emitter) -> Any:
-    """`maximum(left, right)`, lane by lane."""
-    return e.extreme(">", e.vector(0), e.vector(1))
+    """`maximum(left, right)` returns the larger value in each lane, or `right` if one is NaN."""
+    return e.extremum(e.vector(0), e.vector(1), ">")
 
 
 @primitive(lambda lanes: lanes)
 def square_root(e: Emitter) -> Any:
-    """`square_root(lanes)` of floats."""
+    """`square_root(lanes)` returns the square root of each float."""
     return e.intrinsic("sqrt", e.values[0])
 
 
 @primitive(lambda lanes: lanes)
 def rounded(e: Emitter) -> Any:
-    """`rounded(lanes)`: floats to the nearest whole number."""
+    """`rounded(lanes)` rounds each float to the nearest integer, like `np.rint`."""
     return e.intrinsic("rint", e.values[0])
 
 
 @primitive(lambda lanes: lanes)
 def leading_zeros(e: Emitter) -> Any:
-    """`leading_zeros(lanes)` of integers."""
+    """`leading_zeros(lanes)` counts the leading zero bits of each integer."""
     return e.intrinsic("ctlz", e.values[0], cgutils.false_bit)
 
 
 @primitive(lambda lanes: lanes.dtype)
 def lane_sum(e: Emitter) -> Any:
-    """`lane_sum(lanes)`, a scalar."""
-    return e.reduce(lambda left, right: add(e, left, right))
+    """`lane_sum(lanes)` returns the sum of the lanes, as a scalar."""
+    return e.reduce(partial(add, e))
 
 
 @primitive(lambda lanes: lanes.dtype)
 def lane_min(e: Emitter) -> Any:
-    """`lane_min(lanes)`, a scalar."""
-    return e.reduce(lambda left, right: e.extreme("<", left, right))
+    """`lane_min(lanes)` returns the smallest lane, as a scalar."""
+    return e.reduce(partial(e.extremum, symbol="<"))
 
 
 @primitive(lambda lanes: lanes.dtype)
 def lane_max(e: Emitter) -> Any:
-    """`lane_max(lanes)`, a scalar."""
-    return e.reduce(lambda left, right: e.extreme(">", left, right))
+    """`lane_max(lanes)` returns the largest lane, as a scalar."""
+    return e.reduce(partial(e.extremum, symbol=">"))
 
 
 @primitive(lambda mask: types.int64)
 def lane_bits(e: Emitter) -> Any:
-    """`lane_bits(mask)`: an integer whose bit k is set if lane k is true."""
+    """`lane_bits(mask)` returns an integer whose bit k is set if lane k is true."""
     return e.builder.zext(e.builder.bitcast(e.values[0], ir.IntType(LANES)), ir.IntType(64))
 
 
 @primitive(lambda bits: MASK)
-def lanes_of_bits(e: Emitter) -> Any:
-    """`lanes_of_bits(bits)`: the mask that `lane_bits` would turn into these."""
+def bits_to_mask(e: Emitter) -> Any:
+    """`bits_to_mask(bits)` returns a mask whose lane k is true if bit k is set."""
     return e.builder.bitcast(e.scalar(0, types.uint8), e.context.get_value_type(MASK))
 
 
 @primitive(lambda bits: types.int64)
 def lowest_bit(e: Emitter) -> Any:
-    """`lowest_bit(bits)`: the position of the lowest set bit of a nonzero integer."""
+    """`lowest_bit(bits)` returns the position of the lowest set bit of a non-zero integer."""
     return e.builder.cttz(e.scalar(0, types.int64), cgutils.true_bit)
 
 
 @primitive(lambda bits: types.int64)
 def count_bits(e: Emitter) -> Any:
-    """`count_bits(bits)`: how many are set."""
+    """`count_bits(bits)` returns the number of set bits in an integer."""
     return e.builder.ctpop(e.scalar(0, types.int64))
 
 
-def _shaped_like(value: Any, dtype: Any) -> Any:
-    return LanesType(dtype) if isinstance(value, LanesType) else dtype
+def _bitcast(source: Any, target: Any) -> Any:
+    """Return a primitive that reinterprets the bits of a scalar or a vector as another dtype."""
+
+    @primitive(lambda value: LanesType(target) if isinstance(value, LanesType) else target)
+    def emit(e: Emitter) -> Any:
+        value = e.values[0] if isinstance(e.result, LanesType) else e.scalar(0, source)
+        return e.builder.bitcast(value, e.context.get_value_type(e.result))
+
+    return emit
 
 
-def _reinterpret(e: Emitter, source: Any) -> Any:
-    value = e.values[0] if isinstance(e.result, LanesType) else e.scalar(0, source)
-    return e.builder.bitcast(value, e.context.get_value_type(e.result))
-
-
-@primitive(lambda value: _shaped_like(value, types.int64))
-def float_bits(e: Emitter) -> Any:
-    """`float_bits(value)`: the bits of a float64, or of eight."""
-    return _reinterpret(e, types.float64)
-
-
-@primitive(lambda bits: _shaped_like(bits, types.float64))
-def bits_float(e: Emitter) -> Any:
-    """`bits_float(bits)`: the float64 with these bits, or eight."""
-    return _reinterpret(e, types.int64)
+float_bits = _bitcast(types.float64, types.int64)
+bits_float = _bitcast(types.int64, types.float64)

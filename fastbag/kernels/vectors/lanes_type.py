@@ -1,7 +1,8 @@
-"""Teach Numba the vector type of `lanes.py`, and its operators."""
+"""Define the Numba type of the vectors in `lanes.py`, its operators, and a way to add functions."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numba
@@ -14,6 +15,8 @@ LANES = 1 << LANE_BITS
 
 
 class LanesType(types.Type):
+    """The Numba type of a vector with `LANES` elements of one dtype."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(name=f"Lanes({dtype})")
@@ -21,6 +24,8 @@ class LanesType(types.Type):
 
 @register_model(LanesType)
 class _LanesModel(models.PrimitiveModel):
+    """Tells Numba to represent a `LanesType` as an LLVM vector."""
+
     def __init__(self, manager: Any, lanes: LanesType) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, LANES))
@@ -31,7 +36,12 @@ INT32 = ir.IntType(32)
 
 
 class Emitter:
-    """Writes the IR of one call."""
+    """Emits the LLVM IR for one call of a vector function or operator.
+
+    `values` and `types` are the LLVM values and the Numba types of the call's arguments, and
+    `result` is its Numba result type. `lanes` is the type to which scalar arguments are broadcast:
+    that of the last vector argument, or else that of the result.
+    """
 
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.context, self.builder, self.values = context, builder, values
@@ -40,44 +50,49 @@ class Emitter:
         self.is_float = isinstance(getattr(self.lanes, "dtype", None), types.Float)
 
     def scalar(self, position: int, dtype: Any) -> Any:
+        """Return a scalar argument, cast to a dtype."""
         return self.context.cast(self.builder, self.values[position], self.types[position], dtype)
 
     def vector(self, position: int, lanes: Any = None) -> Any:
-        """Return an argument as a vector, repeating it if it is a scalar."""
+        """Return an argument as a vector, broadcasting it if it is a scalar."""
         if isinstance(self.types[position], LanesType):
             return self.values[position]
         lanes = lanes or self.lanes
         empty = ir.Constant(self.context.get_value_type(lanes), ir.Undefined)
         first = self.builder.insert_element(empty, self.scalar(position, lanes.dtype), INT32(0))
-        return self.shuffle(first, [0] * LANES)
+        return self.shuffle(first, first, [0] * LANES)
 
-    def shuffle(self, vector: Any, order: list[int]) -> Any:
-        indices = ir.Constant(ir.VectorType(INT32, len(order)), order)
-        return self.builder.shuffle_vector(vector, vector, indices)
+    def shuffle(self, first: Any, second: Any, indices: Sequence[int]) -> Any:
+        """Return the elements at some indices of the concatenation of two vectors."""
+        constant = ir.Constant(ir.VectorType(INT32, len(indices)), list(indices))
+        return self.builder.shuffle_vector(first, second, constant)
 
-    def compare(self, symbol: str, left: Any, right: Any) -> Any:
+    def compare(self, left: Any, right: Any, symbol: str) -> Any:
+        """Return a mask. Integers compare as signed, and any comparison with NaN is false."""
         emit = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
         return emit(symbol, left, right)
 
-    def extreme(self, symbol: str, left: Any, right: Any) -> Any:
-        return self.builder.select(self.compare(symbol, left, right), left, right)
+    def extremum(self, left: Any, right: Any, symbol: str) -> Any:
+        """Return the lane-wise minimum for "<", or the maximum for ">"."""
+        return self.builder.select(self.compare(left, right, symbol), left, right)
 
     def intrinsic(self, name: str, vector: Any, *flags: Any) -> Any:
+        """Call the LLVM intrinsic of this name on a vector."""
         signature = ir.FunctionType(vector.type, [value.type for value in (vector, *flags)])
         name = f"llvm.{name}.v{LANES}{vector.type.element.intrinsic_name}"
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, [vector, *flags])
 
     def reduce(self, combine: Callable[[Any, Any], Any]) -> Any:
-        """Fold halves together, in an order that does not depend on the CPU."""
+        """Reduce the first argument to a scalar by halving it, in the same order on every CPU."""
         vector = self.values[0]
         while (half := vector.type.count // 2) > 0:
-            lower = self.shuffle(vector, list(range(half)))
-            vector = combine(lower, self.shuffle(vector, list(range(half, 2 * half))))
+            lower = self.shuffle(vector, vector, range(half))
+            vector = combine(lower, self.shuffle(vector, vector, range(half, 2 * half)))
         return self.builder.extract_element(vector, INT32(0))
 
     def address(self, index: Any, count: int) -> Any:
-        """Point at `count` items of the first argument, a flat array."""
+        """Return a pointer to `count` items of the first argument, an array read as flat."""
         array = self.context.make_array(self.types[0])(self.context, self.builder, self.values[0])
         if numba.config.BOUNDSCHECK:
             for end in (index, self.builder.add(index, index.type(count - 1))):
@@ -85,46 +100,53 @@ class Emitter:
         return self.builder.gep(array.data, [index], inbounds=True)
 
     def vector_address(self) -> Any:
+        """Return a pointer to the eight items of the array that start at the second argument."""
         vector = self.context.get_value_type(LanesType(self.types[0].dtype))
         first = self.address(self.scalar(1, types.intp), LANES)
         return self.builder.bitcast(first, vector.as_pointer())
 
-    def lane_addresses(self, lanes: int = LANES) -> list[Any]:
-        indices = [self.builder.extract_element(self.values[1], INT32(k)) for k in range(lanes)]
+    def lane_addresses(self, n_lanes: int = LANES) -> list[Any]:
+        """Return a pointer into the array for each unsigned index in the second argument."""
+        indices = [self.builder.extract_element(self.values[1], INT32(k)) for k in range(n_lanes)]
         return [self.address(self.builder.zext(index, ir.IntType(64)), 1) for index in indices]
 
 
-def _define(name: Any, typer: Callable[..., Any], emit: Callable[..., Any], *overloads: Any) -> Any:
-    type_callable(name)(lambda context: typer)
-    for arguments in overloads or [(types.VarArg(types.Any),)]:
-        lower_builtin(name, *arguments)(lambda *call: emit(Emitter(*call)))
-    return name
+def _register(key: Any, typer: Callable[..., Any], emit: Any, *signatures: Any) -> Any:
+    """Tell Numba how to type and how to emit calls of the function `key`, and return that."""
+    type_callable(key)(lambda context: typer)
+    for arguments in signatures or [(types.VarArg(types.Any),)]:
+        lower_builtin(key, *arguments)(lambda *call: emit(Emitter(*call)))
+    return key
 
 
 def primitive(typer: Callable[..., Any]) -> Callable[[Callable[[Emitter], Any]], Any]:
-    """Make a function callable in kernels, from its result type and the code that emits it."""
-    return lambda emit: _define(emit, typer, emit)
+    """Return a decorator that turns a function which emits IR into one that kernels can call.
+
+    `typer` takes the Numba types of a call's arguments, and returns the type of its result or None
+    to reject the call. The decorated function takes an `Emitter`, and returns the result's value.
+    """
+    return lambda emit: _register(emit, typer, emit)
 
 
-def _define_operator(name: Any, emit: Callable[..., Any], result: Any = None) -> None:
+def _define_operator(name: str, emit: Callable[..., Any], result: Any = None) -> None:
+    """Define an operator, such as "add", for two vectors of one type or a vector and a scalar."""
+
     def typer(left: Any, right: Any) -> Any:
         lanes = {operand for operand in (left, right) if isinstance(operand, LanesType)}
         return (result or lanes.pop()) if len(lanes) == 1 else None
 
-    operands = [(LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)]
-    _define(name, typer, lambda e: emit(e, e.vector(0), e.vector(1)), *operands)
+    function = getattr(operator, f"__{name}__")
+    signatures = [(LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)]
+    _register(function, typer, lambda e: emit(e, e.vector(0), e.vector(1)), *signatures)
 
 
 def _arithmetic(for_integers: str, for_floats: str = "") -> Callable[..., Any]:
+    """Return the emitter of a binary operator, given the names of its LLVM instructions."""
     return lambda e, a, b: getattr(e.builder, for_floats if e.is_float else for_integers)(a, b)
 
 
-def _with_symbol(method: Callable[..., Any], symbol: str) -> Callable[..., Any]:
-    return lambda e, a, b: method(e, symbol, a, b)
-
-
 add = _arithmetic("add", "fadd")
-for _name, _emit in {
+_ARITHMETIC = {
     "add": add,
     "sub": _arithmetic("sub", "fsub"),
     "mul": _arithmetic("mul", "fmul"),
@@ -134,15 +156,11 @@ for _name, _emit in {
     "xor": _arithmetic("xor"),
     "lshift": _arithmetic("shl"),
     "rshift": lambda e, a, b: (e.builder.ashr if e.lanes.dtype.signed else e.builder.lshr)(a, b),
-}.items():
-    _define_operator(getattr(operator, f"__{_name}__"), _emit)
-    _define_operator(getattr(operator, f"__i{_name}__"), _emit)
-for _name, _symbol in {
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-    "eq": "==",
-    "ne": "!=",
-}.items():
-    _define_operator(getattr(operator, _name), _with_symbol(Emitter.compare, _symbol), MASK)
+}
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+
+for _name, _emit in _ARITHMETIC.items():
+    _define_operator(_name, _emit)
+    _define_operator(f"i{_name}", _emit)
+for _name, _symbol in _COMPARISONS.items():
+    _define_operator(_name, partial(Emitter.compare, symbol=_symbol), MASK)

@@ -1,25 +1,24 @@
-"""Working memory for vectors."""
-
-from typing import Any
+"""Allocate arrays that are aligned to a cache line, and prefetch arrays."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Array
 from fastbag.kernels.vectors.lanes import prefetch
 
-_LINE_BYTES = 64
+_CACHE_LINE_BYTES = 64
 
 
-def aligned(size: int, dtype: Any = np.float64) -> Array:
-    """Return an empty array that begins at a cache line. Otherwise a vector straddles two."""
-    padded = np.empty(size + _LINE_BYTES, dtype)
-    first = -padded.ctypes.data % _LINE_BYTES // padded.itemsize
+def aligned(size: int, dtype: DTypeLike = np.float64) -> Array:
+    """Return an uninitialised array that starts at a cache line, so no vector straddles two."""
+    padded = np.empty(size + _CACHE_LINE_BYTES, dtype)
+    first = -padded.ctypes.data % _CACHE_LINE_BYTES // padded.itemsize
     return padded[first : first + size]
 
 
 @inline
-def fetch_ahead(array: Array, first: int, stop: int) -> None:
-    """Start to bring some items into the cache. In order, they come far faster than at random."""
-    for index in range(first, stop, _LINE_BYTES // array.itemsize):
+def prefetch_range(array: Array, first: int, stop: int) -> None:
+    """Start to load a range of items into the cache, which is far faster than random access."""
+    for index in range(first, stop, _CACHE_LINE_BYTES // array.itemsize):
         prefetch(array, index)

@@ -1,41 +1,39 @@
-"""List the rows that meet a condition, eight at a time and without branches.
+"""Stream compaction: collect the items that meet a condition, eight at a time and without branches.
 
-Cloud machines often forbid a load to pass a store whose address is still unknown. The plain loop,
-`out[count] = row; count += condition`, then waits out a whole load for every row.
+The usual branch-free loop is `out[count] = row; count += condition`. Many cloud machines disable
+speculative store bypass, so that a load must wait until the addresses of all earlier stores are
+known. That loop then pays the full latency of a load for every row.
+
+Here a lookup table gives, for each of the 256 masks, the numbers of the true lanes followed by
+those of the false ones.
 """
 
 import numpy as np
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import I32
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    count_bits,
-    lane_bits,
-    load,
-    permuted,
-    store,
-    to_lanes,
-)
+from fastbag.kernels.vectors import lanes
+from fastbag.kernels.vectors.lanes import LANES, Lanes
 
 ALL_LANES = 2**LANES - 1
-# For each mask, the numbers of its true lanes, then the others.
-_CHOSEN_FIRST = np.array(
-    [sorted(range(LANES), key=lambda lane: not bits >> lane & 1) for bits in range(2**LANES)],
-    np.int8,
-).ravel()
+_IS_TRUE = (np.arange(2**LANES)[:, None] >> np.arange(LANES)) & 1 == 1
+_TRUE_LANES_FIRST = np.argsort(~_IS_TRUE, kind="stable").astype(np.int8).ravel()
 
 
 @inline
-def append_chosen(indices: I32, count: int, chosen: Lanes, first: int) -> int:
-    """Append `first + lane` for each chosen lane, and return the new count. It writes all eight."""
-    bits = lane_bits(chosen)
-    store(indices, count, to_lanes(load(_CHOSEN_FIRST, bits * LANES), np.int32) + first)
-    return count + count_bits(bits)
+def append_chosen(indices: I32, count: int, mask: Lanes, first: int) -> int:
+    """Append `first + lane` to `indices[:count]` for each true lane, and return the new count.
+
+    It always writes eight items, so `indices` needs that much spare capacity.
+    """
+    bits = lanes.lane_bits(mask)
+    order = lanes.to_lanes(lanes.load(_TRUE_LANES_FIRST, bits * LANES), np.int32)
+    lanes.store(indices, count, order + first)
+    return count + lanes.count_bits(bits)
 
 
 @inline
-def chosen_first(lanes: Lanes, bits: int) -> Lanes:
-    """Return the lanes with a bit set, in order, and then the others."""
-    return permuted(lanes, to_lanes(load(_CHOSEN_FIRST, bits * LANES), np.int32))
+def compress(vector: Lanes, bits: int) -> Lanes:
+    """Return the lanes whose bit is set, in order, followed by the others."""
+    order = lanes.to_lanes(lanes.load(_TRUE_LANES_FIRST, bits * LANES), np.int32)
+    return lanes.permuted(vector, order)

@@ -1,4 +1,8 @@
-"""Sort the few rows that a screen could not rule out, or all rows where there is no screen."""
+"""A stable sort of 64-bit items by the rank in their upper 32 bits.
+
+The splitters use it on the rows that their bounds could not rule out, or on all rows of a node if
+they have no bounds. Quantile prediction uses it on targets.
+"""
 
 from typing import NamedTuple
 
@@ -8,82 +12,81 @@ from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import I64, U32
 from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes, where
 
-_FEW_BITS = 6
-_FEW = 1 << _FEW_BITS
+_SMALL_SORT_BITS = 6
+_SMALL_SORT_SIZE = 1 << _SMALL_SORT_BITS
 _MAX_DIGIT_BITS = 11
 
 
 class Sorter(NamedTuple):
-    """Items to sort, and the memory for doing so."""
+    """The items to sort, and the workspace for sorting them."""
 
-    members: I64  # Input and output: `rank << 32 | anything`.
-    copies: I64
-    buckets: U32  # By digit.
-    keys: U32  # For few members: each one's rank, then its item.
-    places: U32  # For few members: where each belongs.
+    members: I64  # Input and output. Each is `rank << 32 | payload`.
+    buffer: I64  # As long as `items`.
+    buckets: U32  # For `radix_sort`: a counter for each value of a digit.
+    keys: U32  # For `enumeration_sort`: each item's rank, with its index to break ties.
+    positions: U32  # For `enumeration_sort`: each item's position in sorted order.
 
 
 def allocate_sorter(capacity: int) -> Sorter:
-    return Sorter(
-        members=np.empty(capacity, np.int64),
-        copies=np.empty(capacity, np.int64),
-        buckets=np.empty(1 << _MAX_DIGIT_BITS, np.uint32),
-        keys=np.empty(_FEW, np.uint32),
-        places=np.empty(_FEW, np.uint32),
-    )
+    items, buffer = np.empty(capacity, np.int64), np.empty(capacity, np.int64)
+    keys, positions = np.empty(_SMALL_SORT_SIZE, np.uint32), np.empty(_SMALL_SORT_SIZE, np.uint32)
+    return Sorter(items, buffer, np.empty(1 << _MAX_DIGIT_BITS, np.uint32), keys, positions)
 
 
 @inline
-def sort_by_counting(sorter: Sorter, count: int) -> None:
-    """An item's place is the number of smaller keys: no branches, and eight at a time."""
-    for item in range(count):
-        sorter.keys[item] = (sorter.members[item] >> 32 << _FEW_BITS) | item
-        sorter.copies[item] = sorter.members[item]
+def enumeration_sort(sorter: Sorter, count: int) -> None:
+    """Sort a few items by counting, for each one, how many keys are smaller.
+
+    That takes quadratic time, but it has no branches and handles eight items at once.
+    """
+    for i in range(count):
+        sorter.keys[i] = (sorter.members[i] >> 32 << _SMALL_SORT_BITS) | i
+        sorter.buffer[i] = sorter.members[i]
     for first in range(0, count, LANES):
         keys = load(sorter.keys, first)
-        smaller = to_lanes(0, np.uint32)
-        for item in range(count):
-            smaller = where(keys > sorter.keys[item], smaller + 1, smaller)
-        store(sorter.places, first, smaller)
-    for item in range(count):
-        sorter.members[sorter.places[item]] = sorter.copies[item]
+        n_smaller = to_lanes(0, np.uint32)
+        for i in range(count):
+            n_smaller = where(keys > sorter.keys[i], n_smaller + 1, n_smaller)
+        store(sorter.positions, first, n_smaller)
+    for i in range(count):
+        sorter.members[sorter.positions[i]] = sorter.buffer[i]
 
 
 @inline
-def sort_by_digits(sorter: Sorter, count: int, span: int) -> None:
-    """Radix sort, in the fewest passes whose buckets do not far outnumber the items."""
-    bits = widest = 1
-    while span >> bits:
-        bits += 1
-    while widest < _MAX_DIGIT_BITS and count >> (widest - 1):
-        widest += 1
-    passes = -(-bits // widest)
-    digit_bits = -(-bits // passes)
+def radix_sort(sorter: Sorter, count: int, max_rank: int) -> None:
+    """Sort by LSD radix sort, in the fewest passes whose buckets do not far outnumber the items."""
+    rank_bits = max_digit_bits = 1
+    while max_rank >> rank_bits:
+        rank_bits += 1
+    while max_digit_bits < _MAX_DIGIT_BITS and count >> (max_digit_bits - 1):
+        max_digit_bits += 1
+    n_passes = -(-rank_bits // max_digit_bits)
+    digit_bits = -(-rank_bits // n_passes)
     mask = (1 << digit_bits) - 1
-    source, target, buckets = sorter.members, sorter.copies, sorter.buckets
-    for digit in range(passes):
+    source, target, buckets = sorter.members, sorter.buffer, sorter.buckets
+    for digit in range(n_passes):
         shift = 32 + digit * digit_bits
         for bucket in range(mask + 1):
             buckets[bucket] = 0
-        for item in range(count):
-            buckets[np.uint32((source[item] >> shift) & mask)] += 1
-        place = 0
+        for i in range(count):
+            buckets[np.uint32((source[i] >> shift) & mask)] += 1
+        start = 0
         for bucket in range(mask + 1):
-            buckets[bucket], place = place, place + buckets[bucket]
-        for item in range(count):
-            bucket_index = np.uint32((source[item] >> shift) & mask)
-            target[buckets[bucket_index]] = source[item]
+            buckets[bucket], start = start, start + buckets[bucket]
+        for i in range(count):
+            bucket_index = np.uint32((source[i] >> shift) & mask)
+            target[buckets[bucket_index]] = source[i]
             buckets[bucket_index] += 1
         source, target = target, source
-    if passes & 1:
-        for item in range(count):
-            sorter.members[item] = sorter.copies[item]
+    if n_passes & 1:
+        for i in range(count):
+            sorter.members[i] = sorter.buffer[i]
 
 
 @subroutine
-def sort_members(sorter: Sorter, count: int, span: int) -> None:
-    """Sort the first members by rank, stably. No rank has a higher bit set than `span` has."""
-    if count <= _FEW and span < 1 << (31 - _FEW_BITS):
-        sort_by_counting(sorter, count)
+def sort_members(sorter: Sorter, count: int, max_rank: int) -> None:
+    """Sort the first `count` items in place. No rank may need more bits than `max_rank` does."""
+    if count <= _SMALL_SORT_SIZE and max_rank < 1 << (31 - _SMALL_SORT_BITS):
+        enumeration_sort(sorter, count)
     else:
-        sort_by_digits(sorter, count, span)
+        radix_sort(sorter, count, max_rank)
