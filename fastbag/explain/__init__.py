@@ -1,1 +1,1 @@
-"""What a fitted model says about its columns."""
+"""Explain a fitted model by its input columns: SHAP values and permutation importance."""

@@ -1,11 +1,11 @@
-"""The cells that a `shap.Explanation` holds beside its values, in forms that shap can plot."""
+"""Convert X to the feature values of a `shap.Explanation`, in forms that shap can plot."""
 
-import datetime
-from typing import Any
+from collections.abc import Iterable
+from datetime import timedelta
 
 import numpy as np
 
-from fastbag.data.arrays import as_matrix
+from fastbag.data.arrays import EncodedX, RawX, as_matrix
 from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.column import DURATION, NANOSECONDS, NUMBER, TIME, Column
 from fastbag.data.columns.spelling import name_of
@@ -13,19 +13,20 @@ from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, Array
 
 _MISSING = "missing"
-_TICKS = 5
+_N_PERIODS = 5
 
 
 class _TimeLabel(str):
-    """The text of a time, and the period that stands for it on an axis.
+    """The text of a time or a duration, which compares equal to all others in its period.
 
-    shap's scatter plot puts a tick at each distinct label, so those of one period count as equal.
+    shap's scatter plot draws a tick for each distinct label. This gives it one tick per period,
+    while other plots still show the exact text.
     """
 
     period: str
 
     def get_text(self) -> str:
-        """Matplotlib asks a tick's label for this."""
+        """Return the text that Matplotlib shows at the tick."""
         return self.period
 
     def __hash__(self) -> int:
@@ -35,61 +36,65 @@ class _TimeLabel(str):
         return self.period == other.period if isinstance(other, _TimeLabel) else str(self) == other
 
 
-def feature_values(schema: Schema, X: Any, encoded: Any) -> tuple[Array, Array | None]:
-    """Return the explanation's `data`, and its `display_data` if that differs.
+def feature_values(schema: Schema, X: RawX, encoded: EncodedX) -> tuple[Array, Array | None]:
+    """Return the `data` of an explanation, and its `display_data` or None if that is the same.
 
-    shap takes a column of floats or one of text, so times are given as text in ISO 8601.
+    shap needs each column to hold either floats or text. Times are therefore given as ISO 8601
+    text, and durations as seconds.
     """
     matrix = np.array(as_matrix(schema.inputs(encoded)), np.float64)
     if not schema.columns:
         return matrix, None
-    data = matrix.astype(object)
-    labels, table = {}, schema.select(X, None)
-    for position, cells in enumerate(table.columns()):
+    data, labels = matrix.astype(object), {}
+    for position, cells in enumerate(schema.select(X, None).columns()):
         column, floats = schema.column(position), matrix[:, position]
         if column.kind == NUMBER:
             data[:, position] = floats + column.offset
         elif column.kind == TIME:
-            data[:, position] = texts = _local_times(floats, column)
-            labels[position] = _labels(texts, floats)
+            data[:, position] = _local_times(floats, column)
+            labels[position] = _time_labels(data[:, position], floats)
         elif column.kind == DURATION:
             data[:, position] = seconds = floats / NANOSECONDS + column.offset
-            spans = [str(datetime.timedelta(seconds=s)) if s == s else _MISSING for s in seconds]
-            labels[position] = _labels(spans, floats)
+            texts = [_MISSING if np.isnan(s) else str(timedelta(seconds=s)) for s in seconds]
+            labels[position] = _time_labels(texts, floats)
         else:
             data[:, position] = _levels(cells)
-    shown = data.copy()
-    for position, own in labels.items():
-        shown[:, position] = own
-    if not any(isinstance(cell, str) for cell in shown[0]):
+    display_data = data.copy()
+    for position, column_labels in labels.items():
+        display_data[:, position] = column_labels
+    if not any(isinstance(cell, str) for cell in display_data[0]):
         return data.astype(np.float64), None
-    return data, shown if labels else None
+    return data, display_data if labels else None
 
 
 def _levels(cells: Cells) -> Array:
+    """Return a categorical column as floats if its levels are numbers, and otherwise as text."""
     if (typed := cells.narrowed()).values.dtype.kind in "biuf":
         return typed.by_row(typed.present().astype(np.float64), np.nan)
-    return cells.by_row(objects([*map(name_of, cells.present())]), _MISSING)
+    return cells.by_row(objects([name_of(level) for level in cells.present()]), _MISSING)
 
 
 def _local_times(floats: F64, column: Column) -> Array:
-    known = np.nan_to_num(floats)
-    microseconds = np.rint(known / 1000 + column.local_shifts(known) * 1e6).astype("m8[us]")
+    """Return encoded times as text in the column's zone, in the coarsest unit that is exact."""
+    filled = np.nan_to_num(floats)
+    microseconds = np.rint(filled / 1000 + column.local_shifts(filled) * 1e6).astype("m8[us]")
     times = np.datetime64(column.offset, "s") + microseconds
-    unit = next(
-        unit for unit in ("D", "m", "s", "us") if (times.astype(f"M8[{unit}]") == times).all()
-    )
+    unit = next(u for u in ("D", "m", "s", "us") if (times.astype(f"M8[{u}]") == times).all())
     texts = np.char.replace(np.datetime_as_string(times, unit), "T", " ")  # type: ignore[call-overload]
     return np.where(np.isnan(floats), _MISSING, texts).astype(object)
 
 
-def _labels(texts: Any, floats: F64) -> Array:
-    labels = objects([*map(_TimeLabel, texts)])
+def _time_labels(texts: Iterable[str], floats: F64) -> Array:
+    """Return a `_TimeLabel` for each row, with a period such as "2024-01-01 to 2024-03-15".
+
+    Each period holds about as many distinct values. Missing values form a period of their own.
+    """
+    labels = objects([_TimeLabel(text) for text in texts])
     distinct, ranks = np.unique(floats, return_inverse=True)
-    periods = np.where(np.isnan(floats), -1, ranks * _TICKS // len(distinct))
-    for rows in (np.flatnonzero(periods == period) for period in np.unique(periods)):
-        ends = (str(labels[rows[at]]) for at in (ranks[rows].argmin(), ranks[rows].argmax()))
-        text = " to ".join(dict.fromkeys(ends))
-        for label in labels[rows]:
-            label.period = text
+    periods = np.where(np.isnan(floats), -1, ranks * _N_PERIODS // len(distinct))
+    for period in np.unique(periods):
+        in_period, period_ranks = labels[periods == period], ranks[periods == period]
+        first, last = map(str, in_period[[period_ranks.argmin(), period_ranks.argmax()]])
+        for label in in_period:
+            label.period = first if first == last else f"{first} to {last}"
     return labels

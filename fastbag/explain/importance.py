@@ -1,8 +1,12 @@
-"""Permutation importance of the whole forest, on rows that its trees did not see.
+"""Permutation importance of the whole forest, on rows that its trees were not trained on.
 
-Breiman's measure averages each tree's own rise in error. With correlated columns that is positive
-even for noise: a permuted row is unlike any training row, so single trees scatter more on it.
-Permuting before the trees are averaged measures what the forest itself loses.
+Breiman's (2001) permutation importance averages the increase in each single tree's error. With
+correlated columns, that is positive even for noise: a permuted row is unlike any training row, so
+the predictions of single trees vary more on it. Here the trees are averaged before the error is
+taken, which measures how much accuracy the forest itself loses.
+
+The standard errors are cluster-robust. Related rows, such as the rows of one group or duplicate
+rows, form one cluster.
 """
 
 import math
@@ -32,96 +36,153 @@ from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads
 
 COLUMNS_SHOWN = 25
-_MOST_CELLS = 1 << 22  # Held at a time: rows times columns times outputs or classes.
-_CACHED_CELLS = 1 << 15
-_SPARSE_ROWS = 64  # Together. The time of each grows with their number.
-_MOST_CLUSTERS, _FEWEST_CLUSTERS = 1021, 31  # More are merged, which leaves them independent.
-_WALKS_PER_ROW = 4  # About: its own, and those with a value swapped.
-# Out of bag, two neighbouring rows predict each other, so their rises are correlated. On noise
-# that adds half to the variance of the mean (benchmarks/validation.py).
-_OUT_OF_BAG_VARIANCE = 1.5
+_MAX_CELLS = 1 << 22  # The limit on n_rows × n_columns × n_values in one chunk of rows.
+_CACHED_CELLS = 1 << 15  # The same for a block of rows that should fit in the CPU's cache.
+_SPARSE_CHUNK_ROWS = 64  # For sparse X, the time per row grows with the size of the chunk.
+_MIN_CLUSTERS, _MAX_CLUSTERS = 31, 1021
+_TRAVERSALS_PER_ROW = 4  # An estimate: one for the row itself, and the rest for permuted columns.
+_OUT_OF_BAG_VARIANCE_FACTOR = 1.5  # See `ImportanceSums`.
 
 
-class _Figures(NamedTuple):
+class _ImportanceFields(NamedTuple):
     mean: F64
     standard_error: F64
 
 
-class Importance(_Figures):
-    """For each column: how much permuting it raises the forest's error, and how sure that is.
+class Importance(_ImportanceFields):
+    """The permutation importance of each input column, with its standard error.
 
-    It unpacks as those two arrays, and also has the columns' `names`.
+    `oob_permutation_importance` returns it. It is a named tuple, and unpacks as
+    `mean, standard_error`.
+
+    Parameters
+    ----------
+    mean : ndarray of shape (n_columns,)
+        The importance of each column.
+    standard_error : ndarray of shape (n_columns,)
+        The standard error of each importance.
+
+    Attributes
+    ----------
+    mean : ndarray of shape (n_columns,)
+        How much the forest's error increases when each column is shuffled. It is about zero for a
+        column of noise, and can be negative.
+    standard_error : ndarray of shape (n_columns,)
+        The standard error of `mean` across rows, or across groups of related rows.
+    names : sequence of str
+        The names of the columns. It is empty in older pickles.
+    error : str
+        The name of the error that was measured: "mean squared error" or "Brier score". It is
+        "error" in older pickles.
+    subject : str
+        Whose error was measured: "the forest", or "a tree" in older pickles.
+    meaning : str
+        A phrase that describes the importances.
     """
 
-    __module__ = "fastbag"  # Where pickles find it.
-    # Older pickles lack these.
+    __module__ = "fastbag"  # Pickles refer to the class by its public name.
     names: Sequence[str] = ()
     error = "error"
     subject = "a tree"
 
     @property
     def meaning(self) -> str:
+        """A phrase that describes the importances, for a heading or the label of an axis.
+
+        Returns
+        -------
+        str
+            For example, "rise in the forest's Brier score when a column is shuffled".
+        """
         return f"rise in {self.subject}'s {self.error} when a column is shuffled"
 
     def top(self, count: int) -> tuple[list[str], F64, F64]:
-        """Return the names, means and standard errors of the most important columns."""
+        """Return the most important columns, in descending order of importance.
+
+        Parameters
+        ----------
+        count : int
+            The maximum number of columns to return.
+
+        Returns
+        -------
+        names : list of str
+            Their names. Columns without names are called "x0", "x1" and so on.
+        mean : ndarray of shape (len(names),)
+            Their importances.
+        standard_error : ndarray of shape (len(names),)
+            The standard errors of those importances.
+        """
         order = np.argsort(-self.mean, kind="stable")[:count]
-        names = [self.names[at] if self.names else f"x{at}" for at in order]
+        names = [self.names[column] if self.names else f"x{column}" for column in order]
         return names, self.mean[order], self.standard_error[order]
 
     def plot(self, ax: Any = None, *, top: int = COLUMNS_SHOWN) -> Any:
-        """Draw a bar for each of the `top` columns, and return the axes."""
-        from fastbag.plots.importance import plot_importance  # Matplotlib loads slowly.
+        """Draw a bar chart of the importances, with error bars of two standard errors.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, default=None
+            The axes to draw on. By default, a new figure is created.
+        top : int, default=25
+            How many of the most important columns to show.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes that hold the chart.
+        """
+        from fastbag.plots.importance import plot_importance  # Matplotlib is slow to import.
 
         return plot_importance(ax, *self.top(top), self.meaning)
 
 
 class ImportanceSums:
-    """The rows' rises in loss, summed by cluster over any number of folds."""
+    """Accumulates each row's increase in loss, by cluster and column, over any number of folds.
+
+    To bound memory, clusters are merged into a fixed number. Merged clusters are still independent.
+
+    Out of bag, two neighbouring rows help to predict each other, so their increases are correlated.
+    For a column of noise, that multiplies the variance of the mean by 1.5, as measured by
+    benchmarks/validation.py. The standard error allows for this.
+    """
 
     def __init__(self, model: FittedModel) -> None:
         self._schema, self._outputs = model.schema, model.outputs
-        n_clusters = np.clip(
-            _MOST_CELLS // model.schema.n_columns, _FEWEST_CLUSTERS, _MOST_CLUSTERS
-        )
-        self._sums, self._counts = (
-            np.zeros((n_clusters, model.schema.n_columns)),
-            np.zeros(n_clusters),
-        )
-        self._variance = 1.0
+        n_clusters = np.clip(_MAX_CELLS // model.schema.n_columns, _MIN_CLUSTERS, _MAX_CLUSTERS)
+        self._sums = np.zeros((n_clusters, model.schema.n_columns))
+        self._counts = np.zeros(n_clusters)
+        self._variance_factor = 1.0
 
     def add(self, fold: Fold, clusters: I64, n_jobs: int | None) -> None:
-        """`clusters` has a label for each row of the fold's X, the same for related rows."""
-        model, rows, size = fold.model, fold.scored, len(self._counts)
-        donors = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(rows)
-        X = as_kernel_matrix(fold.X)
+        """Add the scored rows of a fold. `clusters` has a label for each row of the fold's X."""
+        X, rows, n_clusters = as_kernel_matrix(fold.X), fold.scored, len(self._counts)
+        donors = np.random.default_rng([fold.model.seed, SHUFFLE_STREAM]).permutation(rows)
         for chunk, columns, sources in _chunks(fold, rows, donors):
-            permutation = Permutation(
-                X, readonly(sources), readonly(rows[chunk]), readonly(donors[chunk])
-            )
-            scored, rises = _rises(fold, permutation, n_jobs)
-            labels = clusters[scored] % size
-            present, places = np.unique(labels, return_inverse=True)
-            members = sparse.csr_array(
-                (np.ones(len(scored)), (places, np.arange(len(scored)))),
-                (len(present), len(scored)),
-            )
-            self._sums[np.ix_(present, columns)] += (members @ rises)[:, : len(columns)]
-            self._counts += np.bincount(labels, minlength=size)
-        self._variance = _OUT_OF_BAG_VARIANCE if fold.out_of_bag else 1.0
+            permutation = Permutation(X, *map(readonly, (sources, rows[chunk], donors[chunk])))
+            scored, increases = _loss_increases(fold, permutation, n_jobs)
+            labels = clusters[scored] % n_clusters
+            present, codes = np.unique(labels, return_inverse=True)
+            entries = np.ones(len(scored)), (codes, np.arange(len(scored)))
+            indicator = sparse.csr_array(entries, shape=(len(present), len(scored)))
+            self._sums[np.ix_(present, columns)] += (indicator @ increases)[:, : len(columns)]
+            self._counts += np.bincount(labels, minlength=n_clusters)
+        self._variance_factor = _OUT_OF_BAG_VARIANCE_FACTOR if fold.out_of_bag else 1.0
 
     def importance(self) -> Importance:
+        """Return the importances over all the rows that have been added."""
         if self._counts.sum() < 2:
             raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
-        mean, error = clustered_mean(self._sums / self._outputs.error_terms, self._counts)
-        found = Importance(mean, error * np.sqrt(self._variance))
-        found.names = self._schema.feature_names()[: self._schema.n_columns]
-        found.error = "Brier score" if self._outputs.classes else "mean squared error"
-        found.subject = "the forest"
-        return found
+        mean, standard_error = clustered_mean(self._sums / self._outputs.error_terms, self._counts)
+        importance = Importance(mean, standard_error * np.sqrt(self._variance_factor))
+        importance.names = self._schema.feature_names()[: self._schema.n_columns]
+        importance.error = "Brier score" if self._outputs.classes else "mean squared error"
+        importance.subject = "the forest"
+        return importance
 
 
 def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
+    """Return the importances on an out-of-bag fold. Raise if its rows are a biased sample."""
     model = fold.model
     bias = measure_bias(model, fold.targets, fold.scored)
     if bias.skewed[-1]:
@@ -132,88 +193,90 @@ def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
 
 
 def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I64]]:
-    """Yield some rows, the columns that permuting can change, and each feature's place in those.
+    """Divide the rows into chunks that fit in memory.
 
-    In wide sparse X, most columns are zero in a few rows and their donors. They share a place.
+    Yield a slice of `rows`, the input columns whose permutation can change those rows, and for each
+    feature the index of its column among these. In wide sparse X, most columns are zero in all of a
+    chunk's rows and donors. They share one extra index, whose results are discarded.
     """
-    schema, width = fold.model.schema, fold.model.outputs.n_values
+    schema, n_values = fold.model.schema, fold.model.outputs.n_values
     X = as_csr(fold.X) if sparse.issparse(fold.X) else None
-    if X is None or 2 * _SPARSE_ROWS * X.nnz > X.shape[0] * schema.n_columns:
-        for chunk in slices(len(rows), max(_MOST_CELLS // (schema.n_columns * width), 1)):
+    if X is None or 2 * _SPARSE_CHUNK_ROWS * X.nnz > X.shape[0] * schema.n_columns:
+        for chunk in slices(len(rows), max(_MAX_CELLS // (schema.n_columns * n_values), 1)):
             yield chunk, np.arange(schema.n_columns), schema.sources()
         return
-    per_pair = 2 * (X.nnz // X.shape[0] + 1) * width
-    for chunk in slices(len(rows), min(_SPARSE_ROWS, math.isqrt(_MOST_CELLS // per_pair) + 1)):
+    # Each row adds its own and its donor's columns, so a chunk's memory is quadratic in its rows.
+    max_rows = math.isqrt(_MAX_CELLS // (2 * (X.nnz // X.shape[0] + 1) * n_values)) + 1
+    for chunk in slices(len(rows), min(_SPARSE_CHUNK_ROWS, max_rows)):
         columns = np.unique(X[np.append(rows[chunk], donors[chunk])].indices)
-        places = np.full(schema.n_columns, len(columns))
-        places[columns] = np.arange(len(columns))
-        yield chunk, columns, places
+        sources = np.full(schema.n_columns, len(columns))
+        sources[columns] = np.arange(len(columns))
+        yield chunk, columns, sources
 
 
-def _rises(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
-    """Return the rows that have votes, and their (rows, columns) rises in squared error."""
-    votes, predictions, changes = _sum_by_halves(fold, permutation, n_jobs)
+def _loss_increases(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
+    """Return the rows that some tree predicts, and their (n_rows, n_columns) increases in loss."""
+    n_trees, predictions, changes = _sum_by_halves(fold, permutation, n_jobs)
     truth = as_table(fold.model.outputs, fold.targets[permutation.rows])
 
-    def rises(block: slice) -> F64:
-        usual, own = predictions[:, block, None], (votes[:, block], truth[block])
-        return _losses(fold.model, usual + changes[:, block], *own) - _losses(
-            fold.model, usual, *own
-        )
+    def block_increases(block: slice) -> F64:
+        loss = partial(_expected_losses, fold.model, n_trees=n_trees[:, block], truth=truth[block])
+        unpermuted = predictions[:, block, None]
+        return loss(unpermuted + changes[:, block]) - loss(unpermuted)
 
     blocks = slices(len(truth), max(_CACHED_CELLS // changes[0, 0].size, 1))
-    found, has_votes = (
-        np.concatenate(map_threads(rises, blocks, n_jobs, changes.size)),
-        votes.any(axis=0),
-    )
-    return permutation.rows[has_votes], found[has_votes]
+    increases = np.concatenate(map_threads(block_increases, blocks, n_jobs, changes.size))
+    is_predicted = n_trees.any(axis=0)
+    return permutation.rows[is_predicted], increases[is_predicted]
 
 
-def _losses(model: FittedModel, sums: F64, votes: I64, truth: F64) -> F64:
-    """Return the (rows, columns) squared errors to expect of the whole forest.
+def _expected_losses(model: FittedModel, sums: F64, n_trees: I64, truth: F64) -> F64:
+    """Estimate the (n_rows, n_columns) squared errors that the whole forest would have.
 
-    `sums` is (2, rows, columns, width), for the even and the odd trees. The mean of v trees has
-    one tree's variance over v in its error, and the forest has it over all its trees. The gap
-    between the two halves estimates that variance, so the excess can be taken off.
+    `sums` is (2, n_rows, n_columns, n_values) and `n_trees` is (2, n_rows), for the two halves of
+    the forest. If single trees have the variance V, the squared error of a mean of n trees includes
+    V / n, while that of the whole forest of T trees includes only V / T. For halves of a and b
+    trees, the squared difference of their means estimates V (a + b) / (a b). So the excess
+    V (1 / n - 1 / T) can be estimated and subtracted.
     """
 
-    def predicted(sums: F64, counts: I64) -> F64:
+    def predictions(sums: F64, counts: I64) -> F64:
         means = sums / np.maximum(counts, 1)[:, None, None]
         if model.calibration is None:
             return means
-        if model.outputs.classes:  # A half without votes has no probabilities to raise.
+        if model.outputs.classes:  # Temperature scaling cannot take negative values or all zeros.
             means = np.maximum(means, 0) + (counts == 0)[:, None, None]
         return model.calibrated(means.reshape(-1, means.shape[-1])).reshape(means.shape)
 
-    total, squares = np.maximum(votes.sum(axis=0), 1), partial(np.einsum, "rcw,rcw->rc")
-    residuals = predicted(sums[0] + sums[1], votes.sum(axis=0)) - truth[:, None]
-    gaps = predicted(sums[0], votes[0]) - predicted(sums[1], votes[1])
-    excess = votes.prod(axis=0) / total * (1 / total - 1 / len(model.members))
-    return squares(residuals, residuals) - excess[:, None] * squares(gaps, gaps)
+    n, dot = np.maximum(n_trees.sum(axis=0), 1), partial(np.einsum, "rcv,rcv->rc")
+    residuals = predictions(sums[0] + sums[1], n_trees.sum(axis=0)) - truth[:, None]
+    differences = predictions(sums[0], n_trees[0]) - predictions(sums[1], n_trees[1])
+    excess_factor = n_trees.prod(axis=0) / n * (1 / n - 1 / len(model.members))
+    return dot(residuals, residuals) - excess_factor[:, None] * dot(differences, differences)
 
 
-def _sum_by_halves(
-    fold: Fold, permutation: Permutation, n_jobs: int | None
-) -> tuple[I64, F64, F64]:
-    """Return the votes, predictions and changes of the even trees, and those of the odd ones."""
-    forest, n_columns = fold.model.require_forest("Importance"), int(permutation.sources.max()) + 1
-    n_rows = len(permutation.rows)
-    votes, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, forest.n_values))
+def _sum_by_halves(fold: Fold, chunk: Permutation, n_jobs: int | None) -> tuple[I64, F64, F64]:
+    """Return each row's number of trees, and the `predictions` and `changes` of `PermutationSums`.
+
+    Each array has a first axis of length 2, for the even-numbered and the odd-numbered trees.
+    """
+    forest = fold.model.require_forest("Importance")
+    n_rows, n_columns = len(chunk.rows), int(chunk.sources.max()) + 1
+    n_trees, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, forest.n_values))
     changes = np.zeros((2, n_rows, n_columns, forest.n_values))
 
-    def add(trees: slice, may_vote: Array, block: slice) -> None:
-        own = permutation._replace(rows=permutation.rows[block], donors=permutation.donors[block])
+    def add_trees(trees: slice, masks: Array, block: slice) -> None:
+        permutation = chunk._replace(rows=chunk.rows[block], donors=chunk.donors[block])
         last_rows = np.empty(n_columns, np.int64)
-        for tree, marked in enumerate(may_vote[:, block], trees.start):
-            sums = PermutationSums(
-                predictions[tree % 2, block], changes[tree % 2, block], last_rows
-            )
-            paths = forest.traversal_arrays(slice(tree, tree + 1))
-            add_permuted_predictions(paths, own, np.flatnonzero(marked), sums)
-            votes[tree % 2, block] += marked
+        for tree, mask in enumerate(masks[:, block], trees.start):
+            half = tree % 2
+            sums = PermutationSums(predictions[half, block], changes[half, block], last_rows)
+            arrays = forest.traversal_arrays(slice(tree, tree + 1))
+            add_permuted_predictions(arrays, permutation, np.flatnonzero(mask), sums)
+            n_trees[half, block] += mask
 
-    blocks = slices(n_rows, -(-n_rows // count_jobs(n_jobs)))
-    for trees, may_vote in fold.tree_masks(permutation.rows):
-        steps = n_rows * _WALKS_PER_ROW * int(forest.depths[trees].sum())
-        map_threads(partial(add, trees, may_vote), blocks, n_jobs, steps)
-    return votes, predictions, changes
+    blocks = slices(n_rows, math.ceil(n_rows / count_jobs(n_jobs)))
+    for trees, masks in fold.tree_masks(chunk.rows):
+        steps = n_rows * _TRAVERSALS_PER_ROW * int(forest.depths[trees].sum())
+        map_threads(partial(add_trees, trees, masks), blocks, n_jobs, steps)
+    return n_trees, predictions, changes

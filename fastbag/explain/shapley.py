@@ -1,99 +1,109 @@
-"""Each input column's part in each prediction."""
+"""Exact path-dependent SHAP values of a forest, by TreeSHAP (Lundberg et al., 2020).
+
+The players are the input columns, each together with the features that are derived from it.
+`kernels/statistics/shapley.py` derives the algorithm. This module chooses its quadrature, and
+divides the rows among threads.
+"""
 
 import functools
 import math
 from collections.abc import Callable
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import as_matrix, readonly, slices
+from fastbag.data.arrays import EncodedX, as_matrix, readonly, slices
 from fastbag.kernels.layout import F64, U8
-from fastbag.kernels.statistics.shapley import (
-    ShapTree,
-    add_effects,
-    allocate_channel,
-    allocate_path,
-)
+from fastbag.kernels.statistics.shapley import ShapTree, Subtrees, add_effects, allocate_path
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
 
-_ROWS_TOGETHER = 256  # Chosen on benchmarks/test_explaining.py.
-_MOST_FLOATS = 1 << 23  # Of a thread's working memory, which sets fewer rows for huge paths.
-_POINTS_TOGETHER = 32  # A deep tree takes several passes, so that memory is linear in its depth.
+_BLOCK_ROWS = 256  # Chosen on benchmarks/test_explaining.py.
+_MAX_FLOATS = 1 << 23  # The limit on a thread's workspace. Very deep trees get smaller blocks.
+_POINTS_PER_PASS = 32  # A deep tree takes several passes, so that memory is linear in its depth.
 
 
 def expected_values(model: FittedModel) -> F64:
-    """Return each channel's prediction when no column is known."""
+    """Return the base value of each output or class: the prediction when no column is known."""
     line = model.line
     return line.intercepts + line.slopes * model.require_forest("expected_value_").mean_of_leaves()
 
 
 def shap_values(
     model: FittedModel,
-    X: Any,
+    X: EncodedX,
     n_jobs: int | None,
-    report: Callable[[int], Any] = lambda count: None,
+    report: Callable[[int], object] = lambda n_rows: None,
 ) -> F64:
-    """Return (rows, input columns, channels). `report` hears how many rows each step finished."""
+    """Return the SHAP values, with the shape (n_rows, n_columns, n_values).
+
+    `report` is called with the number of rows in each finished block, to show progress.
+    """
     forest, schema, cancel = model.require_forest("shap_values"), model.schema, new_cancel_flag()
     n_rows, depth = X.shape[0], int(forest.depths.max())
     X = X if isinstance(X, np.ndarray) else X.tocsr()
     values = np.empty((n_rows, schema.n_columns, forest.n_values))
-    n_points = min(_count_points(depth, schema.n_columns), _POINTS_TOGETHER)
-    per_row = 2 * depth * n_points + schema.n_features + values[0].size
-    size = min(-(-n_rows // count_jobs(n_jobs)), _ROWS_TOGETHER, _MOST_FLOATS // per_row + 1)
+    n_points = min(_count_points(depth, schema.n_columns), _POINTS_PER_PASS)
+    floats_per_row = 2 * depth * n_points + schema.n_features + values[0].size
+    max_rows = min(_BLOCK_ROWS, _MAX_FLOATS // floats_per_row + 1)
+    blocks = slices(n_rows, _pad_to_lanes(min(math.ceil(n_rows / count_jobs(n_jobs)), max_rows)))
 
     def explain(rows: slice) -> None:
-        values[rows] = _explain_block(model, as_matrix(X[rows]), cancel)
+        values[rows] = _explain_block(model, as_matrix(X[rows]), n_points, cancel)
         report(rows.stop - rows.start)
 
-    map_threads(explain, slices(n_rows, _in_lanes(size)), n_jobs, n_rows * forest.n_nodes, cancel)
+    map_threads(explain, blocks, n_jobs, n_rows * forest.n_nodes, cancel)
     values *= model.line.slopes / len(forest)
     return values
 
 
-def _explain_block(model: FittedModel, X: F64, cancel: U8) -> F64:
-    """Return the sums over the trees, always in their order."""
-    forest, width, n_lanes = model.require_forest("SHAP"), model.schema.n_columns, _in_lanes(len(X))
-    sources, depth = model.schema.sources(), int(forest.depths.max())
-    cells, effects = _zeros(X.shape[1], n_lanes), _zeros(forest.n_values, width, n_lanes)
+def _explain_block(model: FittedModel, X: F64, max_points: int, cancel: U8) -> F64:
+    """Return the SHAP values of some rows, summed over the trees in their order.
+
+    With two classes, only the second is computed. The values of the first are its negatives.
+    """
+    forest, n_columns = model.require_forest("SHAP"), model.schema.n_columns
+    sources, n_rows = model.schema.sources(), _pad_to_lanes(len(X))
+    cells = _aligned_zeros(X.shape[1], n_rows)
     cells[:, : len(X)] = X.T
-    channel = allocate_channel(int(np.diff(forest.starts).max()))
-    path = allocate_path(depth, min(_count_points(depth, width), _POINTS_TOGETHER), width, n_lanes)
-    mirrored = model.outputs.class_ends.tolist() == [2]  # What one class gains, the other loses.
-    for number, own_depth in enumerate(forest.depths.tolist()):
-        paths = forest.traversal_arrays(slice(number, number + 1))
-        passes = _quadrature(_count_points(own_depth, width))
-        for index, points in product(range(mirrored, forest.n_values), passes):
+    sums = _aligned_zeros(forest.n_values, n_columns, n_rows)
+    max_nodes = np.diff(forest.starts).max()
+    subtrees = Subtrees(np.empty(max_nodes), np.empty(max_nodes, bool))
+    path = allocate_path(int(forest.depths.max()), max_points, n_columns, n_rows)
+    is_binary = model.outputs.class_ends.tolist() == [2]
+    for index, depth in enumerate(forest.depths.tolist()):
+        arrays = forest.traversal_arrays(slice(index, index + 1))
+        passes = _quadrature(_count_points(depth, n_columns))
+        for value_index, points in product([1] if is_binary else range(forest.n_values), passes):
             if cancel[0]:
                 raise InterruptedError("The explanation was cancelled.")
-            tree = ShapTree(paths, forest.weights, sources, *points)
-            add_effects(tree, index, channel, cells, path, effects[index])
-    if mirrored:
-        effects[0] -= effects[1]
-    return effects.T[: len(X)]
+            tree = ShapTree(arrays, forest.weights, sources, *points)
+            add_effects(tree, value_index, subtrees, cells, path, sums[value_index])
+    if is_binary:
+        sums[0] -= sums[1]
+    return sums.T[: len(X)]
 
 
-def _zeros(*shape: int) -> F64:
+def _aligned_zeros(*shape: int) -> F64:
     array = aligned(math.prod(shape)).reshape(shape)
     array[:] = 0
     return array
 
 
-def _in_lanes(count: int) -> int:
-    return -(-count // LANES) * LANES
+def _pad_to_lanes(count: int) -> int:
+    """Round a count up to a multiple of the number of SIMD lanes."""
+    return math.ceil(count / LANES) * LANES
 
 
 def _count_points(depth: int, n_columns: int) -> int:
-    """Return the quadrature points that make the integrals exact in float64.
+    """Return the number of Gauss-Legendre points that make a tree's integrals exact in float64.
 
-    n points are exact for a degree below 2n. For a product of d linear factors that stay between
-    0 and 1, the error is also within a small multiple of exp(-2n²/d), by the usual bound on a
-    Bernstein ellipse. From a degree of 96 on, fewer points bring that below 1e-20.
+    n points are exact for polynomials of degree below 2n. For a product of d linear factors that
+    stay between 0 and 1, the error is also within a small multiple of exp(-2n²/d), by the usual
+    bound on a Bernstein ellipse. From a degree of 96 on, it takes fewer points to bring that bound
+    below 1e-20 than to be exact.
     """
     degree = min(depth, n_columns)
     return max(math.ceil(min(degree / 2, math.sqrt(24 * degree))), 1)
@@ -101,11 +111,14 @@ def _count_points(depth: int, n_columns: int) -> int:
 
 @functools.lru_cache(256)
 def _quadrature(n_points: int) -> list[tuple[int, F64, F64]]:
-    """Return the number of points, the points and their weights, for each pass over a tree."""
+    """Divide the Gauss-Legendre rule on [0, 1] into passes over a tree.
+
+    Each pass has its number of points, the points and their weights, padded to a multiple of eight.
+    """
     points, weights = np.polynomial.legendre.leggauss(n_points)
     passes = []
-    for some in slices(n_points, _POINTS_TOGETHER):
-        count = some.stop - some.start
-        padded = np.pad([points[some], weights[some]], [(0, 0), (0, -count % LANES)])
+    for part in slices(n_points, _POINTS_PER_PASS):
+        count = part.stop - part.start
+        padded = np.pad([points[part], weights[part]], [(0, 0), (0, -count % LANES)])
         passes.append((count, readonly((padded[0] + 1) / 2), readonly(padded[1] / 2)))
     return passes

@@ -1,1 +1,1 @@
-"""A fitted model in the forms that other libraries read."""
+"""Convert a fitted model to the formats of other libraries: ONNX, scikit-learn and shap."""

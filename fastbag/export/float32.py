@@ -1,14 +1,14 @@
-"""Thresholds that split the data alike when a reader rounds X to float32, as scikit-learn does."""
+"""Adjust thresholds so that splits are unchanged when X is rounded to float32 by scikit-learn."""
 
 import numpy as np
 
 from fastbag.data.derived import N_FOLDS, LevelMeans
 from fastbag.export.thresholds import (
-    looks_too_fine,
+    may_need_float64,
+    round_to_digits,
+    short_decimals,
     single,
     splits_by_feature,
-    typed_values,
-    with_digits,
 )
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import CLOSE_LEFT, CLOSE_RIGHT
@@ -16,35 +16,52 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import UNKNOWN
 from fastbag.text import listed
 
-_NOISE = 1e-14  # Midpoints that are this close stand for one point of a grid.
-_SHORT_DIGITS = 5  # A random threshold can fall beside such a number, which is a likely value.
+_GRID_TOLERANCE = 1e-14  # Midpoints with this relative difference are the same point of a grid.
+_SHORT_DIGITS = 5  # A random threshold can fall next to such a number, which is a likely value.
 
 
 def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
-    """Return each node's threshold, moved by less than a step of float32 where that helps.
+    """Return each node's threshold, moved by less than one step of float32 where that is needed.
 
-    They are right for the rows of X. Without X, they must be right for the rows that each tree
-    drew, and for the values that the thresholds suggest. Otherwise it raises.
+    With X, its rows take the same side of every split after rounding as before. Without X, that
+    holds for each tree's in-bag rows, and for the values that the thresholds suggest. If there are
+    no such thresholds, it raises a ValueError that names the features.
     """
-    forest, harmed = model.require_forest("to_sklearn"), []
-    thresholds = forest.thresholds().copy()
+    forest, unsafe = model.require_forest("to_sklearn"), []
+    thresholds, names = forest.thresholds().copy(), model.schema.feature_names()
     for feature, nodes in splits_by_feature(forest):
-        values = _guess(model, feature, nodes) if X is None else X[:, feature]
-        if values is None or (moved := _moved(thresholds[nodes], values)) is None:
-            harmed.append(feature)
+        values = _likely_values(model, feature, nodes) if X is None else X[:, feature]
+        moved = None if values is None else _move_thresholds(thresholds[nodes], values)
+        if moved is None:
+            unsafe.append(repr(names[feature]))
         elif X is None:
             nearest = single(thresholds[nodes])
-            thresholds[nodes] = _keeping_sides(moved, nearest, forest.close_sides[nodes])
+            thresholds[nodes] = _keep_close_sides(moved, nearest, forest.close_sides[nodes])
         else:
             thresholds[nodes] = moved
-    if harmed:
-        names = np.array(model.schema.feature_names(), object)[harmed]
-        raise ValueError(_refusal(listed([*map(repr, names)]), X is not None))
+    if unsafe and X is None:
+        raise ValueError(
+            f"scikit-learn rounds X to float32, which would take values of {listed(unsafe)} across "
+            "the forest's thresholds. Call to_sklearn(X) to fit the thresholds to those rows, fit "
+            "on float32, or use to_onnx, which keeps float64."
+        )
+    if unsafe:
+        raise ValueError(
+            "scikit-learn rounds X to float32, which cannot hold apart the values that this forest "
+            f"splits in {listed(unsafe)}. Round or rescale those and fit again, or use to_onnx, "
+            "which keeps float64."
+        )
     return thresholds
 
 
-def _guess(model: FittedModel, feature: int, nodes: I64) -> F64 | None:
-    """Return the values that a feature's thresholds must heed, or None if only X can tell."""
+def _likely_values(model: FittedModel, feature: int, nodes: I64) -> F64 | None:
+    """Return the values of a feature that must keep their sides, or None if X is needed to tell.
+
+    Some features lie on a regular grid, such as times or scaled integers. Their out-of-bag values
+    then fall exactly on thresholds, which is safe only if those values are short decimals. A grid
+    shows itself by thresholds that differ only in their last bits, because several pairs of values
+    have the same midpoint, or by integer thresholds that float32 cannot hold.
+    """
     schema, forest = model.schema, model.require_forest("to_sklearn")
     thresholds, close_sides = forest.thresholds()[nodes], forest.close_sides[nodes]
     derived = schema.derived[feature - schema.n_columns] if feature >= schema.n_columns else None
@@ -52,23 +69,25 @@ def _guess(model: FittedModel, feature: int, nodes: I64) -> F64 | None:
         return derived.table[N_FOLDS]
     if model.saw_float32:
         return np.empty(0)
-    if CLOSE_LEFT | CLOSE_RIGHT in close_sides:
+    if (CLOSE_LEFT | CLOSE_RIGHT) in close_sides:
         return None
-    if UNKNOWN in close_sides and looks_too_fine(model, feature, thresholds):
+    if UNKNOWN in close_sides and may_need_float64(model, feature, thresholds):
         return None
-    typed = typed_values(distinct := np.unique(thresholds))
-    # On a grid, as of times or of scaled whole numbers, the values that a tree did not draw lie
-    # on its thresholds. There, pairs of values give the same midpoint but for its last bits.
-    is_on_grid = np.append(False, np.diff(distinct) <= _NOISE * np.abs(distinct[1:]))
-    is_on_grid |= (distinct % 1 == 0) & (single(distinct) != distinct)
-    if not np.isin(single(distinct[is_on_grid]), single(typed)).all():
+    distinct = np.unique(thresholds)
+    decimals, rounded = short_decimals(distinct), single(distinct)
+    is_on_grid = np.append(False, np.diff(distinct) <= _GRID_TOLERANCE * np.abs(distinct[1:]))
+    is_on_grid |= (distinct % 1 == 0) & (rounded != distinct)
+    if not np.isin(rounded[is_on_grid], single(decimals)).all():
         return None
-    short = with_digits(distinct, _SHORT_DIGITS)
-    return np.r_[typed, short[single(short) == single(distinct)]]
+    short = round_to_digits(distinct, _SHORT_DIGITS)
+    return np.r_[decimals, short[single(short) == rounded]]
 
 
-def _moved(thresholds: F64, values: F64) -> F64 | None:
-    """Return thresholds that part the values alike, rounded or not, or None if there are none."""
+def _move_thresholds(thresholds: F64, values: F64) -> F64 | None:
+    """Return thresholds that split the rounded values as the given ones split the exact values.
+
+    Return None if float32 overflows, or if it merges the two values on either side of a threshold.
+    """
     values = np.r_[-np.inf, np.unique(values[~np.isnan(values)]), np.inf]
     above = values.searchsorted(thresholds, "right")
     low, high = single(values[[above - 1, above]]).astype(np.float64)
@@ -76,21 +95,8 @@ def _moved(thresholds: F64, values: F64) -> F64 | None:
     return thresholds.clip(low, np.nextafter(high, -np.inf)) if fits else None
 
 
-def _keeping_sides(thresholds: F64, nearest: Array, sides: Array) -> F64:
-    """Send the float32 that is nearest to each threshold where the rows that round to it went."""
-    least = np.where(sides == CLOSE_LEFT, nearest, -np.inf)
-    most = np.where(sides == CLOSE_RIGHT, np.nextafter(nearest.astype(np.float64), -np.inf), np.inf)
-    return thresholds.clip(least, most)
-
-
-def _refusal(names: str, of_given_rows: bool) -> str:
-    start = "scikit-learn rounds X to float32, which"
-    if of_given_rows:
-        return (
-            f"{start} cannot hold apart the values that this forest splits in {names}. "
-            "Round or rescale those and fit again, or use to_onnx, which keeps float64."
-        )
-    return (
-        f"{start} would take values of {names} across the forest's thresholds. Call to_sklearn(X) "
-        "to fit the thresholds to those rows, fit on float32, or use to_onnx, which keeps float64."
-    )
+def _keep_close_sides(thresholds: F64, nearest: Array, close_sides: Array) -> F64:
+    """Move each threshold so that the in-bag rows that round to `nearest` keep their side."""
+    just_below = np.nextafter(nearest.astype(np.float64), -np.inf)
+    lower = np.where(close_sides == CLOSE_LEFT, nearest, -np.inf)
+    return thresholds.clip(lower, np.where(close_sides == CLOSE_RIGHT, just_below, np.inf))

@@ -1,4 +1,4 @@
-"""The way to ONNX, whose package is optional."""
+"""The entry point of the ONNX export. It imports the optional onnx package only when called."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from fastbag.model.fitted import FittedModel
 
 
 def to_onnx(model: FittedModel) -> Any:
+    """Return the model as an `onnx.ModelProto`."""
     try:
         from fastbag.export.onnx_model import build_model
     except ImportError as error:

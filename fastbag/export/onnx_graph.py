@@ -1,63 +1,64 @@
-"""Write an ONNX graph as nested calls."""
+"""A small builder that lets an ONNX graph be written as nested function calls."""
 
 from collections.abc import Callable, Collection
 from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-ML = "ai.onnx.ml"
-_OPSETS = {"": 21, ML: 5}
-_IR_VERSION = 10  # The oldest that holds those, so that the most runtimes take the file.
+ML_DOMAIN = "ai.onnx.ml"
+_OPSETS = {"": 21, ML_DOMAIN: 5}
+_IR_VERSION = 10  # The oldest that supports those opsets, so that the most runtimes accept it.
 
 
 class Graph:
-    """A value in it is a name. Any other argument of an operator becomes a constant."""
+    """An ONNX graph under construction.
+
+    A tensor is represented by its name, and any other argument of an operator becomes a constant.
+    For example, `graph("Add", graph("Mul", x, 2.0), 1.0)` returns the name of a tensor for 2x + 1.
+    The `reserved` names are kept for inputs, and no other tensor takes them.
+    """
 
     def __init__(self, reserved: Collection[str]) -> None:
         self._reserved = reserved
-        self._names = (name for k in count() if (name := f"_{k}") not in reserved)
-        self._parts: dict[str, Any] = {
-            part: [] for part in ("nodes", "inputs", "outputs", "initializer")
-        }
+        self._names = (f"_{k}" for k in count() if f"_{k}" not in reserved)
+        self._parts: dict[str, Any] = {"nodes": [], "inputs": [], "outputs": [], "initializer": []}
 
-    def input(self, name: str, dtype: Any, width: int) -> str:
-        self._parts["inputs"].append(_described(name, dtype, [width]))
+    def input(self, name: str, dtype: Any, n_columns: int) -> str:
+        """Declare an input of the shape (n_rows, n_columns), and return it."""
+        self._parts["inputs"].append(_value_info(name, dtype, ["rows", n_columns]))
         return name
 
-    def output(self, name: str, value: str, dtype: Any, shape: list[int]) -> None:
+    def output(self, name: str, tensor: str, dtype: Any, row_shape: list[int]) -> None:
+        """Declare a tensor as an output. If its name is reserved, underscores are appended."""
         while name in self._reserved:
             name += "_"
-        self._parts["nodes"].append(helper.make_node("Identity", [value], [name]))
-        self._parts["outputs"].append(_described(name, dtype, shape))
+        self._parts["nodes"].append(helper.make_node("Identity", [tensor], [name]))
+        self._parts["outputs"].append(_value_info(name, dtype, ["rows", *row_shape]))
 
-    def __call__(
-        self, operator: str, *arguments: Any, n_results: int = 1, **attributes: Any
-    ) -> str:
+    def __call__(self, operator: str, *args: Any, n_results: int = 1, **attributes: Any) -> str:
         """Add an operator, and return its first result."""
-        inputs = [value if isinstance(value, str) else self._constant(value) for value in arguments]
+        inputs = [value if isinstance(value, str) else self._constant(value) for value in args]
         results = [next(self._names) for _ in range(n_results)]
         self._parts["nodes"].append(helper.make_node(operator, inputs, results, **attributes))
         return results[0]
 
-    def scan(self, blocks: str, work: Callable[[str], str]) -> str:
-        """Apply `work` to each float64 matrix of a stack in turn, and stack its results."""
-        outer = self._parts["nodes"]
-        self._parts["nodes"], block = [], next(self._names)
-        given, found = (
-            helper.make_tensor_value_info(name, _element_type(np.float64), [None, None])
-            for name in (block, work(block))
-        )
-        body = helper.make_graph(self._parts["nodes"], "block", [given], [found])
-        self._parts["nodes"] = outer
+    def scan(self, blocks: str, function: Callable[[str], str]) -> str:
+        """Apply a function to each float64 matrix of a 3-D tensor, and stack the results."""
+        outer_nodes, self._parts["nodes"] = self._parts["nodes"], []
+        block = next(self._names)
+        inputs = [_value_info(block, np.float64, [None, None])]
+        outputs = [_value_info(function(block), np.float64, [None, None])]
+        body = helper.make_graph(self._parts["nodes"], "block", inputs, outputs)
+        self._parts["nodes"] = outer_nodes
         return self("Scan", blocks, body=body, num_scan_inputs=1)
 
-    def as_doubles(self, value: str) -> str:
-        return self("Cast", value, to=_element_type(np.float64))
+    def as_float64(self, tensor: str) -> str:
+        return self("Cast", tensor, to=TensorProto.DOUBLE)
 
-    def as_integers(self, value: str) -> str:
-        return self("Cast", value, to=_element_type(np.int64))
+    def as_int64(self, tensor: str) -> str:
+        return self("Cast", tensor, to=TensorProto.INT64)
 
     def _constant(self, value: Any) -> str:
         name = next(self._names)
@@ -65,6 +66,7 @@ class Graph:
         return name
 
     def model(self) -> Any:
+        """Return the finished `onnx.ModelProto`."""
         return helper.make_model(
             helper.make_graph(name="fastbag", **self._parts),
             opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
@@ -73,9 +75,6 @@ class Graph:
         )
 
 
-def _element_type(dtype: Any) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
-def _described(name: str, dtype: Any, shape: list[int]) -> Any:
-    return helper.make_tensor_value_info(name, _element_type(dtype), ["rows", *shape])
+def _value_info(name: str, dtype: Any, shape: list[Any]) -> Any:
+    element_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element_type, shape)

@@ -1,4 +1,8 @@
-"""Find levels in ONNX: by the letter, then without outer spaces, then in any letter case."""
+"""Map text to the level codes of a categorical column, with ONNX operators.
+
+As in the model's own encoding, a cell is first matched exactly, then without surrounding spaces,
+and then regardless of case.
+"""
 
 import math
 import re
@@ -11,67 +15,75 @@ from fastbag.data.columns.column import TIME, Column
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.spelling import tidy
 from fastbag.data.columns.text import find_alike, is_gap
-from fastbag.export.onnx_graph import ML, Graph
+from fastbag.export.onnx_graph import ML_DOMAIN, Graph
 
-NO_LEVEL = -1  # As an index, it picks the mean of the missing level.
-_ISO = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T]([\d:.]+)(.*))?")
+NO_LEVEL = -1  # As an index into target means, it selects the last: that of missing and new levels.
+_ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T]([\d:.]+)(.*))?")
 
 
 def level_codes(graph: Graph, cells: str, column: Column, hints: Hints) -> str:
-    """Return the int64 code of each of some (rows, 1) cells."""
-    codes = _look_up(graph, cells, _iso_spellings(column) | column.index.exact)
+    """Return the int64 code of each cell of an (n_rows, 1) tensor, or `NO_LEVEL` if it has none.
+
+    `StringSplit` strips the spaces and `StringNormalizer` changes the case. Neither keeps its shape
+    if all cells are empty, so a dummy cell is put in front and sliced off again.
+    """
+    codes = _look_up(graph, cells, _iso_time_codes(column) | column.index.exact)
     if column.literal:
         return codes
-    # Neither operator keeps its shape if no cell has any text, so one more cell is added.
     cells = graph("Concat", np.array([["x"]], object), cells, axis=0)
-    bare = graph("Reshape", graph("StringSplit", cells, maxsplit=0, n_results=2), [-1])
-    lower = graph("StringNormalizer", bare, case_change_action="LOWER", locale="C")
-    for texts, table in zip((bare, lower), _looser_tables(column, hints), strict=True):
+    stripped = graph("Reshape", graph("StringSplit", cells, maxsplit=0, n_results=2), [-1])
+    lowered = graph("StringNormalizer", stripped, case_change_action="LOWER", locale="C")
+    for texts, table in zip((stripped, lowered), _fallback_tables(column, hints), strict=True):
         if table:
-            found = graph("Slice", _look_up(graph, texts, table), [1], [np.iinfo(np.int64).max])
-            is_new = graph("Equal", codes, NO_LEVEL)
-            codes = graph("Where", is_new, graph("Unsqueeze", found, [1]), codes)
+            fallback = graph("Slice", _look_up(graph, texts, table), [1], [np.iinfo(np.int64).max])
+            is_unmatched = graph("Equal", codes, NO_LEVEL)
+            codes = graph("Where", is_unmatched, graph("Unsqueeze", fallback, [1]), codes)
     return codes
 
 
-def _iso_spellings(column: Column) -> dict[str, int]:
-    """Return the usual ways to write levels that are times: with a T or a space, or as a date."""
+def _iso_time_codes(column: Column) -> dict[str, int]:
+    """Return the codes of the usual ISO 8601 forms of levels that are times.
+
+    A time may have a "T" or a space after its date, and midnight may be the date alone.
+    """
     table: dict[str, int] = {}
-    for code, level in enumerate(column.levels if column.level_kind == TIME else ()):
-        if found := _ISO.fullmatch(level):
-            day, clock, offset = found[1], found[2] or "00:00:00", found[3] or ""
-            table |= {f"{day}{mark}{clock}{offset}": code for mark in " T"}
-            table |= {day: code} if clock == "00:00:00" else {}
+    for code, level in enumerate(column.levels):
+        if column.level_kind == TIME and (match := _ISO_TIME.fullmatch(level)):
+            date, time, offset = match[1], match[2] or "00:00:00", match[3] or ""
+            table[f"{date} {time}{offset}"] = table[f"{date}T{time}{offset}"] = code
+            if time == "00:00:00":
+                table[date] = code
     return table
 
 
 def _look_up(graph: Graph, texts: str, table: dict[str, int]) -> str:
     pairs: Any = {"keys_strings": list(table), "values_int64s": list(table.values())}
-    return graph("LabelEncoder", texts, domain=ML, default_int64=NO_LEVEL, **pairs)
+    return graph("LabelEncoder", texts, domain=ML_DOMAIN, default_int64=NO_LEVEL, **pairs)
 
 
-def _looser_tables(column: Column, hints: Hints) -> tuple[dict[str, int], dict[str, int]]:
-    """Return the codes of the spellings whose case matters, and of the others in lower case."""
-    spellings = [text for level in column.levels for text in _spellings(tidy(level))]
-    cased = (
-        form for text in spellings for form in (text, text.lower(), text.upper(), text.title())
-    )
-    keys = [key for key in dict.fromkeys(map(_lower, cased)) if not is_gap(key, hints)]
-    loose = {key: code for key in keys if (code := column.index.in_any_case(key)) is not None}
-    found = {text: find_alike(text, column, hints)[0] for text in spellings}
-    strict = {
-        text: int(code)
-        for text, code in found.items()
-        if not math.isnan(code) and code != loose.get(_lower(text))
-    }
-    return strict, loose
+def _fallback_tables(column: Column, hints: Hints) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the lookup tables for stripped text and for stripped lower-case text.
+
+    The first holds only the forms for which the second would give the wrong code, or none.
+    """
+    forms = [form for level in column.levels for form in _text_forms(tidy(level))]
+    cases = (case for form in forms for case in (form, form.lower(), form.upper(), form.title()))
+    keys = [key for key in dict.fromkeys(map(_ascii_lower, cases)) if not is_gap(key, hints)]
+    any_case = {key: code for key in keys if (code := column.index.in_any_case(key)) is not None}
+    case_sensitive = {}
+    for form in forms:
+        form_code = find_alike(form, column, hints)[0]
+        if not math.isnan(form_code) and form_code != any_case.get(_ascii_lower(form)):
+            case_sensitive[form] = int(form_code)
+    return case_sensitive, any_case
 
 
-def _spellings(level: str) -> list[str]:
-    is_whole = level.removeprefix("-").isdecimal()
-    return [level, f"{level}.0" if is_whole else unicodedata.normalize("NFD", level)]
+def _text_forms(level: str) -> list[str]:
+    """Return a level and one variant: "3.0" for an integer, or else its decomposed Unicode form."""
+    is_integer = level.removeprefix("-").isdecimal()
+    return [level, f"{level}.0" if is_integer else unicodedata.normalize("NFD", level)]
 
 
-def _lower(text: str) -> str:
-    """As the C locale does it, which is the only one on every machine: in ASCII alone."""
+def _ascii_lower(text: str) -> str:
+    """Lower only the ASCII letters, as the C locale does. No other locale is on every machine."""
     return text.encode().lower().decode()

@@ -1,4 +1,4 @@
-"""A whole model in ONNX, from raw columns to the prediction, in float64."""
+"""Build the ONNX graph of a whole model, from raw columns to the prediction, in float64."""
 
 from typing import Any
 
@@ -13,19 +13,21 @@ from fastbag.model.fitted import FittedModel
 
 
 def build_model(model: FittedModel) -> Any:
-    forest, outputs = model.require_forest("ONNX"), model.outputs
+    """Return an `onnx.ModelProto` that encodes X, averages the trees and applies any calibration.
+
+    Its outputs are "prediction" and, for a classifier, "probabilities".
+    """
+    forest, outputs, calibration = model.require_forest("ONNX"), model.outputs, model.calibration
     graph = Graph(set(input_names(model.schema)))
-    means = graph(
-        "Div", sum_of_trees(graph, forest, encode(graph, model.schema)), float(len(forest))
-    )
-    if isinstance(line := model.calibration, LinearCalibration):
-        means = graph("Add", line.intercepts, graph("Mul", line.slopes, means))
-        means = graph("Min", graph("Max", means, line.lowest), line.highest)
-    elif isinstance(power := model.calibration, TemperatureScaling):
-        parts = _by_output(graph, graph("Pow", means, power.exponent), outputs)
-        means = graph(
-            "Concat", *(graph("Div", p, graph("ReduceSum", p, [1])) for p in parts), axis=1
-        )
+    sums = sum_of_trees(graph, forest, encode(graph, model.schema))
+    means = graph("Div", sums, float(len(forest)))
+    if isinstance(calibration, LinearCalibration):
+        means = graph("Add", calibration.intercepts, graph("Mul", calibration.slopes, means))
+        means = graph("Min", graph("Max", means, calibration.lowest), calibration.highest)
+    elif isinstance(calibration, TemperatureScaling):
+        powers = _split_by_output(graph, graph("Pow", means, calibration.exponent), outputs)
+        normalised = [graph("Div", part, graph("ReduceSum", part, [1])) for part in powers]
+        means = graph("Concat", *normalised, axis=1)
     prediction, dtype = _labels(graph, means, outputs) if outputs.classes else (means, np.float64)
     if outputs.count == 1:
         graph.output("prediction", graph("Squeeze", prediction, [1]), dtype, [])
@@ -36,16 +38,18 @@ def build_model(model: FittedModel) -> Any:
     return graph.model()
 
 
-def _by_output(graph: Graph, means: str, outputs: Outputs) -> list[str]:
+def _split_by_output(graph: Graph, probabilities: str, outputs: Outputs) -> list[str]:
+    """Split an (n_rows, n_values) tensor into the columns of each output's classes."""
     bounds = zip(outputs.offsets, outputs.class_ends, strict=True)
-    return [graph("Slice", means, [first], [stop], [1]) for first, stop in bounds]
+    return [graph("Slice", probabilities, [first], [stop], [1]) for first, stop in bounds]
 
 
 def _labels(graph: Graph, means: str, outputs: Outputs) -> tuple[str, Any]:
+    """Return the (n_rows, n_outputs) labels of the most probable classes, and their dtype."""
     labels = np.array(outputs.class_labels())
     if labels.dtype.kind not in "biufU" or outputs.classes[0].dtype.kind in "mM":
         raise ValueError("ONNX takes class labels that are numbers or text.")
     labels = labels.astype(object) if labels.dtype.kind == "U" else labels
-    choices = [graph("ArgMax", part, axis=1) for part in _by_output(graph, means, outputs)]
-    channels = graph("Add", graph("Concat", *choices, axis=1), outputs.offsets.astype(np.int64))
-    return graph("Gather", labels, channels), labels.dtype
+    best = [graph("ArgMax", part, axis=1) for part in _split_by_output(graph, means, outputs)]
+    indices = graph("Add", graph("Concat", *best, axis=1), outputs.offsets.astype(np.int64))
+    return graph("Gather", labels, indices), labels.dtype

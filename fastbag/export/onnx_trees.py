@@ -1,151 +1,164 @@
-"""A forest in ONNX, where a leaf of `TreeEnsemble` can add only one number to one target."""
+"""Express the sum of a forest's trees with ONNX's `TreeEnsemble` operator.
+
+A leaf of that operator can add only one number to one *target*, which is a column of its result.
+That is enough if no leaf has more than one non-zero value, as with one regression output or pure
+leaves. Otherwise each tree gets a target of its own, and its leaves return an index. Further
+operators then look up the values of those leaves and sum them.
+"""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from onnx import numpy_helper
 from scipy import sparse
 
-from fastbag.export.onnx_graph import ML, Graph
-from fastbag.kernels.layout import F64, I64, Array
+from fastbag.export.onnx_graph import ML_DOMAIN, Graph
+from fastbag.kernels.layout import F64, I64
 from fastbag.model.forest import Forest
 
-_MOST_BYTES = 2**31 - 1  # Of a protocol buffer.
-_BYTES_PER_NODE, _BYTES_PER_ENTRY = 28, 16  # At most.
-_SUM, _AT_OR_BELOW = 1, 0
-_DENSE_SHARE = 1 / 4  # From this share of non-zeros on, leaf values are stored with their zeros.
-_CELLS_PER_BLOCK = 1 << 21  # Rows times trees times a leaf's values.
+_MAX_BYTES = 2**31 - 1  # The size limit of a protocol buffer.
+_BYTES_PER_NODE, _BYTES_PER_ENTRY = 28, 16  # Upper bounds.
+_AGGREGATE_SUM, _BRANCH_LEQ = 1, 0  # As `TreeEnsemble` numbers its options.
+_MIN_DENSITY = 1 / 4  # From this share of non-zeros on, leaf values are stored as a dense table.
+_CELLS_PER_BLOCK = 1 << 21  # The limit on rows × trees × values per leaf in one block.
 
 
 def sum_of_trees(graph: Graph, forest: Forest, X: str) -> str:
-    """Return the (rows, channels) sums of the trees' predictions."""
+    """Return the sum of the trees' predictions, as an (n_rows, n_values) tensor."""
     values = _leaf_values(forest)
-    lengths, width = np.diff(values.indptr), forest.n_values
+    lengths, n_values = np.diff(values.indptr), forest.n_values
     if lengths.max() <= 1:
         _check_size(forest, 0)
         targets = np.zeros(len(lengths), np.int64)
         targets[lengths > 0] = values.indices
-        return _tree_ensemble(graph, forest, X, values.sum(axis=1), targets, width)
-    is_dense = values.nnz >= _DENSE_SHARE * len(lengths) * width
-    _check_size(forest, len(lengths) * width // 2 if is_dense else values.nnz + len(lengths))
-    numbers, add_up = (_from_table if is_dense else _from_lists)(graph, values)
+        return _tree_ensemble(graph, forest, X, values.sum(axis=1), targets, n_values)
+    is_dense = values.nnz >= _MIN_DENSITY * len(lengths) * n_values
+    _check_size(forest, len(lengths) * n_values // 2 if is_dense else values.nnz + len(lengths))
+    indices, sum_leaves = (_dense_lookup if is_dense else _sparse_lookup)(graph, values)
     trees = forest.owners()[~forest.children()[1]]
 
-    def of_block(rows: str) -> str:
-        """Each tree has a target of its own, which gets the number of its leaf's values."""
-        found = _tree_ensemble(graph, forest, rows, numbers.astype(np.float64), trees, len(forest))
-        return add_up(graph.as_integers(found))
+    def sum_block(rows: str) -> str:
+        leaves = _tree_ensemble(graph, forest, rows, indices.astype(np.float64), trees, len(forest))
+        return sum_leaves(graph.as_int64(leaves))
 
-    per_row = len(forest) * int(width if is_dense else lengths.max())
-    return _in_blocks(graph, X, _CELLS_PER_BLOCK // per_row + 1, width, of_block)
+    cells_per_row = len(forest) * int(n_values if is_dense else lengths.max())
+    return _in_blocks(graph, X, _CELLS_PER_BLOCK // cells_per_row + 1, n_values, sum_block)
 
 
-def _leaf_values(forest: Forest) -> Any:
-    leaves = ~forest.children()[1]
+def _leaf_values(forest: Forest) -> sparse.csr_array:
+    """Return the predictions of all leaves, as an (n_leaves, n_values) matrix."""
+    is_leaf = ~forest.children()[1]
     if forest.shrinkage.any() or not forest.sparse_values.n_values:
-        return sparse.csr_array(forest.values()[leaves])
-    lengths, channels, shares = forest.sparse_values.only(leaves).plain()
-    starts = np.append(0, np.cumsum(lengths[leaves]))
-    return sparse.csr_array((shares, channels, starts), (len(starts) - 1, forest.n_values))
+        return sparse.csr_array(forest.values()[is_leaf])
+    lengths, class_indices, shares = forest.sparse_values.only(is_leaf).plain()
+    starts = np.append(0, np.cumsum(lengths[is_leaf]))
+    return sparse.csr_array((shares, class_indices, starts), (len(starts) - 1, forest.n_values))
 
 
 def _check_size(forest: Forest, n_entries: int) -> None:
-    if (size := forest.n_nodes * _BYTES_PER_NODE + n_entries * _BYTES_PER_ENTRY) > _MOST_BYTES:
+    """Raise if the trees and a lookup table of `n_entries` may not fit in an ONNX file."""
+    if (size := forest.n_nodes * _BYTES_PER_NODE + n_entries * _BYTES_PER_ENTRY) > _MAX_BYTES:
         raise ValueError(
             f"An ONNX file holds 2 GB, but this model may take {size / 2**30:,.1f}. Fit fewer or "
             "smaller trees."
         )
 
 
-def _from_table(graph: Graph, values: Any) -> tuple[I64, Callable[[str], str]]:
-    """Return each leaf's row in a table, and a function that sums (rows, trees) of those."""
+def _dense_lookup(graph: Graph, values: sparse.csr_array) -> tuple[I64, Callable[[str], str]]:
+    """Store the distinct rows of the leaf values as a dense table.
+
+    Return each leaf's index in the table, and a function that turns an (n_rows, n_trees) tensor of
+    such indices into the (n_rows, n_values) sums.
+    """
     dense = values.toarray()
-    as_bytes = dense.view(f"V{dense[0].nbytes}").ravel()  # These sort far sooner than rows do.
-    _, firsts, numbers = np.unique(as_bytes, return_index=True, return_inverse=True)
-    return numbers, lambda at: graph(
-        "ReduceSum", graph("Gather", dense[firsts], at), [1], keepdims=0
-    )
+    as_bytes = dense.view(f"V{dense[0].nbytes}").ravel()  # Bytes sort much faster than rows do.
+    _, firsts, indices = np.unique(as_bytes, return_index=True, return_inverse=True)
+
+    def sum_leaves(leaves: str) -> str:
+        return graph("ReduceSum", graph("Gather", dense[firsts], leaves), [1], keepdims=0)
+
+    return indices, sum_leaves
 
 
-def _from_lists(graph: Graph, values: Any) -> tuple[I64, Callable[[str], str]]:
-    """The same for lists of classes. Each ends in a share of zero, which pads it to the longest."""
-    channels = np.insert(values.indices, values.indptr[1:], 0).astype(np.int64)
-    shares = np.insert(values.data, values.indptr[1:], 0)
-    numbers = np.arange(values.shape[0])
-    starts, ends = values.indptr[:-1] + numbers, values.indptr[1:] + numbers
+def _sparse_lookup(graph: Graph, values: sparse.csr_array) -> tuple[I64, Callable[[str], str]]:
+    """Store the leaf values in CSR format, and return the same two things as `_dense_lookup`.
 
-    def add_up(leaves: str) -> str:
+    Each leaf gets a last entry of zero. The graph repeats it to pad all leaves to the same length.
+    """
+    columns = np.insert(values.indices, values.indptr[1:], 0).astype(np.int64)
+    data = np.insert(values.data, values.indptr[1:], 0)
+    indices = np.arange(values.shape[0])
+    starts, ends = values.indptr[:-1] + indices, values.indptr[1:] + indices
+
+    def sum_leaves(leaves: str) -> str:
         leaves = graph("Unsqueeze", leaves, [2])
-        at = graph("Add", graph("Gather", starts, leaves), np.arange((ends - starts).max()))
-        at = graph("Flatten", graph("Min", at, graph("Gather", ends, leaves)))
-        shape = graph("Concat", graph("Shape", at, end=1), [values.shape[1]], axis=0)
-        terms = graph("Gather", channels, at), graph("Gather", shares, at)
-        return graph(
-            "ScatterElements", graph("Expand", 0.0, shape), *terms, axis=1, reduction="add"
-        )
+        entries = graph("Add", graph("Gather", starts, leaves), np.arange((ends - starts).max()))
+        entries = graph("Flatten", graph("Min", entries, graph("Gather", ends, leaves)))
+        shape = graph("Concat", graph("Shape", entries, end=1), [values.shape[1]], axis=0)
+        updates = graph("Gather", columns, entries), graph("Gather", data, entries)
+        zeros = graph("Expand", 0.0, shape)
+        return graph("ScatterElements", zeros, *updates, axis=1, reduction="add")
 
-    return numbers, add_up
+    return indices, sum_leaves
 
 
-def _in_blocks(graph: Graph, X: str, size: int, width: int, work: Callable[[str], str]) -> str:
-    """Apply `work` to equal blocks of at most `size` rows, so that its memory stays bounded."""
+def _in_blocks(graph: Graph, X: str, size: int, n_values: int, apply: Callable[[str], str]) -> str:
+    """Apply a function to blocks of at most `size` rows of X, so that its memory stays bounded.
+
+    `Scan` needs blocks of equal length, so X is padded and the extra results are dropped.
+    """
     n_rows = graph("Shape", X, end=1)
     n_blocks = graph("Add", graph("Div", n_rows, size), 1)
-    length = graph(
-        "Max", graph("Div", graph("Add", n_rows, graph("Sub", n_blocks, 1)), n_blocks), 1
-    )
+    rounded_up = graph("Add", n_rows, graph("Sub", n_blocks, 1))
+    length = graph("Max", graph("Div", rounded_up, n_blocks), 1)
     padding = graph("Sub", graph("Mul", n_blocks, length), n_rows)
     padded = graph("Pad", X, graph("Concat", [0, 0], padding, [0], axis=0))
-    blocks = graph(
-        "Reshape", padded, graph("Concat", n_blocks, length, graph("Shape", X, start=1), axis=0)
-    )
-    found = graph("Reshape", graph.scan(blocks, work), [-1, width])
-    return graph("Slice", found, [0], n_rows)
+    shape = graph("Concat", n_blocks, length, graph("Shape", X, start=1), axis=0)
+    results = graph.scan(graph("Reshape", padded, shape), apply)
+    return graph("Slice", graph("Reshape", results, [-1, n_values]), [0], n_rows)
 
 
 def _tree_ensemble(
     graph: Graph, forest: Forest, X: str, weights: F64, targets: I64, n_targets: int
 ) -> str:
-    """Return the sums of the leaves' weights, each in the column of its target.
+    """Add a `TreeEnsemble` in which each leaf adds its weight to its target, and return its result.
 
-    ONNX numbers splits and leaves apart. ONNX Runtime before 1.24 takes a root for a leaf if its
-    children have the same number. So the first splits are the roots, and the first leaves are
-    spare ones, one for each tree. No other split or leaf can then have a spare leaf's number.
+    Every tree needs a split, so a tree of one leaf gets a split that leads to it on both sides.
+
+    ONNX numbers splits and leaves separately. Before version 1.24, ONNX Runtime mistakes a root for
+    a leaf if its two children have the same ID, as a split and a leaf can. To prevent that, the
+    first split IDs go to the roots, and the first leaf IDs to one spare leaf for each tree. If a
+    root has a leaf as a child, the spare leaf is a copy that replaces it. The other child cannot
+    have the same ID, because it is neither a root nor a spare leaf.
     """
-    (lefts, splits), roots = forest.children(), forest.roots
-    inner = np.setdiff1d(np.flatnonzero(splits), roots, assume_unique=True)
-    listed, leaves = np.append(roots, inner), np.flatnonzero(~splits)
-    numbers = np.empty(forest.n_nodes, np.int64)
-    numbers[listed] = np.arange(len(listed))
-    numbers[leaves] = len(roots) + np.arange(len(leaves))
-    # A tree needs a split, so a lone leaf gets one that leads to it both ways.
-    children = np.array([lefts[listed], (lefts + splits)[listed]])
-    ids, trees = numbers[children], np.arange(len(roots))
-    # A spare leaf is a copy that takes the place of a root's child, if either is a leaf.
-    side = splits[children[0, trees]].astype(np.intp)
-    is_leaf = ~splits[children[side, trees]]
-    copied = np.append(np.where(is_leaf, ids[side, trees] - len(roots), 0), np.arange(len(leaves)))
-    ids[side[is_leaf], trees[is_leaf]] = trees[is_leaf]
+    (lefts, is_split), roots = forest.children(), forest.roots
+    other_splits = np.setdiff1d(np.flatnonzero(is_split), roots, assume_unique=True)
+    splits, leaves = np.append(roots, other_splits), np.flatnonzero(~is_split)
+    ids = np.empty(forest.n_nodes, np.int64)
+    ids[splits] = np.arange(len(splits))
+    ids[leaves] = len(roots) + np.arange(len(leaves))
+    children = np.array([lefts[splits], (lefts + is_split)[splits]])
+    child_ids, is_leaf, trees = ids[children], ~is_split[children], np.arange(len(roots))
+    side = np.where(is_leaf[0, trees], 0, 1)  # The child of each root that may be replaced.
+    is_replaced = is_leaf[side, trees]
+    spare_leaves = np.where(is_replaced, child_ids[side, trees] - len(roots), 0)
+    leaf_order = np.append(spare_leaves, np.arange(len(leaves)))
+    child_ids[side[is_replaced], trees[is_replaced]] = trees[is_replaced]
     return graph(
         "TreeEnsemble",
         X,
-        domain=ML,
-        aggregate_function=_SUM,
+        domain=ML_DOMAIN,
+        aggregate_function=_AGGREGATE_SUM,
         n_targets=n_targets,
         tree_roots=trees.tolist(),
-        nodes_featureids=forest.features()[listed].tolist(),
-        nodes_modes=numpy_helper.from_array(np.full(len(listed), _AT_OR_BELOW, np.uint8)),
-        nodes_splits=numpy_helper.from_array(forest.thresholds()[listed]),
-        nodes_missing_value_tracks_true=_flags(~forest.missing_right()[listed]),
-        nodes_truenodeids=ids[0].tolist(),
-        nodes_trueleafs=_flags(~splits[children[0]]),
-        nodes_falsenodeids=ids[1].tolist(),
-        nodes_falseleafs=_flags(~splits[children[1]]),
-        leaf_targetids=targets[copied].tolist(),
-        leaf_weights=numpy_helper.from_array(weights[copied]),
+        nodes_featureids=forest.features()[splits].tolist(),
+        nodes_modes=numpy_helper.from_array(np.full(len(splits), _BRANCH_LEQ, np.uint8)),
+        nodes_splits=numpy_helper.from_array(forest.thresholds()[splits]),
+        nodes_missing_value_tracks_true=(~forest.missing_right()[splits]).astype(int).tolist(),
+        nodes_truenodeids=child_ids[0].tolist(),
+        nodes_trueleafs=is_leaf[0].astype(int).tolist(),
+        nodes_falsenodeids=child_ids[1].tolist(),
+        nodes_falseleafs=is_leaf[1].astype(int).tolist(),
+        leaf_targetids=targets[leaf_order].tolist(),
+        leaf_weights=numpy_helper.from_array(weights[leaf_order]),
     )
-
-
-def _flags(marked: Array) -> list[int]:
-    return list(marked.astype(int).tolist())

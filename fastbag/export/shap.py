@@ -1,55 +1,109 @@
-"""A fitted forest in the form that the shap package reads."""
+"""Export a forest as the dictionary that `shap.TreeExplainer` accepts as a model.
+
+With background data, shap rounds thresholds to float32 and stores indices in 16 bits. The export
+moves thresholds to allow for the first where it can, and otherwise warns.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from fastbag.export.nodes import NodeArrays
-from fastbag.export.thresholds import surviving_thresholds
-from fastbag.kernels.layout import F64
+from fastbag.export.thresholds import (
+    may_need_float64,
+    short_decimals,
+    single,
+    splits_by_feature,
+)
+from fastbag.kernels.layout import F64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.text import listed
 from fastbag.warning import warn
 
-_MOST_INDICES = np.iinfo(np.int16).max
+_MAX_INDEX = np.iinfo(np.int16).max
+_LOW_BITS = (1 << 22) - 1  # They are zero in the midpoint of two float32 values of similar size.
 
 
 def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
+    """Return the model for `shap.TreeExplainer`.
+
+    X, if given, holds the encoded background rows and the rows to explain.
+    """
     forest, line, trees = model.require_forest("to_shap"), model.line, []
-    thresholds, harmed = surviving_thresholds(model, X)
-    if harmed:
-        remedy = "pass those rows and the explained ones to to_shap, or " * (X is None)
-        warn(
-            f"With background data, shap rounds thresholds to float32, which is too coarse for "
-            f"{listed([*map(repr, harmed)])}, and its sums can be wrong. To be exact, {remedy}use "
-            "no background data."
-        )
-    if (largest := max(np.diff(forest.starts).max(), forest.features().max())) > _MOST_INDICES:
+    thresholds = _thresholds_for_shap(model, X)
+    if (largest := max(np.diff(forest.starts).max(), forest.features().max())) > _MAX_INDEX:
         warn(
             f"With background data, shap numbers nodes and features in 16 bits, but this model's "
             f"reach {largest:,}, so it raises or is wrong. Use no background data, or shap_values, "
-            f"or fit with max_leaf_nodes={(_MOST_INDICES + 1) // 2} on at most {_MOST_INDICES:,} "
+            f"or fit with max_leaf_nodes={(_MAX_INDEX + 1) // 2} on at most {_MAX_INDEX:,} "
             "features."
         )
-    for number, own in enumerate(np.split(thresholds, forest.starts[1:-1])):
-        tree = forest[number : number + 1]
-        arrays = NodeArrays(tree, model.outputs, model.schema.n_features, own)
+    for index, tree_thresholds in enumerate(np.split(thresholds, forest.starts[1:-1])):
+        tree = forest[index : index + 1]
+        arrays = NodeArrays(tree, model.outputs, model.schema.n_features, tree_thresholds)
         left, right = arrays.children_left, arrays.children_right
-        trees.append(
-            {
-                "children_left": left,
-                "children_right": right,
-                "children_default": np.where(arrays.missing_go_to_left, left, right),
-                "features": arrays.feature,
-                "thresholds": arrays.threshold,
-                # shap adds trees up.
-                "values": (line.intercepts + line.slopes * tree.values()) / len(forest),
-                "node_sample_weight": tree.weights.copy(),
-            }
-        )
+        shap_tree = {
+            "children_left": left,
+            "children_right": right,
+            "children_default": np.where(arrays.missing_go_to_left, left, right),
+            "features": arrays.feature,
+            "thresholds": arrays.threshold,
+            "values": (line.intercepts + line.slopes * tree.values()) / len(forest),  # shap sums.
+            "node_sample_weight": tree.weights.copy(),
+        }
+        trees.append(shap_tree)
     return {
         "trees": trees,
         "input_dtype": np.float64,  # With float32, rows near a threshold would change sides.
         "internal_dtype": np.float64,
         "tree_output": "probability" if model.outputs.classes else "raw_value",
     }
+
+
+def _thresholds_for_shap(model: FittedModel, X: F64 | None) -> F64:
+    """Return each node's threshold, and warn of the features that rounding may still affect.
+
+    A threshold moves only if rounding would take it past a value, and then by less than one step of
+    float32. The values are those in X or, without X, those that the thresholds suggest.
+    """
+    forest, unsafe = model.require_forest("to_shap"), []
+    thresholds = forest.thresholds().copy()
+    for feature, nodes in splits_by_feature(forest):
+        exact, is_safe = thresholds[nodes], False
+        if X is not None or not may_need_float64(model, feature, exact):
+            values = _likely_values(exact) if X is None else X[:, feature]
+            thresholds[nodes], is_safe = _move_thresholds(exact, values)
+        if not is_safe:
+            unsafe.append(repr(model.schema.feature_names()[feature]))
+    if unsafe:
+        remedy = "pass those rows and the explained ones to to_shap, or " if X is None else ""
+        warn(
+            f"With background data, shap rounds thresholds to float32, which is too coarse for "
+            f"{listed(unsafe)}, and its sums can be wrong. To be exact, {remedy}use no background "
+            "data."
+        )
+    return thresholds
+
+
+def _likely_values(thresholds: F64) -> F64:
+    """Return the values near a feature's thresholds that the feature is likely to take."""
+    distinct = np.unique(thresholds)
+    if not (distinct.view(np.int64) & _LOW_BITS).any():  # The column held float32.
+        return single(distinct).astype(np.float64)
+    return short_decimals(distinct)
+
+
+def _move_thresholds(thresholds: F64, values: F64) -> tuple[F64, bool]:
+    """Move each threshold to the float32 on its other side, if only that splits the values alike.
+
+    Also return whether all the thresholds, once rounded, now split the values as they did before.
+    """
+    values = np.unique(values[~np.isnan(values)])
+
+    def splits_alike(rounded: Array) -> Array:
+        return values.searchsorted(rounded, "right") == values.searchsorted(thresholds, "right")
+
+    nearest = single(thresholds)
+    other = np.nextafter(nearest, single(np.where(nearest < thresholds, np.inf, -np.inf)))
+    moved = np.where(~splits_alike(nearest) & splits_alike(other), other, thresholds)
+    return moved, bool(splits_alike(single(moved)).all())

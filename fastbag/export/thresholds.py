@@ -1,4 +1,9 @@
-"""Thresholds that split the data alike when a reader rounds them to float32."""
+"""Helpers for exporting float64 thresholds to libraries that work in float32.
+
+scikit-learn rounds X to float32, and shap can round the thresholds. Either can move a value to the
+other side of a split. The exports therefore move such thresholds slightly. When they are not given
+X, they use these functions to infer a feature's likely values from its thresholds.
+"""
 
 from collections.abc import Iterator
 
@@ -9,81 +14,51 @@ from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 
-_TYPED_DIGITS = 7
-_MIDPOINT_ROUNDING = 1e-15
-_LEAST_STEPS = 10_000  # Of float32, across a column's thresholds. With fewer, it merges values.
-_SPARE_BITS = (1 << 22) - 1  # Zero in the midpoint of two like float32 values.
-_WHOLE_FLOAT32 = 2.0**23
-
-
-def surviving_thresholds(model: FittedModel, X: F64 | None) -> tuple[F64, list[str]]:
-    """Return each node's threshold, and the names of the features where rounding may still harm.
-
-    A threshold moves only where rounding would take it past a value, and then by less than a step
-    of float32. The values are those of X, or without it those that the thresholds suggest.
-    """
-    forest, harmed = model.require_forest("to_shap"), []
-    thresholds = forest.thresholds().copy()
-    for feature, nodes in splits_by_feature(forest):
-        own, safe = thresholds[nodes], False
-        if X is not None:
-            thresholds[nodes], safe = _moved(own, X[:, feature])
-        elif not looks_too_fine(model, feature, own):
-            thresholds[nodes], safe = _moved(own, _likely_values(own))
-        if not safe:
-            harmed.append(model.schema.feature_names()[feature])
-    return thresholds, harmed
+_DECIMAL_DIGITS = 7
+_MIDPOINT_TOLERANCE = 1e-15  # The relative rounding error of a midpoint.
+_MIN_FLOAT32_STEPS = 10_000
+_FLOAT32_FRACTION_LIMIT = 2.0**23  # From this magnitude on, float32 holds only integers.
 
 
 def splits_by_feature(forest: Forest) -> Iterator[tuple[int, I64]]:
-    """Yield each feature that has finite thresholds, and their nodes."""
+    """Yield each feature that has finite thresholds, with the indices of their nodes."""
     nodes, features = np.flatnonzero(np.isfinite(forest.thresholds())), forest.features()
     nodes = nodes[np.argsort(features[nodes], kind="stable")]
-    found, firsts = np.unique(features[nodes], return_index=True)
-    return zip(found.tolist(), np.split(nodes, firsts)[1:], strict=True)
+    distinct, starts = np.unique(features[nodes], return_index=True)
+    return zip(distinct.tolist(), np.split(nodes, starts)[1:], strict=True)
 
 
 def single(values: F64) -> Array:
+    """Round to float32. Values that are too large become infinite, without a warning."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
 
 
-def looks_too_fine(model: FittedModel, feature: int, thresholds: F64) -> bool:
-    """Guess from its thresholds whether float32 merges the values of a feature."""
+def may_need_float64(model: FittedModel, feature: int, thresholds: F64) -> bool:
+    """Guess from a feature's thresholds whether float32 would merge some of its distinct values.
+
+    That is assumed for times and durations. Otherwise it is assumed if float32 cannot hold the
+    thresholds exactly, and they are either very large or span few steps of float32.
+    """
     if model.schema.column(int(model.schema.sources()[feature])).kind in (TIME, DURATION):
         return True
-    rounded, largest = single(thresholds), np.abs(thresholds).max()
-    if np.array_equal(rounded, thresholds):
+    if np.array_equal(single(thresholds), thresholds):
         return False
-    is_narrow = 0 < np.ptp(thresholds) < _LEAST_STEPS * np.finfo(np.float32).eps * largest
-    return bool(is_narrow or largest >= _WHOLE_FLOAT32)
+    largest = np.abs(thresholds).max()
+    is_narrow = 0 < np.ptp(thresholds) < _MIN_FLOAT32_STEPS * np.finfo(np.float32).eps * largest
+    return bool(is_narrow or largest >= _FLOAT32_FRACTION_LIMIT)
 
 
-def _likely_values(thresholds: F64) -> F64:
-    distinct = np.unique(thresholds)
-    if not (distinct.view(np.int64) & _SPARE_BITS).any():  # The column held float32.
-        return single(distinct).astype(np.float64)
-    return typed_values(distinct)
+def short_decimals(thresholds: F64) -> F64:
+    """Return the decimals of up to seven digits that equal a threshold, up to rounding error.
+
+    These are likely values of the feature. A tree that saw 0.1 and 0.3 splits at 0.2, which is
+    often the value of a row that it did not see.
+    """
+    decimals = round_to_digits(thresholds, _DECIMAL_DIGITS)
+    return decimals[np.abs(decimals - thresholds) <= _MIDPOINT_TOLERANCE * np.abs(thresholds)]
 
 
-def typed_values(thresholds: F64) -> F64:
-    """A value that a tree did not see often lies midway between two that it did: 0.1, 0.2, 0.3."""
-    typed = with_digits(thresholds, _TYPED_DIGITS)
-    return typed[np.abs(typed - thresholds) <= _MIDPOINT_ROUNDING * np.abs(thresholds)]
-
-
-def with_digits(values: F64, digits: int) -> F64:
+def round_to_digits(values: F64, digits: int) -> F64:
+    """Round each value to a number of significant decimal digits."""
     return np.array([f"{value:.{digits}g}" for value in values.tolist()], np.float64)
-
-
-def _moved(thresholds: F64, values: F64) -> tuple[F64, bool]:
-    """Return the thresholds, and whether all now part the values alike when rounded."""
-    values = np.unique(values[~np.isnan(values)])
-
-    def agrees(rounded: Array) -> Array:
-        return values.searchsorted(rounded, "right") == values.searchsorted(thresholds, "right")
-
-    nearest = single(thresholds)
-    other = np.nextafter(nearest, single(np.where(nearest < thresholds, np.inf, -np.inf)))
-    moved = np.where(~agrees(nearest) & agrees(other), other, thresholds)
-    return moved, bool(agrees(single(moved)).all())
