@@ -1,6 +1,7 @@
-"""Every use of scikit-learn's private names.
+"""Every use of scikit-learn's private names, which may change in any of its releases.
 
-Each is looked up when it is called, so that a rename breaks one feature and not every import.
+Each is imported inside the function that needs it, so that a renamed one breaks only that feature,
+and not the import of fastbag.
 """
 
 import inspect
@@ -11,34 +12,35 @@ import numpy as np
 
 
 def take_rows(table: Any, rows: Any) -> Any:
-    """Return some rows of anything that scikit-learn can split."""
+    """Return the given rows of an array, a sparse matrix, a data frame or a list."""
     from sklearn.utils import _safe_indexing
 
     return _safe_indexing(table, rows)
 
 
-def split_rows(estimator: Any, X: Any, y: Any, train: Any, test: Any) -> tuple[Any, Any]:
-    """Return X and y of the training rows, and of the test rows."""
+def split_train_test(estimator: Any, X: Any, y: Any, train: Any, test: Any) -> tuple[Any, Any]:
+    """Return `(X, y)` for the training rows and for the test rows, as cross-validation does."""
     from sklearn.utils.metaestimators import _safe_split
 
     return _safe_split(estimator, X, y, train), _safe_split(estimator, X, y, test, train)
 
 
-def split_params(X: Any, params: dict[str, Any], rows: Any) -> dict[str, Any]:
-    """Return the parameters, with those that have a value for each row cut to some rows."""
+def take_param_rows(X: Any, params: dict[str, Any], rows: Any) -> dict[str, Any]:
+    """Return the parameters, with each that has a value per row of X reduced to the given rows."""
     from sklearn.utils.validation import _check_method_params
 
     return dict(_check_method_params(X, params, rows))
 
 
-def route_search(search: Any, X: Any, params: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
-    """Return a search's scorer, and its parameters for the fit, the splitter and that scorer."""
-    routed = search._get_routed_params_for_fit(split_params(X, params, None))
-    parts = (routed.estimator.fit, routed.splitter.split, routed.scorer.score)
-    return (search._get_scorers()[0], *map(dict, parts))  # type: ignore[return-value]
+def route_search(search: Any, X: Any, params: dict[str, Any]) -> tuple[Any, ...]:
+    """Return a search's scorer, and the `params` for the estimator, the splitter and the scorer."""
+    routed = search._get_routed_params_for_fit(take_param_rows(X, params, None))
+    routes = (routed.estimator.fit, routed.splitter.split, routed.scorer.score)
+    return search._get_scorers()[0], *(dict(route) for route in routes)
 
 
 def takes_weights(scorer: Any) -> bool:
+    """Return whether a scorer accepts `sample_weight`."""
     if hasattr(scorer, "_accept_sample_weight"):
         return bool(scorer._accept_sample_weight())
     return "sample_weight" in inspect.signature(scorer).parameters
@@ -47,30 +49,35 @@ def takes_weights(scorer: Any) -> bool:
 def call_scorer(
     scorer: Any, estimator: Any, rows: tuple[Any, Any, dict[str, Any]], error_score: Any
 ) -> tuple[dict[str, float], list[str]]:
-    """Return the scores by name, "score" for a lone one, and the causes of those that failed."""
+    """Call a scorer on `(X, y, params)`. Return its scores by name, and any error messages.
+
+    A single score is named "score". If the scorer raises an error, there are no scores, unless
+    `error_score` is "raise". If only some metrics of a multi-metric scorer fail, those get the
+    `error_score`.
+    """
     from sklearn.metrics._scorer import _MultimetricScorer
 
     X, y, params = rows
     try:
-        found = scorer(estimator, X, y, **params)
+        result = scorer(estimator, X, y, **params)
     except Exception as error:
         if error_score == "raise":
             raise
         return {}, [f"{type(error).__name__}: {error}"]
     scores, errors = {}, []
-    for name, score in (found if isinstance(found, dict) else {"score": found}).items():
+    for name, score in (result if isinstance(result, dict) else {"score": result}).items():
         if isinstance(scorer, _MultimetricScorer) and isinstance(score, str):  # A traceback.
             scores[name] = error_score
             errors.append(score.strip().splitlines()[-1])
-        elif np.size(score) == 1 and isinstance(number := np.asarray(score).item(), Real):
-            scores[name] = float(number)
+        elif np.size(score) == 1 and isinstance(np.asarray(score).item(), Real):
+            scores[name] = float(np.asarray(score).item())
         else:
             raise ValueError(f"scoring must return a number, not {score!r}.")
     return scores, errors
 
 
 def compile_nodes(arrays: Any) -> Any:
-    """Return the `tree_` of a scikit-learn tree, from arrays under its public names."""
+    """Return a scikit-learn `Tree`, from an object with the public attributes of a `tree_`."""
     from sklearn.tree._tree import NODE_DTYPE, Tree
 
     nodes = np.zeros(arrays.node_count, NODE_DTYPE)
@@ -80,6 +87,6 @@ def compile_nodes(arrays: Any) -> Any:
     # From scikit-learn 1.10 on, a tree counts each feature's categories, or has -1 for numbers.
     counts = [np.full(arrays.n_features, -1, np.intp)] if "split_kind" in NODE_DTYPE.names else []
     tree = Tree(arrays.n_features, arrays.n_classes, arrays.n_outputs, *counts)
-    shape = {"max_depth": arrays.max_depth, "node_count": arrays.node_count}
-    tree.__setstate__({**shape, "nodes": nodes, "values": arrays.value})
+    sizes = {"max_depth": arrays.max_depth, "node_count": arrays.node_count}
+    tree.__setstate__({**sizes, "nodes": nodes, "values": arrays.value})
     return tree

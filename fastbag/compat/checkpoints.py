@@ -1,100 +1,93 @@
-"""Read stored outcomes, and find those of checkpoint format 1 for a sweep of a bare model."""
+"""Find the scores that a sweep stored in checkpoint format 1.
 
-import json
-from dataclasses import replace
+That format served only models with no wrapper. A file's name is a single digest of the data, the
+split and some candidates. Those candidates may differ in `n_estimators` and, unless their trees
+are pruned after growing, in `max_depth` and `min_samples_split`. More parameters can share a fit
+now, so one job's scores may be spread over several files.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastbag.estimators.fitting import BaggedEnsemble, tree_settings_of
-from fastbag.sweep.fingerprint import fingerprint
-from fastbag.sweep.job import Job, Outcome, Sweep
-from fastbag.sweep.plan import Family, identity
-from fastbag.sweep.runner import takes_shortcut
-from fastbag.sweep.wrappers import configure
-
+_Params = dict[str, Any]
 _TOLERANCE = 1e-9  # Scores that scikit-learn computed then may be summed in another order now.
 
 
-def read_outcome(path: Path, version: int) -> Outcome:
-    try:
-        stored = json.loads(path.read_bytes())
-        if (found := stored.pop("format")) == version:
-            outcome = Outcome(**stored)
-            np.array([*outcome.scores.values()], float)  # Raises unless they are numbers.
-            return outcome
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ValueError(f"{path} is damaged. Delete it to have that fit redone.") from None
-    raise ValueError(f"{path} has format {found!r}, from a newer fastbag. Upgrade to read it.")
+@dataclass
+class Format1Folder:
+    """The format-1 files that a folder holds for one sweep's data and scorers."""
 
-
-class _Record(NamedTuple):
-    """The candidates of a family that share a file."""
-
-    fingerprint: str
-    indices: list[int]
-
-
-class Format1:
-    def __init__(self, folder: Path, sweep: Sweep) -> None:
-        self._folder, self._sweep = folder, sweep
-        self._names = {path.stem for path in folder.glob("*.json") if "-" not in path.stem}
-        self._records: dict[int, list[_Record]] = {}
+    folder: Path
+    X: Any
+    y: Any
+    fit_params: _Params
+    groups: Any
+    scoring: dict[str, Any]
+    train_scores: bool
+    fingerprint: Callable[[Any], str]
+    read_file: Callable[[Path, int], dict[str, Any]]  # Returns the fields of a file of that format.
 
     @cached_property
-    def _data(self) -> str:
-        sweep, weights = self._sweep, self._sweep.fit_params.get("sample_weight")
-        return fingerprint([sweep.X, sweep.y, weights, sweep.groups, sweep.scoring])
+    def _names(self) -> set[str]:
+        return {path.stem for path in self.folder.glob("*.json") if "-" not in path.stem}
 
-    def load(self, job: Job) -> Outcome | None:
-        sweep, family = self._sweep, self._sweep.families[job.family]
-        plain = isinstance(family.estimator, BaggedEnsemble) and takes_shortcut(sweep, family)
-        if (
-            not (self._names and plain and sweep.has_named_scorers)
-            or job.repeat
-            or sweep.train_scores
-            or sweep.out_of_bag  # Its scores were not corrected for the number of votes.
-        ):
-            return None
-        if job.family not in self._records:
-            self._records[job.family] = _records(family)
-        split = fingerprint(sweep.splits[job.split])
-        scores: dict[str, Any] = {}
-        for record in self._records[job.family]:
-            if (name := fingerprint([self._data, split, record.fingerprint])) not in self._names:
+    @cached_property
+    def _data_digest(self) -> str:
+        weights = self.fit_params.get("sample_weight")
+        return self.fingerprint([self.X, self.y, weights, self.groups, self.scoring])
+
+    def may_hold(self, split: Any, seed_offset: int) -> bool:
+        """Return whether the folder has format-1 files, and that format can serve such a job.
+
+        It had one seed and no training scores, and could not detect a change to a callable scorer.
+        Its out-of-bag scores, for which `split` is None, were not corrected to all the trees.
+        """
+        if seed_offset or self.train_scores or split is None:
+            return False
+        return bool(self._names) and not any(map(callable, self.scoring.values()))
+
+    def load(
+        self,
+        split: Any,
+        candidates: Sequence[tuple[_Params, _Params]],
+        make_estimator: Callable[[_Params], Any],
+    ) -> dict[str, Any] | None:
+        """Return the fields of one outcome for all these candidates, or None if a file is missing.
+
+        Each candidate is a pair: the nested parameters that the grid sets, and all the settings of
+        its trees. `make_estimator` returns the candidates' estimator with some parameters set.
+        """
+        files: dict[Any, dict[int, _Params]] = defaultdict(dict)
+        for index, (params, tree) in enumerate(candidates):
+            is_pruned = tree.get("max_leaf_nodes") or tree.get("ccp_alpha")
+            names = ["n_estimators"] + ([] if is_pruned else ["max_depth", "min_samples_split"])
+            varied = {name: v for name, v in params.items() if name.split("__")[-1] in names}
+            # The type is part of the key, since 1 and 1.0 have different digests.
+            fixed = tuple((name, type(v), v) for name, v in params.items() if name not in varied)
+            files[fixed][index] = varied
+        split_digest = self.fingerprint(split)
+        scores: dict[str, Any] = defaultdict(lambda: np.full(len(candidates), np.nan))
+        for fixed, by_index in files.items():
+            estimator = make_estimator({name: value for name, _, value in fixed})
+            candidates_digest = self.fingerprint([estimator, list(by_index.values())])
+            name = self.fingerprint([self._data_digest, split_digest, candidates_digest])
+            if name not in self._names:
                 return None
-            outcome = read_outcome(self._folder / f"{name}.json", 1)
-            for key, values in outcome.scores.items():
-                scores.setdefault(key, np.full(len(family.candidates), np.nan))[record.indices] = (
-                    values
-                )
-        return replace(outcome, scores={key: values.tolist() for key, values in scores.items()})
-
-    def agrees(self, job: Job, fresh: Outcome) -> bool:
-        stored = self.load(job)
-        return stored is not None and all(
-            np.allclose(values, fresh.scores.get(name, np.inf), _TOLERANCE, 0, equal_nan=True)
-            for name, values in stored.scores.items()
-        )
+            stored = self.read_file(self.folder / f"{name}.json", 1)
+            for key, values in stored["scores"].items():
+                scores[key][list(by_index)] = values
+        return stored | {"scores": {key: values.tolist() for key, values in scores.items()}}
 
 
-def _records(family: Family) -> list[_Record]:
-    """A file holds all tree counts and, unless they are pruned, all depths and split sizes."""
-    spec = tree_settings_of(family.estimator) if any(family.shapes) else None
-    within = []
-    for shape in family.shapes:
-        own = spec and replace(spec, **shape)
-        pruned = own and (own.max_leaf_nodes or own.ccp_alpha)
-        within.append({"n_estimators", *(() if pruned else ("max_depth", "min_samples_split"))})
-    groups: dict[Any, tuple[dict[str, Any], dict[int, Any]]] = {}
-    for index, candidate in enumerate(family.candidates):
-        params = candidate.params
-        inner = {n: v for n, v in params.items() if n.split("__")[-1] in within[candidate.shape]}
-        outer = {name: value for name, value in params.items() if name not in inner}
-        groups.setdefault(identity(outer), (outer, {}))[1][index] = inner
-    return [
-        _Record(fingerprint([configure(family.estimator, outer), [*inner.values()]]), [*inner])
-        for outer, inner in groups.values()
-    ]
+def scores_agree(stored: Mapping[str, list[float]], fresh: Mapping[str, list[float]]) -> bool:
+    """Return whether a fresh run reproduced every format-1 score, up to rounding."""
+    return all(
+        np.allclose(values, fresh.get(name, np.inf), rtol=_TOLERANCE, atol=0, equal_nan=True)
+        for name, values in stored.items()
+    )

@@ -1,4 +1,8 @@
-"""Digests of data and settings that are the same in every process. Code counts only by name."""
+"""SHA-256 digests of data and settings, which are the same in every process.
+
+Stored checkpoints are named after them, so the bytes that describe a value cannot change. Functions
+and classes are described only by their names, so a digest does not detect a change to their code.
+"""
 
 import functools
 import hashlib
@@ -13,18 +17,18 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import as_matrix
+from fastbag.data.arrays import EncodedX, as_matrix
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.zones import UTC
 from fastbag.estimators.sklearn_members import SklearnLearner
-from fastbag.model.transforms import TRANSFORMS
+from fastbag.sweep.plan import NESTED_TREE_PARAMS
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Trainer
 
-# These change how a fit runs, never what it finds.
-_IGNORED = ("n_jobs", "verbose")
-# Stored checkpoints are named after these keys and defaults, so they must never change. A new
-# setting is added with the default that leaves fits as they were.
+# These change how a fit runs, never its result.
+_IGNORED_PARAMS = ("n_jobs", "verbose")
+# Stored checkpoints are named after these keys and defaults, so they must never change. Add a
+# new setting with the default that leaves fits as they were.
 _TREE_DEFAULTS = {
     "criterion": "squared_error", "splitter": "best", "max_depth": None, "max_features": None,
     "min_samples_split": 2, "min_samples_leaf": 1, "min_weight_fraction_leaf": 0.0,
@@ -39,39 +43,43 @@ _SAMPLING_DEFAULTS = {
 
 
 def fingerprint(value: Any) -> str:
+    """Return 32 hexadecimal digits that identify a value by its contents."""
     digest = hashlib.sha256()
-    for part in _parts(value, frozenset()):
+    for part in _serialise(value, frozenset()):
         digest.update(b"%d:" % len(part))
         digest.update(part)
     return digest.hexdigest()[:32]
 
 
-def as_numbers(X: Any) -> Any:
-    """Return a matrix in the form that it has once it is ranked, whether or not it is yet."""
+def canonical_matrix(X: EncodedX) -> EncodedX:
+    """Return a matrix in the form that ranking gives it, to digest the same before and after."""
     return X if sparse.issparse(X) or X.dtype.kind not in "biuf" else as_matrix(X)
 
 
-def fit_digest(trainer: Trainer, nested: bool = False) -> str:
-    """Digest all that decides a fit. Settings that can be cut from it count only if `nested`."""
+def fit_digest(trainer: Trainer, include_nested: bool = False) -> str:
+    """Return a digest of the data and the settings that decide a fit.
+
+    Without `include_nested`, fits that differ only in nested parameters have the same digest. A
+    seed that was drawn at random is left out, since any other would do.
+    """
     dataset, settings = trainer.dataset, trainer.settings
-    learner, plan = settings.learner, settings.sampling
+    learner, sampling = settings.learner, settings.sampling
     if isinstance(learner, TreeLearner):
-        ignored = () if nested else [step.parameter for step in TRANSFORMS]
-        tree = _changed(vars(learner.settings), _TREE_DEFAULTS)
+        ignored = () if include_nested else NESTED_TREE_PARAMS
+        tree = _non_defaults(vars(learner.settings), _TREE_DEFAULTS)
         learner_key: Any = {"spec": [{name: tree[name] for name in tree if name not in ignored}]}
     else:
         assert isinstance(learner, SklearnLearner)
         learner_key = {"template": learner.template, "fit_params": learner.fit_params}
-    sampling_key = _changed(vars(plan) | trainer.rows.arguments, _SAMPLING_DEFAULTS) | {
-        "n_members": plan.n_members if nested else 0,
-        "seed": plan.seed if settings.is_seeded else 0,
-    }
-    X, width = as_numbers(dataset.X), dataset.outputs.n_values
-    return fingerprint([X, dataset.targets, width, [learner_key], [sampling_key]])
+    sampling_key = _non_defaults(vars(sampling) | trainer.rows.arguments, _SAMPLING_DEFAULTS)
+    sampling_key["n_members"] = sampling.n_members if include_nested else 0
+    sampling_key["seed"] = sampling.seed if settings.is_seeded else 0
+    X, n_values = canonical_matrix(dataset.X), dataset.outputs.n_values
+    return fingerprint([X, dataset.targets, n_values, [learner_key], [sampling_key]])
 
 
-def _changed(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the values that differ from their defaults. 1 differs from 1.0."""
+def _non_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that differ from their defaults, in value or in type (as 1 and 1.0 do)."""
     return {
         name: values[name]
         for name, default in defaults.items()
@@ -79,18 +87,22 @@ def _changed(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str
     }
 
 
-def _parts(value: Any, parents: frozenset[int]) -> Iterator[bytes | memoryview]:
-    """Describe a value. A pickle would not do: it differs from one process to the next."""
-    if type(value).__module__ != "builtins":  # Asking costs more than all the rest.
+def _serialise(value: Any, parents: frozenset[int]) -> Iterator[bytes | memoryview]:
+    """Yield the byte strings that describe a value.
+
+    A pickle would not do, since it can differ from one process to the next. `parents` has the ids
+    of the containers that the value is in, so that a reference cycle ends.
+    """
+    if type(value).__module__ != "builtins":  # This call is slow, so spare the built-in types.
         value = nw.from_native(value, allow_series=True, pass_through=True)
     if value is None or isinstance(value, str | bytes | int | float | np.generic):
         yield repr(value.item() if isinstance(value, np.generic) else value).encode()
     elif isinstance(value, np.ma.MaskedArray):
-        yield from _parts([np.asarray(value.data), np.ma.getmaskarray(value)], parents)
+        yield from _serialise([np.asarray(value.data), np.ma.getmaskarray(value)], parents)
     elif isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()
-        plain = not value.dtype.hasobject
-        yield value.ravel().view(np.uint8).data if plain else repr(value.tolist()).encode()
+        is_plain = not value.dtype.hasobject
+        yield value.ravel().view(np.uint8).data if is_plain else repr(value.tolist()).encode()
     elif isinstance(value, type | types.ModuleType):
         yield value.__name__.encode()
     elif id(value) not in parents:
@@ -100,10 +112,11 @@ def _parts(value: Any, parents: frozenset[int]) -> Iterator[bytes | memoryview]:
             return
         yield f"{len(contents)} parts".encode()
         for item in contents:
-            yield from _parts(item, parents | {id(value)})
+            yield from _serialise(item, parents | {id(value)})
 
 
 def _contents(value: Any) -> list[Any] | None:
+    """Return the parts that identify a composite value, or None if its type is unknown."""
     if isinstance(value, list | tuple | range):
         return list(value)
     if isinstance(value, Mapping):
@@ -120,27 +133,27 @@ def _contents(value: Any) -> list[Any] | None:
         rows = value.tocsr()
         return [rows.shape, rows.indptr, rows.indices, rows.data]
     if hasattr(value, "get_params"):
-        return [type(value), _changed_params(value)]
+        return [type(value), _non_default_params(value)]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, types.FunctionType):
         return [value.__module__, value.__qualname__]
-    if is_dataclass(value):  # Without defaults, as for an estimator.
-        own = {field.name: getattr(value, field.name) for field in fields(value)}
-        return [_changed(own, {field.name: field.default for field in fields(value)})]
+    if is_dataclass(value):  # Defaults are left out, as they are for an estimator.
+        values = {field.name: getattr(value, field.name) for field in fields(value)}
+        return [_non_defaults(values, {field.name: field.default for field in fields(value)})]
     if getattr(value, "__dict__", None):
         return [type(value), vars(value)]
     return None
 
 
-def _changed_params(estimator: Any) -> dict[str, Any]:
-    """Leave out defaults, so that stored results outlive the addition of a parameter."""
+def _non_default_params(estimator: Any) -> dict[str, Any]:
+    """Return only the non-default parameters, so that adding a parameter changes no digest."""
     defaults = inspect.signature(type(estimator)).parameters
     return {
         name: value
         for name, value in estimator.get_params(deep=False).items()
-        if name not in _IGNORED
+        if name not in _IGNORED_PARAMS
         and (name not in defaults or repr(value) != repr(defaults[name].default))
     }

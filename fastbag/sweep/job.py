@@ -1,76 +1,84 @@
-"""What a sweep asks of each fit, and what it gets back."""
+"""The description of a sweep, the jobs that it consists of, and what each job returns."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
+from fastbag.data.arrays import RawX
 from fastbag.kernels.layout import F64, I64
-from fastbag.sklearn_private import split_params, split_rows
-from fastbag.sweep.plan import Family
-from fastbag.sweep.wrappers import Params, model_params, reseeded, with_rows_for_model
+from fastbag.sklearn_private import split_train_test, take_param_rows, take_rows
+from fastbag.sweep import keys, wrappers
+from fastbag.sweep.plan import CandidateGroup
+from fastbag.sweep.wrappers import Params
 
-TrainTestRows = tuple[I64, I64] | None  # None trains on all rows and scores out of bag.
-
-# What is reported beside the scores. The brackets keep them apart from any scorer's name.
-FLOOR, VARIANCE, SCORED_SHARE, NODES = "(floor)", "(variance)", "(scored share)", "(nodes)"
-TREES, VOTES = "(trees)", "(votes)"  # Out of bag: a candidate's, and the mean of a row's.
-EXTRAS = (FLOOR, VARIANCE, SCORED_SHARE, NODES, TREES, VOTES)
-# These go before a score's name.
-TRAIN, REPLICATE = "(train) ", "(replicate) "
-CORRECTED = "(corrected) "  # One where an out-of-bag score is that of all the trees.
+TrainTestRows = tuple[I64, I64] | None  # None trains on all the rows and scores out of bag.
 
 
 class Job(NamedTuple):
-    split: int
-    family: int
-    repeat: int  # How far the seed is moved on.
+    """One candidate group, to be fitted and scored on one split with one seed."""
+
+    split_index: int
+    group_index: int
+    seed_offset: int  # Added to the seed of each model.
 
 
 @dataclass
 class Outcome:
-    """What a job found. Each score has a value for each of the family's candidates."""
+    """The result of a job. The field names are the JSON keys of a checkpoint file.
+
+    `scores` has a value for each candidate of the group, under each scorer's name and under the
+    keys in `keys.py`. `fits` counts the forests that were grown.
+    """
 
     scores: dict[str, list[float]] = field(default_factory=dict)
     fits: int = 0
     fit_seconds: float = 0.0
     score_seconds: float = 0.0
     errors: list[str] = field(default_factory=list)
-    inputs: str = ""  # A digest of the numbers and settings that reached the model.
+    inputs: str = ""  # A digest of the data and settings that reached the model.
 
     def main_scores(self) -> dict[str, list[float]]:
-        """Return those that identify the outcome. Stored ones may lack the replicates."""
-        return {key: row for key, row in self.scores.items() if not key.startswith(REPLICATE)}
+        """Return the scores without the replicates, which a stored outcome may lack."""
+        return {key: row for key, row in self.scores.items() if not key.startswith(keys.REPLICATE)}
+
+
+Outcomes = dict[Job, Outcome]
 
 
 class Rows(NamedTuple):
-    """Some rows, and the parameters that go with them."""
+    """Rows of the user's data, with the scorer's parameters for them, such as `sample_weight`."""
 
-    X: Any
+    X: RawX
     y: Any
     params: Params
+
+    def take(self, indices: I64) -> "Rows":
+        params = take_param_rows(self.X, self.params, indices)
+        return Rows(take_rows(self.X, indices), take_rows(self.y, indices), params)
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """All that jobs share."""
+    """The data and options that all the jobs of a sweep share."""
 
-    X: Any
+    X: RawX
     y: Any
-    groups: Any
+    groups: Any  # The group label of each row, or None.
     fit_params: Params
     score_params: Params
     splits: list[TrainTestRows]
-    families: list[Family]
+    candidate_groups: list[CandidateGroup]
     n_seeds: int
-    scoring: dict[str, Any]  # As the user gave each.
-    scorer: Any  # All of them, as scikit-learn calls them.
+    scoring: dict[str, Any]  # Each scorer as the user gave it, by the name of its score.
+    scorer: Any  # One callable for all the scorers, as scikit-learn builds it.
     error_score: Any
     train_scores: bool
     n_jobs: int | None
-    config: Params  # scikit-learn's, which workers do not inherit.
-    blocks: list[I64]  # Of a single split's test rows.
-    show_trees: bool = False
+    sklearn_config: Params  # Worker processes do not inherit it.
+    test_blocks: list[I64]  # See `replicates.blocks_of_test_rows`.
+    show_tree_progress: bool = False
 
     @property
     def out_of_bag(self) -> bool:
@@ -78,39 +86,58 @@ class Sweep:
 
     @property
     def has_named_scorers(self) -> bool:
-        """Whether scoring runs none of the user's code."""
+        """Whether no scorer is a callable, so that scoring runs none of the user's code."""
         return not any(map(callable, self.scoring.values()))
 
-    def unscored(self, shape: Any) -> F64:
-        """Return what stays in a table of scores wherever a fit or a scorer fails."""
+    def takes_fast_path(self, group: CandidateGroup) -> bool:
+        """Return whether a group can be fitted and scored without calling its estimator's `fit`.
+
+        The swept model must be bare or end a plain pipeline, and must override no method. Its
+        only fit parameters may be `sample_weight` and `groups`, without metadata routing.
+        """
+        estimator = group.estimator
+        if not wrappers.is_plain_model(wrappers.split_pipeline(estimator)[1]):
+            return False
+        prefix = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
+        routing = self.sklearn_config["enable_metadata_routing"] and not self.out_of_bag
+        if group.prefix != prefix or (routing and (self.fit_params or self.score_params)):
+            return False
+        return set(self._routed_params(estimator)) <= {prefix + "sample_weight", prefix + "groups"}
+
+    def is_bare_model(self, group: CandidateGroup) -> bool:
+        """Return whether a group takes the fast path with no pipeline around its model."""
+        return not isinstance(group.estimator, Pipeline) and self.takes_fast_path(group)
+
+    def error_scores(self, shape: int | tuple[int, ...]) -> F64:
+        """Return an array of `error_score`, which remains wherever a fit or a scorer fails."""
         return np.full(shape, np.nan if self.error_score == "raise" else self.error_score, float)
 
-    def failure(self, error: Exception) -> str:
-        """Describe a failed fit, or raise its error if the sweep must not go on."""
+    def describe_or_raise(self, error: Exception) -> str:
+        """Return the message for a failed fit, or raise its error if the sweep must stop."""
         if self.error_score == "raise" or isinstance(error, ConnectionError | MemoryError):
             raise error
         return f"{type(error).__name__}: {error}"
 
-    def estimator(self, job: Job) -> Any:
-        estimator = reseeded(self.families[job.family].estimator, job.repeat)
-        jobs = model_params(estimator, n_jobs=self.n_jobs) if self.n_jobs else {}
-        return estimator.set_params(**jobs)
+    def make_estimator(self, job: Job) -> Any:
+        """Return a new, unfitted estimator with a job's common parameters and seed."""
+        group = self.candidate_groups[job.group_index]
+        estimator = wrappers.with_seed_offset(group.estimator, job.seed_offset)
+        wrappers.override_n_jobs(estimator, self.n_jobs)
+        return estimator
 
-    def params_for(self, estimator: Any) -> Params:
-        return with_rows_for_model(estimator, self.fit_params, self.groups, self.out_of_bag)
+    def train_params(self, job: Job, estimator: Any) -> Params:
+        """Return the parameters of the estimator's `fit`, for a job's training rows."""
+        split, params = self.splits[job.split_index], self._routed_params(estimator)
+        return params if split is None else take_param_rows(self.X, params, split[0])
 
-    def fit_params_of(self, job: Job, estimator: Any) -> Params:
-        split, params = self.splits[job.split], self.params_for(estimator)
-        return params if split is None else split_params(self.X, params, split[0])
+    def train_test_rows(self, job: Job, estimator: Any) -> list[Rows]:
+        """Return a job's training rows and its test rows. Out of bag, they are the same object."""
+        split = self.splits[job.split_index]
+        if split is None:
+            return [Rows(self.X, self.y, self.score_params)] * 2
+        parts = split_train_test(estimator, self.X, self.y, *split)
+        params = [take_param_rows(self.X, self.score_params, indices) for indices in split]
+        return [Rows(X, y, row_params) for (X, y), row_params in zip(parts, params, strict=True)]
 
-    def scored_rows(self, job: Job, estimator: Any) -> tuple[Rows, Rows]:
-        """Return the training and the test rows, each with its parameters for the scorer."""
-        if (split := self.splits[job.split]) is None:
-            return (whole := Rows(self.X, self.y, self.score_params)), whole
-        train, test = (
-            Rows(X, y, split_params(self.X, self.score_params, rows))
-            for (X, y), rows in zip(
-                split_rows(estimator, self.X, self.y, *split), split, strict=True
-            )
-        )
-        return train, test
+    def _routed_params(self, estimator: Any) -> Params:
+        return wrappers.route_to_model(estimator, self.fit_params, self.groups, self.out_of_bag)

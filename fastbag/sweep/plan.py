@@ -1,9 +1,8 @@
-"""Group candidates by the fit that can serve them all."""
+"""List the candidates of a grid, and group those that can share a fit."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,131 +15,145 @@ from fastbag.model.transforms import TRANSFORMS
 from fastbag.sweep.wrappers import Params, configure, find_models
 
 MAX_CANDIDATES = 1_000_000
-# Parameters whose stricter values can be read off a fit with a looser one.
-_NESTED = ("n_estimators", *(step.parameter for step in TRANSFORMS))
-_PLAIN = (str, int, float, np.generic)
+NESTED_TREE_PARAMS = tuple(step.parameter for step in TRANSFORMS)
+_NESTED = ("n_estimators", *NESTED_TREE_PARAMS)
+_SCALARS = (str, int, float, np.generic)
 
 
 class GridCandidate(NamedTuple):
-    """A candidate's place in the grid, and what it takes from its family's fit."""
+    """One candidate of a group, described by what sets it apart from the others."""
 
-    position: int
-    trees: int
-    shape: int  # Its place in `Family.shapes`.
-    params: Params  # Its nested parameters under the model's names, as far as the grid sets them.
+    position: int  # Its row in `cv_results_`.
+    n_trees: int
+    tree_params_index: int  # Into `CandidateGroup.tree_params`.
+    params: Params  # The nested parameters that the grid sets, as the model's `set_params` takes.
 
 
-@dataclass
-class Family:
-    """Candidates that differ only in the nested parameters of one model."""
+class CandidateGroup(NamedTuple):
+    """The candidates that differ only in the nested parameters of one model."""
 
-    estimator: Any
-    prefix: str  # Of that model's parameters.
-    stage: Hashable  # Equal for families that differ only inside that model.
-    candidates: list[GridCandidate] = field(default_factory=list)
-    shapes: list[Params] = field(default_factory=list)  # The distinct changes to a `TreeSettings`.
+    estimator: Any  # It has the parameters that the candidates have in common.
+    prefix: str  # The prefix of that model's parameters in the estimator, such as "forest__".
+    preprocessing_id: int  # Equal for groups whose parameters differ only inside that model.
+    candidates: list[GridCandidate]
+    tree_params: list[Params]  # The distinct combinations of nested `TreeSettings` fields.
 
 
 def list_candidates(grid: Any, n_iter: int | None = None, random_state: Any = None) -> list[Params]:
-    """Return all candidates of a grid, or a sample. Too many are refused before any is made."""
-    parts = [grid] if isinstance(grid, Mapping) else grid
+    """Return all the candidates of a grid, or a random sample of `n_iter` of them.
+
+    They are counted first, so that a grid that is too large is refused before it fills the memory.
+    """
     try:
-        count = n_iter or sum(
-            math.prod(map(len, part.values())) for part in ParameterGrid(parts).param_grid
-        )
+        if n_iter:
+            check_limit(n_iter, MAX_CANDIDATES, "candidates")
+            return list(ParameterSampler(grid, n_iter, random_state=random_state))
+        candidates = ParameterGrid(grid)
+        count = sum(math.prod(map(len, part.values())) for part in candidates.param_grid)
         check_limit(count, MAX_CANDIDATES, "candidates")
-        return list(
-            ParameterSampler(grid, n_iter, random_state=random_state)
-            if n_iter
-            else ParameterGrid(grid)
-        )
+        return list(candidates)
     except OverflowError:
-        raise ValueError(
-            f"The grid is too large: the limit is {MAX_CANDIDATES:,} candidates."
-        ) from None
+        message = f"The grid is too large: the limit is {MAX_CANDIDATES:,} candidates."
+        raise ValueError(message) from None
 
 
 def check_seeds(n_candidates: int, n_seeds: int) -> None:
+    """Raise an error if repeating each candidate with `n_seeds` seeds makes the sweep too large."""
     check_limit(n_candidates * n_seeds, MAX_CANDIDATES, "candidates times seeds")
 
 
-def _nested_names(model: BaggedEnsemble) -> dict[str, str]:
-    """Return what this model calls each parameter that can be read off one of its fits."""
-    names = {"n_estimators": "n_estimators"}
-    with suppress(ValueError):  # The fit will report it.
-        if tree_settings_of(model) is not None:
-            owner = "" if model.get_params(deep=False).get("estimator") is None else "estimator__"
-            names |= {name: owner + name for name in _NESTED[1:]} | {"shrinkage": "shrinkage"}
-    available = model.get_params()
-    return {name: own for name, own in names.items() if own in available}
+def plan_families(estimator: Any, grid: Sequence[Params]) -> list[CandidateGroup]:
+    """Divide the candidates into as few groups as possible.
 
-
-def _choose_model(estimator: Any, params: Params) -> tuple[str, dict[str, str], Any]:
-    """Return the prefix, nested names and tree count of the model that the grid varies most."""
-    options = [(p, _nested_names(m), m.n_estimators) for p, m in find_models(estimator).items()]
-    return max(
-        reversed(options),
-        key=lambda option: sum(option[0] + name in params for name in option[1].values()),
-        default=("", {}, 0),
-    )
-
-
-def plan_families(estimator: Any, grid: Sequence[Params]) -> list[Family]:
-    """Return the fewest families that hold all candidates, with equal earlier steps adjacent.
-
-    A candidate with an invalid value gets a family of its own, so that it fails alone.
+    Groups with the same preprocessing are adjacent in the result, so that they can share it. An
+    invalid value of a nested parameter is treated as not nested. It therefore gets a separate
+    group, whose failure does not affect the valid candidates.
     """
+    swept_models: dict[Hashable, tuple[str, dict[str, str], Any]] = {}
     validity: dict[Hashable, bool] = {}
-    layouts: dict[Hashable, tuple[str, dict[str, str], Any]] = {}
-    families: dict[Hashable, Family] = {}
-    shapes: dict[Hashable, int] = {}
+    groups: dict[Hashable, CandidateGroup] = {}
+    preprocessing_ids: dict[Hashable, int] = {}
+    tree_params_indices: dict[Hashable, int] = {}
     for position, params in enumerate(grid):
+        # The other parameters may replace the model itself, so look for it after setting them.
         fixed = {name: v for name, v in params.items() if name.split("__")[-1] not in _NESTED}
-        if (key := (identity(fixed), *params)) not in layouts:
-            layouts[key] = _choose_model(configure(estimator, fixed), params)
-        prefix, names, default_trees = layouts[key]
+        model_key = (identity(fixed), *params)
+        if model_key not in swept_models:
+            swept_models[model_key] = _find_swept_model(configure(estimator, fixed), params)
+        prefix, model_names, default_n_trees = swept_models[model_key]
 
-        nested = {}
-        for name, own_name in names.items():
-            if prefix + own_name in params:
-                value = params[prefix + own_name]
-                if (check := (name, id(value))) not in validity:
-                    validity[check] = _is_valid(name, value)
-                if validity[check]:
-                    nested[name] = value
-        own = {names[name]: value for name, value in nested.items()}
-        taken = [prefix + name for name in own]
-        shared = {name: value for name, value in params.items() if name not in taken}
-        if (key := (identity(shared), tuple(taken))) not in families:
-            earlier = {name: value for name, value in shared.items() if not name.startswith(prefix)}
-            families[key] = Family(configure(estimator, shared), prefix, identity(earlier))
-        family = families[key]
+        common, nested = dict(params), {}
+        for name, model_name in model_names.items():
+            full_name = prefix + model_name
+            if full_name in params and _can_share(name, params[full_name], validity):
+                nested[name] = common.pop(full_name)
+        model_params = {model_names[name]: value for name, value in nested.items()}
+        group_key = (identity(common), prefix, *model_params)
+        if group_key not in groups:
+            outside = {name: value for name, value in common.items() if not name.startswith(prefix)}
+            number = preprocessing_ids.setdefault(identity(outside), len(preprocessing_ids))
+            groups[group_key] = CandidateGroup(configure(estimator, common), prefix, number, [], [])
+        group = groups[group_key]
 
-        trees = nested.pop("n_estimators", default_trees)
-        shape = shapes.setdefault((key, identity(nested)), len(family.shapes))
-        if shape == len(family.shapes):
-            family.shapes.append(nested)
-        family.candidates.append(GridCandidate(position, trees, shape, own))
-    if families and not any(find_models(family.estimator) for family in families.values()):
+        n_trees = nested.pop("n_estimators", default_n_trees)
+        setting_key = (group_key, identity(nested))
+        index = tree_params_indices.setdefault(setting_key, len(group.tree_params))
+        if index == len(group.tree_params):
+            group.tree_params.append(nested)
+        group.candidates.append(GridCandidate(position, n_trees, index, model_params))
+    if groups and not any(find_models(group.estimator) for group in groups.values()):
         raise TypeError(
             "SweepCV needs an estimator that is or wraps a fastbag one with settings to sweep, "
             f"not {type(estimator).__name__}. GridSearchCV takes any estimator."
         )
-    stages = {stage: k for k, stage in enumerate(dict.fromkeys(f.stage for f in families.values()))}
-    ordered = sorted(families.values(), key=lambda family: stages[family.stage])
-    return [replace(family, stage=stages[family.stage]) for family in ordered]
+    return sorted(groups.values(), key=lambda group: group.preprocessing_id)
 
 
-def _is_valid(name: str, value: Any) -> bool:
-    valid = is_valid(name, value)
-    if valid and name == "n_estimators":  # It would be the size of the whole family's fit.
-        check_limit(value, MAX_MEMBERS, "members (n_estimators)")
-    return valid
+def _find_swept_model(estimator: Any, params: Params) -> tuple[str, dict[str, str], Any]:
+    """Find the model that has the most nested parameters in `params`, or the last of a tie.
+
+    Return its prefix, its names for the nested parameters, and its number of trees.
+    """
+    models = [(p, _nested_names(m), m.n_estimators) for p, m in find_models(estimator).items()]
+    return max(
+        reversed(models),
+        key=lambda model: sum(model[0] + name in params for name in model[1].values()),
+        default=("", {}, 0),
+    )
 
 
-def identity(params: Params) -> Any:
-    """Return a key that tells 1 from 1.0, and takes unhashable values by their identity."""
+def _nested_names(model: BaggedEnsemble) -> dict[str, str]:
+    """Return a model's name for each nested parameter, as in `{"max_depth": "max_depth"}`.
+
+    Bagging that was given a base tree calls it "estimator__max_depth". If scikit-learn fits the
+    members, they cannot be pruned, so only `n_estimators` is nested.
+    """
+    names, available = {"n_estimators": "n_estimators"}, model.get_params()
+    with suppress(ValueError):  # The fit will report it.
+        if tree_settings_of(model) is not None:
+            prefix = "" if available.get("estimator") is None else "estimator__"
+            names |= {name: prefix + name for name in NESTED_TREE_PARAMS}
+            names["shrinkage"] = "shrinkage"  # It belongs to the ensemble, never to the base tree.
+    return {name: model_name for name, model_name in names.items() if model_name in available}
+
+
+def _can_share(name: str, value: Any, cache: dict[Hashable, bool]) -> bool:
+    """Return whether a nested parameter's value is valid. Too many trees raise an error at once."""
+    key = (name, id(value))
+    if key not in cache:
+        cache[key] = is_valid(name, value)
+        if cache[key] and name == "n_estimators":  # The whole group's fit would be this large.
+            check_limit(value, MAX_MEMBERS, "members (n_estimators)")
+    return cache[key]
+
+
+def identity(params: Mapping[str, Any]) -> Any:
+    """Return a hashable key for some parameters.
+
+    It tells 1 from 1.0, since one is a count and the other a fraction. Values other than scalars
+    may not be hashable, so they are compared by identity.
+    """
     return tuple(
-        (name, type(value), value if isinstance(value, _PLAIN) else id(value))
+        (name, type(value), value if isinstance(value, _SCALARS) else id(value))
         for name, value in sorted(params.items())
     )

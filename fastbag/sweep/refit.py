@@ -1,14 +1,15 @@
-"""Fit one candidate for good."""
+"""Fit one candidate on its own, as a sweep does with the best candidate at the end."""
 
 from typing import Any
 
-from fastbag.sweep.wrappers import Params, configure, find_models, model_params, with_rows_for_model
+from fastbag.data.arrays import RawX
+from fastbag.sweep.wrappers import Params, configure, override_n_jobs, route_to_model
 
 
 def refit(
     estimator: Any,
     params: Params,
-    X: Any,
+    X: RawX,
     y: Any,
     n_jobs: int | None,
     *,
@@ -16,10 +17,11 @@ def refit(
     groups: Any = None,
     out_of_bag: bool = False,
 ) -> Any:
-    """Return a copy with these parameters, fitted as in a sweep. `n_jobs` is for that alone."""
-    best = configure(estimator, params)
-    own = {prefix + "n_jobs": model.n_jobs for prefix, model in find_models(best).items()}
-    changed = model_params(best, n_jobs=n_jobs) if n_jobs else {}
-    best.set_params(**changed)
-    best.fit(X, y, **with_rows_for_model(best, fit_params or {}, groups, out_of_bag))
-    return best.set_params(**{name: own[name] for name in changed})
+    """Return a copy of the estimator with these parameters, fitted as in a sweep.
+
+    `n_jobs` applies to this fit only. The models in the result keep their original values.
+    """
+    fitted = configure(estimator, params)
+    original_n_jobs = override_n_jobs(fitted, n_jobs)
+    fitted.fit(X, y, **route_to_model(fitted, fit_params or {}, groups, out_of_bag))
+    return fitted.set_params(**original_n_jobs)

@@ -1,7 +1,10 @@
-"""The extra scores behind a sweep's standard errors, which cost no extra fit.
+"""Collect the additional scores from which a sweep estimates its standard errors.
 
-A setting's largest forest is also scored with only its first trees, which shows how much another
-seed would change. With a single split, it is also scored on blocks of the test rows.
+They need no additional fit. The largest forest of each setting is also scored with only its first
+trees (a *subensemble*), at several sizes. By the method of batch means, those scores show how much
+another seed would change the result. If there is only one split, the forest is also scored on
+blocks of the test rows, which show how much other rows would. `evaluation/comparisons.py` has the
+statistics.
 """
 
 from collections import defaultdict
@@ -14,86 +17,84 @@ import numpy as np
 from fastbag.evaluation.comparisons import row_blocks, subensemble_sizes, tree_effects
 from fastbag.evaluation.splits import ValidationSplits, is_forward_in_time
 from fastbag.kernels.layout import F64, I64
-from fastbag.sklearn_private import split_params, take_rows
-from fastbag.sweep.job import REPLICATE, Job, Rows, Sweep, TrainTestRows
-from fastbag.sweep.plan import GridCandidate
+from fastbag.sweep import keys
+from fastbag.sweep.job import Job, Sweep, TrainTestRows
 from fastbag.training.training_set import number_groups
 
-TREE_EFFECTS, ROW_BLOCKS = "trees", "rows"
-# Their mean keeps what the seed does to all splits, and halves what it does to each on its own.
+TREE_EFFECTS, ROW_BLOCKS = "trees", "rows"  # The two kinds of replicate.
+# The mean of two splits keeps the part of the seed's effect that all splits share, and halves the
+# variance of the part that is particular to each. More splits would add little.
 _SPLITS_WITH_REPLICATES = 2
+Scores = dict[str, float]  # By the name of the score.
 
 
 class ReplicateScores:
-    """Collects them for one fit. `sizes` has the subensembles of each setting's last candidate."""
+    """Collects the replicates of one job.
 
-    def __init__(self, candidates: Sequence[GridCandidate]) -> None:
-        by_shape: dict[int, set[int]] = defaultdict(set)
-        for candidate in candidates:
-            if isinstance(candidate.trees, Integral):
-                by_shape[candidate.shape].add(int(candidate.trees))
-        largest = {shape: max(counts) for shape, counts in by_shape.items()}
-        self.sizes = {
-            index: subensemble_sizes(tuple(sorted(by_shape[candidate.shape])))
-            for index, candidate in enumerate(candidates)
-            if candidate.trees == largest.get(candidate.shape)
-        }
-        self._n_candidates = len(candidates)
-        self._found: dict[tuple[str, str], dict[int, F64]] = defaultdict(dict)
+    `sizes` has the subensemble sizes of each candidate that needs replicates, by its index in the
+    group. The list is empty for a forest of fewer than three trees, which is only scored on
+    blocks. No candidate needs replicates if the sweep has just one setting, as there is then
+    nothing to compare. `scores` has the replicates in the form of `Outcome.scores`.
+    """
 
-    def put(self, kind: str, name: str, index: int, values: F64) -> None:
-        self._found[kind, name][index] = values
+    def __init__(self, sweep: Sweep, job: Job, enabled: bool = True) -> None:
+        group = sweep.candidate_groups[job.group_index]
+        self.scores: dict[str, list[float]] = defaultdict(lambda: [np.nan] * len(group.candidates))
+        self.sizes: dict[int, list[int]] = {}
+        has_one_setting = len(sweep.candidate_groups) == len(group.tree_params) == 1
+        if not enabled or has_one_setting or job.split_index >= _SPLITS_WITH_REPLICATES:
+            return
+        by_setting: dict[int, dict[int, int]] = defaultdict(dict)
+        for index, candidate in enumerate(group.candidates):
+            if isinstance(candidate.n_trees, Integral):
+                by_setting[candidate.tree_params_index][index] = int(candidate.n_trees)
+        for n_trees in by_setting.values():
+            counts = tuple(sorted(set(n_trees.values())))
+            largest = [index for index in n_trees if n_trees[index] == counts[-1]]
+            self.sizes |= dict.fromkeys(largest, subensemble_sizes(counts))
 
-    def put_scores(
-        self, index: int, subensembles: list[dict[str, float]], blocks: list[dict[str, float]]
-    ) -> None:
-        """Take what scorers returned. A score that failed is absent, and counts as NaN."""
-        for name, scores in _by_name(subensembles).items() if self.sizes[index] else ():
-            self.put(TREE_EFFECTS, name, index, tree_effects(self.sizes[index], scores))
+    def add_subensembles(self, index: int, name: str, scores: F64) -> None:
+        """Record a candidate's score at each of its `sizes`."""
+        if self.sizes[index]:
+            self.add(TREE_EFFECTS, index, name, tree_effects(self.sizes[index], scores))
+
+    def add_scores(self, index: int, subensembles: list[Scores], blocks: list[Scores]) -> None:
+        """Record both kinds of replicate, from what the scorers returned in each call."""
+        for name, scores in _by_name(subensembles).items():
+            self.add_subensembles(index, name, scores)
         for name, scores in _by_name(blocks).items():
-            self.put(ROW_BLOCKS, name, index, scores)
+            self.add(ROW_BLOCKS, index, name, scores)
 
-    @classmethod
-    def of_job(cls, sweep: Sweep, job: Job) -> "ReplicateScores":
-        """A lone setting is compared with nothing, and later splits would add little."""
-        is_compared = len(sweep.families) > 1 or len(sweep.families[0].shapes) > 1
-        is_wanted = is_compared and job.split < _SPLITS_WITH_REPLICATES
-        return cls(sweep.families[job.family].candidates if is_wanted else [])
-
-    def as_scores(self) -> dict[str, list[float]]:
-        """Return them as a job's outcome holds scores: with a value for each candidate."""
-        scores = {}
-        for (kind, name), by_index in self._found.items():
-            for number, values in enumerate(np.transpose([*by_index.values()]).tolist()):
-                row = scores[replicate_key(kind, number, name)] = [np.nan] * self._n_candidates
-                for index, value in zip(by_index, values, strict=True):
-                    row[index] = value
-        return scores
+    def add(self, kind: str, index: int, name: str, values: F64) -> None:
+        """Record one kind of replicate of the score `name`, for the candidate at `index`."""
+        for number, value in enumerate(values.tolist()):
+            self.scores[replicate_key(kind, number, name)][index] = value
 
 
 def replicate_key(kind: str, number: int, name: str) -> str:
-    return f"{REPLICATE}{kind} {number} {name}"
+    """Return a key such as "(replicate) rows 3 score". Checkpoints and pickles store these."""
+    return f"{keys.REPLICATE}{kind} {number} {name}"
 
 
 def blocks_of_test_rows(splits: list[TrainTestRows], n_rows: int, groups: Any) -> list[I64]:
-    """Return places among the test rows of a single split. Several splits need no blocks."""
+    """Divide the test rows of a single split into blocks, as indices into those rows.
+
+    A block keeps together the rows of a group, or consecutive rows if the split is in time order.
+    There are no blocks if the rows are too few, or if there are several splits, whose spread
+    serves the same purpose.
+    """
     if len(splits) > 1:
         return []
-    every = np.arange(n_rows)
-    pairs = [] if splits[0] is None else [(every[splits[0][0]], every[splits[0][1]])]
-    described = ValidationSplits(
-        pairs, pairs, "", number_groups(groups, n_rows), is_forward_in_time(pairs)
-    )
-    blocks = row_blocks(described.clusters(described.tested(n_rows)))
-    found = [np.flatnonzero(blocks == block) for block in np.unique(blocks)]
-    return found if len(found) > 1 and min(map(len, found)) > 1 else []
+    all_rows, split = np.arange(n_rows), splits[0]  # Indexing turns a boolean mask into indices.
+    pairs = [] if split is None else [(all_rows[split[0]], all_rows[split[1]])]
+    row_groups = number_groups(groups, n_rows)
+    validation = ValidationSplits(pairs, pairs, "", row_groups, is_forward_in_time(pairs))
+    labels = row_blocks(validation.clusters(validation.tested(n_rows)))
+    blocks = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    return blocks if len(blocks) > 1 and min(map(len, blocks)) > 1 else []
 
 
-def some_rows(rows: Rows, places: I64) -> Rows:
-    params = split_params(rows.X, rows.params, places)
-    return Rows(take_rows(rows.X, places), take_rows(rows.y, places), params)
-
-
-def _by_name(found: Sequence[dict[str, float]]) -> dict[str, F64]:
-    names = {name: None for scores in found for name in scores}
-    return {name: np.array([scores.get(name, np.nan) for scores in found]) for name in names}
+def _by_name(calls: Sequence[Scores]) -> dict[str, F64]:
+    """Return an array for each score, with NaN for each call in which it failed."""
+    names = dict.fromkeys(name for scores in calls for name in scores)
+    return {name: np.array([scores.get(name, np.nan) for scores in calls]) for name in names}

@@ -1,18 +1,24 @@
-"""Score every candidate of a family from the one model that was fitted for it."""
+"""Score all the candidates of a group from their shared fit, on the fast path.
+
+A scorer is evaluated in the cheapest of three ways that gives its exact result.
+
+1. The common named scorers are *compiled*: one traversal of the forest computes them for every
+   number of trees and several depths, while it averages the trees.
+2. Other scikit-learn scorers are called for each candidate, on the running mean of the predictions.
+3. Any other callable is called with a fitted estimator for each candidate.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
-from fastbag.data.arrays import slices
+from fastbag.data.arrays import EncodedX, slices
 from fastbag.data.features import take_encoded_rows
 from fastbag.estimators.metrics import PrecomputedPredictor
-from fastbag.evaluation.comparisons import tree_effects
 from fastbag.evaluation.curves import (
     CurveExtras,
     Curves,
@@ -26,285 +32,287 @@ from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.sklearn_private import call_scorer, takes_weights
-from fastbag.sweep.job import (
-    CORRECTED,
-    FLOOR,
-    NODES,
-    SCORED_SHARE,
-    TREES,
-    VARIANCE,
-    VOTES,
-    Rows,
-    Sweep,
-)
-from fastbag.sweep.replicates import ROW_BLOCKS, TREE_EFFECTS, ReplicateScores, some_rows
-from fastbag.sweep.sharing import SharedFit
+from fastbag.sweep import keys
+from fastbag.sweep.job import Rows, Sweep
+from fastbag.sweep.replicates import ROW_BLOCKS, ReplicateScores, Scores
+from fastbag.sweep.shared_fit import CandidatesByDepth, SharedFit
 from fastbag.warning import warn
 
-_DEPTHS_PER_PASS = 8  # Each holds a running sum for every row.
-_BAGS_LOOKED_AT = 8  # Enough to measure the share of the trees that leave a row out.
+_DEPTHS_PER_TRAVERSAL = 8  # Limits the memory, since each depth has a running sum for every row.
+_BAGS_SAMPLED = 8  # Enough to estimate the fraction of the trees that leave a row out.
 
 
-class _Quick(NamedTuple):
-    """A scorer that is computed while averaging."""
+class _CompiledScorer(NamedTuple):
+    """A named scorer whose (trees, depths) table of scores can be read from `Curves`."""
 
     read: Callable[[Curves], F64]
     needs: CurveExtras = CurveExtras.NOTHING
-    is_corrected: bool = False  # Out of bag, for the few votes of each row.
+    is_corrected: bool = False  # Whether its out-of-bag value is corrected to all the trees.
 
 
+def _negated(loss: Callable[[Curves], F64], **options: Any) -> _CompiledScorer:
+    return _CompiledScorer(lambda curves: -loss(curves), **options)
+
+
+# The compiled scorers, by what they require of the data. None is the estimator's own `score`.
 _REGRESSION = {
-    None: _Quick(Curves.r_squared, is_corrected=True),
-    "r2": _Quick(Curves.r_squared, is_corrected=True),
-    "neg_mean_squared_error": _Quick(lambda curves: -curves.squared_error(), is_corrected=True),
-    "neg_root_mean_squared_error": _Quick(
-        lambda curves: -curves.root_squared_error(), is_corrected=True
-    ),
-    "neg_mean_absolute_error": _Quick(lambda curves: -curves.absolute_error()),
+    None: _CompiledScorer(Curves.r_squared, is_corrected=True),
+    "r2": _CompiledScorer(Curves.r_squared, is_corrected=True),
+    "neg_mean_squared_error": _negated(Curves.squared_error, is_corrected=True),
+    "neg_root_mean_squared_error": _negated(Curves.root_squared_error, is_corrected=True),
+    "neg_mean_absolute_error": _negated(Curves.absolute_error),
 }
-_ANY_LABELS = {"neg_brier_score": _Quick(lambda curves: -curves.brier_score(), is_corrected=True)}
-_KNOWN_LABELS = {
-    None: _Quick(Curves.accuracy),
-    "accuracy": _Quick(Curves.accuracy),
-    "neg_log_loss": _Quick(lambda curves: -curves.log_loss(), CurveExtras.LOG_LOSS),
+_ANY_LABELS = {"neg_brier_score": _negated(Curves.brier_score, is_corrected=True)}
+_KNOWN_LABELS = _ANY_LABELS | {
+    None: _CompiledScorer(Curves.accuracy),
+    "accuracy": _CompiledScorer(Curves.accuracy),
+    "neg_log_loss": _negated(Curves.log_loss, needs=CurveExtras.LOG_LOSS),
 }
-_BY_CLASS = {
-    "balanced_accuracy": _Quick(Curves.balanced_accuracy, CurveExtras.BY_CLASS),
-    "f1_macro": _Quick(Curves.macro_f1, CurveExtras.BY_CLASS),
+_POSITIVE_WEIGHTS = _KNOWN_LABELS | {
+    "balanced_accuracy": _CompiledScorer(Curves.balanced_accuracy, CurveExtras.BY_CLASS),
+    "f1_macro": _CompiledScorer(Curves.macro_f1, CurveExtras.BY_CLASS),
 }
-_TWO_CLASSES = {"roc_auc": _Quick(Curves.roc_auc, CurveExtras.ORDER)}
-_SECOND_IS_ONE = {  # These take the label 1 for the positive class.
-    "average_precision": _Quick(Curves.average_precision, CurveExtras.ORDER),
-    "f1": _Quick(lambda curves: curves.f1_by_class()[..., 1], CurveExtras.BY_CLASS),
+_BINARY = _POSITIVE_WEIGHTS | {"roc_auc": _CompiledScorer(Curves.roc_auc, CurveExtras.ORDER)}
+_SECOND_LABEL_IS_ONE = _BINARY | {  # These two take the label 1 as the positive class.
+    "average_precision": _CompiledScorer(Curves.average_precision, CurveExtras.ORDER),
+    "f1": _CompiledScorer(lambda curves: curves.f1_by_class()[..., 1], CurveExtras.BY_CLASS),
 }
 
 
-@dataclass(frozen=True)
-class ScoredRows:
-    """The rows that a model is scored on."""
+class ScoredRows(NamedTuple):
+    """The rows that a model is scored on, both as the user gave them and as the model sees them."""
 
-    raw: Rows  # Before a pipeline's steps.
-    steps: Pipeline | None
-    last_step: str | None  # The model's name in a pipeline.
-    X: Any
+    raw: Rows
+    preprocessing: Pipeline | None  # A pipeline's fitted steps before the model.
+    step_name: str | None  # The model's name in the pipeline, or None for a bare model.
+    X: EncodedX
     y: Array
     out_of_bag: bool
 
-    @property
-    def weights(self) -> F64 | None:
-        weights = self.raw.params.get("sample_weight")
-        return None if weights is None else np.full(len(self.y), weights, np.float64)
 
+class GroupScorer:
+    """Scores the candidates of one shared fit on one set of rows.
 
-class Scorecard:
-    """Fills `scores`, which holds for each name a value for each candidate."""
+    `run` fills `scores`, which has a value for each candidate under each key, and adds to
+    `replicates`. The messages of the scorers that failed go to `errors`. In the methods, an `index`
+    is a candidate's position in its group.
+    """
 
     def __init__(
         self, fit: SharedFit, rows: ScoredRows, sweep: Sweep, replicates: ReplicateScores
     ) -> None:
-        self.fit, self.rows, self.sweep, self.weights = fit, rows, sweep, rows.weights
-        self.outputs, self.n_jobs = fit.model.outputs, fit.n_jobs
-        self.targets = self.outputs.encode(rows.y, rows.X.shape[0])
-        self.counts = np.array([candidate.trees for candidate in fit.candidates])
-        self.bags = fit.model.rows if rows.out_of_bag else None
-        self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(self.counts), np.nan))
-        self.replicates = replicates
+        self._fit, self._rows, self._sweep, self._replicates = fit, rows, sweep, replicates
+        self._outputs = fit.model.outputs
+        self._targets = self._outputs.encode(rows.y, rows.X.shape[0])
+        weights = rows.raw.params.get("sample_weight")
+        self._weights = None if weights is None else np.full(len(rows.y), weights, np.float64)
+        self._bags = fit.model.rows if rows.out_of_bag else None
+        self._n_trees = np.array([candidate.n_trees for candidate in fit.candidates])
+        self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(fit.candidates), np.nan))
         self.errors: list[str] = []
 
-    def fill(self) -> dict[str, F64]:
-        known, scoring = self._quick_scorers(self.targets), self.sweep.scoring
-        quick = {n: known[s] for n, s in scoring.items() if not callable(s) and s in known}
-        slow = {
-            n: check_scoring(self.fit.estimator, s) for n, s in scoring.items() if n not in quick
-        }
-        wanted = CurveExtras.FLOOR
-        for scorer in quick.values():
-            wanted |= scorer.needs
-        for branch in self.fit.branches():
-            if (forest := branch.model.forest) is not None:
-                self._count_nodes(forest, branch.by_depth)
-            depths = sorted(branch.by_depth) if has_compiled_curves(branch.model) else []
-            for some in slices(len(depths), _DEPTHS_PER_PASS):
-                by_depth = {depth: branch.by_depth[depth] for depth in depths[some]}
-                self._trace(branch.model, wanted, by_depth, quick)
-                if self.sweep.blocks and quick and self.replicates.sizes:
-                    self._trace_blocks(branch.model, wanted, by_depth, quick)
-            for depth, indices in branch.by_depth.items() if slow else ():
-                self._call_scorers(branch.at_depth(depth), indices, slow)
-        if self.rows.out_of_bag:
-            self._void_skewed()
-            self._count_votes([name for name, scorer in quick.items() if scorer.is_corrected])
-        return dict(self.scores)
+        available = self._available_compiled_scorers()
+        self._compiled: dict[str, _CompiledScorer] = {}
+        self._called: dict[str, Any] = {}
+        self._extras = CurveExtras.FLOOR
+        for name, scoring in sweep.scoring.items():
+            if callable(scoring) or scoring not in available:
+                self._called[name] = check_scoring(fit.estimator, scoring)
+            else:
+                self._compiled[name] = available[scoring]
+                self._extras |= available[scoring].needs
 
-    def _quick_scorers(self, targets: F64) -> dict[Any, _Quick]:
-        """Leave every odd case to scikit-learn: a lone row, an unknown class, a weight of zero."""
-        if len(targets) < 2 or not has_compiled_curves(self.fit.model):
+    def run(self) -> None:
+        for batch in self._fit.batches():
+            if batch.model.forest is not None:
+                self._count_nodes(batch.model.forest, batch.by_depth)
+            depths = sorted(batch.by_depth) if has_compiled_curves(batch.model) else []
+            for chunk in slices(len(depths), _DEPTHS_PER_TRAVERSAL):
+                by_depth = {depth: batch.by_depth[depth] for depth in depths[chunk]}
+                self._score_compiled(batch.model, by_depth)
+                if self._sweep.test_blocks and self._compiled and self._replicates.sizes:
+                    self._score_compiled_blocks(batch.model, by_depth)
+            if self._called:
+                for depth, indices in batch.by_depth.items():
+                    self._score_by_calls(batch.at_depth(depth), indices)
+        if self._rows.out_of_bag:
+            self._discard_biased_scores()
+            self._record_out_of_bag_trees()
+
+    def _available_compiled_scorers(self) -> dict[Any, _CompiledScorer]:
+        """Return the compiled scorers that agree with scikit-learn's on these rows.
+
+        Edge cases are left to scikit-learn: a single row, a class that was not in the training
+        set, a weight of zero, and rows that are all of one class.
+        """
+        targets = self._targets
+        if len(targets) < 2 or not has_compiled_curves(self._fit.model):
             return {}
-        if not self.outputs.classes:
+        if not self._outputs.classes:
             return _REGRESSION
-        if targets.min() < 0:
-            return {**_ANY_LABELS}
-        known = _KNOWN_LABELS | _ANY_LABELS
-        if self.weights is not None and self.weights.min() <= 0:
-            return known
-        if self.outputs.n_values != 2 or targets.min() == targets.max():
-            return known | _BY_CLASS
-        second_is_one = self.outputs.class_labels()[1] == 1
-        return known | _BY_CLASS | _TWO_CLASSES | (_SECOND_IS_ONE if second_is_one else {})
+        if targets.min() < 0:  # The code of an unknown class.
+            return _ANY_LABELS
+        if self._weights is not None and self._weights.min() <= 0:
+            return _KNOWN_LABELS
+        if self._outputs.n_values != 2 or targets.min() == targets.max():
+            return _POSITIVE_WEIGHTS
+        return _SECOND_LABEL_IS_ONE if self._outputs.class_labels()[1] == 1 else _BINARY
 
-    def _count_nodes(self, forest: Forest, by_depth: dict[int, list[int]]) -> None:
-        cut = min(by_depth) < forest.depths.max()
-        depths = forest.node_depths() if cut else None
+    def _count_nodes(self, forest: Forest, by_depth: CandidatesByDepth) -> None:
+        """Record the number of nodes in each candidate's first trees, down to its depth."""
+        node_depths = forest.node_depths() if min(by_depth) < forest.depths.max() else None
         for depth, indices in by_depth.items():
-            ends = forest.starts[self.counts[indices]]
-            self.scores[NODES][indices] = (
-                ends if depths is None else np.cumsum(depths <= depth)[ends - 1]
-            )
+            n_nodes = forest.starts[self._n_trees[indices]]
+            if node_depths is not None:
+                n_nodes = np.cumsum(node_depths <= depth)[n_nodes - 1]
+            self.scores[keys.NODES][indices] = n_nodes
 
-    def _trace(
-        self,
-        model: FittedModel,
-        wanted: CurveExtras,
-        by_depth: dict[int, list[int]],
-        quick: dict[str, _Quick],
-    ) -> None:
-        """Compute the common scores, and the error floor, while averaging."""
-        indices, sizes = [at for some in by_depth.values() for at in some], self.replicates.sizes
-        counts = {*self.counts[indices].tolist(), *(n for at in indices for n in sizes.get(at, ()))}
-        truth = curve_targets(self.targets, self.weights, bool(self.outputs.classes), wanted)
-        curves = compute_curves(
-            model, self.rows.X, truth, self.n_jobs,
-            bags=self.bags, depths=list(by_depth), tree_counts=list(counts),
-        )  # fmt: skip
-        tables = {name: scorer.read(curves) for name, scorer in quick.items()}
-        shares = {} if self.bags is None else {SCORED_SHARE: curves.scored_share()}
-        floors = dict(zip((FLOOR, VARIANCE), curves.floor_and_variance(), strict=True))
+    def _compute_curves(
+        self, model: FittedModel, depths: list[int], counts: list[int], block: I64 | None = None
+    ) -> Curves:
+        """Traverse the forest with all the rows or one block, and score it at these tree counts."""
+        X, targets, weights, bags = self._rows.X, self._targets, self._weights, self._bags
+        if block is not None:
+            X, targets = take_encoded_rows(X, block), targets[block]
+            weights = None if weights is None else weights[block]
+            bags = None if bags is None else bags.of_rows(block)
+        truth = curve_targets(targets, weights, bool(self._outputs.classes), self._extras)
+        n_jobs = self._fit.n_jobs
+        return compute_curves(model, X, truth, n_jobs, bags=bags, depths=depths, tree_counts=counts)
+
+    def _score_compiled(self, model: FittedModel, by_depth: CandidatesByDepth) -> None:
+        """Record the compiled scores, their subensemble replicates and the error floor."""
+        sizes, counts = self._replicates.sizes, set[int]()
+        for indices in by_depth.values():
+            counts.update(self._n_trees[indices].tolist())
+            counts.update(size for index in indices for size in sizes.get(index, ()))
+        curves = self._compute_curves(model, list(by_depth), list(counts))
+        tables = {name: scorer.read(curves) for name, scorer in self._compiled.items()}
+        shares = {} if self._bags is None else {keys.SCORED_SHARE: curves.scored_share()}
+        floors, variances = curves.floor_and_variance()
         for column, indices in enumerate(by_depth.values()):
             for name, table in (tables | shares).items():
-                self.scores[name][indices] = table[self.counts[indices] - 1, column]
-            for name, row in floors.items():
-                self.scores[name][indices] = row[column]
+                self.scores[name][indices] = table[self._n_trees[indices] - 1, column]
+            self.scores[keys.FLOOR][indices] = floors[column]
+            self.scores[keys.VARIANCE][indices] = variances[column]
             for index in filter(sizes.get, indices):
                 for name, table in tables.items():
                     scores = table[np.subtract(sizes[index], 1), column]
-                    self.replicates.put(
-                        TREE_EFFECTS, name, index, tree_effects(sizes[index], scores)
-                    )
+                    self._replicates.add_subensembles(index, name, scores)
 
-    def _trace_blocks(
-        self,
-        model: FittedModel,
-        wanted: CurveExtras,
-        by_depth: dict[int, list[int]],
-        quick: dict[str, _Quick],
-    ) -> None:
-        columns = {
+    def _score_compiled_blocks(self, model: FittedModel, by_depth: CandidatesByDepth) -> None:
+        """Record the compiled scores on each block of rows. A block with no weight scores NaN."""
+        depth_columns = {
             index: column
             for column, indices in enumerate(by_depth.values())
             for index in indices
-            if index in self.replicates.sizes
+            if index in self._replicates.sizes
         }
-        counts, found = self.counts[list(columns)], []
-        for block in self.sweep.blocks:
-            weights = None if self.weights is None else self.weights[block]
-            if weights is not None and not weights.any():
-                found.append(np.full((len(quick), len(columns)), np.nan))
-                continue
-            curves = compute_curves(
-                model, take_encoded_rows(self.rows.X, block),
-                curve_targets(self.targets[block], weights, bool(self.outputs.classes), wanted),
-                self.n_jobs, bags=self.bags and self.bags.of_rows(block),
-                depths=list(by_depth), tree_counts=counts.tolist(),
-            )  # fmt: skip
-            tables = np.array([scorer.read(curves) for scorer in quick.values()])
-            found.append(tables[:, counts - 1, list(columns.values())])
-        for name, by_index in zip(quick, np.stack(found, axis=-1), strict=True):
-            for index, scores in zip(columns, by_index, strict=True):
-                self.replicates.put(ROW_BLOCKS, name, index, scores)
+        counts, blocks = self._n_trees[list(depth_columns)], self._sweep.test_blocks
+        scores = np.full((len(self._compiled), len(depth_columns), len(blocks)), np.nan)
+        for number, block in enumerate(blocks):
+            if self._weights is None or self._weights[block].any():
+                curves = self._compute_curves(model, list(by_depth), counts.tolist(), block)
+                tables = np.array([scorer.read(curves) for scorer in self._compiled.values()])
+                scores[:, :, number] = tables[:, counts - 1, list(depth_columns.values())]
+        for name, by_candidate in zip(self._compiled, scores, strict=True):
+            for index, by_block in zip(depth_columns, by_candidate, strict=True):
+                self._replicates.add(ROW_BLOCKS, index, name, by_block)
 
-    def _call_scorers(
-        self, model: FittedModel, indices: list[int], scorers: dict[str, Any]
-    ) -> None:
-        by_count, by_size, sweep = defaultdict(list), defaultdict(list), self.sweep
+    def _score_by_calls(self, model: FittedModel, indices: list[int]) -> None:
+        """Call the scorers that are not compiled, for candidates that differ only in tree count.
+
+        The trees are averaged one at a time, and the scorers are called whenever their number is
+        that of a candidate or of one of its subensembles.
+        """
+        sizes = self._replicates.sizes
+        blocks, error_score = self._sweep.test_blocks, self._sweep.error_score
+        by_count, by_subensemble_size = defaultdict(list), defaultdict(list)
         for index in indices:
-            by_count[self.counts[index]].append(index)
-            for size in self.replicates.sizes.get(index, ())[:-1]:
-                by_size[size].append(index)
-        members, partial = model.members[0 : max(by_count)], defaultdict(list)
-        for count, votes in enumerate(
-            running_means(members, self.rows.X, self.n_jobs, self.bags), 1
-        ):
-            for index in by_size.get(count, ()):
-                partial[index].append(self._score(scorers, model, index, count, votes)[0])
+            by_count[self._n_trees[index]].append(index)
+            for size in sizes.get(index, ())[:-1]:  # The last size is the candidate itself.
+                by_subensemble_size[size].append(index)
+        subensembles = defaultdict(list)
+        members = model.members[0 : max(by_count)]
+        means = running_means(members, self._rows.X, self._fit.n_jobs, self._bags)
+        for count, mean in enumerate(means, 1):
+            for index in by_subensemble_size.get(count, ()):
+                subensembles[index].append(self._call(model, index, count, mean)[0])
             for index in by_count.get(count, ()):
-                found, errors = self._score(scorers, model, index, count, votes, sweep.error_score)
+                scores, errors = self._call(model, index, count, mean, error_score=error_score)
                 self.errors += errors
-                for name, score in found.items():
-                    self.scores.setdefault(name, sweep.unscored(len(self.counts)))[index] = score
-                if self.bags is not None:
-                    share = np.average(votes.counts > 0, weights=self.weights)
-                    self.scores[SCORED_SHARE][index] = share
-                if index in self.replicates.sizes:
-                    blocks = [
-                        self._score(scorers, model, index, count, votes, places=b)[0]
-                        for b in sweep.blocks
-                    ]
-                    self.replicates.put_scores(index, [*partial[index], found], blocks)
+                for name, score in scores.items():
+                    if name not in self.scores:
+                        self.scores[name] = self._sweep.error_scores(len(self._n_trees))
+                    self.scores[name][index] = score
+                if self._bags is not None:
+                    share = np.average(mean.counts > 0, weights=self._weights)
+                    self.scores[keys.SCORED_SHARE][index] = share
+                if index in sizes:
+                    by_block = [self._call(model, index, count, mean, block)[0] for block in blocks]
+                    self._replicates.add_scores(index, [*subensembles[index], scores], by_block)
 
-    def _score(
+    def _call(
         self,
-        scorers: dict[str, Any],
         model: FittedModel,
         index: int,
         n_trees: int,
-        votes: RunningMean,
+        mean: RunningMean,
+        subset: I64 | None = None,
         error_score: Any = np.nan,
-        places: I64 | None = None,
-    ) -> tuple[dict[str, float], list[str]]:
-        """Score a candidate's first trees, on all rows or on some. Return also why any failed."""
-        means, rows, estimator = votes.means(), self.rows.raw, self.fit.estimator
-        if self.rows.out_of_bag:
-            places = np.arange(len(means)) if places is None else places
-            has_weight = True if self.weights is None else self.weights[places] > 0
-            places = places[(votes.counts[places] > 0) & has_weight]
-        if places is not None:
-            means, rows = means[places], some_rows(rows, places)
-        scores: dict[str, float] = {}
+    ) -> tuple[Scores, list[str]]:
+        """Return the scores of a candidate's first `n_trees` trees, and the errors of any scorers.
+
+        `mean` is the mean prediction of those trees. `subset` selects the rows to score. Out of
+        bag, the rows that have no prediction or no weight are left out.
+        """
+        means, rows, estimator = mean.means(), self._rows.raw, self._fit.estimator
+        if self._rows.out_of_bag:
+            subset = np.arange(len(means)) if subset is None else subset
+            has_weight = True if self._weights is None else self._weights[subset] > 0
+            subset = subset[(mean.counts[subset] > 0) & has_weight]
+        if subset is not None:
+            means, rows = means[subset], rows.take(subset)
+        scores: Scores = {}
         errors = []
-        for name, scorer in scorers.items():
-            reads_votes = type(scorer).__module__.startswith("sklearn.metrics")
-            if self.rows.out_of_bag or (
-                reads_votes and not hasattr(estimator, "decision_function")
-            ):
-                subject = PrecomputedPredictor(estimator, self.outputs, means)
+        for name, scorer in self._called.items():
+            # scikit-learn's scorers only ask for predictions, or for a `decision_function`.
+            is_sklearn = type(scorer).__module__.startswith("sklearn.metrics")
+            needs_only_means = is_sklearn and not hasattr(estimator, "decision_function")
+            if needs_only_means or self._rows.out_of_bag:
+                predictor = PrecomputedPredictor(estimator, self._outputs, means)
             else:
-                subject = self._own_model(model, index, n_trees)
-            own = rows if takes_weights(scorer) else rows._replace(params={})
-            found, failures = call_scorer(scorer, subject, own, error_score)
-            scores |= {name if key == "score" else key: score for key, score in found.items()}
+                predictor = self._fitted_estimator(index, model.first(n_trees))
+            scorer_rows = rows if takes_weights(scorer) else rows._replace(params={})
+            returned, failures = call_scorer(scorer, predictor, scorer_rows, error_score)
+            scores |= {name if key == "score" else key: score for key, score in returned.items()}
             errors += failures
         return scores, errors
 
-    def _own_model(self, model: FittedModel, index: int, n_trees: int) -> Any:
-        fitted = self.fit.estimator_of(self.fit.candidates[index], model, n_trees)
-        if not self.rows.last_step:
+    def _fitted_estimator(self, index: int, model: FittedModel) -> Any:
+        """Return a candidate's fitted estimator, inside its pipeline if it has one."""
+        fitted = self._fit.fitted_estimator(index, model)
+        if not self._rows.step_name:
             return fitted
-        earlier = self.rows.steps.steps if self.rows.steps else []
-        return Pipeline([*earlier, (self.rows.last_step, fitted)])
+        steps = self._rows.preprocessing.steps if self._rows.preprocessing else []
+        return Pipeline([*steps, (self._rows.step_name, fitted)])
 
-    def _void_skewed(self) -> None:
-        """Make NaN the scores of tree counts whose out-of-bag rows cannot stand for all."""
-        bias = measure_bias(self.fit.model, self.targets, self.fit.model.weighted_rows())
-        if (void := bias.misleads[self.counts - 1]).any():
-            cause = bias.cause(self.counts[void].max())
-            warn(f"{void.sum()} candidates score NaN, because {cause}")
-            for name in self.scores.keys() - {SCORED_SHARE, NODES}:
-                self.scores[name][void] = np.nan
+    def _discard_biased_scores(self) -> None:
+        """Set to NaN the scores of the candidates whose out-of-bag rows are not representative."""
+        bias = measure_bias(self._fit.model, self._targets, self._fit.model.weighted_rows())
+        is_biased = bias.misleads[self._n_trees - 1]
+        if is_biased.any():
+            cause = bias.cause(self._n_trees[is_biased].max())
+            warn(f"{is_biased.sum()} candidates score NaN, because {cause}")
+            for name in self.scores.keys() - {keys.SCORED_SHARE, keys.NODES}:
+                self.scores[name][is_biased] = np.nan
 
-    def _count_votes(self, corrected: list[str]) -> None:
-        model = self.fit.model
-        counts = model.rows.counts(slice(0, min(len(model.members), _BAGS_LOOKED_AT)))
-        self.scores[TREES] = self.counts.astype(np.float64)
-        self.scores[VOTES] = self.counts * np.mean(counts[:, model.weighted_rows()] == 0)
-        for name in corrected:
-            self.scores[CORRECTED + name] = np.ones(len(self.counts))
+    def _record_out_of_bag_trees(self) -> None:
+        """Record how many trees leave out an average row, and which scores correct for that."""
+        model = self._fit.model
+        draws = model.rows.counts(slice(0, min(len(model.members), _BAGS_SAMPLED)))
+        self.scores[keys.TREES] = self._n_trees.astype(np.float64)
+        self.scores[keys.OOB_TREES] = self._n_trees * np.mean(draws[:, model.weighted_rows()] == 0)
+        for name, scorer in self._compiled.items():
+            if scorer.is_corrected:
+                self.scores[keys.CORRECTED + name] = np.ones(len(self._n_trees))

@@ -1,4 +1,4 @@
-"""Find the fastbag models in an estimator, and what can be known of what surrounds them."""
+"""Find and configure the fastbag models inside an estimator, such as a pipeline."""
 
 from numbers import Integral
 from typing import Any
@@ -11,73 +11,76 @@ from sklearn.utils import check_random_state
 from fastbag.estimators.fitting import BaggedEnsemble
 
 Params = dict[str, Any]
-_SEEDS = 2**32
-_PLAIN_INPUTS = (None, Pipeline([]).transform_input)  # The default depends on the release.
+_N_SEEDS = 2**32
+# The default of `transform_input` depends on the release of scikit-learn.
+_DEFAULT_TRANSFORM_INPUTS = (None, Pipeline([]).transform_input)
 
 
 def configure(estimator: Any, params: Params) -> Any:
+    """Return an unfitted copy of an estimator, with copies of these parameters set on it."""
     return clone(estimator).set_params(**clone(params, safe=False))
 
 
 def find_models(estimator: Any) -> dict[str, BaggedEnsemble]:
-    """Return each fastbag model under the prefix of its parameters."""
-    parts = {f"{name}__": value for name, value in estimator.get_params().items()}
-    return {
-        prefix: part
-        for prefix, part in (parts | {"": estimator}).items()
-        if isinstance(part, BaggedEnsemble)
-    }
+    """Return each fastbag model by the prefix of its parameters, which is "" for a bare model."""
+    parts = {f"{name}__": value for name, value in estimator.get_params().items()} | {"": estimator}
+    return {prefix: part for prefix, part in parts.items() if isinstance(part, BaggedEnsemble)}
 
 
-def model_params(estimator: Any, **values: Any) -> Params:
-    """Return the parameters that give these values to every fastbag model that takes them."""
-    available = estimator.get_params()
-    named = ((prefix + name, values[name]) for prefix in find_models(estimator) for name in values)
-    return {name: value for name, value in named if name in available}
+def params_of_models(estimator: Any, name: str) -> Params:
+    """Return one parameter of every fastbag model that has it, as in `{"forest__n_jobs": 2}`."""
+    params = estimator.get_params()
+    full_names = [prefix + name for prefix in find_models(estimator)]
+    return {full_name: params[full_name] for full_name in full_names if full_name in params}
 
 
-def reseeded(estimator: Any, repeat: int) -> Any:
-    """Return the estimator with the seed of each model moved on by `repeat`."""
-    own, seeds = estimator.get_params(), {}
-    for name in model_params(estimator, random_state=None) if repeat else ():
-        if (seed := clone(own[name], safe=False)) is not None:
-            first = seed if isinstance(seed, Integral) else check_random_state(seed).randint(_SEEDS)
-            seeds[name] = (int(first) + repeat) % _SEEDS
+def override_n_jobs(estimator: Any, n_jobs: int | None) -> Params:
+    """Set `n_jobs` on every fastbag model, unless it is None. Return the values it replaced."""
+    replaced = params_of_models(estimator, "n_jobs") if n_jobs else {}
+    estimator.set_params(**dict.fromkeys(replaced, n_jobs))
+    return replaced
+
+
+def with_seed_offset(estimator: Any, offset: int) -> Any:
+    """Return an unfitted copy in which `offset` is added to the seed of each seeded model."""
+    seeds = params_of_models(estimator, "random_state") if offset else {}
+    for name, seed in seeds.items():
+        if seed is not None:
+            if not isinstance(seed, Integral):  # Draw from a copy, to leave the generator as it is.
+                seed = check_random_state(clone(seed, safe=False)).randint(_N_SEEDS)
+            seeds[name] = (int(seed) + offset) % _N_SEEDS
     return configure(estimator, seeds)
 
 
-def is_seeded(estimator: Any) -> bool:
-    return all(model.random_state is not None for model in find_models(estimator).values())
+def split_pipeline(estimator: Any) -> tuple[Pipeline | None, Any]:
+    """Return a plain pipeline's preprocessing steps, or None if it has none, and its last step.
+
+    Anything else is returned whole as the last step. That includes a subclass of `Pipeline`, and
+    a pipeline that transforms its fit parameters.
+    """
+    if type(estimator) is Pipeline and estimator.transform_input in _DEFAULT_TRANSFORM_INPUTS:
+        return (estimator[:-1] if len(estimator) > 1 else None), estimator[-1]
+    return None, estimator
 
 
-def split_known(estimator: Any) -> tuple[Pipeline | None, BaggedEnsemble] | None:
-    """Return the earlier steps and the model, if nothing else can come between it and its score."""
-    steps = None
-    if type(estimator) is Pipeline and estimator.transform_input in _PLAIN_INPUTS:
-        steps, estimator = estimator[:-1] if len(estimator) > 1 else None, estimator[-1]
-    return (steps, estimator) if _is_unchanged(estimator) else None
-
-
-def _is_unchanged(model: Any) -> bool:
-    """Return whether this is one of our estimators, or a subclass that only sets defaults."""
+def is_plain_model(model: Any) -> bool:
+    """Return whether this is a fastbag estimator, or a subclass that only changes defaults."""
     if not isinstance(model, BaggedEnsemble):
         return False
-    ours = next(kind for kind in type(model).__mro__ if kind.__module__ == "fastbag")
-    added = [kind for kind in type(model).__mro__ if kind not in ours.__mro__]
-    own = (
-        name
-        for kind in added
-        for name, value in vars(kind).items()
-        if callable(value) or isinstance(value, property)
+    public_class = next(cls for cls in type(model).__mro__ if cls.__module__ == "fastbag")
+    return not any(
+        name != "__init__" and (callable(value) or isinstance(value, property))
+        for cls in set(type(model).__mro__) - set(public_class.__mro__)
+        for name, value in vars(cls).items()
     )
-    return all(name == "__init__" for name in own)
 
 
-def with_rows_for_model(estimator: Any, params: Params, groups: Any, out_of_bag: bool) -> Params:
-    """Return fit parameters as the estimator takes them.
+def route_to_model(estimator: Any, params: Params, groups: Any, out_of_bag: bool) -> Params:
+    """Return the fit parameters with `sample_weight` and `groups` addressed to the final model.
 
-    A bare `sample_weight` also reaches the end of a pipeline. A model that judges itself by the
-    rows that it left out gets the `groups`, or those figures would be flattered.
+    A `sample_weight` with no step prefix gets that of a pipeline's last step. The `groups` go to
+    a model that uses its out-of-bag rows, whose results would otherwise be too optimistic. If
+    scikit-learn's metadata routing is on, the parameters are left to it, except out of bag.
     """
     prefix, model = "", estimator
     while type(model) in (Pipeline, TransformedTargetRegressor):
@@ -87,6 +90,7 @@ def with_rows_for_model(estimator: Any, params: Params, groups: Any, out_of_bag:
     routing = get_config()["enable_metadata_routing"]
     if not isinstance(model, BaggedEnsemble) or (routing and not out_of_bag):
         return params
-    params = {prefix * (name == "sample_weight") + name: value for name, value in params.items()}
-    judges_itself = out_of_bag or model.oob_score or getattr(model, "quantiles", False)
-    return params | ({prefix + "groups": groups} if judges_itself and groups is not None else {})
+    routed = {prefix + name if name == "sample_weight" else name: params[name] for name in params}
+    if groups is not None and (out_of_bag or model.oob_score or getattr(model, "quantiles", False)):
+        routed[prefix + "groups"] = groups
+    return routed

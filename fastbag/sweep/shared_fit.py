@@ -1,0 +1,98 @@
+"""Fit one forest for a whole candidate group, and extract each candidate's model from it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fastbag.estimators.fitting import BaggedEnsemble, set_model
+from fastbag.kernels.layout import NO_DEPTH_LIMIT
+from fastbag.model import transforms
+from fastbag.model.fitted import FittedModel
+from fastbag.model.tree_settings import TreeSettings
+from fastbag.sweep.plan import CandidateGroup
+from fastbag.sweep.wrappers import Params, configure
+from fastbag.training.growing import TreeLearner
+from fastbag.training.trainer import Trainer
+
+CandidatesByDepth = dict[int, list[int]]  # Indices into a group's candidates, by `max_depth`.
+
+
+def shared_trainer(
+    trainer: Trainer, tree_params: Sequence[Params], n_trees: int
+) -> tuple[Trainer, list[TreeSettings]]:
+    """Return a trainer of `n_trees` trees that can be pruned to match each of `tree_params`.
+
+    Also return the resolved settings for each of them, or none if scikit-learn fits the members.
+    """
+    learner, n_rows = trainer.settings.learner, trainer.dataset.n_rows
+    resolved = []
+    if isinstance(learner, TreeLearner):
+        resolved = [replace(learner.settings, **params).resolved(n_rows) for params in tree_params]
+        learner = TreeLearner(transforms.shared_settings(resolved), prunable=True)
+    sampling = replace(trainer.settings.sampling, n_members=int(n_trees))
+    settings = replace(trainer.settings, learner=learner, sampling=sampling)
+    return trainer.with_settings(settings), resolved
+
+
+def transform_model(model: FittedModel, current: TreeSettings, target: TreeSettings) -> FittedModel:
+    """Return the model that the `target` settings give, from one with looser `current` ones."""
+    forest = model.require_forest("Sharing")
+    return replace(model, members=transforms.transform(forest, current, target))
+
+
+class TraversalBatch(NamedTuple):
+    """Candidates that differ only in depth and number of trees, so one traversal scores them."""
+
+    model: FittedModel  # At least as large as each of them.
+    settings: TreeSettings | None  # The model's, or None if scikit-learn fitted its members.
+    by_depth: CandidatesByDepth
+
+    def at_depth(self, depth: int) -> FittedModel:
+        """Return the model with its trees truncated at this depth."""
+        if self.settings is None:
+            return self.model
+        return transform_model(self.model, self.settings, replace(self.settings, max_depth=depth))
+
+
+class SharedFit:
+    """The one fit that serves all the candidates of a group. Creating it runs the fit.
+
+    `estimator` is the unfitted model of any of these candidates, and `trainer` is its trainer.
+    """
+
+    def __init__(self, estimator: BaggedEnsemble, trainer: Trainer, group: CandidateGroup) -> None:
+        self.estimator, self.candidates = estimator, group.candidates
+        self.n_jobs = trainer.settings.n_jobs
+        n_trees = max(candidate.n_trees for candidate in group.candidates)
+        self._trainer, self._tree_settings = shared_trainer(trainer, group.tree_params, n_trees)
+        self.model = self._trainer.fit_model()
+
+    def batches(self) -> Iterator[TraversalBatch]:
+        """Yield the candidates in batches, pruning and shrinking the forest once for each."""
+        if not self._tree_settings:
+            indices = list(range(len(self.candidates)))
+            yield TraversalBatch(self.model, None, {NO_DEPTH_LIMIT: indices})
+            return
+        shared = transforms.shared_settings(self._tree_settings)
+        # A traversal can stop at any depth. That gives the shallower tree only without leaf-count
+        # or cost-complexity pruning, whose result depends on the depth that it starts from.
+        batch_settings = [
+            tree if transforms.is_pruned(tree) else replace(tree, max_depth=shared.max_depth)
+            for tree in self._tree_settings
+        ]
+        batch_keys = [transforms.transform_values(tree) for tree in batch_settings]
+        by_key: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for index, candidate in enumerate(self.candidates):
+            depth = self._tree_settings[candidate.tree_params_index].max_depth
+            by_key[batch_keys[candidate.tree_params_index]][depth].append(index)
+        distinct = list(dict(zip(batch_keys, batch_settings, strict=True)).values())
+        forest = self.model.require_forest("Sharing")
+        for settings, pruned in transforms.transform_each(forest, shared, distinct):
+            by_depth = by_key[transforms.transform_values(settings)]
+            yield TraversalBatch(replace(self.model, members=pruned), settings, by_depth)
+
+    def fitted_estimator(self, index: int, model: FittedModel) -> BaggedEnsemble:
+        """Return the estimator of the candidate at `index`, as if its `fit` had given `model`."""
+        estimator = configure(self.estimator, self.candidates[index].params)
+        return set_model(estimator, self._trainer.finish(model))
