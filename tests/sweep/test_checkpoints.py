@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -15,8 +15,12 @@ from sklearn.pipeline import Pipeline
 
 from fastbag import RandomForestRegressor as Regressor
 from fastbag import SweepCV
-from fastbag.sweep import sharing
-from fastbag.training import trainer
+from fastbag.estimators.fitting import fit_settings, input_reader
+from fastbag.model.tree_settings import TreeSettings
+from fastbag.sweep.fingerprint import fit_digest
+from fastbag.training.sampling import SamplingSettings
+from fastbag.training.trainer import Trainer
+from fastbag.training.training_set import TrainingSet
 from tests import released
 from tests.helpers import ROOT
 
@@ -24,6 +28,7 @@ SMALL = {"n_estimators": [2, 5], "max_depth": [2, None]}
 MSE = "neg_mean_squared_error"
 DATA = ROOT / "tests" / "samples"
 POWER = 1
+FIT_MODEL = Trainer.fit_model
 
 
 def scores_of(search):
@@ -45,13 +50,13 @@ def test_an_interrupted_sweep_does_only_what_is_left(friedman, tmp_path, monkeyp
         fits.append(None)
         if len(fits) == 5:
             raise KeyboardInterrupt
-        return trainer.fit_members(*arguments)
+        return FIT_MODEL(*arguments)
 
-    monkeypatch.setattr(sharing, "fit_members", interrupted)
+    monkeypatch.setattr(Trainer, "fit_model", interrupted)
     with pytest.raises(KeyboardInterrupt):
         search.set_params(checkpoint=tmp_path).fit(*friedman)
     assert scores_of(search.set_params(n_jobs=1).fit(*friedman)) == expected
-    # The second run fits the two that are left, and the witness.
+    # The second run fits the two that are left, and the reference job.
     assert (len(fits), search.n_fits_, search.n_resumed_) == (5 + 3, 6, 4)
 
 
@@ -128,31 +133,29 @@ def test_a_frozen_step_that_was_fitted_on_other_data(friedman, tmp_path):
 
 
 def test_a_release_that_grows_other_trees(friedman, tmp_path, monkeypatch):
-    def other_trees(dataset, recipe):
-        plan = replace(recipe.sampling, seed=recipe.sampling.seed + 1)
-        return trainer.fit_members(dataset, replace(recipe, plan=plan))
+    def other_trees(trainer):
+        sampling = replace(trainer.settings.sampling, seed=trainer.settings.sampling.seed + 1)
+        return FIT_MODEL(trainer.with_settings(replace(trainer.settings, sampling=sampling)))
 
     folder = shutil.copytree(DATA / "0.1.0" / "fits", tmp_path / "fits")
     before = [scores_of(search) for search in released.sweeps(folder)]
     stored = {path: path.read_bytes() for path in folder.iterdir()}
-    monkeypatch.setattr(sharing, "fit_members", other_trees)
+    monkeypatch.setattr(Trainer, "fit_model", other_trees)
     after = [scores_of(search) for search in released.sweeps(folder)]
     assert after == [scores_of(search) for search in released.sweeps(None)] != before
     assert all(path.read_bytes() == content for path, content in stored.items())
 
 
 @pytest.mark.parametrize("sample", [DATA / "0.1.0" / "fits", DATA / "checkpoint-2"])
-def test_a_stored_checkpoint_of_each_format_spares_all_but_the_witness(
+def test_a_stored_checkpoint_of_each_format_spares_all_but_the_reference_job(
     tmp_path, monkeypatch, sample
 ):
     folder, fits = shutil.copytree(sample, tmp_path / "fits"), []
     expected = [search.cv_results_["mean_test_score"].tolist() for search in released.sweeps(None)]
-    monkeypatch.setattr(
-        sharing, "fit_members", lambda *a: fits.append(a) or trainer.fit_members(*a)
-    )
+    monkeypatch.setattr(Trainer, "fit_model", lambda *a: fits.append(a) or FIT_MODEL(*a))
     searches = released.sweeps(folder)
     assert [search.cv_results_["mean_test_score"].tolist() for search in searches] == expected
-    assert len(fits) == len(searches)
+    assert len(fits) == 2 * len(searches)  # Each has its reference job, and its refit.
 
 
 @pytest.mark.parametrize("sample", [DATA / "0.1.0" / "fits", DATA / "checkpoint-2"])
@@ -173,3 +176,22 @@ def test_stored_replicates_give_the_standard_errors_of_a_fresh_sweep(tmp_path):
     fresh = search.fit(released.X, released.Y).summary()
     resumed = search.set_params(checkpoint=folder).fit(released.X, released.Y).summary()
     assert (search.n_resumed_, resumed) == (2, fresh)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(kind, field.name) for kind in (TreeSettings, SamplingSettings) for field in fields(kind)],
+)
+def test_every_setting_changes_the_digest_of_a_fit(friedman, kind, name):
+    """A new setting fails here until the frozen tables in fingerprint.py have it."""
+    model = Regressor(3, random_state=0)
+    settings = fit_settings(model)
+    trainer = Trainer(TrainingSet.of(input_reader(model).read(*friedman)), settings)
+    before = fit_digest(trainer, include_nested=True)
+    change = {name: 12345}  # Nothing is fitted, so the value need not be valid.
+    if kind is TreeSettings:
+        learner = replace(settings.learner, settings=replace(settings.learner.settings, **change))
+        trainer.settings = replace(settings, learner=learner)
+    else:
+        trainer.settings = replace(settings, sampling=replace(settings.sampling, **change))
+    assert fit_digest(trainer, include_nested=True) != before
