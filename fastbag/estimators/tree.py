@@ -29,14 +29,12 @@ from fastbag.training.training_set import TrainingSet
 
 
 class TreeArrays(ModelPicklingMixin, NodeArrays):
-    """A tree's `tree_`: its nodes, in arrays with scikit-learn's names, such as `children_left`.
-
+    __doc__ = f"""{NodeArrays.__doc__}
     Parameters
     ----------
     model : FittedModel
-        The model of one tree. Users do not create this class, but get it from `Tree.tree_`.
+        The model of one tree.
     """
-
     __module__ = "fastbag"
 
     def __init__(self, model: FittedModel) -> None:

@@ -16,17 +16,6 @@ class NodeArrays:
     `model.estimators_[i].tree_` returns it. The arrays are indexed by node, and node 0 is the root.
     They are for reading only, and do not control the model's predictions.
 
-    Parameters
-    ----------
-    tree : Forest
-        A forest of exactly one tree.
-    outputs : Outputs
-        The model's outputs and their classes.
-    n_features : int
-        The number of columns of the encoded X that the tree splits.
-    thresholds : ndarray of shape (node_count,), default=None
-        Thresholds to use in place of the tree's own.
-
     Attributes
     ----------
     node_count : int
@@ -71,6 +60,7 @@ class NodeArrays:
     def __init__(
         self, tree: Forest, outputs: Outputs, n_features: int, thresholds: F64 | None = None
     ) -> None:
+        """Take a forest of exactly one tree, and optionally thresholds in place of its own."""
         thresholds = tree.thresholds() if thresholds is None else thresholds
         lefts, is_split = tree.children()
         self.node_count = self.capacity = tree.n_nodes

@@ -19,7 +19,7 @@ from fastbag.sweep.job import Job, Outcome, Rows, Sweep
 from fastbag.sweep.replicates import ReplicateScores
 from fastbag.sweep.scoring import GroupScorer, ScoredRows
 from fastbag.sweep.shared_fit import SharedFit
-from fastbag.sweep.wrappers import Params, configure, split_pipeline
+from fastbag.sweep.wrappers import Params, configure, find_models, split_pipeline
 from fastbag.training.folds import out_of_bag_matrix
 from fastbag.training.trainer import Trainer
 from fastbag.training.training_set import TrainingSet
@@ -93,8 +93,11 @@ class SplitCache:
         self._lock = threading.Lock()
 
     def prepare(self, sweep: Sweep, job: Job, estimator: Any) -> _PreparedSplit:
-        reader = input_reader(split_pipeline(estimator)[1])
-        key = (job.split_index, sweep.candidate_groups[job.group_index].preprocessing_id, reader)
+        steps, model = split_pipeline(estimator)
+        # A model among the steps, such as one that selects features, changes with the seed too.
+        seed_offset = job.seed_offset if steps and find_models(steps) else 0
+        preprocessing = sweep.candidate_groups[job.group_index].preprocessing_id
+        key = (job.split_index, preprocessing, seed_offset, input_reader(model))
         with self._lock:
             if key not in self._latest:
                 self._latest.clear()  # Free the memory of the last split before making the next.
