@@ -1,1 +1,1 @@
-"""The `fastbag` command: options and printing."""
+"""The `fastbag` command. `app.py` is its entry point, and each subcommand has a module."""

@@ -1,143 +1,164 @@
-"""Judge one forest on a table's splits, and say how it compares with the baseline."""
+"""Evaluate one forest on a dataset's splits, and report how it compares with the baseline.
+
+The baseline predicts a constant: the mean target, or the share of each class.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fastbag.cli.printing import Printer
-from fastbag.cli.validation import SplitTable
-from fastbag.data.problem import Problem
-from fastbag.estimators.base import model_of, update_model
-from fastbag.estimators.fitting import fit_settings
+from fastbag.cli.validation import SplitDataset
+from fastbag.estimators.base import Ensemble, model_of, update_model
+from fastbag.estimators.fitting import BaggedEnsemble, fit_settings
 from fastbag.estimators.metrics import as_metric, default_scoring
 from fastbag.evaluation import conformal
-from fastbag.evaluation.baselines import BaselineComparison, baseline_predictions
+from fastbag.evaluation.baselines import baseline_predictions, compare_with_baseline
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Predictions, mean_of_defined, squared_losses, usual_metrics
 from fastbag.explain.importance import COLUMNS_SHOWN, Importance, ImportanceSums
-from fastbag.plots.drawing import drawing
+from fastbag.plots.drawing import saved_figure
 from fastbag.plots.importance import importance_size
-from fastbag.plots.setting import Measure
-from fastbag.text import number
+from fastbag.text import TableColumn, format_numbers
 from fastbag.training.folds import held_out_fold, out_of_bag_fold
 from fastbag.training.trainer import Trainer
-from fastbag.training.training_set import TrainingSet
 
 
 class Assessment(NamedTuple):
+    """The results of cross-validating one forest. The lists have an entry for each split."""
+
     predictions: list[Predictions]
-    conformity: list[list[conformal.ConformityScores]]  # By split, if it was asked for.
+    conformity_scores: list[list[conformal.ConformityScores]]  # Empty without `intervals`.
     importance: Importance | None
 
 
-def assess(
-    estimator: Any,
-    table: SplitTable,
-    draws_groups: bool,
+def cross_validate(
+    estimator: BaggedEnsemble,
+    data: SplitDataset,
+    *,
+    draw_groups: bool = True,
     intervals: bool = False,
     importance: bool = False,
 ) -> Assessment:
-    """Fit an estimator's forest on each split, and hold only one of those at a time."""
-    splits, n_jobs, sums = table.splits, estimator.n_jobs, None
-    tested = splits.tested(table.dataset.n_rows)
-    clusters = np.split(splits.clusters(tested), np.cumsum([*map(len, tested)]))
-    predictions, conformity = [], []
-    folds = _folds(estimator, table, draws_groups, intervals)
-    for fold, rows, own_clusters in zip(folds, tested, clusters, strict=False):
+    """Fit a forest on each split and predict its test rows, with one forest in memory at a time.
+
+    `intervals` also computes the test rows' conformity scores, and `importance` the permutation
+    importances. The estimator only supplies the hyperparameters, and is not fitted.
+    """
+    n_jobs = estimator.n_jobs
+    test_rows = data.splits.tested(data.dataset.n_rows)
+    ends = np.cumsum([len(rows) for rows in test_rows])
+    clusters_by_split = np.split(data.splits.clusters(test_rows), ends[:-1])
+    predictions, conformity_scores, sums = [], [], None
+    folds = _fit_folds(estimator, data, draw_groups, intervals)
+    for fold, rows, clusters in zip(folds, test_rows, clusters_by_split, strict=True):
         predictions.append(Predictions.of(rows, fold.means(n_jobs)))
         if intervals:
             index = fold.model.quantile_index()
-            conformity.append(conformal.conformity_scores(fold, index, len(tested), n_jobs))
+            conformity_scores.append(conformal.conformity_scores(fold, index, len(ends), n_jobs))
         if importance:
             sums = sums or ImportanceSums(fold.model)
-            sums.add(fold, own_clusters, n_jobs)
-    return Assessment(predictions, conformity, sums.importance() if sums else None)
+            sums.add(fold, clusters, n_jobs)
+    return Assessment(predictions, conformity_scores, sums.importance() if sums else None)
 
 
-def _folds(estimator: Any, table: SplitTable, draws_groups: bool, indexed: bool) -> Iterator[Fold]:
-    every = np.arange(table.dataset.n_rows)
-    rows = TrainingSet(table.dataset, groups=table.splits.groups if draws_groups else None)
-    for train, test in table.splits.pairs or [(every, every)]:
-        trainer = Trainer(rows.take(train), fit_settings(estimator))
+def _fit_folds(
+    estimator: BaggedEnsemble, data: SplitDataset, draw_groups: bool, with_quantiles: bool
+) -> Iterator[Fold]:
+    """Yield each split's model with the rows that score it. Out of bag, there is one."""
+    training_set = data.training_set(draw_groups)
+    all_rows = np.arange(data.dataset.n_rows)
+    for train, test in data.splits.pairs or [(all_rows, all_rows)]:
+        trainer = Trainer(training_set.take(train), fit_settings(estimator))
         model = trainer.fit_model()
-        if indexed:
+        if with_quantiles:
             model = replace(model, quantiles=trainer.quantile_index(model))
-        if table.splits.out_of_bag:
+        if data.splits.out_of_bag:
             yield out_of_bag_fold(model, trainer.dataset)
         else:
-            yield held_out_fold(model, table.dataset, test)
+            yield held_out_fold(model, data.dataset, test)
 
 
-def calibrate_intervals(estimator: Any, assessment: Assessment) -> None:
-    """Calibrate a fitted estimator's intervals on the rows that scored it."""
+def calibrate_intervals(estimator: Ensemble, assessment: Assessment) -> None:
+    """Recalibrate a fitted estimator's intervals with the conformity scores of the test rows."""
     index = model_of(estimator).quantile_index()
-    update_model(
-        estimator, quantiles=conformal.calibrated(index, assessment.conformity, len(estimator))
-    )
+    index = conformal.calibrated(index, assessment.conformity_scores, len(estimator))
+    update_model(estimator, quantiles=index)
 
 
-def score(estimator: Any, table: SplitTable, measure: Measure, found: list[Predictions]) -> float:
-    """Return the mean over the splits of a scorer's score."""
-    dataset, outputs = table.dataset, table.dataset.outputs
-    found = [split for split in found if len(split.rows)]  # One tree may leave out no group.
-    if measure.scoring == default_scoring(bool(outputs.classes)):
-        losses = (squared_losses(outputs, dataset.targets[rows], means) for rows, means in found)
-        return -mean_of_defined(own.mean() for own in losses)
-    metric = as_metric(measure.scoring, estimator, outputs)
-    return mean_of_defined(metric(dataset.y[rows, 0], means) for rows, means in found)
+def mean_score(
+    estimator: Ensemble, data: SplitDataset, scoring: str, predictions: list[Predictions]
+) -> float:
+    """Return the score of some predictions, averaged over the splits. Higher is better."""
+    dataset, outputs = data.dataset, data.dataset.outputs
+    # With very few trees, there may be no out-of-bag rows.
+    splits = [split for split in predictions if len(split.rows)]
+    if scoring == default_scoring(bool(outputs.classes)):
+        return -mean_of_defined(
+            squared_losses(outputs, dataset.targets[rows], means).mean() for rows, means in splits
+        )
+    metric = as_metric(scoring, estimator, outputs)
+    return mean_of_defined(metric(dataset.y[rows, 0], means) for rows, means in splits)
 
 
-def score_baseline(estimator: Any, table: SplitTable, measure: Measure) -> float:
-    """Score a constant guess, which also shows at once whether the scorer suits the task."""
+def baseline_score(estimator: Ensemble, data: SplitDataset, scoring: str) -> float:
+    """Score the baseline. This needs no fit, so it finds an unsuitable scorer early."""
     try:
-        return score(estimator, table, measure, baseline_predictions(table.dataset, table.splits))
+        return mean_score(estimator, data, scoring, baseline_predictions(data.dataset, data.splits))
     except (ValueError, AttributeError, TypeError) as error:
-        task = "classification" if table.dataset.outputs.classes else "regression"
+        task = "classification" if data.dataset.outputs.classes else "regression"
         cause = "it needs probabilities" if isinstance(error, AttributeError) else error
-        raise ValueError(
-            f"--scoring {measure.scoring} does not suit this {task}: {cause}"
-        ) from None
+        raise ValueError(f"--scoring {scoring} does not suit this {task}: {cause}") from None
 
 
-def baseline_name(table: SplitTable) -> str:
-    return "the class shares" if table.dataset.outputs.classes else "the mean"
+def baseline_name(data: SplitDataset) -> str:
+    return "the class shares" if data.dataset.outputs.classes else "the mean"
 
 
-def metrics_of(table: SplitTable, found: list[Predictions] | None = None) -> dict[str, float]:
-    """Return the task's usual metrics, of some predictions or else of the baseline."""
-    found = found or baseline_predictions(table.dataset, table.splits)
-    return usual_metrics(table.dataset.outputs, table.dataset.targets, found)
+def task_metrics(data: SplitDataset, predictions: list[Predictions] | None) -> dict[str, float]:
+    """Return the task's usual metrics by name, for some predictions or else for the baseline."""
+    predictions = predictions or baseline_predictions(data.dataset, data.splits)
+    return usual_metrics(data.dataset.outputs, data.dataset.targets, predictions)
 
 
-def say_verdict(printer: Printer, verdict: BaselineComparison) -> None:
-    if verdict.has_lower_loss:
-        return
-    if verdict.ranks_classes:
-        printer.say(
+def report_baseline_test(
+    printer: Printer, data: SplitDataset, predictions: list[Predictions]
+) -> bool:
+    """Return whether predictions beat the baseline in loss or in AUC. Say so if not in loss."""
+    comparison = compare_with_baseline(data.dataset, data.splits, predictions)
+    if not any(comparison):
+        printer.line("The model is no better than the baseline, allowing for chance.")
+    elif not comparison.has_lower_loss:
+        printer.line(
             "The model ranks the rows better than chance, but its probabilities do not clearly "
             "beat the baseline's."
         )
-    else:
-        printer.say("The model is no better than the baseline, allowing for chance.")
+    return any(comparison)
 
 
-def show_importance(
-    printer: Printer, found: Importance | None, problem: Problem, path: Path
+def report_importance(
+    printer: Printer, importance: Importance | None, target: str, model_path: Path
 ) -> None:
-    """Print it, and plot it beside the model's file."""
-    picture = path.with_suffix(".importance.png")
-    if found is None:
-        picture.unlink(missing_ok=True)  # It would describe the model that was just replaced.
+    """Print the importances, if there are any, and plot them beside the model's file."""
+    path = model_path.with_suffix(".importance.png")
+    if importance is None:
+        path.unlink(missing_ok=True)  # It would describe the model that was just replaced.
         return
-    names, means, errors = found.top(COLUMNS_SHOWN)
-    some = f", top {len(names)} of {len(found.mean)}" * (len(names) < len(found.mean))
-    printer.say()
-    printer.say(f"Importance ({found.meaning}){some}:")
-    rows = zip(names, map(number, means), map(number, errors), strict=True)
-    printer.table(["column", "importance", "standard error"], rows)
-    with drawing(picture, importance_size(len(names)), f"What predicts {problem.target}") as axes:
-        found.plot(axes)
-    printer.say(f"Plot: {picture}")
+    names, means, errors = importance.top(COLUMNS_SHOWN)
+    title = "Permutation importance"
+    if len(names) < len(importance.mean):
+        title += f", for the top {len(names)} of {len(importance.mean):,} columns"
+    error_cells = format_numbers(errors, like=means)
+    columns = [
+        TableColumn("column", names),
+        TableColumn("importance", format_numbers(means), importance.meaning),
+        TableColumn("standard error", error_cells, "an importance below twice this may be chance"),
+    ]
+    printer.table(title, columns)
+    with saved_figure(path, importance_size(len(names)), f"What predicts {target}") as axes:
+        importance.plot(axes)
+    printer.line()
+    printer.line(f"Plot: {path}")

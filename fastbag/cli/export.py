@@ -1,7 +1,6 @@
-"""`fastbag export`."""
+"""`fastbag export`: convert a model file to ONNX."""
 
-from pathlib import Path
-
+from fastbag.cli.options import ExportOptions
 from fastbag.cli.printing import Printer
 from fastbag.export.onnx import to_onnx
 from fastbag.files import check_destination, replacing
@@ -9,9 +8,9 @@ from fastbag.model.file.reading import read_model
 from fastbag.text import counted
 
 
-def run(model_path: Path, out: Path) -> None:
-    check_destination(out, inputs=[model_path])
-    exported = to_onnx(read_model(model_path))
-    with replacing(out) as file:
-        file.write(exported.SerializeToString())
-    Printer().say(f"Wrote {out}, which takes {counted(len(exported.graph.input), 'input')}.")
+def run(options: ExportOptions) -> None:
+    check_destination(options.out, inputs=[options.model])
+    onnx = to_onnx(read_model(options.model))
+    with replacing(options.out) as file:
+        file.write(onnx.SerializeToString())
+    Printer().line(f"Wrote {options.out}, which takes {counted(len(onnx.graph.input), 'input')}.")

@@ -1,18 +1,15 @@
-"""`fastbag predict`: one chunk of the file at a time, so that memory stays bounded."""
+"""`fastbag predict`: apply a model to a file, one chunk at a time so that memory stays bounded."""
 
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastbag.cli.options import PredictOptions
 from fastbag.cli.printing import Printer
 from fastbag.data.arrays import slices
 from fastbag.data.names import find_columns
 from fastbag.data.tables.matching import ModelInput
-from fastbag.data.tables.source import TableSource
 from fastbag.data.tables.writing import check_format, table_writer
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.files import check_destination
@@ -22,90 +19,94 @@ from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
 from fastbag.text import counted, listed
 
-_ANSWERS_PER_BATCH = 1 << 20  # Rows times classes.
+# Rows, times outputs or classes, times input columns if there are SHAP values.
+_VALUES_PER_BATCH = 1 << 20
 
 
-@dataclass(frozen=True)
-class PredictOptions:
-    keep: Sequence[str]
-    proba: bool
-    coverage: float | None
-    explain: bool
-    jobs: int | None
-
-
-def run(model_path: Path, source: TableSource, out: Path | None, request: PredictOptions) -> None:
-    model = read_model(model_path)
-    if request.proba and len(model.outputs.classes) != 1:
+def run(options: PredictOptions) -> None:
+    model = read_model(options.model)
+    if options.proba and len(model.outputs.classes) != 1:
         raise ValueError("--proba needs a classifier with one output.")
-    if request.coverage is not None and model.quantiles is None:
+    if options.interval is not None and model.quantiles is None:
         raise ValueError("--interval needs a regression model that was fitted with --intervals.")
-    if out is not None:
-        check_destination(out, inputs=[model_path, source.path])
-        check_format(out)
-    rows = ModelInput(source, model.schema)
-    kept = find_columns(request.keep, rows.table.names, rows.table.name)
-    n_rows, per_row = 0, model.outputs.n_values * (model.schema.n_columns if request.explain else 1)
-    bar = progress_bar(None, "row", request.explain and sys.stderr.isatty())
-    with table_writer(out) as write, bar as report:
-        for chunk, X in rows.chunks():
-            copied = {name: chunk.column(rows.table.names.index(name)) for name in kept}
-            for some in slices(len(X), max(_ANSWERS_PER_BATCH // per_row, 1)):
-                means = model.means(X[some], request.jobs)
-                answers = _answers(model, X[some], means, request)
-                if request.explain:
-                    answers |= _contributions(model, X[some], means, request.jobs, report)
-                if clashes := [name for name in kept if name in answers]:
+    if options.out is not None:
+        check_destination(options.out, inputs=[options.model, options.file])
+        check_format(options.out)
+    inputs = ModelInput(options.table_source(options.file), model.schema)
+    kept_names = find_columns(options.keep or (), inputs.table.names, inputs.table.name)
+    values_per_row = model.outputs.n_values * (model.schema.n_columns if options.explain else 1)
+
+    n_rows = 0
+    with table_writer(options.out) as write, progress_bar(None, "row", options.explain) as advance:
+        for chunk, X in inputs.chunks():
+            kept = {name: chunk.column(inputs.table.names.index(name)) for name in kept_names}
+            for batch in slices(len(X), max(_VALUES_PER_BATCH // values_per_row, 1)):
+                columns = _output_columns(model, X[batch], options, advance)
+                if clashes := [name for name in kept if name in columns]:
                     raise ValueError(f'--keep cannot keep "{clashes[0]}": the output has one too.')
-                write({name: cells[some] for name, cells in copied.items()} | answers)
+                write({name: cells[batch] for name, cells in kept.items()} | columns)
             n_rows += len(X)
-    _report(rows)
-    if out is not None:
-        Printer().say(f"Wrote {counted(n_rows, 'row')} to {out}")
+    _print_input_notes(inputs)
+    if options.out is not None:
+        Printer().line(f"Wrote {counted(n_rows, 'row')} to {options.out}")
 
 
-def _answers(model: FittedModel, X: F64, means: F64, request: PredictOptions) -> dict[str, Any]:
-    answers = _by_output("prediction", model.outputs.predictions(means))
-    if request.proba:
-        shares = zip(model.outputs.classes[0], means.T, strict=True)
-        answers |= {f"proba_{label}": share for label, share in shares}
-    if request.coverage is not None:
-        lower, upper = model.predict_interval(X, request.coverage, request.jobs)
-        answers |= _by_output("lower", lower) | _by_output("upper", upper)
-    return answers
-
-
-def _contributions(
-    model: FittedModel, X: F64, means: F64, jobs: int | None, report: Callable[[int], Any]
+def _output_columns(
+    model: FittedModel, X: F64, options: PredictOptions, advance: Callable[[int], Any]
 ) -> dict[str, Any]:
-    """For classes, they are to the probability of the class that is predicted."""
-    outputs, values = model.outputs, shap_values(model, X, jobs, report)
-    channels = np.tile(np.arange(outputs.count), (len(X), 1))
-    if outputs.classes:
-        labels = outputs.by_number().predictions(means)
-        channels = labels.reshape(len(X), -1) + outputs.offsets
-    columns = _by_output("baseline", expected_values(model)[channels])
-    values = np.take_along_axis(values, channels[:, None], axis=2)
-    for name, effects in zip(model.schema.feature_names(), values.swapaxes(0, 1), strict=False):
-        columns |= _by_output(f"contribution_{name}", effects)
+    """Return the columns to write for one batch, by name. `advance` moves the progress bar."""
+    means = model.means(X, options.jobs)
+    columns = _column_per_output("prediction", model.outputs.predictions(means))
+    if options.proba:
+        for label, probabilities in zip(model.outputs.classes[0], means.T, strict=True):
+            columns[f"proba_{label}"] = probabilities
+    if options.interval is not None:
+        lower, upper = model.predict_interval(X, options.interval, options.jobs)
+        columns |= _column_per_output("lower", lower) | _column_per_output("upper", upper)
+    if options.explain:
+        columns |= _shap_columns(model, means, shap_values(model, X, options.jobs, advance))
     return columns
 
 
-def _by_output(name: str, table: Array) -> dict[str, Any]:
-    columns = table.reshape(len(table), -1).T.tolist()
+def _shap_columns(model: FittedModel, means: F64, shap: F64) -> dict[str, Any]:
+    """Return the expected value and the SHAP values as named columns.
+
+    `shap` has the shape (rows, input columns, outputs or classes). For a classifier, only the
+    values for each row's predicted class are kept.
+    """
+    outputs, n_rows = model.outputs, len(means)
+    if outputs.classes:
+        labels = outputs.by_number().predictions(means)
+        value_indices = labels.reshape(n_rows, -1) + outputs.offsets
+    else:
+        value_indices = np.tile(np.arange(outputs.count), (n_rows, 1))
+    columns = _column_per_output("baseline", expected_values(model)[value_indices])
+    shap = np.take_along_axis(shap, value_indices[:, None], axis=2)
+    for name, values in zip(model.schema.feature_names(), shap.swapaxes(0, 1), strict=False):
+        columns |= _column_per_output(f"contribution_{name}", values)
+    return columns
+
+
+def _column_per_output(name: str, values: Array) -> dict[str, Any]:
+    """Return the column `name` for one output, or `name_0`, `name_1` and so on for several."""
+    columns = values.reshape(len(values), -1).T.tolist()
     if len(columns) == 1:
         return {name: columns[0]}
     return {f"{name}_{output}": column for output, column in enumerate(columns)}
 
 
-def _report(rows: ModelInput) -> None:
-    """Say what was not read as it stands, apart from the predictions themselves."""
+def _print_input_notes(inputs: ModelInput) -> None:
+    """Report skipped lines, new levels and unusual columns.
+
+    They go to standard error, because standard output may hold the predictions.
+    """
     printer = Printer(stderr=True)
-    if notes := rows.table.notes:
-        printer.say(f"Note: in {rows.table.name}, {'; '.join(notes)}.")
-    if new := +rows.reader.new_levels:
-        where = listed([f'{count:,} in "{name}"' for name, count in new.most_common()])
-        cells = counted(new.total(), "cell")
-        printer.say(f"Note: {cells} held a new level, and counted as missing: {where}.")
-    for note in rows.unfamiliar():
-        printer.say(f"Warning: {note}")
+    if inputs.table.notes:
+        printer.line(f"Note: in {inputs.table.name}, {'; '.join(inputs.table.notes)}.")
+    new_levels = +inputs.reader.new_levels  # Unary plus drops a Counter's zero counts.
+    if new_levels:
+        where = listed([f'{count:,} in "{name}"' for name, count in new_levels.most_common()])
+        cells = counted(new_levels.total(), "cell")
+        printer.line(f"Note: {cells} held a new level, and counted as missing: {where}.")
+    for warning in inputs.unfamiliar():
+        printer.line(f"Warning: {warning}")

@@ -1,57 +1,66 @@
-"""Write to the terminal, keeping users' text as text."""
+"""Print lines and tables. Users' text is never interpreted as markup or as control codes."""
 
 import sys
+import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fastbag.text import counted, listed, printable
+from fastbag.text import TableColumn, counted, legend, listed, printable
 
 if TYPE_CHECKING:
     from fastbag.data.problem import Problem
 
-_NAMES_LISTED = 6
+_MAX_NAMES = 6
+_WRAPPED_HEADING_WIDTH = 10
 
 
 class Printer:
+    """Prints to standard output or standard error, or nowhere if it is `quiet`."""
+
     def __init__(self, quiet: bool = False, stderr: bool = False) -> None:
         self._console = Console(
             markup=False, emoji=False, highlight=False, quiet=quiet, stderr=stderr
         )
         if not (sys.stderr if stderr else sys.stdout).isatty():
-            self._console.width = 200  # A file has no width, and a folded number is hard to find.
+            self._console.width = 200  # In a file, a wrapped number would be hard to search for.
 
-    def say(self, text: str = "") -> None:
+    def line(self, text: str = "") -> None:
         self._console.print(printable(text), soft_wrap=True)
 
-    def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    def table(self, title: str, columns: Sequence[TableColumn]) -> None:
+        """Print a table between its title and its legend. The first column labels the rows."""
+        width = sum(2 + max(map(len, [column.heading, *column.cells])) for column in columns)
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for position, heading in enumerate(headings):
-            table.add_column(
-                printable(heading), justify="right" if position else "left", overflow="fold"
-            )
-        for row in rows:
+        for position, column in enumerate(columns):
+            heading = printable(column.heading)
+            if width > self._console.width:  # Otherwise Rich would wrap the rows' labels first.
+                heading = textwrap.fill(heading, _WRAPPED_HEADING_WIDTH, break_long_words=False)
+            table.add_column(heading, justify="right" if position else "left", overflow="fold")
+        for row in zip(*(column.cells for column in columns), strict=True):
             table.add_row(*map(printable, row))
+        self.line()
+        self.line(f"{title}:")
         self._console.print(table)
+        for line in legend(columns):
+            self.line(line)
 
     def describe(self, problem: "Problem") -> None:
-        """Say what was read."""
+        """Print what was read: the rows, the task and the kinds of column."""
         notes = f" ({'; '.join(problem.notes)})" if problem.notes else ""
-        self.say(f"Read {counted(len(problem.y), 'row')} from {problem.name}{notes}.")
+        self.line(f"Read {counted(len(problem.y), 'row')} from {problem.name}{notes}.")
         if problem.dropped_rows:
-            self.say(f"Dropped {counted(problem.dropped_rows, 'row')} with a missing target.")
+            self.line(f"Dropped {counted(problem.dropped_rows, 'row')} with a missing target.")
         classes = f", {len(set(problem.y))} classes" if problem.task == "classification" else ""
-        self.say(f'Task: {problem.task} of "{problem.target}"{classes}.')
+        self.line(f'Task: {problem.task} of "{problem.target}"{classes}.')
         if problem.may_be_classes:
-            self.say(
-                "The target is a few whole numbers. If they are labels, pass --task classification."
-            )
+            self.line("The target is a few integers. For class labels, pass --task classification.")
         by_kind = defaultdict(list)
         for name, kind in problem.column_kinds().items():
             by_kind[kind].append(name)
         for kind, names in sorted(by_kind.items()):
-            self.say(f"  {counted(len(names), f'{kind} column')}: {listed(names, _NAMES_LISTED)}")
+            self.line(f"  {counted(len(names), f'{kind} column')}: {listed(names, _MAX_NAMES)}")

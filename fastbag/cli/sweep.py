@@ -1,9 +1,9 @@
-"""`fastbag sweep`."""
+"""`fastbag sweep`: grid-search a random forest with `SweepCV`, and report the results."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,45 +12,27 @@ import numpy as np
 import polars as pl
 
 from fastbag import datasets
-from fastbag.cli import assessment
-from fastbag.cli.fit import check_intervals, check_saving
+from fastbag.cli import assessment, hyperparameters, sweep_files, sweep_output
+from fastbag.cli.options import SweepOptions
 from fastbag.cli.printing import Printer
-from fastbag.cli.settings import (
-    check_grid,
-    forest_for,
-    measure_for,
-    parse_assignments,
-    parse_trees,
-    parse_values,
-)
-from fastbag.cli.sweep_output import (
-    FITS,
-    as_json,
-    check_apart,
-    claim_folder,
-    print_classes,
-    print_settings,
-    write_files,
-)
-from fastbag.cli.validation import SplitTable, Validation, note_id_columns
+from fastbag.cli.saving import check_intervals, check_saving, save_model
+from fastbag.cli.validation import SplitDataset, Validation
 from fastbag.data.columns.column import Column
 from fastbag.data.problem import ColumnRoles, Problem, read_problem
 from fastbag.data.tables.source import TableSource
 from fastbag.estimators.fitting import fit_training_set
-from fastbag.evaluation.baselines import compare_with_baseline
-from fastbag.evaluation.splits import ValidationSplits
+from fastbag.estimators.forests import ForestEnsemble
+from fastbag.kernels.layout import Array
 from fastbag.parallel.threads import count_jobs
-from fastbag.plots.setting import Measure
 from fastbag.sweep.plan import check_seeds
 from fastbag.sweep.search import SweepCV
 from fastbag.sweep.wrappers import configure
 from fastbag.text import counted
-from fastbag.training.training_set import TrainingSet
 
 _CONNECT_SECONDS = 10
-_FAR = 3  # Standard errors.
+_CLEAR_MARGIN = 3  # In standard errors.
 
-# Trees, depths and validation when the options are silent.
+# The defaults of --trees, --depths and --cv for each built-in dataset, and (None) for a file.
 _DEFAULTS = {
     "wine": ("100", "1,5,12", "holdout:0.3"),
     "line": ("20", "1,5", "holdout:0.3"),
@@ -58,153 +40,131 @@ _DEFAULTS = {
 }
 
 
-@dataclass(frozen=True)
-class SweepOptions:
-    source: TableSource | None
-    dataset: str | None
-    roles: ColumnRoles
-    trees: str | None
-    depths: str | None
-    grid: Sequence[str]
-    cv: str | None
-    split_copies: bool
-    scoring: str | None
-    seed: int
-    seeds: int
-    jobs: int | None
-    out: Path | None
-    dask: str | None
-    save: Path | None
-    intervals: bool
-    as_json: bool
+def run(options: SweepOptions) -> None:
+    sweep = _SweepCommand(options)
+    with _dask_backend(options.dask):
+        folder = sweep.run_search()
+    sweep.report_and_save(folder)
 
 
-def run(request: SweepOptions) -> None:
-    printer = Printer(quiet=request.as_json)
-    if request.source and request.dataset:
-        raise ValueError("Give a FILE or --dataset, not both.")
-    dataset = None if request.source else request.dataset or "wine"
-    trees, depths, cv = _DEFAULTS[dataset]
-    validation = Validation.parse(request.cv or cv, request.roles, request.split_copies)
-    count_jobs(request.jobs)
-    problem = _load(request, dataset, validation.with_group(request.roles))
-    model = forest_for(
-        problem, random_state=request.seed, **({"max_samples": 0.5} if dataset else {})
-    )
-    grid = _build_grid(request, model, trees, depths)
-    table = validation.split(problem, request.seed, otherwise="folds")
-    splits, groups = table.splits, _groups_for_search(problem, table)
-    n_candidates, n_families = check_grid(model, grid, table.dataset)
-    check_seeds(n_candidates, request.seeds)
-    _check_request(request, problem, grid, splits)
-    if request.intervals and splits.groups is not None:
-        model.set_params(quantiles=True)  # It then draws whole groups, here as in the saved model.
-    measure = measure_for(problem, request.scoring)
-    baseline = assessment.score_baseline(model, table, measure)
-    search = SweepCV(
-        model, grid, scoring=measure.scoring, cv=splits.pairs or "oob", refit=False,
-        n_jobs=request.jobs, verbose=not request.as_json, error_score="raise",
-        n_seeds=request.seeds,
-    )  # fmt: skip
+class _SweepCommand:
+    """The steps of one `fastbag sweep`, and the state that they share."""
 
-    with _cluster(request.dask):
-        folder = claim_folder(request.out, request.save, problem, search, groups)
+    def __init__(self, options: SweepOptions) -> None:
+        """Read the data and check every option, so that mistakes are found before any fit."""
+        if options.file and options.dataset:
+            raise ValueError("Give a FILE or --dataset, not both.")
+        self.options = options
+        self.printer = Printer(quiet=options.as_json)
+        built_in = None if options.file else options.dataset or "wine"
+        default_trees, default_depths, default_cv = _DEFAULTS[built_in]
+        roles = options.column_roles()
+        validation = Validation.parse(options.cv or default_cv, roles, options.split_copies)
+        count_jobs(options.jobs)  # This raises for an invalid --jobs.
+
+        self.problem = _load_problem(options, validation.with_group(roles))
+        self.forest = hyperparameters.new_forest(self.problem, options.seed)
+        if built_in:
+            self.forest.set_params(max_samples=0.5)
+        grid = _build_grid(options, self.forest, default_trees, default_depths)
+        self.data = validation.split(self.problem, options.seed, otherwise="folds")
+        splits = self.data.splits
+
+        self.n_candidates, n_fits = hyperparameters.check_grid(self.forest, grid, self.data.dataset)
+        self.n_fits = n_fits * options.seeds * max(len(splits.pairs), 1)
+        check_seeds(self.n_candidates, options.seeds)
+        if splits.out_of_bag and False in grid.get("bootstrap", ()):
+            raise ValueError("--cv oob needs bootstrap=true.")
+        check_intervals(options.intervals, grid.get("bootstrap", ()))
+        sweep_files.check_model_path(options.save, options.out)
+        check_saving(options, self.problem)
+
+        if options.intervals and splits.groups is not None:
+            # This makes `SweepCV` draw whole groups, as the saved model will.
+            self.forest.set_params(quantiles=True)
+        self.measure = hyperparameters.parse_scoring(options.scoring, self.problem)
+        self.baseline = assessment.baseline_score(self.forest, self.data, self.measure.scoring)
+        self.search = SweepCV(
+            self.forest, grid, scoring=self.measure.scoring, cv=splits.pairs or "oob", refit=False,
+            n_jobs=options.jobs, verbose=not options.as_json, error_score="raise",
+            n_seeds=options.seeds,
+        )  # fmt: skip
+
+    def run_search(self) -> Path:
+        """Score every candidate, reusing any checkpoint. Return the folder for the results."""
+        problem, search, printer = self.problem, self.search, self.printer
+        groups = _groups_for_search(problem, self.data)
+        folder = sweep_files.claim_folder(self.options, problem, search, groups)
         printer.describe(problem)
-        note_id_columns(table)
-        n_fits = n_families * request.seeds * max(len(splits.pairs), 1)
-        fits = f"{counted(n_candidates, 'candidate')} from {counted(n_fits, 'fit')}"
-        printer.say(f"{fits}, scored on {splits.description}.")
-        # A candidate that cannot be scored, as by a deviance when it predicts zero, just loses.
-        search.set_params(checkpoint=folder / FITS, choose="settings", error_score=np.nan)
+        self.data.warn_of_id_columns()
+        work = f"{counted(self.n_candidates, 'candidate')} from {counted(self.n_fits, 'fit')}"
+        printer.line(f"{work}, scored on {self.data.splits.description}.")
+        # Setting these any earlier would change the fingerprint that existing folders have.
+        # With NaN as the error score, a candidate that the scorer rejects is ranked last.
+        checkpoint = folder / sweep_files.CHECKPOINT
+        search.set_params(checkpoint=checkpoint, choose="settings", error_score=np.nan)
         search.fit(problem.X, problem.y, groups=groups)
-    if not np.isfinite(search.best_score_):
-        raise ValueError(f"{measure.scoring} is undefined for every setting on these splits.")
-    if search.n_resumed_:
-        printer.say(f"Reused {counted(search.n_resumed_, 'fit')} from an earlier run.")
+        if not np.isfinite(search.best_score_):
+            raise ValueError(f"{search.scoring} is undefined for every setting on these splits.")
+        if search.n_resumed_:
+            printer.line(f"Reused {counted(search.n_resumed_, 'fit')} from an earlier run.")
+        # The best of several seeds is only luck, so the model keeps the seed of --seed.
+        search.best_params_ = {k: v for k, v in search.best_params_.items() if k != "random_state"}
+        return folder
 
-    # The best seed is no finding, so the model keeps that of --seed.
-    best = {name: value for name, value in search.best_params_.items() if name != "random_state"}
-    summary = search.summary()
-    print_settings(printer, summary, measure, table, baseline)
-    report = as_json(problem, search, summary, best, baseline)
-    # In time, out-of-bag rows would make the intervals far too narrow.
-    calibrates, held_out = request.intervals and splits.in_time, None
-    if calibrates or not _is_far_beyond_chance(measure, search.best_score_, baseline, table):
-        candidate = configure(model, best | {"n_jobs": request.jobs})
-        draws_groups = splits.out_of_bag or request.intervals
-        held_out = assessment.assess(candidate, table, draws_groups, calibrates)
-    report |= _print_verdict(printer, table, held_out)
-    files = write_files(folder, search, summary.settings, problem, dataset == "line")
-    if request.save:
-        params = best | ({"quantiles": True} if request.intervals else {})
-        final = configure(model, params | {"n_jobs": request.jobs})
-        draws_groups = splits.out_of_bag or request.intervals
-        fit_training_set(
-            final, TrainingSet(problem.dataset, groups=splits.groups if draws_groups else None)
-        )
-        if calibrates and held_out:
-            assessment.calibrate_intervals(final, held_out)
-        final.set_params(n_jobs=None).save(request.save)
-        files["model"] = request.save
-    printer.say()
-    for name, path in files.items():
-        printer.say(f"{name.capitalize() + ':':10}{path}")
-    if request.as_json:
-        print(json.dumps(report | {"files": {name: str(path) for name, path in files.items()}}))
+    def report_and_save(self, folder: Path) -> None:
+        """Print the results, write the files, and save the best model if that was asked for."""
+        options, data, printer = self.options, self.data, self.printer
+        summary = self.search.summary()
+        sweep_output.print_settings(printer, summary, self.measure, data, self.baseline)
+        best = configure(self.forest, self.search.best_params_ | {"n_jobs": options.jobs})
+        draw_groups = data.splits.out_of_bag or options.intervals
 
+        # For rows in time order, intervals calibrated out of bag would be far too narrow.
+        recalibrate = options.intervals and data.splits.in_time
+        held_out = None
+        if recalibrate or not self._clearly_beats_baseline():
+            held_out = assessment.cross_validate(
+                best, data, draw_groups=draw_groups, intervals=recalibrate
+            )
+        report = sweep_output.as_json(self.problem, self.search, summary, self.baseline)
+        report |= sweep_output.report_best_setting(printer, data, held_out)
 
-def _print_verdict(
-    printer: Printer, table: SplitTable, held_out: assessment.Assessment | None
-) -> dict[str, Any]:
-    """Compare the best setting with the baseline, and return the same for `--json`."""
-    if held_out is None:  # Its scores left no doubt.
-        return {"better_than_baseline": True}
-    report = {}
-    if table.dataset.outputs.classes:
-        report = print_classes(printer, table, held_out.predictions)
-    verdict = compare_with_baseline(table.dataset, table.splits, held_out.predictions)
-    assessment.say_verdict(printer, verdict)
-    return report | {"better_than_baseline": any(verdict)}
+        files = sweep_files.write_results(folder, self.search, summary, self.problem.target)
+        if options.dataset == "line":
+            files["steps"] = sweep_files.write_steps_plot(folder, self.search, summary, data)
+        if options.save:
+            if options.intervals:
+                best.set_params(quantiles=True)
+            fit_training_set(best, data.training_set(draw_groups))
+            if recalibrate and held_out:
+                assessment.calibrate_intervals(best, held_out)
+            save_model(best, options.save)
+            files["model"] = options.save
+        printer.line()
+        for name, path in files.items():
+            printer.line(f"{name.capitalize() + ':':10}{path}")
+        if options.as_json:
+            print(json.dumps(report | {"files": {name: str(path) for name, path in files.items()}}))
 
+    def _clearly_beats_baseline(self) -> bool:
+        """Return whether a regression beats the baseline by so much that no test is needed.
 
-def _groups_for_search(problem: Problem, table: SplitTable) -> Any:
-    """Return the splits' groups, under the labels that stored sweeps are named after."""
-    if table.splits.groups is None:  # Out of bag, `SweepCV` would look for duplicates itself.
-        return np.arange(len(problem.y)) if table.splits.out_of_bag else None
-    if problem.groups is None or table.duplicates is None:
-        return table.duplicates if problem.groups is None else problem.groups
-    return table.splits.groups
+        The test would fit the best setting on every split again. A mean squared error on n
+        independent rows has a relative standard error of about sqrt(2 / n).
+        """
+        dataset, splits = self.data.dataset, self.data.splits
+        if dataset.outputs.classes or self.measure.scoring != "neg_mean_squared_error":
+            return False
+        n_independent = len(np.unique(splits.clusters(splits.tested(dataset.n_rows))))
+        margin = _CLEAR_MARGIN * np.sqrt(2 / n_independent)
+        return bool(self.search.best_score_ > self.baseline * (1 - margin))
 
 
-def _is_far_beyond_chance(
-    measure: Measure, score: float, baseline: float, table: SplitTable
-) -> bool:
-    """Return whether a regression beats the baseline so clearly that no refit need test it.
-
-    A mean squared error on n rows has a relative standard error of about sqrt(2 / n).
-    """
-    if table.dataset.outputs.classes or measure.scoring != "neg_mean_squared_error":
-        return False
-    tested = table.splits.tested(table.dataset.n_rows)
-    chance = _FAR * np.sqrt(2 / len(np.unique(table.splits.clusters(tested))))
-    return bool(score > baseline * (1 - chance))
-
-
-def _check_request(
-    request: SweepOptions, problem: Problem, grid: dict[str, Any], splits: ValidationSplits
-) -> None:
-    """Raise now what would otherwise be raised after the sweep."""
-    if splits.out_of_bag and False in grid.get("bootstrap", ()):
-        raise ValueError("--cv oob needs bootstrap=true.")
-    check_intervals(request.intervals, grid.get("bootstrap", ()))
-    check_apart(request.out, request.save)
-    check_saving(request.save, request.source, problem, request.intervals)
-
-
-def _load(request: SweepOptions, dataset: str | None, roles: ColumnRoles) -> Problem:
-    if request.source:
-        return read_problem(request.source, roles)
-    if dataset == "wine":
+def _load_problem(options: SweepOptions, roles: ColumnRoles) -> Problem:
+    if options.file:
+        return read_problem(options.table_source(options.file), roles)
+    if options.dataset != "line":
         wine = read_problem(TableSource(datasets.RED_WINE, encoding="utf-8", separator=";"), roles)
         return replace(wine, may_be_classes=False)
     if roles != ColumnRoles():
@@ -215,16 +175,20 @@ def _load(request: SweepOptions, dataset: str | None, roles: ColumnRoles) -> Pro
     )
 
 
-def _build_grid(request: SweepOptions, model: Any, trees: str, depths: str) -> dict[str, list[Any]]:
-    extra = parse_assignments(request.grid, model, "--grid")
-    for name, given in (("max_depth", request.depths), ("n_estimators", request.trees)):
-        if given and name in extra:
+def _build_grid(
+    options: SweepOptions, forest: ForestEnsemble, default_trees: str, default_depths: str
+) -> dict[str, list[Any]]:
+    """Return the parameter grid. A single value of `derive` is set on `forest` instead."""
+    extra = hyperparameters.parse_assignments(options.grid or (), forest, "--grid")
+    for name, option in (("max_depth", options.depths), ("n_estimators", options.trees)):
+        if option and name in extra:
             raise ValueError(f"{name} is set twice: by --grid and by its own option.")
-    if len(extra.get("derive", ())) == 1:  # So that "none" resumes a sweep that had no calendar.
-        model.set_params(derive=extra.pop("derive")[0])
+    # This lets `--grid derive=none` resume a sweep that ran without calendar features.
+    if len(extra.get("derive", ())) == 1:
+        forest.set_params(derive=extra.pop("derive")[0])
     grid = {
-        "max_depth": parse_values(request.depths or depths),
-        "n_estimators": parse_trees(request.trees or trees),
+        "max_depth": hyperparameters.parse_values(options.depths or default_depths),
+        "n_estimators": hyperparameters.parse_trees(options.trees or default_trees),
         **extra,
     }
     if all(isinstance(count, int) for count in grid["n_estimators"]):
@@ -232,8 +196,23 @@ def _build_grid(request: SweepOptions, model: Any, trees: str, depths: str) -> d
     return grid
 
 
+def _groups_for_search(problem: Problem, data: SplitDataset) -> Array | None:
+    """Return the `groups` to pass to `SweepCV`.
+
+    They divide the rows as `data.splits.groups` does. But checkpoints are named after the labels,
+    so groups that come only from the file, or only from duplicates, keep their original labels.
+    """
+    if data.splits.groups is None:
+        # Out of bag, a group for each row stops `SweepCV` from grouping duplicates itself.
+        return np.arange(data.dataset.n_rows) if data.splits.out_of_bag else None
+    if problem.groups is None:
+        return data.duplicates
+    return problem.groups if data.duplicates is None else data.splits.groups
+
+
 @contextmanager
-def _cluster(address: str | None) -> Iterator[None]:
+def _dask_backend(address: str | None) -> Iterator[None]:
+    """Send joblib's work to the Dask scheduler at this address, if there is one."""
     if address is None:
         yield
         return

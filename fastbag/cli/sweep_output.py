@@ -1,184 +1,108 @@
-"""What `fastbag sweep` prints and writes."""
+"""What `fastbag sweep` prints: its tables, or the object of `--json`."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastbag.cli.assessment import baseline_name, metrics_of
+from fastbag.cli.assessment import Assessment, baseline_name, report_baseline_test, task_metrics
 from fastbag.cli.printing import Printer
-from fastbag.cli.validation import SplitTable
+from fastbag.cli.validation import SplitDataset
 from fastbag.data.problem import Problem
-from fastbag.data.tables.writing import as_csv
 from fastbag.evaluation.metrics import Predictions, confusion_matrix
-from fastbag.files import replacing
-from fastbag.plots import heatmap
-from fastbag.plots import sweeps as plots
-from fastbag.plots.drawing import drawing
 from fastbag.plots.setting import Measure, Setting
-from fastbag.sweep.fingerprint import fingerprint
-from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
-from fastbag.sweep.summary import Summary
-from fastbag.text import counted, number, number_like
+from fastbag.sweep.summary import Summary, comparison_columns
+from fastbag.text import TableColumn, counted, format_counts, format_number, format_numbers
 
-_TABLE_ROWS = 12
-_CLASSES_SHOWN = 15
-_MANIFEST, _RESULTS = "sweep.json", "results.csv"
-FITS = "fits"
-_PLOTS = {
-    "curves": "curves.png",
-    "heat map": "heatmap.png",
-    "effects": "effects.png",
-    "steps": "steps.png",
+_MAX_SETTINGS = 12
+_MAX_CLASSES = 15
+_METRIC_MEANINGS = {
+    "Brier score": "the squared error of the predicted probabilities; lower is better",
+    "AUC": "the area under the ROC curve; 0.5 is chance, and 1 is perfect",
 }
 
 
-def check_apart(folder: Path | None, model: Path | None) -> None:
-    """Raise if the model would take the place of something that the sweep keeps in its folder."""
-    if folder is None or model is None:
-        return
-    own = {str(folder.resolve() / name).casefold() for name in ("", _MANIFEST, _RESULTS, FITS)}
-    own |= {str(folder.resolve() / name).casefold() for name in _PLOTS.values()}
-    if str(model.resolve()).casefold() in own or model.resolve().is_relative_to(
-        folder.resolve() / FITS
-    ):
-        raise FileExistsError(
-            f"{model} is where the sweep keeps its results. Choose another --save."
-        )
-
-
-def claim_folder(
-    out: Path | None, model: Path | None, problem: Problem, search: SweepCV, groups: Any
-) -> Path:
-    """Return a folder that holds no results, or those of this very sweep."""
-    # Any other splits show the groups by themselves.
-    drawn = [groups] if search.cv == "oob" and len(np.unique(groups)) < len(groups) else []
-    identity = fingerprint([problem.X, problem.y, search, *drawn])
-    folder = out or Path(
-        "fastbag-results", f"{problem.name.split('.')[0]}-{identity[:8]}".replace(" ", "-")
-    )
-    check_apart(folder, model)
-    manifest = json.dumps({"format": 1, "fingerprint": identity}).encode()
-    if (folder / _MANIFEST).exists():
-        if (folder / _MANIFEST).read_bytes() != manifest:
-            raise FileExistsError(
-                f"{folder} holds results of other data or settings. Choose another --out."
-            )
-        return folder
-    if taken := [name for name in (_RESULTS, *_PLOTS.values()) if (folder / name).exists()]:
-        raise FileExistsError(f"{folder} already holds a {taken[0]}. Choose another --out.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OSError(f"Cannot make {folder}: {error.strerror}. Choose another --out.") from None
-    with replacing(folder / _MANIFEST) as file:
-        file.write(manifest)
-    return folder
-
-
 def print_settings(
-    printer: Printer, summary: Summary, measure: Measure, table: SplitTable, baseline: float
+    printer: Printer, summary: Summary, measure: Measure, data: SplitDataset, baseline: float
 ) -> None:
-    settings, shown = summary.settings, summary.settings[:_TABLE_ROWS]
-    most, best = int(shown[0].trees[-1]), shown[0].score
-    columns = {
-        "settings": [setting.label for setting in shown],
-        counted(most, "tree"): [number(measure.shown(setting.score)) for setting in shown],
-        "behind": [number_like(0 - row["difference"], best) for row in summary[:_TABLE_ROWS]],
-        "± error": [number_like(row["standard_error"], best) for row in summary[:_TABLE_ROWS]],
-        "nodes": [f"{setting.nodes:,.0f}".replace("nan", "-") for setting in shown],
-        "lowest" if measure.is_error else "highest": [
-            number(measure.shown(setting.scores[setting.peak])) for setting in shown
-        ],
-        "at": [str(setting.trees[setting.peak]) for setting in shown],
-        "floor": [number(measure.floor(setting)) for setting in shown],
-    }
-    if set(columns["floor"]) != {"-"}:
-        columns["trees to floor"] = [f"{s.trees_to_floor:.0f}".replace("nan", "-") for s in shown]
-    columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
-    some = f", for the best {len(shown)} of {len(settings)} curves" * (len(settings) > len(shown))
-    printer.say()
-    printer.say(f"{measure.name[0].upper()}{measure.name[1:]}{some}:")
-    printer.table(list(columns), zip(*columns.values(), strict=True))
-    guess = baseline_name(table)
-    printer.say(f"Baseline, always predicting {guess}: {number(measure.shown(baseline))}")
-    printer.say(f"Best: {shown[0].label}, {counted(most, 'tree')}.")
+    """Print the two tables of the best settings, then the baseline and the summary's advice."""
+    settings = summary.settings[:_MAX_SETTINGS]
+    trees = counted(int(settings[0].trees[-1]), "tree")
+    labels = TableColumn("setting", [setting.label for setting in settings])
+    title = f"{measure.name[0].upper()}{measure.name[1:]} with {trees}"
+    if len(settings) < len(summary):
+        title += f", for the best {len(settings)} of {len(summary):,} settings"
+    printer.table(title, [labels, *comparison_columns(summary[:_MAX_SETTINGS], measure)])
+    printer.table("The effect of the number of trees", [labels, *_curve_columns(settings, measure)])
+    printer.line()
+    baseline_text = format_number(measure.shown(baseline))
+    printer.line(f"Baseline, always predicting {baseline_name(data)}: {baseline_text}")
+    printer.line(f"Best: {settings[0].label}, {trees}.")
     for line in summary.advice():
-        printer.say(line)
-    printer.say("The best scores are optimistic: they were picked on the rows that scored them.")
+        printer.line(line)
+    printer.line("The best scores are optimistic: they were picked on the rows that scored them.")
 
 
-def print_classes(printer: Printer, table: SplitTable, found: list[Predictions]) -> dict[str, Any]:
-    """Show how the best setting classifies held-out rows. Return the same for `--json`."""
-    dataset, classes = table.dataset, table.dataset.outputs.classes[0]
-    best, guess = metrics_of(table, found), metrics_of(table)
-    rows = [
-        [name, *map(number, own.values())] for name, own in [("best", best), ("baseline", guess)]
+def _curve_columns(settings: list[Setting], measure: Measure) -> list[TableColumn]:
+    """Return columns for the best point on each setting's curve, and for its error floor."""
+    heading = "lowest error" if measure.is_error else "highest score"
+    peaks = [measure.shown(setting.scores[setting.peak]) for setting in settings]
+    trees = format_counts(setting.trees[setting.peak] for setting in settings)
+    floors = format_numbers([measure.floor(setting) for setting in settings], like=peaks)
+    needed = format_counts(setting.trees_to_floor for setting in settings)
+    columns = [
+        TableColumn(heading, format_numbers(peaks), "the best at any number of trees; partly luck"),
+        TableColumn("at trees", trees, "the number of trees that gave that result"),
+        TableColumn("error floor", floors, "the estimated error with infinitely many trees"),
+        TableColumn("trees needed", needed, "how many bring the error within 1% of that floor"),
     ]
-    printer.table(["", *best], rows)
-    confusion = confusion_matrix(dataset.outputs, dataset.targets, found)
-    if len(classes) <= _CLASSES_SHOWN:
-        printer.say("Confusion matrix, with a row for each true class:")
-        counts = (
-            [str(c), *map("{:,}".format, row)] for c, row in zip(classes, confusion, strict=True)
-        )
-        printer.table(["predicted:", *map(str, classes)], counts)
+    return columns[:2] if columns[2].is_empty else columns  # Only some scorers have a floor.
+
+
+def report_best_setting(
+    printer: Printer, data: SplitDataset, held_out: Assessment | None
+) -> dict[str, Any]:
+    """Print how the best setting compares with the baseline, and return that for `--json`.
+
+    `held_out` is None if the setting is so much better that it was not cross-validated again.
+    """
+    if held_out is None:
+        return {"better_than_baseline": True}
+    report = {}
+    if data.dataset.outputs.classes:
+        report = _report_classification(printer, data, held_out.predictions)
+    report["better_than_baseline"] = report_baseline_test(printer, data, held_out.predictions)
+    return report
+
+
+def _report_classification(
+    printer: Printer, data: SplitDataset, predictions: list[Predictions]
+) -> dict[str, Any]:
+    """Print a classifier's metrics and confusion matrix, and return them for `--json`."""
+    metrics, baseline = task_metrics(data, predictions), task_metrics(data, None)
+    columns = [TableColumn("model", ["best setting", "baseline"])]
+    for name, value in metrics.items():
+        cells = format_numbers([value, baseline[name]])
+        columns.append(TableColumn(name, cells, _METRIC_MEANINGS.get(name, "")))
+    printer.table("Classification metrics", columns)
+
+    classes = data.dataset.outputs.classes[0]
+    confusion = confusion_matrix(data.dataset.outputs, data.dataset.targets, predictions)
+    if len(classes) <= _MAX_CLASSES:
+        columns = [TableColumn("true class", [str(label) for label in classes])]
+        for label, counts in zip(classes, confusion.T, strict=True):
+            columns.append(TableColumn(str(label), format_counts(counts)))
+        printer.table("Confusion matrix, with a column for each predicted class", columns)
     return {
-        "accuracy": best["accuracy"],
-        "auc": _finite(best["AUC"]),
+        "accuracy": metrics["accuracy"],
+        "auc": _finite_or_none(metrics["AUC"]),
         "classes": classes.tolist(),
         "confusion_matrix": confusion.tolist(),
     }
 
 
-def write_files(
-    folder: Path, search: SweepCV, settings: list[Setting], problem: Problem, steps: bool
-) -> dict[str, Path]:
-    results = search.cv_results_
-    table = {
-        name: [str(params[name]) for params in results["params"]] for name in search.param_grid
-    }
-    for name in ("mean_test_score", "std_test_score", "rank_test_score", *results):
-        if "time" not in name and not name.startswith("param"):
-            table[name] = results[name]
-    files = {"results": folder / _RESULTS} | {name: folder / file for name, file in _PLOTS.items()}
-    with replacing(files["results"]) as file:
-        file.write(as_csv(table))
-    title = f"Predicting {problem.target}"
-    with drawing(files["curves"], plots.curves_size(settings), title) as axes:
-        search.plot_curves(axes)
-    with drawing(files["heat map"], heatmap.SIZE, title) as axes:
-        search.plot_heatmap(ax=axes)
-    with drawing(files["effects"], plots.effects_size(settings), title) as axes:
-        search.plot_effects(axes)
-    if steps:
-        _plot_steps(files["steps"], search, sorted(settings[:4], key=lambda s: s.index), problem)
-    else:
-        del files["steps"]
-    return files
-
-
-def _plot_steps(path: Path, search: SweepCV, settings: list[Setting], problem: Problem) -> None:
-    x = problem.X.to_numpy()
-    train = slice(None) if search.cv == "oob" else search.cv[0][0]
-    panels = {}
-    for setting in settings:
-        params = {**search.cv_results_["params"][setting.index], "n_estimators": 20}
-        model = refit(search.estimator, params, x[train], problem.y[train], search.n_jobs)
-        stages = list(model.staged_predict(x))
-        panels[setting.label] = {count: stages[count - 1] for count in (1, 10, 20)}
-    plots.plot_steps(path, x[:, 0], problem.y, panels)
-
-
-def _finite(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
-
-
-def as_json(
-    problem: Problem, search: SweepCV, summary: Summary, best: dict[str, Any], baseline: float
-) -> Any:
+def as_json(problem: Problem, search: SweepCV, summary: Summary, baseline: float) -> dict[str, Any]:
+    """Return the entries of the `--json` object that describe the data and the search."""
     return {
         "task": problem.task,
         "target": problem.target,
@@ -189,10 +113,15 @@ def as_json(
         "fits": search.n_fits_,
         "resumed_fits": search.n_resumed_,
         "scoring": search.scoring,
-        "best_params": best,
+        "best_params": search.best_params_,
         "best_score": search.best_score_,
         "cheapest_params": summary.cheapest["params"],
         "edges": summary.edges,
-        "baseline_score": _finite(baseline),
-        "error_floor": _finite(getattr(search, "error_floor_", np.nan)),
+        "baseline_score": _finite_or_none(baseline),
+        "error_floor": _finite_or_none(getattr(search, "error_floor_", np.nan)),
     }
+
+
+def _finite_or_none(value: float) -> float | None:
+    """Return None in place of NaN and infinity, which JSON lacks."""
+    return float(value) if np.isfinite(value) else None

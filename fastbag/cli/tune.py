@@ -1,103 +1,92 @@
-"""`fastbag tune`."""
-
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+"""`fastbag tune`: fit a forest that tunes itself, save it, and compare it with a default one."""
 
 import numpy as np
 
 from fastbag.cli import assessment
-from fastbag.cli.fit import check_saving
+from fastbag.cli.hyperparameters import parse_scoring
+from fastbag.cli.options import TuneOptions
 from fastbag.cli.printing import Printer
-from fastbag.cli.settings import measure_for
-from fastbag.cli.validation import SplitTable, Validation, note_id_columns
-from fastbag.data.problem import ColumnRoles, Problem, read_problem
-from fastbag.data.tables.source import TableSource
-from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor, tune_on_splits
+from fastbag.cli.saving import check_saving, save_model
+from fastbag.cli.validation import SplitDataset, Validation
+from fastbag.data.problem import read_problem
+from fastbag.estimators import auto
 from fastbag.estimators.explaining import importance_on_training_set
-from fastbag.evaluation.baselines import compare_with_baseline
 from fastbag.evaluation.metrics import Predictions
-from fastbag.plots.setting import Measure
-from fastbag.text import counted, number
+from fastbag.text import TableColumn, counted
 
 
-@dataclass(frozen=True)
-class TuneOptions:
-    path: Path
-    intervals: bool
-    trees: int
-    cv: str | None
-    scoring: str | None
-    seed: int
-    jobs: int | None
-
-
-def run(source: TableSource, roles: ColumnRoles, request: TuneOptions) -> None:
-    printer, validation = Printer(), Validation.parse(request.cv, roles)
-    problem = read_problem(source, validation.with_group(roles))
-    check_saving(request.path, source, problem, request.intervals)
-    measure = measure_for(problem, request.scoring)
-    table = validation.split(problem, request.seed, otherwise="oob")
-    splits = table.splits
-    # The saved parameter must bring another fit to the same splits, or refuse it.
+def run(options: TuneOptions) -> None:
+    printer = Printer()
+    roles = options.column_roles(options.group)
+    validation = Validation.parse(options.cv, roles)
+    problem = read_problem(options.table_source(options.file), validation.with_group(roles))
+    check_saving(options, problem)
+    measure = parse_scoring(options.scoring, problem)
+    data = validation.split(problem, options.seed, otherwise="oob")
+    # The model is saved with `cv`, so a later fit must get the same splits from it, or fail.
     is_automatic = validation.kind == "auto" and not validation.is_sorted
-    cv = "auto" if is_automatic else splits.pairs or "oob"
-    kind = AutoForestRegressor if problem.task == "regression" else AutoForestClassifier
-    model = kind(
-        request.trees, scoring=measure.scoring, cv=cv, n_jobs=request.jobs,
-        random_state=request.seed, verbose=1,
-    ).set_params(**{"quantiles": True} if request.intervals else {})  # fmt: skip
-    baseline = assessment.score_baseline(model, table, measure)
+    cv = "auto" if is_automatic else data.splits.pairs or "oob"
+    is_regression = problem.task == "regression"
+    forest_class = auto.AutoForestRegressor if is_regression else auto.AutoForestClassifier
+    forest = forest_class(options.trees, scoring=measure.scoring, cv=cv, random_state=options.seed)
+    forest.set_params(n_jobs=options.jobs, verbose=1)
+    if options.intervals:
+        forest.set_params(quantiles=True)
+    baseline = assessment.baseline_score(forest, data, measure.scoring)
+
     printer.describe(problem)
-    note_id_columns(table)
-    tuner = tune_on_splits(model, table.dataset, splits)
-    model.set_params(verbose=0, n_jobs=None).save(request.path)
+    data.warn_of_id_columns()
+    tuner = auto.tune_on_splits(forest, data.dataset, data.splits)
+    save_model(forest.set_params(verbose=0), options.save)
+
     importance = None
-    if np.isnan(model.best_score_):
-        printer.say("There are too few rows or groups to tune on, so it has the default settings.")
+    if np.isnan(forest.best_score_):
+        printer.line("There are too few rows or groups to tune on, so it has the default settings.")
     else:
-        _say_choice(printer, model, problem, tuner.kept_default)
+        _print_choice(printer, forest, data.dataset.n_features, tuner.kept_default)
         tuned = tuner.predictions()
         default = tuned if tuner.kept_default else tuner.predictions(of_default=True)
-        scores = [_score_or_nan(model, table, measure, found) for found in (tuned, default)]
-        _compare(printer, [*scores, baseline], measure, table)
-        verdict = compare_with_baseline(table.dataset, splits, tuned)
-        assessment.say_verdict(printer, verdict)
-        # Rows out of bag lie between the rows of the bag, so they say nothing of the future.
-        if any(verdict) and splits.out_of_bag and np.isfinite(model.oob_score_):
-            model.set_params(n_jobs=request.jobs)
-            importance = importance_on_training_set(model, problem.dataset)
-    printer.say(f"Saved {counted(len(model), 'tree')} to {request.path}")
-    assessment.show_importance(printer, importance, problem, request.path)
+        scores = [_score_or_nan(forest, data, measure.scoring, each) for each in (tuned, default)]
+        _print_scores(printer, data, measure.table_column([*scores, baseline]))
+        is_better = assessment.report_baseline_test(printer, data, tuned)
+        # Importances come from out-of-bag rows, which would mislead for rows in time order.
+        if is_better and data.splits.out_of_bag and np.isfinite(forest.oob_score_):
+            importance = importance_on_training_set(forest, data.dataset)
+    printer.line(f"Saved {counted(len(forest), 'tree')} to {options.save}")
+    assessment.report_importance(printer, importance, problem.target, options.save)
 
 
 def _score_or_nan(
-    model: Any, table: SplitTable, measure: Measure, found: list[Predictions]
+    forest: auto.AutoForest, data: SplitDataset, scoring: str, predictions: list[Predictions]
 ) -> float:
     try:
-        return assessment.score(model, table, measure, found)
-    except ValueError:  # Such as a deviance, for a prediction of zero.
+        return assessment.mean_score(forest, data, scoring, predictions)
+    except ValueError:  # For example, the Poisson deviance rejects a prediction of zero.
         return np.nan
 
 
-def _say_choice(printer: Printer, model: Any, problem: Problem, kept_default: bool) -> None:
-    best, names = model.best_params_, model.encoded_names_
-    tried = model.estimators_[0].max_features_
-    printer.say()
-    raced = f"Raced {counted(len(model.search_results_['params']), 'candidate')}"
-    kept = "None was clearly better than the default forest, which has"
-    printer.say(f"{raced}. {kept}:" if kept_default else f"{raced}, and chose:")
-    printer.say(f"  {best['splitter']} splits, trying {tried} of {counted(len(names), 'column')}")
-    printer.say(f"  shrinkage {best['shrinkage']:g}")
-    if added := len(names) - problem.dataset.n_features:
-        kinds = " and ".join(name.replace("_", " ") for name in best["derive"])
-        printer.say(f"  {counted(added, 'derived column')}: {kinds}")
+def _print_choice(
+    printer: Printer, forest: auto.AutoForest, n_columns: int, kept_default: bool
+) -> None:
+    """Print the chosen hyperparameters. `n_columns` does not count derived columns."""
+    params = forest.best_params_
+    n_features = len(forest.encoded_names_)
+    candidates = counted(len(forest.search_results_["params"]), "candidate")
+    outcome = "None clearly beat the default forest, which has" if kept_default else "It chose"
+    method = "a random forest" if params["splitter"] == "best" else "extra trees"
+    tried = f"{forest.estimators_[0].max_features_} of {counted(n_features, 'column')}"
+    printer.line()
+    printer.line(f"Tuning compared {candidates}. {outcome}:")
+    printer.line(f"  {params['splitter']} splits ({method}), trying {tried} at each node")
+    printer.line(f"  shrinkage {params['shrinkage']:g} (the pull of each node towards its parent)")
+    if n_features > n_columns:
+        kinds = " and ".join(name.replace("_", " ") for name in params["derive"])
+        printer.line(f"  {counted(n_features - n_columns, 'derived column')}: {kinds}")
 
 
-def _compare(printer: Printer, scores: list[float], measure: Measure, table: SplitTable) -> None:
-    names = ["tuned forest *", "default forest", f"baseline: {assessment.baseline_name(table)}"]
-    printer.say()
-    printer.say(f"On {table.splits.description}:")
-    figures = (number(measure.shown(score)) for score in scores)
-    printer.table(["model", measure.name], zip(names, figures, strict=True))
-    printer.say("* Optimistic: it was picked and calibrated on the rows that scored it.")
+def _print_scores(printer: Printer, data: SplitDataset, scores: TableColumn) -> None:
+    """Print the scores of the tuned forest, the default forest and the baseline, in that order."""
+    names = ["tuned forest *", "default forest", f"baseline: {assessment.baseline_name(data)}"]
+    printer.table(f"On {data.splits.description}", [TableColumn("model", names), scores])
+    printer.line("  * Optimistic: it was chosen and calibrated on the rows that scored it.")
+    printer.line()

@@ -1,47 +1,60 @@
-"""Parse `--cv`, and choose the rows that score a model in the same way for every command."""
+"""Parse `--cv`, and choose the train/test splits in the same way for every command."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from fastbag.cli.settings import parse_value
+from fastbag.cli.hyperparameters import parse_value
 from fastbag.data.dataset import Dataset
 from fastbag.data.problem import ColumnRoles, Problem
 from fastbag.evaluation.cross_validation import N_SPLITS, CrossValidation
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.evaluation.splits import ValidationSplits
+from fastbag.kernels.layout import I64
 from fastbag.training.rare_levels import warn_of_ids, with_common_levels
 from fastbag.training.training_set import TrainingSet, number_groups
 
 
-class SplitTable(NamedTuple):
+class SplitDataset(NamedTuple):
+    """A dataset with the splits that it is scored on."""
+
     dataset: Dataset
     splits: ValidationSplits
-    duplicates: Any  # From `find_duplicates`, unless they may be split.
+    duplicates: I64 | None  # From `find_duplicates`. None with `--split-copies`.
+
+    def training_set(self, draw_groups: bool = True) -> TrainingSet:
+        """Return all the rows. With `draw_groups`, bags keep groups and duplicates together."""
+        return TrainingSet(self.dataset, groups=self.splits.groups if draw_groups else None)
+
+    def warn_of_id_columns(self) -> None:
+        """Warn of the id columns that training will leave out."""
+        warn_of_ids(with_common_levels(self.training_set()).dataset.schema)
 
 
 @dataclass(frozen=True)
 class Validation:
-    """The options that decide the splits."""
+    """The validation scheme that the options ask for."""
 
-    kind: str = "auto"
-    amount: Any = N_SPLITS
-    is_sorted: bool = False  # By `--order-by`.
+    kind: str = "auto"  # Or "oob", "folds", "time", "holdout" or "group".
+    argument: Any = N_SPLITS  # The number of splits, the test fraction or the group column.
+    is_sorted: bool = False  # Whether `--order-by` was given.
     split_duplicates: bool = False
 
     @classmethod
     def parse(
         cls, text: str | None, roles: ColumnRoles, split_duplicates: bool = False
     ) -> "Validation":
-        kind, _, argument = (text or "auto").partition(":")
-        kind, argument = ("folds", kind) if kind.isdecimal() and not argument else (kind, argument)
-        amount = argument if kind == "group" else parse_value(argument)
+        """Parse the value of `--cv`, which is a number of folds or `KIND[:ARGUMENT]`."""
+        kind, _, suffix = (text or "auto").partition(":")
+        if kind.isdecimal() and not suffix:
+            kind, suffix = "folds", kind
+        argument = suffix if kind == "group" else parse_value(suffix)
         is_valid = {
-            "auto": not argument,
-            "oob": not argument,
-            "group": bool(argument),
-            "folds": type(amount) is int and amount >= 2,
-            "time": type(amount) is int and amount >= 2,
-            "holdout": type(amount) is float and 0 < amount < 1,
+            "auto": not suffix,
+            "oob": not suffix,
+            "group": bool(suffix),
+            "folds": type(argument) is int and argument >= 2,
+            "time": type(argument) is int and argument >= 2,
+            "holdout": type(argument) is float and 0 < argument < 1,
         }
         if not is_valid.get(kind):
             raise ValueError(
@@ -52,37 +65,37 @@ class Validation:
             raise ValueError(
                 "--order-by needs --cv time:N or holdout:SHARE; the others ignore order."
             )
-        return cls(kind, amount or N_SPLITS, bool(roles.order_by), split_duplicates)
+        return cls(kind, argument or N_SPLITS, bool(roles.order_by), split_duplicates)
 
     def with_group(self, roles: ColumnRoles) -> ColumnRoles:
-        return replace(roles, group=self.amount) if self.kind == "group" else roles
+        """Return the roles with the column of `--cv group:COLUMN`, if any, as the group column."""
+        return replace(roles, group=self.argument) if self.kind == "group" else roles
 
-    def split(self, problem: Problem, seed: int, otherwise: str) -> SplitTable:
-        """`otherwise` is the kind for rows in no order of time, if `--cv` is not given."""
+    def split(self, problem: Problem, seed: int, otherwise: str) -> SplitDataset:
+        """Choose the splits.
+
+        Without `--cv`, rows that are in time order are split in time. `otherwise` is the kind of
+        validation for other rows: "oob" or "folds".
+        """
         dataset = problem.dataset
         groups = number_groups(problem.groups, dataset.n_rows)
         if self.kind == "group" and groups is not None and not groups.any():
-            raise ValueError(f'--cv group needs two or more groups, but "{self.amount}" has one.')
+            raise ValueError(f'--cv group needs two or more groups, but "{self.argument}" has one.')
         duplicates = None if self.split_duplicates else find_duplicates(dataset)
-        splitter = CrossValidation(dataset, groups, duplicates, seed)
-        return SplitTable(dataset, self._splits(splitter, otherwise), duplicates)
+        cv = CrossValidation(dataset, groups, duplicates, seed)
+        return SplitDataset(dataset, self._splits(cv, otherwise), duplicates)
 
-    def _splits(self, splitter: CrossValidation, otherwise: str) -> ValidationSplits:
+    def _splits(self, cv: CrossValidation, otherwise: str) -> ValidationSplits:
         kind = self.kind
         if kind == "time" or (kind == "auto" and self.is_sorted):
-            return splitter.in_row_order(self.amount)
-        if kind == "auto" and (splits := splitter.by_dates()):
+            return cv.in_row_order(self.argument)
+        if kind == "auto" and (splits := cv.by_dates()):
             return splits
         if kind == "holdout":
-            return (splitter.last_rows if self.is_sorted else splitter.random_rows)(self.amount)
+            return cv.last_rows(self.argument) if self.is_sorted else cv.random_rows(self.argument)
         kind = otherwise if kind == "auto" else kind
         if kind == "oob":
-            return splitter.out_of_bag()
-        if kind == "group" or splitter.groups is not None:
-            return splitter.group_folds(self.amount if kind == "folds" else N_SPLITS)
-        return splitter.shuffled_folds(self.amount)
-
-
-def note_id_columns(table: SplitTable) -> None:
-    rows = with_common_levels(TrainingSet(table.dataset, groups=table.splits.groups))
-    warn_of_ids(rows.dataset.schema)
+            return cv.out_of_bag()
+        if kind == "group" or cv.groups is not None:
+            return cv.group_folds(self.argument if kind == "folds" else N_SPLITS)
+        return cv.shuffled_folds(self.argument)

@@ -1,1 +1,1 @@
-"""Pictures of results."""
+"""Matplotlib plots of sweeps and of importances."""

@@ -1,4 +1,7 @@
-"""The methods that turn a finished search into a decision."""
+"""The methods of `SweepCV` that summarise and plot its results.
+
+The plotting modules are imported only when they are used, because Matplotlib loads slowly.
+"""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -8,12 +11,12 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.plots.setting import Measure, Setting
-from fastbag.sweep.settings import collect_settings, tree_count_name
+from fastbag.sweep.settings import collect_settings, trees_param_name
 from fastbag.sweep.summary import Summary
 
 
 class SweepReportMixin:
-    """With several scores, each method takes the `score` to show. By default it is `refit`'s."""
+    """Adds `summary` and the three plots to a fitted search."""
 
     cv_results_: dict[str, Any]
     estimator: Any
@@ -21,16 +24,14 @@ class SweepReportMixin:
     scoring: Any
     _replicates: Mapping[str, Any] = MappingProxyType({})  # Older pickles have none.
 
-    def _score_name(self, score: str | None) -> str:
-        names = [key[10:] for key in self.cv_results_ if key.startswith("mean_test_")]
+    def _settings(self, score: str | None) -> tuple[list[Setting], Measure]:
+        """Return the settings, best first by one of the scores, and how to display that score."""
+        check_is_fitted(self, "cv_results_")
+        prefix = "mean_test_"
+        names = [key.removeprefix(prefix) for key in self.cv_results_ if key.startswith(prefix)]
         name = score or (self.refit if self.refit in names else names[0])
         if name not in names:
             raise ValueError(f"No score is named {name!r}. There are: {', '.join(names)}.")
-        return name
-
-    def _settings(self, score: str | None) -> tuple[list[Setting], Measure]:
-        check_is_fitted(self, "cv_results_")
-        name = self._score_name(score)
         scoring = self.scoring.get(name) if isinstance(self.scoring, dict) else self.scoring
         if scoring is None:
             scoring = "accuracy" if is_classifier(self.estimator) else "r2"
@@ -38,14 +39,50 @@ class SweepReportMixin:
         return collect_settings(self.cv_results_, name, self._replicates), measure
 
     def summary(self, score: str | None = None) -> Summary:
-        """Return a row for each setting, with the cheapest that is as good. Print it to read it."""
+        """Compare each setting with the best one, with standard errors.
+
+        A setting is a combination of all the grid's parameters except `n_estimators` and
+        `random_state`. Each is taken at its largest number of trees, and averaged over the seeds.
+
+        Parameters
+        ----------
+        score : str, optional
+            Which score to use, if the sweep has several. By default it is the one that `refit`
+            names, or else the first.
+
+        Returns
+        -------
+        summary : Summary
+            A list with one dict for each setting, best first, which prints as a table. The keys
+            are "params", "trees", "score", "difference", "standard_error", "nodes" and "as_good".
+            `summary.cheapest` is the smallest model within one standard error of the best, and
+            `summary.edges` names the parameters whose best value is at an end of the grid.
+        """
         return Summary(*self._settings(score))
 
     def plot_curves(self, ax: Any = None, *, score: str | None = None) -> Any:
-        """Draw each setting's score against the number of trees, and return the axes."""
-        from fastbag.plots.sweeps import plot_curves  # Here, because Matplotlib loads slowly.
+        """Plot each setting's score against the number of trees.
 
-        if tree_count_name(self.cv_results_) is None:
+        The best eight settings are labelled, and a triangle marks each one's error floor where
+        that is known. If the ends of their curves are hard to tell apart, the lower half of the
+        plot shows a close-up. The grid must include `n_estimators`.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default a new pyplot figure is created.
+        score : str, optional
+            Which score to use, if the sweep has several. By default it is the one that `refit`
+            names, or else the first.
+
+        Returns
+        -------
+        ax : matplotlib.axes.Axes
+            The axes that hold the whole curves.
+        """
+        from fastbag.plots.sweeps import plot_curves
+
+        if trees_param_name(self.cv_results_) is None:
             raise ValueError("Curves need n_estimators in the grid.")
         return plot_curves(ax, *self._settings(score))
 
@@ -57,17 +94,48 @@ class SweepReportMixin:
         *,
         score: str | None = None,
     ) -> Any:
-        """Draw the score over two parameters, with the others as in the best setting.
+        """Plot the score over two parameters, with the others fixed as in the best setting.
 
-        By default they are the number of trees and the parameter with the most values.
+        Parameters
+        ----------
+        x, y : str, optional
+            The grid's names for the parameters on the horizontal and vertical axes. By default
+            they are the number of trees, and then the parameters with the most values. At most 10
+            values of `x` and 20 of `y` are shown.
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default a new pyplot figure is created.
+        score : str, optional
+            Which score to use, if the sweep has several. By default it is the one that `refit`
+            names, or else the first.
+
+        Returns
+        -------
+        ax : matplotlib.axes.Axes
+            The axes that hold the heat map.
         """
         from fastbag.plots.heatmap import plot_heatmap
 
-        settings, measure = self._settings(score)
-        return plot_heatmap(ax, settings, measure, (x, y), tree_count_name(self.cv_results_))
+        return plot_heatmap(ax, *self._settings(score), x, y, trees_param_name(self.cv_results_))
 
     def plot_effects(self, ax: Any = None, *, score: str | None = None) -> Any:
-        """Draw how far each value of each parameter stays behind the best, with its uncertainty."""
+        """Plot how much worse than the best setting each value of each parameter is.
+
+        Each value is represented by the best setting that has it, with error bars of two standard
+        errors. If there is only one setting, the plot compares its numbers of trees.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            The axes to draw on. By default a new pyplot figure is created.
+        score : str, optional
+            Which score to use, if the sweep has several. By default it is the one that `refit`
+            names, or else the first.
+
+        Returns
+        -------
+        ax : matplotlib.axes.Axes
+            The axes that hold the plot.
+        """
         from fastbag.plots.sweeps import plot_effects
 
         return plot_effects(ax, *self._settings(score))

@@ -1,4 +1,7 @@
-"""Gather a sweep's candidates into settings, best first."""
+"""Group the candidates in a sweep's `cv_results_` into settings, and rank those.
+
+A setting is all the candidates that differ only in their number of trees and their seed.
+"""
 
 import re
 from collections import defaultdict
@@ -8,78 +11,95 @@ from typing import Any
 import numpy as np
 
 from fastbag.evaluation.comparisons import N_ROW_BLOCKS, N_TREE_EFFECTS, Replicates
+from fastbag.kernels.layout import F64
 from fastbag.plots.setting import Setting
 from fastbag.sweep.plan import identity
 from fastbag.sweep.replicates import ROW_BLOCKS, TREE_EFFECTS, replicate_key
 from fastbag.sweep.results import OVERLAP, comparable_candidates, ranks
 
 
-def tree_count_name(results: dict[str, Any]) -> str | None:
-    """Return the grid's name for the number of trees. Of several, it is the most varied."""
-    names = [key[6:] for key in results if re.fullmatch("param_(.*__)?n_estimators", key)]
-    return max(names, key=lambda n: len(set(results[f"param_{n}"].compressed())), default=None)
+def trees_param_name(results: dict[str, Any]) -> str | None:
+    """Return the grid's name for `n_estimators`. Of several, take the one with the most values."""
+    keys = [key for key in results if re.fullmatch("param_(.*__)?n_estimators", key)]
+    key = max(keys, key=lambda key: len(set(results[key].compressed())), default="")
+    return key.removeprefix("param_") or None
 
 
 def collect_settings(
     results: dict[str, Any], name: str, replicates: Mapping[str, Any]
 ) -> list[Setting]:
-    """A `random_state` in the grid is no setting: its scores are averaged."""
-    grid, count_name = results["params"], tree_count_name(results)
-    names = [key[6:] for key in results if key.startswith("param_")]
-    own = [n for n in names if n != count_name and n.split("__")[-1] != "random_state"]
-    groups: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, params in enumerate(grid):
-        count = params.get(count_name, 0)
-        key = identity({n: params[n] for n in own if n in params})
-        groups[key][count if isinstance(count, int | np.integer) else 0].append(index)
-    varied = [n for n in own if len({key for whole in groups for key in whole if key[0] == n}) > 1]
-    varied += [n for n in own if n not in varied and any(n not in params for params in grid)]
+    """Return the settings, best first by the score `name` at their largest number of trees.
 
-    def columns(unit: str) -> Any:
-        pattern = re.compile(f"{unit}[0-9]+_test_{re.escape(name)}")
+    Scores are averaged over any `random_state` in the grid. `replicates` holds the extra scores
+    that standard errors need, from `gather_replicates`.
+    """
+    candidates, means = results["params"], results[f"mean_test_{name}"]
+    unknown = np.full(len(candidates), np.nan)
+
+    def result_columns(prefix: str) -> F64:
+        pattern = re.compile(f"{prefix}[0-9]+_test_{re.escape(name)}")
         return np.array([column for key, column in results.items() if pattern.fullmatch(key)])
 
-    def replicated(kind: str, count: int) -> Any:
-        return np.array(
-            [replicates.get(replicate_key(kind, k, name), absent) for k in range(count)]
-        )
+    def replicate_columns(kind: str, count: int) -> F64:
+        keys = [replicate_key(kind, k, name) for k in range(count)]
+        return np.array([replicates.get(key, unknown) for key in keys])
 
-    splits, seeds, means = columns("split"), columns("seed"), results[f"mean_test_{name}"]
-    comparable, absent, settings = (
-        comparable_candidates(results, name),
-        np.full(len(grid), np.nan),
-        [],
-    )
-    effects, blocks = replicated(TREE_EFFECTS, N_TREE_EFFECTS), replicated(ROW_BLOCKS, N_ROW_BLOCKS)
-    overlap = replicates.get(OVERLAP, 1 / max(len(splits) - 1, 1))  # By default, that of folds.
-    for by_count in groups.values():
-        counts = sorted(by_count)
-        last = by_count[counts[-1]]
-        scores = np.array([sum(means[k] for k in by_count[n]) / len(by_count[n]) for n in counts])
-        fair = comparable[[by_count[count][0] for count in counts]]
-        repeats = Replicates(
-            by_split=splits[:, last].mean(axis=1),
-            overlap=overlap,
-            by_block=blocks[:, last].mean(axis=1),
-            by_seed=seeds[:, last].ravel() if len(seeds) else means[last],
-            tree_effects=effects[:, last].mean(axis=1),
-            n_trees=counts[-1],
+    # Each of these has the shape (replicates, candidates).
+    by_split, by_seed = result_columns("split"), result_columns("seed")
+    by_block = replicate_columns(ROW_BLOCKS, N_ROW_BLOCKS)
+    tree_effects = replicate_columns(TREE_EFFECTS, N_TREE_EFFECTS)
+    overlap = replicates.get(OVERLAP, 1 / max(len(by_split) - 1, 1))  # The default is k-fold's.
+    comparable = comparable_candidates(results, name)
+
+    settings = []
+    groups, varied = _group_candidates(results)
+    for by_trees in groups:
+        trees = sorted(by_trees)
+        largest = by_trees[trees[-1]]  # The candidates with the most trees, one for each seed.
+        index = largest[0]
+        scores = np.array([sum(means[k] for k in by_trees[n]) / len(by_trees[n]) for n in trees])
+        is_valid = comparable[[by_trees[n][0] for n in trees]] & ~np.isnan(scores)
+        setting = Setting(
+            params={key: candidates[index][key] for key in varied if key in candidates[index]},
+            trees=np.array(trees),
+            scores=scores,
+            peak=int(np.argmax(np.where(is_valid, scores, -np.inf))),
+            index=index,
+            replicates=Replicates(
+                by_split=by_split[:, largest].mean(axis=1),
+                overlap=overlap,
+                by_block=by_block[:, largest].mean(axis=1),
+                by_seed=by_seed[:, largest].ravel() if len(by_seed) else means[largest],
+                tree_effects=tree_effects[:, largest].mean(axis=1),
+                n_trees=trees[-1],
+            ),
+            comparable=bool(comparable[index]),
+            nodes=results.get("nodes", unknown)[largest].mean(),
+            floor=results.get("error_floor", unknown)[largest].mean(),
+            trees_to_floor=results.get("trees_to_floor", unknown)[largest].mean(),
         )
-        sizes = (
-            results.get(key, absent)[last].mean()
-            for key in ("nodes", "error_floor", "trees_to_floor")
-        )
-        settings.append(
-            Setting(
-                {n: grid[last[0]][n] for n in varied if n in grid[last[0]]},
-                np.array(counts),
-                scores,
-                int(np.argmax(np.where(fair & ~np.isnan(scores), scores, -np.inf))),
-                last[0],
-                repeats,
-                bool(comparable[last[0]]),
-                *sizes,
-            )
-        )
-    places = ranks(np.array([s.score for s in settings]), comparable[[s.index for s in settings]])
-    return [settings[k] for k in np.argsort(places, kind="stable")]
+        settings.append(setting)
+    scores = np.array([setting.score for setting in settings])
+    ranking = ranks(scores, comparable[[setting.index for setting in settings]])
+    return [settings[k] for k in np.argsort(ranking, kind="stable")]
+
+
+def _group_candidates(results: dict[str, Any]) -> tuple[list[dict[int, list[int]]], list[str]]:
+    """Return the candidates of each setting, and the names of the parameters that tell them apart.
+
+    A setting's dict maps a number of trees to positions in `cv_results_`. That number is 0 where
+    the grid does not set it.
+    """
+    candidates, trees_param = results["params"], trees_param_name(results)
+    names = [key.removeprefix("param_") for key in results if key.startswith("param_")]
+    names = [n for n in names if n != trees_param and n.split("__")[-1] != "random_state"]
+    groups: dict[Any, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, params in enumerate(candidates):
+        n_trees = params.get(trees_param)
+        key = identity({name: params[name] for name in names if name in params})
+        groups[key][int(n_trees) if isinstance(n_trees, int | np.integer) else 0].append(index)
+    items = {item for key in groups for item in key}  # Each begins with a parameter's name.
+    varied = [name for name in names if sum(item[0] == name for item in items) > 1]
+    # In a list of grids, a parameter also varies if only some candidates have it.
+    varied += [n for n in names if n not in varied and any(n not in each for each in candidates)]
+    return list(groups.values()), varied

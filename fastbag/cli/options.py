@@ -1,0 +1,150 @@
+"""The options of each command, as dataclasses whose fields Typer turns into arguments and flags.
+
+Options that several commands share are declared once, in a base class. `fastbag --help` imports
+this module, so it must import nothing that loads slowly.
+"""
+
+# ruff: noqa: RUF009
+# As in any Typer command, a default declares the option, and Typer always passes the real value.
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from fastbag.data.problem import ColumnRoles
+    from fastbag.data.tables.source import TableSource
+
+
+def _option(metavar: str | None, help: str, *names: str, default: Any = None, **limits: Any) -> Any:
+    """Declare an option. A `default` of `...` makes it required."""
+    return Option(default, *names, help=help, metavar=metavar, **limits)
+
+
+def _flag(name: str, help: str, default: bool | None = False) -> Any:
+    return Option(default, name, help=help, show_default=False)
+
+
+_FILE_HELP = "A table: delimited text (which may be gzipped), .xlsx or Parquet."
+_SCORING = _option(
+    "NAME", "A scikit-learn scorer. Default: neg_mean_squared_error or neg_brier_score."
+)
+_SPLIT_COPIES = _flag("--split-copies", "Allow duplicate rows on both sides of a train/test split.")
+_JOBS = _option("N", "The number of threads. Default: all cores.")
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    """How to read a table file. Each field is passed to the `TableSource` field of its name."""
+
+    header: bool | None = _flag(
+        "--header/--no-header",
+        "Whether the table has column names. Default: detected.",
+        default=None,
+    )
+    encoding: str | None = _option("NAME", "The encoding, if it is not Unicode or Windows-1252.")
+    decimal: str | None = _option("MARK", "The decimal mark, if it is ambiguous.")
+    separator: str | None = _option("MARK", "One character, tab or space. Default: detected.")
+    skip: int = _option("N", "The number of lines to skip at the top.", default=0, min=0)
+    missing: list[str] | None = _option("TEXTS", "More markers of missing values, such as -999.")
+    date_format: str | None = _option("PATTERN", "How dates are written, such as %d/%m/%Y.")
+
+    def table_source(self, path: Path) -> "TableSource":
+        from fastbag.data.tables.source import TableSource
+
+        values = {field.name: getattr(self, field.name) for field in fields(ReadingOptions)}
+        values["missing"] = self.missing or ()
+        return TableSource(path, **values)
+
+
+@dataclass(frozen=True)
+class TrainingOptions:
+    """The options that `sweep`, `fit` and `tune` share."""
+
+    target: str | None = _option(
+        "COLUMN", "The column to predict, by name or position from 0. Default: the last."
+    )
+    drop: list[str] | None = _option("COLUMNS", "Columns to leave out, separated by commas.")
+    categorical: list[str] | None = _option("COLUMNS", "Columns to read as categories.")
+    task: Literal["regression", "classification"] | None = _option(
+        None, "Default: classification if the target is text or has two values."
+    )
+    cv: str | None = _option(
+        "HOW",
+        "A number of folds, oob (out of bag), holdout:0.3, time:3 or group:COLUMN. Default: time "
+        "order if the rows follow a date column, else 5 folds for sweep and oob for fit and tune.",
+    )
+    order_by: str | None = _option("COLUMN", "Sort the rows by this, for --cv time or holdout.")
+    intervals: bool = _flag("--intervals", "Let the saved model give prediction intervals.")
+    seed: int = _option("N", "The random seed.", default=0, min=0, max=2**32 - 1)
+    jobs: int | None = _JOBS
+
+    def column_roles(self, group: str | None = None) -> "ColumnRoles":
+        from fastbag.data.problem import ColumnRoles
+
+        return ColumnRoles(
+            target=self.target,
+            drop=self.drop or (),
+            categorical=self.categorical or (),
+            task=self.task,
+            group=group,
+            order_by=self.order_by,
+        )
+
+
+@dataclass(frozen=True)
+class SweepOptions(ReadingOptions, TrainingOptions):
+    file: Path | None = Argument(None, help=_FILE_HELP)
+    dataset: Literal["wine", "line"] | None = _option(None, "Built-in data to use. Default: wine.")
+    trees: str | None = _option("N", "Try 1 to N trees, or a list such as 10,50,200. Default: 100.")
+    depths: str | None = _option("LIST", "The maximum depths. Default for a file: 1,5,12,none.")
+    grid: list[str] | None = _option("NAME=V1,V2", "Values of another parameter. Repeatable.")
+    split_copies: bool = _SPLIT_COPIES
+    scoring: str | None = _SCORING
+    seeds: int = _option("N", "Average the scores over this many seeds.", default=1, min=1)
+    out: Path | None = _option("DIR", "The folder for results. Default: one in ./fastbag-results.")
+    dask: str | None = _option("ADDRESS", "Run on the cluster of this Dask scheduler.")
+    save: Path | None = _option("MODEL", "Refit the best setting on all rows, and save it here.")
+    as_json: bool = _flag("--json", "Print only one JSON object.")
+
+
+@dataclass(frozen=True)
+class SingleModelOptions(ReadingOptions, TrainingOptions):
+    """The options that `fit` and `tune` share."""
+
+    file: Path = Argument(help=_FILE_HELP)
+    save: Path = _option("MODEL", "The model file to write.", default=...)
+    group: str | None = _option("COLUMN", "Keep rows with equal values together in bags and folds.")
+    trees: int = _option("N", "The number of trees.", default=100, min=1, max=1_000_000)
+
+
+@dataclass(frozen=True)
+class FitOptions(SingleModelOptions):
+    depth: str = _option("N", "The maximum depth of a tree.", default="none")
+    assignments: list[str] | None = _option("NAME=VALUE", "Another parameter. Repeatable.", "--set")
+    split_copies: bool = _SPLIT_COPIES
+
+
+@dataclass(frozen=True)
+class TuneOptions(SingleModelOptions):
+    scoring: str | None = _SCORING
+
+
+@dataclass(frozen=True)
+class PredictOptions(ReadingOptions):
+    model: Path = Argument(help="A saved model.")
+    file: Path = Argument(help=_FILE_HELP)
+    out: Path | None = _option("OUT", "A CSV or .parquet file. Default: stdout.", "-o", "--out")
+    keep: list[str] | None = _option("COLUMNS", "Columns to copy to the output.")
+    proba: bool = _flag("--proba", "Add the probability of each class.")
+    interval: float | None = _option("COVERAGE", "Add a prediction interval, such as 0.9 for 90%.")
+    explain: bool = _flag("--explain", "Add each column's contribution (its SHAP value).")
+    jobs: int | None = _JOBS
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    model: Path = Argument(help="A saved model.")
+    out: Path = _option("OUT", "The ONNX file to write.", "-o", "--out", default=...)
