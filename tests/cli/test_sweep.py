@@ -71,13 +71,13 @@ def test_json_is_one_object_with_the_score_of_shuffled_folds(cli, wine):
         ("--cv oob", "out-of-bag rows"),
         ("--seeds 2", "from 10 fits"),
         ("--cv 2", "--task classification"),
-        ("--cv 2", "Cheapest that is as good"),
+        ("--cv 2", "Smallest model within one standard error"),
         ("--cv time:3 --order-by alcohol", "3 splits in time order"),
         ("--cv holdout:0.2 --order-by alcohol", "the last 20%"),
         ("--cv group:density", "5 folds of whole groups"),
         ("--task classification --scoring neg_log_loss", "Log loss"),
         ("--target 10 --drop quality,pH --scoring r2", "9 number columns"),
-        ("--grid min_samples_leaf=1,2,3,4,5,6,7", "best 12 of 14 curves"),
+        ("--grid min_samples_leaf=1,2,3,4,5,6,7", "best 12 of 14 settings"),
     ],
 )
 def test_options(cli, options, words):

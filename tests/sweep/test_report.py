@@ -73,7 +73,7 @@ def test_the_summary_pairs_each_setting_with_the_best(search):
         if row["params"]["max_depth"] == 1:
             assert row["nodes"] == 90
     assert summary.cheapest["nodes"] == min(row["nodes"] for row in summary if row["as_good"])
-    assert "Cheapest that is as good" in str(summary)
+    assert "Smallest model within one standard error" in str(summary)
 
 
 def test_the_size_of_a_candidate_is_that_of_its_own_fit(friedman):
