@@ -97,6 +97,8 @@ See Also
 --------
 predict_interval : Prediction intervals with calibrated coverage.
 predict_quantiles : Any quantiles of the target.
+apply : The leaf that each row reaches in each tree.
+decision_path : The nodes that each row passes through.
 staged_predict : The predictions of the first 1, 2, ... members.
 staged_predict_proba : The probabilities of the first 1, 2, ... members.
 error_curve : The error against the number of members.
