@@ -1,1 +1,1 @@
-"""A fitted model: its trees, their settings and transforms, prediction, and its file."""
+"""A fitted model: its trees and bags, prediction, pruning, calibration and the model file."""

@@ -1,27 +1,48 @@
-"""A fitted model. Estimators, sweeps and commands are three users of it."""
+"""The fitted model that estimators, sweeps and commands all build on.
+
+It is immutable, and knows nothing of scikit-learn.
+"""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import slices
+from fastbag.data.arrays import EncodedX, slices
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.model.bags import EnsembleBags
+from fastbag.model.bags import BagSampler, EnsembleBags
 from fastbag.model.calibration import Calibration, LinearCalibration
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
 
-_MEANS_HELD = 1 << 23
+_MEANS_HELD = 1 << 23  # The most class probabilities that `predict` holds in memory at once.
 
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
-    """All that a fit leaves behind. X is always a matrix from `schema.encode`."""
+    """Everything that a fit produces.
+
+    Attributes
+    ----------
+    schema, outputs
+        How X and y are encoded.
+    row_bags, feature_bags
+        The rows and the features that each member drew.
+    checksums
+        The checksum of each y that members were fitted to. Warm starts can add more.
+    out_of_bag
+        The out-of-bag results, by the names of the estimator's attributes, such as `oob_score_`.
+    search_results
+        The candidates that the tuner tried, and their scores. It is empty for other models.
+    saw_float32
+        Whether X was float32 at every fit.
+    zero_weight_rows
+        The training rows of weight zero. They count in no score, interval or importance.
+    """
 
     schema: Schema
     outputs: Outputs
@@ -29,37 +50,35 @@ class FittedModel:
     seed: int
     rows: EnsembleBags
     features: EnsembleBags
-    checksums: frozenset[int] = frozenset()  # Of each y that members were fitted to.
-    out_of_bag: dict[str, Any] = field(default_factory=dict)  # By attribute name.
+    checksums: frozenset[int] = frozenset()
+    out_of_bag: dict[str, Any] = field(default_factory=dict)
     quantiles: QuantileIndex | None = None
     calibration: Calibration | None = None
-    search: dict[str, list[Any]] = field(default_factory=dict)  # What a race for settings found.
-    saw_float32: bool = False  # Whether X was float32 at every fit.
-    # The training rows of weight zero, which no figure counts.
+    search: dict[str, list[Any]] = field(default_factory=dict)
+    saw_float32: bool = False
     zero_weight_rows: I64 = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
-        """Return the model of a tree on its own, which knows nothing of its bag."""
-        rows, features = (
-            EnsembleBags.whole(1, int(tree.sizes[0])),
-            EnsembleBags.whole(1, schema.n_features),
-        )
+        """Return the model of one tree, as if it had been fitted without any sampling."""
+        rows = EnsembleBags().then(slice(0, 1), BagSampler.whole(int(tree.sizes[0])))
+        features = EnsembleBags().then(slice(0, 1), BagSampler.whole(schema.n_features))
         return cls(schema, outputs, tree, seed, rows, features)
 
     @property
     def forest(self) -> Forest | None:
-        """The members, if they are compiled trees."""
+        """The members, if they are compiled trees, or else None."""
         return self.members if isinstance(self.members, Forest) else None
 
     def require_forest(self, purpose: str) -> Forest:
+        """Return the compiled trees, or raise an error which says that `purpose` needs them."""
         if self.forest is None:
             engine = self.members.engine
             raise ValueError(f"{purpose} needs compiled trees, but engine_ is {engine!r}.")
         return self.forest
 
     def was_fitted_on(self, dataset: Dataset) -> bool:
-        """Return whether every member's bag refers to these rows, as far as y can tell."""
+        """Return whether all members were fitted on these rows, judging by y and their number."""
         return self.checksums == {dataset.checksum} and self.rows.row_counts() == {dataset.n_rows}
 
     @property
@@ -68,11 +87,11 @@ class FittedModel:
         return self.rows.parts[0][1].groups
 
     def weighted_rows(self) -> I64:
-        """Return the training rows that have weight."""
+        """Return the indices of the training rows of positive weight."""
         return np.delete(np.arange(max(self.rows.row_counts())), self.zero_weight_rows)
 
     def first(self, count: int) -> "FittedModel":
-        """Return the model of the first members, without what was computed from all of them."""
+        """Return the model of the first members, without out-of-bag results or quantiles."""
         return replace(
             self,
             members=self.members[0:count],
@@ -83,57 +102,65 @@ class FittedModel:
         )
 
     def tree(self, index: int) -> "FittedModel":
-        """Return one tree, which takes only the columns that it drew and predicts class numbers."""
-        tree, schema = self.require_forest("A single tree")[index : index + 1], self.schema
-        columns = self.features.indices(index)
+        """Return the model of one tree, as an item of `estimators_`.
+
+        As in scikit-learn, it takes only the features that it drew, and predicts class indices in
+        place of labels.
+        """
+        tree = self.require_forest("A single tree")[index : index + 1]
+        schema, columns = self.schema, self.features.indices(index)
         if schema.derived or not np.array_equal(columns, np.arange(schema.n_columns)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
         return FittedModel.of_tree(schema, self.outputs.by_number(), tree, self.seed)
 
     def feature_importances(self) -> F64:
-        """Return each input column's share, with that of the columns derived from it."""
-        schema = self.schema
-        shares = self.members.feature_importances(schema.n_features)
-        return np.asarray(np.bincount(schema.sources(), shares), np.float64)
+        """Return each input column's mean decrease in impurity, with its derived features'."""
+        importances = self.members.feature_importances(self.schema.n_features)
+        return np.asarray(np.bincount(self.schema.sources(), importances), np.float64)
 
     @property
     def line(self) -> LinearCalibration:
-        """The calibration of values, or for any other model the line that changes nothing."""
-        is_line = isinstance(self.calibration, LinearCalibration)
-        return (
-            cast(LinearCalibration, self.calibration)
-            if is_line
-            else LinearCalibration.identity(self.outputs.n_values)
-        )
+        """The model's linear calibration, or the identity if it has none."""
+        if isinstance(self.calibration, LinearCalibration):
+            return self.calibration
+        return LinearCalibration.identity(self.outputs.n_values)
 
     def calibrated(self, means: F64) -> F64:
+        """Apply the model's calibration, if it has one, to the members' mean predictions."""
         return means if self.calibration is None else self.calibration.apply(means)
 
-    def means(self, X: Any, n_jobs: int | None) -> F64:
-        """Return the (rows, channels) values or probabilities."""
+    def means(self, X: EncodedX, n_jobs: int | None) -> F64:
+        """Return the calibrated predictions or probabilities, as an (n_rows, n_values) array."""
         return self.calibrated(self.members.mean(X, n_jobs))
 
-    def predict(self, X: Any, n_jobs: int | None) -> Array:
-        """Return values or labels. The probabilities of all rows and classes are never held."""
+    def predict(self, X: EncodedX, n_jobs: int | None) -> Array:
+        """Return the predicted values or labels, in the shape of y.
+
+        A forest predicts a large X in blocks, since the probabilities of all rows and all classes
+        might not fit in memory.
+        """
         size = max(_MEANS_HELD // self.members.n_values, 1)
         if X.shape[0] <= size or self.forest is None:
             return self.outputs.predictions(self.means(X, n_jobs))
         return np.concatenate([self.predict(X[rows], n_jobs) for rows in slices(X.shape[0], size)])
 
     def quantile_index(self) -> QuantileIndex:
+        """Return `quantiles`, or raise an error if the model was fitted without them."""
         if self.quantiles is None:
             raise ValueError("Quantiles and intervals need a model fitted with quantiles=True.")
         return self.quantiles
 
-    def predict_quantiles(self, X: Any, quantiles: Any, n_jobs: int | None) -> F64:
+    def predict_quantiles(self, X: EncodedX, quantiles: Any, n_jobs: int | None) -> F64:
+        """Return the quantiles in the shape of y, with a last axis if `quantiles` is a sequence."""
         index, levels = self.quantile_index(), np.asarray(quantiles, np.float64)
         if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
         by_output = np.tile(levels, (self.outputs.count, 1))
-        found = index.quantiles(self.require_forest("Quantiles"), X, by_output, n_jobs)
-        return self.outputs.predictions(found if levels.ndim else found[..., 0])
+        predicted = index.quantiles(self.require_forest("Quantiles"), X, by_output, n_jobs)
+        return self.outputs.predictions(predicted if levels.ndim else predicted[..., 0])
 
-    def predict_interval(self, X: Any, coverage: float, n_jobs: int | None) -> tuple[F64, F64]:
+    def predict_interval(self, X: EncodedX, coverage: float, n_jobs: int | None) -> tuple[F64, F64]:
+        """Return the lower and upper bounds of conformal prediction intervals, in y's shape."""
         index = self.quantile_index()
         if not 0 < coverage < 1:
             raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")

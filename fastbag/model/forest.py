@@ -1,4 +1,8 @@
-"""Compiled trees as flat, immutable arrays. Others ask here for features, thresholds and sides."""
+"""A forest of compiled trees, stored as flat, immutable arrays of nodes.
+
+Outside the kernels, only this module knows how a node is packed (see `kernels/nodes.py`). Other
+modules ask a `Forest` for the children, features and thresholds of its nodes.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,16 +11,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import readonly
+from fastbag.data.arrays import EncodedX, readonly
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import NODE, TraversalArrays, TreeNodes
 from fastbag.kernels.statistics.shrinkage import shrink_values
-from fastbag.kernels.traversal.structure import (
-    copy_reached,
-    measure_depths,
-    number_depth_first,
-    number_reached,
-)
+from fastbag.kernels.traversal import structure
 from fastbag.model.criteria import CRITERIA, SplitNodes
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions, find_leaves
@@ -24,15 +23,30 @@ from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.parallel.memory import WORKING_SHARE, require_memory
 from fastbag.parallel.threads import map_threads
 
-_BYTES_PER_STEP = 10  # Of a copy into fresh pages.
-UNKNOWN = 4  # The `close_sides` of a split that was stored without it.
+_BYTES_PER_STEP = 10  # Copying this much into new memory takes about one step of `map_threads`.
+UNKNOWN = 4  # The `close_sides` of a split from model file formats 1 to 4, which did not store it.
 
 
 class Forest(Members):
-    """Trees end to end: tree `t` is nodes `starts[t]` to `starts[t + 1]`.
+    """Trees whose nodes lie one after another in shared arrays.
 
-    Nodes keep their own values, which gains are read from and which pack well. What they predict
-    under `shrinkage` is worked out when it is first needed.
+    Tree `t` consists of nodes `starts[t]` to `starts[t + 1] - 1`, and its root comes first. Methods
+    number the nodes across the whole forest, unless they say otherwise.
+
+    The stored node values are never shrunk, because gains are computed from them and because they
+    compress well. The values under hierarchical shrinkage are computed when they are first needed.
+
+    Attributes
+    ----------
+    starts, roots
+        The first node of each tree. `starts` also ends with the number of nodes.
+    depths, shrinkage
+        The depth of each tree, and the strength of its hierarchical shrinkage.
+    sizes, weights, impurities, close_sides
+        The arrays of `TreeNodes`, with an item for each node.
+    sparse_values
+        The class shares of the nodes if there are more than two classes. The dense values in
+        `TreeNodes` then have no columns.
     """
 
     engine = "compiled"
@@ -43,65 +57,21 @@ class Forest(Members):
         starts: I64,
         depths: I64,
         criterion: str,
-        classes: SparseValues = NO_SPARSE_VALUES,
+        sparse_values: SparseValues = NO_SPARSE_VALUES,
         shrinkage: F64 | float = 0.0,
     ) -> None:
         self._trees = TreeNodes._make(map(readonly, trees))
         _, values, self.sizes, self.weights, self.impurities, self.close_sides = self._trees
-        self.n_nodes, self.n_values = len(values), classes.n_values or values.shape[1]
+        self.n_nodes, self.n_values = len(values), sparse_values.n_values or values.shape[1]
         self.starts = readonly(starts, np.int64)
         self.roots = self.starts[:-1]
         self.depths = readonly(depths, np.int64)
-        self.criterion, self.sparse_values = criterion, classes
-        self.shrinkage = np.full(len(self.depths), shrinkage, np.float64)  # By tree.
+        self.criterion, self.sparse_values = criterion, sparse_values
+        self.shrinkage = np.full(len(self.depths), shrinkage, np.float64)
 
-    def _with(self, trees: TreeNodes, classes: SparseValues, shrinkage: F64 | float) -> "Forest":
-        return Forest(trees, self.starts, self.depths, self.criterion, classes, shrinkage)
-
-    @cached_property
-    def _all_paths(self) -> TraversalArrays:
-        values, lists = self._trees.values, self.sparse_values.lists
-        if self.shrinkage.any():
-            values, lists = readonly(self._shrunk_values()), NO_SPARSE_VALUES.lists
-        return TraversalArrays(
-            self._trees.nodes, values, lists, self.roots, self.starts[1:], self.depths
-        )
-
-    def shrunk(self, shrinkage: float) -> "Forest":
-        """Return the same trees with this hierarchical shrinkage, in the place of any they have."""
-        if shrinkage:  # The table is made at the first prediction, but a fit should fail first.
-            self._require_table(WORKING_SHARE)
-        return self._with(self._trees, self.sparse_values, shrinkage)
-
-    def _require_table(self, share: float = 1.0) -> None:
-        require_memory(
-            self.n_nodes * self.sparse_values.n_values * np.float64().itemsize,
-            f"shrinkage and exports give each node a share of all {self.n_values:,} classes",
-            "Use fewer or smaller trees, or shrinkage=0.",
-            share,
-        )
-
-    @cached_property
-    def unshrunk(self) -> "Forest":
-        return self.shrunk(0)
-
-    @property
-    def of_classes(self) -> bool:
-        return CRITERIA[self.criterion].of_classes
-
-    def row_weights(self) -> F64:
-        """Return the weight that shrinkage counts as one row, in each tree.
-
-        That is one draw. Fractional weights have no such unit, and take that of the mean row.
-        """
-        return np.minimum(self.weights[self.roots] / self.sizes[self.roots], 1)
-
-    def _shrunk_values(self) -> F64:
-        # From the leaves alone, so that the bits do not depend on which inner nodes have lists.
-        values = np.require(self.without_inner_lists().shrunk(0).values(), requirements="W")
-        by_node = np.repeat(self.shrinkage * self.row_weights(), np.diff(self.starts))
-        shrink_values(self.children()[0], self.weights, by_node, values)
-        return values.clip(0, 1, values) if self.of_classes else values
+    def _with(self, trees: TreeNodes, values: SparseValues, shrinkage: F64 | float) -> "Forest":
+        """Return a forest whose trees have the same shapes as these, but other contents."""
+        return Forest(trees, self.starts, self.depths, self.criterion, values, shrinkage)
 
     def __len__(self) -> int:
         return len(self.depths)
@@ -110,160 +80,231 @@ class Forest(Members):
         starts = self.starts[trees.start : trees.stop + 1]
         nodes = slice(starts[0], starts[-1])
         arrays = TreeNodes._make(array[nodes] for array in self._trees)
-        own = (
-            self.depths[trees],
-            self.criterion,
-            self.sparse_values.between(nodes),
-            self.shrinkage[trees],
-        )
-        return Forest(arrays, starts - starts[0], *own)
+        sparse_values = self.sparse_values.slice_nodes(nodes)
+        depths, shrinkage = self.depths[trees], self.shrinkage[trees]
+        return Forest(arrays, starts - starts[0], depths, self.criterion, sparse_values, shrinkage)
 
     def followed_by(self, later: "Forest", n_jobs: int | None) -> "Forest":
         return Forest.join([self, later], n_jobs)
 
     @classmethod
     def join(cls, parts: Sequence["Forest"], n_jobs: int | None) -> "Forest":
-        """Return a copy of the trees of several forests, as one."""
+        """Return one forest with a copy of the trees of several, in order."""
         offsets = np.cumsum([0, *(part.n_nodes for part in parts)])
-        whole = parts[0].room_for(offsets[-1])
-        steps = sum(array.nbytes for array in whole) // _BYTES_PER_STEP
-        map_threads(lambda k: parts[k].copy_to(whole, offsets[k]), range(len(parts)), n_jobs, steps)
+        trees = parts[0].room_for(offsets[-1])
+        steps = sum(array.nbytes for array in trees) // _BYTES_PER_STEP
+        map_threads(lambda k: parts[k].copy_to(trees, offsets[k]), range(len(parts)), n_jobs, steps)
         roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
-        starts, depths = np.concatenate([*roots, offsets[-1:]]), [part.depths for part in parts]
-        classes = SparseValues.join([part.sparse_values for part in parts])
+        starts = np.concatenate([*roots, offsets[-1:]])
+        depths = np.concatenate([part.depths for part in parts])
+        sparse_values = SparseValues.join([part.sparse_values for part in parts])
         shrinkage = np.concatenate([part.shrinkage for part in parts])
-        return cls(whole, starts, np.concatenate(depths), parts[-1].criterion, classes, shrinkage)
+        return cls(trees, starts, depths, parts[-1].criterion, sparse_values, shrinkage)
 
     def room_for(self, n_nodes: int) -> TreeNodes:
+        """Return uninitialised arrays for this many nodes, of the same kind as this forest's."""
         return empty_trees(n_nodes, self._trees.values.shape[1])
 
     def copy_to(self, target: TreeNodes, offset: int) -> None:
+        """Copy all nodes into `target`, beginning at its node `offset`."""
         for old, new in zip(list(self._trees), list(target), strict=True):
-            # As bytes, because NumPy copies records field by field.
+            # As bytes, because NumPy copies records slowly, field by field.
             new[offset : offset + len(old)].view(np.uint8)[:] = old.view(np.uint8)
 
-    def traversal_arrays(self, trees: slice) -> TraversalArrays:
-        """Return some trees in the form that kernels walk."""
-        if trees == slice(0, len(self.depths)):  # Slicing is a tenth of one row's prediction.
-            return self._all_paths
-        return TraversalArrays(
-            *self._all_paths[:3], *(by_tree[trees] for by_tree in self._all_paths[3:])
-        )
+    @property
+    def is_classifier(self) -> bool:
+        return CRITERIA[self.criterion].is_classification
 
     def owners(self) -> I64:
-        """Return each node's tree."""
+        """Return the index of the tree that each node belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
     def children(self) -> tuple[I64, Array]:
-        """Return each node's left child, counted across the forest, and whether it has one.
+        """Return each node's left child, and a mask of the nodes that are splits.
 
-        The right child follows the left.
+        The right child is the node after the left child. A leaf is its own left child.
         """
         lefts = self._trees.nodes["left"] + np.repeat(self.roots, np.diff(self.starts))
         return lefts, lefts != np.arange(len(lefts))
 
     def features(self) -> I64:
-        """Return the feature that each node tests, or 0 for a leaf."""
+        """Return the feature that each node splits on, or 0 for a leaf."""
         return self._trees.nodes["test"].astype(np.int64) >> 1
 
     def thresholds(self) -> F64:
+        """Return each node's threshold, or infinity for a leaf. Values up to it go left."""
         return self._trees.nodes["threshold"]
 
     def missing_right(self) -> Array:
-        """Return whether each node sends NaN to its right child."""
+        """Return whether each node sends missing values to its right child."""
         return self._trees.nodes["test"] & 1 == 1
 
+    def node_depths(self) -> I64:
+        """Return the depth of each node. A root has depth 0."""
+        return self._depths_through(*self.children())
+
+    def _depths_through(self, lefts: I64, splits: Array) -> I64:
+        """Return each node's depth, or -1 if one of its ancestors is not in the mask `splits`."""
+        depths = np.full(self.n_nodes, -1)
+        depths[self.roots] = 0
+        structure.measure_depths(lefts, splits, depths)
+        return depths
+
     def values(self) -> F64:
-        """Return what each node predicts, as (nodes, channels). With many classes that is large."""
+        """Return what each node predicts, after any shrinkage, as an (n_nodes, n_values) array.
+
+        Sparse node values are made dense for this, which takes much memory with many classes.
+        """
         if self.shrinkage.any() or not self.sparse_values.n_values:
-            return self._all_paths.values
-        self._require_table()
-        return self.sparse_values.as_table(self.weights, self.children()[0])
+            return self._traversal_arrays.values
+        self._require_memory_for_dense_values()
+        return self.sparse_values.to_dense(self.weights, self.children()[0])
+
+    def _require_memory_for_dense_values(self, share_of_memory: float = 1.0) -> None:
+        require_memory(
+            self.n_nodes * self.sparse_values.n_values * np.float64().itemsize,
+            f"shrinkage and exports give each node a share of all {self.n_values:,} classes",
+            "Use fewer or smaller trees, or shrinkage=0.",
+            share_of_memory,
+        )
 
     def mean_of_leaves(self) -> F64:
-        """Return each channel's mean over the trees, with leaves weighted as they were grown."""
+        """Return the expected prediction, with shape (n_values,).
+
+        Each tree's leaves are averaged by their training weights, and then the trees are averaged.
+        """
         weights = np.where(self.children()[1], 0, self.weights)
         weights /= np.add.reduceat(weights, self.roots)[self.owners()] * len(self)
         if self.shrinkage.any() or not self.sparse_values.n_values:
             return np.array([(column * weights).sum() for column in self.values().T])
-        lengths, channels, shares = self.sparse_values.plain()
-        return np.bincount(channels, shares * np.repeat(weights, lengths), self.n_values).astype(
-            float
-        )
+        lengths, classes, shares = self.sparse_values.plain()
+        weighted_shares = shares * np.repeat(weights, lengths)
+        return np.bincount(classes, weighted_shares, self.n_values).astype(float)
 
-    def node_depths(self) -> I64:
-        return self._reach(*self.children(), True)
+    def shrunk(self, shrinkage: float) -> "Forest":
+        """Return the same trees with this hierarchical shrinkage, in place of any that they have.
 
-    def _reach(self, lefts: I64, splits: Array, wanted: Array | bool) -> I64:
-        """Return each node's depth, or -1 if it is not reached through the `wanted` splits."""
-        depths = np.full(self.n_nodes, -1)
-        depths[self.roots] = 0
-        measure_depths(lefts, splits & wanted, depths)
-        return depths
+        The shrunk values are dense, and are computed at the first prediction. Their memory is
+        checked here already, so that it is the fit that fails if they are too large.
+        """
+        if shrinkage:
+            self._require_memory_for_dense_values(WORKING_SHARE)
+        return self._with(self._trees, self.sparse_values, shrinkage)
+
+    @cached_property
+    def unshrunk(self) -> "Forest":
+        """The same trees without shrinkage."""
+        return self.shrunk(0)
+
+    def shrinkage_units(self) -> F64:
+        """Return, for each tree, the node weight that shrinkage counts as one row.
+
+        Normally this is 1, the weight of one bootstrap draw. Fractional sample weights have no
+        such unit, so there it is the mean weight of the tree's rows.
+        """
+        return np.minimum(self.weights[self.roots] / self.sizes[self.roots], 1)
+
+    def _shrunk_values(self) -> F64:
+        """Return the dense node values under hierarchical shrinkage (Agarwal et al., 2022).
+
+        Sparse values of inner nodes are summed anew from the leaves, so that the result has the
+        same bits whether or not the forest stores them.
+        """
+        values = np.require(self.without_inner_lists().shrunk(0).values(), requirements="W")
+        by_node = np.repeat(self.shrinkage * self.shrinkage_units(), np.diff(self.starts))
+        shrink_values(self.children()[0], self.weights, by_node, values)
+        return values.clip(0, 1, out=values) if self.is_classifier else values
 
     def split_gains(self) -> tuple[F64, F64]:
-        """Return each node's gain and each tree's unit for it, as `Impurity.gains` defines them."""
-        lefts, splits = self.children()
-        found = SplitNodes(np.flatnonzero(splits), lefts[splits], self.owners()[splits], len(self))
-        gains = np.zeros(self.n_nodes)
-        gains[splits], units = CRITERIA[self.criterion].gains(self._trees, found)
-        return gains, units
+        """Return the gain of each node, or 0 for a leaf, and the scale of each tree's gains.
 
-    def keep_splits(self, wanted: Array) -> "Forest":
-        """Return the forest without the other splits, and without all that lies below them.
-
-        Where classes are listed, the inner nodes must have lists too.
+        The weighted impurity reduction is `gain * scale**2`. See `CriterionInfo`.
         """
         lefts, splits = self.children()
-        depths, places = self._reach(lefts, splits, wanted), np.empty(self.n_nodes, np.int64)
-        number_reached(depths, places)
-        return self._copied(lefts, depths, places)
+        nodes = SplitNodes(np.flatnonzero(splits), lefts[splits], self.owners()[splits], len(self))
+        gains = np.zeros(self.n_nodes)
+        gains[splits], scales = CRITERIA[self.criterion].gains(self._trees, nodes)
+        return gains, scales
+
+    def keep_splits(self, keep: Array) -> "Forest":
+        """Return the pruned forest, in which each split outside the mask `keep` has become a leaf.
+
+        If the node values are sparse, the forest must still have those of its inner nodes.
+        """
+        lefts, splits = self.children()
+        depths = self._depths_through(lefts, splits & keep)
+        new_indices = np.empty(self.n_nodes, np.int64)
+        structure.number_reached(depths, new_indices)
+        return self._renumbered(lefts, depths, new_indices)
 
     def depth_first(self) -> "Forest":
-        """Return the same trees, with their nodes numbered as growing depth first does."""
+        """Return the same trees, with the nodes in the order that depth-first growth gives them."""
         lefts, splits = self.children()
-        depths, places = self._reach(lefts, splits, True), np.empty(self.n_nodes, np.int64)
-        number_depth_first(lefts, depths, np.empty((2, self.n_nodes), np.int64), places)
-        return self._copied(lefts, depths, places)
+        depths = self._depths_through(lefts, splits)
+        new_indices = np.empty(self.n_nodes, np.int64)
+        workspace = np.empty((2, self.n_nodes), np.int64)
+        structure.number_depth_first(lefts, depths, workspace, new_indices)
+        return self._renumbered(lefts, depths, new_indices)
 
-    def _copied(self, lefts: I64, depths: I64, places: I64) -> "Forest":
+    def _renumbered(self, lefts: I64, depths: I64, new_indices: I64) -> "Forest":
+        """Return a copy with the nodes at `new_indices`, and without those of depth -1."""
         trees = self.room_for(int(np.count_nonzero(depths >= 0)))
-        copy_reached(self._trees, lefts, depths, places, trees)
-        starts = np.append(places[self.roots], len(trees.nodes))
-        deepest = np.maximum.reduceat(depths, self.roots)
-        classes = self.sparse_values.moved(depths >= 0, places)
-        return Forest(trees, starts, deepest, self.criterion, classes, self.shrinkage)
+        structure.copy_reached(self._trees, lefts, depths, new_indices, trees)
+        starts = np.append(new_indices[self.roots], len(trees.nodes))
+        tree_depths = np.maximum.reduceat(depths, self.roots)
+        sparse_values = self.sparse_values.renumbered(depths >= 0, new_indices)
+        return Forest(trees, starts, tree_depths, self.criterion, sparse_values, self.shrinkage)
 
     def without_inner_lists(self) -> "Forest":
-        """Return the same trees, in a form that is smaller but cannot be cut."""
-        classes = (
-            self.sparse_values.only(~self.children()[1])
-            if self.sparse_values.n_values
-            else NO_SPARSE_VALUES
-        )
-        return self._with(self._trees, classes, self.shrinkage)
+        """Return the same trees with sparse values for the leaves only.
+
+        Such a forest is smaller, but can no longer be pruned. Dense values stay as they are.
+        """
+        if not self.sparse_values.n_values:
+            return self
+        return self._with(self._trees, self.sparse_values.only(~self.children()[1]), self.shrinkage)
 
     def for_columns(self, columns: I64) -> "Forest":
-        """Return the forest for a matrix of only these rising columns, which hold all it tests."""
+        """Return the forest that predicts from `X[:, columns]` what this one predicts from X.
+
+        `columns` must be ascending, and include every feature that the forest splits on.
+        """
         nodes = self._trees.nodes.copy()
-        places = np.searchsorted(columns, self.features())
-        nodes["test"] = 2 * places + self.missing_right()
+        nodes["test"] = 2 * np.searchsorted(columns, self.features()) + self.missing_right()
         return self._with(self._trees._replace(nodes=nodes), self.sparse_values, self.shrinkage)
 
     def with_codes(self, feature: int, codes: I64) -> "Forest":
-        """Return the forest for a feature whose values 0, 1, ... have become these rising codes."""
+        """Return the forest for data in which each value `k` of a feature has become `codes[k]`.
+
+        `codes` must be ascending. A warm start needs this when it inserts new levels.
+        """
         nodes = self._trees.nodes.copy()
-        own = (self.features() == feature) & np.isfinite(self.thresholds())
-        nodes["threshold"][own] = np.interp(self.thresholds()[own], range(len(codes)), codes)
+        splits = (self.features() == feature) & np.isfinite(self.thresholds())
+        nodes["threshold"][splits] = np.interp(self.thresholds()[splits], range(len(codes)), codes)
         return self._with(self._trees._replace(nodes=nodes), self.sparse_values, self.shrinkage)
 
-    def add_to(self, sums: F64, X: Any, members: slice, n_jobs: int | None) -> None:
+    @cached_property
+    def _traversal_arrays(self) -> TraversalArrays:
+        values, sparse_arrays = self._trees.values, self.sparse_values.lists
+        if self.shrinkage.any():
+            values, sparse_arrays = readonly(self._shrunk_values()), NO_SPARSE_VALUES.lists
+        nodes, ends = self._trees.nodes, self.starts[1:]
+        return TraversalArrays(nodes, values, sparse_arrays, self.roots, ends, self.depths)
+
+    def traversal_arrays(self, trees: slice) -> TraversalArrays:
+        """Return the arrays that the kernels need to traverse some consecutive trees."""
+        arrays = self._traversal_arrays
+        if trees == slice(0, len(self.depths)):  # Slicing would add a tenth to predicting one row.
+            return arrays
+        return TraversalArrays(*arrays[:3], *(by_tree[trees] for by_tree in arrays[3:]))
+
+    def add_to(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
         add_predictions(self.traversal_arrays(members), X, sums, n_jobs)
 
-    def leaves(self, X: Any, n_jobs: int | None) -> I64:
-        return find_leaves(self._all_paths, X, n_jobs)
+    def leaves(self, X: EncodedX, n_jobs: int | None) -> I64:
+        return find_leaves(self._traversal_arrays, X, n_jobs)
 
-    def decision_paths(self, X: Any, n_jobs: int | None) -> tuple[Any, I64]:
+    def decision_paths(self, X: EncodedX, n_jobs: int | None) -> tuple[sparse.csr_array, I64]:
         lefts, splits = self.children()
         parents = np.empty(self.n_nodes, np.int64)
         parents[lefts[splits]] = parents[lefts[splits] + 1] = np.flatnonzero(splits)
@@ -271,13 +312,13 @@ class Forest(Members):
         lengths = self.node_depths()[nodes] + 1
         ends = np.cumsum(lengths)
         visited = np.empty(ends[-1], np.int64)
-        pointers = np.append(0, ends[len(self) - 1 :: len(self)])
-        while len(nodes):  # Fill each path from its leaf back to its root.
+        row_starts = np.append(0, ends[len(self) - 1 :: len(self)])
+        while len(nodes):  # Fill all paths at once, from their leaves back to their roots.
             ends, lengths = ends - 1, lengths - 1
             visited[ends] = nodes
             unfinished = lengths > 0
             nodes, ends, lengths = parents[nodes[unfinished]], ends[unfinished], lengths[unfinished]
-        visits = (np.ones_like(visited), visited, pointers)
+        visits = (np.ones_like(visited), visited, row_starts)
         return sparse.csr_array(visits, shape=(X.shape[0], self.n_nodes)), self.starts.copy()
 
     def feature_importances(self, n_features: int) -> F64:
@@ -294,52 +335,59 @@ class Forest(Members):
         return {"template": {"tree": {"criterion": self.criterion}}}, arrays
 
     def to_arrays(self) -> dict[str, Array]:
-        """Return the forest as plain arrays, with nothing stored for the tests of leaves."""
-        nodes, weights, splits = self._trees.nodes, self.weights, self.children()[1]
-        whole = weights.max() < 2**32 and np.array_equal(weights, np.rint(weights))
+        """Return the forest as the plain arrays that docs/model-file.md lists under `forest/`.
+
+        Only splits store a child, a feature and a threshold, and integers take the smallest type
+        that holds them.
+        """
+        nodes, splits = self._trees.nodes, self.children()[1]
+        weights = self.weights
+        if weights.max() < 2**32 and np.array_equal(weights, np.rint(weights)):
+            weights = _as_smallest_integers(weights)
         return {
             "starts": self.starts,
             "depths": self.depths,
             "splits": splits,
-            "lefts": _narrowed(nodes["left"][splits]),
-            "tests": _narrowed(nodes["test"][splits]),
+            "lefts": _as_smallest_integers(nodes["left"][splits]),
+            "tests": _as_smallest_integers(nodes["test"][splits]),
             "thresholds": nodes["threshold"][splits],
             "close_sides": self.close_sides[splits],
             "values": self._trees.values,
-            "sizes": _narrowed(self.sizes),
-            "weights": _narrowed(weights) if whole else weights,
+            "sizes": _as_smallest_integers(self.sizes),
+            "weights": weights,
             "impurities": self.impurities,
             **self.sparse_values.to_arrays(),
             **({"shrinkage": self.shrinkage} if self.shrinkage.any() else {}),
         }
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], criterion: str, width: int) -> "Forest":
-        """Undo `to_arrays`. The arrays are trusted."""
+    def from_arrays(cls, arrays: dict[str, Array], criterion: str, n_values: int) -> "Forest":
+        """Rebuild a forest from the result of `to_arrays`. The arrays are not checked here."""
         starts, splits = arrays["starts"], arrays["splits"]
         nodes = np.zeros(len(splits), NODE)
         nodes["threshold"] = np.inf
         nodes["left"] = np.arange(len(splits)) - np.repeat(starts[:-1], np.diff(starts))
-        for field in ("left", "test", "threshold"):
-            nodes[field][splits] = arrays[f"{field}s"]
-        sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
+        for field, key in [("left", "lefts"), ("test", "tests"), ("threshold", "thresholds")]:
+            nodes[field][splits] = arrays[key]
         close_sides = np.zeros(len(splits), np.uint8)
         close_sides[splits] = arrays.get("close_sides", UNKNOWN)
-        trees = TreeNodes(
-            nodes, arrays["values"], sizes, weights, arrays["impurities"], close_sides
-        )
-        classes, shrinkage = SparseValues.from_arrays(arrays, width), arrays.get("shrinkage", 0.0)
-        return cls(trees, starts, arrays["depths"], criterion, classes, shrinkage)
+        sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
+        values, impurities = arrays["values"], arrays["impurities"]
+        trees = TreeNodes(nodes, values, sizes, weights, impurities, close_sides)
+        sparse_values = SparseValues.from_arrays(arrays, n_values)
+        shrinkage = arrays.get("shrinkage", 0.0)
+        return cls(trees, starts, arrays["depths"], criterion, sparse_values, shrinkage)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Workers send their trees in the smaller form."""
+        """Pickle the smaller form of `to_arrays`, since worker processes send their trees back."""
         return Forest.from_arrays, (self.to_arrays(), self.criterion, self.n_values)
 
 
-def empty_trees(n_nodes: int, width: int) -> TreeNodes:
+def empty_trees(n_nodes: int, n_dense_values: int) -> TreeNodes:
+    """Return uninitialised arrays for this many nodes."""
     return TreeNodes(
         nodes=np.empty(n_nodes, NODE),
-        values=np.empty((n_nodes, width)),
+        values=np.empty((n_nodes, n_dense_values)),
         sizes=np.empty(n_nodes, np.uint32),
         weights=np.empty(n_nodes),
         impurities=np.empty(n_nodes),
@@ -347,9 +395,10 @@ def empty_trees(n_nodes: int, width: int) -> TreeNodes:
     )
 
 
-def node_bytes(width: int) -> int:
-    return sum(array.nbytes for array in empty_trees(1, width))
+def node_bytes(n_dense_values: int) -> int:
+    """Return the memory that one node takes, apart from any sparse values."""
+    return sum(array.nbytes for array in empty_trees(1, n_dense_values))
 
 
-def _narrowed(whole_numbers: Array) -> Array:
-    return whole_numbers.astype(np.min_scalar_type(int(whole_numbers.max(initial=0))))
+def _as_smallest_integers(array: Array) -> Array:
+    return array.astype(np.min_scalar_type(int(array.max(initial=0))))

@@ -1,4 +1,13 @@
-"""How wide an interval must be for a coverage. `evaluation/conformal.py` measures that."""
+"""Turn a requested coverage into the quantile levels and the margin of a prediction interval.
+
+With Q(a) for the forest's conditional quantile at level a, an interval has the form
+
+    [Q(a) - margin, Q(1 - a) + margin]
+
+The *nominal* level for a coverage c is a = (1 - c) / 2. Conformal calibration adjusts the margin
+or the level, so that the interval covers that share of new rows. `evaluation/conformal.py`
+explains the methods and computes the `ConformalCalibration` that is applied here.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,53 +16,62 @@ import numpy as np
 
 from fastbag.kernels.layout import F64
 
-COVERAGES = np.r_[5:80:5, 80:100] / 100  # Those that have a margin of their own.
-_RANK_TOLERANCE = 1e-9  # Keeps a product such as 20 times 0.95 from rounding up a whole row.
-_LEVEL_TOLERANCE = 1e-9  # A level that a row just reaches covers it, whatever the rounding.
-
-
-class Widths(NamedTuple):
-    """The levels of two quantiles, and how far to move each outwards."""
-
-    levels: F64
-    margin: float
+# The coverages for which a margin is stored: every 5% up to 80%, and then every 1%.
+COVERAGES = np.r_[5:80:5, 80:100] / 100
+_RANK_TOLERANCE = 1e-9  # Keeps a product such as 20 * 0.95 from being rounded up by a whole row.
+_LEVEL_TOLERANCE = 1e-9  # Keeps a target that lies exactly at a level inside the interval.
 
 
 class ConformalCalibration(NamedTuple):
-    """Two ways to reach a coverage for one output.
+    """The calibration of one output's intervals, for every coverage.
 
-    A margin moves the nominal quantiles, which is smooth and narrow but cannot part tied targets.
-    Otherwise a level score applies: -a takes the quantiles at a and 1 - a, and a positive score is
-    a margin beyond those at 0 and 1.
+    Attributes
+    ----------
+    margins
+        The margin around the nominal quantiles for each of `COVERAGES`, as in conformalised
+        quantile regression. Other coverages are interpolated. A margin gives smooth and narrow
+        intervals, but it cannot separate tied targets. It is infinite where it is not to be used.
+    level_scores
+        The ascending conformity scores of distributional conformal prediction, one for each
+        calibration row. They apply wherever there is no finite margin. A score of -a stands for
+        [Q(a), Q(1 - a)], and a positive score m for [Q(0) - m, Q(1) + m].
     """
 
-    margins: F64  # For `COVERAGES`. Infinite where the level score is to be used.
-    level_scores: F64  # Rising, one for each calibration row. See `rank_for`.
+    margins: F64
+    level_scores: F64
 
-    def widths(self, coverage: float, may_cross: bool) -> Widths:
-        """The levels may cross if the interval is then extended to hold the prediction."""
-        score = self.level_scores[rank_for(coverage, len(self.level_scores))]
-        margin = np.interp(coverage, COVERAGES, self.margins, np.inf, np.inf)
+    def levels_and_margin(self, coverage: float, may_cross: bool) -> tuple[F64, float]:
+        """Return the two quantile levels, and how far to move each quantile outwards.
+
+        `may_cross` lets the lower level exceed the upper one. That is only valid if the caller
+        then extends the interval to contain the point prediction.
+        """
+        score = self.level_scores[conformal_index(coverage, len(self.level_scores))]
+        margin = np.interp(coverage, COVERAGES, self.margins, left=np.inf, right=np.inf)
         if np.isfinite(margin):
-            return Widths(nominal_levels(coverage), float(margin))
+            return nominal_levels(coverage), float(margin)
         level = min(max(-score - _LEVEL_TOLERANCE, 0), 1 if may_cross else 1 / 2)
-        return Widths(np.array([level, 1 - level]), max(score, 0))
+        return np.array([level, 1 - level]), max(score, 0)
 
 
 def nominal_levels(coverage: F64 | float) -> F64:
+    """Return the levels of the central interval, such as 0.05 and 0.95 for a coverage of 0.9."""
     return np.array([1 - coverage, 1 + coverage]) / 2
 
 
-def rows_needed(coverage: float, n_rows: int) -> int:
-    """Return how many calibration rows an interval must hold, which can be more than there are."""
+def rows_to_cover(coverage: float, n_rows: int) -> int:
+    """Return how many of `n_rows` calibration rows the intervals must cover.
+
+    Conformal prediction requires `ceil((n_rows + 1) * coverage)`, which can exceed `n_rows`.
+    """
     return max(math.ceil((n_rows + 1) * coverage - _RANK_TOLERANCE), 1)
 
 
-def rank_for(coverage: float, n_rows: int) -> int:
-    """Return the place, among sorted rows, of the last that an interval must hold."""
-    if (needed := rows_needed(coverage, n_rows)) > n_rows:
+def conformal_index(coverage: float, n_rows: int) -> int:
+    """Return the index, among ascending conformity scores, of the one that gives this coverage."""
+    if rows_to_cover(coverage, n_rows) > n_rows:
         raise ValueError(
             f"A coverage of {coverage} cannot be calibrated on {n_rows} out-of-bag rows or "
             "test rows. Lower it, or fit more rows with bootstrap=True."
         )
-    return needed - 1
+    return rows_to_cover(coverage, n_rows) - 1

@@ -1,14 +1,19 @@
-"""Quantiles of the target, and intervals that are calibrated on rows that trees did not see."""
+"""Conditional quantiles, by the quantile regression forest of Meinshausen (2006).
+
+Each leaf remembers the training targets of its in-bag rows, with their shares of its weight. The
+conditional distribution for a new row is the mean of these distributions over the leaves that it
+reaches. Its quantile at level a is the smallest target whose cumulative weight is at least a.
+"""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import readonly, readonly_fields, slices
+from fastbag.data.arrays import EncodedX, readonly, readonly_fields, slices
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.quantiles import (
     BISECTION_STEPS,
@@ -19,105 +24,146 @@ from fastbag.kernels.statistics.quantiles import (
 )
 from fastbag.kernels.vectors.sorting import allocate_sorter
 from fastbag.model.forest import Forest
-from fastbag.model.intervals import ConformalCalibration, Widths, nominal_levels, rank_for
+from fastbag.model.intervals import ConformalCalibration, conformal_index, nominal_levels
 from fastbag.parallel.threads import count_jobs, map_threads
 
 _LEAVES_PER_BLOCK = 1 << 21
-_STEPS_PER_BLOCK = 1 << 26  # Ctrl-C is heard between blocks, so each takes under a second.
-LEAST_SHARE = math.ulp(0)  # The kernel takes a weight of zero for an unseen target.
+_STEPS_PER_BLOCK = 1 << 26  # Ctrl-C is only noticed between blocks, so each takes under a second.
+LEAST_SHARE = math.ulp(0)  # Shares must be positive: to the kernel, 0 marks a target not yet seen.
 
 
 class LeafDistributions:
     """The distribution of one output's training targets in each leaf.
 
-    Small leaves are merged anew for each row. That would take time in proportion to the training
-    rows if leaves are large, so those are sorted once and then searched.
+    If leaves are small, the kernel merges the samples of a row's leaves and sorts them. With large
+    leaves, that would take time in proportion to the training set for every row. So large leaves
+    are sorted once, here, and the kernel finds each quantile by bisection on their cumulative
+    shares. `typical_size` is the expected size of the leaf that holds a random in-bag row.
     """
 
-    def __init__(self, residents: LeafSamples) -> None:
-        sizes = np.diff(residents.starts).astype(np.float64)
-        self.typical_size = float(sizes @ sizes / max(sizes.sum(), 1))  # Of a random row's leaf.
-        self._residents, self._cumulative = readonly_fields(residents), np.empty(0)
+    def __init__(self, samples: LeafSamples) -> None:
+        sizes = np.diff(samples.starts).astype(np.float64)
+        self.typical_size = float(sizes @ sizes / max(sizes.sum(), 1))
+        self._samples = readonly_fields(samples)
+        self._cumulative = np.empty(0)
         if self.typical_size > BISECTION_STEPS:
-            starts, places, shares, targets = residents
-            table = sparse.csr_array(
-                (shares, places, starts), (len(sizes), len(targets)), copy=True
-            )
-            table.sum_duplicates()
-            starts, places = table.indptr.astype(np.int64), table.indices.astype(np.uint32)
-            self._residents = readonly_fields(LeafSamples(starts, places, table.data, targets))
-            self._cumulative = np.empty(len(places))
-            accumulate_shares(self._residents, self._cumulative)
+            starts, indices, shares, targets = samples
+            shape = (len(sizes), len(targets))
+            matrix = sparse.csr_array((shares, indices, starts), shape, copy=True)
+            matrix.sum_duplicates()  # This also sorts each leaf by target.
+            starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+            self._samples = readonly_fields(LeafSamples(starts, indices, matrix.data, targets))
+            self._cumulative = np.empty(len(indices))
+            accumulate_shares(self._samples, self._cumulative)
 
     def quantiles(self, leaves: I64, levels: F64) -> F64:
-        """Return (rows, levels). Leaves are counted across the forest, and -1 has no vote."""
-        size, order = len(self._residents.targets) + 1, np.argsort(levels)
+        """Return the (n_rows, n_levels) quantiles for the rows that reach these leaves.
+
+        `leaves` has shape (n_rows, n_trees), and is numbered across the forest. A leaf of -1
+        leaves that tree out for that row.
+        """
+        capacity = len(self._samples.targets) + 1
         windows = np.empty((3, leaves.shape[1]), np.int64)
-        tally = QuantileWorkspace(np.zeros(size), allocate_sorter(size), windows)
+        workspace = QuantileWorkspace(np.zeros(capacity), allocate_sorter(capacity), windows)
+        order = np.argsort(levels)
         leaves, levels = readonly(leaves, np.int64), readonly(levels[order], np.float64)
         out = np.empty((len(leaves), len(levels)))
-        find_quantiles(self._residents, self._cumulative, leaves, levels, tally, out)
+        find_quantiles(self._samples, self._cumulative, leaves, levels, workspace, out)
         return out[:, np.argsort(order)]
 
 
-class HeldOut(NamedTuple):
-    """What model files before format 4 calibrate by, so that their intervals stay as they were."""
+class LegacyCalibration(NamedTuple):
+    """The conformal calibration of a model that was first stored in file format 1, 2 or 3.
 
-    leaves: Array  # (rows, trees), or -1 where a tree drew the row.
+    No fit makes one. It exists so that such models, which have one output, keep the intervals that
+    they had. Those formats stored the calibration rows in place of their conformity scores, so the
+    margin is computed at each call.
+
+    Attributes
+    ----------
+    leaves
+        Each calibration row's leaf within each tree, or -1 where the row was in the tree's bag.
+    targets
+        Each calibration row's target.
+    """
+
+    leaves: Array
     targets: F64
 
-    def widths(self, forest: Forest, distributions: LeafDistributions, coverage: float) -> Widths:
-        rank, levels = rank_for(coverage, len(self.targets)), nominal_levels(coverage)
+    def levels_and_margin(
+        self, coverage: float, forest: Forest, distributions: LeafDistributions
+    ) -> tuple[F64, float]:
+        """Return the nominal levels, and their margin by conformalised quantile regression."""
+        index = conformal_index(coverage, len(self.targets))
         leaves = np.where(self.leaves < 0, -1, self.leaves + forest.roots)
-        low, high = distributions.quantiles(leaves, levels).T
-        return Widths(levels, np.sort(np.maximum(low - self.targets, self.targets - high))[rank])
+        low, high = distributions.quantiles(leaves, nominal_levels(coverage)).T
+        scores = np.maximum(low - self.targets, self.targets - high)
+        return nominal_levels(coverage), np.sort(scores)[index]
 
 
 @dataclass(frozen=True, eq=False)
 class QuantileIndex:
-    """What a forest must remember of its training targets."""
+    """What a forest keeps of its training targets, to predict quantiles and intervals.
 
-    leaf_samples: tuple[LeafSamples, ...]  # By output. They share their starts and shares.
-    conformal: list[ConformalCalibration] | HeldOut  # By output.
-    # If it is set, each interval holds the model's prediction. For the outputs that it marks, the
-    # quantiles also move by as much as shrinkage and calibration moved that prediction.
+    Attributes
+    ----------
+    leaf_samples
+        The leaf samples of each output. All outputs share the arrays `starts` and `shares`.
+    conformal
+        The calibration of each output's intervals.
+    shifted_outputs
+        A mask of the outputs whose bounds move by as much as shrinkage and calibration moved the
+        point prediction. Unless it is None, the intervals of all outputs are also extended to
+        contain that prediction.
+    limits
+        A (2, n_outputs) array of the minimum and maximum to which bounds are clipped. It is
+        infinite where the target has no such limit.
+    """
+
+    leaf_samples: tuple[LeafSamples, ...]
+    conformal: list[ConformalCalibration] | LegacyCalibration
     shifted: Array | None = None
-    limits: F64 | None = None  # (2, outputs): the least and the greatest bound, or infinity.
+    limits: F64 | None = None
 
     @cached_property
     def distributions(self) -> list[LeafDistributions]:
-        return [*map(LeafDistributions, self.leaf_samples)]
+        """The leaf distributions of each output."""
+        return [LeafDistributions(samples) for samples in self.leaf_samples]
 
-    def quantiles(self, forest: Forest, X: Any, levels: F64, n_jobs: int | None) -> F64:
-        """Return the (rows, outputs, levels) quantiles, for a row of levels for each output."""
-        out, distributions = np.empty((X.shape[0], *levels.shape)), self.distributions
+    def quantiles(self, forest: Forest, X: EncodedX, levels: F64, n_jobs: int | None) -> F64:
+        """Return the (n_rows, n_outputs, n_levels) quantiles at (n_outputs, n_levels) `levels`."""
+        out = np.empty((X.shape[0], *levels.shape))
+        per_leaf = min(self.distributions[0].typical_size, BISECTION_STEPS * levels.shape[1])
+        steps_per_row = 2 * int(forest.depths.sum()) + len(forest) * len(levels) * int(per_leaf + 1)
+        block_rows = min(
+            math.ceil(len(out) / count_jobs(n_jobs)),
+            _LEAVES_PER_BLOCK // len(forest) + 1,
+            _STEPS_PER_BLOCK // steps_per_row + 1,
+        )
 
         def fill(rows: slice) -> None:
             leaves = forest.leaves(X[rows], 1) + forest.roots
-            for output, own in enumerate(distributions):
-                out[rows, output] = own.quantiles(leaves, levels[output])
+            for output, distributions in enumerate(self.distributions):
+                out[rows, output] = distributions.quantiles(leaves, levels[output])
 
-        per_leaf = min(distributions[0].typical_size, BISECTION_STEPS * levels.shape[1])
-        per_row = 2 * int(forest.depths.sum()) + len(forest) * len(levels) * int(per_leaf + 1)
-        size = min(
-            -(-len(out) // count_jobs(n_jobs)),
-            _LEAVES_PER_BLOCK // len(forest) + 1,
-            _STEPS_PER_BLOCK // per_row + 1,
-        )
-        map_threads(fill, slices(len(out), size), n_jobs, len(out) * per_row)
+        map_threads(fill, slices(len(out), block_rows), n_jobs, len(out) * steps_per_row)
         return out
 
     def bounds(
-        self, forest: Forest, X: Any, coverage: float, n_jobs: int | None
+        self, forest: Forest, X: EncodedX, coverage: float, n_jobs: int | None
     ) -> tuple[F64, F64]:
-        """Return the (rows, outputs) calibrated quantiles. `FittedModel` makes them an interval."""
-        if isinstance(self.conformal, HeldOut):
-            widths = [self.conformal.widths(forest, self.distributions[0], coverage)]
+        """Return the calibrated lower and upper bounds, each as an (n_rows, n_outputs) array.
+
+        `FittedModel.predict_interval` then applies `shifted_outputs` and `limits` to them.
+        """
+        may_cross = self.shifted is not None
+        if isinstance(self.conformal, LegacyCalibration):
+            by_output = [self.conformal.levels_and_margin(coverage, forest, self.distributions[0])]
         else:
-            widths = [own.widths(coverage, self.shifted is not None) for own in self.conformal]
-        levels, margins = map(np.array, zip(*widths, strict=True))
+            by_output = [output.levels_and_margin(coverage, may_cross) for output in self.conformal]
+        levels, margins = map(np.array, zip(*by_output, strict=True))
         low, high = np.moveaxis(self.quantiles(forest, X, levels, n_jobs), -1, 0)
-        if self.shifted is not None:
+        if may_cross:
             return low - margins, high + margins
-        middle = low / 2 + high / 2  # A negative margin must not turn an interval inside out.
+        middle = low / 2 + high / 2  # A negative margin must not put the bounds in the wrong order.
         return np.minimum(low - margins, middle), np.maximum(high + margins, middle)

@@ -1,11 +1,12 @@
-"""The shares of more than two classes, as a list for each node of those that it holds.
+"""Sparse node values, for classifiers with more than two classes.
 
-Only a forest that will be cut has lists for its inner nodes. Others have at most an entry for each
-row and output of a tree, however many classes there are.
+A node stores the shares of only those classes that occur in it, like a row of a CSR matrix. Inner
+nodes have entries only while the forest may still be pruned. After that, a tree has at most one
+entry for each of its rows and outputs, however many classes there are.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,89 +16,101 @@ from fastbag.kernels.nodes import SparseValueArrays
 from fastbag.kernels.traversal.structure import sum_children
 
 MAX_DENSE_CLASSES = 2
-_COUNT_ROUNDING = 1e-12
+_COUNT_TOLERANCE = 1e-12
 
 
 class SparseValues(NamedTuple):
-    """A forest's lists. With a `width` of zero it has none, and its values are in a table."""
+    """The sparse values of a forest's nodes.
+
+    An entry is a class index, counted over all outputs, with that class's share of the node's
+    weight. `n_values` is the number of classes, or 0 if the forest has dense values instead.
+    """
 
     n_values: int
     lists: SparseValueArrays
 
     @classmethod
-    def of(cls, width: int, lengths: Array, channels: Array, shares: F64) -> "SparseValues":
+    def of(cls, n_values: int, lengths: Array, classes: Array, shares: F64) -> Self:
+        """Build them from entries in the order of the nodes. Node k has `lengths[k]` of them."""
         starts = np.zeros(len(lengths) + 1, np.int64)
         np.cumsum(lengths, out=starts[1:])
-        return cls(
-            width,
-            SparseValueArrays(readonly(starts), readonly(channels, np.uint16), readonly(shares)),
-        )
+        arrays = SparseValueArrays(readonly(starts), readonly(classes, np.uint16), readonly(shares))
+        return cls(n_values, arrays)
 
     @classmethod
     def of_entries(
-        cls, width: int, n_nodes: int, nodes: I64, channels: Array, shares: F64
-    ) -> "SparseValues":
-        """Take entries in any order of nodes."""
-        order, lengths = np.argsort(nodes, kind="stable"), np.bincount(nodes, minlength=n_nodes)
-        return cls.of(width, lengths, channels[order], shares[order])
+        cls, n_values: int, n_nodes: int, nodes: I64, classes: Array, shares: F64
+    ) -> Self:
+        """Build them from entries in any order of the nodes. Entry k belongs to `nodes[k]`."""
+        order = np.argsort(nodes, kind="stable")
+        lengths = np.bincount(nodes, minlength=n_nodes)
+        return cls.of(n_values, lengths, classes[order], shares[order])
 
     @classmethod
     def join(cls, parts: Sequence["SparseValues"]) -> "SparseValues":
+        """Concatenate the values of several forests."""
         if len(parts) == 1 or not parts[0].n_values:
             return parts[0]
-        arrays = zip(*(part.plain() for part in parts), strict=True)
-        return cls.of(parts[0].n_values, *map(np.concatenate, arrays))
+        lengths, classes, shares = zip(*(part.plain() for part in parts), strict=True)
+        return cls.of(parts[0].n_values, *map(np.concatenate, (lengths, classes, shares)))
 
     def plain(self) -> tuple[I64, Array, F64]:
-        starts, channels, shares = self.lists
-        return np.diff(starts), channels[starts[0] : starts[-1]], shares[starts[0] : starts[-1]]
+        """Return the number of entries of each node, and the class and share of each entry."""
+        starts, classes, shares = self.lists
+        return np.diff(starts), classes[starts[0] : starts[-1]], shares[starts[0] : starts[-1]]
 
-    def between(self, nodes: slice) -> "SparseValues":
+    def slice_nodes(self, nodes: slice) -> Self:
+        """Return the values of some consecutive nodes, without copying them."""
         if not self.n_values:
             return self
         starts = self.lists.starts[nodes.start : nodes.stop + 1]
-        return SparseValues(self.n_values, self.lists._replace(starts=starts))
+        return self._replace(lists=self.lists._replace(starts=starts))
 
-    def only(self, wanted: Array) -> "SparseValues":
-        """Return these lists, with those of the other nodes empty."""
-        lengths, channels, shares = self.plain()
-        kept = np.repeat(wanted, lengths)
-        return SparseValues.of(self.n_values, lengths * wanted, channels[kept], shares[kept])
+    def only(self, keep: Array) -> Self:
+        """Return a copy in which the nodes outside the mask `keep` have no entries."""
+        lengths, classes, shares = self.plain()
+        kept = np.repeat(keep, lengths)
+        return self.of(self.n_values, np.where(keep, lengths, 0), classes[kept], shares[kept])
 
-    def moved(self, kept: Array, places: I64) -> "SparseValues":
-        """Return the lists of the kept nodes, in their new places."""
+    def renumbered(self, keep: Array, new_indices: I64) -> Self:
+        """Return the values of the nodes in the mask `keep`, with node k at `new_indices[k]`."""
         if not self.n_values:
             return self
-        lengths, channels, shares = self.only(kept).plain()
-        nodes = np.repeat(places, lengths)
-        return SparseValues.of_entries(
-            self.n_values, int(np.count_nonzero(kept)), nodes, channels, shares
-        )
+        lengths, classes, shares = self.only(keep).plain()
+        nodes = np.repeat(new_indices, lengths)
+        return self.of_entries(self.n_values, int(np.count_nonzero(keep)), nodes, classes, shares)
 
-    def as_table(self, weights: F64, lefts: I64) -> F64:
-        """Return the (nodes, channels) shares. A node without a list sums its children."""
-        lengths, channels, shares = self.plain()
+    def to_dense(self, weights: F64, lefts: I64) -> F64:
+        """Return the class shares as an (n_nodes, n_values) array.
+
+        An inner node without entries gets the sum of its children's class weights, divided by its
+        own weight. If the class weights are counts, they are first rounded to integers, so that
+        the sums are exactly those that the grower had.
+        """
+        lengths, classes, shares = self.plain()
         nodes = np.repeat(np.arange(len(lengths)), lengths)
-        amounts, table = shares * weights[nodes], np.zeros((len(lengths), self.n_values))
-        # Where these are counts, their sums are the very ones that the grower had.
-        counted = np.allclose(amounts, np.rint(amounts), _COUNT_ROUNDING, 0)
-        table[nodes, channels] = np.rint(amounts) if counted else amounts
-        sum_children(lefts, lengths == 0, table)
-        np.minimum(np.divide(table, weights[:, None], out=table), 1, out=table)
-        table[nodes, channels] = shares
-        return table
+        class_weights = shares * weights[nodes]
+        are_counts = np.allclose(class_weights, np.rint(class_weights), _COUNT_TOLERANCE, atol=0)
+        dense = np.zeros((len(lengths), self.n_values))
+        dense[nodes, classes] = np.rint(class_weights) if are_counts else class_weights
+        sum_children(lefts, lengths == 0, dense)
+        np.minimum(np.divide(dense, weights[:, None], out=dense), 1, out=dense)
+        dense[nodes, classes] = shares
+        return dense
 
     def to_arrays(self) -> dict[str, Array]:
+        """Return the arrays that a model file stores, by their keys in it."""
         if not self.n_values:
             return {}
-        lengths, channels, shares = self.plain()
-        return {"lengths": lengths.astype(np.uint16), "channels": channels, "shares": shares}
+        lengths, classes, shares = self.plain()
+        return {"lengths": lengths.astype(np.uint16), "channels": classes, "shares": shares}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], width: int) -> "SparseValues":
+    def from_arrays(cls, arrays: dict[str, Array], n_values: int) -> "SparseValues":
+        """Rebuild the values from the result of `to_arrays`."""
         if "lengths" not in arrays:
             return NO_SPARSE_VALUES
-        return cls.of(width, arrays["lengths"], arrays["channels"], arrays["shares"])
+        return cls.of(n_values, arrays["lengths"], arrays["channels"], arrays["shares"])
 
 
 NO_SPARSE_VALUES = SparseValues.of(0, np.empty(0, np.int64), np.empty(0), np.empty(0))

@@ -1,7 +1,13 @@
-"""Turn a grown forest into the forest of stricter settings.
+"""Derive from a grown forest the forest that stricter settings would have given.
 
-A fit and a sweep both go through `TRANSFORMS`, so a sweep reads each of its parameters off one
-fit. All settings here are resolved: see `TreeSettings.resolved`.
+No random draw in a node depends on the limits of growth. So the tree for `max_depth=3` is exactly
+the tree for `max_depth=10`, truncated at depth 3. A *transform* applies one such parameter to trees
+that are already grown, by pruning them or by shrinking their values.
+
+A fit uses the transforms for the parameters that the grower does not apply itself. A sweep uses all
+of them, to get the forests for many values of these parameters from a single fit.
+
+All settings in this module must have been through `TreeSettings.resolved`.
 """
 
 from collections import defaultdict
@@ -13,135 +19,174 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbag.kernels.heap import allocate_heap
-from fastbag.kernels.layout import F64, I64, Array
+from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.traversal.structure import mark_best_first, total_profits
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
 
-# As in the grower, a gain that equals the limit passes. Here it has been through more roundings.
+# As in the grower, a gain that equals the limit passes. Here it has more rounding error.
 _GAIN_TOLERANCE = 1e-10
 
 
-class _Changes:
-    """Each method returns the forest under one value. What several need is worked out once."""
+class _ForestTransformer:
+    """Applies transforms to one forest, and caches what several values of a parameter share."""
 
     def __init__(self, forest: Forest) -> None:
         self.forest = forest
 
     @cached_property
-    def _gains(self) -> tuple[F64, F64]:
+    def _gains_and_scales(self) -> tuple[F64, F64]:
         return self.forest.split_gains()
-
-    @cached_property
-    def _children(self) -> tuple[I64, Array]:
-        return self.forest.children()
 
     @cached_property
     def _depths(self) -> I64:
         return self.forest.node_depths()
 
-    def _costs(self, share: float) -> F64:
-        """Return a share of each tree's weight, in the unit of its gains, for each of its nodes."""
-        forest, units = self.forest, self._gains[1]
-        with np.errstate(over="ignore"):
-            costs = share * forest.weights[forest.roots] / units / units
-        return np.repeat(costs, np.diff(forest.starts))
+    def _as_gains(self, impurity: float) -> F64:
+        """Return, for each node, the scaled gain that lowers its tree's impurity by this much.
 
-    def by_size(self, min_rows: int) -> Forest:
+        A tree's impurity is the weighted mean over its leaves, so that gain is
+        `impurity * root weight / scale**2`.
+        """
+        forest, scales = self.forest, self._gains_and_scales[1]
+        with np.errstate(over="ignore"):
+            by_tree = impurity * forest.weights[forest.roots] / scales / scales
+        return np.repeat(by_tree, np.diff(forest.starts))
+
+    def prune_by_size(self, min_rows: int) -> Forest:
+        """Keep the splits of nodes that have at least `min_rows` distinct in-bag rows."""
         return self.forest.keep_splits(self.forest.sizes >= min_rows)
 
-    def by_gain(self, min_decrease: float) -> Forest:
-        least = self._costs(min_decrease) * (1 - _GAIN_TOLERANCE)
-        return self.forest.keep_splits(self._gains[0] >= least)
+    def prune_by_gain(self, min_decrease: float) -> Forest:
+        """Keep the splits for which `gain / root weight >= min_decrease`."""
+        min_gains = self._as_gains(min_decrease) * (1 - _GAIN_TOLERANCE)
+        return self.forest.keep_splits(self._gains_and_scales[0] >= min_gains)
 
-    def by_depth(self, max_depth: int) -> Forest:
+    def truncate(self, max_depth: int) -> Forest:
+        """Turn the nodes at `max_depth` into leaves."""
         return self.forest.keep_splits(self._depths < max_depth)
 
-    def by_leaves(self, max_leaves: int) -> Forest:
-        """Keep the splits that growing best first would make."""
-        forest, wanted = self.forest, np.zeros(self.forest.n_nodes, bool)
+    def prune_best_first(self, max_leaves: int) -> Forest:
+        """Keep the `max_leaves - 1` splits of each tree that best-first growth would make."""
+        forest, gains = self.forest, self._gains_and_scales[0]
         heap = allocate_heap(int(np.diff(forest.starts).max()))
         n_splits = int(min(max_leaves - 1, forest.n_nodes))
-        mark_best_first(self._children[0], self._gains[0], forest.roots, n_splits, heap, wanted)
-        return forest.keep_splits(wanted)
+        keep = np.zeros(forest.n_nodes, bool)
+        mark_best_first(forest.children()[0], gains, forest.roots, n_splits, heap, keep)
+        return forest.keep_splits(keep)
 
-    def by_cost(self, alpha: float) -> Forest:
-        """Keep the smallest subtrees that minimise impurity plus `alpha` for each leaf."""
-        lefts, splits = self._children
-        profits = np.where(splits, self._gains[0] - self._costs(alpha), 0.0)
-        total_profits(lefts, splits, profits)
-        return self.forest.keep_splits(profits > 0)
+    def prune_by_cost_complexity(self, alpha: float) -> Forest:
+        """Apply minimal cost-complexity pruning (Breiman, Friedman, Olshen and Stone, 1984).
 
-    def by_shrinkage(self, shrinkage: float) -> Forest:
+        The result is the smallest subtree that minimises `impurity + alpha * n_leaves`. Each split
+        adds one leaf, so the best subtree that begins with a split lowers that sum by
+
+            net(node) = gain / root weight - alpha + max(net(left), 0) + max(net(right), 0)
+
+        where a leaf has `net = 0`. A split is kept if its `net` is positive.
+        """
+        lefts, splits = self.forest.children()
+        net_gains = np.where(splits, self._gains_and_scales[0] - self._as_gains(alpha), 0.0)
+        total_profits(lefts, splits, net_gains)
+        return self.forest.keep_splits(net_gains > 0)
+
+    def shrink(self, shrinkage: float) -> Forest:
+        """Apply hierarchical shrinkage (Agarwal, Tan, Ronen, Singh and Yu, 2022).
+
+        A leaf then predicts the root's value plus, for each step from a parent to a child,
+
+            (child's value - parent's value) / (1 + shrinkage / parent's weight)
+        """
         return self.forest.shrunk(shrinkage)
 
 
 class Transform(NamedTuple):
-    parameter: str  # Of `TreeSettings`, whose default turns it off.
-    apply: Callable[[_Changes, Any], Forest]
-    # For a limit that the grower obeys by itself: picks the value that cuts least.
+    """How to apply one parameter to a grown forest.
+
+    Attributes
+    ----------
+    parameter
+        The field of `TreeSettings`. Its default must turn the transform off.
+    apply
+        Returns the forest for one value of the parameter.
+    loosest
+        Picks, of several values, the one that prunes least. It is set only for the limits that the
+        grower applies by itself.
+    """
+
+    parameter: str
+    apply: Callable[[_ForestTransformer, Any], Forest]
     loosest: Callable[[Sequence[Any]], Any] | None = None
 
 
-# In the order in which they apply. The grower's own limits come first.
+# Transforms apply in this order. The limits that the grower applies by itself must come first.
 TRANSFORMS = (
-    Transform("min_samples_split", _Changes.by_size, min),
-    Transform("min_impurity_decrease", _Changes.by_gain, min),
-    Transform("max_depth", _Changes.by_depth, max),
-    Transform("max_leaf_nodes", _Changes.by_leaves),
-    Transform("ccp_alpha", _Changes.by_cost),
-    Transform("shrinkage", _Changes.by_shrinkage),
+    Transform("min_samples_split", _ForestTransformer.prune_by_size, min),
+    Transform("min_impurity_decrease", _ForestTransformer.prune_by_gain, min),
+    Transform("max_depth", _ForestTransformer.truncate, max),
+    Transform("max_leaf_nodes", _ForestTransformer.prune_best_first),
+    Transform("ccp_alpha", _ForestTransformer.prune_by_cost_complexity),
+    Transform("shrinkage", _ForestTransformer.shrink),
 )
-_OFF = TreeSettings()
+_DEFAULTS = TreeSettings()
 
 
-def transform_values(spec: TreeSettings) -> tuple[Any, ...]:
-    return tuple(getattr(spec, step.parameter) for step in TRANSFORMS)
+def transform_values(settings: TreeSettings) -> tuple[Any, ...]:
+    """Return the value of each transform's parameter, in the order of `TRANSFORMS`."""
+    return tuple(getattr(settings, step.parameter) for step in TRANSFORMS)
 
 
 def transform_each(
-    forest: Forest, present: TreeSettings, wanted: Sequence[TreeSettings], first: int = 0
+    forest: Forest, current: TreeSettings, wanted: Sequence[TreeSettings], first_step: int = 0
 ) -> Iterator[tuple[TreeSettings, Forest]]:
-    """Yield the forest of each `wanted` setting, from one that has the looser `present` ones.
+    """Yield each of the `wanted` settings with its forest, in no particular order.
 
-    Settings that begin alike share those steps.
+    `forest` must have the `current` settings, which are at least as loose as all wanted ones.
+    Settings that agree on the first few transforms share the work of applying those. Only the
+    recursion passes `first_step`, the index of the next transform.
     """
-    if first == len(TRANSFORMS):
-        yield from ((spec, forest) for spec in wanted)
+    if first_step == len(TRANSFORMS):
+        yield from ((settings, forest) for settings in wanted)
         return
-    step, changes, by_value = TRANSFORMS[first], _Changes(forest), defaultdict(list)
-    for spec in wanted:
-        by_value[getattr(spec, step.parameter)].append(spec)
-    for value, specs in by_value.items():
-        done = value == getattr(present, step.parameter)
-        changed = forest if done else step.apply(changes, value)
-        yield from transform_each(changed, present, specs, first + 1)
+    step, transformer = TRANSFORMS[first_step], _ForestTransformer(forest)
+    by_value = defaultdict(list)
+    for settings in wanted:
+        by_value[getattr(settings, step.parameter)].append(settings)
+    for value, group in by_value.items():
+        is_applied = value == getattr(current, step.parameter)
+        transformed = forest if is_applied else step.apply(transformer, value)
+        yield from transform_each(transformed, current, group, first_step + 1)
 
 
-def transform(forest: Forest, present: TreeSettings, wanted: TreeSettings) -> Forest:
-    return next(transform_each(forest, present, [wanted]))[1]
+def transform(forest: Forest, current: TreeSettings, wanted: TreeSettings) -> Forest:
+    """Return the forest for the `wanted` settings, from one with the looser `current` settings."""
+    return next(transform_each(forest, current, [wanted]))[1]
 
 
-def as_grown(spec: TreeSettings) -> TreeSettings:
-    """Return the settings of these trees as they leave the grower."""
+def as_grown(settings: TreeSettings) -> TreeSettings:
+    """Return the settings with the transforms that come after growing turned off."""
     later = [step.parameter for step in TRANSFORMS if step.loosest is None]
-    return replace(spec, **{name: getattr(_OFF, name) for name in later})
+    return replace(settings, **{name: getattr(_DEFAULTS, name) for name in later})
 
 
-def is_pruned(spec: TreeSettings) -> bool:
-    """Return whether these trees lose splits after they are grown."""
-    return replace(spec, shrinkage=_OFF.shrinkage) != as_grown(spec)
+def is_pruned(settings: TreeSettings) -> bool:
+    """Return whether trees with these settings are pruned after they are grown."""
+    return replace(settings, shrinkage=_DEFAULTS.shrinkage) != as_grown(settings)
 
 
-def shared_settings(specs: Sequence[TreeSettings]) -> TreeSettings:
-    """Return the settings of one fit that can be transformed into each of these."""
-    shared, varied = {}, False
+def shared_settings(candidates: Sequence[TreeSettings]) -> TreeSettings:
+    """Return the settings of a single fit from which transforms can derive each candidate.
+
+    The candidates may differ only in the parameters of `TRANSFORMS`. Transforms do not commute, so
+    once one parameter varies, all later ones are loosened too, and are applied for each candidate.
+    """
+    shared = {}
+    earlier_varies = False
     for name, _, loosest in TRANSFORMS:
-        values = [getattr(spec, name) for spec in specs]
-        if name == "max_leaf_nodes" and not varied and None not in values:
-            shared[name] = max(values)  # A larger tree that is grown best first holds the smaller.
-        elif varied or len(set(values)) > 1:
-            shared[name] = loosest(values) if loosest else getattr(_OFF, name)
-        # Transforms do not commute, so all after the first that varies wait for each candidate.
-        varied |= len(set(values)) > 1
-    return replace(specs[0], **shared)
+        values = [getattr(settings, name) for settings in candidates]
+        if name == "max_leaf_nodes" and not earlier_varies and None not in values:
+            shared[name] = max(values)  # A best-first tree contains all smaller best-first trees.
+        elif earlier_varies or len(set(values)) > 1:
+            shared[name] = loosest(values) if loosest else getattr(_DEFAULTS, name)
+        earlier_varies |= len(set(values)) > 1
+    return replace(candidates[0], **shared)

@@ -1,4 +1,4 @@
-"""How to grow a tree."""
+"""The hyperparameters of a single tree."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ _MORE_THAN_ALL_ROWS = 2**31
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """A tree's settings. The names and their meanings are those that users know."""
+    """The settings of a tree. Each field means what the estimators' parameter of its name does."""
 
     criterion: str = "squared_error"
     max_depth: int | None = None
@@ -29,12 +29,15 @@ class TreeSettings:
     shrinkage: float = 0.0
 
     def __post_init__(self) -> None:
-        # Settings are compared, and an array's `==` gives no single answer.
+        # Settings are compared with `==`, which gives no single answer for an array.
         if hasattr(self.monotonic_cst, "tolist"):
             object.__setattr__(self, "monotonic_cst", self.monotonic_cst.tolist())
 
     def resolved(self, n_rows: int) -> "TreeSettings":
-        """Return the same settings with the depth and the numbers of rows as plain counts."""
+        """Return the same settings with the limits on depth and node size as integers.
+
+        No `max_depth` becomes `NO_DEPTH_LIMIT`, and a fraction of `n_rows` becomes a count.
+        """
         return replace(
             self,
             max_depth=int(min(self.max_depth or NO_DEPTH_LIMIT, NO_DEPTH_LIMIT)),
@@ -43,6 +46,7 @@ class TreeSettings:
         )
 
     def features_tried(self, n_features: int) -> int:
+        """Return how many features a node tries: `max_features`, as a count."""
         wanted = self.max_features
         if wanted is None:
             return n_features
@@ -54,6 +58,6 @@ class TreeSettings:
 
 
 def _count_rows(amount: float, n_rows: int) -> int:
-    """Return a count as it is, and a fraction of the rows rounded up."""
+    """Return an integer as it is, and a float as that fraction of `n_rows`, rounded up."""
     count = int(amount) if isinstance(amount, Integral) else math.ceil(amount * n_rows)
     return min(count, _MORE_THAN_ALL_ROWS)

@@ -1,1 +1,1 @@
-"""A model as plain arrays and a description. docs/model-file.md gives the format."""
+"""Store a model as plain arrays and a JSON description. docs/model-file.md gives the format."""

@@ -1,4 +1,7 @@
-"""Named arrays and a JSON description in one safetensors file, with a version and a checksum."""
+"""The container of a model file: a safetensors file with a format version and a checksum.
+
+Its tensors are the model's arrays, and its metadata holds the model's description as JSON.
+"""
 
 import hashlib
 import json
@@ -14,10 +17,27 @@ from fastbag.files import replacing
 from fastbag.kernels.layout import Array
 
 VERSION = 6
+# The stored keys of a `Column`, in the order of its fields. A key is left out if it has this value.
+COLUMN_DEFAULTS = {
+    "kind": "number",
+    "offset": 0,
+    "levels": (),
+    "ordered": False,
+    "style": "",
+    "pattern": "",
+    "literal": False,
+    "zone": "",
+    "level_kind": "",
+    "largest_percentage": 0.0,
+}
 
 
 class ModelContents(NamedTuple):
-    """A model with no class of ours in it: what a model file and a pickle both hold."""
+    """A model as plain values and arrays, which is what both a model file and a pickle store.
+
+    It refers to no fastbag class, so it can be read after those change. Pickles store the names
+    of these three fields, which must therefore stay as they are.
+    """
 
     format: int
     description: dict[str, Any]
@@ -25,6 +45,7 @@ class ModelContents(NamedTuple):
 
 
 def check_version(version: int, source: object) -> None:
+    """Raise a `ValueError` that names `source` unless this release reads the format version."""
     if not 1 <= version <= VERSION:
         raise ValueError(
             f"{source} has format version {version}, but this fastbag reads up to {VERSION}. "
@@ -34,7 +55,7 @@ def check_version(version: int, source: object) -> None:
 
 @contextmanager
 def reporting_damage(source: object) -> Iterator[None]:
-    """Report whatever goes wrong in reading stored values as damage to their source."""
+    """Turn any error that invalid stored values cause into a `ValueError` that names `source`."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as e:
@@ -42,6 +63,7 @@ def reporting_damage(source: object) -> Iterator[None]:
 
 
 def _checksum(description: str, arrays: dict[str, Array]) -> str:
+    """Return the SHA-256 of the description, and of each array's name, dtype, shape and bytes."""
     digest = hashlib.sha256(description.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.dtype.name}{list(array.shape)}".encode())
@@ -50,6 +72,7 @@ def _checksum(description: str, arrays: dict[str, Array]) -> str:
 
 
 def write_container(path: Path, contents: ModelContents) -> None:
+    """Write a model file atomically, so that a failure leaves any earlier file as it was."""
     text = json.dumps(contents.description)
     arrays = {name: np.ascontiguousarray(array) for name, array in contents.arrays.items()}
     metadata = {"fastbag": str(contents.format), "model": text, "sha256": _checksum(text, arrays)}
@@ -58,7 +81,10 @@ def write_container(path: Path, contents: ModelContents) -> None:
 
 
 def read_container(path: Path) -> ModelContents:
-    """Return what was written. safetensors checks every size against the file's before reading."""
+    """Return the contents of a model file, after checking its version and its checksum.
+
+    safetensors checks each array's size against the size of the file before it reads the array.
+    """
     if not path.is_file():
         raise FileNotFoundError(f'There is no file "{path}".')
     try:
@@ -66,7 +92,8 @@ def read_container(path: Path) -> ModelContents:
             metadata = file.metadata() or {}
             if not metadata.get("fastbag", "").isdecimal():
                 raise ValueError(f"{path} is not a fastbag model.")
-            check_version(version := int(metadata["fastbag"]), path)
+            version = int(metadata["fastbag"])
+            check_version(version, path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is not a fastbag model, or is damaged: {error}") from None

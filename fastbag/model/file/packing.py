@@ -1,34 +1,132 @@
-"""Make a forest's arrays small for a file, without losing a bit. Pickles hold them plain.
+"""Lossless compression of a forest's arrays, for model files. Pickles hold the plain arrays.
 
-Whatever can be guessed from other arrays is stored as its XOR with the guess, which is mostly zero
-bytes. Each array is then deflated, a byte of each item at a time.
+There are two stages:
+
+1. Predictive coding. Many floats can be predicted from others, such as a node's weight from its
+   children's. Such a float is stored as the XOR of its bits with those of the prediction, which
+   is mostly zero bytes.
+2. Byte shuffling and deflate. An array is written as the first byte of every item, then the second
+   byte of every item, and so on. That gives long runs, which zlib compresses.
+
+docs/model-file.md lists the resulting arrays, under "Packing".
 """
 
 import zlib
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from fastbag.data.outputs import Outputs
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.traversal.predictive_coding import FIRST_VALUE, WEIGHT, flip_guessed_bits
 from fastbag.model.file.container import ModelContents
 
-_COLUMNS = (
-    "sizes",
-    "weights",
-    "impurities",
-)  # Before the values, as `predictive_coding.py` numbers them.
-_MAX_COUNT = 2.0**32
+# The rows of the table in `predictive_coding.py` that come before the node values.
+_NODE_STATISTICS = ("sizes", "weights", "impurities")
+_MAX_COUNT = 2.0**32 - 1
 
 
-def _deflated(array: Array, dtype: Any) -> Array:
+def packed(contents: ModelContents) -> ModelContents:
+    """Return the contents with most `forest/` arrays replaced by compressed `packed/` arrays."""
+    arrays = dict(contents.arrays)
+    is_classifier = bool(contents.description["classes"])
+
+    def pop(*names: str) -> list[Array]:
+        return [arrays.pop(f"forest/{name}") for name in names]
+
+    splits, lefts, values = pop("splits", "lefts", "values")
+    parents = np.flatnonzero(splits)
+    lefts = lefts + _roots_of_splits(arrays["forest/starts"], splits)
+    table = np.empty((FIRST_VALUE + values.shape[1], len(splits)))
+    table[:FIRST_VALUE], table[FIRST_VALUE:] = pop(*_NODE_STATISTICS), values.T
+    streams = {
+        "splits": np.packbits(splits),
+        "offsets": _compress(lefts - parents, np.uint32),
+        "tests": _compress(arrays.pop("forest/tests"), np.uint32),
+        "thresholds": _compress(arrays.pop("forest/thresholds"), np.float64),
+        "close_sides": _compress(arrays.pop("forest/close_sides"), np.uint8),
+    }
+    if "forest/lengths" in arrays:
+        lengths, classes, shares = pop("lengths", "channels", "shares")
+        weights = np.repeat(table[WEIGHT], lengths)
+        counts = np.rint(np.minimum(shares * weights, _MAX_COUNT))
+        # Zero compresses best, so it replaces each count that is not needed or not exact.
+        counts *= (shares < 1) & (_predicted_shares(counts, weights) == shares)
+        streams["lengths"] = _compress(lengths, np.uint16)
+        streams["channels"] = _compress(classes, np.uint16)
+        streams["counts"] = _compress(counts, np.uint32)
+        streams["shares"] = _compress(_xor(shares, _predicted_shares(counts, weights)), np.float64)
+    if is_classifier and values.shape[1] == 2:  # The second share is about 1 minus the first.
+        streams["seconds"] = _compress(_xor(table[-1], 1 - table[-2]), np.float64)
+        table = table[:-1]
+    flip_guessed_bits(table, parents, lefts, _impurity_factor(is_classifier, values.shape[1]))
+    streams["leaves"] = _compress(table[:, ~splits], np.float64)
+    streams["parents"] = _compress(table[:, splits], np.float64)
+    return contents._replace(arrays=arrays | {f"packed/{k}": a for k, a in streams.items()})
+
+
+def unpack_forest(arrays: dict[str, Array], starts: I64, outputs: Outputs) -> dict[str, Array]:
+    """Return the plain `forest/` arrays that `pack_forest` replaced.
+
+    `starts` must be valid. Only what decoding itself indexes is checked here, so the caller must
+    check the result.
+    """
+
+    def read(name: str, dtype: DTypeLike, count: int) -> Array:
+        return _decompress(arrays[f"packed/{name}"], dtype, count)
+
+    splits = np.unpackbits(arrays["packed/splits"])[: starts[-1]] > 0
+    n_nodes, parents = len(splits), np.flatnonzero(splits)
+    lefts = parents + read("offsets", np.uint32, len(parents))
+    if n_nodes != starts[-1] or (lefts + 1 >= n_nodes).any():
+        raise ValueError("invalid packed/offsets")
+    n_values, is_classifier = outputs.n_values, bool(outputs.classes)
+    has_sparse_values = "packed/lengths" in arrays
+    has_two_classes = is_classifier and n_values == 2
+    n_coded = FIRST_VALUE + (0 if has_sparse_values else n_values - has_two_classes)
+    # These are decoded before the table is allocated, so that false sizes cannot exhaust memory.
+    of_leaves, of_parents = (
+        read(name, np.float64, n_coded * count).reshape(n_coded, count)
+        for name, count in [("leaves", n_nodes - len(parents)), ("parents", len(parents))]
+    )
+    table = np.empty((n_coded + has_two_classes, n_nodes))
+    table[:n_coded, ~splits], table[:n_coded, splits] = of_leaves, of_parents
+    bottom_up = parents[::-1].copy(), lefts[::-1].copy()  # A node is predicted from its children.
+    flip_guessed_bits(table[:n_coded], *bottom_up, _impurity_factor(is_classifier, n_values))
+    if has_two_classes:
+        table[-1] = _xor(read("seconds", np.float64, n_nodes), 1 - table[-2])
+    plain = dict(zip(_NODE_STATISTICS, table, strict=False)) | {
+        "splits": splits,
+        "lefts": lefts - _roots_of_splits(starts, splits),
+        "tests": read("tests", np.uint32, len(parents)),
+        "thresholds": read("thresholds", np.float64, len(parents)),
+        "values": table[FIRST_VALUE:].T.copy(),
+    }
+    with np.errstate(invalid="ignore"):
+        plain["sizes"] = plain["sizes"].astype(np.int64)
+    plain["impurities"] = plain["impurities"].copy()  # A view would keep the whole table alive.
+    if "packed/close_sides" in arrays:  # Format 4 and earlier lack it.
+        plain["close_sides"] = read("close_sides", np.uint8, len(parents))
+    if has_sparse_values:
+        lengths = plain["lengths"] = read("lengths", np.uint16, n_nodes)
+        n_entries = int(lengths.sum(dtype=np.int64))
+        plain["channels"] = read("channels", np.uint16, n_entries)
+        counts = read("counts", np.uint32, n_entries)
+        predicted = _predicted_shares(counts, np.repeat(table[WEIGHT], lengths))
+        plain["shares"] = _xor(read("shares", np.float64, n_entries), predicted)
+    return {f"forest/{name}": array for name, array in plain.items()}
+
+
+def _compress(array: Array, dtype: DTypeLike) -> Array:
+    """Return the zlib stream of an array's shuffled bytes, after converting it to `dtype`."""
     items = np.ascontiguousarray(array, dtype).reshape(-1, 1)
-    deflater = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    parts = [deflater.compress(plane.tobytes()) for plane in items.view(np.uint8).T]
-    return np.frombuffer(b"".join([*parts, deflater.flush()]), np.uint8)
+    compressor = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    parts = [compressor.compress(plane.tobytes()) for plane in items.view(np.uint8).T]
+    return np.frombuffer(b"".join([*parts, compressor.flush()]), np.uint8)
 
 
-def _inflated(stream: Array, dtype: Any, count: int) -> Array:
+def _decompress(stream: Array, dtype: DTypeLike, count: int) -> Array:
+    """Return the `count` items of a stream. One of another length raises a `ValueError`."""
     size = np.dtype(dtype).itemsize
     try:
         planes = zlib.decompressobj().decompress(stream.tobytes(), count * size + 1)
@@ -42,92 +140,19 @@ def _xor(one: F64, other: F64) -> F64:
 
 
 def _roots_of_splits(starts: I64, splits: Array) -> I64:
+    """Return, for each split, the root of its tree."""
     return np.repeat(starts[:-1], np.diff(starts))[splits]
 
 
-def _guessed_shares(counts: Array, weights: F64, lengths: Array) -> F64:
-    return np.divide(counts, np.repeat(weights, lengths), np.ones(len(counts)), where=counts > 0)
+def _predicted_shares(counts: Array, node_weights: F64) -> F64:
+    """Predict each class share as its count over its node's weight, or as 1 for a count of 0."""
+    return np.divide(counts, node_weights, out=np.ones(len(counts)), where=counts > 0)
 
 
-def packed(contents: ModelContents) -> ModelContents:
-    arrays, of_classes = dict(contents.arrays), bool(contents.description["classes"])
-    starts, splits, values = arrays["forest/starts"], *_pop(arrays, "splits", "values")
-    lefts, tests, thresholds = _pop(arrays, "lefts", "tests", "thresholds")
-    parents, lefts = np.flatnonzero(splits), lefts + _roots_of_splits(starts, splits)
-    table = np.empty((FIRST_VALUE + values.shape[1], len(splits)))
-    table[:FIRST_VALUE], table[FIRST_VALUE:] = _pop(arrays, *_COLUMNS), values.T
-    streams = {
-        "splits": np.packbits(splits),
-        "offsets": _deflated(lefts - parents, np.uint32),
-        "tests": _deflated(tests, np.uint32),
-        "thresholds": _deflated(thresholds, np.float64),
-        "close_sides": _deflated(arrays.pop("forest/close_sides"), np.uint8),
-    }
-    if "forest/lengths" in arrays:
-        lengths, channels, shares = _pop(arrays, "lengths", "channels", "shares")
-        counts = np.rint(np.minimum(shares * np.repeat(table[WEIGHT], lengths), _MAX_COUNT - 1))
-        counts *= (shares < 1) & (_guessed_shares(counts, table[WEIGHT], lengths) == shares)
-        wrong = _xor(shares, _guessed_shares(counts, table[WEIGHT], lengths))
-        streams["lengths"] = _deflated(lengths, np.uint16)
-        streams["channels"] = _deflated(channels, np.uint16)
-        streams["counts"] = _deflated(counts, np.uint32)
-        streams["shares"] = _deflated(wrong, np.float64)
-    if of_classes and values.shape[1] == 2:
-        streams["seconds"] = _deflated(_xor(table[-1], 1 - table[-2]), np.float64)
-        table = table[:-1]
-    flip_guessed_bits(table, parents, lefts, _factor(of_classes, values.shape[1]))
-    streams["leaves"] = _deflated(table[:, ~splits], np.float64)
-    streams["parents"] = _deflated(table[:, splits], np.float64)
-    return contents._replace(arrays=arrays | {f"packed/{k}": a for k, a in streams.items()})
+def _impurity_factor(is_classifier: bool, n_values: int) -> float:
+    """Return the factor that turns the summed variances of a node's values into its impurity.
 
-
-def _pop(arrays: dict[str, Array], *names: str) -> list[Array]:
-    return [arrays.pop(f"forest/{name}") for name in names]
-
-
-def _factor(of_classes: bool, width: int) -> float:
-    """Gini impurity is twice the variance of one of two classes."""
-    return 2.0 if of_classes else 1 / width
-
-
-def unpacked(arrays: dict[str, Array], starts: I64, width: int, of_classes: bool) -> dict[str, Any]:
-    """Return the plain arrays, which are unchecked. `starts` must be valid."""
-
-    def read(name: str, dtype: Any, count: int) -> Array:
-        return _inflated(arrays[f"packed/{name}"], dtype, count)
-
-    splits = np.unpackbits(arrays["packed/splits"])[: starts[-1]] > 0
-    n_nodes, parents = len(splits), np.flatnonzero(splits)
-    lefts = parents + read("offsets", np.uint32, len(parents))
-    if n_nodes != starts[-1] or (lefts + 1 >= n_nodes).any():
-        raise ValueError("invalid packed/offsets")
-    is_listed, has_seconds = "packed/lengths" in arrays, of_classes and width == 2
-    n_columns = FIRST_VALUE + (0 if is_listed else width - has_seconds)
-    parts = [
-        read(name, np.float64, n_columns * count).reshape(n_columns, count)
-        for name, count in [("leaves", n_nodes - len(parents)), ("parents", len(parents))]
-    ]
-    table = np.empty((n_columns + has_seconds, n_nodes))
-    table[:n_columns, ~splits], table[:n_columns, splits] = parts
-    falling = parents[::-1].copy(), lefts[::-1].copy()
-    flip_guessed_bits(table[:n_columns], *falling, _factor(of_classes, width))
-    if has_seconds:
-        table[-1] = _xor(read("seconds", np.float64, n_nodes), 1 - table[-2])
-    plain = dict(zip(_COLUMNS, table, strict=False)) | {
-        "splits": splits,
-        "lefts": lefts - _roots_of_splits(starts, splits),
-        "tests": read("tests", np.uint32, len(parents)),
-        "thresholds": read("thresholds", np.float64, len(parents)),
-        "values": table[FIRST_VALUE:].T.copy(),
-    }
-    with np.errstate(invalid="ignore"):
-        plain["sizes"] = plain["sizes"].astype(np.int64)
-    plain["impurities"] = plain["impurities"].copy()  # A view would keep all of the table.
-    if "packed/close_sides" in arrays:
-        plain["close_sides"] = read("close_sides", np.uint8, len(parents))
-    if is_listed:
-        lengths = plain["lengths"] = read("lengths", np.uint16, n_nodes)
-        plain["channels"] = read("channels", np.uint16, count := int(lengths.sum(dtype=np.int64)))
-        guesses = _guessed_shares(read("counts", np.uint32, count), table[WEIGHT], lengths)
-        plain["shares"] = _xor(read("shares", np.float64, count), guesses)
-    return {f"forest/{name}": array for name, array in plain.items()}
+    Squared error is the mean over the outputs. With two classes only the first share is coded,
+    and the Gini impurity is twice its variance.
+    """
+    return 2.0 if is_classifier else 1 / n_values

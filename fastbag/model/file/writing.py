@@ -1,6 +1,11 @@
-"""Describe a fitted model with plain values and arrays."""
+"""Convert a fitted model to the plain values and arrays that a model file or a pickle stores.
+
+The keys are part of the file format, so they are written out here and never taken from the names
+of fields. `reading.py` is the inverse.
+"""
 
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +15,22 @@ from fastbag.data.derived import Derived, Phase
 from fastbag.kernels.layout import Array
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.calibration import LinearCalibration
-from fastbag.model.file.container import VERSION, ModelContents
+from fastbag.model.file.container import COLUMN_DEFAULTS, VERSION, ModelContents
 from fastbag.model.file.texts import TextWriter
 from fastbag.model.fitted import FittedModel
-from fastbag.model.quantiles import HeldOut, QuantileIndex
+from fastbag.model.quantiles import LegacyCalibration, QuantileIndex
 
 
 def to_contents(model: FittedModel) -> ModelContents:
+    """Return the model's contents in the current format, with the forest not yet packed."""
     description, arrays = model.members.describe()
-    results, schema, texts = dict(model.out_of_bag), model.schema, TextWriter()
-    score = results.pop("oob_score_", None)
-    arrays |= {f"results/{name}": array for name, array in results.items()}
+    schema, texts = model.schema, TextWriter()
+    arrays |= {f"results/{k}": array for k, array in model.out_of_bag.items() if k != "oob_score_"}
     if model.quantiles:
-        arrays |= {f"quantiles/{name}": a for name, a in _quantiles(model.quantiles).items()}
+        arrays |= {f"quantiles/{k}": array for k, array in _quantiles(model.quantiles).items()}
     if schema.profile:
-        arrays |= {f"profile/{name}": array for name, array in vars(schema.profile).items()}
+        arrays["profile/missing"] = schema.profile.missing
+        arrays["profile/in_points"] = schema.profile.in_points
     if len(model.zero_weight_rows):
         arrays["weightless_rows"] = model.zero_weight_rows
     if isinstance(model.calibration, LinearCalibration):
@@ -43,68 +49,79 @@ def to_contents(model: FittedModel) -> ModelContents:
         "outputs": model.outputs.count,
         "classes": [_labels(labels, texts) for labels in model.outputs.classes],
         "seed": model.seed,
-        "rows": _history("rows", model.rows, arrays),
-        "features": _history("features", model.features, arrays),
+        "rows": _bags("rows", model.rows, arrays),
+        "features": _bags("features", model.features, arrays),
         "checksums": sorted(model.checksums),
-        "oob_score": score,
+        "oob_score": model.out_of_bag.get("oob_score_"),
         "search": model.search,
         "float32": model.saw_float32,
     }
     return ModelContents(VERSION, description, arrays | texts.arrays())
 
 
+def _add_array(arrays: dict[str, Array], prefix: str, array: object) -> str | None:
+    """Put an array in `arrays` under a new key, and return the key. Anything else gives None."""
+    if not isinstance(array, np.ndarray):
+        return None
+    key = f"{prefix}/{len(arrays)}"
+    arrays[key] = array
+    return key
+
+
 def _quantiles(index: QuantileIndex) -> dict[str, Array]:
-    arrays = index.leaf_samples[0]._asdict()
-    for output, residents in enumerate(index.leaf_samples[1:], 1):
-        arrays |= {f"places{output}": residents.places, f"targets{output}": residents.targets}
-    if isinstance(index.conformal, HeldOut):
-        return arrays | {f"held_out_{name}": a for name, a in index.conformal._asdict().items()}
-    arrays["margins"], arrays["reaches"] = map(np.array, zip(*index.conformal, strict=True))
+    """Return the arrays of a quantile index. The keys of output 0 have no number."""
+    shared = index.leaf_samples[0]
+    arrays: dict[str, Array] = {"starts": shared.starts, "shares": shared.shares}
+    for output, samples in enumerate(index.leaf_samples):
+        arrays[f"places{output or ''}"] = samples.places
+        arrays[f"targets{output or ''}"] = samples.targets
+    if isinstance(index.conformal, LegacyCalibration):
+        arrays["held_out_leaves"], arrays["held_out_targets"] = index.conformal
+        return arrays
+    arrays["margins"] = np.array([output.margins for output in index.conformal])
+    arrays["reaches"] = np.array([output.level_scores for output in index.conformal])
     optional = {"shifted": index.shifted, "limits": index.limits}
-    return arrays | {name: array for name, array in optional.items() if array is not None}
+    return arrays | {key: array for key, array in optional.items() if array is not None}
 
 
 def _column(column: Column, texts: TextWriter) -> dict[str, Any]:
-    """Describe a column by what differs from a plain number's."""
-    stored = {f.name: getattr(column, f.name) for f in fields(column)}
-    stored = {f.name: stored[f.name] for f in fields(column) if stored[f.name] != f.default}
+    """Describe a column by the ways in which it differs from a column of plain numbers."""
+    values = [getattr(column, field.name) for field in fields(column)]
+    items = zip(COLUMN_DEFAULTS, values, strict=True)
+    stored = {key: value for key, value in items if value != COLUMN_DEFAULTS[key]}
     return stored | ({"levels": texts.add(column.levels)} if column.levels else {})
 
 
 def _derived(column: Derived, texts: TextWriter, arrays: dict[str, Array]) -> dict[str, Any]:
+    """Describe a derived feature. A table of target means is added to `arrays`."""
     if isinstance(column, Phase):
         return {"source": column.source, "cycle": column.cycle}
-    arrays[name := f"derived/{len(arrays)}"] = column.table
-    return {"source": column.source, "meaning": texts.add([column.meaning]), "table": name}
+    key = _add_array(arrays, "derived", column.table)
+    return {"source": column.source, "meaning": texts.add([column.meaning]), "table": key}
 
 
 def _labels(labels: Array, texts: TextWriter) -> dict[str, Any]:
-    values = labels.astype(np.int64) if labels.dtype.kind in "mM" else labels
+    """Describe the class labels of one output. Dates and durations are stored as integers."""
     dtype = "str" if labels.dtype.kind in "UT" else labels.dtype.name
     if labels.dtype.kind in "UTO":
         return {"dtype": dtype, "texts": texts.add(labels.tolist())}
+    values = labels.astype(np.int64) if labels.dtype.kind in "mM" else labels
     return {"dtype": dtype, "values": values.tolist()}
 
 
-def _history(prefix: str, history: EnsembleBags, arrays: dict[str, Array]) -> list[Any]:
-    """Describe bags. Their arrays go into `arrays`, and the description holds the names."""
-
-    def stored(array: Any) -> str | None:
-        if not isinstance(array, np.ndarray):
-            return None
-        arrays[name := f"{prefix}/{len(arrays)}"] = array
-        return name
-
+def _bags(prefix: str, bags: EnsembleBags, arrays: dict[str, Array]) -> list[Any]:
+    """Describe each sampler. Its arrays are added to `arrays`, and the result has their keys."""
+    add = partial(_add_array, arrays, prefix)
     return [
         {
-            "stop": trees.stop,
-            "seed": bags.seed,
-            "units": bags.n_units,
-            "replace": bool(bags.replace),
-            "stream": bags.stream,
-            "groups": stored(bags.groups),
-            "given": stored(None if bags.given is None else bags.given[: trees.stop]),
-            "strata": [[stored(s.units), s.draws, stored(s.cumulative)] for s in bags.strata],
+            "stop": members.stop,
+            "seed": sampler.seed,
+            "units": sampler.n_units,
+            "replace": bool(sampler.replace),
+            "stream": sampler.stream,
+            "groups": add(sampler.groups),
+            "given": None if sampler.given is None else add(sampler.given[: members.stop]),
+            "strata": [[add(s.units), s.draws, add(s.cumulative)] for s in sampler.strata],
         }
-        for trees, bags in history.parts
+        for members, sampler in bags.parts
     ]
