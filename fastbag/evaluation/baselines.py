@@ -1,4 +1,4 @@
-"""The constant guess that a model must beat: the mean, or the class shares."""
+"""Test whether a model beats the constant prediction: the mean, or the class frequencies."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from fastbag.data.dataset import Dataset
 from fastbag.evaluation.comparisons import paired_difference
 from fastbag.evaluation.metrics import Predictions, auc, mean_of_defined, squared_losses
 from fastbag.evaluation.splits import ValidationSplits
+from fastbag.kernels.layout import F64, I64
 
 _STANDARD_ERRORS = 2
 # Out-of-bag predictions share their trees, which makes their AUC vary more than the formula says.
@@ -15,46 +16,63 @@ _STANDARD_ERRORS_OF_AUC = 3
 
 
 class BaselineComparison(NamedTuple):
-    """What a model does clearly better than the baseline."""
+    """The ways in which a model is significantly better than the baseline.
 
-    has_lower_loss: bool  # By squared error or Brier score.
-    ranks_classes: bool  # By AUC.
+    Attributes
+    ----------
+    has_lower_loss
+        Its squared error or Brier score is lower by over two cluster-robust standard errors.
+    has_higher_auc
+        Its AUC is over three standard errors above one half.
+    """
+
+    has_lower_loss: bool
+    ranks_classes: bool
 
 
 def baseline_predictions(dataset: Dataset, splits: ValidationSplits) -> list[Predictions]:
-    found = []
+    """Return the baseline's predictions for each split, which it learns from the training rows."""
+    predictions = []
     for train, test in splits.baseline_pairs:
-        targets, width = dataset.targets[train], dataset.outputs.n_values
+        targets, n_values = dataset.targets[train], dataset.outputs.n_values
         if dataset.outputs.classes:
-            guess = np.bincount(targets.astype(np.intp).ravel(), minlength=width) / len(train)
+            constant = np.bincount(targets.astype(np.intp).ravel(), minlength=n_values) / len(train)
         else:
-            guess = targets.mean(axis=0)
-        found.append(Predictions(test, np.broadcast_to(guess, (len(test), width))))
-    return found
+            constant = targets.mean(axis=0)
+        predictions.append(Predictions(test, np.broadcast_to(constant, (len(test), n_values))))
+    return predictions
 
 
 def compare_with_baseline(
-    dataset: Dataset, splits: ValidationSplits, found: list[Predictions]
+    dataset: Dataset, splits: ValidationSplits, predictions: list[Predictions]
 ) -> BaselineComparison:
-    outputs, targets = dataset.outputs, dataset.targets
-    if not any(len(split.rows) for split in found):
+    """Compare a model's predictions for each split with the baseline's, on the same rows."""
+    outputs, y = dataset.outputs, dataset.targets
+    test_rows = [split.rows for split in predictions]
+    if not any(map(len, test_rows)):
         return BaselineComparison(False, False)
-    guessed = np.zeros(dataset.n_rows)
+    baseline = np.zeros(dataset.n_rows)
     for rows, means in baseline_predictions(dataset, splits):
-        guessed[rows] = squared_losses(outputs, targets[rows], means)
-    gains = [guessed[rows] - squared_losses(outputs, targets[rows], means) for rows, means in found]
-    clusters = splits.clusters([split.rows for split in found])
-    gain = paired_difference(np.concatenate(gains), clusters)
-    ranks_classes = bool(outputs.classes) and _ranks_classes(dataset, splits, found)
-    return BaselineComparison(gain.exceeds(_STANDARD_ERRORS), ranks_classes)
+        baseline[rows] = squared_losses(outputs, y[rows], means)
+    by_row = [baseline[rows] - squared_losses(outputs, y[rows], p) for rows, p in predictions]
+    clusters = splits.clusters(test_rows)
+    improvement = paired_difference(np.concatenate(by_row), clusters)
+    has_higher_auc = bool(outputs.classes) and _auc_beats_chance(y[:, 0], predictions, clusters)
+    return BaselineComparison(improvement.exceeds(_STANDARD_ERRORS), has_higher_auc)
 
 
-def _ranks_classes(dataset: Dataset, splits: ValidationSplits, found: list[Predictions]) -> bool:
-    """Test the AUC against chance, with the variance of the Mann-Whitney statistic."""
-    labels, tested = dataset.targets[:, 0].astype(np.int64), [split.rows for split in found]
-    area = mean_of_defined(auc(labels[rows], means) for rows, means in found)
-    pairs = np.column_stack([labels[np.concatenate(tested)], splits.clusters(tested)])
-    sizes = np.unique(np.unique(pairs, axis=0)[:, 0], return_counts=True)[1]  # In clusters.
+def _auc_beats_chance(targets: F64, predictions: list[Predictions], clusters: I64) -> bool:
+    """Test the AUC against one half, with the null variance of the Mann-Whitney statistic.
+
+    For a class of m cases against n others, an uninformative score has an AUC with variance
+    `(m + n + 1) / (12 * m * n)` (Mann and Whitney, 1947). Here a cluster counts as one case of
+    each class that it holds, and the standard errors are averaged over the classes.
+    """
+    labels = targets.astype(np.int64)
+    area = mean_of_defined(auc(labels[rows], means) for rows, means in predictions)
+    test_labels = np.concatenate([labels[rows] for rows, _ in predictions])
+    cases = np.unique(np.column_stack([test_labels, clusters]), axis=0)
+    sizes = np.unique(cases[:, 0], return_counts=True)[1]
     if len(sizes) < 2:
         return False
     errors = np.sqrt((sizes.sum() + 1) / (12 * sizes * (sizes.sum() - sizes)))

@@ -1,4 +1,9 @@
-"""Split a table so that a test row knows no more about the training rows than a new row would."""
+"""Choose the splits that evaluate a model, without leakage from training rows to test rows.
+
+A test row should be no more like the training rows than a new row would be. So duplicate rows stay
+on one side of a split, as do groups where the kind of split allows for them, and rows in time order
+are tested only on models of their past.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,60 +24,81 @@ N_SPLITS = 5
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
-    """Makes every kind of split for one table. All of them keep duplicate rows on one side."""
+    """Makes every kind of split for one dataset. All of them keep duplicate rows on one side.
+
+    Attributes
+    ----------
+    groups
+        The user's group of each row, numbered from zero.
+    duplicates
+        The result of `find_duplicates`.
+    """
 
     dataset: Dataset
-    groups: I64 | None  # The user's, numbered from zero.
-    duplicates: I64 | None  # From `find_duplicates`.
+    groups: I64 | None
+    duplicates: I64 | None
     seed: int
 
     def by_dates(self) -> ValidationSplits | None:
-        """Return splits in time if the rows follow a column of dates. No date is on both sides."""
-        if (order := find_time_order(self.dataset)) is None:
+        """Return expanding-window splits if the rows follow a column of dates, or else None.
+
+        No date is on both sides of a split.
+        """
+        order = find_time_order(self.dataset)
+        if order is None:
             return None
         pairs = self._without_shared_groups(_between_dates(order))
         reason = f"{counted(len(pairs), 'split')} in time order, because the rows follow"
         return self._splits(pairs, f'{reason} "{order.column}"', in_time=True)
 
     def in_row_order(self, n_splits: int) -> ValidationSplits:
+        """Return expanding-window splits, taking the order of the rows as their order in time."""
         pairs = list(model_selection.TimeSeriesSplit(n_splits).split(self._rows))
         return self._splits(pairs, f"{n_splits} splits in time order", in_time=True)
 
     def last_rows(self, share: float) -> ValidationSplits:
+        """Return one split that tests the last `share` of the rows."""
         train, test = model_selection.train_test_split(self._rows, test_size=share, shuffle=False)
         return self._splits([(train, test)], f"the last {share:.0%} of rows", in_time=True)
 
     def random_rows(self, share: float) -> ValidationSplits:
-        pair = model_selection.train_test_split(
-            self._distinct_rows, test_size=share, random_state=self.seed
-        )
+        """Return one split that tests a random `share` of the distinct rows."""
+        rows = self._distinct_rows
+        pair = model_selection.train_test_split(rows, test_size=share, random_state=self.seed)
         return self._splits(self._with_duplicates([pair]), f"a random {share:.0%} of rows")
 
     def shuffled_folds(self, n_folds: int) -> ValidationSplits:
-        rows, classifies = self._distinct_rows, bool(self.dataset.outputs.classes)
-        kind = model_selection.StratifiedKFold if classifies else model_selection.KFold
+        """Return shuffled k-fold splits of the distinct rows, stratified for classification."""
+        rows, classes = self._distinct_rows, self.dataset.outputs.classes
+        kind = model_selection.StratifiedKFold if classes else model_selection.KFold
         folds = kind(n_folds, shuffle=True, random_state=self.seed)
         pairs = [(rows[a], rows[b]) for a, b in folds.split(rows, self.dataset.targets[rows, 0])]
-        description = f"{n_folds} shuffled folds"
-        return self._splits(self._with_duplicates(pairs), description, self._all_rows)
+        pairs = self._with_duplicates(pairs)
+        return self._splits(pairs, f"{n_folds} shuffled folds", baseline=self._all_rows)
 
     def group_folds(self, n_folds: int) -> ValidationSplits:
-        if not (pairs := self._group_pairs(n_folds)):
+        """Return k-fold splits of whole groups, with fewer folds if there are too few groups."""
+        pairs = self._group_pairs(n_folds)
+        if not pairs:
             raise ValueError("Folds of whole groups need two or more groups, but there is one.")
         return self._splits(pairs, f"{len(pairs)} folds of whole groups")
 
     def out_of_bag(self) -> ValidationSplits:
+        """Return no splits, for a model that is scored out of bag.
+
+        With groups, the baseline gets folds of whole groups, since the bags draw whole groups too.
+        """
         return self._splits([], "out-of-bag rows", self._group_pairs(N_SPLITS) or self._all_rows)
 
     def given(self, pairs: Pairs) -> ValidationSplits:
-        """Take the user's splits, without any that have an empty side."""
-        if not (pairs := _usable(pairs)):
+        """Return the user's splits, without any that have an empty side."""
+        pairs = _non_empty(pairs)
+        if not pairs:
             raise ValueError(
                 "cv must give at least one split with training and test rows of positive weight."
             )
-        return self._splits(
-            pairs, counted(len(pairs), "given split"), in_time=is_forward_in_time(pairs)
-        )
+        description = counted(len(pairs), "given split")
+        return self._splits(pairs, description, in_time=is_forward_in_time(pairs))
 
     @property
     def _rows(self) -> I64:
@@ -80,7 +106,7 @@ class CrossValidation:
 
     @property
     def _all_rows(self) -> Pairs:
-        """Where every row is tested at random, the baseline is simply that of the whole table."""
+        """The baseline's one split where every row is tested at random: all rows on both sides."""
         return [(self._rows, self._rows)]
 
     @property
@@ -90,17 +116,19 @@ class CrossValidation:
     def _splits(
         self, pairs: Pairs, description: str, baseline: Pairs | None = None, in_time: bool = False
     ) -> ValidationSplits:
-        if (duplicates := self.duplicates) is not None:
-            parted = (_with_first_duplicate(train, test, duplicates) for train, test in pairs)
-            pairs = _usable(parted) or pairs
-            repeats = counted(count_duplicates(duplicates), "duplicate row")
+        """Finish some splits by separating their duplicates, unless that would leave no split."""
+        if self.duplicates is not None:
+            separated = (_separate_duplicates(*pair, self.duplicates) for pair in pairs)
+            pairs = _non_empty(separated) or pairs
+            repeats = counted(count_duplicates(self.duplicates), "duplicate row")
             description += f", keeping {repeats} with the originals"
-        groups = merge_groups(self.groups, duplicates)
+        groups = merge_groups(self.groups, self.duplicates)
         return ValidationSplits(pairs, baseline or pairs, description, groups, in_time)
 
     def _with_duplicates(self, pairs: Pairs) -> Pairs:
-        """Add to each side of some splits the duplicates of its rows."""
-        if (duplicates := self.duplicates) is None:
+        """Extend splits of the distinct rows to all rows. A duplicate joins its original."""
+        duplicates = self.duplicates
+        if duplicates is None:
             return [(train, test) for train, test in pairs]
         return [
             (np.flatnonzero(np.isin(duplicates, train)), np.flatnonzero(np.isin(duplicates, test)))
@@ -108,6 +136,7 @@ class CrossValidation:
         ]
 
     def _group_pairs(self, n_folds: int) -> Pairs:
+        """Return folds of whole groups, or none if there are fewer than two groups."""
         if self.groups is None or not self.groups.any():
             return []
         n_folds = min(int(self.groups.max()) + 1, n_folds)
@@ -115,34 +144,39 @@ class CrossValidation:
         return list(folds.split(self._rows, groups=self.groups))
 
     def _without_shared_groups(self, pairs: Pairs) -> Pairs:
-        """Of the groups on both sides of a split in time, test some and train on the others."""
-        if (groups := self.groups) is None:
+        """Drop rows from splits in time, so that no group is on both sides.
+
+        Of the groups that span a split, every fifth keeps only its test rows, and the others keep
+        only their training rows. Each split starts that count at another group.
+        """
+        groups = self.groups
+        if groups is None:
             return pairs
-        parted = []
+        separated = []
         for number, (train, test) in enumerate(pairs):
             shared = np.intersect1d(groups[train], groups[test])
             tested = shared[number % max(len(shared), 1) % N_SPLITS :: N_SPLITS]
-            trained = np.setdiff1d(shared, tested)
-            parted.append(
-                (train[~np.isin(groups[train], tested)], test[~np.isin(groups[test], trained)])
-            )
-        return _usable(parted) or pairs
+            is_trained = ~np.isin(groups[train], tested)
+            is_tested = ~np.isin(groups[test], np.setdiff1d(shared, tested))
+            separated.append((train[is_trained], test[is_tested]))
+        return _non_empty(separated) or pairs
 
 
-def _usable(pairs: Iterable[tuple[I64, I64]]) -> Pairs:
+def _non_empty(pairs: Iterable[tuple[I64, I64]]) -> Pairs:
     return [(train, test) for train, test in pairs if len(train) and len(test)]
 
 
 def _between_dates(order: TimeOrder) -> Pairs:
-    """Return the splits of `TimeSeriesSplit`, each cut moved to the nearest change of date."""
-    n_rows, changes = len(order.rows), np.flatnonzero(np.diff(order.times)) + 1
-    wanted = n_rows - n_rows // (N_SPLITS + 1) * np.arange(N_SPLITS, 0, -1)
-    cuts = np.unique([changes[np.abs(changes - cut).argmin()] for cut in wanted])
-    return [(order.rows[:cut], order.rows[cut:end]) for cut, end in pairwise([*cuts, n_rows])]
+    """Return the splits of `TimeSeriesSplit`, each boundary moved to the nearest new date."""
+    changes = np.flatnonzero(np.diff(order.times)) + 1
+    rows = order.rows
+    ideal = len(rows) - len(rows) // (N_SPLITS + 1) * np.arange(N_SPLITS, 0, -1)
+    starts = np.unique([changes[np.abs(changes - start).argmin()] for start in ideal])
+    return [(rows[:start], rows[start:end]) for start, end in pairwise([*starts, len(rows)])]
 
 
-def _with_first_duplicate(train: I64, test: I64, duplicates: I64) -> tuple[I64, I64]:
-    """Keep a row's duplicates only on the side that has the first of them."""
+def _separate_duplicates(train: I64, test: I64, duplicates: I64) -> tuple[I64, I64]:
+    """Keep each set of duplicates on the side with its first row, and drop it from the other."""
     both = np.union1d(train, test)
     firsts = both[np.unique(duplicates[both], return_index=True)[1]]
     is_tested = np.isin(duplicates, duplicates[np.intersect1d(firsts, test)])

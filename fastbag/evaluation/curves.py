@@ -1,26 +1,33 @@
-"""Error against the number of trees, from one pass over them."""
+"""Error as a function of the number of trees, from one pass over a forest.
+
+The kernel keeps a running sum of the trees' predictions for each row, and scores the running mean
+after every tree. It can do so at several depths in the same traversal, so one deep forest gives the
+curve for every `max_depth` of a sweep.
+
+Out of bag, a row is predicted by only some of the trees. If single trees predict a row with
+variance s2, the mean of v of them has
+
+    expected squared error = floor + s2 / v
+
+where the *error floor* is the error of infinitely many trees. `Curves` uses this to estimate the
+floor, and to correct out-of-bag squared errors to the full number of trees.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import readonly, slices
+from fastbag.data.arrays import EncodedX, readonly, slices
 from fastbag.data.outputs import Outputs
 from fastbag.evaluation.metrics import Metric, error_rate, squared_error
 from fastbag.evaluation.predictions import running_means
-from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT
+from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT, Array
 from fastbag.kernels.statistics import auc
 from fastbag.kernels.statistics import curves as kernel
-from fastbag.kernels.statistics.curves import (
-    CurveAccumulators,
-    CurvePoints,
-    CurveTargets,
-    RunningSums,
-)
+from fastbag.kernels.statistics.curves import CurveAccumulators, CurvePoints, CurveTargets
 from fastbag.kernels.traversal.traverse import allocate_traversal
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.calibration import LinearCalibration
@@ -32,91 +39,118 @@ from fastbag.parallel.threads import map_threads
 _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 256, 4096
 _MIN_BLOCKS, _MAX_BLOCKS = 8, 256
 _TREES_PER_BATCH = 256
-_SHARES_PER_BATCH = 2**22
+_SHARES_PER_BATCH = 2**22  # The most probabilities that are held at once, to sort for the AUC.
 _CONSTANT_TOLERANCE = 1e-14  # A variance below this share of the mean square is only rounding.
 
 
 class CurveExtras(Flag):
-    """What a walk works out beside the plain errors."""
+    """The optional statistics of a pass, which cost extra time.
+
+    They are in the order of the last four fields of `CurveTargets`.
+
+    Attributes
+    ----------
+    FLOOR
+        The variance between trees, for the error floor and the out-of-bag correction.
+    LOG_LOSS
+        The log loss.
+    BY_CLASS
+        The totals of each class, for F1 and balanced accuracy. Every label must be a known class.
+    AUC
+        The ROC AUC and the average precision. There must be two classes.
+    """
 
     NOTHING = 0
     FLOOR = auto()
     LOG_LOSS = auto()
-    BY_CLASS = auto()  # Needs every label to be a known class.
-    ORDER = auto()  # Needs two classes.
+    BY_CLASS = auto()
+    ORDER = auto()
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Losses as (trees, depths) arrays. They are NaN where no row was scored."""
+    """The totals from one pass over a forest, and the metrics that follow from them.
+
+    A metric is an (n_trees, n_depths) array, in which item [t, d] scores the first t + 1 trees,
+    truncated at depth number d. It is NaN where no row was scored. Metrics of several outputs are
+    averaged, and some metrics need their `CurveExtras`.
+
+    Attributes
+    ----------
+    totals
+        Weighted sums over the rows, with shape (n_trees, n_depths, N_TOTALS, n_outputs).
+    by_class
+        Those of each class, with shape (n_trees, n_depths, N_CLASS_TOTALS, n_classes).
+    areas
+        The ROC AUC and the average precision, with shape (n_trees, n_depths, N_AREAS).
+    running
+        Each row's sums after the last tree.
+    truth
+        The targets and weights of the rows.
+    """
 
     totals: F64
-    by_class: F64  # (trees, depths, class totals, classes)
-    areas: F64  # (trees, depths, areas)
-    running: RunningSums
+    by_class: F64
+    areas: F64
+    running: kernel.RunningSums
     truth: CurveTargets
     outputs: Outputs
 
     def _mean(self, total: int) -> F64:
-        with np.errstate(invalid="ignore"):
-            means: F64 = self.totals[:, :, total] / self.totals[:, :, kernel.WEIGHT]
-        return means
+        """Return one of the totals as a weighted mean, with a last axis for the outputs."""
+        return _divide(self.totals[:, :, total], self.totals[:, :, kernel.WEIGHT])
 
     def _squared_errors(self) -> F64:
-        """Out of bag with `CurveExtras.FLOOR`, they are corrected to what all the trees would have.
+        """Return the mean squared error of each output.
 
-        A row with v votes has one tree's variance over v in its error, where a new row has it over
-        the number of trees. Rows with one vote are taken to have the mean variance of the others.
+        Out of bag with `CurveExtras.FLOOR`, it is corrected to what new rows would have. Of the
+        first t trees, a row has only v, so its error is too high by `s2 * (1 / v - 1 / t)`. A row
+        with one tree has no estimate of s2, and takes the mean of the other rows'.
         """
-        variance, one_vote = self._mean(kernel.VARIANCE), self._mean(kernel.ONE_VOTE)
+        variance, single = self._mean(kernel.VARIANCE), self._mean(kernel.ONE_VOTE)
         per_tree = 1 / np.arange(1, len(self.totals) + 1)[:, None, None]
-        typical = np.divide(variance, 1 - one_vote, np.zeros_like(variance), where=one_vote < 1)
+        imputed = np.divide(variance, 1 - single, out=np.zeros_like(variance), where=single < 1)
         excess = self._mean(kernel.VARIANCE_OF_MEAN) - variance * per_tree
-        excess += one_vote * typical * (1 - per_tree)
+        excess += single * imputed * (1 - per_tree)
         return np.maximum(self._mean(kernel.SQUARED) - excess, 0)
 
     def squared_error(self) -> F64:
-        return np.asarray(self._squared_errors().mean(axis=-1))
+        return self._squared_errors().mean(axis=-1)
 
     def root_squared_error(self) -> F64:
-        return np.asarray(np.sqrt(self._squared_errors()).mean(axis=-1))
+        return np.sqrt(self._squared_errors()).mean(axis=-1)
 
     def absolute_error(self) -> F64:
-        return np.asarray(self._mean(kernel.ABSOLUTE).mean(axis=-1))
+        return self._mean(kernel.ABSOLUTE).mean(axis=-1)
 
     def r_squared(self) -> F64:
+        """Return R². A constant output scores 1 if it is predicted exactly, and otherwise 0."""
         error, squares = self._squared_errors(), self._mean(kernel.TARGET_SQUARED)
         variance = squares - self._mean(kernel.TARGET) ** 2
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scores = np.where(
-                variance <= _CONSTANT_TOLERANCE * squares, error == 0, 1 - error / variance
-            )
-        return np.asarray(scores.mean(axis=-1))
+        is_constant = variance <= _CONSTANT_TOLERANCE * squares
+        return np.where(is_constant, error == 0, 1 - _divide(error, variance)).mean(axis=-1)
 
     def error_rate(self) -> F64:
         return self._mean(kernel.WRONG)[..., 0]
 
     def accuracy(self) -> F64:
-        weights, wrong = self.totals[:, :, kernel.WEIGHT, 0], self.totals[:, :, kernel.WRONG, 0]
-        with np.errstate(invalid="ignore"):
-            return np.asarray((weights - wrong) / weights)
+        weights = self.totals[:, :, kernel.WEIGHT, 0]
+        return _divide(weights - self.totals[:, :, kernel.WRONG, 0], weights)
 
     def brier_score(self) -> F64:
         return self.squared_error() / self.outputs.error_terms
 
     def f1_by_class(self) -> F64:
-        """It is NaN for a class that is neither present nor predicted."""
-        actual, predicted, hits = np.moveaxis(self.by_class, 2, 0)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(2 * hits / (actual + predicted))
+        """Return each class's F1 on a last axis, or NaN if it is neither present nor predicted."""
+        actual, predicted, correct = np.moveaxis(self.by_class, 2, 0)
+        return _divide(2 * correct, actual + predicted)
 
     def macro_f1(self) -> F64:
-        return _mean_of_known(self.f1_by_class())
+        return _mean_over_classes(self.f1_by_class())
 
     def balanced_accuracy(self) -> F64:
-        actual, _, hits = np.moveaxis(self.by_class, 2, 0)
-        with np.errstate(invalid="ignore"):
-            return _mean_of_known(hits / actual)
+        actual, _, correct = np.moveaxis(self.by_class, 2, 0)
+        return _mean_over_classes(_divide(correct, actual))
 
     def roc_auc(self) -> F64:
         return self.areas[..., auc.AUC]
@@ -128,60 +162,73 @@ class Curves:
         return self._mean(kernel.LOG_LOSS)[..., 0]
 
     def scored_share(self) -> F64:
-        return np.asarray(self.totals[:, :, kernel.WEIGHT, 0] / self.truth.weights.sum())
+        """Return the weighted share of the rows that at least one tree has predicted."""
+        return self.totals[:, :, kernel.WEIGHT, 0] / self.truth.weights.sum()
 
     def final_means(self) -> F64:
-        """Return the (depths, rows, width) average of all votes, or NaN for rows without any."""
-        with np.errstate(invalid="ignore"):
-            return self.running.sums / self.running.votes[:, None]
+        """Return the (n_depths, n_rows, n_values) mean of all trees, or NaN if a row has none."""
+        return _divide(self.running.sums, self.running.votes[:, None])
 
     def floor_and_variance(self) -> tuple[F64, F64]:
-        """Return, by depth, the squared error of infinitely many trees and the variance of one.
+        """Return, for each depth, the error floor and the variance of a single tree.
 
-        The expected error of T trees is the first plus the second over T.
+        The expected squared error or Brier score of T trees is `floor + variance / T`. Both are
+        means over the rows that have v > 1 trees. If a row's mean prediction has the squared error
+        e, and the squared errors of its single trees add up to S, then
+
+            variance = (S - v * e) / (v - 1)    and    floor = e - variance / v
         """
         rows = self.running.votes > 1
-        votes, weights = self.running.votes[rows], self.truth.weights[rows]
-        right = targets = self.truth.targets[rows]
-        if classes := not len(self.truth.centres):
-            right = targets == np.arange(self.running.sums.shape[2])
-        errors = ((self.final_means()[:, rows] - right) ** 2).sum(axis=-1)
-        squares = self.running.squares[:, rows].sum(axis=-1)
-        variances = np.maximum(squares - votes * errors, 0) / (votes - 1)
-        errors += classes * (targets[:, 0] < 0)  # No tree gives an unknown class any share.
+        counts, weights = self.running.votes[rows], self.truth.weights[rows]
+        expected = targets = self.truth.targets[rows]
+        if self.outputs.classes:
+            expected = targets == np.arange(self.running.sums.shape[2])
+        errors = ((self.final_means()[:, rows] - expected) ** 2).sum(axis=-1)
+        tree_errors = self.running.squares[:, rows].sum(axis=-1)
+        variances = np.maximum(tree_errors - counts * errors, 0) / (counts - 1)
+        if self.outputs.classes:  # Every tree gives an unknown class 0, which adds an error of 1.
+            errors += targets[:, 0] < 0
         total = weights.sum() * self.outputs.error_terms or np.nan
-        floors = ((errors - variances / votes) * weights).sum(axis=1) / total
+        floors = ((errors - variances / counts) * weights).sum(axis=1) / total
         return np.maximum(floors, 0), (variances * weights).sum(axis=1) / total
 
 
-def _mean_of_known(values: F64) -> F64:
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.nansum(values, axis=-1) / (~np.isnan(values)).sum(axis=-1))
+def _divide(numerators: Array, denominators: Array) -> F64:
+    """Divide without a warning where the denominator is zero."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return numerators / denominators
+
+
+def _mean_over_classes(scores: F64) -> F64:
+    """Return the mean over the last axis, ignoring NaN."""
+    return _divide(np.nansum(scores, axis=-1), (~np.isnan(scores)).sum(axis=-1))
 
 
 def curve_targets(
     targets: F64,
     weights: F64 | None,
-    classes: bool,
-    wanted: CurveExtras = CurveExtras.NOTHING,
-    line: LinearCalibration | None = None,
+    is_classification: bool,
+    extras: CurveExtras = CurveExtras.NOTHING,
+    calibration: LinearCalibration | None = None,
 ) -> CurveTargets:
-    """Describe the rows to score: values, or a column of class numbers."""
+    """Return what `compute_curves` scores predictions against.
+
+    `targets` has shape (n_rows, n_outputs). For classification it is one column of class indices,
+    with -1 for an unknown class. A regression's predictions are scored after any `calibration`.
+    """
     if weights is None:
         weights = np.ones(len(targets))
     elif not weights.any():
         raise ValueError("All the rows to score have a sample_weight of zero.")
-    centres = np.empty(0) if classes else np.average(targets, axis=0, weights=weights)
-    flags = (flag in wanted for flag in CurveExtras)
-    lines = readonly(np.column_stack(line or LinearCalibration.identity(len(centres))))
-    return CurveTargets(
-        readonly(targets, np.float64), readonly(weights), readonly(centres), lines, *flags
-    )
+    centres = np.empty(0) if is_classification else np.average(targets, axis=0, weights=weights)
+    lines = np.column_stack(calibration or LinearCalibration.identity(len(centres)))
+    arrays = readonly(targets, np.float64), readonly(weights), readonly(centres), readonly(lines)
+    return CurveTargets(*arrays, *(flag in extras for flag in CurveExtras))
 
 
 def compute_curves(
     model: FittedModel,
-    X: Any,
+    X: EncodedX,
     truth: CurveTargets,
     n_jobs: int | None,
     *,
@@ -189,64 +236,77 @@ def compute_curves(
     depths: Sequence[int] = (NO_DEPTH_LIMIT,),
     tree_counts: Sequence[int] | None = None,
 ) -> Curves:
-    """Score the first 1, 2... trees, or only `tree_counts` of them, cut at each rising depth.
+    """Score the first 1, 2, ... trees of a forest, truncated at each of the ascending `depths`.
 
-    With `bags`, X is the training set and each tree votes on the rows that it left out.
+    With `tree_counts`, only those numbers of trees are scored. With `bags`, X is the training set,
+    and each tree predicts only its out-of-bag rows.
+
+    Trees are taken in batches, to bound the memory of their bags and of the probabilities for the
+    AUC. Within a batch, threads take blocks of rows.
     """
-    forest, n_rows, X = model.require_forest("Curves"), X.shape[0], RowBlocks(X)
-    running = RunningSums(
+    forest, matrix = model.require_forest("Curves"), RowBlocks(X)
+    n_rows, n_outputs = X.shape[0], truth.targets.shape[1]
+    running = kernel.RunningSums(
         sums=np.zeros((len(depths), n_rows, forest.n_values)),
-        squares=np.zeros((len(depths), *truth.targets.shape)),
+        squares=np.zeros((len(depths), n_rows, n_outputs)),
         votes=np.zeros(n_rows, np.int32),
     )
-    scored = np.full(len(forest), tree_counts is None, np.uint8)
-    scored[np.array(tree_counts or [], int) - 1] = 1
-    totals = np.zeros((len(forest), len(depths), kernel.N_TOTALS, truth.targets.shape[1]))
-    size = max(
-        _MIN_BLOCK_ROWS, min(n_rows // _MIN_BLOCKS + 1, _MAX_BLOCK_ROWS), n_rows // _MAX_BLOCKS
-    )
-    blocks = slices(n_rows, min(size, X.most_rows))
-    by_class = np.zeros(
-        (*totals.shape[:2], kernel.N_CLASS_TOTALS, forest.n_values * truth.by_class)
-    )
-    areas = np.full((*totals.shape[:2], auc.N_AREAS), np.nan)
+    shape = len(forest), len(depths)
+    totals = np.zeros((*shape, kernel.N_TOTALS, n_outputs))
+    by_class = np.zeros((*shape, kernel.N_CLASS_TOTALS, forest.n_values if truth.by_class else 0))
+    areas = np.full((*shape, auc.N_AREAS), np.nan)
+    is_scored = np.full(len(forest), tree_counts is None, np.uint8)
+    is_scored[np.array(tree_counts or [], int) - 1] = 1
+    block_rows = min(n_rows // _MIN_BLOCKS + 1, _MAX_BLOCK_ROWS)
+    block_rows = max(block_rows, _MIN_BLOCK_ROWS, n_rows // _MAX_BLOCKS)
+    blocks = slices(n_rows, min(block_rows, matrix.max_rows))
 
-    def trace(trees: slice, stops: CurvePoints, shares: F64, rows: slice) -> CurveAccumulators:
-        work = allocate_traversal(rows.stop - rows.start)
-        own = np.zeros((len(shares), *by_class.shape[1:]))
-        tally = CurveAccumulators(truth, running, np.zeros_like(totals[trees]), own, shares)
-        kernel.accumulate_curves(
-            forest.traversal_arrays(trees), stops, tally, rows.start, X[rows], work
-        )
-        return tally
+    def score(trees: slice, points: CurvePoints, shares: F64, rows: slice) -> CurveAccumulators:
+        class_totals = np.zeros((len(shares), *by_class.shape[1:]))
+        sums = CurveAccumulators(truth, running, np.zeros_like(totals[trees]), class_totals, shares)
+        arrays = forest.traversal_arrays(trees)
+        workspace = allocate_traversal(rows.stop - rows.start)
+        kernel.accumulate_curves(arrays, points, sums, rows.start, matrix[rows], workspace)
+        return sums
 
-    batch = _TREES_PER_BATCH
+    size = _TREES_PER_BATCH
     if truth.order:
-        gap = np.diff(np.flatnonzero(scored)).min(initial=batch)
-        batch = min(batch, int(gap) * max(_SHARES_PER_BATCH // running.squares.size, 1))
-    no_bags = readonly(np.empty((0, 0), np.int32))
-    everyone = [(trees, no_bags) for trees in slices(len(forest), batch)]
-    for trees, counts in everyone if bags is None else bags.batches(len(forest), batch):
-        stops = CurvePoints(readonly(depths, np.int64), scored[trees], counts)
-        own = trees.start + np.flatnonzero(stops.scored)
-        shares = np.empty((len(own), len(depths), n_rows * truth.order))
+        spacing = int(np.diff(np.flatnonzero(is_scored)).min(initial=size))
+        size = min(size, spacing * max(_SHARES_PER_BATCH // running.squares.size, 1))
+    no_counts = readonly(np.empty((0, 0), np.int32))
+    without_bags = [(trees, no_counts) for trees in slices(len(forest), size)]
+    for trees, counts in without_bags if bags is None else bags.batches(len(forest), size):
+        points = CurvePoints(readonly(depths, np.int64), is_scored[trees], counts)
+        scored = trees.start + np.flatnonzero(is_scored[trees])
+        shares = np.empty((len(scored), len(depths), n_rows if truth.order else 0))
         steps = n_rows * int(forest.depths[trees].sum() + len(depths))
-        for found in map_threads(partial(trace, trees, stops, shares), blocks, n_jobs, steps):
-            totals[trees] += found.totals
-            by_class[own] += found.by_class
+        for of_block in map_threads(partial(score, trees, points, shares), blocks, n_jobs, steps):
+            totals[trees] += of_block.totals
+            by_class[scored] += of_block.by_class
         if shares.size:
-            areas[own] = _measure_areas(shares, truth)
+            areas[scored] = _measure_areas(shares, truth)
     return Curves(totals, by_class, areas, running, truth, model.outputs)
 
 
+def _measure_areas(probabilities: F64, truth: CurveTargets) -> F64:
+    """Return the ROC AUC and the average precision of each curve point.
+
+    `probabilities` are those of the second class, with shape (n_scored, n_depths, n_rows).
+    """
+    by_point = probabilities.reshape(-1, probabilities.shape[2])
+    areas = np.empty((len(by_point), auc.N_AREAS))
+    auc.measure_areas(by_point, by_point.argsort(), truth.targets.reshape(-1), truth.weights, areas)
+    return areas.reshape(*probabilities.shape[:2], auc.N_AREAS)
+
+
 def has_compiled_curves(model: FittedModel) -> bool:
-    """Return whether `compute_curves` can score the model."""
+    """Return whether `compute_curves` applies: to forests, except multi-output classifiers."""
     return model.forest is not None and not (model.outputs.classes and model.outputs.count > 1)
 
 
 def compute_error_curve(
     model: FittedModel,
-    X: Any,
+    X: EncodedX,
     targets: F64,
     n_jobs: int | None,
     *,
@@ -254,34 +314,29 @@ def compute_error_curve(
     metric: Metric | None = None,
     bags: EnsembleBags | None = None,
 ) -> tuple[F64, F64]:
-    """Return the error after each member, and the final means.
+    """Return the error after each member, and the final (n_rows, n_values) predictions.
 
-    `targets` are encoded, or with a `metric` they are the truth in the form that it takes.
+    This works for any model, and uses the kernel where it can. The error is `metric`, or by default
+    the error rate or the mean squared error. `targets` are encoded, unless there is a `metric`, in
+    which case they are passed to it as they are. With `bags`, the rows are scored out of bag.
     """
-    outputs, classes = model.outputs, bool(model.outputs.classes)
+    outputs, is_classification = model.outputs, bool(model.outputs.classes)
     if has_compiled_curves(model) and metric is None:
-        # The error rate needs no calibration, which leaves the likeliest class as it is.
-        truth = curve_targets(targets, weights, classes, line=model.line)
+        # Temperature scaling is left out, since it does not change the most probable class.
+        truth = curve_targets(targets, weights, is_classification, calibration=model.line)
         curves = compute_curves(model, X, truth, n_jobs, bags=bags)
-        errors = curves.error_rate() if classes else curves.squared_error()
+        errors = curves.error_rate() if is_classification else curves.squared_error()
         return errors[:, 0], model.calibrated(curves.final_means()[0])
 
-    def usual_error(encoded: F64, means: F64, **weighted: F64) -> float:
-        pair = outputs.numbered(encoded), outputs.by_number().predictions(means)
-        return (error_rate if classes else squared_error)(*pair, **weighted)
+    def default_metric(encoded: F64, means: F64, sample_weight: F64 | None = None) -> float:
+        y_true, y_pred = outputs.numbered(encoded), outputs.by_number().predictions(means)
+        return (error_rate if is_classification else squared_error)(y_true, y_pred, sample_weight)
 
     errors = np.full(len(model.members), np.nan)
-    for index, votes in enumerate(running_means(model.members, X, n_jobs, bags)):
-        means = model.calibrated(votes.means())
-        rows = (votes.counts > 0) & (True if weights is None else weights > 0)
+    for index, running in enumerate(running_means(model.members, X, n_jobs, bags)):
+        means = model.calibrated(running.means())
+        rows = running.counts > 0 if weights is None else (running.counts > 0) & (weights > 0)
         if rows.any():
-            weighted = {} if weights is None else {"sample_weight": weights[rows]}
-            errors[index] = (metric or usual_error)(targets[rows], means[rows], **weighted)
+            options = {} if weights is None else {"sample_weight": weights[rows]}
+            errors[index] = (metric or default_metric)(targets[rows], means[rows], **options)
     return errors, means
-
-
-def _measure_areas(shares: F64, truth: CurveTargets) -> F64:
-    areas = np.empty((*shares.shape[:2], auc.N_AREAS))
-    cases, flat = shares.reshape(-1, shares.shape[2]), areas.reshape(-1, auc.N_AREAS)
-    auc.measure_areas(cases, cases.argsort(), truth.targets.reshape(-1), truth.weights, flat)
-    return areas

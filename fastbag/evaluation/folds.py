@@ -1,12 +1,15 @@
-"""A fitted model, together with rows that it can be judged on."""
+"""A fitted model together with the rows to evaluate it on.
+
+Scores, intervals and permutation importances all work on a `Fold`, so they treat held-out rows and
+out-of-bag rows alike. `training/folds.py` builds folds.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import slices
+from fastbag.data.arrays import EncodedX, slices
 from fastbag.evaluation.curves import compute_error_curve
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
@@ -16,38 +19,48 @@ _TREES_PER_BATCH = 16
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """Either held-out rows, or the model's own training rows, which are then scored out of bag."""
+    """A model with either held-out rows, or its own training rows to score out of bag.
+
+    Attributes
+    ----------
+    X, targets
+        The rows, encoded as the model would encode new rows.
+    scored_rows
+        The indices of the rows of X that count in a result.
+    duplicates
+        Each row's first duplicate, if the bags drew duplicate rows independently of each other.
+    """
 
     model: FittedModel
-    X: Any  # As the model encodes new rows.
+    X: EncodedX
     targets: F64
-    scored: I64  # The rows of X that count.
+    scored: I64
     out_of_bag: bool = False
-    duplicates: I64 | None = None  # If the bags drew them apart from each other.
+    duplicates: I64 | None = None
 
     def tree_masks(self, rows: I64) -> Iterator[tuple[slice, Array]]:
-        """Yield batches of trees, with a (trees, rows) mask of those that may vote on some rows.
+        """Yield batches of trees, each with an (n_trees, len(rows)) mask of what they may predict.
 
-        A tree may not if it drew the row, or a duplicate of it.
+        Every tree may predict a held-out row. Out of bag, a tree may predict a row only if it drew
+        neither that row nor a duplicate of it.
         """
         n_trees = len(self.model.members)
         if not self.out_of_bag:
             for trees in slices(n_trees, _TREES_PER_BATCH):
                 yield trees, np.ones((trees.stop - trees.start, len(rows)), bool)
             return
-        for trees, counts in self.model.rows.batches(n_trees, n_trees):
+        for trees, counts in self.model.rows.batches(n_trees, max_size=n_trees):
             if self.duplicates is None:
                 yield trees, counts.take(rows, axis=1) == 0
                 continue
-            is_seen = np.zeros(counts.shape, bool)
-            for seen, bag in zip(is_seen, counts, strict=True):
-                seen[self.duplicates[bag > 0]] = True
-            yield trees, ~is_seen.take(self.duplicates[rows], axis=1)
+            is_drawn = np.zeros(counts.shape, bool)
+            for tree, bag in enumerate(counts):
+                is_drawn[tree, self.duplicates[bag > 0]] = True
+            yield trees, ~is_drawn.take(self.duplicates[rows], axis=1)
 
     def means(self, n_jobs: int | None) -> F64:
-        """Return the prediction for each row of X, or NaN for a row that is in every bag."""
-        if not self.out_of_bag:
-            return self.model.means(self.X, n_jobs)
-        return compute_error_curve(self.model, self.X, self.targets, n_jobs, bags=self.model.rows)[
-            1
-        ]
+        """Return the (n_rows, n_values) predictions, with NaN for a row that is in every bag."""
+        model = self.model
+        if self.out_of_bag:
+            return compute_error_curve(model, self.X, self.targets, n_jobs, bags=model.rows)[1]
+        return model.means(self.X, n_jobs)

@@ -1,4 +1,7 @@
-"""Scores of finished predictions. `curves.py` has the compiled forms, for every number of trees."""
+"""Metrics of final predictions, in plain NumPy.
+
+`curves.py` computes metrics for every number of trees, in a kernel.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -8,29 +11,29 @@ import numpy as np
 from fastbag.data.outputs import Outputs
 from fastbag.kernels.layout import F64, I64, Array
 
-Metric = Callable[..., float]  # Of the truth, the mean votes and perhaps `sample_weight`.
+Metric = Callable[..., float]  # It takes y, the mean predictions and perhaps `sample_weight`.
 
 
 class Predictions(NamedTuple):
-    """What a model predicted for the test rows of one split."""
+    """The test rows of one split, and a model's (n_rows, n_values) predictions for them."""
 
     rows: I64
-    means: F64  # (rows, outputs or classes)
+    means: F64
 
     @classmethod
     def of(cls, rows: I64, means: F64) -> "Predictions":
-        """Leave out the rows that were in every bag."""
-        has_votes = ~np.isnan(means[:, 0])
-        return cls(rows[has_votes], means[has_votes])
+        """Return the predictions without the rows that were in every bag, whose means are NaN."""
+        is_predicted = ~np.isnan(means[:, 0])
+        return cls(rows[is_predicted], means[is_predicted])
 
 
 def as_table(outputs: Outputs, targets: F64) -> F64:
-    """Return encoded targets in the shape of predictions: values, or one-hot classes."""
+    """Return encoded targets as an (n_rows, n_values) array, with the classes one-hot."""
     if not outputs.classes:
         return targets
-    table = np.zeros((len(targets), outputs.n_values))
-    np.put_along_axis(table, targets.astype(np.intp), 1, axis=1)
-    return table
+    one_hot = np.zeros((len(targets), outputs.n_values))
+    np.put_along_axis(one_hot, targets.astype(np.intp), 1, axis=1)
+    return one_hot
 
 
 def squared_losses(outputs: Outputs, targets: F64, means: F64) -> F64:
@@ -38,66 +41,77 @@ def squared_losses(outputs: Outputs, targets: F64, means: F64) -> F64:
     return ((means - as_table(outputs, targets)) ** 2).sum(axis=1) / outputs.error_terms
 
 
-def error_rate(truth: Array, predicted: Array, sample_weight: F64 | None = None) -> float:
-    """Return the share of rows with any wrong label."""
-    wrong = (truth != predicted).reshape(len(truth), -1).any(axis=1)
+def error_rate(y_true: Array, y_pred: Array, sample_weight: F64 | None = None) -> float:
+    """Return the weighted share of the rows that have a wrong label in any output."""
+    wrong = (y_true != y_pred).reshape(len(y_true), -1).any(axis=1)
     return float(np.average(wrong, weights=sample_weight))
 
 
-def squared_error(truth: F64, predicted: F64, sample_weight: F64 | None = None) -> float:
-    return float(np.average((truth - predicted) ** 2, axis=0, weights=sample_weight).mean())
+def squared_error(y_true: F64, y_pred: F64, sample_weight: F64 | None = None) -> float:
+    """Return the weighted mean squared error, averaged over the outputs."""
+    return float(np.average((y_true - y_pred) ** 2, axis=0, weights=sample_weight).mean())
 
 
-def accuracy(truth: Array, predicted: Array) -> float:
-    """Return the share of rows with no wrong label."""
-    return float((truth == predicted).reshape(len(truth), -1).all(axis=1).mean())
+def accuracy(y_true: Array, y_pred: Array) -> float:
+    """Return the share of the rows whose labels are right in every output."""
+    return float((y_true == y_pred).reshape(len(y_true), -1).all(axis=1).mean())
 
 
-def r_squared(truth: F64, predicted: F64) -> float:
-    """Return the mean over the outputs. A constant one scores 1 if it is hit exactly, else 0."""
-    if len(truth) < 2:
+def r_squared(y_true: F64, y_pred: F64) -> float:
+    """Return R², averaged over the outputs, or NaN for fewer than two rows.
+
+    A constant output scores 1 if it is predicted exactly, and otherwise 0. Each output is first
+    scaled by a power of two, so that no square overflows or underflows.
+    """
+    if len(y_true) < 2:
         return np.nan
-    exponents = np.frexp(np.abs(truth).max(axis=0))[1]  # So that no square overflows or vanishes.
-    truth, predicted = np.ldexp(truth, -exponents), np.ldexp(predicted, -exponents)
-    errors = ((truth - predicted) ** 2).sum(axis=0)
-    spreads = ((truth - truth.mean(axis=0)) ** 2).sum(axis=0)
+    exponents = np.frexp(np.abs(y_true).max(axis=0))[1]
+    y_true, y_pred = np.ldexp(y_true, -exponents), np.ldexp(y_pred, -exponents)
+    errors = ((y_true - y_pred) ** 2).sum(axis=0)
+    totals = ((y_true - y_true.mean(axis=0)) ** 2).sum(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.where(spreads == 0, errors == 0, 1 - errors / spreads).mean())
+        return float(np.where(totals == 0, errors == 0, 1 - errors / totals).mean())
 
 
 def auc(labels: I64, probabilities: F64) -> float:
-    """Return the AUC of each class against the rest, averaged, or NaN if there is one class."""
-    present, areas = np.unique(labels), []
-    for label in present if len(present) > 1 else ():
-        own, others = probabilities[labels == label, label], probabilities[labels != label, label]
-        others.sort()
-        beaten = (others.searchsorted(own, "left") + others.searchsorted(own, "right")) / 2
-        areas.append(beaten.mean() / len(others))
+    """Return the mean one-vs-rest ROC AUC of the classes in `labels`, or NaN if there is only one.
+
+    A class's AUC is its normalised Mann-Whitney statistic: the share of pairs of a positive and a
+    negative row in which the positive has the higher probability. A tie counts as half.
+    """
+    areas = []
+    for label in np.unique(labels):
+        positives = probabilities[labels == label, label]
+        negatives = np.sort(probabilities[labels != label, label])
+        if len(negatives):
+            below = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
+            areas.append((below / 2).mean() / len(negatives))
     return mean_of_defined(areas)
 
 
 def mean_of_defined(scores: Iterable[float]) -> float:
+    """Return the mean of the scores that are not NaN, or NaN if there are none."""
     defined = [score for score in scores if not np.isnan(score)]
     return float(np.mean(defined)) if defined else np.nan
 
 
 def usual_metrics(outputs: Outputs, targets: F64, splits: list[Predictions]) -> dict[str, float]:
-    """Return the task's metrics by name, each as a mean over the splits. There is one output."""
+    """Return the metrics that are reported for one output, by name, as means over the splits."""
 
     def of_split(rows: I64, means: F64) -> dict[str, float]:
         loss = float(squared_losses(outputs, targets[rows], means).mean())
         if not outputs.classes:
             return {"R²": r_squared(targets[rows], means), "mean squared error": loss}
         labels = targets[rows, 0].astype(np.int64)
-        right = accuracy(labels, means.argmax(axis=1))
-        return {"Brier score": loss, "AUC": auc(labels, means), "accuracy": right}
+        correct = accuracy(labels, means.argmax(axis=1))
+        return {"Brier score": loss, "AUC": auc(labels, means), "accuracy": correct}
 
-    found = [of_split(*split) for split in splits]
-    return {name: mean_of_defined(scores[name] for scores in found) for name in found[0]}
+    by_split = [of_split(*split) for split in splits]
+    return {name: mean_of_defined(scores[name] for scores in by_split) for name in by_split[0]}
 
 
 def confusion_matrix(outputs: Outputs, targets: F64, splits: list[Predictions]) -> I64:
-    """Return the counts by true and by predicted class, summed over the splits."""
+    """Return the counts summed over the splits, with a row for each true class."""
     counts = np.zeros((outputs.n_values, outputs.n_values), np.int64)
     for rows, means in splits:
         np.add.at(counts, (targets[rows, 0].astype(np.int64), means.argmax(axis=1)), 1)

@@ -1,4 +1,7 @@
-"""An estimator's out-of-bag attributes: each training row, scored by the members that lack it."""
+"""An estimator's out-of-bag attributes, such as `oob_score_` (Breiman, 2001).
+
+Each training row is predicted by the members whose bags do not contain it.
+"""
 
 from typing import Any
 
@@ -13,58 +16,56 @@ from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.kernels.layout import F64, I64
 from fastbag.warning import warn
 
-# Worded as in scikit-learn, so that existing warning filters keep working.
-_NO_VOTES = (
-    "Some inputs do not have OOB scores. This probably means too few estimators were used to "
-    "compute any reliable oob estimates."
-)
-_HARMLESS_DUPLICATES = 0.02  # Of the rows.
+_HARMLESS_DUPLICATE_SHARE = 0.02
 
 
 def out_of_bag_results(
     fold: Fold, metric: Metric | None, n_jobs: int | None, quiet: bool = False
 ) -> dict[str, Any]:
-    """Return the attributes by name. `quiet` is for results that the user did not ask for."""
-    model, n_rows, problems = fold.model, len(fold.targets), []
-    counted = np.isin(np.arange(n_rows), fold.scored, kind="table")
-    weights = None if counted.all() else counted.astype(np.float64)
-    curve, means = compute_error_curve(
-        model, fold.X, fold.targets, n_jobs, weights=weights, bags=model.rows
-    )
-    bias, scored = measure_bias(model, fold.targets, fold.scored), counted & ~np.isnan(means[:, 0])
-    if unscored := len(fold.scored) - np.count_nonzero(scored):
-        problems.append(
-            f"{_NO_VOTES} {unscored} of {len(fold.scored)} rows were in every bag, so they are NaN "
-            "and are not scored."
+    """Return the out-of-bag score, error curve and predictions, by the names of their attributes.
+
+    The score is `metric`, or by default accuracy or R². A score or a point of the curve is NaN if
+    it would come from an unrepresentative part of the rows (see `out_of_bag_bias.py`). `quiet`
+    turns off the warnings, for results that the user did not ask for.
+    """
+    model, X, targets = fold.model, fold.X, fold.targets
+    is_wanted = np.isin(np.arange(len(targets)), fold.scored, kind="table")
+    weights = None if is_wanted.all() else is_wanted.astype(np.float64)
+    curve, means = compute_error_curve(model, X, targets, n_jobs, weights=weights, bags=model.rows)
+    is_scored = is_wanted & ~np.isnan(means[:, 0])
+    n_unscored = len(fold.scored) - np.count_nonzero(is_scored)
+    if n_unscored and not quiet:
+        warn(  # It begins as scikit-learn's does, so that the same warning filters match it.
+            "Some inputs do not have OOB scores. This probably means too few estimators were used "
+            f"to compute any reliable oob estimates. {n_unscored} of {len(fold.scored)} rows were "
+            "in every bag, so they are NaN and are not scored."
         )
-    curve[bias.skewed], score = np.nan, np.nan
-    if bias.misleads[-1]:
-        curve[bias.lacking] = np.nan
-        problems.append(f"oob_score_ is NaN, because {bias.cause(len(curve))}")
-    elif scored.any():
-        score = _score(model.outputs, fold.targets[scored], means[scored], metric)
-    for problem in () if quiet else problems:
-        warn(problem)
-    results = {"oob_score_": score, "oob_error_curve_": curve}
+    bias = measure_bias(model, targets, fold.scored)
+    curve[bias.misleads if bias.misleads[-1] else bias.skewed] = np.nan
+    results = {"oob_score_": np.nan, "oob_error_curve_": curve}
+    if bias.misleads[-1] and not quiet:
+        warn(f"oob_score_ is NaN, because {bias.cause(len(curve))}")
+    if is_scored.any() and not bias.misleads[-1]:
+        results["oob_score_"] = _score(model.outputs, targets[is_scored], means[is_scored], metric)
     if model.outputs.classes:
         return results | {"oob_decision_function_": model.outputs.stacked(means)}
     return results | {"oob_prediction_": model.outputs.predictions(means)}
 
 
 def warn_of_duplicates(duplicates: I64 | None) -> None:
+    """Warn if so many rows are duplicates that `oob_score_` is too optimistic."""
     repeats = count_duplicates(duplicates)
-    if duplicates is not None and repeats > _HARMLESS_DUPLICATES * len(duplicates):
+    if duplicates is not None and repeats > _HARMLESS_DUPLICATE_SHARE * len(duplicates):
         warn(
             f"oob_score_ is too good for new rows, because {repeats:,} rows are duplicates and are "
             "drawn apart, as in scikit-learn. Drop them, pass groups, or use an AutoForest."
         )
 
 
-def _score(outputs: Outputs, targets: F64, means: F64, metric: Metric | None) -> Any:
-    """As in scikit-learn, a metric sees classes as numbers."""
-    truth = outputs.numbered(targets)
+def _score(outputs: Outputs, targets: F64, means: F64, metric: Metric | None) -> float:
+    """Score mean predictions. As in scikit-learn, a metric gets class indices, not labels."""
+    y_true = outputs.numbered(targets)
     if metric is not None:
-        return metric(truth, means)
-    return (accuracy if outputs.classes else r_squared)(
-        truth, outputs.by_number().predictions(means)
-    )
+        return metric(y_true, means)
+    default_metric = accuracy if outputs.classes else r_squared
+    return default_metric(y_true, outputs.by_number().predictions(means))

@@ -1,19 +1,14 @@
-"""Accumulate the members' predictions, on held-out rows or on those that each one left out."""
+"""Accumulate the members' predictions, on held-out rows or out of bag."""
 
+import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import readonly, slices
+from fastbag.data.arrays import EncodedX, readonly, slices
 from fastbag.data.features import as_kernel_matrix
 from fastbag.kernels.layout import F64, I32, Array
-from fastbag.kernels.statistics.shrinkage import (
-    PredictionSums,
-    ShrinkageTrees,
-    add_shrunk_predictions,
-    allocate_workspace,
-)
+from fastbag.kernels.statistics import shrinkage as kernel
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
@@ -22,104 +17,115 @@ from fastbag.parallel.threads import count_jobs, map_threads
 
 
 class RunningMean:
-    """What some members predicted for each row."""
+    """The sum of some members' predictions for each row, and the number of those members."""
 
-    def __init__(self, n_rows: int, width: int) -> None:
-        self.sums = np.zeros((n_rows, width))
+    def __init__(self, n_rows: int, n_values: int) -> None:
+        self.sums = np.zeros((n_rows, n_values))
         self.counts = np.zeros(n_rows, np.int64)
 
     def means(self) -> F64:
-        """Return the means, with NaN for rows that have no vote."""
+        """Return the (n_rows, n_values) means, with NaN for a row that no member has predicted."""
         with np.errstate(invalid="ignore"):
             return self.sums / self.counts[:, None]
 
 
 def running_means(
-    members: Members, X: Any, n_jobs: int | None, bags: EnsembleBags | None = None
+    members: Members, X: EncodedX, n_jobs: int | None, bags: EnsembleBags | None = None
 ) -> Iterator[RunningMean]:
-    """Yield the votes so far after each member. They are updated in place.
+    """Yield the running mean after each member. It is the same object, updated in place.
 
-    With `bags`, X is the training set and each member votes on the rows that it left out.
+    With `bags`, X is the training set, and each member predicts only its out-of-bag rows.
     """
-    votes = RunningMean(X.shape[0], members.n_values)
-    for index in range(len(members)):
-        member = slice(index, index + 1)
+    running = RunningMean(X.shape[0], members.n_values)
+    for member in slices(len(members), 1):
         if bags is None:
-            members.add_to(votes.sums, X, member, n_jobs)
-            votes.counts += 1
+            members.add_to(running.sums, X, member, n_jobs)
+            running.counts += 1
         elif len(rows := np.flatnonzero(bags.counts(member)[0] == 0)):
-            part = votes.sums[rows]
-            members.add_to(part, X[rows], member, n_jobs)
-            votes.sums[rows] = part
-            votes.counts[rows] += 1
-        yield votes
+            sums = running.sums[rows]
+            members.add_to(sums, X[rows], member, n_jobs)
+            running.sums[rows] = sums
+            running.counts[rows] += 1
+        yield running
 
 
 class OutOfBagPredictions:
-    """The mean and variance of a growing forest's votes, under each of several shrinkages.
+    """The mean and variance of the trees' predictions for each row, as a forest gains trees.
 
-    `standard` converts the trees' values to the units in which they are summed.
+    They are kept for several strengths of hierarchical shrinkage at once, so that the tuner can
+    compare those from one traversal. It uses this class for held-out rows too, with counts of 0.
+
+    Parameters
+    ----------
+    shrinkages
+        Either eight strengths, one for each SIMD lane, or the single strength 0.
+    standardise
+        Converts the trees' values to the units in which they are summed.
+
+    Attributes
+    ----------
+    tree_counts
+        The number of trees that have predicted each row.
     """
 
     def __init__(
-        self, n_rows: int, width: int, shrinkages: F64, standard: Callable[[F64], F64]
+        self, n_rows: int, n_values: int, shrinkages: F64, standardise: Callable[[F64], F64]
     ) -> None:
-        self._shrinkages, self._standard = shrinkages, standard
-        self._sums = np.zeros((n_rows, width, len(shrinkages)))
+        self._shrinkages, self._standardise = shrinkages, standardise
+        self._sums = np.zeros((n_rows, n_values, len(shrinkages)))
         self._squares = np.zeros((n_rows, len(shrinkages)))
-        self._of_classes = False
+        self._is_classifier = False
         self.votes = np.zeros(n_rows, np.int32)
 
-    def add(self, forest: Forest, X: Any, rows: slice, counts: I32, n_jobs: int | None) -> None:
-        """Add the votes on some rows. A tree has none where its (trees, rows) count is not 0."""
-        totals = PredictionSums(self._sums[rows], self._squares[rows], self.votes[rows])
-        self._of_classes = forest.of_classes
-        if len(self._shrinkages) == 1:
-            self._add_unshrunk(forest, X, totals, counts, n_jobs)
-            return
-        values = readonly(self._standard(forest.values()))
-        paths = forest.traversal_arrays(slice(0, len(forest)))._replace(
-            values=values, lists=NO_SPARSE_VALUES.lists
-        )
-        shrinkages = np.outer(forest.row_weights(), self._shrinkages)
-        trees, cells = (
-            ShrinkageTrees(paths, forest.weights, shrinkages, readonly(counts)),
-            as_kernel_matrix(X),
-        )
-
-        def add(block: slice) -> None:
-            work = allocate_workspace(forest.n_values)
-            add_shrunk_predictions(trees, cells, block.start, block.stop, work, totals)
-
-        steps = len(totals.votes) * int(forest.depths.sum()) // 2
-        blocks = slices(len(totals.votes), -(-len(totals.votes) // count_jobs(n_jobs)))
-        map_threads(add, blocks, n_jobs, steps)
-
-    def _add_unshrunk(
-        self, forest: Forest, X: Any, totals: PredictionSums, counts: I32, n_jobs: int | None
+    def add(
+        self, forest: Forest, X: EncodedX, rows: slice, counts: I32, n_jobs: int | None
     ) -> None:
-        """It never makes a table of all nodes and classes."""
-        for tree, bag in enumerate(counts):
-            if len(rows := np.flatnonzero(bag == 0)):
-                votes = self._standard(forest[tree : tree + 1].mean(X[rows], n_jobs))
-                totals.sums[rows, :, 0] += votes
-                totals.squares[rows, 0] += (votes**2).sum(axis=1)
-                totals.votes[rows] += 1
+        """Add the predictions of some unshrunk trees for X, which holds the rows in `rows`.
 
-    def means(self, rows: Array) -> F64:
-        """Return the (shrinkages, width, rows) means of the marked rows."""
-        means = np.ascontiguousarray(self._sums[rows].T)
-        means /= self.votes[rows]
-        # A vote is a sum of steps, whose rounding can take a probability out of its range.
-        return means.clip(0, 1, means) if self._of_classes else means
-
-    def excess_loss(self, rows: Array, means: F64, n_trees: F64 | float) -> F64:
-        """Return the (shrinkages, rows) squared error that a forest of `n_trees` would not have.
-
-        The mean of v votes has one tree's variance over v in its error. It is unknown for one vote.
+        `counts` has shape (n_trees, len(X)). A tree predicts the rows for which its count is 0.
         """
-        votes = self.votes[rows]
-        spread = self._squares[rows].T[: len(means)] - votes * np.einsum(
-            "scr,scr->sr", means, means
-        )
-        return np.maximum(spread, 0) * ((1 / votes - 1 / n_trees) / np.maximum(votes - 1, 1))
+        sums, squares, tree_counts = self._sums[rows], self._squares[rows], self.votes[rows]
+        self._is_classifier = forest.is_classifier
+        if len(self._shrinkages) == 1:  # Unlike the kernel, this needs no dense node values.
+            for tree, bag in enumerate(counts):
+                if len(unseen := np.flatnonzero(bag == 0)):
+                    predicted = self._standardise(forest[tree : tree + 1].mean(X[unseen], n_jobs))
+                    sums[unseen, :, 0] += predicted
+                    squares[unseen, 0] += (predicted**2).sum(axis=1)
+                    tree_counts[unseen] += 1
+            return
+        values = readonly(self._standardise(forest.values()))
+        arrays = forest.traversal_arrays(slice(0, len(forest)))
+        arrays = arrays._replace(values=values, lists=NO_SPARSE_VALUES.lists)
+        shrinkages = np.outer(forest.shrinkage_units(), self._shrinkages)
+        trees = kernel.ShrinkageTrees(arrays, forest.weights, shrinkages, readonly(counts))
+        matrix, totals = as_kernel_matrix(X), kernel.PredictionSums(sums, squares, tree_counts)
+
+        def add_block(block: slice) -> None:
+            workspace = kernel.allocate_workspace(forest.n_values)
+            kernel.add_shrunk_predictions(trees, matrix, block.start, block.stop, workspace, totals)
+
+        blocks = slices(len(sums), math.ceil(len(sums) / count_jobs(n_jobs)))
+        map_threads(add_block, blocks, n_jobs, len(sums) * int(forest.depths.sum()) // 2)
+
+    def means(self, mask: Array) -> F64:
+        """Return the (n_shrinkages, n_values, n_rows) mean predictions for the rows in `mask`."""
+        means = np.ascontiguousarray(self._sums[mask].T)
+        means /= self.votes[mask]
+        # A shrunk prediction is a sum along a path, and rounding can take it outside [0, 1].
+        return means.clip(0, 1, out=means) if self._is_classifier else means
+
+    def excess_loss(self, mask: Array, means: F64, n_trees: F64 | float) -> F64:
+        """Return how much lower each row's squared error would be with `n_trees` trees.
+
+        If single trees predict a row with variance s2, the mean of v trees has s2 / v in its
+        expected squared error. So the excess is `s2 * (1 / v - 1 / n_trees)`. It is 0 for a row
+        with one tree, whose variance is unknown.
+
+        `means` is `self.means(mask)`, or its first few shrinkages. The result has shape
+        (len(means), n_rows).
+        """
+        counts = self.votes[mask]
+        squared_means = np.einsum("scr,scr->sr", means, means)
+        deviations = np.maximum(self._squares[mask].T[: len(means)] - counts * squared_means, 0)
+        return deviations * ((1 / counts - 1 / n_trees) / np.maximum(counts - 1, 1))

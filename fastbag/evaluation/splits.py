@@ -1,4 +1,7 @@
-"""Which rows score a model. `cross_validation.py` chooses them."""
+"""The training and test rows by which a model is evaluated.
+
+`cross_validation.py` chooses them. This module is separate because it needs no scikit-learn.
+"""
 
 from dataclasses import dataclass
 
@@ -6,35 +9,52 @@ import numpy as np
 
 from fastbag.kernels.layout import I64
 
-Pairs = list[tuple[I64, I64]]  # Training rows and test rows.
+Pairs = list[tuple[I64, I64]]  # The training rows and the test rows of each split.
 _BLOCKS_IN_TIME = 20
 
 
 @dataclass(frozen=True, eq=False)
 class ValidationSplits:
-    pairs: Pairs  # Empty if the model is scored out of bag.
-    baseline_pairs: Pairs  # Those that score a constant guess.
+    """The splits of a dataset that evaluate a model.
+
+    Attributes
+    ----------
+    pairs
+        The splits. There are none if the model is scored out of bag.
+    baseline_pairs
+        The splits on which the constant baseline is fitted and scored.
+    description
+        A phrase for reports, such as "5 shuffled folds".
+    groups
+        Each row's group of related or duplicate rows, if there are any.
+    in_time
+        Whether each split tests on rows that come after its training rows.
+    """
+
+    pairs: Pairs
+    baseline_pairs: Pairs
     description: str
-    groups: I64 | None = None  # Each row's group of related or duplicate rows.
-    in_time: bool = False  # Whether each split tests on rows that follow its training rows.
+    groups: I64 | None = None
+    in_time: bool = False
 
     @property
     def out_of_bag(self) -> bool:
         return not self.pairs
 
     def tested(self, n_rows: int) -> list[I64]:
-        """Return the test rows of each split. Out of bag, they are all rows."""
+        """Return the test rows of each split. Out of bag, one split tests all rows."""
         return [test for _, test in self.pairs] or [np.arange(n_rows)]
 
-    def clusters(self, tested: list[I64]) -> I64:
-        """Label the tested rows of each split, so that rows with other labels are independent.
+    def clusters(self, test_rows: list[I64]) -> I64:
+        """Return the cluster of each test row, with the splits concatenated.
 
-        A standard error must count related rows as one. In time, those are consecutive blocks.
+        A cluster-robust standard error treats only rows of different clusters as independent. A
+        cluster is a group, or else a single row. In time, it is one of 20 consecutive blocks.
         """
         if self.in_time:
-            n_rows = sum(map(len, tested))
+            n_rows = sum(map(len, test_rows))
             return np.arange(n_rows) * _BLOCKS_IN_TIME // n_rows
-        rows = np.concatenate(tested)
+        rows = np.concatenate(test_rows)
         return rows if self.groups is None else self.groups[rows]
 
 
