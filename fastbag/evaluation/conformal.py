@@ -128,7 +128,7 @@ def conformity_scores(
     for output, samples in enumerate(index.leaf_samples):
         y, is_below = fold.targets[rows, output], None
         outside_range = np.array([y.min() < samples.targets[0], y.max() > samples.targets[-1]])
-        if index.shifted is not None:  # Shifting the target back equals shifting its interval.
+        if index.shifted is not None:  # Move the target, in place of its interval.
             is_below = y < predictions[:, output]
             y = y - (predictions - unshrunk)[:, output] * index.shifted[output]
         located = _CalibrationRows(y, leaves, tree_masks, is_below)

@@ -320,17 +320,17 @@ def compute_error_curve(
     the error rate or the mean squared error. `targets` are encoded, unless there is a `metric`, in
     which case they are passed to it as they are. With `bags`, the rows are scored out of bag.
     """
-    outputs, is_classification = model.outputs, bool(model.outputs.classes)
+    outputs, classifies = model.outputs, bool(model.outputs.classes)
     if has_compiled_curves(model) and metric is None:
         # Temperature scaling is left out, since it does not change the most probable class.
-        truth = curve_targets(targets, weights, is_classification, calibration=model.line)
+        truth = curve_targets(targets, weights, classifies, calibration=model.line)
         curves = compute_curves(model, X, truth, n_jobs, bags=bags)
-        errors = curves.error_rate() if is_classification else curves.squared_error()
+        errors = curves.error_rate() if classifies else curves.squared_error()
         return errors[:, 0], model.calibrated(curves.final_means()[0])
 
     def default_metric(encoded: F64, means: F64, sample_weight: F64 | None = None) -> float:
         y_true, y_pred = outputs.numbered(encoded), outputs.by_number().predictions(means)
-        return (error_rate if is_classification else squared_error)(y_true, y_pred, sample_weight)
+        return (error_rate if classifies else squared_error)(y_true, y_pred, sample_weight)
 
     errors = np.full(len(model.members), np.nan)
     for index, running in enumerate(running_means(model.members, X, n_jobs, bags)):

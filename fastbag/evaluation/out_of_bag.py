@@ -28,25 +28,25 @@ def out_of_bag_results(
     it would come from an unrepresentative part of the rows (see `out_of_bag_bias.py`). `quiet`
     turns off the warnings, for results that the user did not ask for.
     """
-    model, X, targets = fold.model, fold.X, fold.targets
-    is_wanted = np.isin(np.arange(len(targets)), fold.scored, kind="table")
+    model, X, y, rows = fold.model, fold.X, fold.targets, fold.scored
+    is_wanted = np.isin(np.arange(len(y)), rows, kind="table")
     weights = None if is_wanted.all() else is_wanted.astype(np.float64)
-    curve, means = compute_error_curve(model, X, targets, n_jobs, weights=weights, bags=model.rows)
+    curve, means = compute_error_curve(model, X, y, n_jobs, weights=weights, bags=model.rows)
     is_scored = is_wanted & ~np.isnan(means[:, 0])
-    n_unscored = len(fold.scored) - np.count_nonzero(is_scored)
+    n_unscored = len(rows) - np.count_nonzero(is_scored)
     if n_unscored and not quiet:
         warn(  # It begins as scikit-learn's does, so that the same warning filters match it.
             "Some inputs do not have OOB scores. This probably means too few estimators were used "
-            f"to compute any reliable oob estimates. {n_unscored} of {len(fold.scored)} rows were "
+            f"to compute any reliable oob estimates. {n_unscored} of {len(rows)} rows were "
             "in every bag, so they are NaN and are not scored."
         )
-    bias = measure_bias(model, targets, fold.scored)
+    bias = measure_bias(model, y, rows)
     curve[bias.misleads if bias.misleads[-1] else bias.skewed] = np.nan
     results = {"oob_score_": np.nan, "oob_error_curve_": curve}
     if bias.misleads[-1] and not quiet:
         warn(f"oob_score_ is NaN, because {bias.cause(len(curve))}")
     if is_scored.any() and not bias.misleads[-1]:
-        results["oob_score_"] = _score(model.outputs, targets[is_scored], means[is_scored], metric)
+        results["oob_score_"] = _score(model.outputs, y[is_scored], means[is_scored], metric)
     if model.outputs.classes:
         return results | {"oob_decision_function_": model.outputs.stacked(means)}
     return results | {"oob_prediction_": model.outputs.predictions(means)}

@@ -24,7 +24,7 @@ from fastbag.parallel.memory import WORKING_SHARE, require_memory
 from fastbag.parallel.threads import map_threads
 
 _BYTES_PER_STEP = 10  # Copying this much into new memory takes about one step of `map_threads`.
-UNKNOWN = 4  # The `close_sides` of a split from model file formats 1 to 4, which did not store it.
+UNKNOWN = 4  # For splits from file formats 1 to 4, which did not store `close_sides`.
 
 
 class Forest(Members):
@@ -210,7 +210,7 @@ class Forest(Members):
         Sparse values of inner nodes are summed anew from the leaves, so that the result has the
         same bits whether or not the forest stores them.
         """
-        values = np.require(self.without_inner_lists().shrunk(0).values(), requirements="W")
+        values = np.require(self.unshrunk.without_inner_lists().values(), requirements="W")
         by_node = np.repeat(self.shrinkage * self.shrinkage_units(), np.diff(self.starts))
         shrink_values(self.children()[0], self.weights, by_node, values)
         return values.clip(0, 1, out=values) if self.is_classifier else values
@@ -221,7 +221,8 @@ class Forest(Members):
         The weighted impurity reduction is `gain * scale**2`. See `CriterionInfo`.
         """
         lefts, splits = self.children()
-        nodes = SplitNodes(np.flatnonzero(splits), lefts[splits], self.owners()[splits], len(self))
+        parents = np.flatnonzero(splits)
+        nodes = SplitNodes(parents, lefts[parents], self.owners()[parents], len(self))
         gains = np.zeros(self.n_nodes)
         gains[splits], scales = CRITERIA[self.criterion].gains(self._trees, nodes)
         return gains, scales
@@ -262,7 +263,8 @@ class Forest(Members):
         """
         if not self.sparse_values.n_values:
             return self
-        return self._with(self._trees, self.sparse_values.only(~self.children()[1]), self.shrinkage)
+        is_leaf = ~self.children()[1]
+        return self._with(self._trees, self.sparse_values.only(is_leaf), self.shrinkage)
 
     def for_columns(self, columns: I64) -> "Forest":
         """Return the forest that predicts from `X[:, columns]` what this one predicts from X.

@@ -117,7 +117,8 @@ def _model(
         quantiles = _quantiles(arrays, forest) if "quantiles/starts" in arrays else None
     features = _bags(description["features"], arrays, len(members))
     for _, bags in features.parts:
-        _require(bags.groups is None and bags.given is None and len(bags.strata) == 1, "features")
+        _require(bags.groups is None and bags.given is None, "features")
+        _require(len(bags.strata) == 1, "features")
         _require(bags.strata[0].draws <= bags.n_units == schema.n_features, "features")
     results = {key.removeprefix("results/"): arrays[key] for key in arrays if "results/" in key}
     if results:
