@@ -7,8 +7,9 @@ drawn. A row with a count of 0 is out of bag.
 The *units* of a draw are the things that are drawn. They are rows, groups of rows, or features.
 """
 
+import dataclasses
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,8 +145,9 @@ class BagSampler:
     def of_rows(self, rows: I64) -> "BagSampler":
         """Return a sampler of the same bags for `X[rows]`."""
         if self.given is not None:
-            return replace(self, n_units=len(rows), given=self.given.take(rows, axis=1))
-        return replace(self, groups=rows if self.groups is None else self.groups[rows])
+            counts = self.given.take(rows, axis=1)
+            return dataclasses.replace(self, n_units=len(rows), given=counts)
+        return dataclasses.replace(self, groups=rows if self.groups is None else self.groups[rows])
 
     @property
     def n_rows(self) -> int:
