@@ -1,4 +1,4 @@
-"""Write files so that a crash leaves the old contents or the new, never a part."""
+"""Write files atomically, so that a crash leaves the old contents or the new, never a part."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 
 def check_destination(path: Path, inputs: Sequence[Path] = ()) -> None:
-    """Raise unless a file can be written here, without destroying one of the inputs."""
+    """Raise unless a file can be written at `path` without overwriting one of the `inputs`."""
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to write {path.name} in.")
     if not os.access(path.parent, os.W_OK):
@@ -22,28 +22,32 @@ def check_destination(path: Path, inputs: Sequence[Path] = ()) -> None:
 
 
 @contextmanager
-def naming_a_full_disk(target: object) -> Iterator[None]:
+def reporting_full_disk(destination: Path | str) -> Iterator[None]:
+    """Name the destination in the error of a full disk, an exceeded quota or a file size limit."""
     try:
         yield
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
-        raise OSError(f"Cannot write {target}: {error.strerror}.") from None
+        raise OSError(f"Cannot write {destination}: {error.strerror}.") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` if the block ends without an error."""
+    """Yield a temporary file that replaces `path` if the block ends without an error.
+
+    A symbolic link is followed, and an existing file keeps its permissions.
+    """
     path = path.resolve()
     check_destination(path)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        with naming_a_full_disk(path), draft.open("wb") as file:
+        with reporting_full_disk(path), temporary.open("wb") as file:
             if path.exists():
-                draft.chmod(path.stat().st_mode)
+                temporary.chmod(path.stat().st_mode)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -1,4 +1,8 @@
-"""Warn at the user's own line, however deep inside fastbag the cause is found."""
+"""Attribute warnings to the user's line of code, however deep inside fastbag they arise.
+
+A fixed `stacklevel` cannot do that, because the depth varies and the stack of a worker thread does
+not reach the user's code at all.
+"""
 
 import inspect
 import threading
@@ -6,28 +10,31 @@ import warnings
 from types import FrameType
 from typing import cast
 
-# These call fastbag for the user, as a pipeline or a grid search does.
+# These packages call fastbag on the user's behalf, as a pipeline or a grid search does.
 _LIBRARIES = frozenset(["contextlib", "fastbag", "functools", "joblib", "sklearn"])
 _this_thread = threading.local()
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning as `warnings.warn` would from the user's line."""
     frame = users_frame()
-    names, place = frame.f_globals, (frame.f_code.co_filename, frame.f_lineno)
-    shown_before = names.setdefault("__warningregistry__", {})
-    warnings.warn_explicit(message, category, *place, names.get("__name__", "?"), shown_before)
+    module = frame.f_globals.get("__name__", "?")
+    registry = frame.f_globals.setdefault("__warningregistry__", {})
+    location = frame.f_code.co_filename, frame.f_lineno
+    warnings.warn_explicit(message, category, *location, module, registry)
 
 
 def users_frame() -> FrameType:
+    """Return the innermost frame outside `_LIBRARIES`, or in a worker thread that of its caller."""
     frame = cast(FrameType, inspect.currentframe())
     while frame.f_back and _package(frame) in _LIBRARIES:
         frame = frame.f_back
-    return getattr(_this_thread, "started_by", frame) if _package(frame) == "threading" else frame
+    return getattr(_this_thread, "caller", frame) if _package(frame) == "threading" else frame
 
 
 def work_for(frame: FrameType) -> None:
-    """Say whose call this thread serves, since its own stack does not reach the user."""
-    _this_thread.started_by = frame
+    """Record the user's frame on whose behalf the current worker thread runs."""
+    _this_thread.caller = frame
 
 
 def _package(frame: FrameType) -> str:

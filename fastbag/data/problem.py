@@ -1,14 +1,19 @@
-"""Turn a table file and the options about its columns into features and a target."""
+"""Read a table file as a supervised learning problem, for the commands that train.
 
-import re
+The features are parsed once, and go straight from their cells into a `Dataset`. Its schema keeps
+the file's conventions, such as the decimal mark, so that a saved model reads later files alike.
+"""
+
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from fastbag.data.arrays import MAX_ROWS, check_limit
 from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.levels import without_point_zero
@@ -21,19 +26,19 @@ from fastbag.data.features import Features
 from fastbag.data.names import find_column, find_columns, is_numeric_id
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
-from fastbag.data.tables.indexes import columns_around
+from fastbag.data.tables.index_columns import find_non_data_columns
 from fastbag.data.tables.source import TableSource
 from fastbag.data.tables.table import TableFile, cells_of
-from fastbag.kernels.layout import I64, Array
+from fastbag.kernels.layout import F64, I64, Array
 from fastbag.warning import warn
 
-_FEW_VALUES = 12
-_LEAST_CLASS_LIMIT = 20  # More classes than this must have two rows each, on average.
+_MAX_CLASS_LIKE_VALUES = 12
+_MANY_CLASSES = 20  # More classes than this must average two rows each.
 
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """What each column is for. Columns are given by name, or by position from 0."""
+    """The command-line options about columns, which are given by name or by position from 0."""
 
     target: str | None = None
     drop: Sequence[str] = ()
@@ -45,206 +50,251 @@ class ColumnRoles:
 
 @dataclass(frozen=True)
 class Problem:
-    name: str
-    X: pl.DataFrame  # Numbers, times and categories.
-    y: Array
-    target: str
-    task: str
-    columns: Sequence[Column]  # How the file spelled those of X.
-    missing: tuple[str, ...] = ()
-    encoding: str = ""
-    groups: Array | None = None
-    dropped_rows: int = 0
-    notes: list[str] = field(default_factory=list)
-    may_be_classes: bool = False  # Of a regression that nobody asked for.
+    """A training set, and what the commands report about where it came from."""
 
-    def column_kinds(self) -> dict[str, str]:
-        kinds = {DURATION: TIME, EMPTY: NUMBER}
-        return {
-            n: kinds.get(c.kind, c.kind) for n, c in zip(self.X.columns, self.columns, strict=True)
-        }
+    name: str
+    dataset: Dataset
+    target: str
+    build_frame: Callable[[], pl.DataFrame]  # For `X`.
+    groups: Array | None = None  # Each row's label in the group column.
+    dropped_rows: int = 0  # For lack of a target.
+    notes: Sequence[str] = ()  # What the reader left out or changed.
+    may_be_classes: bool = False  # Regression was inferred, but the target is a few integers.
+
+    @classmethod
+    def regression(cls, name: str, X: pl.DataFrame, y: F64, target: str) -> "Problem":
+        """Return a regression problem for data that comes from no file."""
+        dataset = Dataset(Features(*Schema.learn(X)), Outputs(1), y[:, None])
+        return cls(name, dataset, target, lambda: X)
 
     @cached_property
-    def dataset(self) -> Dataset:
-        """The encoded table. Its schema knows how the file spells its cells."""
-        schema, matrix = Schema.learn(self.X)
-        y = self.y[:, None]
-        outputs = Outputs.learn(y, self.task == "classification")
-        return Dataset(Features(self.spelled(schema), matrix), outputs, y)
+    def X(self) -> pl.DataFrame:
+        """The features as a frame of numbers, times and categories, which is built on first use.
 
-    def spelled(self, schema: Schema) -> Schema:
-        """Return a schema that was learned from X, with the file's conventions."""
-        spelling = ("style", "pattern", "largest_percentage")
-        return replace(schema, missing=self.missing, encoding=self.encoding).with_columns(
-            replace(schema.column(position), **{name: getattr(column, name) for name in spelling})
-            for position, column in enumerate(self.columns)
-        )
+        Only a sweep needs it, to learn the levels from each split's training rows. Checkpoints are
+        named after its digest, so its contents and dtypes must not change between releases.
+        """
+        return self.build_frame()
+
+    @property
+    def y(self) -> Array:
+        return self.dataset.y[:, 0]
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.dataset.outputs.classes else "regression"
+
+    def column_kinds(self) -> dict[str, str]:
+        """Return "number", "time" or "text" for each feature column, by name."""
+        schema, shown_as = self.dataset.schema, {DURATION: TIME, EMPTY: NUMBER}
+        kinds = {name: schema.column(k).kind for k, name in enumerate(schema.labels or ())}
+        return {name: shown_as.get(kind, kind) for name, kind in kinds.items()}
 
 
 def read_problem(source: TableSource, roles: ColumnRoles) -> Problem:
+    """Read a whole file, without its index columns and the rows whose target is missing."""
     table = source.open()
-    columns, name, names = _Columns(table), table.name, table.names
-    categorical = find_columns(roles.categorical, names, name)
+    parser, names = _Parser(table), table.names
+    categorical = find_columns(roles.categorical, names, table.name)
     target, group, order_by = (
-        find_column(column, names, name) if column else None
-        for column in (roles.target, roles.group, roles.order_by)
+        find_column(option, names, table.name) if option else None
+        for option in (roles.target, roles.group, roles.order_by)
     )
-    around = columns_around(table, columns.series)
-    around = {c: note for c, note in around.items() if c not in (target, *categorical)}
-    dropped = {*find_columns(roles.drop, names, name), *around}
-    kept = [column for column in names if column not in dropped]
+    non_data = find_non_data_columns(table, parser.series)
+    non_data = {name: note for name, note in non_data.items() if name not in (target, *categorical)}
+    dropped = {*find_columns(roles.drop, names, table.name), *non_data}
+    kept = [name for name in names if name not in dropped]
     target = target or (kept or names)[-1]
-    features = [column for column in kept if column not in (target, group)]
-    if not features:
-        raise ValueError(f'{name} has no column to predict "{target}" from.')
+    feature_names = [name for name in kept if name not in (target, group)]
+    if not feature_names:
+        raise ValueError(f'{table.name} has no column to predict "{target}" from.')
 
-    y, task = _read_target(columns, target, roles.task, target in categorical)
+    y = _read_target(parser, target, roles.task, target in categorical)
     rows = np.flatnonzero(y.is_not_null().to_numpy())
     if len(rows) < 2:
         raise ValueError(f'Column "{target}" has {len(rows)} values, too few to learn from.')
-    columns.keep(rows)
+    check_limit(len(rows), MAX_ROWS, "rows")
+    parser.select_rows(rows)
     if order_by:
-        column, order = columns.learn(order_by)
-        columns.require_complete(order_by, order, "--order-by")
-        if column.kind == TEXT:
-            raise ValueError(f'--order-by needs numbers or dates, but "{order_by}" holds text.')
-        rows = rows[np.argsort(order.to_numpy(), kind="stable")]
-        columns.keep(rows)
-    learned = {column: columns.learn(column, column in categorical) for column in features}
-    for feature, (column, series) in learned.items():
-        if column.kind == NUMBER and is_numeric_id(feature, series.to_numpy()):
-            learned[feature] = columns.learn(feature, as_given=True)  # Fits leave out text ids.
-    groups = None
-    if group:
-        columns.require_complete(
-            group, labels := columns.learn(group, as_given=True)[1], "Grouping"
-        )
-        groups = labels.to_numpy()
+        rows = rows[_sorting_order(parser, order_by)]
+        parser.select_rows(rows)
+    parsed = {name: parser.parse_feature(name, name in categorical) for name in feature_names}
+    groups = parser.require_all(group, parser.parse_levels(group), "Grouping") if group else None
+
+    targets, is_regression = y.gather(rows).to_numpy()[:, None], y.dtype.is_float()
+    outputs = Outputs.learn(targets, not is_regression)
+    notes = [*table.notes, *filter(None, non_data.values()), *parser.reader.notes]
     return Problem(
-        name=name,
-        X=pl.DataFrame({column: series for column, (_, series) in learned.items()}),
-        y=y.gather(rows).to_numpy(),
+        name=table.name,
+        dataset=Dataset(_encode_features(parsed, parser), outputs, targets),
         target=target,
-        task=task,
-        columns=[columns.reader.completed(column) for column, _ in learned.values()],
-        missing=table.hints.missing,
-        encoding=table.encoding,
+        build_frame=lambda: pl.DataFrame({name: p.to_series() for name, p in parsed.items()}),
         groups=groups,
         dropped_rows=len(y) - len(rows),
-        may_be_classes=roles.task is None and task == "regression" and _are_few_and_whole(y),
-        notes=list(
-            dict.fromkeys([*table.notes, *filter(None, around.values()), *columns.reader.notes])
-        ),
+        notes=list(dict.fromkeys(notes)),
+        may_be_classes=roles.task is None and is_regression and _is_class_like(y),
     )
 
 
-class _Columns:
-    """A whole file's columns, each read when it is asked for."""
+class _ParsedColumn(NamedTuple):
+    """What a column is, and its cells as numbers, times or levels.
+
+    `stored` is the column as the file has it, if it is typed there: in Parquet, and not as text.
+    """
+
+    column: Column
+    cells: Cells
+    stored: pl.Series | None = None
+
+    def to_series(self) -> pl.Series:
+        return _to_series(self.cells) if self.stored is None else self.stored
+
+
+class _Parser:
+    """Holds a whole file in memory, and parses the selected rows of a column on request."""
 
     def __init__(self, table: TableFile) -> None:
-        self.table, self._whole = table, table.read()
+        self.table, self._contents = table, table.read()
         self._positions = {name: position for position, name in enumerate(table.names)}
         self._rows: I64 | None = None
-        self.lines = self._whole.lines
-        self.reader = CellReader(self._all, table.hints)
+        self.lines = self._contents.lines  # Of the selected rows.
+        self.reader = CellReader(self._format_evidence, table.hints)
 
-    def _all(self) -> Iterator[tuple[str, Cells]]:
+    def _format_evidence(self) -> Iterator[tuple[str, Cells]]:
+        """Yield all rows of all text columns, which may show the decimal mark or the date order."""
         for name, position in self._positions.items():
-            if (series := self._whole.column(position)).dtype == pl.String:
+            if (series := self._contents.column(position)).dtype == pl.String:
                 yield name, cells_of(name, series)
 
-    def keep(self, rows: I64) -> None:
-        """From now on read only these rows of the file."""
-        self._rows, self.lines = rows, self._whole.lines[rows]
+    def select_rows(self, rows: I64) -> None:
+        """Read only these rows of the file from now on, in this order."""
+        self._rows, self.lines = rows, self._contents.lines[rows]
 
     def series(self, name: str) -> pl.Series:
-        series = self._whole.column(self._positions[name])
+        """Return a column unparsed."""
+        series = self._contents.column(self._positions[name])
         return series if self._rows is None else series.gather(self._rows)
 
-    def cells(self, name: str) -> Cells:
-        return cells_of(name, self.series(name))
-
-    def learn(self, name: str, as_given: bool = False) -> tuple[Column, pl.Series]:
-        """Return what a column is, and its values. `as_given` makes a level of each spelling."""
-        if as_given:
-            levels = as_levels(self.cells(name), self.table.hints)
-            return text_column(levels), _as_series(levels)
+    def parse(self, name: str) -> _ParsedColumn:
+        """Infer what a column is, and parse it."""
         series = self.series(name)
-        if series.dtype == pl.Categorical and (order := self.table.order_of(name)):
+        if series.dtype == pl.Categorical and (order := self.table.level_order(name)):
             series = series.cast(pl.String).cast(pl.Enum(order))
-        with self.table.naming_lines(self.lines):
-            column, typed = self.reader.learn(name, cells_of(name, series))
-        if series.dtype == pl.String or self.table.hints.missing:
-            series = _as_series(typed, series.dtype)
-        return column, self.finite(name, series)
+        with self.table.reporting_lines(self.lines):
+            column, cells = self.reader.learn(name, cells_of(name, series))
+        self.check_finite(name, cells)
+        is_as_stored = series.dtype != pl.String and not self.table.hints.missing
+        return _ParsedColumn(column, cells, series if is_as_stored else None)
 
-    def finite(self, name: str, series: pl.Series) -> pl.Series:
-        if series.dtype.is_float() and series.is_infinite().any():
-            where = f"{self.table.place} {self.lines[series.is_infinite().arg_true()[0]]}"
+    def parse_levels(self, name: str) -> _ParsedColumn:
+        """Parse a column as categorical, with a level for each distinct text."""
+        cells = as_levels(cells_of(name, self.series(name)), self.table.hints)
+        return _ParsedColumn(text_column(cells), cells)
+
+    def parse_feature(self, name: str, is_categorical: bool) -> _ParsedColumn:
+        """Parse a feature. A numeric id becomes categorical, since fits leave out ids of text."""
+        parsed = self.parse_levels(name) if is_categorical else self.parse(name)
+        if parsed.column.kind != NUMBER:
+            return parsed
+        values = parsed.cells.present().repeat(parsed.cells.counts())
+        if len(values) < len(self.lines):  # Exact integers would change some digests of `X`.
+            values = values.astype(np.float64)
+        return self.parse_levels(name) if is_numeric_id(name, values) else parsed
+
+    def check_finite(self, name: str, cells: Cells) -> None:
+        if cells.values.dtype.kind == "f" and (is_infinite := np.isinf(cells.present())).any():
+            where = f"{self.table.line_noun} {self.lines[cells.first_row(is_infinite)[0]]}"
             raise ValueError(f'Column "{name}" holds infinity, in {where}. Correct or empty it.')
-        return series
 
-    def require_complete(self, name: str, series: pl.Series, option: str) -> None:
+    def require_all(self, name: str, parsed: _ParsedColumn, option: str) -> Array:
+        """Return the values of a column that `option` needs in every row, or raise."""
+        series = parsed.to_series()
         if series.null_count():
-            where = f"{self.table.place} {self.lines[series.is_null().arg_true()[0]]}"
-            raise ValueError(
-                f'{option} needs a value in every row of "{name}", but {where} has none.'
-            )
+            gap = f"{self.table.line_noun} {self.lines[series.is_null().arg_true()[0]]} has none"
+            raise ValueError(f'{option} needs a value in every row of "{name}", but {gap}.')
+        return series.to_numpy()
 
 
-def _as_series(cells: Cells, given: pl.DataType | None = None) -> pl.Series:
+def _sorting_order(parser: _Parser, name: str) -> I64:
+    """Return the permutation that sorts the selected rows by a column."""
+    parsed = parser.parse(name)
+    keys = parser.require_all(name, parsed, "--order-by")
+    if parsed.column.kind == TEXT:
+        raise ValueError(f'--order-by needs numbers or dates, but "{name}" holds text.')
+    return np.argsort(keys, kind="stable")
+
+
+def _encode_features(parsed: dict[str, _ParsedColumn], parser: _Parser) -> Features:
+    """Return the matrix and its schema. If all columns are float32, the matrix is too."""
+    missing, encoding = parser.table.hints.missing, parser.table.encoding
+    schema = Schema(len(parsed), tuple(parsed), {}, named=True, missing=missing, encoding=encoding)
+    columns = [(feature.column, feature.cells) for feature in parsed.values()]
+    is_single = all(cells.values.dtype == np.float32 for _, cells in columns)
+    matrix = np.empty((len(parser.lines), len(parsed)), np.float32 if is_single else np.float64)
+    return Features(*schema.learn_parsed(columns, parser.reader, matrix))
+
+
+def _to_series(cells: Cells) -> pl.Series:
+    """Return parsed cells as a typed series, with levels as a category and missing cells null."""
     present = cells.present()
     if not len(present):
         values = pl.Series("cells", [], pl.Int64)
     elif present.dtype == object and isinstance(present[0], str):
-        values = pl.Series("cells", present.tolist(), given if given == pl.Enum else pl.Categorical)
+        dtype = pl.Categorical if cells.order is None else pl.Enum(cells.order)
+        values = pl.Series("cells", present.tolist(), dtype)
     else:
         values = pl.Series("cells", present.tolist() if present.dtype == object else present)
     if cells.zone and values.dtype == pl.Datetime:
         values = values.dt.replace_time_zone(UTC).dt.convert_time_zone(cells.zone)
-    places = cells.by_row(np.arange(len(present)), len(present))
-    return values.extend_constant(None, 1).gather(places)
+    indices = cells.by_row(np.arange(len(present)), len(present))
+    return values.extend_constant(None, 1).gather(indices)
 
 
-def _read_target(
-    columns: _Columns, name: str, task: str | None, as_given: bool
-) -> tuple[pl.Series, str]:
+def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: bool) -> pl.Series:
+    """Return the target: floats for regression, and integers or text for classification.
+
+    Without a `task`, it is classification if the target is text or has only two values.
+    """
+    cells = cells_of(name, parser.series(name))
     if task == "regression":
-        with columns.table.naming_lines(columns.lines):
-            numbers = columns.reader.values(name, columns.cells(name), Column(NUMBER), None)
-        return columns.finite(name, _as_series(numbers).cast(pl.Float64).fill_nan(None)), task
-    cells = columns.cells(name)
-    if task is None and not as_given:
-        column, y = columns.learn(name)
-        if column.kind in (TIME, DURATION):
+        with parser.table.reporting_lines(parser.lines):
+            numbers = parser.reader.values(name, cells, Column(NUMBER), None)
+        parser.check_finite(name, numbers)
+        return _to_series(numbers).cast(pl.Float64).fill_nan(None)
+    if task is None and not is_categorical:
+        parsed = parser.parse(name)
+        if parsed.column.kind in (TIME, DURATION):
             raise ValueError(f'Column "{name}" holds no numbers, so it cannot be the target here.')
-        if column.kind != TEXT:
-            y = y.cast(pl.Float64).fill_nan(None)
-            if y.drop_nulls().n_unique() > 2 or column.kind == EMPTY:
-                return y, "regression"
-            cells = Cells.of_series(columns.series(name).set(y.is_null(), None))
-    cells = as_levels(cells, columns.table.hints)
-    cells = cells.holding(objects([*map(without_point_zero, cells.present())]))
-    if not as_given:
-        cells = columns.reader.learn_text(name, cells)[1]
-    labels = _as_series(cells).cast(pl.String)
+        if parsed.column.kind != TEXT:
+            y = parsed.to_series().cast(pl.Float64).fill_nan(None)
+            if y.drop_nulls().n_unique() > 2 or parsed.column.kind == EMPTY:
+                return y
+            # The labels keep the file's text, but a cell that is missing as a number stays so.
+            cells = Cells.of_series(parser.series(name).set(y.is_null(), None))
+    cells = as_levels(cells, parser.table.hints)
+    cells = cells.holding(objects([without_point_zero(label) for label in cells.present()]))
+    if not is_categorical:
+        cells = parser.reader.learn_text(name, cells)[1]
+    labels = _to_series(cells).cast(pl.String)
     _check_labels(name, labels.drop_nulls().unique().sort().to_list(), len(labels))
-    whole = labels.cast(pl.Int64, strict=False)
-    return whole if whole.cast(pl.String).equals(labels) else labels, "classification"
+    integers = labels.cast(pl.Int64, strict=False)
+    return integers if integers.cast(pl.String).equals(labels) else labels
 
 
-def _are_few_and_whole(y: pl.Series) -> bool:
+def _is_class_like(y: pl.Series) -> bool:
+    """Return whether a numeric target is a few integers that recur, as class labels would be."""
     values = y.drop_nulls().unique().to_numpy()
-    return len(values) <= min(_FEW_VALUES, len(y) / 2) and not (values % 1).any()
+    return len(values) <= min(_MAX_CLASS_LIKE_VALUES, len(y) / 2) and not (values % 1).any()
 
 
 def _check_labels(name: str, labels: list[str], n_rows: int) -> None:
-    if len(labels) == 1 or len(labels) > max(n_rows / 2, _LEAST_CLASS_LIMIT):
+    """Raise if there is one class or far too many. Warn of labels such as ">50K" and ">50K."."""
+    if len(labels) == 1 or len(labels) > max(n_rows / 2, _MANY_CLASSES):
         raise ValueError(
             f'Column "{name}" has {len(labels)} classes in {n_rows} rows, so there is nothing to '
             "learn. Choose another with --target."
         )
-    stems = {label: re.sub(r"\.+$", "", folded(label)) for label in labels if len(label) > 1}
-    spellings = Counter(stems.values())
-    if twins := [label for label, stem in stems.items() if spellings[stem] > 1]:
-        warn(f"These labels are spelled alike, but are separate classes: {twins}")
+    stems = {label: folded(label).rstrip(".") for label in labels if len(label) > 1}
+    counts = Counter(stems.values())
+    if alike := [label for label, stem in stems.items() if counts[stem] > 1]:
+        warn(f"These labels are spelled alike, but are separate classes: {alike}")

@@ -1,13 +1,12 @@
-"""Turn a whole table into a numeric matrix, matching columns by label at predict."""
+"""The schema of a model's input: it encodes a table as a numeric matrix, at fit and afterwards."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import MAX_ROWS, check_limit, slices
+from fastbag.data.arrays import MAX_ROWS, EncodedX, RawX, check_limit, slices
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import EMPTY, ID, Column
 from fastbag.data.columns.hints import Hints
@@ -25,168 +24,208 @@ from fastbag.data.profile import (
     newly_missing,
     sample_of,
 )
-from fastbag.kernels.layout import F64, I64
+from fastbag.kernels.layout import F64, I64, Array
 from fastbag.text import listed
 from fastbag.warning import warn
 
-_NUMBER = Column()
-_NAMES_LISTED = 10
-_ROWS_PER_LOOK = 4096
+_PLAIN_NUMBER = Column()
+_MAX_NAMES_LISTED = 10
+_BLOCK_ROWS = 4096
+
+NamedCells = Iterable[tuple[str | int, Cells]]  # Each column, with what messages call it.
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns that a model was fitted on."""
+    """The columns that a model was fitted on, and how to encode new rows in the same way.
 
-    n_columns: int  # Of the input.
-    labels: tuple[str, ...] | None  # As text, whatever they were.
-    columns: dict[int, Column]  # Only those that are more than plain numbers.
-    named: bool = False  # Whether the labels were all text.
-    missing: tuple[str, ...] = ()  # Markers beyond the usual ones.
-    raw: bool = False  # Pass text on as it is, to a base estimator that has its own encoder.
+    A column is a column of the input. The features are the columns of the encoded matrix: first
+    one for each input column, and then the derived ones.
+
+    Attributes
+    ----------
+    n_columns
+        The number of input columns.
+    labels
+        The column labels as text, whatever their type was, or None if X had none.
+    columns
+        How each column is encoded, by position. Plain numbers have no entry.
+    named
+        Whether all labels were strings, which scikit-learn requires of feature names.
+    missing
+        The markers of missing values that the user added to the usual ones.
+    raw
+        Whether text is passed on unencoded, to a base estimator that has its own encoder.
+    derived
+        The derived features.
+    encoding
+        The text encoding of the training file, unless that was Unicode.
+    profile
+        Statistics of the training columns. There are none for sparse X, nor in models from before
+        release 0.3.0, which read 45% as 45.
+    """
+
+    n_columns: int
+    labels: tuple[str, ...] | None
+    columns: dict[int, Column]
+    named: bool = False
+    missing: tuple[str, ...] = ()
+    raw: bool = False
     derived: tuple[Derived, ...] = ()
-    encoding: str = ""  # Of the training file, unless it was Unicode.
-    # Sparse X has none, and nor have models from before release 0.3.0, which read 45% as 45.
+    encoding: str = ""
     profile: Profile | None = field(default=None, compare=False)
 
     @classmethod
-    def learn(cls, X: Any, raw: bool = False) -> tuple["Schema", Any]:
-        """Return the schema of X, and X as a matrix."""
+    def learn(cls, X: RawX, raw: bool = False) -> tuple["Schema", EncodedX]:
+        """Infer the schema of training data. Return it and the encoded matrix."""
         table = open_table(X)
         check_limit(table.shape[0], MAX_ROWS, "rows")
         schema = cls(table.shape[1], _labels_of(table), {}, _is_named(table), raw=raw)
         if raw:
             return schema, table.as_it_is()
         if (matrix := table.numbers(by_rows=True)) is not None:
-            profile = Profile.of(matrix) if isinstance(matrix, np.ndarray) else None
-            empty = dict.fromkeys(_empty_in(matrix), Column(EMPTY))
-            return replace(schema, columns=empty, profile=profile), matrix
-        reader, matrix, columns = schema.reader(table), np.empty(table.shape), []
-        for position, cells in enumerate(table.columns()):
-            name = schema._name(position)
-            column, typed = reader.learn(name, cells)
-            matrix[:, position] = reader.encode(name, typed, column)
-            columns.append(column)
+            if isinstance(matrix, np.ndarray):
+                empty = dict.fromkeys(_empty_columns(matrix), Column(EMPTY))
+                schema = replace(schema, columns=empty, profile=Profile.of(matrix))
+            return schema, matrix
+        reader = schema.reader(table)
+        parsed = (reader.learn(name, cells) for name, cells in schema.named_cells(table))
+        schema, matrix = schema.learn_parsed(parsed, reader, np.empty(table.shape))
         for note in reader.notes:
             warn(f"fastbag {note}. A category is taken as it is.")
-        schema = replace(schema, profile=Profile.of(matrix))
-        return schema.with_columns(map(reader.completed, columns)), matrix
+        return schema, matrix
 
-    def with_columns(self, columns: Iterable[Column]) -> "Schema":
-        return replace(self, columns={k: c for k, c in enumerate(columns) if c != _NUMBER})
+    def learn_parsed(
+        self, parsed: Iterable[tuple[Column, Cells]], reader: CellReader, out: Array
+    ) -> tuple["Schema", Array]:
+        """Return this schema with its columns and profile filled in, and the matrix `out` filled.
+
+        `parsed` yields what `reader.learn` returned for each column. A column that did not show its
+        decimal mark or date order gets the one that `reader` saw in the rest of the table.
+        """
+        # The missing markers have been applied. A second pass would take a parsed 100% for "1".
+        encoder, columns = CellReader(lambda: (), Hints()), []
+        for position, (column, cells) in enumerate(parsed):
+            out[:, position] = encoder.encode(self._shown_names[position], cells, column)
+            columns.append(column)
+        completed = _by_position(map(reader.completed, columns))
+        return replace(self, columns=completed, profile=Profile.of(out)), out
 
     @property
     def names(self) -> tuple[str, ...] | None:
+        """The value of scikit-learn's `feature_names_in_`, or None if there is none."""
         return self.labels if self.named else None
 
     @property
     def n_features(self) -> int:
-        """The columns of the matrix: the inputs, and then the derived ones."""
         return self.n_columns + len(self.derived)
 
-    def sources(self) -> I64:
-        """Return the input column behind each feature."""
-        return np.append(np.arange(self.n_columns), np.array([c.source for c in self.derived], int))
-
-    def feature_names(self) -> list[str]:
-        inputs = self.labels or [f"x{position}" for position in range(self.n_columns)]
-        return [*inputs, *(f"{inputs[c.source]} ({c.meaning})" for c in self.derived)]
+    @property
+    def _shown_names(self) -> Sequence[str | int]:
+        """What messages call the columns: their labels, or else their positions."""
+        return self.labels or range(self.n_columns)
 
     @cached_property
     def ids(self) -> list[int]:
         """The positions of the id columns, which no tree splits and X may lack."""
         return sorted(position for position, column in self.columns.items() if column.kind == ID)
 
-    def inputs(self, X: Any) -> Any:
-        """Return a matrix without its derived columns."""
-        return X if X.shape[1] == self.n_columns else X[:, : self.n_columns]
-
-    def recode(self, X: Any, source: "Schema") -> Any:
-        """Return the inputs of a matrix that `source` encoded, with this schema's level codes."""
-        texts = ((at, old) for at, old in source.columns.items() if old.levels)
-        changed = {at: old for at, old in texts if self.column(at).levels != old.levels}
-        X = np.array(self.inputs(X), np.float64) if changed else self.inputs(X)
-        for position, old in changed.items():
-            known = self.column(position).index.exact
-            codes = np.array([*(known.get(level, np.nan) for level in old.levels), np.nan])
-            X[:, position] = codes[level_numbers(X[:, position], old)]
-        return X
-
-    def extend(self, X: Any, folds: I64 | None = None) -> Any:
-        """Return the matrix for one that begins with the inputs. Training rows have `folds`."""
-        if not self.derived:
-            return self.inputs(X)
-        matrix = np.empty((len(X), self.n_features))
-        matrix[:, : self.n_columns] = X[:, : self.n_columns]
-        for position, column in enumerate(self.derived, self.n_columns):
-            source = column.source
-            matrix[:, position] = column.values(X[:, source], self.column(source), folds)
-        return matrix
-
-    @cached_property
-    def _keeps_numbers(self) -> bool:
-        columns = self.columns.values()
-        return not (self.missing or any(c.changes_numbers or c.largest_percentage for c in columns))
-
-    @cached_property
-    def _takes_plain_records(self) -> bool:
-        return self.named and not self.raw and not self.missing
-
-    @cached_property
-    def _named_columns(self) -> list[tuple[str, Column]]:
-        return [(name, self.column(position)) for position, name in enumerate(self.labels or ())]
-
     def column(self, position: int) -> Column:
-        return self.columns.get(position, _NUMBER)
+        return self.columns.get(position, _PLAIN_NUMBER)
 
-    def _name(self, position: int) -> Any:
-        return self.labels[position] if self.labels else position
+    def sources(self) -> I64:
+        """Return, for each feature, the position of the input column that it comes from."""
+        return np.append(np.arange(self.n_columns), np.array([d.source for d in self.derived], int))
+
+    def feature_names(self) -> list[str]:
+        """Return a name for each feature, such as "date (time of week)" for a derived one."""
+        inputs = self.labels or [f"x{position}" for position in range(self.n_columns)]
+        return [*inputs, *(f"{inputs[d.source]} ({d.meaning})" for d in self.derived)]
 
     def take(self, positions: list[int]) -> "Schema":
-        """Return the schema of some features, without labels.
+        """Return the schema of a subset of the features, without labels.
 
-        If any are derived, it takes all as the numbers that `encode` gives.
+        A derived feature cannot be computed without its source. So if this schema has any, the
+        result expects features that are already encoded.
         """
         if self.derived:
             return Schema(len(positions), None, {})
-        own = self.profile
-        profile = own and Profile(own.missing[positions], own.in_points[positions])
-        unlabelled = replace(
-            self, n_columns=len(positions), labels=None, named=False, profile=profile
-        )
-        return unlabelled.with_columns(map(self.column, positions))
+        profile = self.profile
+        profile = profile and Profile(profile.missing[positions], profile.in_points[positions])
+        subset = replace(self, n_columns=len(positions), labels=None, named=False, profile=profile)
+        return replace(subset, columns=_by_position(map(self.column, positions)))
 
-    def encode(self, X: Any, owner: str | None) -> Any:
-        """Return X as a matrix with the columns of the fit.
+    def inputs(self, X: EncodedX) -> EncodedX:
+        """Return an encoded matrix without its derived features."""
+        return X if X.shape[1] == self.n_columns else X[:, : self.n_columns]
 
-        `owner` names the model in messages. A single tree has none, and does not warn.
+    def extend(self, X: EncodedX, folds: I64 | None = None) -> EncodedX:
+        """Return an encoded matrix's input columns, followed by this schema's derived features.
+
+        For training rows, `folds` gives each row's fold, so that its target means leave it out.
         """
-        matrix, reader = self._encode(X, owner)
-        may_have_gaps = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
-        if owner and may_have_gaps and len(matrix) >= FEWEST_REPORTED:
-            gaps = np.isnan(sample_of(matrix)[:, : self.n_columns])
-            if gaps.any():
-                for note in self.unfamiliar(gaps.mean(axis=0), len(matrix), reader, self._name):
-                    warn(note)
+        if not self.derived:
+            return self.inputs(X)
+        matrix = np.empty((len(X), self.n_features))
+        matrix[:, : self.n_columns] = self.inputs(X)
+        for position, feature in enumerate(self.derived, self.n_columns):
+            source = feature.source
+            matrix[:, position] = feature.values(X[:, source], self.column(source), folds)
         return matrix
 
-    def unfamiliar(
-        self, missing: F64, n_rows: int, reader: CellReader | None, name_at: Callable[[int], Any]
-    ) -> Iterator[str]:
-        """Describe the columns whose shares of `missing` cells are far above those at fit."""
+    def recode(self, X: EncodedX, source: "Schema") -> EncodedX:
+        """Return the input columns of a matrix that `source` encoded, in this schema's level codes.
+
+        A level that this schema lacks becomes NaN.
+        """
+        categorical = {k: old for k, old in source.columns.items() if old.levels}
+        changed = {k: old for k, old in categorical.items() if old.levels != self.column(k).levels}
+        X = np.array(self.inputs(X), np.float64) if changed else self.inputs(X)
+        for position, old in changed.items():
+            code_of = self.column(position).index.exact
+            codes = np.array([*(code_of.get(level, np.nan) for level in old.levels), np.nan])
+            X[:, position] = codes[level_numbers(X[:, position], old)]
+        return X
+
+    def encode(self, X: RawX, owner: str | None) -> EncodedX:
+        """Return new rows as a matrix of the model's features.
+
+        `owner` names the estimator in messages. A single tree passes None, and gives no warnings.
+        """
+        matrix, reader = self._encode(X, owner)
+        may_have_nan = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
+        if owner and may_have_nan and len(matrix) >= FEWEST_REPORTED:
+            is_nan = np.isnan(sample_of(matrix)[:, : self.n_columns])
+            if is_nan.any():
+                for text in self.drift_warnings(is_nan.mean(axis=0), len(matrix), reader):
+                    warn(text)
+        return matrix
+
+    def drift_warnings(self, missing: F64, n_rows: int, reader: CellReader | None) -> Iterator[str]:
+        """Yield a warning for each column whose share of `missing` cells is far above that at fit.
+
+        New levels are encoded as missing too. `reader` has counted them, so that the warning can
+        name the main cause.
+        """
         expected = self.profile.missing if self.profile else None
-        for at in newly_missing(missing, n_rows, expected):
-            column, name = self.column(at), name_at(at)
-            if reader and 2 * reader.new_levels[name] > missing[at] * n_rows:
+        for position in newly_missing(missing, n_rows, expected):
+            column, name = self.column(position), self._shown_names[position]
+            if reader and 2 * reader.new_levels[name] > missing[position] * n_rows:
                 yield describe_new_levels(name, reader.examples[name], column.levels[0])
             elif expected is not None and column.kind not in (EMPTY, ID):
-                yield describe_gaps(name, missing[at], expected[at])
+                yield describe_gaps(name, missing[position], expected[position])
 
-    def _encode(self, X: Any, owner: str | None) -> tuple[Any, CellReader | None]:
-        ready = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (self.n_columns,)
-        if ready and self._keeps_numbers and not self.named and len(X):
-            return X, None  # Checks would take longer than one row's prediction.
-        record = lone_record(X) if self._takes_plain_records else None
+    def _encode(self, X: RawX, owner: str | None) -> tuple[EncodedX, CellReader | None]:
+        """Return the matrix, and the reader if any cells had to be parsed.
+
+        A float array and a single record have fast paths, since the general one takes longer than
+        the prediction of one row.
+        """
+        if type(X) is np.ndarray and X.shape[1:] == (self.n_columns,) and len(X):
+            is_encoded = X.dtype.kind == "f" and self._keeps_numbers and not self.named
+            if is_encoded:
+                return X, None
+        record = lone_record(X) if self.named and not (self.raw or self.missing) else None
         if record and (floats := plain_floats(record, self._named_columns)):
             return self.extend(np.array([floats], np.float64)), None
         table = self.select(X, owner)
@@ -195,60 +234,84 @@ class Schema:
         if self._keeps_numbers and (matrix := table.numbers(by_rows=False)) is not None:
             return matrix, None
         reader = self.reader(table)
-        return self.read(reader, self.named_cells(table), table.shape[0]), reader
+        return self.encode_cells(reader, self.named_cells(table), table.shape[0]), reader
 
-    def select(self, X: Any, owner: str | None) -> Table:
-        """Return the model's columns of X, unread."""
-        table = self._select(open_table(X, self.labels or ()), owner)
-        if table.shape[1] != self.n_columns:
-            raise ValueError(
-                f"X has {table.shape[1]} features, but {owner or 'the tree'} is expecting "
-                f"{self.n_columns} features as input."
-            )
-        return table
+    @cached_property
+    def _keeps_numbers(self) -> bool:
+        """Whether numeric X is its own encoding, and needs no check of its cells."""
+        columns = self.columns.values()
+        return not (self.missing or any(c.changes_numbers or c.largest_percentage for c in columns))
 
-    def read(self, reader: CellReader, columns: Iterable[tuple[Any, Cells]], n_rows: int) -> F64:
-        """Return the matrix of the model's columns, given in order and with their names."""
+    @cached_property
+    def _named_columns(self) -> list[tuple[str, Column]]:
+        return [(name, self.column(position)) for position, name in enumerate(self.labels or ())]
+
+    def encode_cells(self, reader: CellReader, columns: NamedCells, n_rows: int) -> F64:
+        """Return the matrix of features, from the cells of the model's columns in their order."""
         matrix = np.empty((n_rows, self.n_columns))
         for position, (name, cells) in enumerate(columns):
             in_points = self.profile is None or bool(self.profile.in_points[position])
             matrix[:, position] = reader.encode(name, cells, self.column(position), in_points)
         return self.extend(matrix)
 
-    def named_cells(self, table: Table) -> Iterable[tuple[Any, Cells]]:
-        return zip(map(self._name, range(self.n_columns)), table.columns(), strict=True)
+    def named_cells(self, table: Table) -> NamedCells:
+        """Return the name and the cells of each column of a table that `select` returned."""
+        return zip(self._shown_names, table.columns(), strict=True)
 
     def reader(self, table: Table) -> CellReader:
+        """Return a reader for such a table, which knows the formats of the training data."""
         hints = Hints(missing=self.missing)
         return CellReader(lambda: self.named_cells(table), hints, self.columns.values())
 
-    def _select(self, table: Table, owner: str | None) -> Table:
-        """Return the model's columns by label, or all if they can only go by position."""
-        labels, named = _labels_of(table), _is_named(table)
-        if labels and self.labels:
-            if labels == self.labels:
-                return table
-            positions = match_names(self.labels, labels)
-            found = [position for position in positions if position is not None]
-            unmatched = [place for place, position in enumerate(positions) if position is None]
-            if found and set(unmatched) <= set(self.ids):
-                return Padded(table.take(found), unmatched) if unmatched else table.take(found)
-            # What a frame gets when it is made from an array says nothing of its columns.
-            by_default = not named and table.labels == list(range(len(labels)))
-            absent = [self.labels[place] for place in unmatched if place not in self.ids]
-            if absent and not by_default and (named == self.named or (found and not self.named)):
-                lacking = listed([*map(repr, absent)], _NAMES_LISTED)
-                raise ValueError(f"X lacks columns that the model was fitted on: {lacking}.")
+    def select(self, X: RawX, owner: str | None) -> Table:
+        """Return the model's columns of X in their order, without parsing their cells.
+
+        They are matched by label if possible, and otherwise by position. An id column that X lacks
+        is filled with missing values.
+        """
+        table = open_table(X, self.labels or ())
+        if (matched := self._match_labels(table)) is not None:
+            return matched
+        # These messages are scikit-learn's, whose estimator checks look for them.
         if owner and self.names and not all(map(is_positional, self.names)):
-            message = (
-                f"X does not have valid feature names, but {owner} was fitted with feature names"
+            warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
+        elif owner and _is_named(table) and not self.named:
+            warn(f"X has feature names, but {owner} was fitted without feature names")
+        if table.shape[1] not in (self.n_columns, self.n_columns - len(self.ids)):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {owner or 'the tree'} is expecting "
+                f"{self.n_columns} features as input."
             )
-            warn(message)
-        elif owner and named and not self.named:
-            message = f"X has feature names, but {owner} was fitted without feature names"
-            warn(message)
-        lacks_ids = bool(self.ids) and table.shape[1] + len(self.ids) == self.n_columns
-        return Padded(table, self.ids) if lacks_ids else table
+        return table if table.shape[1] == self.n_columns else Padded(table, self.ids)
+
+    def _match_labels(self, table: Table) -> Table | None:
+        """Return the model's columns by label, or None if they can only be taken by position.
+
+        A lacking column is an error if the labels are comparable: if both sets or neither are all
+        strings, or if some match those of a model whose labels were not. The labels 0, 1, 2 and so
+        on are what a frame gets from an array, and so say nothing about its columns.
+        """
+        labels, named = _labels_of(table), _is_named(table)
+        if not (labels and self.labels):
+            return None
+        if labels == self.labels:
+            return table
+        positions = match_names(self.labels, labels)
+        matched = [position for position in positions if position is not None]
+        unmatched = [k for k, position in enumerate(positions) if position is None]
+        absent = [repr(self.labels[k]) for k in unmatched if k not in self.ids]
+        if matched and not absent:
+            return Padded(table.take(matched), unmatched) if unmatched else table.take(matched)
+        are_default = table.labels == list(range(len(labels)))
+        if absent and not are_default and (named == self.named or (matched and not self.named)):
+            lacking = listed(absent, _MAX_NAMES_LISTED)
+            raise ValueError(f"X lacks columns that the model was fitted on: {lacking}.")
+        return None
+
+
+def _by_position(columns: Iterable[Column]) -> dict[int, Column]:
+    """Return the value of `Schema.columns`, which leaves out plain numbers."""
+    return {position: column for position, column in enumerate(columns) if column != _PLAIN_NUMBER}
 
 
 def _labels_of(table: Table) -> tuple[str, ...] | None:
@@ -264,12 +327,10 @@ def _is_named(table: Table) -> bool:
     return table.labels is not None and all(isinstance(label, str) for label in table.labels)
 
 
-def _empty_in(matrix: Any) -> list[int]:
-    """Return the columns that hold only NaN. Most are ruled out by the first row."""
-    if not isinstance(matrix, np.ndarray) or matrix.dtype.kind != "f":
-        return []
+def _empty_columns(matrix: Array) -> list[int]:
+    """Return the columns that hold only NaN. The first row rules out most, so this is cheap."""
     empty = np.flatnonzero(np.isnan(matrix[0]))
-    for rows in slices(len(matrix), _ROWS_PER_LOOK):
+    for rows in slices(len(matrix), _BLOCK_ROWS):
         if not len(empty):
             break
         empty = empty[np.isnan(matrix[rows, empty]).all(axis=0)]

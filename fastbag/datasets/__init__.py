@@ -1,4 +1,4 @@
-"""The two built-in problems. CREDITS.md, beside this file, credits the wine table."""
+"""The two built-in regression data sets. CREDITS.md, beside this file, credits the wine data."""
 
 from pathlib import Path
 
@@ -10,12 +10,35 @@ RED_WINE = Path(__file__).with_name("winequality-red.csv")
 
 
 def load_red_wine() -> tuple[F64, F64]:
-    """Return eleven measurements of 1,599 red wines, and each wine's quality."""
+    """Load the red wines of the Wine Quality data (Cortez et al., 2009).
+
+    240 of the rows are duplicates of another, which flatters the score on any random split.
+
+    Returns
+    -------
+    X : ndarray of shape (1599, 11)
+        Physicochemical measurements of each wine.
+    y : ndarray of shape (1599,)
+        Each wine's quality score.
+    """
     table = np.loadtxt(RED_WINE, delimiter=";", skiprows=1)
     return table[:, :-1], table[:, -1]
 
 
 def make_line(random: np.random.RandomState) -> tuple[F64, F64]:
-    """Return 1,001 evenly spaced x from -0.5 to 0.5, and y = x plus noise of deviation 0.1."""
+    """Generate noisy points on the line y = x.
+
+    Parameters
+    ----------
+    random : numpy.random.RandomState
+        The source of the noise.
+
+    Returns
+    -------
+    X : ndarray of shape (1001, 1)
+        Evenly spaced values from -0.5 to 0.5.
+    y : ndarray of shape (1001,)
+        The same values plus Gaussian noise with a standard deviation of 0.1.
+    """
     x = np.arange(1001) / 1000 - 0.5
     return x[:, None], x + random.normal(scale=0.1, size=len(x))

@@ -1,4 +1,8 @@
-"""Turn the rows below a header into chunks of one width, losing none and inventing none."""
+"""Turn the records below a header into rows with one cell for each column.
+
+No row is lost or invented silently: a record that is left out gets a note, and one of the wrong
+length is an error unless it belongs to the footer.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -7,144 +11,174 @@ import numpy as np
 import polars as pl
 
 from fastbag.data.arrays import slices
+from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.spelling import PADDING
-from fastbag.data.tables.footer import MAX_FOOTER_ROWS, split_footer
-from fastbag.data.tables.layout import Layout
-from fastbag.data.tables.rows import WORD, Block, Chunk, Row
+from fastbag.data.tables.footer import MAX_FOOTER_ROWS, find_footer
+from fastbag.data.tables.layout import TableLayout
+from fastbag.data.tables.records import WORD, RecordBlock, TextRecord
+from fastbag.data.tables.table import TableChunk, TableFile
 from fastbag.kernels.layout import I64, Array
 from fastbag.text import counted
 
 CELLS_PER_CHUNK = 1_000_000
-# Each column of a chunk costs time, so a wide table waits for this many rows, but not for ever.
-_LEAST_ROWS, _MOST_BLOCKS = 2000, 8
+_LEAST_ROWS = 2000  # Each column of a chunk has a fixed cost, so wide tables wait for this many,
+_MAX_BUFFERED_BLOCKS = 8  # as far as this bound on memory allows.
+
+BlockReader = Callable[[], Iterator[RecordBlock]]
 
 
-class _Filled(NamedTuple):
-    """Rows that hold something, each cut or padded to the table's width."""
+class _Rows(NamedTuple):
+    """Non-empty rows, with their cells in row-major order.
+
+    Empty rows are only counted, so that any number of them can be buffered until it is known
+    whether data follows.
+    """
 
     cells: pl.Series
     lines: I64
-    empties: I64  # Before each: the rows of as many cells, all of them empty.
+    n_empty_before: I64
 
-    def some(self, start: int, stop: int) -> "_Filled":
-        width = len(self.cells) // max(len(self.lines), 1)
-        cells = self.cells[start * width : stop * width]
-        return _Filled(cells, self.lines[start:stop], self.empties[start:stop])
+    def slice(self, start: int, stop: int) -> "_Rows":
+        n_columns = len(self.cells) // max(len(self.lines), 1)
+        cells = self.cells[start * n_columns : stop * n_columns]
+        return _Rows(cells, self.lines[start:stop], self.n_empty_before[start:stop])
 
-    def then(self, later: "_Filled") -> "_Filled":
-        lines, empties = np.append(self.lines, later.lines), np.append(self.empties, later.empties)
-        return _Filled(pl.concat([self.cells, later.cells]), lines, empties)
+    def record(self, row: int) -> TextRecord:
+        return TextRecord(int(self.lines[row]), self.slice(row, row + 1).cells.to_list())
+
+    def concat(self, other: "_Rows") -> "_Rows":
+        cells, lines = pl.concat([self.cells, other.cells]), np.append(self.lines, other.lines)
+        return _Rows(cells, lines, np.append(self.n_empty_before, other.n_empty_before))
 
 
-class Body:
-    """The data of a table. `blocks` reads its rows anew at each call."""
+class TextTable(TableFile):
+    """A table among records of text, from a delimited file or a worksheet.
 
-    def __init__(self, blocks: Callable[[], Iterator[Block]], layout: Layout, source: str) -> None:
-        self._blocks, self._layout, self._source = blocks, layout, source
-        self._width = len(layout.names)
-        self._misfits: dict[int, Row] = {}  # By line. Only a footer may hold them.
-        self.notes: dict[str, str] = {}  # By subject, since the rows may be read twice.
+    `blocks` reads the records anew at each call, from the first line of data on.
+    """
 
-    def chunks(self, empty_rows: bool) -> Iterator[Chunk]:
-        held = _Filled(pl.Series("cells", [], pl.String), *np.empty((2, 0), np.int64))
-        for count, rows in enumerate(self._filled(empty_rows), 1):
-            held = held.then(rows)
-            if len(held.lines) >= _LEAST_ROWS or count % _MOST_BLOCKS == 0:
-                ready = max(len(held.lines) - MAX_FOOTER_ROWS, 0)
-                yield from self._as_chunks(held.some(0, ready))
-                last = held.some(ready, len(held.lines))
-                # A copy, or these few rows would keep the text of all before them.
-                held = last._replace(cells=pl.Series("cells", last.cells.to_list(), pl.String))
-        ready = max(len(held.lines) - MAX_FOOTER_ROWS, 0)
-        tail = [
-            self._misfits.get(line) or Row(line, held.some(index, index + 1).cells.to_list())
-            for index, line in enumerate(held.lines[ready:].tolist(), ready)
-        ]
+    def __init__(self, name: str, hints: Hints, layout: TableLayout, blocks: BlockReader) -> None:
+        self.name, self.hints, self._layout, self._read_blocks = name, hints, layout, blocks
+        self.names, self.unnamed, self.notes = layout.names, layout.unnamed, layout.notes
+        self.has_header = layout.header is not None
+        self._malformed: dict[int, TextRecord] = {}  # The records of a wrong length, by line.
 
-        def above() -> Iterator[Chunk]:
-            for rows in self._filled(empty_rows):
-                if count := int(np.searchsorted(rows.lines, tail[0].line)):
-                    yield Chunk(*rows.some(0, count)[:2])
+    def _add_notes(self, *notes: str) -> None:
+        """Add each note once, although the file may be read several times."""
+        self.notes = list(dict.fromkeys([*self.notes, *notes]))
 
-        n_kept, notes = split_footer(tail, self._layout, above)
-        self.notes |= {note: note for note in notes}
-        yield from self._as_chunks(held.some(0, ready + n_kept))
+    def _chunks(self, keep_empty_rows: bool) -> Iterator[TableChunk]:
+        """Yield the rows, holding back the last few until it is known which are the footer."""
+        buffer = _Rows(pl.Series("cells", [], pl.String), *np.empty((2, 0), np.int64))
+        for n_blocks, rows in enumerate(self._nonempty_rows(keep_empty_rows), 1):
+            buffer = buffer.concat(rows)
+            if len(buffer.lines) >= _LEAST_ROWS or n_blocks % _MAX_BUFFERED_BLOCKS == 0:
+                n_ready = max(len(buffer.lines) - MAX_FOOTER_ROWS, 0)
+                yield from self._as_chunks(buffer.slice(0, n_ready))
+                rest = buffer.slice(n_ready, len(buffer.lines))
+                # A slice would keep the text of all earlier rows in memory, so it is copied.
+                buffer = rest._replace(cells=pl.Series("cells", rest.cells.to_list(), pl.String))
+        n_ready = max(len(buffer.lines) - MAX_FOOTER_ROWS, 0)
+        tail = [buffer.record(row) for row in range(n_ready, len(buffer.lines))]
+        tail = [self._malformed.get(record.line, record) for record in tail]
 
-    def _filled(self, empty_rows: bool) -> Iterator[_Filled]:
-        width, waiting, at_top = self._width, 0, self._layout.header is not None
-        for block in self._blocks():
-            holding = (block.cells.str.strip_chars(PADDING) != "").to_numpy()
-            before = np.append(0, np.cumsum(holding))
-            filled = before[block.starts + block.lengths] - before[block.starts]
-            kept = (filled > 0) & ~self._repeats_header(block, filled > 0)
-            if at_top and kept.any():
-                first, at_top = int(kept.argmax()), False
-                kept[first] = not block.row(first).is_rule
-            within = before[block.starts + np.minimum(block.lengths, width)] - before[block.starts]
-            self._note_misfits(block, kept, filled > within)
+        def read_above_tail() -> Iterator[TableChunk]:
+            for rows in self._nonempty_rows(keep_empty_rows):
+                if n_above := int(np.searchsorted(rows.lines, tail[0].line)):
+                    yield TableChunk(rows.slice(0, n_above).cells, rows.lines[:n_above])
 
-            # A blank line is a row only where a row has no separator.
-            is_empty = (filled == 0) & ((block.lengths >= width) | (width == 1)) & empty_rows
-            empty = np.cumsum(is_empty) + waiting
-            empties = np.diff(empty[kept], prepend=0)
-            waiting = int(empty.max(initial=waiting) - empties.sum())
-            cells = block.cells
-            if not kept.all() or (block.lengths != width).any():
-                cells = _gathered(cells, block.starts[kept], block.lengths[kept], width)
-            yield _Filled(cells, block.lines[kept], empties)
-        if waiting:
-            self.notes["empty"] = f"left out {counted(waiting, 'empty row')} at the end"
+        n_data, notes = find_footer(tail, self._layout, read_above_tail)
+        self._add_notes(*notes)
+        yield from self._as_chunks(buffer.slice(0, n_ready + n_data))
 
-    def _repeats_header(self, block: Block, filled: Array) -> Array:
-        """Mark the header's copies, which files have that were joined end to end."""
-        header, repeats = self._layout.header, np.zeros(len(filled), bool)
-        if header and header.count_of(WORD, self._layout.valued):
-            rows = np.flatnonzero(filled & (block.lengths == len(header.cells)))
-            last = header.used - 1
-            alike = block.cells.gather(block.starts[rows] + last) == header.cells[last]
-            for index in rows[alike.to_numpy()]:
-                repeats[index] = block.row(index).cells == header.cells
+    def _nonempty_rows(self, keep_empty_rows: bool) -> Iterator[_Rows]:
+        """Yield each block's non-empty records, truncated or padded to the number of columns.
+
+        Repeats of the header are dropped, and so is a rule just below the header.
+        """
+        n_columns, n_pending_empty, is_below_header = len(self.names), 0, self.has_header
+        for block in self._read_blocks():
+            starts, lengths = block.starts, block.lengths
+            has_text = (block.fields.str.strip_chars(PADDING) != "").to_numpy()
+            n_texts_before = np.append(0, np.cumsum(has_text))  # By field.
+            n_texts_to_end = n_texts_before[starts + lengths]  # By record.
+            is_blank = n_texts_to_end == n_texts_before[starts]
+            overflows = n_texts_to_end > n_texts_before[starts + np.minimum(lengths, n_columns)]
+            kept = ~is_blank & ~self._repeats_header(block)
+            if is_below_header and kept.any():
+                first, is_below_header = int(kept.argmax()), False
+                kept[first] = not block.record(first).is_rule
+            self._check_lengths(block, kept, overflows)
+
+            # An empty row has its delimiters. A blank line is one only in a table of one column.
+            is_empty_row = is_blank & ((lengths >= n_columns) | (n_columns == 1)) & keep_empty_rows
+            n_empty_before = np.diff(np.cumsum(is_empty_row)[kept], prepend=-n_pending_empty)
+            n_pending_empty += int(is_empty_row.sum() - n_empty_before.sum())
+            cells = _gather_rows(block.fields, starts[kept], lengths[kept], n_columns)
+            yield _Rows(cells, block.lines[kept], n_empty_before)
+        if n_pending_empty:
+            self._add_notes(f"left out {counted(n_pending_empty, 'empty row')} at the end")
+
+    def _repeats_header(self, block: RecordBlock) -> Array:
+        """Return a mask of the copies of the header, which concatenated files have.
+
+        They are looked for only if the header has a word in a value column, as no row does.
+        """
+        header, repeats = self._layout.header, np.zeros(len(block.lines), bool)
+        if header and header.count_type(WORD, self._layout.value_columns):
+            candidates = np.flatnonzero(block.lengths == len(header.fields))
+            last = header.trimmed_length - 1
+            ends_alike = block.fields.gather(block.starts[candidates] + last) == header.fields[last]
+            for index in candidates[ends_alike.to_numpy()]:
+                repeats[index] = block.record(index).fields == header.fields
         if repeats.any():
-            self.notes["header"] = "skipped the repeats of the header"
+            self._add_notes("skipped the repeats of the header")
         return repeats
 
-    def _note_misfits(self, block: Block, kept: Array, overfull: Array) -> None:
-        """A separator at the end of a row adds an empty cell, which does no harm."""
-        lengths, width = block.lengths, self._width
-        fits = (lengths >= self._layout.shortest) & ~overfull
-        # But where the last column has gaps, one more cell may have pushed a gap out of it.
-        if (lengths > width).any() and any(row.used < width for row in self._layout.sample):
-            fits &= (lengths <= width) | (lengths == self._layout.length)
-        if (kept & fits & (lengths < width)).any():
-            self.notes["short"] = "read the cells that some rows lack at their end as empty"
-        misfits = np.flatnonzero(kept & ~fits)
-        for row in map(block.row, [*misfits[:1], *misfits[-MAX_FOOTER_ROWS:]]):
-            self._misfits[row.line] = row
+    def _check_lengths(self, block: RecordBlock, kept: Array, overflows: Array) -> None:
+        """Remember the records of a wrong length: the first, and any that may be in the footer.
 
-    def _as_chunks(self, rows: _Filled) -> Iterator[Chunk]:
+        `overflows` marks the records with text beyond the last column. Extra fields that are empty
+        come from a trailing delimiter, and are harmless. But if the last column has empty cells,
+        one of those may have been pushed out by a stray delimiter. Extra fields are then allowed
+        only if they are usual in this file.
+        """
+        layout, lengths, n_columns = self._layout, block.lengths, len(self.names)
+        is_valid = (lengths >= layout.min_length) & ~overflows
+        if (lengths > n_columns).any() and any(r.trimmed_length < n_columns for r in layout.sample):
+            is_valid &= (lengths <= n_columns) | (lengths == layout.usual_length)
+        if (kept & is_valid & (lengths < n_columns)).any():
+            self._add_notes("read the cells that some rows lack at their end as empty")
+        malformed = np.flatnonzero(kept & ~is_valid)
+        for record in map(block.record, [*malformed[:1], *malformed[-MAX_FOOTER_ROWS:]]):
+            self._malformed[record.line] = record
+
+    def _as_chunks(self, rows: _Rows) -> Iterator[TableChunk]:
+        """Yield rows of data in chunks, with the empty rows put back. Raise if one is malformed."""
         if not len(rows.lines):
             return
-        if (line := min(self._misfits, default=np.inf)) <= rows.lines[-1]:
-            length = counted(len(self._misfits[int(line)].cells), "cell")
+        n_columns = len(self.names)
+        if self._malformed and (line := min(self._malformed)) <= rows.lines[-1]:
+            length = counted(len(self._malformed[line].fields), "cell")
             raise ValueError(
-                f"Line {line} of {self._source} has {length}, but the table has "
-                f"{counted(self._width, 'column')}. Correct it, or pass --separator or --skip if "
-                "the table was misjudged."
+                f"Line {line} of {self.name} has {length}, but the table has "
+                f"{counted(n_columns, 'column')}. Correct it, or pass --separator or --skip if the "
+                "table was misjudged."
             )
-        width, places = self._width, np.cumsum(rows.empties + 1) - 1
-        for some in slices(int(places[-1]) + 1, max(CELLS_PER_CHUNK // width, 1)):
-            wanted = np.arange(some.start, some.stop)
-            following = np.searchsorted(places, wanted)
-            distances = places[following] - wanted  # From an empty row to the next filled one.
-            if distances.any():
-                cells = _gathered(rows.cells, following * width, (distances == 0) * width, width)
-            else:
-                cells = rows.some(following[0], following[-1] + 1).cells
-            yield Chunk(cells, rows.lines[following] - distances)
+        positions = np.cumsum(rows.n_empty_before + 1) - 1  # Among all rows, empty or not.
+        for span in slices(int(positions[-1]) + 1, max(CELLS_PER_CHUNK // n_columns, 1)):
+            wanted = np.arange(span.start, span.stop)
+            next_nonempty = np.searchsorted(positions, wanted)
+            distances = positions[next_nonempty] - wanted  # Zero for a non-empty row.
+            lengths = np.where(distances == 0, n_columns, 0)
+            cells = _gather_rows(rows.cells, next_nonempty * n_columns, lengths, n_columns)
+            yield TableChunk(cells, rows.lines[next_nonempty] - distances)
 
 
-def _gathered(cells: pl.Series, starts: I64, lengths: I64, width: int) -> pl.Series:
-    """Return the rows that begin at `starts`, each cut to `width` or padded with empty cells."""
-    columns = np.arange(width)
-    places = np.where(columns < lengths[:, None], starts[:, None] + columns, len(cells))
-    return cells.extend_constant("", 1).gather(places.ravel())
+def _gather_rows(fields: pl.Series, starts: I64, lengths: I64, n_columns: int) -> pl.Series:
+    """Return the records that begin at `starts`, each truncated or padded to `n_columns`."""
+    if len(starts) and (lengths == n_columns).all() and (np.diff(starts) == n_columns).all():
+        return fields[int(starts[0]) : int(starts[-1]) + n_columns]  # Usually no copy is needed.
+    columns = np.arange(n_columns)
+    indices = np.where(columns < lengths[:, None], starts[:, None] + columns, len(fields))
+    return fields.extend_constant("", 1).gather(indices.ravel())

@@ -1,77 +1,96 @@
-"""Tell a row of names from a row of data."""
+"""Decide whether a record is a header or the first row of data.
 
-import string
+As in `csv.Sniffer.has_header`, each field is compared with the column below it. Unlike there, the
+answer can be "unclear", and the user is then asked.
+"""
+
+from string import ascii_uppercase
 
 import numpy as np
 
 from fastbag.data.columns.numbers import read_number
 from fastbag.data.columns.spelling import tidy
-from fastbag.data.tables.rows import GAP, VALUE, WORD, Row, glance
+from fastbag.data.tables.records import MISSING, VALUE, WORD, Records, TextRecord, field_type
 from fastbag.kernels.layout import F64
 
-_LEAST_ROWS = 5  # Fewer say nothing of what a column's values are like.
-_SURE_NUMBERING = 4  # Columns. Fewer small numbers may count up by chance.
-_LONG_RISE = 8  # This many rising numbers are no chance.
+_MIN_ROWS = 5  # Fewer say nothing about the range of a column's values.
+_MIN_NUMBERED_COLUMNS = 4  # Fewer small numbers may count up by chance.
+_MIN_MONOTONIC_LENGTH = 8  # Fewer numbers may ascend or descend by chance.
 
 
-def is_numbering(row: Row, first: int) -> bool:
-    """Return whether a row counts its columns, from `first` or as a spreadsheet letters them."""
-    cells = [*map(tidy, row.cells)]
-    cells = cells if cells[0] else cells[1:]
-    numbers = [str(first + position) for position in range(len(cells))]
-    return cells == numbers or (first == 1 and cells == list(string.ascii_uppercase[: len(cells)]))
+def is_column_numbering(record: TextRecord, start: int) -> bool:
+    """Return whether a record counts up from `start`, or for a start of 1 reads A, B, C and so on.
+
+    The first field may be empty, as it is above an index.
+    """
+    fields = [tidy(field) for field in record.fields]
+    fields = fields if fields[0] else fields[1:]
+    numbers = [str(start + position) for position in range(len(fields))]
+    return fields == numbers or (start == 1 and fields == list(ascii_uppercase[: len(fields)]))
 
 
-def holds_names(top: Row, below: list[Row], valued: list[int]) -> bool | None:
-    """Return whether a row differs in kind from those below it, or None if that is unclear."""
-    cells = [*map(tidy, top.cells)]
-    # Files that were joined end to end repeat their header.
-    below = [row for row in below if row.cells != top.cells or not valued]
+def is_header(record: TextRecord, below: Records, value_columns: list[int]) -> bool | None:
+    """Return whether a record is a header for the records below it, or None if that is unclear.
+
+    A field is evidence of data if it is a value in a value column, or if it recurs in its column.
+    Any other field that is not missing is evidence of a name, the more so above a value column.
+    pandas' default header 0, 1, 2 and so on is a header too.
+    """
+    fields = [tidy(field) for field in record.fields]
+    is_numbering = is_column_numbering(record, 0) and len(fields) > 1
+    # Files that were concatenated repeat their header.
+    below = [other for other in below if other.fields != record.fields or not value_columns]
     if not below:
-        return VALUE not in map(glance, cells) or (is_numbering(top, 0) and len(cells) > 1)
-    columns = list(zip(*(map(tidy, row.cells) for row in below), strict=True))
-    recurs = [cell in column for cell, column in zip(cells, columns, strict=False)]
-    if is_numbering(top, 0) and len(cells) > 1:
-        return None if len(cells) < _SURE_NUMBERING and 2 * sum(recurs) >= len(cells) else True
-    texts = [k for k in range(len(recurs)) if glance(cells[k]) != GAP]
-    texts = [k for k in texts if k not in valued or glance(cells[k]) == WORD]
-    known = sum(recurs[k] for k in texts)
-    over_values = sum(not recurs[k] for k in texts if k in valued)
-    as_data, as_names = top.count_of(VALUE, valued) + known, len(texts) - known
-    if not as_data:
-        return bool(as_names) or not valued
-    odd = len(set(cells)) == len(cells) and not known and _stands_out(top, below, valued)
-    if over_values:
-        return True if odd or as_names > as_data else None
-    return None if odd or as_data < 2 * as_names else False
+        return VALUE not in map(field_type, fields) or is_numbering
+    columns = zip(*(map(tidy, other.fields) for other in below), strict=True)
+    recurs = [field in column for field, column in zip(fields, columns, strict=False)]
+    if is_numbering:
+        is_unclear = len(fields) < _MIN_NUMBERED_COLUMNS and 2 * sum(recurs) >= len(fields)
+        return None if is_unclear else True
+    texts = [k for k in range(len(recurs)) if field_type(fields[k]) != MISSING]
+    texts = [k for k in texts if k not in value_columns or field_type(fields[k]) == WORD]
+    n_recurring = sum(recurs[k] for k in texts)
+    n_like_data = record.count_type(VALUE, value_columns) + n_recurring
+    n_like_names = len(texts) - n_recurring
+    if not n_like_data:
+        return bool(n_like_names) or not value_columns
+    is_unique = len(set(fields)) == len(fields) and not n_recurring
+    has_numeric_names = is_unique and _has_numeric_names(record, below, value_columns)
+    if any(k in value_columns and not recurs[k] for k in texts):
+        return True if has_numeric_names or n_like_names > n_like_data else None
+    return None if has_numeric_names or n_like_data < 2 * n_like_names else False
 
 
-def _stands_out(top: Row, below: list[Row], valued: list[int]) -> bool:
-    """Return whether numbers are like names: years or wavelengths, say, above other values."""
-    first, *rest = (_numbers(row, valued) for row in [top, *below])
-    given = ~np.isnan(first) & ~np.isnan(np.reshape(rest, (len(rest), -1))).all(axis=0)
-    first, body = first[given], np.array(rest)[:, given]
-    if not len(first):
-        return False
-    if _is_series(first) and sum(map(_is_series, body)) <= len(body) // 10:
+def _has_numeric_names(record: TextRecord, below: Records, value_columns: list[int]) -> bool:
+    """Return whether a record's numbers look like column names, such as years or wavelengths.
+
+    They do if they form a sequence and the rows below hardly ever do, if most lie far outside the
+    range of their columns, or if all are integers above columns that hardly have any.
+    """
+    first = _numbers(record, value_columns)
+    body = np.array([_numbers(other, value_columns) for other in below])
+    comparable = ~np.isnan(first) & ~np.isnan(body).all(axis=0)
+    first, body = first[comparable], body[:, comparable]
+    if _is_sequence(first) and sum(map(_is_sequence, body)) <= len(body) // 10:
         return True
-    if len(body) < _LEAST_ROWS:
+    if not len(first) or len(body) < _MIN_ROWS:
         return False
     low, high = np.nanmin(body, axis=0), np.nanmax(body, axis=0)
-    far = (first > high + (high - low)) | (first < low - (high - low))
-    only_whole = (first % 1 == 0) & ((body % 1 == 0).mean(axis=0) < 1 / 10)
-    return bool((far & (high > low)).mean() > 1 / 2 or (len(first) > 1 and only_whole.all()))
+    is_outlier = (high > low) & ((first > high + (high - low)) | (first < low - (high - low)))
+    is_only_integer = (first % 1 == 0) & ((body % 1 == 0).mean(axis=0) < 1 / 10)
+    return bool(is_outlier.mean() > 1 / 2 or (len(first) > 1 and is_only_integer.all()))
 
 
-def _is_series(numbers: F64) -> bool:
+def _is_sequence(numbers: F64) -> bool:
+    """Return whether numbers are evenly spaced, two consecutive years, or a long monotonic run."""
     steps = np.diff(numbers)
-    even = len(steps) > 1 and np.allclose(steps, steps[0]) and steps[0] != 0
-    years = len(steps) == 1 and abs(steps[0]) == 1 and numbers.min() > 1000
-    return bool(
-        even or years or (len(numbers) >= _LONG_RISE and abs(np.sign(steps).sum()) == len(steps))
-    )
+    is_even = len(steps) > 1 and np.allclose(steps, steps[0]) and steps[0] != 0
+    are_years = len(steps) == 1 and abs(steps[0]) == 1 and numbers.min() > 1000
+    is_monotonic = abs(np.sign(steps).sum()) == len(steps)
+    return bool(is_even or are_years or (is_monotonic and len(numbers) >= _MIN_MONOTONIC_LENGTH))
 
 
-def _numbers(row: Row, positions: list[int]) -> F64:
-    cells = (tidy(row.cells[k]) if k < len(row.cells) else "" for k in positions)
-    return np.array([np.fmin.reduce(read_number(cell)) for cell in cells])
+def _numbers(record: TextRecord, positions: list[int]) -> F64:
+    """Return the fields at `positions` as numbers or NaN. If ambiguous, take the lower reading."""
+    fields = (tidy(record.fields[k]) if k < len(record.fields) else "" for k in positions)
+    return np.array([np.fmin.reduce(read_number(field)) for field in fields])

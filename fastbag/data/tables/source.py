@@ -1,8 +1,9 @@
-"""Open a table file: text, gzipped text, a workbook or Parquet."""
+"""Open a table file: delimited text, which may be gzipped, a workbook or Parquet."""
 
 import codecs
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -11,20 +12,24 @@ from pathlib import Path
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.numbers import MARKS
 from fastbag.data.schema import Schema
-from fastbag.data.tables import delimited
-from fastbag.data.tables.body import Body
-from fastbag.data.tables.layout import Layout, find_layout, without_comments
+from fastbag.data.tables.body import TextTable
+from fastbag.data.tables.delimited import SPACES, DelimitedFile
+from fastbag.data.tables.layout import TableLayout, find_layout, without_comments
 from fastbag.data.tables.parquet import PARQUET_SUFFIXES, ParquetFile
-from fastbag.data.tables.rows import Block, Chunk, Row, is_blank
-from fastbag.data.tables.table import TableFile, reading, refuse_formulas
+from fastbag.data.tables.records import Records
+from fastbag.data.tables.sniffing import sniff_dialect, sniff_encoding
+from fastbag.data.tables.table import TableFile, check_calculated, reporting_read_errors
 from fastbag.text import counted
 
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 @dataclass(frozen=True)
 class TableSource:
-    """A file, and what the user says of how to read it."""
+    """A file and the command-line options for reading it. An option that is None is inferred.
+
+    docs/tables.md describes the options.
+    """
 
     path: Path
     header: bool | None = None
@@ -35,102 +40,80 @@ class TableSource:
     missing: Sequence[str] = ()
     date_format: str | None = None
 
-    def open(self, model: Schema | None = None) -> "TableFile":
-        """A model's names show where the table is, and it has the training file's encoding."""
+    def open(self, schema: Schema | None = None) -> TableFile:
+        """Open the file in the format that its suffix names, and find the table in it.
+
+        For prediction, pass the model's `schema`. Its column names help to find the dialect and
+        the header, and it knows the encoding of the training file.
+        """
         if not self.path.is_file():
             raise FileNotFoundError(f'There is no file "{self.path}".')
-        suffix = self.path.suffix.lower()
-        with reading(self.path.name):
+        suffix, names = self.path.suffix.lower(), (schema and schema.labels) or ()
+        with reporting_read_errors(self.path.name):
             if suffix in PARQUET_SUFFIXES:
-                return ParquetFile(self.path, self.hints())
-            return (_sheet if suffix in (".xlsx", ".xlsm") else _text)(self, model)
+                return ParquetFile(self.path, self._hints())
+            if suffix in (".xlsx", ".xlsm"):
+                # A model without a profile reads 45% as 45, but was fitted on the sheet's 0.45.
+                return self._open_workbook(names, percent_signs=not schema or bool(schema.profile))
+            return self._open_text(names, schema.encoding if schema else "")
 
-    def hints(self, semicolons: bool = False) -> Hints:
-        if self.decimal not in (None, *MARKS):
-            raise ValueError(f'--decimal must be "." or ",", not "{self.decimal}".')
-        if self.date_format is not None:
-            _check_date_format(self.date_format)
-        markers = [marker for text in self.missing for marker in _split_markers(text)]
-        return Hints(self.decimal or "", self.date_format or "", (*markers,), True, semicolons)
+    def _open_text(self, names: Sequence[str], training_encoding: str) -> TableFile:
+        delimiter = _DELIMITER_NAMES.get(self.separator or "", self.separator)
+        if delimiter is not None and (len(delimiter) != 1 or delimiter in "\"'\r\n"):
+            raise ValueError(f'--separator takes one character, tab or space, not "{delimiter}".')
+        encoding = self.encoding or sniff_encoding(self.path, training_encoding)
+        file = DelimitedFile(self.path, encoding)
+        try:
+            sample = file.sample(self.skip)
+        except LookupError:
+            raise ValueError(f'--encoding takes a name such as cp1251, not "{encoding}".') from None
+        dialect = sniff_dialect(sample, delimiter, names)
+        layout = self._layout(dialect.parse(sample), names, dialect.delimiter == SPACES)
+        hints = self._hints(semicolons=dialect.delimiter == ";")
+        table = TextTable(self.path.name, hints, layout, partial(file.blocks, dialect, layout))
+        if not codecs.lookup(encoding).name.startswith("utf"):
+            table.encoding, table.notes = encoding, [f"decoded as {encoding}", *table.notes]
+        return table
+
+    def _open_workbook(self, names: Sequence[str], percent_signs: bool) -> TableFile:
+        from fastbag.data.tables.workbook import Workbook  # openpyxl loads slowly.
+
+        book = Workbook(self.path, self.skip, percent_signs)
+        layout = self._layout(book.sample, names, split_at_spaces=False)
+        check_calculated(layout.header.fields if layout.header else ())
+        table = TextTable(self.path.name, self._hints(), layout, partial(book.blocks, layout))
+        table.line_noun, table.notes = "row", [*book.notes, *table.notes]
+        return table
+
+    def _layout(self, sample: Records, names: Sequence[str], split_at_spaces: bool) -> TableLayout:
+        if not (sample := [record for record in sample if record.nonempty]):
+            below = f" below line {self.skip}" if self.skip else ""
+            raise ValueError(f"{self.path.name} is empty{below}.")
+        records = without_comments(sample, split_at_spaces)
+        layout = find_layout(records, self.header, names, self.path.name)
+        if n_comments := len(sample) - len(records):
+            layout.notes.insert(0, f"skipped {counted(n_comments, 'comment')}")
+        return layout
+
+    def _hints(self, semicolons: bool = False) -> Hints:
+        """Check the options about cells, and return them in the form that `CellReader` takes."""
+        decimal, pattern = self.decimal, self.date_format
+        if decimal not in (None, *MARKS):
+            raise ValueError(f'--decimal must be "." or ",", not "{decimal}".')
+        if pattern is not None and not _is_date_format(pattern):
+            raise ValueError(f'--date-format takes a pattern such as %d/%m/%Y, not "{pattern}".')
+        markers = tuple(marker for text in self.missing for marker in _split_markers(text))
+        return Hints(decimal or "", pattern or "", markers, from_file=True, semicolons=semicolons)
 
 
 def _split_markers(text: str) -> list[str]:
-    """Split a list at its commas, unless it is one number such as -9,9."""
+    """Split a list of missing markers at its commas, unless it is one number such as -9,9."""
     return [text] if re.fullmatch(r"[+-]?[0-9]+,[0-9]{1,2}", text) else text.split(",")
 
 
-def _check_date_format(pattern: str) -> None:
-    try:
+def _is_date_format(pattern: str) -> bool:
+    """Return whether a pattern has a directive, and `strptime` can read what it writes."""
+    with suppress(ValueError, re.error):
         datetime.strptime(datetime.now().astimezone().strftime(pattern), pattern)
-        if "%" not in pattern:
-            raise ValueError
-    except (ValueError, re.error):
-        raise ValueError(
-            f'--date-format takes a pattern such as %d/%m/%Y, not "{pattern}".'
-        ) from None
-
-
-class _Rows(TableFile):
-    """A table among rows of text."""
-
-    def __init__(
-        self, name: str, hints: Hints, layout: Layout, blocks: Callable[[], Iterator[Block]]
-    ) -> None:
-        self.name, self.hints, self.names, self.unnamed = name, hints, layout.names, layout.unnamed
-        self.has_header, self._layout = layout.header is not None, layout
-        self._body = Body(blocks, layout, name)
-
-    @property
-    def notes(self) -> list[str]:
-        return [*self._layout.notes, *self._body.notes.values()]
-
-    def _chunks(self, empty_rows: bool) -> Iterator[Chunk]:
-        return self._body.chunks(empty_rows)
-
-
-def _layout_of(
-    source: TableSource, rows: list[Row], names: Sequence[str], by_spaces: bool = False
-) -> Layout:
-    if not (rows := [row for row in rows if not is_blank(row.cells)]):
-        below = f" below line {source.skip}" if source.skip else ""
-        raise ValueError(f"{source.path.name} is empty{below}.")
-    kept = without_comments(rows, by_spaces)
-    layout = find_layout(kept, source.header, names, source.path.name)
-    if left_out := len(rows) - len(kept):
-        layout.notes.insert(0, f"skipped {counted(left_out, 'comment')}")
-    return layout
-
-
-def _text(source: TableSource, model: Schema | None) -> TableFile:
-    names, code_page = (model.labels or (), model.encoding) if model else ((), "")
-    separator = _SEPARATOR_NAMES.get(source.separator or "", source.separator)
-    if separator is not None and (len(separator) != 1 or separator in "\"'\r\n"):
-        raise ValueError(f'--separator takes one character, tab or space, not "{separator}".')
-    encoding = source.encoding or delimited.detect_encoding(source.path, code_page)
-    file = delimited.TextFile(source.path, encoding)
-    try:
-        sample = file.sample(source.skip)
-    except LookupError:
-        raise ValueError(f'--encoding takes a name such as cp1251, not "{encoding}".') from None
-    dialect = delimited.choose_dialect(sample, separator, names)
-    layout = _layout_of(source, dialect.rows(sample), names, dialect.separator == delimited.SPACES)
-    hints = source.hints(semicolons=dialect.separator == ";")
-    table = _Rows(source.path.name, hints, layout, partial(file.blocks, dialect, layout))
-    if not codecs.lookup(encoding).name.startswith("utf"):
-        layout.notes.insert(0, f"decoded as {encoding}")
-        table.encoding = encoding
-    return table
-
-
-def _sheet(source: TableSource, model: Schema | None) -> TableFile:
-    from fastbag.data.tables.workbook import Workbook  # Here, because openpyxl loads slowly.
-
-    book = Workbook(source.path, source.skip, percent_signs=not model or bool(model.profile))
-    layout = _layout_of(source, book.sample, (model and model.labels) or ())
-    refuse_formulas(layout.header.cells if layout.header else ())
-    layout.notes[:0] = book.notes
-    table = _Rows(
-        source.path.name, source.hints(), layout, partial(book.blocks, layout.first_line - 1)
-    )
-    table.place = "row"
-    return table
+        return "%" in pattern
+    return False

@@ -1,10 +1,11 @@
-"""What an open table file offers, whatever its format."""
+"""The interface of an open table file, whatever its format, and the errors of reading one."""
 
 import gzip
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,11 +13,12 @@ import polars as pl
 from fastbag.data.columns.cells import Cells, objects
 from fastbag.data.columns.hints import Hints
 from fastbag.data.columns.refusals import CellError, Remedy
-from fastbag.data.tables.rows import CSV, NO_VALUE, Chunk
+from fastbag.data.tables.records import CSV
 from fastbag.kernels.layout import I64
 
-_SHORT, _GLANCE, _MOSTLY_DISTINCT = 1000, 20_000, 0.8
-_LONGEST_SHOWN = 80
+UNCALCULATED = "\0formula "  # Followed by an address, it stands for a formula that has no value.
+_MIN_FACTORISED_ROWS, _DISTINCT_SAMPLE, _MAX_DISTINCT_SHARE = 1000, 20_000, 0.8
+_MAX_SHOWN_CHARACTERS = 80
 _ADVICE = {
     Remedy.FIX_CELL: 'Correct it, pass --missing "{value}", or fit with --categorical "{column}".',
     Remedy.SET_DECIMAL: "Pass --decimal . or --decimal ,",
@@ -26,80 +28,101 @@ _ADVICE = {
 }
 
 
-class TableFile(ABC):
-    """An open table. Its notes say what was left out, and are complete once it has been read."""
+class TableChunk(NamedTuple):
+    """Consecutive rows of a table, and the line on which each begins.
 
-    name: str
-    names: list[str]
+    `cells` is one series of text in row-major order, or for Parquet a frame of typed columns.
+    """
+
+    cells: pl.Series | pl.DataFrame
+    lines: I64
+
+    def column(self, position: int) -> pl.Series:
+        if isinstance(self.cells, pl.DataFrame):
+            return self.cells.to_series(position).alias("cells")
+        n_columns = len(self.cells) // len(self.lines)
+        return self.cells.gather(np.arange(position, len(self.cells), n_columns))
+
+
+class TableFile(ABC):
+    """An open table, whose rows can be read any number of times."""
+
+    name: str  # Of the file, for messages.
+    names: list[str]  # Of the columns.
     hints: Hints
     has_header: bool = True
-    unnamed: Sequence[str] = ()
-    index: Sequence[str] = ()  # The columns that the file itself calls an index.
-    encoding = ""  # Of text that is not Unicode.
-    place = "line"
+    unnamed: Sequence[str] = ()  # The names that were made up for empty fields of the header.
+    index_columns: Sequence[str] = ()  # Those that the file's metadata calls an index.
+    encoding = ""  # Empty unless the file is text in an encoding other than Unicode.
+    line_noun = "line"  # What messages call the number of a row.
+    notes: Sequence[str] = ()  # What was left out. Complete only once all rows have been read.
 
-    @property
-    def notes(self) -> list[str]:
-        return []
-
-    def order_of(self, name: str) -> list[str] | None:
-        """Return the levels of a category in their order, if the file gives them one."""
+    def level_order(self, name: str) -> list[str] | None:
+        """Return the levels of a categorical column in order, if the file gives them an order."""
         return None
 
     @abstractmethod
-    def _chunks(self, empty_rows: bool) -> Iterator[Chunk]: ...
+    def _chunks(self, keep_empty_rows: bool) -> Iterator[TableChunk]: ...
 
-    def chunks(self, empty_rows: bool = True) -> Iterator[Chunk]:
-        """Yield all rows, from the first each time it is called."""
+    def chunks(self, keep_empty_rows: bool = True) -> Iterator[TableChunk]:
+        """Yield all rows in chunks, starting from the first at each call.
+
+        Prediction keeps empty rows within the table, so that its output lines up with the input.
+        """
         chunk = None
-        with reading(self.name):
-            for chunk in self._chunks(empty_rows):
+        with reporting_read_errors(self.name):
+            for chunk in self._chunks(keep_empty_rows):
                 yield chunk
         if chunk is None:
             raise ValueError(f"{self.name} has no rows of data.")
 
-    def read(self) -> Chunk:
-        """Return the whole table, without rows that are empty."""
-        cells, lines = zip(*self.chunks(empty_rows=False), strict=True)
-        return Chunk(pl.concat(cells, rechunk=True), np.concatenate(lines))
+    def read(self) -> TableChunk:
+        """Return the whole table as one chunk, without empty rows of text."""
+        cells, lines = zip(*self.chunks(keep_empty_rows=False), strict=True)
+        return TableChunk(pl.concat(cells, rechunk=True), np.concatenate(lines))
 
     @contextmanager
-    def naming_lines(self, lines: I64) -> Iterator[None]:
-        """Say where in the file a refused cell is, and which option settles it."""
+    def reporting_lines(self, lines: I64) -> Iterator[None]:
+        """Reword a `CellError` to name the cell's line and the option that would resolve it."""
         try:
             yield
         except CellError as error:
-            value = str(error.value)[:_LONGEST_SHOWN]
-            where = f'in column "{error.column}", {self.place} {lines[error.row]} of {self.name},'
+            value = str(error.value)[:_MAX_SHOWN_CHARACTERS]
+            where = f'column "{error.column}", {self.line_noun} {lines[error.row]} of {self.name}'
             advice = _ADVICE[error.remedy].format(value=value, column=error.column)
-            raise ValueError(f'"{value}" {where} {error.problem} {advice}') from None
+            raise ValueError(f'"{value}" in {where}, {error.problem} {advice}') from None
 
 
-def refuse_formulas(cells: Iterable[str]) -> None:
+def check_calculated(cells: Iterable[str]) -> None:
+    """Raise if a cell is a formula without a value. Only cells that are used need to have one."""
     for cell in cells:
-        if cell.startswith(NO_VALUE):
+        if cell.startswith(UNCALCULATED):
             raise ValueError(
-                f"Cell {cell.removeprefix(NO_VALUE)} holds a formula whose value was never stored. "
-                "Open the workbook in a spreadsheet program, recalculate it and save it."
+                f"Cell {cell.removeprefix(UNCALCULATED)} holds a formula whose value was never "
+                "stored. Open the workbook in a spreadsheet program, recalculate it and save it."
             )
 
 
 def cells_of(name: str, series: pl.Series) -> Cells:
+    """Return a file's column as `Cells`.
+
+    Text is factorised so that each distinct cell is parsed once, unless the column is so short or
+    so varied that this would cost more than it saves.
+    """
     if series.dtype.is_nested():
-        raise ValueError(
-            f'Column "{name}" holds lists or records, which are no features. Use --drop.'
-        )
+        raise ValueError(f'Column "{name}" holds lists or records, not features. Use --drop.')
     if series.dtype == pl.String and not series.null_count():
-        refuse_formulas(series.filter(series.str.starts_with(NO_VALUE)).head(1))
-        some = series.head(_GLANCE)
-        if len(series) < _SHORT or some.n_unique() > _MOSTLY_DISTINCT * len(some):
-            texts = objects(series.to_list())  # Finding the few that repeat would not pay.
+        check_calculated(series.filter(series.str.starts_with(UNCALCULATED)).head(1))
+        head = series.head(_DISTINCT_SAMPLE)
+        if len(series) < _MIN_FACTORISED_ROWS or head.n_unique() > _MAX_DISTINCT_SHARE * len(head):
+            texts = objects(series.to_list())
             return Cells(texts, np.zeros(len(texts), bool), np.arange(len(texts)))
     return Cells.of_series(series)
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def reporting_read_errors(name: str) -> Iterator[None]:
+    """Turn the errors of decoders and parsers into a `ValueError` that names the file."""
     try:
         yield
     except UnicodeError as error:

@@ -1,4 +1,8 @@
-"""Read an .xlsx sheet as rows of text, so that its table is found as a text file's is."""
+"""Read an .xlsx sheet as records of text, so that its table is found as in a text file.
+
+Each cell is written as text that parses back to the same value. openpyxl does not calculate
+formulas, so a formula gives the value that was stored with it, or else an `UNCALCULATED` marker.
+"""
 
 import datetime
 import re
@@ -16,121 +20,126 @@ from openpyxl.cell.read_only import EMPTY_CELL
 
 from fastbag.data.columns.percentages import shifted
 from fastbag.data.columns.spelling import name_of
-from fastbag.data.tables.rows import NO_VALUE, Block, Row, is_blank
+from fastbag.data.tables.layout import SAMPLE_SIZE, TableLayout
+from fastbag.data.tables.records import RecordBlock, TextRecord
+from fastbag.data.tables.table import UNCALCULATED
 
-_SAMPLE_ROWS = 400
 _CELLS_PER_BLOCK = 200_000
-_BYTES_PER_LOOK = 1 << 20
+_BYTES_PER_READ = 1 << 20
 _LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 class Workbook:
-    """The first visible sheet that holds a table."""
+    """Reads the first visible sheet that holds a table: three records of two or more fields.
+
+    With `percent_signs`, a cell that shows 45% is written so, as in a CSV export of the sheet.
+    A sheet stores no empty cells at the end of a row, so records are padded to one length.
+    """
 
     def __init__(self, path: Path, skip: int, percent_signs: bool) -> None:
-        """With `percent_signs`, a cell that shows 45% is spelled so, as in the sheet's CSV file."""
-        self._path, self._percent_signs, self.notes = path, percent_signs, []
-        self._formulas: dict[str, set[str]] = {}  # The cells that hold one, by sheet.
-        with self._opened() as book:
+        self._path, self._percent_signs = path, percent_signs
+        self._formulas: dict[str, set[str]] = {}  # By sheet: the addresses of its formulas.
+        with self._open() as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             samples = {sheet.title: self._sample(sheet, skip) for sheet in visible}
-        filled = [title for title, rows in samples.items() if rows]
-        tables = [title for title in filled if sum(row.used > 1 for row in samples[title]) > 2]
-        self._title = (tables or filled or [""])[0]
-        self.sample = samples.get(self._title, [])
-        if len(filled) > 1:
-            self.notes.append(f'read the sheet "{self._title}", one of {len(filled)}')
-        # A sheet stores no empty cells at the end of a row.
-        self._width = max((row.used for row in self.sample), default=0)
-        self.sample = [row._replace(cells=self._padded(row.cells)) for row in self.sample]
+        titles = [title for title, records in samples.items() if records]
+        tables = [title for title in titles if sum(len(r.fields) > 1 for r in samples[title]) > 2]
+        self._title = title = (tables or titles or [""])[0]
+        self.notes = [f'read the sheet "{title}", one of {len(titles)}'] if len(titles) > 1 else []
+        self._length = max((len(record.fields) for record in samples.get(title, [])), default=0)
+        self.sample = [record.padded(self._length) for record in samples.get(title, [])]
+
+    def blocks(self, layout: TableLayout) -> Iterator[RecordBlock]:
+        """Yield every record from the first row of data on."""
+        with self._open() as book:
+            records = self._records(book[self._title], layout.first_line - 1)
+            while batch := list(islice(records, max(_CELLS_PER_BLOCK // self._length, 1))):
+                lines, rows = zip(*(record.padded(self._length) for record in batch), strict=True)
+                yield RecordBlock.of(list(chain(*rows)), [len(row) for row in rows], lines)
 
     @contextmanager
-    def _opened(self, values: bool = True) -> Iterator[Any]:
+    def _open(self, data_only: bool = True) -> Iterator[Any]:
+        """Open the workbook with the stored values of its formulas, or else with the formulas."""
         try:
-            with warnings.catch_warnings(action="ignore"):  # They are about styles.
-                book = openpyxl.load_workbook(self._path, read_only=True, data_only=values)
+            with warnings.catch_warnings(action="ignore"):  # openpyxl warns about styles.
+                book = openpyxl.load_workbook(self._path, read_only=True, data_only=data_only)
             with closing(book):
                 yield book
         except (BadZipFile, KeyError, SyntaxError) as error:
             raise ValueError(f"Cannot read {self._path.name} as a workbook: {error}") from None
 
-    def _padded(self, cells: list[str]) -> list[str]:
-        return cells + [""] * (self._width - len(cells))
+    def _sample(self, sheet: Any, skip: int) -> list[TextRecord]:
+        return list(islice((r for r in self._records(sheet, skip) if r.fields), SAMPLE_SIZE))
 
-    def blocks(self, skip: int) -> Iterator[Block]:
-        with self._opened() as book:
-            rows = self._rows(book[self._title], skip)
-            while some := list(islice(rows, max(_CELLS_PER_BLOCK // self._width, 1))):
-                padded = [self._padded(row.cells) for row in some]
-                lines = [row.line for row in some]
-                yield Block.of([*chain.from_iterable(padded)], [*map(len, padded)], lines)
+    def _records(self, sheet: Any, skip: int) -> Iterator[TextRecord]:
+        """Yield the rows after the first `skip`, without the empty fields at their ends."""
+        for line, cells in islice(enumerate(_rows(sheet), 1), max(skip, 0), None):
+            fields = [self._as_text(cell) for cell in cells]
+            yield TextRecord(line, fields[: TextRecord(line, fields).trimmed_length])
 
-    def _sample(self, sheet: Any, skip: int) -> list[Row]:
-        filled = (row for row in self._rows(sheet, skip) if not is_blank(row.cells))
-        return list(islice(filled, _SAMPLE_ROWS))
-
-    def _rows(self, sheet: Any, skip: int) -> Iterator[Row]:
-        for line, cells in enumerate(_cells(sheet), 1):
-            if line > skip:
-                row = Row(line, [*map(self._text, cells)])
-                yield row._replace(cells=row.cells[: row.used])
-
-    def _text(self, cell: Any) -> str:
+    def _as_text(self, cell: Any) -> str:
         value = cell.value
-        is_stand_in = value is None or (value == 0 and self._stores_zeros)
-        if is_stand_in and cell is not EMPTY_CELL and cell.data_type == "n" and self._has_formulas:
-            sheet = cell.parent.title
-            if cell.coordinate in self._formulas_in(sheet):
-                return f'{NO_VALUE}{cell.coordinate} of sheet "{sheet}" in {self._path.name}'
-        is_number = self._percent_signs and type(value) in (int, float)
-        if is_number and (places := _percent_places(cell.number_format)) is not None:
-            return _unambiguous(f"{shifted(value, places):f}") + "%"
+        is_placeholder = value is None or (value == 0 and self._has_placeholder_zeros)
+        if is_placeholder and self._is_numeric_formula(cell):
+            sheet = f'sheet "{cell.parent.title}" in {self._path.name}'
+            return f"{UNCALCULATED}{cell.coordinate} of {sheet}"
+        may_be_percentage = self._percent_signs and type(value) in (int, float)
+        if may_be_percentage and (shift := _percent_shift(cell.number_format)) is not None:
+            return _unambiguous(f"{shifted(value, shift):f}") + "%"
         if isinstance(value, datetime.datetime):
             return value.isoformat(" ").removesuffix(" 00:00:00")
         text = "" if value is None else name_of(value)
         return _unambiguous(text) if isinstance(value, float) else text
 
-    def _formulas_in(self, sheet: str) -> set[str]:
-        if sheet not in self._formulas:
-            with self._opened(values=False) as book:
-                cells = chain.from_iterable(_cells(book[sheet]))
-                self._formulas[sheet] = {c.coordinate for c in cells if c.data_type == "f"}
-        return self._formulas[sheet]
+    def _is_numeric_formula(self, cell: Any) -> bool:
+        """Return whether a cell has a formula and no stored text. It takes a second reading."""
+        if cell is EMPTY_CELL or cell.data_type != "n" or not self._has_formulas:
+            return False
+        if (title := cell.parent.title) not in self._formulas:
+            with self._open(data_only=False) as book:
+                cells = chain.from_iterable(_rows(book[title]))
+                self._formulas[title] = {c.coordinate for c in cells if c.data_type == "f"}
+        return cell.coordinate in self._formulas[title]
 
     @cached_property
     def _has_formulas(self) -> bool:
-        """Most workbooks have none, and are spared a second reading."""
-        return self._mentions("/worksheets/", rb"[<:]f[ >/]")
+        """Whether any sheet has a formula. Most workbooks have none, and need no second reading."""
+        return self._xml_contains("/worksheets/", rb"[<:]f[ >/]")
 
     @cached_property
-    def _stores_zeros(self) -> bool:
-        """XlsxWriter stores 0 for a formula, and asks the next program to calculate it."""
-        return self._mentions("/workbook.xml", b'fullCalcOnLoad="1"')
+    def _has_placeholder_zeros(self) -> bool:
+        """Whether the file asks to be recalculated, as XlsxWriter's do, whose formulas store 0."""
+        return self._xml_contains("/workbook.xml", b'fullCalcOnLoad="1"')
 
-    def _mentions(self, part: str, pattern: bytes) -> bool:
-        with ZipFile(self._path) as book:
-            for name in (name for name in book.namelist() if part in name):
-                with book.open(name) as file:
+    def _xml_contains(self, part: str, pattern: bytes) -> bool:
+        """Return whether a pattern occurs in any file of the archive whose name contains `part`."""
+        with ZipFile(self._path) as archive:
+            for name in (name for name in archive.namelist() if part in name):
+                with archive.open(name) as file:
                     text = b""
-                    while more := file.read(_BYTES_PER_LOOK):
-                        if re.search(pattern, text := text[-len(pattern) :] + more):
+                    while more := file.read(_BYTES_PER_READ):
+                        text = text[-len(pattern) :] + more  # A match may span two reads.
+                        if re.search(pattern, text):
                             return True
         return False
 
 
-def _cells(sheet: Any) -> Iterator[Any]:
-    sheet.reset_dimensions()  # Some programs store a wrong size, which would cut the table short.
+def _rows(sheet: Any) -> Iterator[Any]:
+    sheet.reset_dimensions()  # Some programs store a wrong size, which would truncate the table.
     return sheet.iter_rows()
 
 
 @lru_cache
-def _percent_places(number_format: str) -> int | None:
-    """Return how far a format's percent sign moves the decimal point. In quotes, it does not."""
+def _percent_shift(number_format: str) -> int | None:
+    """Return how many places a format's percent sign moves the decimal point, or None without one.
+
+    A sign that is quoted or escaped is only shown, and moves nothing.
+    """
     if "%" not in number_format:
         return None
     return 2 if "%" in re.sub(r'"[^"]*"|\\.', "", number_format) else 0
 
 
 def _unambiguous(number: str) -> str:
-    """Keep a number such as 1.234 from being read as one with a thousands mark."""
+    """Write a number such as 1.234 as 1.2340, so that its point is not taken to mark thousands."""
     return number + "0" if _LIKE_THOUSANDS.fullmatch(number) else number

@@ -1,4 +1,4 @@
-"""Write tables, keeping users' text as text."""
+"""Write tables as CSV or Parquet, one chunk of rows at a time."""
 
 import math
 import sys
@@ -6,38 +6,42 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 
 from fastbag.data.tables.parquet import PARQUET_SUFFIXES
-from fastbag.files import naming_a_full_disk, replacing
+from fastbag.files import replacing, reporting_full_disk
 from fastbag.text import printable
 
-Columns = Mapping[str, Any]  # By name: anything that makes a Polars series.
-_OTHER_FORMATS = (".gz", ".tsv", ".xlsx")
-_CELLS_PER_ROW_GROUP = 1 << 20
-# The writer holds a row group, and 4 kB for each column of every earlier one. Groups of this many
-# times the root of all rows keep the sum least (benchmarks/test_reading.py).
-_ROWS_PER_ROOT = 14
+Columns = Mapping[str, Any]  # By name: anything from which Polars can make a series.
+_READ_ONLY_SUFFIXES = (".gz", ".tsv", ".xlsx")
+_MIN_ROW_GROUP_CELLS = 1 << 20
+_ROW_GROUP_FACTOR = 14  # Chosen by benchmarks/test_reading.py.
 
 
 def as_csv(columns: Columns, header: bool = True, on_screen: bool = False) -> bytes:
-    """Return columns as CSV. A quote goes before any text that a spreadsheet would run."""
-    # By position, since Polars takes names such as "*" for patterns.
-    cells = (
-        _as_text(name, pl.Series("cells", column), on_screen) for name, column in columns.items()
-    )
-    text = pl.DataFrame({str(k): column for k, column in enumerate(cells)}).write_csv(
-        include_header=False
-    )
+    """Return columns as CSV.
+
+    Against CSV injection, text that a spreadsheet would run as a formula gets a leading
+    apostrophe. With `on_screen`, characters that would control a terminal are escaped too.
+    """
+    series = {name: _escaped(name, cells, on_screen) for name, cells in columns.items()}
+    text = _numbered_frame(series).write_csv(include_header=False)
     if header:
-        names = _as_text("", pl.Series("cells", list(columns)), on_screen)
+        names = _escaped("", list(columns), on_screen)
         text = names.to_frame().transpose().write_csv(include_header=False) + text
     return text.encode()
 
 
-def _as_text(name: str, cells: pl.Series, on_screen: bool) -> pl.Series:
+def _numbered_frame(columns: Columns) -> pl.DataFrame:
+    """Return a frame with columns "0", "1" and so on. Polars takes names like "*" for patterns."""
+    return pl.DataFrame({str(position): cells for position, cells in enumerate(columns.values())})
+
+
+def _escaped(name: str, values: Any, on_screen: bool) -> pl.Series:
+    """Return a column in a form that CSV can hold and that is safe to open."""
+    cells = pl.Series("cells", values)
     if cells.dtype.is_nested() or cells.dtype == pl.Binary:
         raise ValueError(f'CSV cannot hold column "{name}", of {cells.dtype}. Write to .parquet.')
     if cells.dtype == pl.Duration:
@@ -48,60 +52,64 @@ def _as_text(name: str, cells: pl.Series, on_screen: bool) -> pl.Series:
     if on_screen:
         cells = pl.Series("cells", [text and printable(text) for text in cells], pl.String)
     is_number = cells.str.contains(r"^[+-][0-9.,]+([eE][+-]?[0-9]+)?$")
-    risky = cells.str.contains(r"^\s*[=@+-].|^[\t\r]") & ~is_number
-    return ("'" + cells).zip_with(risky.fill_null(False), cells).alias("cells")
+    is_formula = cells.str.contains(r"^\s*[=@+-].|^[\t\r]") & ~is_number
+    return ("'" + cells).zip_with(is_formula.fill_null(False), cells).alias("cells")
 
 
 def check_format(path: Path) -> None:
-    if path.suffix.lower() in _OTHER_FORMATS:
+    """Raise if the suffix names a format that can be read but not written."""
+    if path.suffix.lower() in _READ_ONLY_SUFFIXES:
         raise ValueError(f"Predictions are written as CSV or Parquet, so not to {path.name}.")
 
 
 @contextmanager
 def table_writer(path: Path | None) -> Iterator[Callable[[Columns], None]]:
-    """Yield a function that adds rows to a file, which appears when complete, or to the output."""
+    """Yield a function that appends rows to a file, or without a path to the standard output.
+
+    The file appears only once it is complete.
+    """
     if path is not None and path.suffix.lower() in PARQUET_SUFFIXES:
-        with _parquet_writer(path) as add:
-            yield add
+        with _parquet_writer(path) as append:
+            yield append
         return
-    on_screen, first = path is None and sys.stdout.isatty(), True
+    on_screen, needs_header = path is None and sys.stdout.isatty(), True
     with _standard_output() if path is None else replacing(path) as file:
 
-        def write(columns: Columns) -> None:
-            nonlocal first
-            file.write(as_csv(columns, first, on_screen))
-            first = False
+        def append_csv(columns: Columns) -> None:
+            nonlocal needs_header
+            file.write(as_csv(columns, needs_header, on_screen))
+            needs_header = False
 
-        yield write
+        yield append_csv
 
 
 @contextmanager
-def _standard_output() -> Iterator[Any]:
-    with naming_a_full_disk("the standard output"):
+def _standard_output() -> Iterator[BinaryIO]:
+    with reporting_full_disk("the standard output"):
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
 
 
 @contextmanager
 def _parquet_writer(path: Path) -> Iterator[Callable[[Columns], None]]:
-    """Polars cannot append to a file, so each chunk waits on the disk until all are streamed."""
-    with (
-        replacing(path) as file,
-        tempfile.TemporaryDirectory(".part", ".", path.resolve().parent) as folder,
-    ):
-        parts: list[Path] = []
-        names: list[str] = []
-        lengths: list[int] = []
+    """Yield a function that appends rows to a Parquet file.
 
-        def add(columns: Columns) -> None:
+    Polars cannot append, so each chunk goes to a temporary file, and all are streamed into one at
+    the end. The writer then holds one row group, and 4 kB for each column of every earlier group.
+    The sum is smallest for groups of `_ROW_GROUP_FACTOR` times the square root of the row count.
+    """
+    n_rows: dict[Path, int] = {}  # By temporary file.
+    names: list[str] = []
+    parent = path.resolve().parent
+    with replacing(path) as file, tempfile.TemporaryDirectory(".part", ".", parent) as folder:
+
+        def append(columns: Columns) -> None:
             names[:] = columns
-            frame = pl.DataFrame({str(k): column for k, column in enumerate(columns.values())})
-            lengths.append(len(frame))
-            parts.append(Path(folder, str(len(parts))))
-            buffer = frame.write_ipc(None, compression="lz4")
-            parts[-1].write_bytes(buffer.getvalue())
+            frame, part = _numbered_frame(columns), Path(folder, str(len(n_rows)))
+            part.write_bytes(frame.write_ipc(None, compression="lz4").getvalue())
+            n_rows[part] = len(frame)
 
-        yield add
-        table = pl.scan_ipc(parts, glob=False).rename({str(k): n for k, n in enumerate(names)})
-        size = max(_CELLS_PER_ROW_GROUP // len(names), _ROWS_PER_ROOT * math.isqrt(sum(lengths)))
-        table.sink_parquet(file, row_group_size=size)
+        yield append
+        table = pl.scan_ipc(list(n_rows), glob=False).rename(lambda number: names[int(number)])
+        size = _ROW_GROUP_FACTOR * math.isqrt(sum(n_rows.values()))
+        table.sink_parquet(file, row_group_size=max(size, _MIN_ROW_GROUP_CELLS // len(names)))
