@@ -17,7 +17,6 @@ from fastbag.cli.options import SweepOptions
 from fastbag.cli.printing import Printer
 from fastbag.cli.saving import check_intervals, check_saving, save_model
 from fastbag.cli.validation import SplitDataset, Validation
-from fastbag.data.columns.column import Column
 from fastbag.data.problem import ColumnRoles, Problem, read_problem
 from fastbag.data.tables.source import TableSource
 from fastbag.estimators.fitting import fit_training_set
@@ -170,9 +169,7 @@ def _load_problem(options: SweepOptions, roles: ColumnRoles) -> Problem:
     if roles != ColumnRoles():
         raise ValueError("--dataset line has only x and y, and takes no options about columns.")
     X, y = datasets.make_line(np.random.RandomState(1))
-    return Problem(
-        "the line problem", pl.DataFrame({"x": X[:, 0]}), y, "y", "regression", [Column()]
-    )
+    return Problem.regression("the line problem", pl.DataFrame({"x": X[:, 0]}), y, "y")
 
 
 def _build_grid(

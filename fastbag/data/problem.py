@@ -197,8 +197,6 @@ class _Parser:
         if parsed.column.kind != NUMBER:
             return parsed
         values = parsed.cells.present().repeat(parsed.cells.counts())
-        if len(values) < len(self.lines):  # Exact integers would change some digests of `X`.
-            values = values.astype(np.float64)
         return self.parse_levels(name) if is_numeric_id(name, values) else parsed
 
     def check_finite(self, name: str, cells: Cells) -> None:
