@@ -33,7 +33,7 @@ def reporting_full_disk(destination: Path | str) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a temporary file that replaces `path` if the block ends without an error.
 
     A symbolic link is followed, and an existing file keeps its permissions.

@@ -76,7 +76,7 @@ def call_scorer(
     return scores, errors
 
 
-def compile_nodes(arrays: Any) -> Any:
+def build_sklearn_tree(arrays: Any) -> Any:
     """Return a scikit-learn `Tree`, from an object with the public attributes of a `tree_`."""
     from sklearn.tree._tree import NODE_DTYPE, Tree
 

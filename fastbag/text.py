@@ -60,6 +60,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(names: Sequence[str], max_names: int = 5) -> str:
+def join_names(names: Sequence[str], max_names: int = 5) -> str:
     """Join the first few names with commas, and end with an ellipsis if there are more."""
     return ", ".join(names[:max_names]) + (", ..." if len(names) > max_names else "")

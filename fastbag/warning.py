@@ -17,14 +17,14 @@ _this_thread = threading.local()
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Issue a warning as `warnings.warn` would from the user's line."""
-    frame = users_frame()
+    frame = user_frame()
     module = frame.f_globals.get("__name__", "?")
     registry = frame.f_globals.setdefault("__warningregistry__", {})
     location = frame.f_code.co_filename, frame.f_lineno
     warnings.warn_explicit(message, category, *location, module, registry)
 
 
-def users_frame() -> FrameType:
+def user_frame() -> FrameType:
     """Return the innermost frame outside `_LIBRARIES`, or in a worker thread that of its caller."""
     frame = cast(FrameType, inspect.currentframe())
     while frame.f_back and _package(frame) in _LIBRARIES:
@@ -32,7 +32,7 @@ def users_frame() -> FrameType:
     return getattr(_this_thread, "caller", frame) if _package(frame) == "threading" else frame
 
 
-def work_for(frame: FrameType) -> None:
+def set_thread_caller(frame: FrameType) -> None:
     """Record the user's frame on whose behalf the current worker thread runs."""
     _this_thread.caller = frame
 

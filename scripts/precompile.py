@@ -29,12 +29,12 @@ from fastbag.explain.importance import out_of_bag_importance
 from fastbag.explain.shapley import shap_values
 from fastbag.kernels.code_cache.cpu_targets import CpuTarget, host_target, target_named
 from fastbag.kernels.code_cache.folders import write_label
-from fastbag.model.file.packing import packed
+from fastbag.model.file.packing import pack_forest
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
 from fastbag.model.tree_settings import TreeSettings
-from fastbag.parallel.memory import affordable_jobs
+from fastbag.parallel.memory import n_jobs_within_memory
 from fastbag.training.folds import out_of_bag_fold
 from fastbag.training.growing import TreeLearner
 from fastbag.training.sampling import SamplingSettings
@@ -73,11 +73,11 @@ def use_forests() -> None:
     fit(table(X), replace(SAMPLING, bootstrap=False, max_samples=9))
     fit(table(np.zeros_like(X)), quantiles=True).predict_quantiles(X, 0.5, 1)  # Large leaves.
     for model in fit(table(X), quantiles=True), fit(table(X, n_classes=3), shrinkage=1):
-        from_contents(packed(to_contents(model)), "the sample model").means(X, 1)
+        from_contents(pack_forest(to_contents(model)), "the sample model").means(X, 1)
     model = fit(labelled := table(X, n_classes=2))
     forest, truth = (
         model.require_forest("It"),
-        curve_targets(labelled.targets, None, True, CurveExtras.ORDER),
+        curve_targets(labelled.targets, None, True, CurveExtras.AUC),
     )
     votes = OutOfBagPredictions(len(X), 2, np.arange(8.0), np.asarray)
     for cells in X, X.astype(np.float32), SPARSE:
@@ -86,7 +86,7 @@ def use_forests() -> None:
         model.means(cells[:1], 1)
         forest.leaves(cells, 1)
         compute_curves(model, cells, truth, 1)
-        votes.add(forest, cells, slice(None), model.rows.counts(slice(0, len(forest))), 1)
+        votes.add(forest, cells, slice(None), model.row_bags.counts(slice(0, len(forest))), 1)
         shap_values(model, cells, 1)
         out_of_bag_importance(out_of_bag_fold(model, table(cells, n_classes=2)), 1)
 
@@ -107,7 +107,7 @@ def run_workload(index: int) -> None:
 
 
 def build(folder: Path, target: CpuTarget) -> None:
-    n_jobs = min(affordable_jobs(None, BYTES_PER_COMPILER), len(WORKLOADS))
+    n_jobs = min(n_jobs_within_memory(None, BYTES_PER_COMPILER), len(WORKLOADS))
     with TemporaryDirectory() as cache:
         os.environ.update(
             NUMBA_CACHE_DIR=cache, NUMBA_CPU_NAME=target.cpu, NUMBA_CPU_FEATURES=target.features

@@ -36,7 +36,7 @@ def small_chunks(monkeypatch):
     """Make even a short file come in many blocks and chunks."""
     monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 64)
     monkeypatch.setattr(body, "CELLS_PER_CHUNK", 40)
-    monkeypatch.setattr(body, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(body, "_MIN_CHUNK_ROWS", 0)
     monkeypatch.setattr(body, "MAX_FOOTER_ROWS", 6)
 
 

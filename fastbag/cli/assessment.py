@@ -18,7 +18,7 @@ from fastbag.estimators.metrics import as_metric, default_scoring
 from fastbag.evaluation import conformal
 from fastbag.evaluation.baselines import baseline_predictions, compare_with_baseline
 from fastbag.evaluation.folds import Fold
-from fastbag.evaluation.metrics import Predictions, mean_of_defined, squared_losses, usual_metrics
+from fastbag.evaluation.metrics import Predictions, default_metrics, mean_of_defined, squared_losses
 from fastbag.explain.importance import COLUMNS_SHOWN, Importance, ImportanceSums
 from fastbag.plots.drawing import saved_figure
 from fastbag.plots.importance import importance_size
@@ -49,7 +49,7 @@ def cross_validate(
     importances. The estimator only supplies the hyperparameters, and is not fitted.
     """
     n_jobs = estimator.n_jobs
-    test_rows = data.splits.tested(data.dataset.n_rows)
+    test_rows = data.splits.test_rows(data.dataset.n_rows)
     ends = np.cumsum([len(rows) for rows in test_rows])
     clusters_by_split = np.split(data.splits.clusters(test_rows), ends[:-1])
     predictions, conformity_scores, sums = [], [], None
@@ -85,7 +85,7 @@ def _fit_folds(
 def calibrate_intervals(estimator: Ensemble, assessment: Assessment) -> None:
     """Recalibrate a fitted estimator's intervals with the conformity scores of the test rows."""
     index = model_of(estimator).quantile_index()
-    index = conformal.calibrated(index, assessment.conformity_scores, len(estimator))
+    index = conformal.calibrate_intervals(index, assessment.conformity_scores, len(estimator))
     update_model(estimator, quantiles=index)
 
 
@@ -121,7 +121,7 @@ def baseline_name(data: SplitDataset) -> str:
 def task_metrics(data: SplitDataset, predictions: list[Predictions] | None) -> dict[str, float]:
     """Return the task's usual metrics by name, for some predictions or else for the baseline."""
     predictions = predictions or baseline_predictions(data.dataset, data.splits)
-    return usual_metrics(data.dataset.outputs, data.dataset.targets, predictions)
+    return default_metrics(data.dataset.outputs, data.dataset.targets, predictions)
 
 
 def report_baseline_test(

@@ -15,7 +15,7 @@ from fastbag.estimators.fitting import fit_settings
 from fastbag.estimators.forests import ForestEnsemble, RandomForestClassifier, RandomForestRegressor
 from fastbag.estimators.metrics import default_scoring
 from fastbag.plots.setting import Measure
-from fastbag.sweep.plan import list_candidates, plan_families
+from fastbag.sweep.grid import group_candidates, list_candidates
 from fastbag.sweep.wrappers import configure
 from fastbag.training.constraints import check_constraints
 from fastbag.training.sampling import plan_sampling
@@ -97,7 +97,7 @@ def check_grid(forest: ForestEnsemble, grid: dict[str, Any], dataset: Dataset) -
     Return the number of candidates, and the number of fits that they need for each split.
     """
     candidates = list_candidates(grid)
-    families = plan_families(forest, candidates)
+    families = group_candidates(forest, candidates)
     for family in families:
         settings = fit_settings(configure(family.estimator, family.candidates[0].params))
         check_constraints(settings.learner.monotonic_cst, dataset.schema, settings.quantiles)

@@ -10,14 +10,14 @@ from fastbag.cli.printing import Printer
 from fastbag.data.arrays import slices
 from fastbag.data.names import find_columns
 from fastbag.data.tables.matching import ModelInput
-from fastbag.data.tables.writing import check_format, table_writer
+from fastbag.data.tables.writing import check_output_format, table_writer
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.files import check_destination
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.file.reading import read_model
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
-from fastbag.text import counted, listed
+from fastbag.text import counted, join_names
 
 # Rows, times outputs or classes, times input columns if there are SHAP values.
 _VALUES_PER_BATCH = 1 << 20
@@ -31,7 +31,7 @@ def run(options: PredictOptions) -> None:
         raise ValueError("--interval needs a regression model that was fitted with --intervals.")
     if options.out is not None:
         check_destination(options.out, inputs=[options.model, options.file])
-        check_format(options.out)
+        check_output_format(options.out)
     inputs = ModelInput(options.table_source(options.file), model.schema)
     kept_names = find_columns(options.keep or (), inputs.table.names, inputs.table.name)
     values_per_row = model.outputs.n_values * (model.schema.n_columns if options.explain else 1)
@@ -76,10 +76,10 @@ def _shap_columns(model: FittedModel, means: F64, shap: F64) -> dict[str, Any]:
     """
     outputs, n_rows = model.outputs, len(means)
     if outputs.classes:
-        labels = outputs.by_number().predictions(means)
-        value_indices = labels.reshape(n_rows, -1) + outputs.offsets
+        labels = outputs.with_integer_labels().predictions(means)
+        value_indices = labels.reshape(n_rows, -1) + outputs.class_starts
     else:
-        value_indices = np.tile(np.arange(outputs.count), (n_rows, 1))
+        value_indices = np.tile(np.arange(outputs.n_outputs), (n_rows, 1))
     columns = _column_per_output("baseline", expected_values(model)[value_indices])
     shap = np.take_along_axis(shap, value_indices[:, None], axis=2)
     for name, values in zip(model.schema.feature_names(), shap.swapaxes(0, 1), strict=False):
@@ -103,10 +103,10 @@ def _print_input_notes(inputs: ModelInput) -> None:
     printer = Printer(stderr=True)
     if inputs.table.notes:
         printer.line(f"Note: in {inputs.table.name}, {'; '.join(inputs.table.notes)}.")
-    new_levels = +inputs.reader.new_levels  # Unary plus drops a Counter's zero counts.
+    new_levels = +inputs.reader.new_level_counts  # Unary plus drops a Counter's zero counts.
     if new_levels:
-        where = listed([f'{count:,} in "{name}"' for name, count in new_levels.most_common()])
+        where = join_names([f'{count:,} in "{name}"' for name, count in new_levels.most_common()])
         cells = counted(new_levels.total(), "cell")
         printer.line(f"Note: {cells} held a new level, and counted as missing: {where}.")
-    for warning in inputs.unfamiliar():
+    for warning in inputs.drift_warnings():
         printer.line(f"Warning: {warning}")

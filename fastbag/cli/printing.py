@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fastbag.text import TableColumn, counted, legend, listed, printable
+from fastbag.text import TableColumn, counted, join_names, legend, printable
 
 if TYPE_CHECKING:
     from fastbag.data.problem import Problem
@@ -63,4 +63,4 @@ class Printer:
         for name, kind in problem.column_kinds().items():
             by_kind[kind].append(name)
         for kind, names in sorted(by_kind.items()):
-            self.line(f"  {counted(len(names), f'{kind} column')}: {listed(names, _MAX_NAMES)}")
+            self.line(f"  {counted(len(names), f'{kind} column')}: {join_names(names, _MAX_NAMES)}")

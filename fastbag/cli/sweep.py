@@ -22,8 +22,8 @@ from fastbag.data.tables.source import TableSource
 from fastbag.estimators.fitting import fit_training_set
 from fastbag.estimators.forests import ForestEnsemble
 from fastbag.kernels.layout import Array
-from fastbag.parallel.threads import count_jobs
-from fastbag.sweep.plan import check_seeds
+from fastbag.parallel.threads import resolve_n_jobs
+from fastbag.sweep.grid import check_sweep_size
 from fastbag.sweep.search import SweepCV
 from fastbag.sweep.wrappers import configure
 from fastbag.text import counted
@@ -59,7 +59,7 @@ class _SweepCommand:
         default_trees, default_depths, default_cv = _DEFAULTS[built_in]
         roles = options.column_roles()
         validation = Validation.parse(options.cv or default_cv, roles, options.split_copies)
-        count_jobs(options.jobs)  # This raises for an invalid --jobs.
+        resolve_n_jobs(options.jobs)  # This raises for an invalid --jobs.
 
         self.problem = _load_problem(options, validation.with_group(roles))
         self.forest = hyperparameters.new_forest(self.problem, options.seed)
@@ -71,7 +71,7 @@ class _SweepCommand:
 
         self.n_candidates, n_fits = hyperparameters.check_grid(self.forest, grid, self.data.dataset)
         self.n_fits = n_fits * options.seeds * max(len(splits.pairs), 1)
-        check_seeds(self.n_candidates, options.seeds)
+        check_sweep_size(self.n_candidates, options.seeds)
         if splits.out_of_bag and False in grid.get("bootstrap", ()):
             raise ValueError("--cv oob needs bootstrap=true.")
         check_intervals(options.intervals, grid.get("bootstrap", ()))
@@ -155,7 +155,7 @@ class _SweepCommand:
         dataset, splits = self.data.dataset, self.data.splits
         if dataset.outputs.classes or self.measure.scoring != "neg_mean_squared_error":
             return False
-        n_independent = len(np.unique(splits.clusters(splits.tested(dataset.n_rows))))
+        n_independent = len(np.unique(splits.clusters(splits.test_rows(dataset.n_rows))))
         margin = _CLEAR_MARGIN * np.sqrt(2 / n_independent)
         return bool(self.search.best_score_ > self.baseline * (1 - margin))
 

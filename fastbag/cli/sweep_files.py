@@ -9,7 +9,7 @@ from fastbag.cli.options import SweepOptions
 from fastbag.cli.validation import SplitDataset
 from fastbag.data.problem import Problem
 from fastbag.data.tables.writing import as_csv
-from fastbag.files import replacing
+from fastbag.files import atomic_write
 from fastbag.kernels.layout import Array
 from fastbag.plots import heatmap, sweeps
 from fastbag.plots.drawing import saved_figure
@@ -71,7 +71,7 @@ def claim_folder(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OSError(f"Cannot make {folder}: {error.strerror}. Choose another --out.") from None
-    with replacing(folder / _MANIFEST) as file:
+    with atomic_write(folder / _MANIFEST) as file:
         file.write(manifest)
     return folder
 
@@ -89,7 +89,7 @@ def write_results(folder: Path, search: SweepCV, summary: Summary, target: str) 
         if "time" not in name and not name.startswith("param"):
             table[name] = results[name]
     paths = {name: folder / file for name, file in _FILES.items() if name != "steps"}
-    with replacing(paths["results"]) as file:
+    with atomic_write(paths["results"]) as file:
         file.write(as_csv(table))
     title = f"Predicting {target}"
     with saved_figure(paths["curves"], sweeps.curves_size(summary.settings), title) as axes:

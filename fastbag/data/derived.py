@@ -23,7 +23,7 @@ CYCLES = {
 
 
 @dataclass(frozen=True)
-class Phase:
+class CalendarPhase:
     """The local time of day, week or year of the input column at position `source`."""
 
     source: int
@@ -38,11 +38,11 @@ class Phase:
         """Return the hours or days since the cycle began. `folds` is not used."""
         length, start, unit = CYCLES[self.cycle]
         seconds = encoded / NANOSECONDS + (column.offset - start) % length
-        return (seconds + column.local_shifts(encoded)) % length / unit
+        return (seconds + column.utc_offsets(encoded)) % length / unit
 
 
 @dataclass(frozen=True, eq=False)
-class LevelMeans:
+class TargetMeans:
     """A cross-fitted target encoding: each level's mean of one output, or its share of one class.
 
     Attributes
@@ -62,12 +62,12 @@ class LevelMeans:
 
     def values(self, encoded: F64, column: Column, folds: I64 | None) -> F64:
         """Return each row's mean. Training rows have `folds`, so that none sees its own target."""
-        return self.table[N_FOLDS if folds is None else folds, level_numbers(encoded, column)]
+        return self.table[N_FOLDS if folds is None else folds, level_indices(encoded, column)]
 
 
-Derived = Phase | LevelMeans
+DerivedColumn = CalendarPhase | TargetMeans
 
 
-def level_numbers(codes: F64, column: Column) -> I64:
+def level_indices(codes: F64, column: Column) -> I64:
     """Return level codes as integers, with NaN replaced by the number of levels."""
     return np.where(np.isnan(codes), len(column.levels), codes).astype(np.int64)

@@ -17,8 +17,8 @@ from fastbag.data.arrays import (
 )
 from fastbag.data.nonzeros import (
     as_csr,
-    check_integers,
-    is_faster_sparse,
+    check_large_integers,
+    is_sparse_splitter_faster,
     rank_entries,
     sparse_matrix,
 )
@@ -58,8 +58,8 @@ class Features:
         if not sparse.issparse(self.X):
             self.X = as_matrix(self.X)  # Later users of X then need no copy of their own.
         X = self.X
-        if sparse.issparse(X) or is_faster_sparse(X, best_splits):
-            check_integers(X)
+        if sparse.issparse(X) or is_sparse_splitter_faster(X, best_splits):
+            check_large_integers(X)
             csr = as_csr(X)
             return RankedFeatures(sparse_matrix(csr), rank_entries(csr), n_features)
         if not best_splits:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastbag.data.arrays import EncodedX, RawX, slices
-from fastbag.data.columns.cells import Cells, has_large_integers, objects
+from fastbag.data.columns.cells import Cells, has_large_integers, object_array
 from fastbag.data.names import match_names, name_key
 from fastbag.kernels.layout import Array
 
@@ -27,19 +27,19 @@ class Table(Protocol):
 
     def take(self, positions: Sequence[int]) -> "Table":
         """Return a table of some columns."""
-        return _Matrix(self.as_it_is()[:, positions])
+        return _Matrix(self.raw_matrix()[:, positions])
 
     def columns(self) -> Iterator[Cells]:
         """Yield the cells of each column in turn."""
 
-    def numbers(self, by_rows: bool) -> EncodedX | None:
+    def numeric_matrix(self, by_rows: bool) -> EncodedX | None:
         """Return the table as a matrix if it holds only plain numbers, or else None.
 
         `by_rows` asks a frame for row-major order, which saves a fit a second copy.
         """
         return None
 
-    def as_it_is(self) -> Any:
+    def raw_matrix(self) -> Any:
         """Return the table as a matrix without encoding it, so that text remains text."""
 
 
@@ -87,14 +87,14 @@ class _Matrix(Table):
 
     def columns(self) -> Iterator[Cells]:
         dense = self._matrix.toarray() if self._is_sparse else self._matrix
-        return map(Cells.of_array, dense.T)
+        return map(Cells.from_array, dense.T)
 
-    def numbers(self, by_rows: bool) -> EncodedX | None:
+    def numeric_matrix(self, by_rows: bool) -> EncodedX | None:
         matrix = self._matrix
         plain = self._is_sparse or (matrix.dtype.kind in "biuf" and not has_large_integers(matrix))
         return matrix if plain else None
 
-    def as_it_is(self) -> Any:
+    def raw_matrix(self) -> Any:
         return self._matrix
 
 
@@ -108,9 +108,9 @@ class _Frame(Table):
         return _Frame(self._frame[:, list(positions)])
 
     def columns(self) -> Iterator[Cells]:
-        return map(Cells.of_series, self._frame.iter_columns())
+        return map(Cells.from_series, self._frame.iter_columns())
 
-    def numbers(self, by_rows: bool) -> EncodedX | None:
+    def numeric_matrix(self, by_rows: bool) -> EncodedX | None:
         frame, dtypes = self._frame, set(self._frame.schema.values())
         if dtypes == {nw.Unknown()} and all(map(_is_pandas_sparse, frame.iter_columns())):
             return frame.to_native().sparse.to_coo().tocsr()
@@ -129,7 +129,7 @@ class _Frame(Table):
             matrix[rows] = block
         return matrix
 
-    def as_it_is(self) -> Any:
+    def raw_matrix(self) -> Any:
         dtypes, matrix = self._frame.schema.values(), self._frame.to_numpy()
         if matrix.dtype == object and all(t.is_numeric() or t == nw.Boolean for t in dtypes):
             return self._frame.select(nw.all().cast(nw.Float64)).to_numpy()
@@ -187,16 +187,16 @@ class _Records(Table):
         return _Records(self._records, [self._keys[position] for position in positions])
 
     def _column(self, key: Any) -> Array:
-        return objects([record.get(key) for record in self._records])
+        return object_array([record.get(key) for record in self._records])
 
     def columns(self) -> Iterator[Cells]:
-        return (Cells.of_array(self._column(key)) for key in self._keys)
+        return (Cells.from_array(self._column(key)) for key in self._keys)
 
-    def as_it_is(self) -> Any:
+    def raw_matrix(self) -> Any:
         return np.column_stack([self._column(key) for key in self._keys])
 
 
-class Padded(Table):
+class PaddedTable(Table):
     """A table with columns of NaN inserted, which stand in for id columns that X lacks.
 
     `empty` lists their positions in the padded table.
@@ -207,9 +207,9 @@ class Padded(Table):
         self.shape = table.shape[0], table.shape[1] + len(empty)
 
     def columns(self) -> Iterator[Cells]:
-        columns, empty = self._table.columns(), Cells.of_array(np.full(self.shape[0], np.nan))
+        columns, empty = self._table.columns(), Cells.from_array(np.full(self.shape[0], np.nan))
         return (empty if i in self._empty else next(columns) for i in range(self.shape[1]))
 
-    def as_it_is(self) -> Any:
+    def raw_matrix(self) -> Any:
         before = np.array(sorted(self._empty)) - np.arange(len(self._empty))
-        return np.insert(self._table.as_it_is().astype(object), before, np.nan, axis=1)
+        return np.insert(self._table.raw_matrix().astype(object), before, np.nan, axis=1)

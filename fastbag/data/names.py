@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastbag.data.columns.spelling import folded
+from fastbag.data.columns.normalisation import caseless
 from fastbag.kernels.layout import Array
-from fastbag.text import listed
+from fastbag.text import join_names
 
 _MAX_NAMES_LISTED = 12
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id([\W_].*)?)|.*[a-z]I[dD]")
@@ -39,7 +39,7 @@ def is_numeric_id(name: str, values: Array) -> bool:
 
 def name_key(name: str) -> str:
     """Return the key by which names match inexactly. A file's `column_3` matches a frame's `3`."""
-    return re.sub("^column_(?=[0-9]+$)", "", folded(name))
+    return re.sub("^column_(?=[0-9]+$)", "", caseless(name))
 
 
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
@@ -59,11 +59,13 @@ def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]
     return [exact[name] if name in exact else unique.pop(name_key(name), None) for name in wanted]
 
 
-def no_column(wanted: str, names: Sequence[str], source: str) -> ValueError:
+def no_column_error(wanted: str, names: Sequence[str], source: str) -> ValueError:
     """Return the error for an unknown column, which suggests a similar name or lists the names."""
     similar = [name for name in names if name_key(name) == name_key(wanted)]
     similar = similar or difflib.get_close_matches(wanted, names, n=1)
-    listing = listed(names, _MAX_NAMES_LISTED) + ("." if len(names) <= _MAX_NAMES_LISTED else "")
+    listing = join_names(names, _MAX_NAMES_LISTED) + (
+        "." if len(names) <= _MAX_NAMES_LISTED else ""
+    )
     hint = f'Did you mean "{similar[0]}"?' if similar else f"Its columns are: {listing}"
     return ValueError(f'No column "{wanted}" in {source}. {hint}')
 
@@ -74,7 +76,7 @@ def find_column(wanted: str, names: Sequence[str], source: str) -> str:
     if position is not None:
         return names[position]
     if not wanted.removeprefix("-").isdecimal():
-        raise no_column(wanted, names, source)
+        raise no_column_error(wanted, names, source)
     if not -len(names) <= int(wanted) < len(names):
         raise ValueError(f"No column {wanted} in {source}: positions are 0 to {len(names) - 1}.")
     return names[int(wanted)]

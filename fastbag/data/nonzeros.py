@@ -48,7 +48,7 @@ def sparse_matrix(csr: sparse.csr_array) -> SparseMatrix:
     return SparseMatrix(row_starts, features, readonly(csr.data))
 
 
-def check_integers(X: EncodedX) -> None:
+def check_large_integers(X: EncodedX) -> None:
     """Raise if float64 would merge integers of a sparse X, whose columns cannot have offsets."""
     if sparse.issparse(X) and Column().merges_values(np.asarray(X.data)):
         raise ValueError(
@@ -57,7 +57,7 @@ def check_integers(X: EncodedX) -> None:
         )
 
 
-def is_faster_sparse(X: Array, best_splits: bool) -> bool:
+def is_sparse_splitter_faster(X: Array, best_splits: bool) -> bool:
     """Return whether a dense X has so few non-zeros that it should be converted to CSR."""
     return _has_few_non_zeros(X, _FASTER_FOR_BEST if best_splits else _FASTER_FOR_RANDOM)
 
@@ -115,9 +115,9 @@ def rank_entries(csr: sparse.csr_array) -> SparseRanks:
         ranks=readonly(ranks[csc.indices]),
         features=readonly(_expand_indptr(csc.indptr)),
         row_starts=readonly(csr.indptr, np.int64),
-        by_row=readonly(by_row),
+        row_entries=readonly(by_row),
         values=readonly(np.insert(values, zero_rank, 0.0)),
-        zero=zero_rank,
+        zero_rank=zero_rank,
         mostly_zero=bool(n_entries <= _MOSTLY_ZERO * csr.shape[0] * n_features),
     )
 

@@ -14,14 +14,14 @@ import numpy as np
 
 from fastbag.data.columns.cells import MAX_EXACT_INTEGER, as_numpy_time, is_aware
 from fastbag.data.columns.column import ID, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.hints import Hints
-from fastbag.data.columns.text import find_alike
+from fastbag.data.columns.parse_options import ParseOptions
+from fastbag.data.columns.text import find_inexact
 
-_DEFAULT_OPTIONS = Hints()
+_DEFAULT_OPTIONS = ParseOptions()
 _PLAIN_NUMBER_TYPES = frozenset([float, int, bool, np.float64, np.int64, np.bool_])
 
 
-def lone_record(X: Any) -> dict[Any, Any] | None:
+def as_single_record(X: Any) -> dict[Any, Any] | None:
     """Return X as a dict if it is one record, or one row of pandas or Polars, or else None."""
     if type(X) is list:
         return X[0] if len(X) == 1 and type(X[0]) is dict else None
@@ -40,7 +40,7 @@ def _is_frame_of(library: str, X: Any) -> bool:
     return type(X) is getattr(sys.modules.get(library), "DataFrame", None)
 
 
-def plain_floats(
+def encode_record(
     record: dict[Any, Any], columns: Iterable[tuple[str, Column]]
 ) -> list[float] | None:
     """Return a float for each named column, or None if the record needs `CellReader`."""
@@ -60,7 +60,7 @@ def _encode_cell(cell: Any, column: Column) -> float | None:
     if cell_type is str and column.kind == TEXT:
         code = column.index.exact.get(cell)
         if code is None and not column.level_kind:
-            return find_alike(cell, column, _DEFAULT_OPTIONS)[0]
+            return find_inexact(cell, column, _DEFAULT_OPTIONS)[0]
         return code
     if cell is None or (cell_type is float and cell != cell):
         return math.nan

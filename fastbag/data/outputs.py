@@ -26,7 +26,7 @@ class Outputs:
         The sorted class labels of each output. It is empty for regression.
     """
 
-    count: int
+    n_outputs: int
     classes: tuple[Array, ...] = ()
 
     @classmethod
@@ -37,10 +37,10 @@ class Outputs:
     @property
     def n_values(self) -> int:
         """The length of a value vector."""
-        return sum(map(len, self.classes)) or self.count
+        return sum(map(len, self.classes)) or self.n_outputs
 
     @property
-    def offsets(self) -> Array:
+    def class_starts(self) -> Array:
         """The index in a value vector of each output's first class."""
         return np.cumsum([0, *map(len, self.classes[:-1])])
 
@@ -50,13 +50,13 @@ class Outputs:
         return np.cumsum([len(labels) for labels in self.classes], dtype=np.int64)
 
     @property
-    def error_terms(self) -> int:
+    def error_divisor(self) -> int:
         """Divides a value vector's summed squared error to give the MSE or the Brier score.
 
         Both are means over outputs. By convention, the Brier score of a binary problem counts only
         one of the two classes.
         """
-        return self.count * (2 if self.classes and max(map(len, self.classes)) <= 2 else 1)
+        return self.n_outputs * (2 if self.classes and max(map(len, self.classes)) <= 2 else 1)
 
     def class_labels(self) -> list[Any]:
         """Return the class label of each entry of a value vector."""
@@ -73,14 +73,14 @@ class Outputs:
                 f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
                 f"and y has {len(y)}."
             )
-        if y.shape[1] != self.count:
-            raise ValueError(f"y has {y.shape[1]} outputs, but the model has {self.count}.")
+        if y.shape[1] != self.n_outputs:
+            raise ValueError(f"y has {y.shape[1]} outputs, but the model has {self.n_outputs}.")
         if not self.classes:
             if not np.abs(y).max() <= MAX_TARGET:
                 raise ValueError(f"Input y is not all within ±{MAX_TARGET:g}: sums would overflow.")
             return y
         targets = np.empty(y.shape)
-        for output, start in enumerate(self.offsets.tolist()):
+        for output, start in enumerate(self.class_starts.tolist()):
             classes, labels = self.classes[output], y[:, output]
             if isinstance(classes[0], str) != isinstance(labels[0], str):
                 raise ValueError("y mixes text and numbers with the labels that the model knows.")
@@ -92,48 +92,48 @@ class Outputs:
                 targets[:, output] = np.where(classes[indices] == labels, start + indices, -1)
         return targets
 
-    def numbered(self, targets: F64) -> Array:
+    def label_encoded(self, targets: F64) -> Array:
         """Return encoded targets in y's shape, with each output's classes numbered from 0."""
-        y = targets.astype(np.intp) - self.offsets if self.classes else targets
-        return y[:, 0] if self.count == 1 else y
+        y = targets.astype(np.intp) - self.class_starts if self.classes else targets
+        return y[:, 0] if self.n_outputs == 1 else y
 
-    def by_number(self) -> "Outputs":
+    def with_integer_labels(self) -> "Outputs":
         """Return the outputs with labels 0, 1, 2 and so on, as an ensemble's members see them."""
-        return Outputs(self.count, tuple(np.arange(len(labels)) for labels in self.classes))
+        return Outputs(self.n_outputs, tuple(np.arange(len(labels)) for labels in self.classes))
 
     def public_classes(self) -> Any:
         """Return the value of `classes_`: an array, or a list with one for each output."""
         if not self.classes:
             raise AttributeError("A regressor has no classes.")
-        return self.classes[0] if self.count == 1 else list(self.classes)
+        return self.classes[0] if self.n_outputs == 1 else list(self.classes)
 
     def public_class_counts(self) -> Any:
         """Return the value of `n_classes_`: an integer, or a list with one for each output."""
         classes = self.public_classes()
-        return len(classes) if self.count == 1 else [len(labels) for labels in classes]
+        return len(classes) if self.n_outputs == 1 else [len(labels) for labels in classes]
 
-    def stacked(self, means: F64) -> F64:
+    def stacked_probabilities(self, means: F64) -> F64:
         """Return probabilities in the shape of `oob_decision_function_`.
 
         That is (n_rows, n_classes) for one output. For several it is (n_rows, n_classes,
         n_outputs), padded with zeros for the outputs that have fewer classes.
         """
-        if self.count == 1:
+        if self.n_outputs == 1:
             return means
-        stacked = np.zeros((len(means), max(map(len, self.classes)), self.count))
+        stacked = np.zeros((len(means), max(map(len, self.classes)), self.n_outputs))
         for output, probabilities in enumerate(self.probabilities(means)):
             stacked[:, : probabilities.shape[1], output] = probabilities
         return stacked
 
     def probabilities(self, means: F64) -> Any:
         """Return what `predict_proba` does: an array, or a list with one for each output."""
-        return means if self.count == 1 else np.split(means, self.offsets[1:], axis=1)
+        return means if self.n_outputs == 1 else np.split(means, self.class_starts[1:], axis=1)
 
     def predictions(self, means: F64) -> Array:
         """Return what `predict` does: the means or the most probable labels, in y's shape."""
         if not self.classes:
-            return means[:, 0] if self.count == 1 else means
-        if self.count == 1:
+            return means[:, 0] if self.n_outputs == 1 else means
+        if self.n_outputs == 1:
             return self.classes[0].take(means.argmax(axis=1))
         by_output = zip(self.classes, self.probabilities(means), strict=True)
         return np.column_stack([labels.take(proba.argmax(axis=1)) for labels, proba in by_output])

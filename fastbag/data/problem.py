@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 
 from fastbag.data.arrays import MAX_ROWS, check_limit
-from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns.cells import Cells, object_array
 from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.levels import without_point_zero
+from fastbag.data.columns.normalisation import caseless
 from fastbag.data.columns.reader import CellReader
-from fastbag.data.columns.spelling import folded
 from fastbag.data.columns.text import as_levels, text_column
 from fastbag.data.columns.zones import UTC
 from fastbag.data.dataset import Dataset
@@ -181,7 +181,7 @@ class _Parser:
         if series.dtype == pl.Categorical and (order := self.table.level_order(name)):
             series = series.cast(pl.String).cast(pl.Enum(order))
         with self.table.reporting_lines(self.lines):
-            column, cells = self.reader.learn(name, cells_of(name, series))
+            column, cells = self.reader.infer(name, cells_of(name, series))
         self.check_finite(name, cells)
         is_as_stored = series.dtype != pl.String and not self.table.hints.missing
         return _ParsedColumn(column, cells, series if is_as_stored else None)
@@ -201,7 +201,9 @@ class _Parser:
 
     def check_finite(self, name: str, cells: Cells) -> None:
         if cells.values.dtype.kind == "f" and (is_infinite := np.isinf(cells.present())).any():
-            where = f"{self.table.line_noun} {self.lines[cells.first_row(is_infinite)[0]]}"
+            where = (
+                f"{self.table.line_noun} {self.lines[cells.by_row(is_infinite, False).argmax()]}"
+            )
             raise ValueError(f'Column "{name}" holds infinity, in {where}. Correct or empty it.')
 
     def require_all(self, name: str, parsed: _ParsedColumn, option: str) -> Array:
@@ -256,7 +258,7 @@ def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: b
     cells = cells_of(name, parser.series(name))
     if task == "regression":
         with parser.table.reporting_lines(parser.lines):
-            numbers = parser.reader.values(name, cells, Column(NUMBER), None)
+            numbers = parser.reader.parse(name, cells, Column(NUMBER), None)
         parser.check_finite(name, numbers)
         return _to_series(numbers).cast(pl.Float64).fill_nan(None)
     if task is None and not is_categorical:
@@ -268,11 +270,13 @@ def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: b
             if y.drop_nulls().n_unique() > 2 or parsed.column.kind == EMPTY:
                 return y
             # The labels keep the file's text, but a cell that is missing as a number stays so.
-            cells = Cells.of_series(parser.series(name).set(y.is_null(), None))
+            cells = Cells.from_series(parser.series(name).set(y.is_null(), None))
     cells = as_levels(cells, parser.table.hints)
-    cells = cells.holding(objects([without_point_zero(label) for label in cells.present()]))
+    cells = cells.with_values(
+        object_array([without_point_zero(label) for label in cells.present()])
+    )
     if not is_categorical:
-        cells = parser.reader.learn_text(name, cells)[1]
+        cells = parser.reader.infer_levels(name, cells)[1]
     labels = _to_series(cells).cast(pl.String)
     _check_labels(name, labels.drop_nulls().unique().sort().to_list(), len(labels))
     integers = labels.cast(pl.Int64, strict=False)
@@ -292,7 +296,7 @@ def _check_labels(name: str, labels: list[str], n_rows: int) -> None:
             f'Column "{name}" has {len(labels)} classes in {n_rows} rows, so there is nothing to '
             "learn. Choose another with --target."
         )
-    stems = {label: folded(label).rstrip(".") for label in labels if len(label) > 1}
+    stems = {label: caseless(label).rstrip(".") for label in labels if len(label) > 1}
     counts = Counter(stems.values())
     if alike := [label for label, stem in stems.items() if counts[stem] > 1]:
         warn(f"These labels are spelled alike, but are separate classes: {alike}")

@@ -8,7 +8,7 @@ from fastbag.data.columns.percentages import are_percentage_points
 from fastbag.kernels.layout import F64, Array
 
 _SAMPLE_ROWS = 256
-FEWEST_REPORTED = 5  # A few records may well lack a value or bring a new level.
+MIN_REPORTED_CELLS = 5  # A few records may well lack a value or bring a new level.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +27,13 @@ class Profile:
     in_points: Array
 
     @classmethod
-    def of(cls, matrix: Array) -> "Profile":
+    def from_matrix(cls, matrix: Array) -> "Profile":
         """Estimate the statistics from a sample of the encoded rows."""
-        sample = sample_of(matrix)
+        sample = evenly_spread_rows(matrix)
         return cls(np.isnan(sample).mean(axis=0), are_percentage_points(sample))
 
 
-def sample_of(matrix: Array) -> Array:
+def evenly_spread_rows(matrix: Array) -> Array:
     """Return a deterministic sample of rows from all over a matrix.
 
     The positions follow the golden-ratio sequence. A fixed stride could fall in step with a cycle
@@ -48,7 +48,7 @@ def sample_of(matrix: Array) -> Array:
 def newly_missing(shares: F64, n_rows: int, expected: F64 | None) -> list[int]:
     """Return the columns whose share of missing cells is over 0.5 above the expected share."""
     excess = shares if expected is None else shares - expected
-    return np.flatnonzero((excess > 1 / 2) & (shares * n_rows >= FEWEST_REPORTED)).tolist()
+    return np.flatnonzero((excess > 1 / 2) & (shares * n_rows >= MIN_REPORTED_CELLS)).tolist()
 
 
 def describe_new_levels(name: object, examples: list[str], known: str) -> str:
@@ -60,6 +60,6 @@ def describe_new_levels(name: object, examples: list[str], known: str) -> str:
     )
 
 
-def describe_gaps(name: object, share: float, at_fit: float) -> str:
+def describe_missing(name: object, share: float, at_fit: float) -> str:
     """Return the warning for a column with far more missing cells than at fit."""
     return f'{share:.0%} of the cells of column "{name}" are missing, against {at_fit:.0%} at fit.'

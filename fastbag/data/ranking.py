@@ -10,8 +10,8 @@ from fastbag.data.arrays import infinity_error, readonly, slices
 from fastbag.kernels.layout import I32, I64, Array
 from fastbag.kernels.ranking.keys import pack_keys, write_ranks
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.kernels.vectors.memory import aligned
-from fastbag.parallel.memory import affordable_jobs
+from fastbag.kernels.vectors.memory import aligned_empty
+from fastbag.parallel.memory import n_jobs_within_memory
 from fastbag.parallel.threads import map_threads
 
 # X is row-major, so a task reads a cache line from every row. Several columns share that cost.
@@ -33,7 +33,7 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
     """
     n_rows, n_features = X.shape
     n_tiles = (n_features + LANES - 1) // LANES
-    ranks = aligned(n_tiles * n_rows * LANES, np.int32)
+    ranks = aligned_empty(n_tiles * n_rows * LANES, np.int32)
     ranks[-LANES * n_rows :] = 0  # The last tile may have unused lanes.
     row_mask = (1 << n_rows.bit_length()) - 1
 
@@ -50,7 +50,7 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
                 order = np.argsort((key & ~row_mask) | tail[key & row_mask], kind="stable")
                 write_ranks(key[order], tail, row_mask, feature, ranks)
 
-    n_jobs = affordable_jobs(n_jobs, n_rows * _BYTES_PER_CELL)
+    n_jobs = n_jobs_within_memory(n_jobs, n_rows * _BYTES_PER_CELL)
     columns_per_task = max(min(_CELLS_PER_TASK // n_rows, n_features // (2 * n_jobs)), 1)
     map_threads(rank, slices(n_features, columns_per_task), n_jobs, X.size * _STEPS_PER_CELL)
     return readonly(ranks)

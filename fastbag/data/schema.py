@@ -9,23 +9,23 @@ import numpy as np
 from fastbag.data.arrays import MAX_ROWS, EncodedX, RawX, check_limit, slices
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import EMPTY, ID, Column
-from fastbag.data.columns.hints import Hints
+from fastbag.data.columns.normalisation import text_form
+from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.columns.reader import CellReader
-from fastbag.data.columns.spelling import name_of
-from fastbag.data.derived import Derived, level_numbers
-from fastbag.data.frames import Padded, Table, open_table
+from fastbag.data.derived import DerivedColumn, level_indices
+from fastbag.data.frames import PaddedTable, Table, open_table
 from fastbag.data.names import is_positional, match_names
-from fastbag.data.one_row import lone_record, plain_floats
+from fastbag.data.one_row import as_single_record, encode_record
 from fastbag.data.profile import (
-    FEWEST_REPORTED,
+    MIN_REPORTED_CELLS,
     Profile,
-    describe_gaps,
+    describe_missing,
     describe_new_levels,
+    evenly_spread_rows,
     newly_missing,
-    sample_of,
 )
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.text import listed
+from fastbag.text import join_names
 from fastbag.warning import warn
 
 _PLAIN_NUMBER = Column()
@@ -71,7 +71,7 @@ class Schema:
     named: bool = False
     missing: tuple[str, ...] = ()
     raw: bool = False
-    derived: tuple[Derived, ...] = ()
+    derived: tuple[DerivedColumn, ...] = ()
     encoding: str = ""
     profile: Profile | None = field(default=None, compare=False)
 
@@ -82,14 +82,14 @@ class Schema:
         check_limit(table.shape[0], MAX_ROWS, "rows")
         schema = cls(table.shape[1], _labels_of(table), {}, _is_named(table), raw=raw)
         if raw:
-            return schema, table.as_it_is()
-        if (matrix := table.numbers(by_rows=True)) is not None:
+            return schema, table.raw_matrix()
+        if (matrix := table.numeric_matrix(by_rows=True)) is not None:
             if isinstance(matrix, np.ndarray):
                 empty = dict.fromkeys(_empty_columns(matrix), Column(EMPTY))
-                schema = replace(schema, columns=empty, profile=Profile.of(matrix))
+                schema = replace(schema, columns=empty, profile=Profile.from_matrix(matrix))
             return schema, matrix
-        reader = schema.reader(table)
-        parsed = (reader.learn(name, cells) for name, cells in schema.named_cells(table))
+        reader = schema.cell_reader(table)
+        parsed = (reader.infer(name, cells) for name, cells in schema.named_cells(table))
         schema, matrix = schema.learn_parsed(parsed, reader, np.empty(table.shape))
         for note in reader.notes:
             warn(f"fastbag {note}. A category is taken as it is.")
@@ -104,12 +104,12 @@ class Schema:
         decimal mark or date order gets the one that `reader` saw in the rest of the table.
         """
         # The missing markers have been applied. A second pass would take a parsed 100% for "1".
-        encoder, columns = CellReader(lambda: (), Hints()), []
+        encoder, columns = CellReader(lambda: (), ParseOptions()), []
         for position, (column, cells) in enumerate(parsed):
             out[:, position] = encoder.encode(self._shown_names[position], cells, column)
             columns.append(column)
-        completed = _by_position(map(reader.completed, columns))
-        return replace(self, columns=completed, profile=Profile.of(out)), out
+        completed = _by_position(map(reader.with_table_format, columns))
+        return replace(self, columns=completed, profile=Profile.from_matrix(out)), out
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -126,14 +126,14 @@ class Schema:
         return self.labels or range(self.n_columns)
 
     @cached_property
-    def ids(self) -> list[int]:
+    def id_columns(self) -> list[int]:
         """The positions of the id columns, which no tree splits and X may lack."""
         return sorted(position for position, column in self.columns.items() if column.kind == ID)
 
     def column(self, position: int) -> Column:
         return self.columns.get(position, _PLAIN_NUMBER)
 
-    def sources(self) -> I64:
+    def feature_sources(self) -> I64:
         """Return, for each feature, the position of the input column that it comes from."""
         return np.append(np.arange(self.n_columns), np.array([d.source for d in self.derived], int))
 
@@ -155,19 +155,19 @@ class Schema:
         subset = replace(self, n_columns=len(positions), labels=None, named=False, profile=profile)
         return replace(subset, columns=_by_position(map(self.column, positions)))
 
-    def inputs(self, X: EncodedX) -> EncodedX:
+    def without_derived(self, X: EncodedX) -> EncodedX:
         """Return an encoded matrix without its derived features."""
         return X if X.shape[1] == self.n_columns else X[:, : self.n_columns]
 
-    def extend(self, X: EncodedX, folds: I64 | None = None) -> EncodedX:
+    def with_derived(self, X: EncodedX, folds: I64 | None = None) -> EncodedX:
         """Return an encoded matrix's input columns, followed by this schema's derived features.
 
         For training rows, `folds` gives each row's fold, so that its target means leave it out.
         """
         if not self.derived:
-            return self.inputs(X)
+            return self.without_derived(X)
         matrix = np.empty((len(X), self.n_features))
-        matrix[:, : self.n_columns] = self.inputs(X)
+        matrix[:, : self.n_columns] = self.without_derived(X)
         for position, feature in enumerate(self.derived, self.n_columns):
             source = feature.source
             matrix[:, position] = feature.values(X[:, source], self.column(source), folds)
@@ -180,11 +180,11 @@ class Schema:
         """
         categorical = {k: old for k, old in source.columns.items() if old.levels}
         changed = {k: old for k, old in categorical.items() if old.levels != self.column(k).levels}
-        X = np.array(self.inputs(X), np.float64) if changed else self.inputs(X)
+        X = np.array(self.without_derived(X), np.float64) if changed else self.without_derived(X)
         for position, old in changed.items():
             code_of = self.column(position).index.exact
             codes = np.array([*(code_of.get(level, np.nan) for level in old.levels), np.nan])
-            X[:, position] = codes[level_numbers(X[:, position], old)]
+            X[:, position] = codes[level_indices(X[:, position], old)]
         return X
 
     def encode(self, X: RawX, owner: str | None) -> EncodedX:
@@ -194,8 +194,8 @@ class Schema:
         """
         matrix, reader = self._encode(X, owner)
         may_have_nan = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
-        if owner and may_have_nan and len(matrix) >= FEWEST_REPORTED:
-            is_nan = np.isnan(sample_of(matrix)[:, : self.n_columns])
+        if owner and may_have_nan and len(matrix) >= MIN_REPORTED_CELLS:
+            is_nan = np.isnan(evenly_spread_rows(matrix)[:, : self.n_columns])
             if is_nan.any():
                 for text in self.drift_warnings(is_nan.mean(axis=0), len(matrix), reader):
                     warn(text)
@@ -210,10 +210,10 @@ class Schema:
         expected = self.profile.missing if self.profile else None
         for position in newly_missing(missing, n_rows, expected):
             column, name = self.column(position), self._shown_names[position]
-            if reader and 2 * reader.new_levels[name] > missing[position] * n_rows:
-                yield describe_new_levels(name, reader.examples[name], column.levels[0])
+            if reader and 2 * reader.new_level_counts[name] > missing[position] * n_rows:
+                yield describe_new_levels(name, reader.new_level_examples[name], column.levels[0])
             elif expected is not None and column.kind not in (EMPTY, ID):
-                yield describe_gaps(name, missing[position], expected[position])
+                yield describe_missing(name, missing[position], expected[position])
 
     def _encode(self, X: RawX, owner: str | None) -> tuple[EncodedX, CellReader | None]:
         """Return the matrix, and the reader if any cells had to be parsed.
@@ -225,15 +225,15 @@ class Schema:
             is_encoded = X.dtype.kind == "f" and self._keeps_numbers and not self.named
             if is_encoded:
                 return X, None
-        record = lone_record(X) if self.named and not (self.raw or self.missing) else None
-        if record and (floats := plain_floats(record, self._named_columns)):
-            return self.extend(np.array([floats], np.float64)), None
+        record = as_single_record(X) if self.named and not (self.raw or self.missing) else None
+        if record and (floats := encode_record(record, self._named_columns)):
+            return self.with_derived(np.array([floats], np.float64)), None
         table = self.select(X, owner)
         if self.raw:
-            return table.as_it_is(), None
-        if self._keeps_numbers and (matrix := table.numbers(by_rows=False)) is not None:
+            return table.raw_matrix(), None
+        if self._keeps_numbers and (matrix := table.numeric_matrix(by_rows=False)) is not None:
             return matrix, None
-        reader = self.reader(table)
+        reader = self.cell_reader(table)
         return self.encode_cells(reader, self.named_cells(table), table.shape[0]), reader
 
     @cached_property
@@ -252,15 +252,15 @@ class Schema:
         for position, (name, cells) in enumerate(columns):
             in_points = self.profile is None or bool(self.profile.in_points[position])
             matrix[:, position] = reader.encode(name, cells, self.column(position), in_points)
-        return self.extend(matrix)
+        return self.with_derived(matrix)
 
     def named_cells(self, table: Table) -> NamedCells:
         """Return the name and the cells of each column of a table that `select` returned."""
         return zip(self._shown_names, table.columns(), strict=True)
 
-    def reader(self, table: Table) -> CellReader:
+    def cell_reader(self, table: Table) -> CellReader:
         """Return a reader for such a table, which knows the formats of the training data."""
-        hints = Hints(missing=self.missing)
+        hints = ParseOptions(missing=self.missing)
         return CellReader(lambda: self.named_cells(table), hints, self.columns.values())
 
     def select(self, X: RawX, owner: str | None) -> Table:
@@ -277,12 +277,12 @@ class Schema:
             warn(f"X does not have valid feature names, but {owner} was fitted with feature names")
         elif owner and _is_named(table) and not self.named:
             warn(f"X has feature names, but {owner} was fitted without feature names")
-        if table.shape[1] not in (self.n_columns, self.n_columns - len(self.ids)):
+        if table.shape[1] not in (self.n_columns, self.n_columns - len(self.id_columns)):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner or 'the tree'} is expecting "
                 f"{self.n_columns} features as input."
             )
-        return table if table.shape[1] == self.n_columns else Padded(table, self.ids)
+        return table if table.shape[1] == self.n_columns else PaddedTable(table, self.id_columns)
 
     def _match_labels(self, table: Table) -> Table | None:
         """Return the model's columns by label, or None if they can only be taken by position.
@@ -299,12 +299,12 @@ class Schema:
         positions = match_names(self.labels, labels)
         matched = [position for position in positions if position is not None]
         unmatched = [k for k, position in enumerate(positions) if position is None]
-        absent = [repr(self.labels[k]) for k in unmatched if k not in self.ids]
+        absent = [repr(self.labels[k]) for k in unmatched if k not in self.id_columns]
         if matched and not absent:
-            return Padded(table.take(matched), unmatched) if unmatched else table.take(matched)
+            return PaddedTable(table.take(matched), unmatched) if unmatched else table.take(matched)
         are_default = table.labels == list(range(len(labels)))
         if absent and not are_default and (named == self.named or (matched and not self.named)):
-            lacking = listed(absent, _MAX_NAMES_LISTED)
+            lacking = join_names(absent, _MAX_NAMES_LISTED)
             raise ValueError(f"X lacks columns that the model was fitted on: {lacking}.")
         return None
 
@@ -317,7 +317,7 @@ def _by_position(columns: Iterable[Column]) -> dict[int, Column]:
 def _labels_of(table: Table) -> tuple[str, ...] | None:
     if table.labels is None:
         return None
-    labels = tuple(map(name_of, table.labels))
+    labels = tuple(map(text_form, table.labels))
     if len(set(labels)) < len(labels):
         raise ValueError("X has columns whose labels differ only in their type. Rename them.")
     return labels

@@ -103,7 +103,7 @@ class AutoForest(Ensemble):
         return Tuner(with_common_levels(grouped), splits, settings)
 
     def _store_tuned(self, model: FittedModel) -> Self:
-        best = model.search["params"][0]
+        best = model.search_results["params"][0]
         tree = tree_class(self._classifies, extra=best["splitter"] == "random")
         return self._store(model, tree(max_features=best["max_features"]))
 
@@ -119,7 +119,7 @@ class AutoForest(Ensemble):
         positions = np.full(len(y), -1)  # In `rows`.
         positions[all_rows.weighted_rows] = np.arange(rows.dataset.n_rows)
         pairs = ((positions[train], positions[test]) for train, test in cv.split(X, y, groups))
-        return splitter.given([(train[train >= 0], test[test >= 0]) for train, test in pairs])
+        return splitter.from_pairs([(train[train >= 0], test[test >= 0]) for train, test in pairs])
 
     def _scorer(self, X: RawX, all_rows: TrainingSet) -> Scorer | None:
         """Wrap `scoring` for the tuner. Return None if the tuner computes that score itself."""
@@ -143,7 +143,7 @@ class AutoForest(Ensemble):
     @property
     def search_results_(self) -> dict[str, list[Any]]:
         """All candidates, best first: a dict with lists under "params", "trees" and "score"."""
-        return self._fitted.search
+        return self._fitted.search_results
 
     @property
     def best_params_(self) -> dict[str, Any]:
@@ -171,7 +171,7 @@ def tune_on_splits(estimator: AutoForest, dataset: Dataset, splits: ValidationSp
 
 def _sklearn_y(dataset: Dataset) -> Array:
     """Return y in the shape that scikit-learn's splitters and scorers take."""
-    return dataset.y[:, 0] if dataset.outputs.count == 1 else dataset.y
+    return dataset.y[:, 0] if dataset.outputs.n_outputs == 1 else dataset.y
 
 
 @with_parameters

@@ -134,7 +134,7 @@ class _Bagging(BaggedEnsemble):
     @property
     def estimators_features_(self) -> list[I64]:
         """For each member, the sorted indices of the features that it drew and takes as input."""
-        return [self._fitted.features.indices(index) for index in range(len(self))]
+        return [self._fitted.feature_bags.indices(index) for index in range(len(self))]
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Describe how metadata is routed to the members, as scikit-learn's User Guide explains.

@@ -107,7 +107,7 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         weights = read_weights(sample_weight, encoded.shape[0])
         truth = model.outputs.encode(y, encoded.shape[0])
         if metric is not None:
-            truth = y[:, 0] if model.outputs.count == 1 else y
+            truth = y[:, 0] if model.outputs.n_outputs == 1 else y
             metric = as_metric(metric, self, model.outputs)
         return compute_error_curve(
             model, encoded, truth, self.n_jobs, weights=weights, metric=metric
@@ -215,7 +215,7 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
     @property
     def estimators_samples_(self) -> list[I32]:
         """For each member, the indices of the rows that it drew, sorted and with repeats."""
-        return [self._fitted.rows.indices(index).astype(np.int32) for index in range(len(self))]
+        return [self._fitted.row_bags.indices(index).astype(np.int32) for index in range(len(self))]
 
     @property
     def n_features_in_(self) -> int:
@@ -237,7 +237,7 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
     @property
     def n_outputs_(self) -> int:
         """The number of columns of y in `fit`."""
-        return self._fitted.outputs.count
+        return self._fitted.outputs.n_outputs
 
     @property
     def oob_score_(self) -> Any:

@@ -64,7 +64,7 @@ class ExplanationMixin(ABC):
     def _squeeze_output(self, array: F64) -> Any:
         """Drop the last axis for a regressor with one output."""
         outputs = self._fitted.outputs
-        return array if outputs.classes or outputs.count > 1 else array.take(0, axis=-1)
+        return array if outputs.classes or outputs.n_outputs > 1 else array.take(0, axis=-1)
 
     @with_parameters
     def explain(self, X: RawX) -> Any:
@@ -82,7 +82,7 @@ class ExplanationMixin(ABC):
         schema, outputs, encoded = self._fitted.schema, self._fitted.outputs, self._encode(X)
         values = self._shap_values(encoded)
         data, display_data = feature_values(schema, X, encoded)
-        output_names = [str(name) for name in outputs.class_labels() or range(outputs.count)]
+        output_names = [str(name) for name in outputs.class_labels() or range(outputs.n_outputs)]
         return Explanation(
             values,
             base_values=np.full((len(values), *values.shape[2:]), self.expected_value_),

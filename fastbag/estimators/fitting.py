@@ -82,12 +82,11 @@ class BaggedEnsemble(Ensemble, ABC):
         return self._fit(X, y, {}, sample_weight=sample_weight, groups=groups, inbag=inbag)
 
     def _fit(self, X: RawX, y: Any, fit_params: dict[str, Any], **row_arguments: Any) -> Self:
-        previous = self.__dict__.get("_model") if self.warm_start else None
+        previous = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
         settings = fit_settings(self, fit_params, previous)
         if previous is None:
-            return self._train(
-                TrainingSet.of(self._input_reader().read(X, y), **row_arguments), settings
-            )
+            dataset = self._input_reader().read(X, y)
+            return self._train(TrainingSet.of(dataset, **row_arguments), settings)
         schema, earlier = previous.schema, getattr(self._member, "monotonic_cst", None)
         check_earlier_trees(settings.learner.monotonic_cst, earlier, schema)
         if self.n_estimators > len(previous.members):

@@ -55,7 +55,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         else:
             estimator._check_parameters()
         member = _parameter(description["template"], classifies)
-        is_consistent = estimator._classifies == classifies and is_tuned == bool(model.search)
+        is_consistent = estimator._classifies == classifies and is_tuned == bool(
+            model.search_results
+        )
         if not is_consistent or tree_settings(member, classifies) is None:
             raise ValueError("invalid kind or template")
         check_parameters(member, tree_constraints(classifies))

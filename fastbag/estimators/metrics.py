@@ -55,7 +55,7 @@ def as_metric(metric: Any, estimator: Any, outputs: Outputs) -> Metric:
     if all(
         len(labels) == 2 for labels in outputs.classes
     ):  # As scorers do, pass the positive class.
-        columns = 1 if outputs.count == 1 else slice(1, None, 2)
+        columns = 1 if outputs.n_outputs == 1 else slice(1, None, 2)
     return lambda truth, means, **weights: metric(truth, means[:, columns], **weights)
 
 

@@ -10,7 +10,7 @@ from sklearn.tree import BaseDecisionTree
 
 from fastbag.estimators.sklearn_trees import tree_class, tree_parameters
 from fastbag.model.file.container import write_container
-from fastbag.model.file.packing import packed
+from fastbag.model.file.packing import pack_forest
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
 
@@ -29,7 +29,7 @@ def save_model(path: Path, model: FittedModel, kind: str, params: Any, member: A
         template=_as_json("estimator", member),
         oob_score=_as_json("oob_score_", contents.description["oob_score"]),
     )
-    write_container(path, packed(contents))
+    write_container(path, pack_forest(contents))
 
 
 def _as_json(name: str, value: Any) -> Any:

@@ -24,7 +24,7 @@ from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.bags import NODE_STREAM, tree_keys
 from fastbag.model.members import Members
-from fastbag.parallel.threads import count_jobs
+from fastbag.parallel.threads import resolve_n_jobs
 from fastbag.sklearn_private import take_rows
 from fastbag.training.sampling import Sampling
 from fastbag.training.settings import Report
@@ -63,7 +63,7 @@ class SklearnMembers(Members):
     def __getitem__(self, members: slice) -> "SklearnMembers":
         return replace(self, estimators=self.estimators[members], features=self.features[members])
 
-    def followed_by(self, later: "SklearnMembers", n_jobs: int | None) -> "SklearnMembers":
+    def concatenate(self, later: "SklearnMembers", n_jobs: int | None) -> "SklearnMembers":
         estimators = self.estimators + later.estimators
         return SklearnMembers(estimators, self.features + later.features, self.outputs)
 
@@ -89,10 +89,10 @@ class SklearnMembers(Members):
 
     def over_all_classes(self, index: int, values: Any, absent: float) -> F64:
         """Return a member's result with a column of `absent` for each class that its bag lacked."""
-        known, several = self.estimators[index].classes_, self.outputs.count > 1
+        known, several = self.estimators[index].classes_, self.outputs.n_outputs > 1
         parts = zip(known, values, strict=True) if several else [(known, values)]
         expanded = np.full((len(values[0] if several else values), self.n_values), absent)
-        for offset, (labels, part) in zip(self.outputs.offsets, parts, strict=True):
+        for offset, (labels, part) in zip(self.outputs.class_starts, parts, strict=True):
             expanded[:, offset + np.asarray(labels, np.intp)] = part
         return expanded
 
@@ -106,7 +106,7 @@ class SklearnMembers(Members):
             float
         )
 
-    def add_to(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
+    def add_predictions(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
         for prediction in self._map(lambda index: self.predict_one(index, X), members, n_jobs):
             sums += prediction
 
@@ -194,7 +194,7 @@ class SklearnLearner:
         names = [name for name in member.get_params() if name.split("__")[-1] == "random_state"]
         member.set_params(**{name: int(random.integers(2**31 - 1)) for name in sorted(names)})
         features = None if sampling.features is None else sampling.features.indices(index)
-        X, y = X if features is None else X[:, features], outputs.numbered(targets)
+        X, y = X if features is None else X[:, features], outputs.label_encoded(targets)
         if _takes_weights(member):
             counts = sampling.rows.counts(number)[0]
             weights = sampling.criterion_weights(targets, counts)
@@ -231,9 +231,9 @@ def _map_if_slow(
         yield from (work(item) for item in items[1:])
         return
     try:
-        pool = Parallel(count_jobs(n_jobs), return_as="generator", **hints)
+        pool = Parallel(resolve_n_jobs(n_jobs), return_as="generator", **hints)
     except ValueError:  # The multiprocessing backend cannot stream its results.
-        pool = Parallel(count_jobs(n_jobs), **hints)
+        pool = Parallel(resolve_n_jobs(n_jobs), **hints)
     yield from pool(delayed(work)(item) for item in items[1:])
 
 

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn import clone, ensemble
 
 from fastbag.data.outputs import Outputs
-from fastbag.export.float32 import thresholds_for_float32
 from fastbag.export.nodes import NodeArrays
+from fastbag.export.sklearn_thresholds import thresholds_for_float32
 from fastbag.kernels.layout import F64
 from fastbag.model.calibration import TemperatureScaling
 from fastbag.model.fitted import FittedModel
 from fastbag.model.tree_settings import TreeSettings
-from fastbag.sklearn_private import compile_nodes
+from fastbag.sklearn_private import build_sklearn_tree
 
 _TOLERANCE = 1e-12
 
@@ -20,7 +20,7 @@ _TOLERANCE = 1e-12
 def sklearn_tree(member: Any, arrays: NodeArrays, outputs: Outputs) -> Any:
     """Return a clone of the unfitted `member` that holds these nodes."""
     tree = _with_fitted_attributes(clone(member), arrays.n_features, outputs)
-    tree.tree_ = compile_nodes(arrays)
+    tree.tree_ = build_sklearn_tree(arrays)
     tree.max_features_ = TreeSettings(max_features=member.max_features).features_tried(
         arrays.n_features
     )
@@ -40,9 +40,10 @@ def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
         arrays = NodeArrays(forest[number : number + 1], outputs, n_features, thresholds)
         if model.calibration and not outputs.classes:
             arrays.value = (
-                model.line.intercepts[:, None] + model.line.slopes[:, None] * arrays.value
+                model.linear_calibration.intercepts[:, None]
+                + model.linear_calibration.slopes[:, None] * arrays.value
             )
-        trees.append(sklearn_tree(member, arrays, outputs.by_number()))
+        trees.append(sklearn_tree(member, arrays, outputs.with_integer_labels()))
     family = "ExtraTrees" if member.splitter == "random" else "RandomForest"
     converted = getattr(ensemble, family + ("Classifier" if outputs.classes else "Regressor"))()
     shared = converted.get_params().keys() & member.get_params().keys()
@@ -54,7 +55,7 @@ def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
 
 
 def _with_fitted_attributes(estimator: Any, n_features: int, outputs: Outputs) -> Any:
-    estimator.n_features_in_, estimator.n_outputs_ = n_features, outputs.count
+    estimator.n_features_in_, estimator.n_outputs_ = n_features, outputs.n_outputs
     estimator.is_categorical_ = None  # Levels are codes in the encoded matrix.
     if outputs.classes:
         estimator.classes_ = outputs.public_classes()
@@ -70,7 +71,7 @@ def _check_calibration(model: FittedModel) -> None:
     if isinstance(model.calibration, TemperatureScaling) and model.calibration.exponent != 1:
         raise _not_a_mean("calibrates its probabilities")
     if model.calibration and not model.outputs.classes:
-        forest, line = model.require_forest("to_sklearn"), model.line
+        forest, line = model.require_forest("to_sklearn"), model.linear_calibration
         values = line.intercepts + line.slopes * forest.values()
         lowest, highest = (
             extreme.reduceat(values, forest.roots).mean(axis=0)

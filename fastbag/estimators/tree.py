@@ -155,7 +155,7 @@ class Tree(ModelPicklingMixin):
     @property
     def n_outputs_(self) -> int:
         """The number of outputs."""
-        return self._model.outputs.count
+        return self._model.outputs.n_outputs
 
     @property
     def max_features_(self) -> int:

@@ -27,7 +27,7 @@ class BaselineComparison(NamedTuple):
     """
 
     has_lower_loss: bool
-    ranks_classes: bool
+    has_higher_auc: bool
 
 
 def baseline_predictions(dataset: Dataset, splits: ValidationSplits) -> list[Predictions]:

@@ -110,7 +110,7 @@ def conformity_scores(
     share the budget of rows. The result is empty if no tree may predict any sampled row.
     """
     model, forest = fold.model, fold.model.require_forest("Intervals")
-    shuffled = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(fold.scored)
+    shuffled = np.random.default_rng([model.seed, SHUFFLE_STREAM]).permutation(fold.scored_rows)
     rows = shuffled[: max(_CALIBRATION_ROWS // n_folds, 1)]
     mask = np.concatenate([mask for _, mask in fold.tree_masks(rows)]).T
     rows, mask = rows[mask.any(axis=1)], mask[mask.any(axis=1)]
@@ -121,16 +121,16 @@ def conformity_scores(
     tree_masks = [mask, mask & is_odd, mask & (~is_odd | (mask.sum(axis=1) == 1)[:, None])]
     tree_counts = np.sum(tree_masks, axis=2)
     leaves = forest.leaves(take_encoded_rows(fold.X, rows), n_jobs) + forest.roots
-    if index.shifted is not None:
+    if index.shifted_outputs is not None:
         predictions = model.calibrated(forest.values()[leaves].mean(axis=1, where=mask[..., None]))
         unshrunk = forest.unshrunk.values()[leaves].mean(axis=1, where=mask[..., None])
     scores = []
     for output, samples in enumerate(index.leaf_samples):
         y, is_below = fold.targets[rows, output], None
         outside_range = np.array([y.min() < samples.targets[0], y.max() > samples.targets[-1]])
-        if index.shifted is not None:  # Move the target, in place of its interval.
+        if index.shifted_outputs is not None:  # Move the target, in place of its interval.
             is_below = y < predictions[:, output]
-            y = y - (predictions - unshrunk)[:, output] * index.shifted[output]
+            y = y - (predictions - unshrunk)[:, output] * index.shifted_outputs[output]
         located = _CalibrationRows(y, leaves, tree_masks, is_below)
         levels, is_coarse = _level_scores(located, samples, forest.starts)
         margins = _margin_scores(located, index, output, n_jobs) if is_coarse else None
@@ -138,7 +138,7 @@ def conformity_scores(
     return scores
 
 
-def calibrated(
+def calibrate_intervals(
     index: QuantileIndex, folds: list[list[ConformityScores]], n_trees: int
 ) -> QuantileIndex:
     """Return the index of a forest of `n_trees`, calibrated on the pooled scores of some folds.

@@ -90,7 +90,7 @@ class CrossValidation:
         """
         return self._splits([], "out-of-bag rows", self._group_pairs(N_SPLITS) or self._all_rows)
 
-    def given(self, pairs: Pairs) -> ValidationSplits:
+    def from_pairs(self, pairs: Pairs) -> ValidationSplits:
         """Return the user's splits, without any that have an empty side."""
         pairs = _non_empty(pairs)
         if not pairs:

@@ -64,7 +64,7 @@ class CurveExtras(Flag):
     FLOOR = auto()
     LOG_LOSS = auto()
     BY_CLASS = auto()
-    ORDER = auto()
+    AUC = auto()
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,12 @@ class Curves:
         first t trees, a row has only v, so its error is too high by `s2 * (1 / v - 1 / t)`. A row
         with one tree has no estimate of s2, and takes the mean of the other rows'.
         """
-        variance, single = self._mean(kernel.VARIANCE), self._mean(kernel.ONE_VOTE)
+        variance, single = self._mean(kernel.VARIANCE), self._mean(kernel.ONE_TREE)
         per_tree = 1 / np.arange(1, len(self.totals) + 1)[:, None, None]
         imputed = np.divide(variance, 1 - single, out=np.zeros_like(variance), where=single < 1)
         excess = self._mean(kernel.VARIANCE_OF_MEAN) - variance * per_tree
         excess += single * imputed * (1 - per_tree)
-        return np.maximum(self._mean(kernel.SQUARED) - excess, 0)
+        return np.maximum(self._mean(kernel.SQUARED_ERROR) - excess, 0)
 
     def squared_error(self) -> F64:
         return self._squared_errors().mean(axis=-1)
@@ -121,7 +121,7 @@ class Curves:
         return np.sqrt(self._squared_errors()).mean(axis=-1)
 
     def absolute_error(self) -> F64:
-        return self._mean(kernel.ABSOLUTE).mean(axis=-1)
+        return self._mean(kernel.ABSOLUTE_ERROR).mean(axis=-1)
 
     def r_squared(self) -> F64:
         """Return R². A constant output scores 1 if it is predicted exactly, and otherwise 0."""
@@ -138,7 +138,7 @@ class Curves:
         return _divide(weights - self.totals[:, :, kernel.WRONG, 0], weights)
 
     def brier_score(self) -> F64:
-        return self.squared_error() / self.outputs.error_terms
+        return self.squared_error() / self.outputs.error_divisor
 
     def f1_by_class(self) -> F64:
         """Return each class's F1 on a last axis, or NaN if it is neither present nor predicted."""
@@ -167,7 +167,7 @@ class Curves:
 
     def final_means(self) -> F64:
         """Return the (n_depths, n_rows, n_values) mean of all trees, or NaN if a row has none."""
-        return _divide(self.running.sums, self.running.votes[:, None])
+        return _divide(self.running.sums, self.running.n_trees[:, None])
 
     def floor_and_variance(self) -> tuple[F64, F64]:
         """Return, for each depth, the error floor and the variance of a single tree.
@@ -178,17 +178,17 @@ class Curves:
 
             variance = (S - v * e) / (v - 1)    and    floor = e - variance / v
         """
-        rows = self.running.votes > 1
-        counts, weights = self.running.votes[rows], self.truth.weights[rows]
+        rows = self.running.n_trees > 1
+        counts, weights = self.running.n_trees[rows], self.truth.weights[rows]
         expected = targets = self.truth.targets[rows]
         if self.outputs.classes:
             expected = targets == np.arange(self.running.sums.shape[2])
         errors = ((self.final_means()[:, rows] - expected) ** 2).sum(axis=-1)
-        tree_errors = self.running.squares[:, rows].sum(axis=-1)
+        tree_errors = self.running.squared_errors[:, rows].sum(axis=-1)
         variances = np.maximum(tree_errors - counts * errors, 0) / (counts - 1)
         if self.outputs.classes:  # Every tree gives an unknown class 0, which adds an error of 1.
             errors += targets[:, 0] < 0
-        total = weights.sum() * self.outputs.error_terms or np.nan
+        total = weights.sum() * self.outputs.error_divisor or np.nan
         floors = ((errors - variances / counts) * weights).sum(axis=1) / total
         return np.maximum(floors, 0), (variances * weights).sum(axis=1) / total
 
@@ -248,12 +248,14 @@ def compute_curves(
     n_rows, n_outputs = X.shape[0], truth.targets.shape[1]
     running = kernel.RunningSums(
         sums=np.zeros((len(depths), n_rows, forest.n_values)),
-        squares=np.zeros((len(depths), n_rows, n_outputs)),
-        votes=np.zeros(n_rows, np.int32),
+        squared_errors=np.zeros((len(depths), n_rows, n_outputs)),
+        n_trees=np.zeros(n_rows, np.int32),
     )
     shape = len(forest), len(depths)
     totals = np.zeros((*shape, kernel.N_TOTALS, n_outputs))
-    by_class = np.zeros((*shape, kernel.N_CLASS_TOTALS, forest.n_values if truth.by_class else 0))
+    by_class = np.zeros(
+        (*shape, kernel.N_CLASS_TOTALS, forest.n_values if truth.with_class_totals else 0)
+    )
     areas = np.full((*shape, auc.N_AREAS), np.nan)
     is_scored = np.full(len(forest), tree_counts is None, np.uint8)
     is_scored[np.array(tree_counts or [], int) - 1] = 1
@@ -270,19 +272,19 @@ def compute_curves(
         return sums
 
     size = _TREES_PER_BATCH
-    if truth.order:
+    if truth.with_auc:
         spacing = int(np.diff(np.flatnonzero(is_scored)).min(initial=size))
-        size = min(size, spacing * max(_SHARES_PER_BATCH // running.squares.size, 1))
+        size = min(size, spacing * max(_SHARES_PER_BATCH // running.squared_errors.size, 1))
     no_counts = readonly(np.empty((0, 0), np.int32))
     without_bags = [(trees, no_counts) for trees in slices(len(forest), size)]
     for trees, counts in without_bags if bags is None else bags.batches(len(forest), size):
         points = CurvePoints(readonly(depths, np.int64), is_scored[trees], counts)
         scored = trees.start + np.flatnonzero(is_scored[trees])
-        shares = np.empty((len(scored), len(depths), n_rows if truth.order else 0))
+        shares = np.empty((len(scored), len(depths), n_rows if truth.with_auc else 0))
         steps = n_rows * int(forest.depths[trees].sum() + len(depths))
         for of_block in map_threads(partial(score, trees, points, shares), blocks, n_jobs, steps):
             totals[trees] += of_block.totals
-            by_class[scored] += of_block.by_class
+            by_class[scored] += of_block.class_totals
         if shares.size:
             areas[scored] = _measure_areas(shares, truth)
     return Curves(totals, by_class, areas, running, truth, model.outputs)
@@ -295,13 +297,13 @@ def _measure_areas(probabilities: F64, truth: CurveTargets) -> F64:
     """
     by_point = probabilities.reshape(-1, probabilities.shape[2])
     areas = np.empty((len(by_point), auc.N_AREAS))
-    auc.measure_areas(by_point, by_point.argsort(), truth.targets.reshape(-1), truth.weights, areas)
+    auc.compute_areas(by_point, by_point.argsort(), truth.targets.reshape(-1), truth.weights, areas)
     return areas.reshape(*probabilities.shape[:2], auc.N_AREAS)
 
 
 def has_compiled_curves(model: FittedModel) -> bool:
     """Return whether `compute_curves` applies: to forests, except multi-output classifiers."""
-    return model.forest is not None and not (model.outputs.classes and model.outputs.count > 1)
+    return model.forest is not None and not (model.outputs.classes and model.outputs.n_outputs > 1)
 
 
 def compute_error_curve(
@@ -323,13 +325,16 @@ def compute_error_curve(
     outputs, classifies = model.outputs, bool(model.outputs.classes)
     if has_compiled_curves(model) and metric is None:
         # Temperature scaling is left out, since it does not change the most probable class.
-        truth = curve_targets(targets, weights, classifies, calibration=model.line)
+        truth = curve_targets(targets, weights, classifies, calibration=model.linear_calibration)
         curves = compute_curves(model, X, truth, n_jobs, bags=bags)
         errors = curves.error_rate() if classifies else curves.squared_error()
         return errors[:, 0], model.calibrated(curves.final_means()[0])
 
     def default_metric(encoded: F64, means: F64, sample_weight: F64 | None = None) -> float:
-        y_true, y_pred = outputs.numbered(encoded), outputs.by_number().predictions(means)
+        y_true, y_pred = (
+            outputs.label_encoded(encoded),
+            outputs.with_integer_labels().predictions(means),
+        )
         return (error_rate if classifies else squared_error)(y_true, y_pred, sample_weight)
 
     errors = np.full(len(model.members), np.nan)

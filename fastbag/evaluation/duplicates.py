@@ -92,7 +92,7 @@ def _find_among_all(dataset: Dataset) -> I64 | None:
     schema, n_rows = dataset.schema, dataset.n_rows
     if schema.raw:  # X holds unencoded text, which only the base estimator can read.
         return None
-    X = schema.inputs(dataset.X)
+    X = schema.without_derived(dataset.X)
     ids = [k for k, column in schema.columns.items() if len(column.levels) >= _ID_SHARE * n_rows]
     X = np.delete(X, ids, axis=1) if ids else X
     y_hashes = _hash_rows(dataset.targets)

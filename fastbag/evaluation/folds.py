@@ -34,7 +34,7 @@ class Fold:
     model: FittedModel
     X: EncodedX
     targets: F64
-    scored: I64
+    scored_rows: I64
     out_of_bag: bool = False
     duplicates: I64 | None = None
 
@@ -49,7 +49,7 @@ class Fold:
             for trees in slices(n_trees, _TREES_PER_BATCH):
                 yield trees, np.ones((trees.stop - trees.start, len(rows)), bool)
             return
-        for trees, counts in self.model.rows.batches(n_trees, max_size=n_trees):
+        for trees, counts in self.model.row_bags.batches(n_trees, max_size=n_trees):
             if self.duplicates is None:
                 yield trees, counts.take(rows, axis=1) == 0
                 continue
@@ -62,5 +62,5 @@ class Fold:
         """Return the (n_rows, n_values) predictions, with NaN for a row that is in every bag."""
         model = self.model
         if self.out_of_bag:
-            return compute_error_curve(model, self.X, self.targets, n_jobs, bags=model.rows)[1]
+            return compute_error_curve(model, self.X, self.targets, n_jobs, bags=model.row_bags)[1]
         return model.means(self.X, n_jobs)

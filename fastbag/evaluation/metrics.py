@@ -27,7 +27,7 @@ class Predictions(NamedTuple):
         return cls(rows[is_predicted], means[is_predicted])
 
 
-def as_table(outputs: Outputs, targets: F64) -> F64:
+def as_value_vectors(outputs: Outputs, targets: F64) -> F64:
     """Return encoded targets as an (n_rows, n_values) array, with the classes one-hot."""
     if not outputs.classes:
         return targets
@@ -38,7 +38,7 @@ def as_table(outputs: Outputs, targets: F64) -> F64:
 
 def squared_losses(outputs: Outputs, targets: F64, means: F64) -> F64:
     """Return each row's squared error or Brier score."""
-    return ((means - as_table(outputs, targets)) ** 2).sum(axis=1) / outputs.error_terms
+    return ((means - as_value_vectors(outputs, targets)) ** 2).sum(axis=1) / outputs.error_divisor
 
 
 def error_rate(y_true: Array, y_pred: Array, sample_weight: F64 | None = None) -> float:
@@ -95,7 +95,7 @@ def mean_of_defined(scores: Iterable[float]) -> float:
     return float(np.mean(defined)) if defined else np.nan
 
 
-def usual_metrics(outputs: Outputs, targets: F64, splits: list[Predictions]) -> dict[str, float]:
+def default_metrics(outputs: Outputs, targets: F64, splits: list[Predictions]) -> dict[str, float]:
     """Return the metrics that are reported for one output, by name, as means over the splits."""
 
     def of_split(rows: I64, means: F64) -> dict[str, float]:

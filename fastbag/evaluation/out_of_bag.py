@@ -28,10 +28,10 @@ def out_of_bag_results(
     it would come from an unrepresentative part of the rows (see `out_of_bag_bias.py`). `quiet`
     turns off the warnings, for results that the user did not ask for.
     """
-    model, X, y, rows = fold.model, fold.X, fold.targets, fold.scored
+    model, X, y, rows = fold.model, fold.X, fold.targets, fold.scored_rows
     is_wanted = np.isin(np.arange(len(y)), rows, kind="table")
     weights = None if is_wanted.all() else is_wanted.astype(np.float64)
-    curve, means = compute_error_curve(model, X, y, n_jobs, weights=weights, bags=model.rows)
+    curve, means = compute_error_curve(model, X, y, n_jobs, weights=weights, bags=model.row_bags)
     is_scored = is_wanted & ~np.isnan(means[:, 0])
     n_unscored = len(rows) - np.count_nonzero(is_scored)
     if n_unscored and not quiet:
@@ -41,14 +41,14 @@ def out_of_bag_results(
             "in every bag, so they are NaN and are not scored."
         )
     bias = measure_bias(model, y, rows)
-    curve[bias.misleads if bias.misleads[-1] else bias.skewed] = np.nan
+    curve[bias.is_biased if bias.is_biased[-1] else bias.is_skewed] = np.nan
     results = {"oob_score_": np.nan, "oob_error_curve_": curve}
-    if bias.misleads[-1] and not quiet:
-        warn(f"oob_score_ is NaN, because {bias.cause(len(curve))}")
-    if is_scored.any() and not bias.misleads[-1]:
+    if bias.is_biased[-1] and not quiet:
+        warn(f"oob_score_ is NaN, because {bias.explain(len(curve))}")
+    if is_scored.any() and not bias.is_biased[-1]:
         results["oob_score_"] = _score(model.outputs, y[is_scored], means[is_scored], metric)
     if model.outputs.classes:
-        return results | {"oob_decision_function_": model.outputs.stacked(means)}
+        return results | {"oob_decision_function_": model.outputs.stacked_probabilities(means)}
     return results | {"oob_prediction_": model.outputs.predictions(means)}
 
 
@@ -64,8 +64,8 @@ def warn_of_duplicates(duplicates: I64 | None) -> None:
 
 def _score(outputs: Outputs, targets: F64, means: F64, metric: Metric | None) -> float:
     """Score mean predictions. As in scikit-learn, a metric gets class indices, not labels."""
-    y_true = outputs.numbered(targets)
+    y_true = outputs.label_encoded(targets)
     if metric is not None:
         return metric(y_true, means)
     default_metric = accuracy if outputs.classes else r_squared
-    return default_metric(y_true, outputs.by_number().predictions(means))
+    return default_metric(y_true, outputs.with_integer_labels().predictions(means))

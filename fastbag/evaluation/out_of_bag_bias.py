@@ -41,16 +41,16 @@ class OutOfBagBias(NamedTuple):
         number of members after which nothing changes.
     """
 
-    skewed: Array
+    is_skewed: Array
     lacks_class: Array
     classes: list[list[Any]]
 
     @property
-    def misleads(self) -> Array:
+    def is_biased(self) -> Array:
         """Whether either problem occurs, for each number of members."""
-        return self.skewed | self.lacks_class
+        return self.is_skewed | self.lacks_class
 
-    def cause(self, n_members: int) -> str:
+    def explain(self, n_members: int) -> str:
         """Return the end of a message that explains the bias of this many members, and its cure."""
         if labels := self.classes[min(n_members, len(self.classes)) - 1]:
             return (
@@ -89,7 +89,7 @@ def measure_bias(model: FittedModel, targets: F64, rows: I64) -> OutOfBagBias:
 
     is_skewed, lacks_class = np.zeros((2, n_steps), bool)
     classes: list[list[Any]] = [[]] * n_steps
-    rates = model.rows.parts[-1][1].expected_counts()
+    rates = model.row_bags.parts[-1][1].expected_counts()
     if rates is not None:
         rates = rates[rows] / rates[rows].mean()
         by_weight = np.log2(np.maximum(rates, 1)).astype(np.int64)[:, None]
@@ -119,7 +119,7 @@ def _first_left_out(model: FittedModel, rows: I64) -> I64:
     n_members = len(model.members)
     first = np.full(len(rows), n_members)
     pending = np.arange(len(rows))
-    for members, counts in model.rows.batches(n_members, _MEMBERS_PER_BATCH):
+    for members, counts in model.row_bags.batches(n_members, _MEMBERS_PER_BATCH):
         is_out = counts[:, rows[pending]] == 0
         is_done = is_out.any(axis=0)
         first[pending[is_done]] = members.start + is_out[:, is_done].argmax(axis=0)

@@ -13,7 +13,7 @@ from fastbag.model.bags import EnsembleBags
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.sparse_values import NO_SPARSE_VALUES
-from fastbag.parallel.threads import count_jobs, map_threads
+from fastbag.parallel.threads import map_threads, resolve_n_jobs
 
 
 class RunningMean:
@@ -39,11 +39,11 @@ def running_means(
     running = RunningMean(X.shape[0], members.n_values)
     for member in slices(len(members), 1):
         if bags is None:
-            members.add_to(running.sums, X, member, n_jobs)
+            members.add_predictions(running.sums, X, member, n_jobs)
             running.counts += 1
         elif len(rows := np.flatnonzero(bags.counts(member)[0] == 0)):
             sums = running.sums[rows]
-            members.add_to(sums, X[rows], member, n_jobs)
+            members.add_predictions(sums, X[rows], member, n_jobs)
             running.sums[rows] = sums
             running.counts[rows] += 1
         yield running
@@ -75,7 +75,7 @@ class OutOfBagPredictions:
         self._sums = np.zeros((n_rows, n_values, len(shrinkages)))
         self._squares = np.zeros((n_rows, len(shrinkages)))
         self._is_classifier = False
-        self.votes = np.zeros(n_rows, np.int32)
+        self.tree_counts = np.zeros(n_rows, np.int32)
 
     def add(
         self, forest: Forest, X: EncodedX, rows: slice, counts: I32, n_jobs: int | None
@@ -84,7 +84,7 @@ class OutOfBagPredictions:
 
         `counts` has shape (n_trees, len(X)). A tree predicts the rows for which its count is 0.
         """
-        sums, squares, tree_counts = self._sums[rows], self._squares[rows], self.votes[rows]
+        sums, squares, tree_counts = self._sums[rows], self._squares[rows], self.tree_counts[rows]
         self._is_classifier = forest.is_classifier
         if len(self._shrinkages) == 1:  # Unlike the kernel, this needs no dense node values.
             for tree, bag in enumerate(counts):
@@ -96,22 +96,22 @@ class OutOfBagPredictions:
             return
         values = readonly(self._standardise(forest.values()))
         arrays = forest.traversal_arrays(slice(0, len(forest)))
-        arrays = arrays._replace(values=values, lists=NO_SPARSE_VALUES.lists)
+        arrays = arrays._replace(values=values, sparse_values=NO_SPARSE_VALUES.arrays)
         shrinkages = np.outer(forest.shrinkage_units(), self._shrinkages)
         trees = kernel.ShrinkageTrees(arrays, forest.weights, shrinkages, readonly(counts))
         matrix, totals = as_kernel_matrix(X), kernel.PredictionSums(sums, squares, tree_counts)
 
         def add_block(block: slice) -> None:
-            workspace = kernel.allocate_workspace(forest.n_values)
+            workspace = kernel.allocate_shrinkage(forest.n_values)
             kernel.add_shrunk_predictions(trees, matrix, block.start, block.stop, workspace, totals)
 
-        blocks = slices(len(sums), math.ceil(len(sums) / count_jobs(n_jobs)))
+        blocks = slices(len(sums), math.ceil(len(sums) / resolve_n_jobs(n_jobs)))
         map_threads(add_block, blocks, n_jobs, len(sums) * int(forest.depths.sum()) // 2)
 
     def means(self, mask: Array) -> F64:
         """Return the (n_shrinkages, n_values, n_rows) mean predictions for the rows in `mask`."""
         means = np.ascontiguousarray(self._sums[mask].T)
-        means /= self.votes[mask]
+        means /= self.tree_counts[mask]
         # A shrunk prediction is a sum along a path, and rounding can take it outside [0, 1].
         return means.clip(0, 1, out=means) if self._is_classifier else means
 
@@ -125,7 +125,7 @@ class OutOfBagPredictions:
         `means` is `self.means(mask)`, or its first few shrinkages. The result has shape
         (len(means), n_rows).
         """
-        counts = self.votes[mask]
+        counts = self.tree_counts[mask]
         squared_means = np.einsum("scr,scr->sr", means, means)
         deviations = np.maximum(self._squares[mask].T[: len(means)] - counts * squared_means, 0)
         return deviations * ((1 / counts - 1 / n_trees) / np.maximum(counts - 1, 1))

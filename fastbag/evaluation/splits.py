@@ -41,7 +41,7 @@ class ValidationSplits:
     def out_of_bag(self) -> bool:
         return not self.pairs
 
-    def tested(self, n_rows: int) -> list[I64]:
+    def test_rows(self, n_rows: int) -> list[I64]:
         """Return the test rows of each split. Out of bag, one split tests all rows."""
         return [test for _, test in self.pairs] or [np.arange(n_rows)]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastbag.data.dataset import Dataset
 from fastbag.evaluation.comparisons import Difference, paired_difference, row_blocks
-from fastbag.evaluation.metrics import as_table, mean_of_defined
+from fastbag.evaluation.metrics import as_value_vectors, mean_of_defined
 from fastbag.evaluation.splits import ValidationSplits
 from fastbag.kernels.layout import F64, I64, Array
 
@@ -71,29 +71,29 @@ class ValidationSet:
         if not self.outputs.classes:
             self._centres = targets.mean(axis=0)
             self._scale = float(np.abs(targets - self._centres).max()) or 1.0
-        standardised = self.standard(as_table(self.outputs, targets[self.rows]))
-        self.truth = np.ascontiguousarray(standardised.T)
+        standardised = self.standardise(as_value_vectors(self.outputs, targets[self.rows]))
+        self.targets = np.ascontiguousarray(standardised.T)
 
-    def standard(self, values: F64) -> F64:
+    def standardise(self, values: F64) -> F64:
         """Convert an (n_rows, n_values) array to standard units, keeping its shape."""
         return values if self.outputs.classes else (values - self._centres) / self._scale
 
-    def natural(self, means: F64) -> F64:
+    def unstandardise(self, means: F64) -> F64:
         """Convert (n_values, n_rows) `means` to the target's units, as (n_rows, n_values)."""
         return means.T if self.outputs.classes else means.T * self._scale + self._centres
 
-    def shares(self, mask: Array) -> F64:
+    def normalised_weights(self, mask: Array) -> F64:
         """Return the weights of the rows in `mask`, scaled to add up to 1."""
         return self.weights[mask] / self.weights[mask].sum()
 
     def losses(self, mask: Array, means: F64) -> F64:
         """Return each row's squared error in standard units, summed over its values."""
-        residuals = means - self.truth[:, mask]
+        residuals = means - self.targets[:, mask]
         return np.einsum("cr,cr->r", residuals, residuals)
 
     def as_score(self, error: float) -> float:
         """Convert a mean of `losses` to the negative mean squared error or Brier score."""
-        return -float(error) * self._scale * self._scale / self.outputs.error_terms
+        return -float(error) * self._scale * self._scale / self.outputs.error_divisor
 
     def difference(self, mask: Array, differences: F64) -> Difference:
         """Return the weighted mean of per-row differences, with a cluster-robust standard error."""
@@ -121,10 +121,10 @@ class ValidationSet:
 
         The few rows outside `mask` get the mean target, so that the scorer still sees every class.
         """
-        filled = np.empty_like(self.truth)
-        filled[:] = np.average(self.truth, axis=1, weights=self.weights)[:, None]
+        filled = np.empty_like(self.targets)
+        filled[:] = np.average(self.targets, axis=1, weights=self.weights)[:, None]
         filled[:, mask] = means
-        return self.natural(filled)
+        return self.unstandardise(filled)
 
     def _score_parts(self, predictions: F64, parts: I64) -> F64:
         """Return the scorer's score on each part. `parts` numbers the part of each row."""

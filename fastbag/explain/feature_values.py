@@ -6,9 +6,9 @@ from datetime import timedelta
 import numpy as np
 
 from fastbag.data.arrays import EncodedX, RawX, as_matrix
-from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns.cells import Cells, object_array
 from fastbag.data.columns.column import DURATION, NANOSECONDS, NUMBER, TIME, Column
-from fastbag.data.columns.spelling import name_of
+from fastbag.data.columns.normalisation import text_form
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, Array
 
@@ -42,7 +42,7 @@ def feature_values(schema: Schema, X: RawX, encoded: EncodedX) -> tuple[Array, A
     shap needs each column to hold either floats or text. Times are therefore given as ISO 8601
     text, and durations as seconds.
     """
-    matrix = np.array(as_matrix(schema.inputs(encoded)), np.float64)
+    matrix = np.array(as_matrix(schema.without_derived(encoded)), np.float64)
     if not schema.columns:
         return matrix, None
     data, labels = matrix.astype(object), {}
@@ -69,15 +69,15 @@ def feature_values(schema: Schema, X: RawX, encoded: EncodedX) -> tuple[Array, A
 
 def _levels(cells: Cells) -> Array:
     """Return a categorical column as floats if its levels are numbers, and otherwise as text."""
-    if (typed := cells.narrowed()).values.dtype.kind in "biuf":
+    if (typed := cells.infer_objects()).values.dtype.kind in "biuf":
         return typed.by_row(typed.present().astype(np.float64), np.nan)
-    return cells.by_row(objects([name_of(level) for level in cells.present()]), _MISSING)
+    return cells.by_row(object_array([text_form(level) for level in cells.present()]), _MISSING)
 
 
 def _local_times(floats: F64, column: Column) -> Array:
     """Return encoded times as text in the column's zone, in the coarsest unit that is exact."""
     filled = np.nan_to_num(floats)
-    microseconds = np.rint(filled / 1000 + column.local_shifts(filled) * 1e6).astype("m8[us]")
+    microseconds = np.rint(filled / 1000 + column.utc_offsets(filled) * 1e6).astype("m8[us]")
     times = np.datetime64(column.offset, "s") + microseconds
     unit = next(u for u in ("D", "m", "s", "us") if (times.astype(f"M8[{u}]") == times).all())
     texts = np.char.replace(np.datetime_as_string(times, unit), "T", " ")  # type: ignore[call-overload]
@@ -89,7 +89,7 @@ def _time_labels(texts: Iterable[str], floats: F64) -> Array:
 
     Each period holds about as many distinct values. Missing values form a period of their own.
     """
-    labels = objects([_TimeLabel(text) for text in texts])
+    labels = object_array([_TimeLabel(text) for text in texts])
     distinct, ranks = np.unique(floats, return_inverse=True)
     periods = np.where(np.isnan(floats), -1, ranks * _N_PERIODS // len(distinct))
     for period in np.unique(periods):

@@ -23,7 +23,7 @@ from fastbag.data.nonzeros import as_csr
 from fastbag.evaluation.comparisons import clustered_mean
 from fastbag.evaluation.duplicates import merge_groups
 from fastbag.evaluation.folds import Fold
-from fastbag.evaluation.metrics import as_table
+from fastbag.evaluation.metrics import as_value_vectors
 from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.permutation import (
@@ -33,7 +33,7 @@ from fastbag.kernels.statistics.permutation import (
 )
 from fastbag.model.bags import SHUFFLE_STREAM
 from fastbag.model.fitted import FittedModel
-from fastbag.parallel.threads import count_jobs, map_threads
+from fastbag.parallel.threads import map_threads, resolve_n_jobs
 
 COLUMNS_SHOWN = 25
 _MAX_CELLS = 1 << 22  # The limit on n_rows × n_columns × n_values in one chunk of rows.
@@ -156,7 +156,7 @@ class ImportanceSums:
 
     def add(self, fold: Fold, clusters: I64, n_jobs: int | None) -> None:
         """Add the scored rows of a fold. `clusters` has a label for each row of the fold's X."""
-        X, rows, n_clusters = as_kernel_matrix(fold.X), fold.scored, len(self._counts)
+        X, rows, n_clusters = as_kernel_matrix(fold.X), fold.scored_rows, len(self._counts)
         donors = np.random.default_rng([fold.model.seed, SHUFFLE_STREAM]).permutation(rows)
         for chunk, columns, sources in _chunks(fold, rows, donors):
             permutation = Permutation(X, *map(readonly, (sources, rows[chunk], donors[chunk])))
@@ -173,7 +173,9 @@ class ImportanceSums:
         """Return the importances over all the rows that have been added."""
         if self._counts.sum() < 2:
             raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
-        mean, standard_error = clustered_mean(self._sums / self._outputs.error_terms, self._counts)
+        mean, standard_error = clustered_mean(
+            self._sums / self._outputs.error_divisor, self._counts
+        )
         importance = Importance(mean, standard_error * np.sqrt(self._variance_factor))
         importance.names = self._schema.feature_names()[: self._schema.n_columns]
         importance.error = "Brier score" if self._outputs.classes else "mean squared error"
@@ -184,9 +186,9 @@ class ImportanceSums:
 def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
     """Return the importances on an out-of-bag fold. Raise if its rows are a biased sample."""
     model = fold.model
-    bias = measure_bias(model, fold.targets, fold.scored)
-    if bias.skewed[-1]:
-        raise ValueError(f"Importances would mislead, because {bias.cause(len(model.members))}")
+    bias = measure_bias(model, fold.targets, fold.scored_rows)
+    if bias.is_skewed[-1]:
+        raise ValueError(f"Importances would mislead, because {bias.explain(len(model.members))}")
     groups, sums = merge_groups(model.groups, fold.duplicates), ImportanceSums(model)
     sums.add(fold, np.arange(len(fold.targets)) if groups is None else groups, n_jobs)
     return sums.importance()
@@ -203,7 +205,7 @@ def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I6
     X = as_csr(fold.X) if sparse.issparse(fold.X) else None
     if X is None or 2 * _SPARSE_CHUNK_ROWS * X.nnz > X.shape[0] * schema.n_columns:
         for chunk in slices(len(rows), max(_MAX_CELLS // (schema.n_columns * n_values), 1)):
-            yield chunk, np.arange(schema.n_columns), schema.sources()
+            yield chunk, np.arange(schema.n_columns), schema.feature_sources()
         return
     # Each row adds its own and its donor's columns, so a chunk's memory is quadratic in its rows.
     max_rows = math.isqrt(_MAX_CELLS // (2 * (X.nnz // X.shape[0] + 1) * n_values)) + 1
@@ -217,7 +219,7 @@ def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I6
 def _loss_increases(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
     """Return the rows that some tree predicts, and their (n_rows, n_columns) increases in loss."""
     n_trees, predictions, changes = _sum_by_halves(fold, permutation, n_jobs)
-    truth = as_table(fold.model.outputs, fold.targets[permutation.rows])
+    truth = as_value_vectors(fold.model.outputs, fold.targets[permutation.rows])
 
     def block_increases(block: slice) -> F64:
         loss = partial(_expected_losses, fold.model, n_trees=n_trees[:, block], truth=truth[block])
@@ -275,7 +277,7 @@ def _sum_by_halves(fold: Fold, chunk: Permutation, n_jobs: int | None) -> tuple[
             add_permuted_predictions(arrays, permutation, np.flatnonzero(mask), sums)
             n_trees[half, block] += mask
 
-    blocks = slices(n_rows, math.ceil(n_rows / count_jobs(n_jobs)))
+    blocks = slices(n_rows, math.ceil(n_rows / resolve_n_jobs(n_jobs)))
     for trees, masks in fold.tree_masks(chunk.rows):
         steps = n_rows * _TRAVERSALS_PER_ROW * int(forest.depths[trees].sum())
         map_threads(partial(add_trees, trees, masks), blocks, n_jobs, steps)

@@ -14,11 +14,11 @@ import numpy as np
 
 from fastbag.data.arrays import EncodedX, as_matrix, readonly, slices
 from fastbag.kernels.layout import F64, U8
-from fastbag.kernels.statistics.shapley import ShapTree, Subtrees, add_effects, allocate_path
+from fastbag.kernels.statistics.shapley import ShapTree, Subtrees, add_shap_values, allocate_path
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.model.fitted import FittedModel
-from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
+from fastbag.parallel.threads import map_threads, new_cancel_flag, resolve_n_jobs
 
 _BLOCK_ROWS = 256  # Chosen on benchmarks/test_explaining.py.
 _MAX_FLOATS = 1 << 23  # The limit on a thread's workspace. Very deep trees get smaller blocks.
@@ -27,7 +27,7 @@ _POINTS_PER_PASS = 32  # A deep tree takes several passes, so that memory is lin
 
 def expected_values(model: FittedModel) -> F64:
     """Return the base value of each output or class: the prediction when no column is known."""
-    line = model.line
+    line = model.linear_calibration
     return line.intercepts + line.slopes * model.require_forest("expected_value_").mean_of_leaves()
 
 
@@ -48,14 +48,16 @@ def shap_values(
     n_points = min(_count_points(depth, schema.n_columns), _POINTS_PER_PASS)
     floats_per_row = 2 * depth * n_points + schema.n_features + values[0].size
     max_rows = min(_BLOCK_ROWS, _MAX_FLOATS // floats_per_row + 1)
-    blocks = slices(n_rows, _pad_to_lanes(min(math.ceil(n_rows / count_jobs(n_jobs)), max_rows)))
+    blocks = slices(
+        n_rows, _pad_to_lanes(min(math.ceil(n_rows / resolve_n_jobs(n_jobs)), max_rows))
+    )
 
     def explain(rows: slice) -> None:
         values[rows] = _explain_block(model, as_matrix(X[rows]), n_points, cancel)
         report(rows.stop - rows.start)
 
     map_threads(explain, blocks, n_jobs, n_rows * forest.n_nodes, cancel)
-    values *= model.line.slopes / len(forest)
+    values *= model.linear_calibration.slopes / len(forest)
     return values
 
 
@@ -65,7 +67,7 @@ def _explain_block(model: FittedModel, X: F64, max_points: int, cancel: U8) -> F
     With two classes, only the second is computed. The values of the first are its negatives.
     """
     forest, n_columns = model.require_forest("SHAP"), model.schema.n_columns
-    sources, n_rows = model.schema.sources(), _pad_to_lanes(len(X))
+    sources, n_rows = model.schema.feature_sources(), _pad_to_lanes(len(X))
     cells = _aligned_zeros(X.shape[1], n_rows)
     cells[:, : len(X)] = X.T
     sums = _aligned_zeros(forest.n_values, n_columns, n_rows)
@@ -80,14 +82,14 @@ def _explain_block(model: FittedModel, X: F64, max_points: int, cancel: U8) -> F
             if cancel[0]:
                 raise InterruptedError("The explanation was cancelled.")
             tree = ShapTree(arrays, forest.weights, sources, *points)
-            add_effects(tree, value_index, subtrees, cells, path, sums[value_index])
+            add_shap_values(tree, value_index, subtrees, cells, path, sums[value_index])
     if is_binary:
         sums[0] -= sums[1]
     return sums.T[: len(X)]
 
 
 def _aligned_zeros(*shape: int) -> F64:
-    array = aligned(math.prod(shape)).reshape(shape)
+    array = aligned_empty(math.prod(shape)).reshape(shape)
     array[:] = 0
     return array
 

@@ -67,8 +67,10 @@ class NodeArrays:
         self.n_leaves = (tree.n_nodes + 1) // 2
         self.max_depth = int(tree.depths[0])
         self.n_features = n_features
-        self.n_outputs = outputs.count
-        self.n_classes = np.array([len(c) for c in outputs.classes] or [1] * outputs.count, np.intp)
+        self.n_outputs = outputs.n_outputs
+        self.n_classes = np.array(
+            [len(c) for c in outputs.classes] or [1] * outputs.n_outputs, np.intp
+        )
         self.max_n_classes = int(self.n_classes.max())
         self.children_left = np.where(is_split, lefts, _TREE_LEAF)
         self.children_right = np.where(is_split, lefts + 1, _TREE_LEAF)
@@ -79,7 +81,7 @@ class NodeArrays:
         self.n_node_samples = tree.sizes.astype(np.intp)
         self.weighted_n_node_samples = tree.weights
         self.impurity = tree.impurities
-        self.value = np.zeros((tree.n_nodes, outputs.count, self.max_n_classes))
+        self.value = np.zeros((tree.n_nodes, outputs.n_outputs, self.max_n_classes))
         by_output = np.split(tree.values(), np.cumsum(self.n_classes)[:-1], axis=1)
         for output, values in enumerate(by_output):
             self.value[:, output, : values.shape[1]] = values

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastbag.data.columns.column import DURATION, ID, NANOSECONDS, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.hints import Hints
+from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.columns.zones import DAY, offset_table
-from fastbag.data.derived import CYCLES, N_FOLDS, Derived, Phase
+from fastbag.data.derived import CYCLES, N_FOLDS, CalendarPhase, DerivedColumn
 from fastbag.data.schema import Schema
 from fastbag.export.onnx_graph import Graph
 from fastbag.export.onnx_levels import NO_LEVEL, level_codes
@@ -26,12 +26,12 @@ def encode(graph: Graph, schema: Schema) -> str:
     An ID column gets no input, unless all columns are IDs. No tree splits on it, so a copy of
     another column fills its position in the matrix.
     """
-    hints = Hints(missing=schema.missing)
+    hints = ParseOptions(missing=schema.missing)
     if schema.labels is None:
-        return _encode_array(graph, schema, hints.numbers)
+        return _encode_array(graph, schema, hints.numeric_markers)
     if "" in schema.labels:
         raise ValueError("ONNX names each input after its column, but one column has no name.")
-    needed = [i for i in range(schema.n_columns) if i not in schema.ids] or [0]
+    needed = [i for i in range(schema.n_columns) if i not in schema.id_columns] or [0]
     inputs = {i: _encode_column(graph, schema.labels[i], schema.column(i), hints) for i in needed}
     columns = [inputs.get(i, inputs[needed[0]]) for i in range(schema.n_columns)]
     derived = [_derive(graph, schema, feature, columns) for feature in schema.derived]
@@ -48,7 +48,7 @@ def _encode_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str
     return graph("Sub", X, offsets) if offsets.any() else X
 
 
-def _encode_column(graph: Graph, name: str, column: Column, hints: Hints) -> str:
+def _encode_column(graph: Graph, name: str, column: Column, hints: ParseOptions) -> str:
     """Add the input of one column, and return it encoded as (n_rows, 1) float64.
 
     Times and durations are given as int64 nanoseconds, and large integers as int64. Their offset is
@@ -61,13 +61,13 @@ def _encode_column(graph: Graph, name: str, column: Column, hints: Hints) -> str
         codes = level_codes(graph, graph.input(name, object, 1), column, hints)
         return _markers_to_nan(graph, graph.as_float64(codes), [NO_LEVEL])
     if not column.changes_numbers:
-        return _markers_to_nan(graph, graph.input(name, np.float64, 1), hints.numbers)
+        return _markers_to_nan(graph, graph.input(name, np.float64, 1), hints.numeric_markers)
     if not _INT64.min <= column.offset <= _INT64.max:
         raise ValueError(f"Column {name!r} holds integers that are too large for ONNX's int64.")
     cells, markers = graph.input(name, np.int64, 1), [_INT64.min]
     if column.kind == NUMBER:
         floats = graph.as_float64(graph("Sub", cells, column.offset))
-        markers += [int(marker) for marker in hints.numbers if marker.is_integer()]
+        markers += [int(marker) for marker in hints.numeric_markers if marker.is_integer()]
     else:
         nanoseconds = graph("Mod", cells, int(NANOSECONDS))
         seconds = graph("Div", graph("Sub", cells, nanoseconds), int(NANOSECONDS))
@@ -105,10 +105,10 @@ def _utc_offsets(graph: Graph, cells: str, column: Column) -> str:
     return graph("Gather", offsets.astype(np.float64), index)
 
 
-def _derive(graph: Graph, schema: Schema, derived: Derived, columns: list[str]) -> str:
+def _derive(graph: Graph, schema: Schema, derived: DerivedColumn, columns: list[str]) -> str:
     """Compute a derived feature from the encoded columns: a target mean, or a time's phase."""
     cells, column = columns[derived.source], schema.column(derived.source)
-    if not isinstance(derived, Phase):
+    if not isinstance(derived, CalendarPhase):
         codes = graph("Where", graph("IsNaN", cells), float(NO_LEVEL), cells)
         return graph("Gather", derived.table[N_FOLDS], graph.as_int64(codes))
     length, start, unit = CYCLES[derived.cycle]

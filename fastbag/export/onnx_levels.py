@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.columns.column import TIME, Column
-from fastbag.data.columns.hints import Hints
-from fastbag.data.columns.spelling import tidy
-from fastbag.data.columns.text import find_alike, is_gap
+from fastbag.data.columns.normalisation import normalise
+from fastbag.data.columns.parse_options import ParseOptions
+from fastbag.data.columns.text import find_inexact, is_missing_marker
 from fastbag.export.onnx_graph import ML_DOMAIN, Graph
 
 NO_LEVEL = -1  # As an index into target means, it selects the last: that of missing and new levels.
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T]([\d:.]+)(.*))?")
 
 
-def level_codes(graph: Graph, cells: str, column: Column, hints: Hints) -> str:
+def level_codes(graph: Graph, cells: str, column: Column, hints: ParseOptions) -> str:
     """Return the int64 code of each cell of an (n_rows, 1) tensor, or `NO_LEVEL` if it has none.
 
     `StringSplit` strips the spaces and `StringNormalizer` changes the case. Neither keeps its shape
@@ -61,18 +61,20 @@ def _look_up(graph: Graph, texts: str, table: dict[str, int]) -> str:
     return graph("LabelEncoder", texts, domain=ML_DOMAIN, default_int64=NO_LEVEL, **pairs)
 
 
-def _fallback_tables(column: Column, hints: Hints) -> tuple[dict[str, int], dict[str, int]]:
+def _fallback_tables(column: Column, hints: ParseOptions) -> tuple[dict[str, int], dict[str, int]]:
     """Return the lookup tables for stripped text and for stripped lower-case text.
 
     The first holds only the forms for which the second would give the wrong code, or none.
     """
-    forms = [form for level in column.levels for form in _text_forms(tidy(level))]
+    forms = [form for level in column.levels for form in _text_forms(normalise(level))]
     cases = (case for form in forms for case in (form, form.lower(), form.upper(), form.title()))
-    keys = [key for key in dict.fromkeys(map(_ascii_lower, cases)) if not is_gap(key, hints)]
-    any_case = {key: code for key in keys if (code := column.index.in_any_case(key)) is not None}
+    keys = [
+        key for key in dict.fromkeys(map(_ascii_lower, cases)) if not is_missing_marker(key, hints)
+    ]
+    any_case = {key: code for key in keys if (code := column.index.find_caseless(key)) is not None}
     case_sensitive = {}
     for form in forms:
-        form_code = find_alike(form, column, hints)[0]
+        form_code = find_inexact(form, column, hints)[0]
         if not math.isnan(form_code) and form_code != any_case.get(_ascii_lower(form)):
             case_sensitive[form] = int(form_code)
     return case_sensitive, any_case

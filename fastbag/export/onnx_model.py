@@ -29,10 +29,10 @@ def build_model(model: FittedModel) -> Any:
         normalised = [graph("Div", part, graph("ReduceSum", part, [1])) for part in powers]
         means = graph("Concat", *normalised, axis=1)
     prediction, dtype = _labels(graph, means, outputs) if outputs.classes else (means, np.float64)
-    if outputs.count == 1:
+    if outputs.n_outputs == 1:
         graph.output("prediction", graph("Squeeze", prediction, [1]), dtype, [])
     else:
-        graph.output("prediction", prediction, dtype, [outputs.count])
+        graph.output("prediction", prediction, dtype, [outputs.n_outputs])
     if outputs.classes:
         graph.output("probabilities", means, np.float64, [outputs.n_values])
     return graph.model()
@@ -40,7 +40,7 @@ def build_model(model: FittedModel) -> Any:
 
 def _split_by_output(graph: Graph, probabilities: str, outputs: Outputs) -> list[str]:
     """Split an (n_rows, n_values) tensor into the columns of each output's classes."""
-    bounds = zip(outputs.offsets, outputs.class_ends, strict=True)
+    bounds = zip(outputs.class_starts, outputs.class_ends, strict=True)
     return [graph("Slice", probabilities, [first], [stop], [1]) for first, stop in bounds]
 
 
@@ -51,5 +51,5 @@ def _labels(graph: Graph, means: str, outputs: Outputs) -> tuple[str, Any]:
         raise ValueError("ONNX takes class labels that are numbers or text.")
     labels = labels.astype(object) if labels.dtype.kind == "U" else labels
     best = [graph("ArgMax", part, axis=1) for part in _split_by_output(graph, means, outputs)]
-    indices = graph("Add", graph("Concat", *best, axis=1), outputs.offsets.astype(np.int64))
+    indices = graph("Add", graph("Concat", *best, axis=1), outputs.class_starts.astype(np.int64))
     return graph("Gather", labels, indices), labels.dtype

@@ -35,7 +35,7 @@ def sum_of_trees(graph: Graph, forest: Forest, X: str) -> str:
     is_dense = values.nnz >= _MIN_DENSITY * len(lengths) * n_values
     _check_size(forest, len(lengths) * n_values // 2 if is_dense else values.nnz + len(lengths))
     indices, sum_leaves = (_dense_lookup if is_dense else _sparse_lookup)(graph, values)
-    trees = forest.owners()[~forest.children()[1]]
+    trees = forest.tree_indices()[~forest.children()[1]]
 
     def sum_block(rows: str) -> str:
         leaves = _tree_ensemble(graph, forest, rows, indices.astype(np.float64), trees, len(forest))
@@ -50,7 +50,7 @@ def _leaf_values(forest: Forest) -> sparse.csr_array:
     is_leaf = ~forest.children()[1]
     if forest.shrinkage.any() or not forest.sparse_values.n_values:
         return sparse.csr_array(forest.values()[is_leaf])
-    lengths, class_indices, shares = forest.sparse_values.only(is_leaf).plain()
+    lengths, class_indices, shares = forest.sparse_values.keep_nodes(is_leaf).entries()
     starts = np.append(0, np.cumsum(lengths[is_leaf]))
     return sparse.csr_array((shares, class_indices, starts), (len(starts) - 1, forest.n_values))
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from fastbag.export.nodes import NodeArrays
 from fastbag.export.thresholds import (
+    as_float32,
     may_need_float64,
     short_decimals,
-    single,
     splits_by_feature,
 )
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.fitted import FittedModel
-from fastbag.text import listed
+from fastbag.text import join_names
 from fastbag.warning import warn
 
 _MAX_INDEX = np.iinfo(np.int16).max
@@ -29,7 +29,7 @@ def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
 
     X, if given, holds the encoded background rows and the rows to explain.
     """
-    forest, line, trees = model.require_forest("to_shap"), model.line, []
+    forest, line, trees = model.require_forest("to_shap"), model.linear_calibration, []
     thresholds = _thresholds_for_shap(model, X)
     if (largest := max(np.diff(forest.starts).max(), forest.features().max())) > _MAX_INDEX:
         warn(
@@ -79,8 +79,8 @@ def _thresholds_for_shap(model: FittedModel, X: F64 | None) -> F64:
         remedy = "pass those rows and the explained ones to to_shap, or " if X is None else ""
         warn(
             f"With background data, shap rounds thresholds to float32, which is too coarse for "
-            f"{listed(unsafe)}, and its sums can be wrong. To be exact, {remedy}use no background "
-            "data."
+            f"{join_names(unsafe)}, and its sums can be wrong. To be exact, {remedy}use no "
+            "background data."
         )
     return thresholds
 
@@ -89,7 +89,7 @@ def _likely_values(thresholds: F64) -> F64:
     """Return the values near a feature's thresholds that the feature is likely to take."""
     distinct = np.unique(thresholds)
     if not (distinct.view(np.int64) & _LOW_BITS).any():  # The column held float32.
-        return single(distinct).astype(np.float64)
+        return as_float32(distinct).astype(np.float64)
     return short_decimals(distinct)
 
 
@@ -103,7 +103,7 @@ def _move_thresholds(thresholds: F64, values: F64) -> tuple[F64, bool]:
     def splits_alike(rounded: Array) -> Array:
         return values.searchsorted(rounded, "right") == values.searchsorted(thresholds, "right")
 
-    nearest = single(thresholds)
-    other = np.nextafter(nearest, single(np.where(nearest < thresholds, np.inf, -np.inf)))
+    nearest = as_float32(thresholds)
+    other = np.nextafter(nearest, as_float32(np.where(nearest < thresholds, np.inf, -np.inf)))
     moved = np.where(~splits_alike(nearest) & splits_alike(other), other, thresholds)
-    return moved, bool(splits_alike(single(moved)).all())
+    return moved, bool(splits_alike(as_float32(moved)).all())

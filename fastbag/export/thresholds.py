@@ -28,7 +28,7 @@ def splits_by_feature(forest: Forest) -> Iterator[tuple[int, I64]]:
     return zip(distinct.tolist(), np.split(nodes, starts)[1:], strict=True)
 
 
-def single(values: F64) -> Array:
+def as_float32(values: F64) -> Array:
     """Round to float32. Values that are too large become infinite, without a warning."""
     with np.errstate(over="ignore"):
         return values.astype(np.float32)
@@ -40,9 +40,9 @@ def may_need_float64(model: FittedModel, feature: int, thresholds: F64) -> bool:
     That is assumed for times and durations. Otherwise it is assumed if float32 cannot hold the
     thresholds exactly, and they are either very large or span few steps of float32.
     """
-    if model.schema.column(int(model.schema.sources()[feature])).kind in (TIME, DURATION):
+    if model.schema.column(int(model.schema.feature_sources()[feature])).kind in (TIME, DURATION):
         return True
-    if np.array_equal(single(thresholds), thresholds):
+    if np.array_equal(as_float32(thresholds), thresholds):
         return False
     largest = np.abs(thresholds).max()
     is_narrow = 0 < np.ptp(thresholds) < _MIN_FLOAT32_STEPS * np.finfo(np.float32).eps * largest

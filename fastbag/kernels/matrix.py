@@ -35,14 +35,14 @@ class DenseMatrix(NamedTuple):
         index = np.uint64(row * self.n_features + feature)
         return float(np.float64(self.singles[index]) if len(self.singles) else self.doubles[index])
 
-    def next_cells(self, row: int, first_feature: int) -> Lanes:
+    def consecutive_cells(self, row: int, first_feature: int) -> Lanes:
         """Return a row's values of eight consecutive features, as float64."""
         index = row * self.n_features + first_feature
         if len(self.singles):
             return to_lanes(load(self.singles, index), np.float64)
         return load(self.doubles, index)
 
-    def chosen_cells(self, row: int, features: Lanes, half: bool) -> Lanes:
+    def gather_cells(self, row: int, features: Lanes, half: bool) -> Lanes:
         """Return a row's values of any eight features, as float64.
 
         With `half`, only the first four are read and the other lanes are zero.

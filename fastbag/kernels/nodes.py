@@ -42,7 +42,7 @@ class SparseValueArrays(NamedTuple):
     """Sparse node values in CSR format: the classes in each node, ascending, and their shares."""
 
     starts: I64  # (n_nodes + 1,): the index of each node's first entry.
-    channels: U16
+    class_indices: U16
     shares: F64
 
 
@@ -54,7 +54,7 @@ class TraversalArrays(NamedTuple):
 
     nodes: Array
     values: F64
-    lists: SparseValueArrays
+    sparse_values: SparseValueArrays
     roots: I64
     ends: I64  # One past the tree's last node.
     depths: I64
@@ -66,7 +66,7 @@ def feature_of(node: Array) -> int:
 
 
 @inline
-def is_listed(trees: TreeNodes | TraversalArrays) -> bool:
+def has_sparse_values(trees: TreeNodes | TraversalArrays) -> bool:
     return bool(trees.values.shape[1] == 0)
 
 

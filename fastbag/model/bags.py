@@ -16,7 +16,7 @@ import numpy as np
 
 from fastbag.data.arrays import readonly, slices
 from fastbag.kernels.layout import F64, I32, I64, U32, U64, Array
-from fastbag.kernels.sampling.bootstrap import draw_distinct, draw_uniform, draw_weighted
+from fastbag.kernels.sampling.bootstrap import draw_uniform, draw_weighted, draw_without_replacement
 from fastbag.kernels.sampling.hashing import random_bits
 
 # The independent random streams of a fit. Stratum k of the rows uses `ROW_STREAM + k`.
@@ -87,7 +87,7 @@ class Stratum(NamedTuple):
         elif self.draws == self.size:
             counts += 1
         else:
-            draw_distinct(keys, self.draws, counts)
+            draw_without_replacement(keys, self.draws, counts)
         return counts
 
 
@@ -114,18 +114,18 @@ class BagSampler:
     strata: list[Stratum] = field(default_factory=list)
     replace: bool = True
     groups: I64 | None = None
-    given: I32 | None = None
+    fixed_counts: I32 | None = None
     stream: int = ROW_STREAM
 
     @classmethod
-    def whole(cls, n_units: int) -> "BagSampler":
+    def unsampled(cls, n_units: int) -> "BagSampler":
         """Return a sampler whose bags hold every unit exactly once."""
         return cls(0, n_units, [Stratum.of(n_units, n_units)], replace=False)
 
     def counts(self, trees: slice) -> I32:
         """Return how often some trees draw each row, as a read-only (n_trees, n_rows) array."""
-        if self.given is not None:
-            return readonly(self.given[trees])
+        if self.fixed_counts is not None:
+            return readonly(self.fixed_counts[trees])
         by_stratum = [
             stratum.draw(tree_keys(self.seed, self.stream + index, trees), self.replace)
             for index, stratum in enumerate(self.strata)
@@ -137,16 +137,16 @@ class BagSampler:
                 counts[:, stratum.units] = stratum_counts
         return readonly(counts if self.groups is None else counts.take(self.groups, axis=1))
 
-    def counts_of(self, trees: slice, rows: I64) -> I32:
+    def counts_of_rows(self, trees: slice, rows: I64) -> I32:
         """Return `counts(trees)[:, rows]`, without holding all the counts in memory at once."""
         batches = slices(trees.stop, max(_COUNTS_PER_BATCH // self.n_rows, 1), trees.start)
         return np.concatenate([self.counts(batch).take(rows, axis=1) for batch in batches])
 
-    def of_rows(self, rows: I64) -> "BagSampler":
+    def take_rows(self, rows: I64) -> "BagSampler":
         """Return a sampler of the same bags for `X[rows]`."""
-        if self.given is not None:
-            counts = self.given.take(rows, axis=1)
-            return dataclasses.replace(self, n_units=len(rows), given=counts)
+        if self.fixed_counts is not None:
+            counts = self.fixed_counts.take(rows, axis=1)
+            return dataclasses.replace(self, n_units=len(rows), fixed_counts=counts)
         return dataclasses.replace(self, groups=rows if self.groups is None else self.groups[rows])
 
     @property
@@ -154,21 +154,21 @@ class BagSampler:
         return self.n_units if self.groups is None else len(self.groups)
 
     @property
-    def is_partial(self) -> bool:
+    def is_subsample(self) -> bool:
         """Whether a bag has fewer draws than there are units."""
         return sum(stratum.draws for stratum in self.strata) < self.n_units
 
-    def most_rows(self) -> int:
+    def max_bag_size(self) -> int:
         """Return an upper bound on the sum of any bag's counts."""
-        if self.given is not None:
-            return int(self.given.sum(axis=1).max())
+        if self.fixed_counts is not None:
+            return int(self.fixed_counts.sum(axis=1).max())
         draws = sum(stratum.draws for stratum in self.strata)
         return draws if self.groups is None else draws * int(np.bincount(self.groups).max())
 
     def expected_counts(self) -> F64 | None:
         """Return each row's expected count in a bag, or None if the draw favours no row."""
-        if self.given is not None:
-            return self.given.mean(axis=0)
+        if self.fixed_counts is not None:
+            return self.fixed_counts.mean(axis=0)
         if len(self.strata) == 1 and self.strata[0].cumulative is None:
             return None
         expected = np.zeros(self.n_units)
@@ -198,7 +198,7 @@ class EnsembleBags:
         kept = [(part, bags) for part, bags in self.parts if part.start < count]
         return EnsembleBags(tuple((slice(p.start, min(p.stop, count)), bags) for p, bags in kept))
 
-    def then(self, members: slice, sampler: BagSampler) -> "EnsembleBags":
+    def with_part(self, members: slice, sampler: BagSampler) -> "EnsembleBags":
         """Return these bags, followed by those of some new members."""
         return EnsembleBags((*self.parts, (members, sampler)))
 
@@ -220,9 +220,9 @@ class EnsembleBags:
         size = min(max_size, _COUNTS_PER_BATCH // counts_per_member)
         return ((members, self.counts(members)) for members in slices(n_members, max(size, 1)))
 
-    def of_rows(self, rows: I64) -> "EnsembleBags":
+    def take_rows(self, rows: I64) -> "EnsembleBags":
         """Return the same bags for `X[rows]`."""
-        return EnsembleBags(tuple((part, sampler.of_rows(rows)) for part, sampler in self.parts))
+        return EnsembleBags(tuple((part, sampler.take_rows(rows)) for part, sampler in self.parts))
 
     def row_counts(self) -> set[int]:
         """Return the distinct numbers of training rows that the calls of `fit` had."""

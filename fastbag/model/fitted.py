@@ -48,21 +48,21 @@ class FittedModel:
     outputs: Outputs
     members: Members
     seed: int
-    rows: EnsembleBags
-    features: EnsembleBags
+    row_bags: EnsembleBags
+    feature_bags: EnsembleBags
     checksums: frozenset[int] = frozenset()
     out_of_bag: dict[str, Any] = field(default_factory=dict)
     quantiles: QuantileIndex | None = None
     calibration: Calibration | None = None
-    search: dict[str, list[Any]] = field(default_factory=dict)
+    search_results: dict[str, list[Any]] = field(default_factory=dict)
     saw_float32: bool = False
     zero_weight_rows: I64 = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
     def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
         """Return the model of one tree, as if it had been fitted without any sampling."""
-        rows = EnsembleBags().then(slice(0, 1), BagSampler.whole(int(tree.sizes[0])))
-        features = EnsembleBags().then(slice(0, 1), BagSampler.whole(schema.n_features))
+        rows = EnsembleBags().with_part(slice(0, 1), BagSampler.unsampled(int(tree.sizes[0])))
+        features = EnsembleBags().with_part(slice(0, 1), BagSampler.unsampled(schema.n_features))
         return cls(schema, outputs, tree, seed, rows, features)
 
     @property
@@ -79,24 +79,26 @@ class FittedModel:
 
     def was_fitted_on(self, dataset: Dataset) -> bool:
         """Return whether all members were fitted on these rows, judging by y and their number."""
-        return self.checksums == {dataset.checksum} and self.rows.row_counts() == {dataset.n_rows}
+        return self.checksums == {dataset.checksum} and self.row_bags.row_counts() == {
+            dataset.n_rows
+        }
 
     @property
     def groups(self) -> I64 | None:
         """Each training row's group, if the first fit drew whole groups."""
-        return self.rows.parts[0][1].groups
+        return self.row_bags.parts[0][1].groups
 
     def weighted_rows(self) -> I64:
         """Return the indices of the training rows of positive weight."""
-        return np.delete(np.arange(max(self.rows.row_counts())), self.zero_weight_rows)
+        return np.delete(np.arange(max(self.row_bags.row_counts())), self.zero_weight_rows)
 
     def first(self, count: int) -> "FittedModel":
         """Return the model of the first members, without out-of-bag results or quantiles."""
         return replace(
             self,
             members=self.members[0:count],
-            rows=self.rows.first(count),
-            features=self.features.first(count),
+            row_bags=self.row_bags.first(count),
+            feature_bags=self.feature_bags.first(count),
             out_of_bag={},
             quantiles=None,
         )
@@ -108,18 +110,18 @@ class FittedModel:
         place of labels.
         """
         tree = self.require_forest("A single tree")[index : index + 1]
-        schema, columns = self.schema, self.features.indices(index)
+        schema, columns = self.schema, self.feature_bags.indices(index)
         if schema.derived or not np.array_equal(columns, np.arange(schema.n_columns)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
-        return FittedModel.of_tree(schema, self.outputs.by_number(), tree, self.seed)
+        return FittedModel.of_tree(schema, self.outputs.with_integer_labels(), tree, self.seed)
 
     def feature_importances(self) -> F64:
         """Return each input column's mean decrease in impurity, with its derived features'."""
         importances = self.members.feature_importances(self.schema.n_features)
-        return np.asarray(np.bincount(self.schema.sources(), importances), np.float64)
+        return np.asarray(np.bincount(self.schema.feature_sources(), importances), np.float64)
 
     @property
-    def line(self) -> LinearCalibration:
+    def linear_calibration(self) -> LinearCalibration:
         """The model's linear calibration, or the identity if it has none."""
         if isinstance(self.calibration, LinearCalibration):
             return self.calibration
@@ -155,7 +157,7 @@ class FittedModel:
         index, levels = self.quantile_index(), np.asarray(quantiles, np.float64)
         if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantiles must be numbers from 0 to 1, not {quantiles!r}.")
-        by_output = np.tile(levels, (self.outputs.count, 1))
+        by_output = np.tile(levels, (self.outputs.n_outputs, 1))
         predicted = index.quantiles(self.require_forest("Quantiles"), X, by_output, n_jobs)
         return self.outputs.predictions(predicted if levels.ndim else predicted[..., 0])
 
@@ -166,9 +168,9 @@ class FittedModel:
             raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")
         forest = self.require_forest("Intervals")
         lower, upper = index.bounds(forest, X, coverage, n_jobs)
-        if index.shifted is not None:
+        if index.shifted_outputs is not None:
             predictions = self.means(X, n_jobs)
-            shifts = (predictions - forest.unshrunk.mean(X, n_jobs)) * index.shifted
+            shifts = (predictions - forest.unshrunk.mean(X, n_jobs)) * index.shifted_outputs
             lower = np.minimum(lower + shifts, predictions)
             upper = np.maximum(upper + shifts, predictions)
         if index.limits is not None:

@@ -24,7 +24,7 @@ from fastbag.parallel.memory import WORKING_SHARE, require_memory
 from fastbag.parallel.threads import map_threads
 
 _BYTES_PER_STEP = 10  # Copying this much into new memory takes about one step of `map_threads`.
-UNKNOWN = 4  # For splits from file formats 1 to 4, which did not store `close_sides`.
+UNKNOWN_SIDES = 4  # For splits from file formats 1 to 4, which did not store `close_sides`.
 
 
 class Forest(Members):
@@ -84,14 +84,14 @@ class Forest(Members):
         depths, shrinkage = self.depths[trees], self.shrinkage[trees]
         return Forest(arrays, starts - starts[0], depths, self.criterion, sparse_values, shrinkage)
 
-    def followed_by(self, later: "Forest", n_jobs: int | None) -> "Forest":
+    def concatenate(self, later: "Forest", n_jobs: int | None) -> "Forest":
         return Forest.join([self, later], n_jobs)
 
     @classmethod
     def join(cls, parts: Sequence["Forest"], n_jobs: int | None) -> "Forest":
         """Return one forest with a copy of the trees of several, in order."""
         offsets = np.cumsum([0, *(part.n_nodes for part in parts)])
-        trees = parts[0].room_for(offsets[-1])
+        trees = parts[0].allocate_nodes(offsets[-1])
         steps = sum(array.nbytes for array in trees) // _BYTES_PER_STEP
         map_threads(lambda k: parts[k].copy_to(trees, offsets[k]), range(len(parts)), n_jobs, steps)
         roots = [part.roots + offset for part, offset in zip(parts, offsets, strict=False)]
@@ -101,7 +101,7 @@ class Forest(Members):
         shrinkage = np.concatenate([part.shrinkage for part in parts])
         return cls(trees, starts, depths, parts[-1].criterion, sparse_values, shrinkage)
 
-    def room_for(self, n_nodes: int) -> TreeNodes:
+    def allocate_nodes(self, n_nodes: int) -> TreeNodes:
         """Return uninitialised arrays for this many nodes, of the same kind as this forest's."""
         return empty_trees(n_nodes, self._trees.values.shape[1])
 
@@ -115,7 +115,7 @@ class Forest(Members):
     def is_classifier(self) -> bool:
         return CRITERIA[self.criterion].is_classification
 
-    def owners(self) -> I64:
+    def tree_indices(self) -> I64:
         """Return the index of the tree that each node belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
@@ -147,7 +147,7 @@ class Forest(Members):
         """Return each node's depth, or -1 if one of its ancestors is not in the mask `splits`."""
         depths = np.full(self.n_nodes, -1)
         depths[self.roots] = 0
-        structure.measure_depths(lefts, splits, depths)
+        structure.compute_depths(lefts, splits, depths)
         return depths
 
     def values(self) -> F64:
@@ -174,14 +174,14 @@ class Forest(Members):
         Each tree's leaves are averaged by their training weights, and then the trees are averaged.
         """
         weights = np.where(self.children()[1], 0, self.weights)
-        weights /= np.add.reduceat(weights, self.roots)[self.owners()] * len(self)
+        weights /= np.add.reduceat(weights, self.roots)[self.tree_indices()] * len(self)
         if self.shrinkage.any() or not self.sparse_values.n_values:
             return np.array([(column * weights).sum() for column in self.values().T])
-        lengths, classes, shares = self.sparse_values.plain()
+        lengths, classes, shares = self.sparse_values.entries()
         weighted_shares = shares * np.repeat(weights, lengths)
         return np.bincount(classes, weighted_shares, self.n_values).astype(float)
 
-    def shrunk(self, shrinkage: float) -> "Forest":
+    def with_shrinkage(self, shrinkage: float) -> "Forest":
         """Return the same trees with this hierarchical shrinkage, in place of any that they have.
 
         The shrunk values are dense, and are computed at the first prediction. Their memory is
@@ -194,7 +194,7 @@ class Forest(Members):
     @cached_property
     def unshrunk(self) -> "Forest":
         """The same trees without shrinkage."""
-        return self.shrunk(0)
+        return self.with_shrinkage(0)
 
     def shrinkage_units(self) -> F64:
         """Return, for each tree, the node weight that shrinkage counts as one row.
@@ -210,7 +210,7 @@ class Forest(Members):
         Sparse values of inner nodes are summed anew from the leaves, so that the result has the
         same bits whether or not the forest stores them.
         """
-        values = np.require(self.unshrunk.without_inner_lists().values(), requirements="W")
+        values = np.require(self.unshrunk.without_inner_values().values(), requirements="W")
         by_node = np.repeat(self.shrinkage * self.shrinkage_units(), np.diff(self.starts))
         shrink_values(self.children()[0], self.weights, by_node, values)
         return values.clip(0, 1, out=values) if self.is_classifier else values
@@ -222,7 +222,7 @@ class Forest(Members):
         """
         lefts, splits = self.children()
         parents = np.flatnonzero(splits)
-        nodes = SplitNodes(parents, lefts[parents], self.owners()[parents], len(self))
+        nodes = SplitNodes(parents, lefts[parents], self.tree_indices()[parents], len(self))
         gains = np.zeros(self.n_nodes)
         gains[splits], scales = CRITERIA[self.criterion].gains(self._trees, nodes)
         return gains, scales
@@ -235,7 +235,7 @@ class Forest(Members):
         lefts, splits = self.children()
         depths = self._depths_through(lefts, splits & keep)
         new_indices = np.empty(self.n_nodes, np.int64)
-        structure.number_reached(depths, new_indices)
+        structure.renumber_reachable(depths, new_indices)
         return self._renumbered(lefts, depths, new_indices)
 
     def depth_first(self) -> "Forest":
@@ -244,19 +244,19 @@ class Forest(Members):
         depths = self._depths_through(lefts, splits)
         new_indices = np.empty(self.n_nodes, np.int64)
         workspace = np.empty((2, self.n_nodes), np.int64)
-        structure.number_depth_first(lefts, depths, workspace, new_indices)
+        structure.renumber_depth_first(lefts, depths, workspace, new_indices)
         return self._renumbered(lefts, depths, new_indices)
 
     def _renumbered(self, lefts: I64, depths: I64, new_indices: I64) -> "Forest":
         """Return a copy with the nodes at `new_indices`, and without those of depth -1."""
-        trees = self.room_for(int(np.count_nonzero(depths >= 0)))
-        structure.copy_reached(self._trees, lefts, depths, new_indices, trees)
+        trees = self.allocate_nodes(int(np.count_nonzero(depths >= 0)))
+        structure.copy_reachable(self._trees, lefts, depths, new_indices, trees)
         starts = np.append(new_indices[self.roots], len(trees.nodes))
         tree_depths = np.maximum.reduceat(depths, self.roots)
         sparse_values = self.sparse_values.renumbered(depths >= 0, new_indices)
         return Forest(trees, starts, tree_depths, self.criterion, sparse_values, self.shrinkage)
 
-    def without_inner_lists(self) -> "Forest":
+    def without_inner_values(self) -> "Forest":
         """Return the same trees with sparse values for the leaves only.
 
         Such a forest is smaller, but can no longer be pruned. Dense values stay as they are.
@@ -264,7 +264,7 @@ class Forest(Members):
         if not self.sparse_values.n_values:
             return self
         is_leaf = ~self.children()[1]
-        return self._with(self._trees, self.sparse_values.only(is_leaf), self.shrinkage)
+        return self._with(self._trees, self.sparse_values.keep_nodes(is_leaf), self.shrinkage)
 
     def for_columns(self, columns: I64) -> "Forest":
         """Return the forest that predicts from `X[:, columns]` what this one predicts from X.
@@ -275,7 +275,7 @@ class Forest(Members):
         nodes["test"] = 2 * np.searchsorted(columns, self.features()) + self.missing_right()
         return self._with(self._trees._replace(nodes=nodes), self.sparse_values, self.shrinkage)
 
-    def with_codes(self, feature: int, codes: I64) -> "Forest":
+    def recode_feature(self, feature: int, codes: I64) -> "Forest":
         """Return the forest for data in which each value `k` of a feature has become `codes[k]`.
 
         `codes` must be ascending. A warm start needs this when it inserts new levels.
@@ -287,9 +287,9 @@ class Forest(Members):
 
     @cached_property
     def _traversal_arrays(self) -> TraversalArrays:
-        values, sparse_arrays = self._trees.values, self.sparse_values.lists
+        values, sparse_arrays = self._trees.values, self.sparse_values.arrays
         if self.shrinkage.any():
-            values, sparse_arrays = readonly(self._shrunk_values()), NO_SPARSE_VALUES.lists
+            values, sparse_arrays = readonly(self._shrunk_values()), NO_SPARSE_VALUES.arrays
         nodes, ends = self._trees.nodes, self.starts[1:]
         return TraversalArrays(nodes, values, sparse_arrays, self.roots, ends, self.depths)
 
@@ -300,7 +300,7 @@ class Forest(Members):
             return arrays
         return TraversalArrays(*arrays[:3], *(by_tree[trees] for by_tree in arrays[3:]))
 
-    def add_to(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
+    def add_predictions(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
         add_predictions(self.traversal_arrays(members), X, sums, n_jobs)
 
     def leaves(self, X: EncodedX, n_jobs: int | None) -> I64:
@@ -372,7 +372,7 @@ class Forest(Members):
         for field, key in [("left", "lefts"), ("test", "tests"), ("threshold", "thresholds")]:
             nodes[field][splits] = arrays[key]
         close_sides = np.zeros(len(splits), np.uint8)
-        close_sides[splits] = arrays.get("close_sides", UNKNOWN)
+        close_sides[splits] = arrays.get("close_sides", UNKNOWN_SIDES)
         sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
         values, impurities = arrays["values"], arrays["impurities"]
         trees = TreeNodes(nodes, values, sizes, weights, impurities, close_sides)

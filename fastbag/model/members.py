@@ -37,11 +37,11 @@ class Members(ABC):
         """Return some consecutive members, which share their memory with these."""
 
     @abstractmethod
-    def followed_by(self, later: Self, n_jobs: int | None) -> Self:
+    def concatenate(self, later: Self, n_jobs: int | None) -> Self:
         """Return these members, followed by the `later` ones."""
 
     @abstractmethod
-    def add_to(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
+    def add_predictions(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
         """Add the predictions of some members, in order, to the (n_rows, n_values) array `sums`."""
 
     @abstractmethod
@@ -79,7 +79,7 @@ class Members(ABC):
     def mean(self, X: EncodedX, n_jobs: int | None) -> F64:
         """Return the mean of the members' predictions, as an (n_rows, n_values) array."""
         sums = np.zeros((X.shape[0], self.n_values))
-        self.add_to(sums, X, slice(0, len(self)), n_jobs)
+        self.add_predictions(sums, X, slice(0, len(self)), n_jobs)
         sums /= len(self)
         return sums
 

@@ -15,9 +15,14 @@ from fastbag.data.nonzeros import as_csr, sparse_matrix
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.nodes import TraversalArrays
 from fastbag.kernels.traversal import predict
-from fastbag.kernels.traversal.row_blocks import SIGNATURE_BITS, DenseBlock, RowBlock, SparseBlock
+from fastbag.kernels.traversal.row_blocks import (
+    BLOOM_FILTER_BITS,
+    DenseBlock,
+    RowBlock,
+    SparseBlock,
+)
 from fastbag.kernels.traversal.traverse import allocate_traversal
-from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads
+from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads, resolve_n_jobs
 
 # Chosen on the prediction benchmarks in benchmarks/test_forests.py.
 _FEW_ROWS = 24  # With fewer rows, each row traverses several trees at once.
@@ -49,16 +54,16 @@ class RowBlocks:
         self._sparse = sparse_matrix(as_csr(X)) if sparse.issparse(X) else None
         self.n_rows: int = X.shape[0]
         self.row_size: int = X.shape[1] if isinstance(X, np.ndarray) else X.nnz // X.shape[0] + 1
-        cells_per_row = self.row_size if self._sparse is None else SIGNATURE_BITS // 8
+        cells_per_row = self.row_size if self._sparse is None else BLOOM_FILTER_BITS // 8
         self.max_rows = max(_MAX_BLOCK_CELLS // cells_per_row, 1)
 
     def __getitem__(self, rows: slice) -> RowBlock:
         if self._sparse is None:
             return DenseBlock(as_matrix(self._X[rows]).reshape(-1), self.row_size)
         starts = self._sparse.starts[rows.start : rows.stop + 1]
-        bits = np.zeros((len(starts) - 1, SIGNATURE_BITS), bool)
+        bits = np.zeros((len(starts) - 1, BLOOM_FILTER_BITS), bool)
         features = self._sparse.features[starts[0] : starts[-1]]
-        bits[np.repeat(np.arange(len(bits)), np.diff(starts)), features % SIGNATURE_BITS] = True
+        bits[np.repeat(np.arange(len(bits)), np.diff(starts)), features % BLOOM_FILTER_BITS] = True
         signatures = np.packbits(bits, axis=1, bitorder="little")
         return SparseBlock(self._sparse._replace(starts=starts), signatures)
 
@@ -71,7 +76,9 @@ def add_predictions(trees: TraversalArrays, X: EncodedX, sums: F64, n_jobs: int 
     CPU's cache beside it. A large forest must be fetched anew for each batch, and gets large ones.
     """
     if len(sums) < _FEW_ROWS and isinstance(X, np.ndarray):
-        predict.add_for_few_rows(trees, as_matrix(X), np.empty(_TREES_AT_ONCE, np.uint32), sums)
+        predict.add_trees_for_few_rows(
+            trees, as_matrix(X), np.empty(_TREES_AT_ONCE, np.uint32), sums
+        )
         return
     is_small = trees.ends[-1] - trees.roots[0] <= _SMALL_FOREST_NODES
     batch_rows = _SMALL_FOREST_BATCH_ROWS if is_small else _MAX_BLOCK_ROWS
@@ -100,8 +107,8 @@ def _for_each_block(
     """Call `run(rows, block)` for every block of X, on threads if there is enough work."""
     size = min(_MAX_BLOCK_ROWS, X.max_rows)
     steps = X.n_rows * (int(trees.depths.sum()) + X.row_size) // _LEVELS_PER_STEP
-    if steps >= SMALL_JOB:  # Give every thread the same number of blocks.
-        n_jobs = count_jobs(n_jobs)
+    if steps >= MIN_PARALLEL_STEPS:  # Give every thread the same number of blocks.
+        n_jobs = resolve_n_jobs(n_jobs)
         blocks_per_thread = math.ceil(X.n_rows / (size * n_jobs))
         size = math.ceil(X.n_rows / (blocks_per_thread * n_jobs))
     map_threads(lambda rows: run(rows, X[rows]), slices(X.n_rows, size), n_jobs, steps)

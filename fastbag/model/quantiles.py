@@ -25,11 +25,11 @@ from fastbag.kernels.statistics.quantiles import (
 from fastbag.kernels.vectors.sorting import allocate_sorter
 from fastbag.model.forest import Forest
 from fastbag.model.intervals import ConformalCalibration, conformal_index, nominal_levels
-from fastbag.parallel.threads import count_jobs, map_threads
+from fastbag.parallel.threads import map_threads, resolve_n_jobs
 
 _LEAVES_PER_BLOCK = 1 << 21
 _STEPS_PER_BLOCK = 1 << 26  # Ctrl-C is only noticed between blocks, so each takes under a second.
-LEAST_SHARE = math.ulp(0)  # Shares must be positive: to the kernel, 0 marks a target not yet seen.
+MIN_SHARE = math.ulp(0)  # Shares must be positive: to the kernel, 0 marks a target not yet seen.
 
 
 class LeafDistributions:
@@ -122,7 +122,7 @@ class QuantileIndex:
 
     leaf_samples: tuple[LeafSamples, ...]
     conformal: list[ConformalCalibration] | LegacyCalibration
-    shifted: Array | None = None
+    shifted_outputs: Array | None = None
     limits: F64 | None = None
 
     @cached_property
@@ -136,7 +136,7 @@ class QuantileIndex:
         per_leaf = min(self.distributions[0].typical_size, BISECTION_STEPS * levels.shape[1])
         steps_per_row = 2 * int(forest.depths.sum()) + len(forest) * len(levels) * int(per_leaf + 1)
         block_rows = min(
-            math.ceil(len(out) / count_jobs(n_jobs)),
+            math.ceil(len(out) / resolve_n_jobs(n_jobs)),
             _LEAVES_PER_BLOCK // len(forest) + 1,
             _STEPS_PER_BLOCK // steps_per_row + 1,
         )
@@ -156,7 +156,7 @@ class QuantileIndex:
 
         `FittedModel.predict_interval` then applies `shifted_outputs` and `limits` to them.
         """
-        may_cross = self.shifted is not None
+        may_cross = self.shifted_outputs is not None
         if isinstance(self.conformal, LegacyCalibration):
             by_output = [self.conformal.levels_and_margin(coverage, forest, self.distributions[0])]
         else:

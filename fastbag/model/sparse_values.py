@@ -27,7 +27,7 @@ class SparseValues(NamedTuple):
     """
 
     n_values: int
-    lists: SparseValueArrays
+    arrays: SparseValueArrays
 
     @classmethod
     def of(cls, n_values: int, lengths: Array, classes: Array, shares: F64) -> Self:
@@ -51,24 +51,24 @@ class SparseValues(NamedTuple):
         """Concatenate the values of several forests."""
         if len(parts) == 1 or not parts[0].n_values:
             return parts[0]
-        lengths, classes, shares = zip(*(part.plain() for part in parts), strict=True)
+        lengths, classes, shares = zip(*(part.entries() for part in parts), strict=True)
         return cls.of(parts[0].n_values, *map(np.concatenate, (lengths, classes, shares)))
 
-    def plain(self) -> tuple[I64, Array, F64]:
+    def entries(self) -> tuple[I64, Array, F64]:
         """Return the number of entries of each node, and the class and share of each entry."""
-        starts, classes, shares = self.lists
+        starts, classes, shares = self.arrays
         return np.diff(starts), classes[starts[0] : starts[-1]], shares[starts[0] : starts[-1]]
 
     def slice_nodes(self, nodes: slice) -> Self:
         """Return the values of some consecutive nodes, without copying them."""
         if not self.n_values:
             return self
-        starts = self.lists.starts[nodes.start : nodes.stop + 1]
-        return self._replace(lists=self.lists._replace(starts=starts))
+        starts = self.arrays.starts[nodes.start : nodes.stop + 1]
+        return self._replace(arrays=self.arrays._replace(starts=starts))
 
-    def only(self, keep: Array) -> Self:
+    def keep_nodes(self, keep: Array) -> Self:
         """Return a copy in which the nodes outside the mask `keep` have no entries."""
-        lengths, classes, shares = self.plain()
+        lengths, classes, shares = self.entries()
         kept = np.repeat(keep, lengths)
         return self.of(self.n_values, np.where(keep, lengths, 0), classes[kept], shares[kept])
 
@@ -76,7 +76,7 @@ class SparseValues(NamedTuple):
         """Return the values of the nodes in the mask `keep`, with node k at `new_indices[k]`."""
         if not self.n_values:
             return self
-        lengths, classes, shares = self.only(keep).plain()
+        lengths, classes, shares = self.keep_nodes(keep).entries()
         nodes = np.repeat(new_indices, lengths)
         return self.of_entries(self.n_values, int(np.count_nonzero(keep)), nodes, classes, shares)
 
@@ -87,7 +87,7 @@ class SparseValues(NamedTuple):
         own weight. If the class weights are counts, they are first rounded to integers, so that
         the sums are exactly those that the grower had.
         """
-        lengths, classes, shares = self.plain()
+        lengths, classes, shares = self.entries()
         nodes = np.repeat(np.arange(len(lengths)), lengths)
         class_weights = shares * weights[nodes]
         are_counts = np.allclose(class_weights, np.rint(class_weights), _COUNT_TOLERANCE, atol=0)
@@ -102,7 +102,7 @@ class SparseValues(NamedTuple):
         """Return the arrays that a model file stores, by their keys in it."""
         if not self.n_values:
             return {}
-        lengths, classes, shares = self.plain()
+        lengths, classes, shares = self.entries()
         return {"lengths": lengths.astype(np.uint16), "channels": classes, "shares": shares}
 
     @classmethod

@@ -20,7 +20,7 @@ import numpy as np
 
 from fastbag.kernels.heap import allocate_heap
 from fastbag.kernels.layout import F64, I64
-from fastbag.kernels.traversal.structure import mark_best_first, total_profits
+from fastbag.kernels.traversal.structure import accumulate_net_gains, mark_best_first
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
 
@@ -87,7 +87,7 @@ class _ForestTransformer:
         """
         lefts, splits = self.forest.children()
         net_gains = np.where(splits, self._gains_and_scales[0] - self._as_gains(alpha), 0.0)
-        total_profits(lefts, splits, net_gains)
+        accumulate_net_gains(lefts, splits, net_gains)
         return self.forest.keep_splits(net_gains > 0)
 
     def shrink(self, shrinkage: float) -> Forest:
@@ -97,7 +97,7 @@ class _ForestTransformer:
 
             (child's value - parent's value) / (1 + shrinkage / parent's weight)
         """
-        return self.forest.shrunk(shrinkage)
+        return self.forest.with_shrinkage(shrinkage)
 
 
 class Transform(NamedTuple):

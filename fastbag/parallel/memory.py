@@ -9,25 +9,25 @@ from pathlib import Path
 
 import psutil
 
-from fastbag.parallel.threads import count_jobs
+from fastbag.parallel.threads import resolve_n_jobs
 
-_MEMBERSHIP = Path("/proc/self/cgroup")
-_GROUPS = Path("/sys/fs/cgroup")
+_CGROUP_FILE = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
 # For each version of cgroups, the prefix of its statistics and the files of its limit and usage.
 _CGROUP_V1 = ("total_", "memory.limit_in_bytes", "memory.usage_in_bytes")
 _CGROUP_V2 = ("", "memory.max", "memory.current")
 WORKING_SHARE = 0.5  # The share of free memory for workspaces. The rest is left for the trees.
-_ALWAYS_FREE = 1 << 26  # Up to this size, measuring free memory is not worth the time.
+_NEGLIGIBLE_BYTES = 1 << 26  # Up to this size, measuring free memory is not worth the time.
 
 
 def _cgroup_headroom() -> Iterator[int]:
     """Yield the bytes left under the limit of each cgroup of this process, and of its ancestors."""
-    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    lines = _CGROUP_FILE.read_text().splitlines() if _CGROUP_FILE.exists() else []
     for line in lines:
         _, controllers, path = line.split(":", 2)
         prefix, limit, usage = _CGROUP_V1 if controllers else _CGROUP_V2
         group = Path(path.lstrip("/"))
-        for folder in (_GROUPS / controllers / part for part in (group, *group.parents)):
+        for folder in (_CGROUP_ROOT / controllers / part for part in (group, *group.parents)):
             with suppress(OSError, ValueError):  # No such file, or a limit of "max".
                 free = int((folder / limit).read_text()) - int((folder / usage).read_text())
                 stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
@@ -58,16 +58,16 @@ def require_memory(n_bytes: int, purpose: str, advice: str, share: float = 1.0) 
     Without this check, a container would kill the process with no message. The error begins with
     `purpose` and ends with `advice`.
     """
-    if n_bytes > _ALWAYS_FREE and n_bytes > (free := free_memory()) * share:
+    if n_bytes > _NEGLIGIBLE_BYTES and n_bytes > (free := free_memory()) * share:
         raise MemoryError(
             f"{purpose}, which takes {n_bytes / 1e9:,.1f} GB here, with {free / 1e9:,.1f} GB free. "
             f"{advice}"
         )
 
 
-def affordable_jobs(n_jobs: int | None, bytes_per_thread: int) -> int:
+def n_jobs_within_memory(n_jobs: int | None, bytes_per_thread: int) -> int:
     """Resolve `n_jobs`, and lower it until the threads' workspaces fit in memory, or to 1."""
-    n_threads = count_jobs(n_jobs)
-    if n_threads * bytes_per_thread <= _ALWAYS_FREE:
+    n_threads = resolve_n_jobs(n_jobs)
+    if n_threads * bytes_per_thread <= _NEGLIGIBLE_BYTES:
         return n_threads
     return max(min(n_threads, int(free_memory() * WORKING_SHARE / bytes_per_thread)), 1)

@@ -12,14 +12,14 @@ import numpy as np
 from joblib.parallel import get_active_backend
 
 from fastbag.kernels.layout import U8
-from fastbag.warning import users_frame, work_for
+from fastbag.warning import set_thread_caller, user_frame
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # A step is one visit of a row to a node or a feature. This many take about a millisecond, and for
 # fewer, starting threads costs more than it saves.
-SMALL_JOB = 500_000
+MIN_PARALLEL_STEPS = 500_000
 _POLL_SECONDS = 0.1
 
 
@@ -33,10 +33,10 @@ class _PlainThreads(joblib.ParallelBackendBase):
 
     def submit(self, func: Callable[[], Any], callback: Callable[[Any], None]) -> Future[Any]:
         future: Future[Any] = Future()
-        caller = users_frame()
+        caller = user_frame()
 
         def run() -> None:
-            work_for(caller)
+            set_thread_caller(caller)
             try:
                 result = func()
                 callback(result)
@@ -61,7 +61,7 @@ def inside_worker() -> bool:
     return bool(get_active_backend()[0].nesting_level)
 
 
-def count_jobs(n_jobs: int | None) -> int:
+def resolve_n_jobs(n_jobs: int | None) -> int:
     """Return the positive number of jobs that `n_jobs` stands for.
 
     None means the number set by `joblib.parallel_config`. Without that it means all cores, or 1
@@ -91,11 +91,11 @@ def map_threads(
 ) -> list[Result]:
     """Return `work(item)` for each item, in order, using threads under any joblib backend.
 
-    `steps` estimates the size of the whole job, and a job below `SMALL_JOB` runs in the
+    `steps` estimates the size of the whole job, and a job below `MIN_PARALLEL_STEPS` runs in the
     calling thread. Otherwise `cancel` is set on an error or on Ctrl-C. Compiled code cannot be
     interrupted, so long kernels poll that flag.
     """
-    if steps < SMALL_JOB:
+    if steps < MIN_PARALLEL_STEPS:
         return [work(item) for item in items]
     stop = new_cancel_flag() if cancel is None else cancel
     results: list[Any] = [None] * len(items)
@@ -115,7 +115,7 @@ def map_threads(
                 stop[0] = 1
                 raise
 
-    n_threads = min(count_jobs(n_jobs), len(items))
+    n_threads = min(resolve_n_jobs(n_jobs), len(items))
     if n_threads == 1 and inside_worker():
         run_items()
         return results

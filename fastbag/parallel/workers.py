@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import joblib
 from joblib.parallel import get_active_backend
 
-from fastbag.parallel.threads import count_jobs, inside_worker
+from fastbag.parallel.threads import inside_worker, resolve_n_jobs
 
 Result = TypeVar("Result")
 
@@ -27,7 +27,7 @@ def uses_workers(n_jobs: int | None) -> bool:
 
 def count_workers(n_jobs: int | None) -> int:
     """Return how many tasks the active backend will run at once."""
-    return max(int(get_active_backend()[0].effective_n_jobs(count_jobs(n_jobs))), 1)
+    return max(int(get_active_backend()[0].effective_n_jobs(resolve_n_jobs(n_jobs))), 1)
 
 
 def map_workers(
@@ -39,7 +39,7 @@ def map_workers(
         yield from _map_dask(backend, workload)
         return
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
-    pool = joblib.Parallel(count_jobs(n_jobs), batch_size=1, return_as=return_as)
+    pool = joblib.Parallel(resolve_n_jobs(n_jobs), batch_size=1, return_as=return_as)
     yield from pool(joblib.delayed(_Workload.run)(workload, index) for index in range(len(items)))
 
 

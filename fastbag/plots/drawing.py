@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator
 
-from fastbag.files import replacing
+from fastbag.files import atomic_write
 from fastbag.text import printable
 
 _MAX_LINE_LENGTH = 90
@@ -98,5 +98,5 @@ def saved_figure(
     for axes in figure.axes[:n_panels]:
         with styled_axes(axes, size):
             axes.set_title("\n".join(filter(None, [printable(title), axes.get_title()])))
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         figure.savefig(file, format="png", pil_kwargs={"compress_level": 1})

@@ -22,7 +22,7 @@ import numpy as np
 
 from fastbag.compat.checkpoints import Format1Folder, scores_agree
 from fastbag.estimators.fitting import tree_settings_of
-from fastbag.files import replacing
+from fastbag.files import atomic_write
 from fastbag.sweep import keys
 from fastbag.sweep.fingerprint import fingerprint
 from fastbag.sweep.job import Job, Outcome, Sweep
@@ -84,7 +84,7 @@ class Checkpoint:
         path = self._path(job, outcome)
         if path.exists():
             return True
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             file.write(json.dumps({"format": FORMAT, **asdict(outcome)}).encode())
         return self._agrees_with_format_1.get(job, False)
 

@@ -75,7 +75,7 @@ class _PreparedSplit:
             recoded = {}
             for prefix, rows in self._scored_rows.items():
                 if not rows.out_of_bag:
-                    X = schema.extend(schema.recode(rows.X, self._dataset.schema))
+                    X = schema.with_derived(schema.recode(rows.X, self._dataset.schema))
                 elif trainer.settings.learner.takes_missing:
                     X = out_of_bag_matrix(dataset, training.weighted_rows, training.groups)
                 else:

@@ -21,7 +21,7 @@ from fastbag.data.arrays import EncodedX, as_matrix
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.zones import UTC
 from fastbag.estimators.sklearn_members import SklearnLearner
-from fastbag.sweep.plan import NESTED_TREE_PARAMS
+from fastbag.sweep.grid import NESTED_TREE_PARAMS
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Trainer
 
@@ -126,8 +126,8 @@ def _contents(value: Any) -> list[Any] | None:
     if isinstance(value, nw.DataFrame):
         return [value.columns, *value.iter_columns()]
     if isinstance(value, nw.Series):
-        cells = Cells.of_series(value)
-        parts = [cells.values, cells.missing, cells.places, cells.categorical, cells.order]
+        cells = Cells.from_series(value)
+        parts = [cells.values, cells.missing, cells.indices, cells.categorical, cells.order]
         return parts if cells.zone in ("", UTC) else [*parts, cells.zone]
     if sparse.issparse(value):
         rows = value.tocsr()

@@ -20,8 +20,8 @@ from fastbag.model.tree_settings import TreeSettings
 from fastbag.sklearn_private import call_scorer
 from fastbag.sweep import keys
 from fastbag.sweep.fingerprint import fit_digest
+from fastbag.sweep.grid import CandidateGroup, GridCandidate
 from fastbag.sweep.job import Job, Outcome, Rows, Sweep
-from fastbag.sweep.plan import CandidateGroup, GridCandidate
 from fastbag.sweep.replicates import ReplicateScores, Scores
 from fastbag.sweep.shared_fit import shared_trainer, transform_model
 from fastbag.sweep.wrappers import configure

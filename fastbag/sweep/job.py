@@ -10,7 +10,7 @@ from fastbag.data.arrays import RawX
 from fastbag.kernels.layout import F64, I64
 from fastbag.sklearn_private import split_train_test, take_param_rows, take_rows
 from fastbag.sweep import keys, wrappers
-from fastbag.sweep.plan import CandidateGroup
+from fastbag.sweep.grid import CandidateGroup
 from fastbag.sweep.wrappers import Params
 
 TrainTestRows = tuple[I64, I64] | None  # None trains on all the rows and scores out of bag.

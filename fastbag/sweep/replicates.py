@@ -89,7 +89,7 @@ def blocks_of_test_rows(splits: list[TrainTestRows], n_rows: int, groups: Any) -
     pairs = [] if split is None else [(all_rows[split[0]], all_rows[split[1]])]
     row_groups = number_groups(groups, n_rows)
     validation = ValidationSplits(pairs, pairs, "", row_groups, is_forward_in_time(pairs))
-    labels = row_blocks(validation.clusters(validation.tested(n_rows)))
+    labels = row_blocks(validation.clusters(validation.test_rows(n_rows)))
     blocks = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     return blocks if len(blocks) > 1 and min(map(len, blocks)) > 1 else []
 

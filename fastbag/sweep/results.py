@@ -69,7 +69,7 @@ def build_cv_results(grid: Sequence[Params], sweep: Sweep, outcomes: Outcomes) -
     for name in names:
         results |= _score_columns(f"test_{name}", tables[name])
         comparable = comparable_candidates(results, name)
-        results[f"rank_test_{name}"] = ranks(results[f"mean_test_{name}"], comparable)
+        results[f"rank_test_{name}"] = rank_scores(results[f"mean_test_{name}"], comparable)
         if sweep.train_scores:
             results |= _score_columns(f"train_{name}", tables[keys.TRAIN + name])
     results["nodes"] = means[keys.NODES]
@@ -170,7 +170,7 @@ def average_replicates(n_candidates: int, sweep: Sweep, outcomes: Outcomes) -> d
     return means
 
 
-def ranks(means: F64, comparable: Array) -> Array:
+def rank_scores(means: F64, comparable: Array) -> Array:
     """Rank scores from 1 for the highest. Those that are not comparable follow, and NaN is last."""
     result = np.empty(len(means), np.int32)
     failed, n_ranked = np.isnan(means), 0

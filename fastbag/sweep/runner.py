@@ -11,7 +11,7 @@ from sklearn import config_context
 
 from fastbag.data.arrays import slices
 from fastbag.parallel.progress import progress_bar
-from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads
+from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads, resolve_n_jobs
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
 from fastbag.sweep.checkpoint import Checkpoint
 from fastbag.sweep.fast_path import FastPathJob, SplitCache
@@ -99,8 +99,8 @@ def _run(sweep: Sweep, tasks: list[_Task], report: Report) -> Iterator[tuple[Job
     elif all(stored is None for _, stored in tasks) and _suits_threads(sweep, len(tasks)):
         finished = enumerate(
             outcome
-            for batch in slices(len(tasks), _JOBS_PER_THREAD * count_jobs(n_jobs))
-            for outcome in map_threads(one_thread.run, tasks[batch], n_jobs, SMALL_JOB)
+            for batch in slices(len(tasks), _JOBS_PER_THREAD * resolve_n_jobs(n_jobs))
+            for outcome in map_threads(one_thread.run, tasks[batch], n_jobs, MIN_PARALLEL_STEPS)
         )
     else:
         finished = enumerate(map(_JobRunner(sweep).run, tasks))
@@ -117,7 +117,7 @@ def _suits_threads(sweep: Sweep, n_tasks: int) -> bool:
     """
     counts = {c.n_trees for group in sweep.candidate_groups for c in group.candidates}
     return (
-        1 < count_jobs(sweep.n_jobs) <= n_tasks
+        1 < resolve_n_jobs(sweep.n_jobs) <= n_tasks
         and all(isinstance(n, Integral) and n * len(sweep.y) <= _SMALL_FIT for n in counts)
         and all(sweep.is_bare_model(group) for group in sweep.candidate_groups)
         and sweep.has_named_scorers

@@ -72,9 +72,9 @@ _POSITIVE_WEIGHTS = _KNOWN_LABELS | {
     "balanced_accuracy": _CompiledScorer(Curves.balanced_accuracy, CurveExtras.BY_CLASS),
     "f1_macro": _CompiledScorer(Curves.macro_f1, CurveExtras.BY_CLASS),
 }
-_BINARY = _POSITIVE_WEIGHTS | {"roc_auc": _CompiledScorer(Curves.roc_auc, CurveExtras.ORDER)}
+_BINARY = _POSITIVE_WEIGHTS | {"roc_auc": _CompiledScorer(Curves.roc_auc, CurveExtras.AUC)}
 _SECOND_LABEL_IS_ONE = _BINARY | {  # These two take the label 1 as the positive class.
-    "average_precision": _CompiledScorer(Curves.average_precision, CurveExtras.ORDER),
+    "average_precision": _CompiledScorer(Curves.average_precision, CurveExtras.AUC),
     "f1": _CompiledScorer(lambda curves: curves.f1_by_class()[..., 1], CurveExtras.BY_CLASS),
 }
 
@@ -106,7 +106,7 @@ class GroupScorer:
         self._targets = self._outputs.encode(rows.y, rows.X.shape[0])
         weights = rows.raw.params.get("sample_weight")
         self._weights = None if weights is None else np.full(len(rows.y), weights, np.float64)
-        self._bags = fit.model.rows if rows.out_of_bag else None
+        self._bags = fit.model.row_bags if rows.out_of_bag else None
         self._n_trees = np.array([candidate.n_trees for candidate in fit.candidates])
         self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(fit.candidates), np.nan))
         self.errors: list[str] = []
@@ -175,7 +175,7 @@ class GroupScorer:
         if block is not None:
             X, targets = take_encoded_rows(X, block), targets[block]
             weights = None if weights is None else weights[block]
-            bags = None if bags is None else bags.of_rows(block)
+            bags = None if bags is None else bags.take_rows(block)
         truth = curve_targets(targets, weights, bool(self._outputs.classes), self._extras)
         n_jobs = self._fit.n_jobs
         return compute_curves(model, X, truth, n_jobs, bags=bags, depths=depths, tree_counts=counts)
@@ -300,9 +300,9 @@ class GroupScorer:
     def _discard_biased_scores(self) -> None:
         """Set to NaN the scores of the candidates whose out-of-bag rows are not representative."""
         bias = measure_bias(self._fit.model, self._targets, self._fit.model.weighted_rows())
-        is_biased = bias.misleads[self._n_trees - 1]
+        is_biased = bias.is_biased[self._n_trees - 1]
         if is_biased.any():
-            cause = bias.cause(self._n_trees[is_biased].max())
+            cause = bias.explain(self._n_trees[is_biased].max())
             warn(f"{is_biased.sum()} candidates score NaN, because {cause}")
             for name in self.scores.keys() - {keys.SCORED_SHARE, keys.NODES}:
                 self.scores[name][is_biased] = np.nan
@@ -310,7 +310,7 @@ class GroupScorer:
     def _record_out_of_bag_trees(self) -> None:
         """Record how many trees leave out an average row, and which scores correct for that."""
         model = self._fit.model
-        draws = model.rows.counts(slice(0, min(len(model.members), _BAGS_SAMPLED)))
+        draws = model.row_bags.counts(slice(0, min(len(model.members), _BAGS_SAMPLED)))
         self.scores[keys.TREES] = self._n_trees.astype(np.float64)
         self.scores[keys.OOB_TREES] = self._n_trees * np.mean(draws[:, model.weighted_rows()] == 0)
         for name, scorer in self._compiled.items():

@@ -18,8 +18,8 @@ from fastbag.estimators import parameters
 from fastbag.estimators.fitting import BaggedEnsemble, input_reader
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.sklearn_private import route_search
+from fastbag.sweep.grid import check_sweep_size, group_candidates, list_candidates
 from fastbag.sweep.job import Sweep, TrainTestRows
-from fastbag.sweep.plan import check_seeds, list_candidates, plan_families
 from fastbag.sweep.refit import refit
 from fastbag.sweep.replicates import blocks_of_test_rows
 from fastbag.sweep.report import SweepReportMixin
@@ -230,7 +230,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         """
         parameters.check_parameters(self, _CONSTRAINTS)
         grid = list_candidates(self.param_grid, self.n_iter, self.random_state)
-        check_seeds(len(grid), self.n_seeds)
+        check_sweep_size(len(grid), self.n_seeds)
         params = {name: value for name, value in params.items() if value is not None}
         sweep = self._plan(grid, X, y, params)
         folder = None if self.checkpoint is None else Path(self.checkpoint)
@@ -268,7 +268,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
     def _plan(self, grid: list[Params], X: RawX, y: Any, params: Params) -> Sweep:
         """Check the inputs, group the candidates and split the rows."""
         scoring = self._scoring_by_name()
-        candidate_groups = plan_families(self.estimator, grid)
+        candidate_groups = group_candidates(self.estimator, grid)
         X, y, groups = indexable(X, y, params.get("groups"))
         if "sample_weight" in params:
             # The weights are checked but not rescaled, because a scorer may depend on their scale.

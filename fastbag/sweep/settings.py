@@ -13,9 +13,9 @@ import numpy as np
 from fastbag.evaluation.comparisons import N_ROW_BLOCKS, N_TREE_EFFECTS, Replicates
 from fastbag.kernels.layout import F64
 from fastbag.plots.setting import Setting
-from fastbag.sweep.plan import identity
+from fastbag.sweep.grid import params_key
 from fastbag.sweep.replicates import ROW_BLOCKS, TREE_EFFECTS, replicate_key
-from fastbag.sweep.results import OVERLAP, comparable_candidates, ranks
+from fastbag.sweep.results import OVERLAP, comparable_candidates, rank_scores
 
 
 def trees_param_name(results: dict[str, Any]) -> str | None:
@@ -80,7 +80,7 @@ def collect_settings(
         )
         settings.append(setting)
     scores = np.array([setting.score for setting in settings])
-    ranking = ranks(scores, comparable[[setting.index for setting in settings]])
+    ranking = rank_scores(scores, comparable[[setting.index for setting in settings]])
     return [settings[k] for k in np.argsort(ranking, kind="stable")]
 
 
@@ -96,7 +96,7 @@ def _group_candidates(results: dict[str, Any]) -> tuple[list[dict[int, list[int]
     groups: dict[Any, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, params in enumerate(candidates):
         n_trees = params.get(trees_param)
-        key = identity({name: params[name] for name in names if name in params})
+        key = params_key({name: params[name] for name in names if name in params})
         groups[key][int(n_trees) if isinstance(n_trees, int | np.integer) else 0].append(index)
     items = {item for key in groups for item in key}  # Each begins with a parameter's name.
     varied = [name for name in names if sum(item[0] == name for item in items) > 1]

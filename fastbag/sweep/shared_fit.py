@@ -10,7 +10,7 @@ from fastbag.kernels.layout import NO_DEPTH_LIMIT
 from fastbag.model import transforms
 from fastbag.model.fitted import FittedModel
 from fastbag.model.tree_settings import TreeSettings
-from fastbag.sweep.plan import CandidateGroup
+from fastbag.sweep.grid import CandidateGroup
 from fastbag.sweep.wrappers import Params, configure
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Trainer

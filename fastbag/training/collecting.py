@@ -19,7 +19,7 @@ class _ForestBuffer:
     """One allocation that holds consecutive batches. Usually a fit needs only one."""
 
     def __init__(self, capacity: int, like: Forest) -> None:
-        self.trees, self.criterion = like.room_for(capacity), like.criterion
+        self.trees, self.criterion = like.allocate_nodes(capacity), like.criterion
         self.capacity = capacity
         self.used = 0
         self.roots: list[I64] = []
@@ -35,7 +35,7 @@ class _ForestBuffer:
         return Forest(self.trees, starts, depths, self.criterion, sparse_values)
 
 
-class Collector:
+class ForestCollector:
     """Assembles the trees with these numbers in order. Several threads may add to it at once."""
 
     def __init__(self, trees: slice) -> None:

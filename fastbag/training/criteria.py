@@ -49,7 +49,7 @@ def _directions(constraints: ArrayLike | None, dataset: Dataset) -> F64:
     if constraints is None:
         return np.empty(0)
     outputs, directions = dataset.outputs, np.asarray(constraints)
-    if outputs.count > 1:
+    if outputs.n_outputs > 1:
         raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
     if outputs.n_values > 2:
         raise ValueError(

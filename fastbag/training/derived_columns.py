@@ -16,9 +16,9 @@ from fastbag.data.derived import (
     CYCLES,
     DERIVATIONS,
     TARGET_MEANS,
-    Derived,
-    LevelMeans,
-    Phase,
+    CalendarPhase,
+    DerivedColumn,
+    TargetMeans,
 )
 from fastbag.kernels.layout import I64
 from fastbag.training.target_encoding import TargetEncoder, assign_folds, rows_sharing_folds
@@ -50,7 +50,9 @@ def with_derived(rows: TrainingSet, derive: Sequence[str], constrained: Collecti
     texts = [
         position for position, kind in kinds.items() if kind == TEXT and TARGET_MEANS in derive
     ]
-    derived: list[Derived] = [Phase(source, cycle) for source in times for cycle in CYCLES]
+    derived: list[DerivedColumn] = [
+        CalendarPhase(source, cycle) for source in times for cycle in CYCLES
+    ]
     folds = None
     if texts:
         encoder = TargetEncoder(rows)
@@ -59,7 +61,7 @@ def with_derived(rows: TrainingSet, derive: Sequence[str], constrained: Collecti
     if not derived and not schema.derived:
         return dataset
     schema = replace(schema, derived=tuple(derived))
-    return dataset.with_features(schema, schema.extend(dataset.X, folds))
+    return dataset.with_features(schema, schema.with_derived(dataset.X, folds))
 
 
 def training_matrix(dataset: Dataset, inputs: EncodedX, rows: I64, groups: I64 | None) -> EncodedX:
@@ -69,7 +71,7 @@ def training_matrix(dataset: Dataset, inputs: EncodedX, rows: I64, groups: I64 |
     the ones with positive weight.
     """
     schema = dataset.schema
-    if not any(isinstance(column, LevelMeans) for column in schema.derived):
-        return schema.extend(inputs)
+    if not any(isinstance(column, TargetMeans) for column in schema.derived):
+        return schema.with_derived(inputs)
     units = rows_sharing_folds(dataset, rows, groups)
-    return schema.extend(inputs, assign_folds(dataset.n_rows, units))
+    return schema.with_derived(inputs, assign_folds(dataset.n_rows, units))

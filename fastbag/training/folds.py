@@ -26,7 +26,7 @@ _MAX_SHARE_IN_TRIPLES = 0.05
 
 def held_out_matrix(schema: Schema, table: Dataset, rows: I64) -> EncodedX:
     """Encode some rows of a table as new rows, under a schema learned from other rows of it."""
-    return schema.extend(schema.recode(take_encoded_rows(table.X, rows), table.schema))
+    return schema.with_derived(schema.recode(take_encoded_rows(table.X, rows), table.schema))
 
 
 def held_out_fold(model: FittedModel, table: Dataset, rows: I64) -> Fold:
@@ -70,7 +70,7 @@ def needs_refit(fold: Fold) -> bool:
     """Return whether too few trees leave out a row together with all of its duplicates."""
     if fold.duplicates is None:
         return False
-    sizes = np.bincount(fold.duplicates)[fold.duplicates[fold.scored]]
+    sizes = np.bincount(fold.duplicates)[fold.duplicates[fold.scored_rows]]
     return bool(np.mean(sizes > 2) > _MAX_SHARE_IN_TRIPLES)
 
 
@@ -85,13 +85,13 @@ def refitted_fold(
     model, trees = fold.model, slice(0, len(fold.model.members))
     groups = merge_groups(model.groups, fold.duplicates)
     folds = np.random.default_rng(model.seed).permutation(dataset.n_rows)[groups] % _N_REFIT_FOLDS
-    counts = np.array(model.rows.counts(trees))
+    counts = np.array(model.row_bags.counts(trees))
     has_weight = True if sampling.weights is None else sampling.weights > 0
     for tree, bag in enumerate(counts):
         is_removed = folds == tree % _N_REFIT_FOLDS
         if (bag * has_weight)[~is_removed].any():  # A tree needs at least one row.
             bag[is_removed] = 0
-    bags = BagSampler(model.seed, dataset.n_rows, given=readonly(counts))
+    bags = BagSampler(model.seed, dataset.n_rows, fixed_counts=readonly(counts))
     members = learner.fit(dataset, replace(sampling, rows=bags), trees, n_jobs, report_nothing)
-    model = replace(model, members=members, rows=EnsembleBags().then(trees, bags))
+    model = replace(model, members=members, row_bags=EnsembleBags().with_part(trees, bags))
     return replace(fold, model=model)

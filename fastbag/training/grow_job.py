@@ -9,7 +9,7 @@ from fastbag.data.arrays import readonly, readonly_fields
 from fastbag.data.features import RankedFeatures
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch
-from fastbag.kernels.growing.workspace import GrowerWorkspace, allocate_scratch
+from fastbag.kernels.growing.workspace import GrowerWorkspace, allocate_workspace
 from fastbag.kernels.layout import (
     ALL_FEATURES,
     F64,
@@ -37,7 +37,7 @@ class GrowJob:
     criterion: Criterion
     n_values: int
     settings: TreeSettings  # As `TreeSettings.resolved` returns them.
-    draws: Sampling
+    sampling: Sampling
     prunable: bool  # Whether the trees may be pruned or truncated after the fit, as in a sweep.
 
     @property
@@ -52,14 +52,14 @@ class GrowJob:
     @property
     def pool_size(self) -> int:
         """The number of features that one tree may use."""
-        sampler = self.draws.features
+        sampler = self.sampling.features
         return self.features.n_features if sampler is None else sampler.strata[0].draws
 
     def rules(self) -> GrowthRules:
         """Return the settings in the form that the kernel reads."""
         settings = self.settings
         n_tried = settings.features_tried(self.pool_size)
-        tries_all = self.draws.features is None and n_tried == self.pool_size
+        tries_all = self.sampling.features is None and n_tried == self.pool_size
         max_leaves = settings.max_leaf_nodes or self.n_rows
         return GrowthRules(
             max_depth=cast(int, settings.max_depth),
@@ -87,10 +87,10 @@ class GrowJob:
 
     def workspace(self, integer_sums: bool, n_rows: int, cancel: U8) -> GrowerWorkspace:
         """Return a new workspace for bags of up to `n_rows` distinct rows."""
-        splitter = self.search(integer_sums, n_rows, cancel)
-        return allocate_scratch(n_rows, self.n_values, self.rules(), splitter)
+        splitter = self.splitter(integer_sums, n_rows, cancel)
+        return allocate_workspace(n_rows, self.n_values, self.rules(), splitter)
 
-    def search(self, integer_sums: bool, n_rows: int, cancel: U8) -> Splitter:
+    def splitter(self, integer_sums: bool, n_rows: int, cancel: U8) -> Splitter:
         """Return a new splitter for bags of up to `n_rows` distinct rows."""
         X, ranks, n_features = self.features
         return allocate_splitter(
@@ -105,15 +105,15 @@ class GrowJob:
 
     def batch(self, trees: slice) -> TreeBatch:
         """Draw the rows and the features of the trees with these numbers."""
-        n_trees, sampler = trees.stop - trees.start, self.draws.features
+        n_trees, sampler = trees.stop - trees.start, self.sampling.features
         all_features = np.arange(self.features.n_features, dtype=np.uint32)
         if sampler is None:
             features = np.tile(all_features, (n_trees, 1))
         else:
             features = np.array([np.repeat(all_features, bag) for bag in sampler.counts(trees)])
         return TreeBatch(
-            keys=tree_keys(self.draws.seed, NODE_STREAM, trees),
-            counts=self.draws.rows.counts(trees),
+            keys=tree_keys(self.sampling.seed, NODE_STREAM, trees),
+            counts=self.sampling.rows.counts(trees),
             features=features,
             sizes=np.empty(n_trees, np.int64),
             depths=np.empty(n_trees, np.int64),

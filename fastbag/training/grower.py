@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastbag.data.arrays import slices
-from fastbag.kernels.criteria.integer_sums import MAX_WHOLE_WEIGHT
+from fastbag.kernels.criteria.integer_sums import MAX_INTEGER_WEIGHT
 from fastbag.kernels.growing.grow import TreeBatch, TreeBuffers, grow_trees
 from fastbag.kernels.growing.sparse_values import allocate_sparse_values
 from fastbag.kernels.growing.workspace import GrowerWorkspace, count_bytes
@@ -36,11 +36,11 @@ class Grower:
 
     def __init__(self, job: GrowJob, batch_size: int, cancel: U8) -> None:
         self._job, self._cancel, self._rules = job, cancel, job.rules()
-        self._weights, are_integers = as_counts(job.draws.weights)
+        self._weights, are_integers = as_counts(job.sampling.weights)
         self._integer_sums = are_integers and allows_integer_sums(job.criterion, self._rules)
-        max_bag_weight = job.draws.rows.most_rows() * self._weights.max(initial=1)
-        may_be_too_heavy = self._integer_sums and max_bag_weight > MAX_WHOLE_WEIGHT
-        self._one_by_one = job.draws.balance or may_be_too_heavy
+        max_bag_weight = job.sampling.rows.max_bag_size() * self._weights.max(initial=1)
+        may_be_too_heavy = self._integer_sums and max_bag_weight > MAX_INTEGER_WEIGHT
+        self._one_by_one = job.sampling.balance or may_be_too_heavy
         self._workspaces: dict[bool, tuple[GrowerWorkspace, int]] = {}  # With their capacities.
         self._max_tree_nodes = 2 * min(job.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
         self._n_dense_values = 0 if job.has_sparse_values else job.n_values
@@ -69,13 +69,13 @@ class Grower:
             forest = forest.depth_first()
         forest = transform(forest, as_grown(job.settings), job.settings)
         if self._sparse_values.keep_inner and not job.prunable:
-            return forest.without_inner_lists()
+            return forest.without_inner_values()
         return forest
 
     def count_bytes(self) -> int:
         """Return the most memory that growing a tree can touch. Until then it is only reserved."""
         job, integer_sums = self._job, self._integer_sums and not self._one_by_one
-        n_rows = min(job.n_rows, job.draws.rows.most_rows())
+        n_rows = min(job.n_rows, job.sampling.rows.max_bag_size())
         nodes = self._max_tree_nodes * node_bytes(self._n_dense_values)
         counts = job.n_rows * np.dtype(np.int32).itemsize
         return count_bytes(job.workspace(integer_sums, n_rows, self._cancel)) + nodes + counts
@@ -85,12 +85,12 @@ class Grower:
 
     def _bag_weights(self, counts: I32) -> tuple[F64, bool]:
         """Return the row weights for one bag, and whether it can use integer sums."""
-        criterion, sampling = self._job.criterion, self._job.draws
+        criterion, sampling = self._job.criterion, self._job.sampling
         weights, are_integers = as_counts(sampling.criterion_weights(criterion.targets, counts))
         if not (are_integers and allows_integer_sums(criterion, self._rules)):
             return weights, False
         total = (counts * weights if len(weights) else counts).sum()
-        return weights, bool(total <= MAX_WHOLE_WEIGHT)
+        return weights, bool(total <= MAX_INTEGER_WEIGHT)
 
     def _workspace(self, integer_sums: bool, counts: I32) -> GrowerWorkspace:
         """Return a workspace that is large enough for these bags, reusing the last if possible.

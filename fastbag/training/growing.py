@@ -12,10 +12,10 @@ from fastbag.data.arrays import slices
 from fastbag.data.dataset import Dataset
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
-from fastbag.parallel.memory import affordable_jobs
-from fastbag.parallel.threads import count_jobs, map_threads, new_cancel_flag
+from fastbag.parallel.memory import n_jobs_within_memory
+from fastbag.parallel.threads import map_threads, new_cancel_flag, resolve_n_jobs
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
-from fastbag.training.collecting import Collector
+from fastbag.training.collecting import ForestCollector
 from fastbag.training.criteria import criterion_for
 from fastbag.training.grow_job import GrowJob
 from fastbag.training.grower import Grower
@@ -61,11 +61,11 @@ class TreeLearner:
             criterion=criterion,
             n_values=dataset.outputs.n_values,
             settings=replace(settings.resolved(dataset.n_rows), shrinkage=0.0),
-            draws=replace(sampling, weights=weights),
+            sampling=replace(sampling, weights=weights),
             prunable=self.prunable,
         )
         grow = _grow_on_workers if uses_workers(n_jobs) else _grow_on_threads
-        return grow(job, members, n_jobs, report).shrunk(settings.shrinkage)
+        return grow(job, members, n_jobs, report).with_shrinkage(settings.shrinkage)
 
 
 def _steps_per_tree(job: GrowJob) -> int:
@@ -90,10 +90,10 @@ def _schedule(trees: slice, steps: int, max_size: int, n_jobs: int) -> list[slic
 
 
 def _grow_on_threads(job: GrowJob, trees: slice, n_jobs: int | None, report: Report) -> Forest:
-    n_trees, n_jobs, steps = trees.stop - trees.start, count_jobs(n_jobs), _steps_per_tree(job)
-    collector, cancel, this_thread = Collector(trees), new_cancel_flag(), threading.local()
+    n_trees, n_jobs, steps = trees.stop - trees.start, resolve_n_jobs(n_jobs), _steps_per_tree(job)
+    collector, cancel, this_thread = ForestCollector(trees), new_cancel_flag(), threading.local()
     if n_jobs > 1 and steps > _SMALL_TREE_STEPS:
-        n_jobs = affordable_jobs(min(n_jobs, n_trees), Grower(job, 1, cancel).count_bytes())
+        n_jobs = n_jobs_within_memory(min(n_jobs, n_trees), Grower(job, 1, cancel).count_bytes())
     batches = _schedule(trees, steps, _max_batch_size(job, steps), n_jobs)
 
     def grow(batch: slice) -> None:
@@ -109,7 +109,7 @@ def _grow_on_threads(job: GrowJob, trees: slice, n_jobs: int | None, report: Rep
 def _grow_on_workers(job: GrowJob, trees: slice, n_jobs: int | None, report: Report) -> Forest:
     share = math.ceil((trees.stop - trees.start) / count_workers(n_jobs))
     size = min(_BATCHES_PER_TASK * _max_batch_size(job, _steps_per_tree(job)), share)
-    batches, collector = slices(trees.stop, size, trees.start), Collector(trees)
+    batches, collector = slices(trees.stop, size, trees.start), ForestCollector(trees)
     for index, forest in map_workers(_grow_batch, job, batches, n_jobs):
         collector.add(batches[index].start, forest)
         report(len(forest))

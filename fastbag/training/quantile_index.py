@@ -12,7 +12,7 @@ from fastbag.kernels.layout import F64, I64, U32, Array
 from fastbag.kernels.statistics.quantiles import LeafSamples, group_by_leaf
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
-from fastbag.model.quantiles import LEAST_SHARE, QuantileIndex
+from fastbag.model.quantiles import MIN_SHARE, QuantileIndex
 from fastbag.parallel.threads import map_threads
 
 _WEIGHT_TOLERANCE = 1e-6
@@ -50,7 +50,7 @@ def build_quantile_index(
     def index_tree(index: int) -> _TreeSamples:
         if previous and previous.quantiles and index < n_previous:
             return _stored_samples(previous.quantiles, *forest.starts[index : index + 2])
-        tree, counts = forest[index : index + 1], model.rows.counts(slice(index, index + 1))[0]
+        tree, counts = forest[index : index + 1], model.row_bags.counts(slice(index, index + 1))[0]
         leaves = tree.leaves(dataset.X, 1)[:, 0]
         row_weights = counts * (1.0 if weights is None else weights)
         if index < n_previous:
@@ -59,7 +59,7 @@ def build_quantile_index(
         leaves, row_weights, order = leaves[rows], row_weights[rows], np.empty_like(rows)
         sizes = np.bincount(leaves, minlength=tree.n_nodes)
         group_by_leaf(leaves, np.cumsum(sizes) - sizes, order)
-        shares = np.maximum(row_weights / np.bincount(leaves, row_weights)[leaves], LEAST_SHARE)
+        shares = np.maximum(row_weights / np.bincount(leaves, row_weights)[leaves], MIN_SHARE)
         return _TreeSamples(sizes, target_ranks[:, rows[order]], shares[order])
 
     trees = map_threads(index_tree, range(len(forest)), n_jobs, len(y) * int(forest.depths.sum()))

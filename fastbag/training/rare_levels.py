@@ -11,12 +11,12 @@ import numpy as np
 
 from fastbag.data.columns.column import EMPTY, ID, NUMBER, TEXT, Column
 from fastbag.data.dataset import Dataset
-from fastbag.data.derived import level_numbers
+from fastbag.data.derived import level_indices
 from fastbag.data.names import is_numeric_id
 from fastbag.data.schema import Schema
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.kernels.layout import F64, I64
-from fastbag.text import listed
+from fastbag.text import join_names
 from fastbag.training.training_set import TrainingSet
 from fastbag.warning import warn
 
@@ -85,16 +85,18 @@ def without_singletons(dataset: Dataset, rows: I64, groups: I64 | None) -> F64 |
         codes = dataset.X[:, position]
         is_singleton = _count_levels(codes, column, rows, groups)[1] == 1
         if is_singleton.any():
-            X = np.array(dataset.schema.inputs(dataset.X)) if X is None else X
-            X[np.append(is_singleton, False)[level_numbers(codes, column)], position] = np.nan
+            X = np.array(dataset.schema.without_derived(dataset.X)) if X is None else X
+            X[np.append(is_singleton, False)[level_indices(codes, column)], position] = np.nan
     return X
 
 
 def warn_of_ids(schema: Schema) -> None:
     """Tell the user which columns were left out as ids, if any."""
-    if schema.ids:
-        names = listed([f'"{schema.feature_names()[position]}"' for position in schema.ids])
-        noun = "column" if len(schema.ids) == 1 else "columns"
+    if schema.id_columns:
+        names = join_names(
+            [f'"{schema.feature_names()[position]}"' for position in schema.id_columns]
+        )
+        noun = "column" if len(schema.id_columns) == 1 else "columns"
         warn(
             f"fastbag left out the id {noun} {names}, whose values new rows will not share. "
             "Predictions do not need it."
@@ -104,7 +106,7 @@ def warn_of_ids(schema: Schema) -> None:
 def _count_levels(codes: F64, column: Column, rows: I64, groups: I64 | None) -> tuple[I64, I64]:
     """Return the number of these rows that have each level, and the number of their groups."""
     size = len(column.levels) + 1  # The last is for missing values.
-    levels = level_numbers(codes[rows], column)
+    levels = level_indices(codes[rows], column)
     n_rows = np.bincount(levels, minlength=size)[:-1]
     if groups is None:
         return n_rows, n_rows

@@ -129,7 +129,9 @@ def _inbag_sampler(
     has_rows = (counts if weights is None else counts[weights > 0]).any(axis=0)
     if not has_rows.all():
         raise ValueError(f"inbag gives tree {has_rows.argmin()} no row of positive weight.")
-    return BagSampler(settings.seed, shape[0], given=readonly(counts.T.astype(np.int32, order="C")))
+    return BagSampler(
+        settings.seed, shape[0], fixed_counts=readonly(counts.T.astype(np.int32, order="C"))
+    )
 
 
 def _feature_sampler(settings: SamplingSettings, n_features: int) -> BagSampler | None:

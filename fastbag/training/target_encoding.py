@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fastbag.data.dataset import Dataset
-from fastbag.data.derived import N_FOLDS, LevelMeans, level_numbers
+from fastbag.data.derived import N_FOLDS, TargetMeans, level_indices
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.bags import SHUFFLE_STREAM, tree_keys
@@ -50,7 +50,7 @@ class TargetEncoder:
         self.folds = assign_folds(dataset.n_rows, self._units)
         self._targets = list(self._targets_to_average())
 
-    def learn(self, sources: list[int]) -> list[LevelMeans]:
+    def learn(self, sources: list[int]) -> list[TargetMeans]:
         """Return the derived columns for the text columns at these positions.
 
         Cross-fitting gives a level five close values, and trees waste splits on them. So large
@@ -72,7 +72,7 @@ class TargetEncoder:
                 budget -= cost
                 means[:, :, is_large] = means[:, N_FOLDS:, is_large]
         return [
-            LevelMeans(source, description, table)
+            TargetMeans(source, description, table)
             for source, means in tables.items()
             for (description, _), table in zip(self._targets, means, strict=True)
         ]
@@ -80,23 +80,28 @@ class TargetEncoder:
     def _targets_to_average(self) -> Iterator[tuple[str, F64]]:
         """Yield a description and each row's value, for the first outputs or commonest classes."""
         outputs, targets = self._dataset.outputs, self._dataset.targets
-        suffixes = [f" of output {k}" for k in range(outputs.count)] if outputs.count > 1 else [""]
+        suffixes = (
+            [f" of output {k}" for k in range(outputs.n_outputs)] if outputs.n_outputs > 1 else [""]
+        )
         if not outputs.classes:
             for output, suffix in enumerate(suffixes[:_MAX_MEANS_PER_COLUMN]):
                 yield f"mean{suffix}", targets[:, output]
             return
         n_classes = np.array([len(labels) for labels in outputs.classes])
-        output_of, labels = np.repeat(np.arange(outputs.count), n_classes), outputs.class_labels()
+        output_of, labels = (
+            np.repeat(np.arange(outputs.n_outputs), n_classes),
+            outputs.class_labels(),
+        )
         weighted = targets[self._weights > 0].astype(np.intp)
         order = np.argsort(-np.bincount(weighted.ravel(), minlength=len(labels)), kind="stable")
         # Of two classes, the share of the second also gives that of the first.
-        order = order[~np.isin(order, outputs.offsets[n_classes <= 2])]
+        order = order[~np.isin(order, outputs.class_starts[n_classes <= 2])]
         for index in np.sort(order[:_MAX_MEANS_PER_COLUMN]):
             is_class = targets[:, output_of[index]] == index
             yield f"share of {labels[index]}{suffixes[output_of[index]]}", is_class.astype(float)
 
     def _levels(self, source: int) -> I64:
-        return level_numbers(self._dataset.X[:, source], self._dataset.schema.column(source))
+        return level_indices(self._dataset.X[:, source], self._dataset.schema.column(source))
 
     def _cross_fitted_means(self, source: int) -> F64:
         """Return means of shape (averaged targets, folds and then new rows, levels and missing)."""

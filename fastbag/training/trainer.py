@@ -60,7 +60,7 @@ class Trainer:
         """Whether the members will have out-of-bag rows."""
         if self.settings.sampling.bootstrap or self.rows.inbag is not None:
             return True
-        return self.sampling.rows.is_partial
+        return self.sampling.rows.is_subsample
 
     def train(self) -> FittedModel:
         """Return the finished model."""
@@ -89,16 +89,18 @@ class Trainer:
         new = slice(first, first + len(members))
         rows, features, checksums = EnsembleBags(), EnsembleBags(), frozenset[int]()
         if previous:
-            members = previous.members.followed_by(members, self.settings.n_jobs)
-            rows, features, checksums = previous.rows, previous.features, previous.checksums
+            members = previous.members.concatenate(members, self.settings.n_jobs)
+            rows, features, checksums = previous.row_bags, previous.feature_bags, previous.checksums
         weights = self.rows.weights
         return FittedModel(
             schema=dataset.schema,
             outputs=dataset.outputs,
             members=members,
             seed=sampling.seed,
-            rows=rows.then(new, sampling.rows),
-            features=features.then(new, sampling.features or BagSampler.whole(dataset.n_features)),
+            row_bags=rows.with_part(new, sampling.rows),
+            feature_bags=features.with_part(
+                new, sampling.features or BagSampler.unsampled(dataset.n_features)
+            ),
             checksums=checksums | {dataset.checksum},
             saw_float32=dataset.X.dtype == np.float32 and (not previous or previous.saw_float32),
             zero_weight_rows=np.flatnonzero([] if weights is None else weights == 0),
@@ -114,7 +116,9 @@ class Trainer:
             duplicates = folds.duplicates_drawn_apart(model, dataset)
         if settings.oob_score:  # As in scikit-learn, a row's duplicates may be in the bag.
             metric = (
-                settings.oob_metric(dataset.outputs.by_number()) if settings.oob_metric else None
+                settings.oob_metric(dataset.outputs.with_integer_labels())
+                if settings.oob_metric
+                else None
             )
             fold = folds.out_of_bag_fold(model, dataset)
             results = out_of_bag_results(fold, metric, settings.n_jobs)
@@ -135,7 +139,7 @@ class Trainer:
             fold = folds.refitted_fold(fold, dataset, self.settings.learner, sampling, n_jobs)
             fold_index = build_quantile_index(fold.model, dataset, sampling.weights, None, n_jobs)
         scores = conformal.conformity_scores(fold, fold_index, 1, n_jobs)
-        return conformal.calibrated(index, [scores], len(fold.model.members))
+        return conformal.calibrate_intervals(index, [scores], len(fold.model.members))
 
     def _check_settings(self) -> None:
         settings, previous, engine = self.settings, self.previous, self.settings.learner.engine

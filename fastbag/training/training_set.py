@@ -63,7 +63,7 @@ def number_groups(groups: Any, n_rows: int) -> I64 | None:
     labels = np.asarray(groups)
     if labels.shape != (n_rows,):
         raise ValueError(f"groups has shape {labels.shape}, but X has {n_rows} rows.")
-    if Cells.of_array(labels).missing.any():
+    if Cells.from_array(labels).missing.any():
         raise ValueError("groups contains a missing value. Give each such row a group of its own.")
     if labels.dtype == object:
         labels = labels.astype(str)

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import RawX
-from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns.cells import Cells, object_array
 from fastbag.data.columns.column import EMPTY, TEXT, Column
-from fastbag.data.columns.kinds import SPELLED, fits
+from fastbag.data.columns.formats import PARSERS, is_valid
+from fastbag.data.columns.normalisation import text_form
 from fastbag.data.columns.reader import CellReader
-from fastbag.data.columns.spelling import name_of
-from fastbag.data.columns.text import as_level_values
+from fastbag.data.columns.text import parse_like_levels
 from fastbag.data.columns.zones import to_local
 from fastbag.data.dataset import Dataset
-from fastbag.data.derived import Derived, LevelMeans
+from fastbag.data.derived import DerivedColumn, TargetMeans
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import I64, Array
 from fastbag.model.fitted import FittedModel
@@ -35,13 +35,15 @@ def with_levels_of(X: RawX, model: FittedModel, fill_empty: bool) -> Schema:
     if not any(column.kind in (TEXT, EMPTY) for column in schema.columns.values()):
         return schema
     table, columns = schema.select(X, None), dict(schema.columns)
-    if table.numbers(by_rows=False) is not None and all(c.kind == EMPTY for c in columns.values()):
+    if table.numeric_matrix(by_rows=False) is not None and all(
+        c.kind == EMPTY for c in columns.values()
+    ):
         return schema  # An empty column already accepts plain numbers.
-    reader = schema.reader(table)
+    reader = schema.cell_reader(table)
     for position, (name, cells) in enumerate(schema.named_cells(table)):
         column = schema.column(position)
         if column.kind == EMPTY and fill_empty:
-            columns[position] = reader.learn(name, cells)[0]
+            columns[position] = reader.infer(name, cells)[0]
         elif column.kind == TEXT:
             columns[position] = _extended(reader, name, cells, column, model.forest is not None)
     return schema if columns == schema.columns else replace(schema, columns=columns, derived=())
@@ -60,11 +62,11 @@ def _extended(
     if not len(new.present()):
         return column
     if column.level_kind:  # Levels that are numbers or times get the canonical text of their value.
-        values = as_level_values(name, new, column, reader.values)
+        values = parse_like_levels(name, new, column, reader.parse)
         if np.array_equal(values.missing, new.missing):
-            names = objects(_as_python_values(values.present(), column))
-            new = values.holding(names)._replace(categorical=True)
-    learned = reader.learn(name, new) if new.categorical else reader.learn_text(name, new)
+            names = object_array(_as_python_values(values.present(), column))
+            new = values.with_values(names)._replace(categorical=True)
+    learned = reader.infer(name, new) if new.categorical else reader.infer_levels(name, new)
     levels = tuple(dict.fromkeys([*column.levels, *learned[0].levels]))
     if not column.ordered:
         return replace(column, levels=levels)
@@ -85,13 +87,13 @@ def _as_python_values(values: Array, column: Column) -> list[Any]:
 
 def _in_order(levels: tuple[str, ...], column: Column, cells: Cells) -> tuple[str, ...]:
     """Sort levels by the category's order, or else by their values. Return () if neither exists."""
-    positions = {name_of(level): position for position, level in enumerate(cells.order or ())}
+    positions = {text_form(level): position for position, level in enumerate(cells.order or ())}
     if set(levels) <= positions.keys():
         return tuple(sorted(levels, key=positions.__getitem__))
     if not column.level_kind:
         return ()
-    for values in SPELLED[column.level_kind].read(list(levels), "", column.zone).values():
-        if fits(values).all():
+    for values in PARSERS[column.level_kind].parse(list(levels), "", column.zone).values():
+        if is_valid(values).all():
             return tuple(levels[index] for index in np.argsort(values, kind="stable"))
     return ()
 
@@ -116,7 +118,7 @@ def learn_levels(
             )
             codes = _new_codes(before, columns[position])
             if forest is not None and codes[-1] >= len(codes):  # Some code has moved.
-                forest = forest.with_codes(position, codes)
+                forest = forest.recode_feature(position, codes)
     derived = tuple(_with_new_levels(column, old, columns[column.source]) for column in old.derived)
     schema = replace(old, columns=columns, derived=derived)
     inputs = replace(schema, derived=())
@@ -128,9 +130,9 @@ def _new_codes(before: Column, after: Column) -> I64:
     return np.array([after.index.exact[level] for level in before.levels], np.int64)
 
 
-def _with_new_levels(derived: Derived, old: Schema, column: Column) -> Derived:
+def _with_new_levels(derived: DerivedColumn, old: Schema, column: Column) -> DerivedColumn:
     """Give each new level a target mean of NaN, for `align_derived_columns` to fill."""
-    if not isinstance(derived, LevelMeans):
+    if not isinstance(derived, TargetMeans):
         return derived
     table = np.full((len(derived.table), len(column.levels) + 1), np.nan)
     table[:, np.append(_new_codes(old.column(derived.source), column), -1)] = derived.table
@@ -152,7 +154,7 @@ def align_derived_columns(previous: FittedModel, dataset: Dataset) -> tuple[Fitt
     return replace(previous, schema=schema), dataset.with_features(schema, dataset.X)
 
 
-def _fill_new_levels(old: Derived, new: Derived) -> Derived:
-    if isinstance(old, LevelMeans) and isinstance(new, LevelMeans):
+def _fill_new_levels(old: DerivedColumn, new: DerivedColumn) -> DerivedColumn:
+    if isinstance(old, TargetMeans) and isinstance(new, TargetMeans):
         return replace(old, table=np.where(np.isnan(old.table), new.table, old.table))
     return old

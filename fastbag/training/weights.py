@@ -63,7 +63,7 @@ def class_weights(class_weight: Any, dataset: Dataset) -> F64 | None:
     """Return each row's weight under `class_weight`. Here "balanced" ignores sample weights."""
     if class_weight is None:
         return None
-    labels, n_outputs = dataset.outputs.class_labels(), dataset.outputs.count
+    labels, n_outputs = dataset.outputs.class_labels(), dataset.outputs.n_outputs
     by_output = class_weight if isinstance(class_weight, list) else [class_weight] * n_outputs
     if len(by_output) != n_outputs or (isinstance(class_weight, Mapping) and n_outputs > 1):
         raise ValueError(f"class_weight needs a list with a dict for each of {n_outputs} outputs.")

@@ -14,7 +14,7 @@ def no_calibration(validation: ValidationSet) -> Calibration:
     """Return the identity. It still clips, since rounding can take a mean past the targets."""
     if validation.outputs.classes:
         return TemperatureScaling(1.0, validation.outputs.class_ends)
-    identity = LinearCalibration.identity(validation.outputs.count)
+    identity = LinearCalibration.identity(validation.outputs.n_outputs)
     return identity._replace(lowest=validation.lowest, highest=validation.highest)
 
 
@@ -25,7 +25,7 @@ def fit_line(
 
     If all rows are the anchor, that is the usual regression line.
     """
-    weights, truth = validation.shares(mask), validation.truth[:, mask]
+    weights, truth = validation.normalised_weights(mask), validation.targets[:, mask]
     anchor_weights = weights * anchor[mask] if anchor[mask].any() else weights
     mean_prediction, mean_target = (
         (values * anchor_weights).sum(axis=1, keepdims=True) / anchor_weights.sum()
@@ -35,16 +35,17 @@ def fit_line(
     covariances = (weighted * (truth - mean_target)).sum(axis=1)
     slopes = _clipped_slopes(covariances, (weighted * (means - mean_prediction)).sum(axis=1))
     intercepts = (
-        validation.natural(mean_target)[0] - slopes * validation.natural(mean_prediction)[0]
+        validation.unstandardise(mean_target)[0]
+        - slopes * validation.unstandardise(mean_prediction)[0]
     )
     return LinearCalibration(intercepts, slopes, validation.lowest, validation.highest)
 
 
 def fit_temperature(validation: ValidationSet, mask: Array, means: F64) -> TemperatureScaling:
     """Return the temperature scaling with the lowest Brier score, among a grid of exponents."""
-    class_ends, weights = validation.outputs.class_ends, validation.shares(mask)
+    class_ends, weights = validation.outputs.class_ends, validation.normalised_weights(mask)
     # Single precision is enough to choose by, and is several times as fast.
-    truth, errors = validation.truth[:, mask].astype(np.float32), []
+    truth, errors = validation.targets[:, mask].astype(np.float32), []
     with np.errstate(divide="ignore"):
         logarithms = np.log(means, dtype=np.float32)
     for exponent in _EXPONENTS.tolist():
@@ -64,7 +65,7 @@ def expected_losses(validation: ValidationSet, mask: Array, means: F64, excess: 
     predictions p, the loss under a calibration of slope b is y² - 2byp + b²(p² - excess). One slope
     stands in for the calibration, for classification too.
     """
-    weights, truth = validation.shares(mask), validation.truth[:, mask]
+    weights, truth = validation.normalised_weights(mask), validation.targets[:, mask]
     truth = truth - np.einsum("cr,r->c", truth, weights)[:, None]
     means = means - np.einsum("scr,r->sc", means, weights)[:, :, None]
     squares = np.einsum("scr,scr->sr", means, means) - excess

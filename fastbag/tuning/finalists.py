@@ -48,24 +48,28 @@ def plain_finalist(race: Race, candidate: Candidate) -> Finalist:
     """
     predictions, validation = candidate.predictions, race.validation
     is_complete = candidate.n_trees == race.full_size
-    mask = predictions.votes > (0 if is_complete else 1)
+    mask = predictions.tree_counts > (0 if is_complete else 1)
     means = predictions.means(mask)[:1]
     excess = _excess_loss(race, candidate, mask, means)[0]
     finalist = _finalist(validation, candidate, mask, 0.0, means[0], excess, None)
     if is_complete:
         return finalist
-    final_counts = predictions.votes[mask] * race.full_size / candidate.n_trees
-    improvement = predictions.excess_loss(mask, means, final_counts)[0] * validation.shares(mask)
+    final_counts = predictions.tree_counts[mask] * race.full_size / candidate.n_trees
+    improvement = predictions.excess_loss(mask, means, final_counts)[
+        0
+    ] * validation.normalised_weights(mask)
     return finalist._replace(score=finalist.score - validation.as_score(improvement.sum()))
 
 
 def all_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     """Score the shrinkages and calibrations of a candidate that has all its trees."""
-    validation, mask = race.validation, candidate.predictions.votes > 0
+    validation, mask = race.validation, candidate.predictions.tree_counts > 0
     means = candidate.predictions.means(mask)
     excess, tried = _excess_loss(race, candidate, mask, means), list(range(len(means)))
     if race.out_of_bag and not validation.scorer:
-        errors = expected_losses(validation, mask, means, excess) * validation.shares(mask)
+        errors = expected_losses(validation, mask, means, excess) * validation.normalised_weights(
+            mask
+        )
         tried = sorted({0, *errors.sum(axis=1).argsort()[:_N_SHRINKAGES]})
     calibrators, finalists = _calibrators(validation, mask, means[0]), []
     for k in tried:
@@ -118,7 +122,7 @@ def _finalist(
 ) -> Finalist:
     fit = calibrator or (lambda mask, means: no_calibration(validation))
     calibration, by_split, means = _cross_fit(validation, fit, mask, means)
-    losses, weights = validation.losses(mask, means), validation.shares(mask)
+    losses, weights = validation.losses(mask, means), validation.normalised_weights(mask)
     # A slope scales the variance of the predictions by its square.
     scale = np.mean(calibration.slopes**2) if isinstance(calibration, LinearCalibration) else 1
     expected = losses - scale * excess
@@ -153,7 +157,7 @@ def _cross_fit(
     """
 
     def apply(calibration: Calibration, means: F64) -> F64:
-        return validation.standard(calibration.apply(validation.natural(means))).T
+        return validation.standardise(calibration.apply(validation.unstandardise(means))).T
 
     overall, splits = fit(mask, means), validation.split_numbers
     if not validation.training_ranges:  # Out of bag, there are no splits.

@@ -15,7 +15,7 @@ from fastbag.evaluation.predictions import OutOfBagPredictions
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.forest import Forest
-from fastbag.parallel.threads import SMALL_JOB, map_threads
+from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads
 from fastbag.parallel.workers import uses_workers
 from fastbag.training.settings import Report, report_nothing
 from fastbag.tuning.calibration import expected_losses
@@ -87,7 +87,7 @@ class Race:
         return in_rounds + _N_LEADERS * n_other_options * self.round_sizes[0] + self.full_size
 
     def new_candidate(self, params: Hyperparameters) -> Candidate:
-        (n_values, n_rows), standardise = self.validation.truth.shape, self.validation.standard
+        (n_values, n_rows), standardise = self.validation.targets.shape, self.validation.standardise
         return Candidate(
             params, OutOfBagPredictions(n_rows, n_values, self.shrinkages, standardise)
         )
@@ -129,7 +129,9 @@ class Race:
         dataset = self._folds[-1].training.dataset
         is_small = dataset.n_rows * dataset.n_features <= _SMALL_TABLE_CELLS
         if is_small and len(candidates) > 1 and not uses_workers(self._n_jobs):
-            map_threads(partial(self._grow, n_trees, 1), candidates, self._n_jobs, SMALL_JOB)
+            map_threads(
+                partial(self._grow, n_trees, 1), candidates, self._n_jobs, MIN_PARALLEL_STEPS
+            )
             return
         for candidate in candidates:
             self._grow(n_trees, self._n_jobs, candidate)
@@ -145,7 +147,7 @@ class Race:
                 break
             if self.out_of_bag:
                 forest = fold.grow(params, trees, n_jobs, self.report)
-                counts = fold.trainer(params).sampling.rows.counts_of(trees, fold.scored)
+                counts = fold.trainer(params).sampling.rows.counts_of_rows(trees, fold.scored)
                 candidate.forests.append(forest)
             else:
                 forest = fold.grow(params, trees, n_jobs, report_nothing)
@@ -160,10 +162,12 @@ class Race:
     def _rank(self, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
         """Score all on the same rows. Return them best first, and also those not clearly behind."""
         # The variance between trees, which corrects the losses, needs two predictions of a row.
-        mask = np.logical_and.reduce([candidate.predictions.votes > 1 for candidate in candidates])
+        mask = np.logical_and.reduce(
+            [candidate.predictions.tree_counts > 1 for candidate in candidates]
+        )
         if not mask.any():
             return candidates, candidates
-        validation, weights = self.validation, self.validation.shares(mask)
+        validation, weights = self.validation, self.validation.normalised_weights(mask)
         losses = np.array([self._score(candidate, mask) for candidate in candidates])
         if validation.scorer:
             ranked = sorted(candidates, key=lambda c: sort_key(c.score, c.error))
@@ -179,7 +183,7 @@ class Race:
         validation, means = self.validation, candidate.predictions.means(mask)
         excess = candidate.predictions.excess_loss(mask, means, self.n_trees)
         losses = expected_losses(validation, mask, means, excess)
-        errors = (losses * validation.shares(mask)).sum(axis=1)
+        errors = (losses * validation.normalised_weights(mask)).sum(axis=1)
         if validation.scorer:
             scores = [validation.call_scorer(mask, shrunk) for shrunk in means]
         else:

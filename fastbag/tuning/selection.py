@@ -93,8 +93,8 @@ def _is_eligible(validation: ValidationSet, finalist: Finalist, default: Finalis
 
 def _share_clipped(validation: ValidationSet, finalist: Finalist) -> float:
     """Return how often the prediction is the smallest or largest target, and the truth is not."""
-    limits = validation.standard(np.array([validation.lowest, validation.highest]))[..., None]
-    is_clipped = (finalist.means == limits) & (validation.truth[:, finalist.mask] != limits)
+    limits = validation.standardise(np.array([validation.lowest, validation.highest]))[..., None]
+    is_clipped = (finalist.means == limits) & (validation.targets[:, finalist.mask] != limits)
     return float(is_clipped.any(axis=(0, 1)).mean())
 
 
@@ -106,9 +106,9 @@ def _harms_small_values(validation: ValidationSet, finalist: Finalist, default: 
     """
     bins, weights = (
         bin_by_prediction(finalist.means + default.means),
-        validation.shares(default.mask),
+        validation.normalised_weights(default.mask),
     )
-    truth = validation.truth[:, default.mask].sum(axis=0)
+    truth = validation.targets[:, default.mask].sum(axis=0)
     variances = np.array([truth[bins == k].var() for k in range(bins.max() + 1)])
     if variances.min() >= _SKEWED * variances.mean():
         return False

@@ -66,13 +66,13 @@ class Tuner:
         with progress_bar(total, "tree", self._settings.verbose) as race.report:
             ranked = race.run(running, other_options, self._default)
             race.grow(ranked[:1], race.full_size)
-            if self._can_compare() and ranked[0].predictions.votes.any():
+            if self._can_compare() and ranked[0].predictions.tree_counts.any():
                 self._chosen = choose(race, ranked[0], self._default)
             else:
                 self._chosen = unscored_finalist(race, ranked[0])
             self._final = self._fit(self._all_rows, self._chosen, self._chosen.calibration)
         race.report = report_nothing
-        return replace(self._finished_model(), search=self._search_results(ranked))
+        return replace(self._finished_model(), search_results=self._search_results(ranked))
 
     @property
     def kept_default(self) -> bool:
@@ -111,7 +111,7 @@ class Tuner:
                 fold.grow(candidate.params, slice(n_grown, n_trees), n_jobs, race.report)
             )
         forest = forests[0] if len(forests) == 1 else Forest.join(forests, n_jobs)
-        forest = forest[0:n_trees].shrunk(finalist.shrinkage)
+        forest = forest[0:n_trees].with_shrinkage(finalist.shrinkage)
         return fold.with_model(candidate.params, forest, calibration)
 
     def _finished_model(self) -> FittedModel:
@@ -127,13 +127,15 @@ class Tuner:
         for fold, fitted in self._fit_each_fold(self._chosen):
             fold_index = index if fold.out_of_bag else self._quantile_index(fold, fitted.model)
             scores.append(conformal.conformity_scores(fitted, fold_index, len(self._folds), n_jobs))
-        return replace(model, quantiles=conformal.calibrated(index, scores, self._settings.n_trees))
+        return replace(
+            model, quantiles=conformal.calibrate_intervals(index, scores, self._settings.n_trees)
+        )
 
     def _quantile_index(self, fold: TuningFold, model: FittedModel) -> QuantileIndex:
         index = fold.trainer(self._chosen.candidate.params).quantile_index(model)
         targets = self._rows.dataset.targets
         n_tied = np.array([np.unique(y, return_counts=True)[1].max() for y in targets.T])
-        return replace(index, shifted=n_tied <= max(_MAX_TIED * len(targets), 2))
+        return replace(index, shifted_outputs=n_tied <= max(_MAX_TIED * len(targets), 2))
 
     def _search_results(self, ranked: list[Candidate]) -> dict[str, list[Any]]:
         chosen, weighted = self._chosen.candidate, self._rows.weights is not None

@@ -21,7 +21,7 @@ def with_zero_weight_rows(
     """Turn a model of the `kept` rows into one of all rows, in which no bag draws the others."""
     if len(kept) == dataset.n_rows:
         return model
-    [(trees, bags)] = model.rows.parts
+    [(trees, bags)] = model.row_bags.parts
     others = np.delete(np.arange(dataset.n_rows), kept)
     groups = np.full(dataset.n_rows, bags.n_units)  # The others form a group that is never drawn.
     groups[kept] = np.arange(len(kept)) if bags.groups is None else bags.groups
@@ -30,11 +30,13 @@ def with_zero_weight_rows(
     results, outputs = dict(model.out_of_bag), model.outputs
     if (name := "oob_decision_function_" if outputs.classes else "oob_prediction_") in results:
         means = held_out_fold(model, dataset, others).means(n_jobs)
-        added = outputs.stacked(means) if outputs.classes else outputs.predictions(means)
+        added = (
+            outputs.stacked_probabilities(means) if outputs.classes else outputs.predictions(means)
+        )
         results[name] = np.concatenate([results[name], added])[np.append(kept, others).argsort()]
     return replace(
         model,
-        rows=EnsembleBags().then(trees, bags),
+        row_bags=EnsembleBags().with_part(trees, bags),
         checksums=frozenset([dataset.checksum]),
         out_of_bag=results,
         zero_weight_rows=others,

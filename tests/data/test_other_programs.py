@@ -17,7 +17,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from fastbag import AutoForestRegressor, BaggingRegressor, RandomForestRegressor, SweepCV
-from fastbag.parallel.threads import SMALL_JOB, map_threads
+from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads
 from fastbag.warning import warn
 from tests.helpers import run_python
 
@@ -88,7 +88,10 @@ def test_threads_take_each_item_once_even_if_they_switch_while_taking_it():
 
     seen = []
     found = map_threads(
-        lambda item: seen.append(threading.get_ident()) or item, SlowItems(range(50)), 4, SMALL_JOB
+        lambda item: seen.append(threading.get_ident()) or item,
+        SlowItems(range(50)),
+        4,
+        MIN_PARALLEL_STEPS,
     )
     assert (found, len(seen), len(set(seen))) == ([*range(50)], 50, 4)
 
@@ -118,5 +121,5 @@ def test_a_warning_points_at_the_users_line(call):
 
 def test_a_warning_in_a_thread_points_at_the_call_that_started_it():
     with pytest.warns(UserWarning, match="careful") as caught:
-        map_threads(warn, ["careful"] * 2, 2, SMALL_JOB)
+        map_threads(warn, ["careful"] * 2, 2, MIN_PARALLEL_STEPS)
     assert {warning.filename for warning in caught} == {__file__}

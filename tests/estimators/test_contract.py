@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastbag
-from fastbag.parallel.threads import count_jobs
+from fastbag.parallel.threads import resolve_n_jobs
 
 FAMILIES = ("Bagging", "RandomForest", "ExtraTrees")
 NAMES = [family + task for family in FAMILIES for task in ("Regressor", "Classifier")]
@@ -81,5 +81,7 @@ def test_requested_metadata_reaches_fit(name, three_classes):
 
 def test_a_search_in_parallel_gives_each_fit_one_thread(friedman):
     model = fastbag.RandomForestRegressor(2)
-    search = GridSearchCV(model, {"max_depth": [1]}, scoring=lambda *_: count_jobs(None), n_jobs=2)
+    search = GridSearchCV(
+        model, {"max_depth": [1]}, scoring=lambda *_: resolve_n_jobs(None), n_jobs=2
+    )
     assert search.fit(*friedman).best_score_ == 1

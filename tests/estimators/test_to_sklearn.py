@@ -20,8 +20,8 @@ from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor,
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.base import model_of, update_model
-from fastbag.export.float32 import thresholds_for_float32
-from fastbag.export.thresholds import single
+from fastbag.export.sklearn_thresholds import thresholds_for_float32
+from fastbag.export.thresholds import as_float32
 from fastbag.model.calibration import LinearCalibration
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
@@ -67,7 +67,7 @@ def test_a_split_records_the_sides_of_the_rows_that_round_to_its_threshold(probl
         paths, arrays = tree.decision_path(X).toarray() > 0, tree.tree_
         for node in np.flatnonzero((arrays.children_left > 0) & np.isfinite(arrays.threshold)):
             values, threshold = X[paths[:, node], arrays.feature[node]], arrays.threshold[node]
-            close = values[single(values) == single(threshold)]
+            close = values[as_float32(values) == as_float32(threshold)]
             sides = any(close <= threshold) + 2 * any(close > threshold)
             assert forest.close_sides[root + node] == sides
 
@@ -189,5 +189,5 @@ def test_random_thresholds_beside_drawn_rows_keep_them_on_their_sides(form):
     random = np.random.default_rng(0)
     X = (1000 + random.permutation(300) / 300 + random.random(300) / 1000)[:, None]
     model = ExtraTreesRegressor(20, random_state=0).fit(form(X), STEPS)
-    assert (model.apply(single(X)) != model.apply(X)).any()
+    assert (model.apply(as_float32(X)) != model.apply(X)).any()
     assert_same_answers(model, model.to_sklearn(), X)

@@ -127,8 +127,8 @@ def test_scores_of_classes_equal_those_of_each_running_mean(seed, n_classes, out
     X, y = random.integers(0, 4, (300, 3)), random.integers(0, n_classes, 300)
     weights, counts = random.random(300) + 0.1, [2, 5, 6]
     model = model_of(RandomForestClassifier(6, random_state=seed).fit(X, y))
-    bags = model.rows if out_of_bag else None
-    wanted = ~curves.CurveExtras.NOTHING if n_classes == 2 else ~curves.CurveExtras.ORDER
+    bags = model.row_bags if out_of_bag else None
+    wanted = ~curves.CurveExtras.NOTHING if n_classes == 2 else ~curves.CurveExtras.AUC
     truth = curves.curve_targets(y[:, None], weights, True, wanted)
     with patch.object(curves, "_SHARES_PER_BATCH", room):
         found = curves.compute_curves(model, X, truth, 1, bags=bags, tree_counts=counts)

@@ -19,7 +19,7 @@ from fastbag.estimators.validation import read_training_data
 from fastbag.evaluation.comparisons import paired_difference, subensemble_sizes, tree_effects
 from fastbag.evaluation.cross_validation import CrossValidation
 from fastbag.evaluation.duplicates import count_duplicates, find_duplicates
-from fastbag.evaluation.metrics import Predictions, usual_metrics
+from fastbag.evaluation.metrics import Predictions, default_metrics
 from fastbag.evaluation.time_order import find_time_order
 from tests.export.test_onnx import assert_same_answers
 
@@ -86,7 +86,7 @@ def test_the_metrics_of_classes_are_scikit_learns(n_classes):
     y = RANDOM.integers(n_classes, size=200)
     shares = RANDOM.dirichlet(np.ones(n_classes), 20)[RANDOM.integers(20, size=200)]
     dataset = dataset_of(shares, y, classes=True)
-    found = usual_metrics(dataset.outputs, dataset.targets, [Predictions(np.arange(200), shares)])
+    found = default_metrics(dataset.outputs, dataset.targets, [Predictions(np.arange(200), shares)])
     ranked = shares[:, 1] if n_classes == 2 else shares
     assert found == pytest.approx({
         "Brier score": metrics.brier_score_loss(y, ranked),

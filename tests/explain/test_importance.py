@@ -83,7 +83,7 @@ def test_importance_equals_predicting_shuffled_copies(problem, shrinkage, out_of
         gap = (votes[0::2].mean(axis=0) - votes[1::2].mean(axis=0)).filled(0)
         variance = (gap**2).sum(axis=1) * even * odd / count
         error = ((votes.mean(axis=0) - truth) ** 2).sum(axis=1)
-        return (error - variance * (1 / count - 1 / 7)) / fitted.outputs.error_terms
+        return (error - variance * (1 / count - 1 / 7)) / fitted.outputs.error_divisor
 
     donors, rises = np.random.default_rng([fitted.seed, SHUFFLE_STREAM]).permutation(80), []
     for feature in range(X.shape[1]):

@@ -133,7 +133,7 @@ def test_ctrl_c_stops_it_between_trees(friedman, ctrl_c):
 
     with (
         mock.patch.object(shapley, "new_cancel_flag", return_value=flag),
-        mock.patch.object(shapley, "add_effects", side_effect=interrupt) as kernel,
+        mock.patch.object(shapley, "add_shap_values", side_effect=interrupt) as kernel,
     ):
         before = set(threading.enumerate())
         with pytest.raises(KeyboardInterrupt):

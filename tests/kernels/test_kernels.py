@@ -14,7 +14,7 @@ from fastbag.data.arrays import as_matrix
 from fastbag.data.ranking import rank_columns
 from fastbag.kernels.heap import allocate_heap, pop, push
 from fastbag.kernels.vectors.lanes import load, store
-from fastbag.kernels.vectors.logarithms import divergence, log_ratio
+from fastbag.kernels.vectors.logarithms import kl_divergence, log_ratio
 from fastbag.model.bags import BagSampler, Stratum
 from tests.helpers import SEEDS, columns, examples, problems
 
@@ -87,7 +87,7 @@ def test_walks_reach_the_leaves_of_a_plain_walk(
 def logarithms_of(top, bottom, difference, out):
     lanes = load(top, 0), load(bottom, 0), load(difference, 0)
     store(out[0], 0, log_ratio(*lanes))
-    store(out[1], 0, divergence(*lanes))
+    store(out[1], 0, kl_divergence(*lanes))
 
 
 @examples(60)

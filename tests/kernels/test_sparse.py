@@ -50,7 +50,11 @@ def test_each_tree_keeps_to_its_own_columns(bootstrap_features):
 
 @pytest.mark.parametrize("model", [Regressor(3, max_features=9), ExtraTreesClassifier(3)])
 def test_a_mostly_zero_dense_matrix_takes_the_sparse_search(model, monkeypatch):
-    rare, orders, search = sparse.random_array((400, 200), density=0.01, rng=0), [], GrowJob.search
+    rare, orders, search = (
+        sparse.random_array((400, 200), density=0.01, rng=0),
+        [],
+        GrowJob.splitter,
+    )
     monkeypatch.setattr(GrowJob, "search", lambda *given: orders.append(given[0]) or search(*given))
     dense = clone(model.set_params(random_state=0)).fit(rare.toarray(), Y > 0)
     assert {type(order.features.ranks) for order in orders} == {SparseRanks}

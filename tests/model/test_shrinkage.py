@@ -95,7 +95,7 @@ def test_what_cannot_be_shrunk_is_refused(three_classes, monkeypatch):
             Regressor(shrinkage=value).fit(*three_classes)
     with pytest.raises(ValueError, match="needs compiled trees"):
         BaggingRegressor(Ridge(), shrinkage=1).fit(*three_classes)
-    monkeypatch.setattr(memory, "_ALWAYS_FREE", 0)
+    monkeypatch.setattr(memory, "_NEGLIGIBLE_BYTES", 0)
     monkeypatch.setattr(memory, "free_memory", lambda: 1000)
     with pytest.raises(MemoryError, match="all 3 classes"):
         Classifier(shrinkage=1).fit(*three_classes)

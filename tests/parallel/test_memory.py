@@ -53,8 +53,8 @@ def test_free_memory_is_the_least_that_any_limit_leaves(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         if content:
             (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_CGROUP_FILE", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=50 * GB))
     assert memory.free_memory() == expected * GB
 
@@ -73,7 +73,7 @@ print(round(free_memory() / 10**7))
 
 def test_the_table_of_a_shrunk_model_is_checked_where_it_is_made(three_classes, monkeypatch):
     stored = pickle.dumps(RandomForestClassifier(shrinkage=1).fit(*three_classes))
-    monkeypatch.setattr(memory, "_ALWAYS_FREE", 0)
+    monkeypatch.setattr(memory, "_NEGLIGIBLE_BYTES", 0)
     monkeypatch.setattr(memory, "free_memory", lambda: 1000)
     model = pickle.loads(stored)
     with pytest.raises(MemoryError, match=r"all 3 classes.* free"):

@@ -15,7 +15,12 @@ import pytest
 from sklearn.datasets import make_friedman1
 
 from fastbag import RandomForestRegressor
-from fastbag.parallel.threads import SMALL_JOB, count_jobs, map_threads, new_cancel_flag
+from fastbag.parallel.threads import (
+    MIN_PARALLEL_STEPS,
+    map_threads,
+    new_cancel_flag,
+    resolve_n_jobs,
+)
 from fastbag.training import grower
 from tests.helpers import ROOT, run_python
 
@@ -78,14 +83,16 @@ def test_the_first_error_is_the_one_raised():
         raise MemoryError if item else InterruptedError
 
     with pytest.raises(MemoryError):
-        map_threads(work, [0, 1], 2, SMALL_JOB, cancel)
+        map_threads(work, [0, 1], 2, MIN_PARALLEL_STEPS, cancel)
 
 
 def test_the_default_number_of_jobs():
-    assert count_jobs(None) == count_jobs(-1) == joblib.cpu_count()
+    assert resolve_n_jobs(None) == resolve_n_jobs(-1) == joblib.cpu_count()
     with joblib.parallel_config(n_jobs=7):
-        assert (count_jobs(None), count_jobs(3)) == (7, 3)
-    nested = joblib.Parallel(2, prefer="threads")(joblib.delayed(count_jobs)(None) for _ in "ab")
+        assert (resolve_n_jobs(None), resolve_n_jobs(3)) == (7, 3)
+    nested = joblib.Parallel(2, prefer="threads")(
+        joblib.delayed(resolve_n_jobs)(None) for _ in "ab"
+    )
     assert nested == [1, 1]
 
 

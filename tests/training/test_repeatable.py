@@ -15,7 +15,7 @@ from sklearn.datasets import make_friedman1
 from fastbag import BaggingRegressor, RandomForestClassifier, RandomForestRegressor
 from fastbag.estimators import sklearn_trees
 from fastbag.kernels.growing.compact import COMPACT_RANKS
-from fastbag.kernels.splitters.integer.histogram import CHUNK
+from fastbag.kernels.splitters.integer.histogram import CHUNK_ROWS
 from fastbag.model import fitted
 from fastbag.model.transforms import shared_settings, transform
 from fastbag.training import grow_job, grower, growing
@@ -50,7 +50,7 @@ def test_every_search_method_grows_the_same_trees(problem):
 def test_real_sums_gain_as_much_as_whole_ones(problem):
     model, *data = problem
     gain, impurity = root_gain(model.set_params(max_depth=1).fit(*data))
-    with mock.patch.object(grower, "MAX_WHOLE_WEIGHT", 0):
+    with mock.patch.object(grower, "MAX_INTEGER_WEIGHT", 0):
         assert root_gain(model.fit(*data))[0] == pytest.approx(gain, abs=1e-9 * impurity)
 
 
@@ -59,7 +59,7 @@ def test_real_sums_gain_as_much_as_whole_ones(problem):
 def test_what_working_memory_held_before_changes_no_bit(problem):
     def soiled(*arguments):
         pending = [scratch := allocate(*arguments)]
-        set_up = [(search := scratch.search).cancel]
+        set_up = [(search := scratch.splitter).cancel]
         if entries := getattr(search, "entries", None):  # These carry over from node to node.
             set_up += entries.state, entries.places, entries.segments, getattr(search, "counts", 0)
         for item in pending:
@@ -69,9 +69,9 @@ def test_what_working_memory_held_before_changes_no_bit(problem):
                 item.reshape(-1).view(np.uint8)[:] = 0x3F
         return scratch
 
-    (model, *data), allocate = problem, grow_job.allocate_scratch
+    (model, *data), allocate = problem, grow_job.allocate_workspace
     usual = clone(model).fit(*data)
-    with mock.patch.object(grow_job, "allocate_scratch", soiled):
+    with mock.patch.object(grow_job, "allocate_workspace", soiled):
         assert_same_trees(usual, model.fit(*data))
 
 
@@ -118,7 +118,7 @@ def test_predicting_in_pieces_changes_no_label(three_classes, monkeypatch):
 
 @pytest.mark.parametrize("n_classes", [None, 2, 5])
 def test_a_node_of_several_chunks_gets_the_split_of_a_full_sort(n_classes):
-    X, y = make_friedman1(int(2.2 * CHUNK), 11, noise=1, random_state=0)
+    X, y = make_friedman1(int(2.2 * CHUNK_ROWS), 11, noise=1, random_state=0)
     X[:, 0], X[::5, 3] = np.sort(X[:, 0]), np.nan
     kind = RandomForestClassifier if n_classes else RandomForestRegressor
     y = np.digitize(y + 9 * X[:, 0], [12, 16, 20, 24][5 - n_classes :]) if n_classes else y
@@ -188,7 +188,7 @@ def test_a_transformed_loose_fit_equals_each_strict_one(problem, shapes):
         loose = model_of(model.fit(*data)).forest
     for shape, spec in zip(shapes, specs, strict=True):
         expected = forest_arrays(model.set_params(**shape).fit(*data))
-        cut = transform(loose, shared, spec).without_inner_lists()
+        cut = transform(loose, shared, spec).without_inner_values()
         np.testing.assert_equal(cut.to_arrays(), expected)
 
 

@@ -152,9 +152,9 @@ def test_votes_are_those_of_the_shrunk_trees(problem):
         )
         found.add(forest, X, slice(0, len(X)), counts, 2)
         means = found.means(every)
-        variances = found.excess_loss(every, means, np.inf) * found.votes
+        variances = found.excess_loss(every, means, np.inf) * found.tree_counts
         for shrinkage, mean, variance in zip(shrinkages, means, variances, strict=True):
-            trees = [forest[k : k + 1].shrunk(shrinkage) for k in range(3)]
+            trees = [forest[k : k + 1].with_shrinkage(shrinkage) for k in range(3)]
             votes = (np.array([tree.mean(X, 1) for tree in trees]) - centre) / scale
             assert_allclose(mean.T, votes.mean(axis=0, where=voted), atol=1e-8)
             assert_allclose(variance, votes.var(axis=0, ddof=1, where=voted).sum(axis=1), atol=1e-8)

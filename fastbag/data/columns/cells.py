@@ -42,21 +42,21 @@ class Cells(NamedTuple):
 
     values: Array
     missing: Array
-    places: I64 | None = None
+    indices: I64 | None = None
     categorical: bool = False
     order: list[Any] | None = None
     zone: str = ""
 
     @classmethod
-    def of_series(cls, series: Any) -> "Cells":
+    def from_series(cls, series: Any) -> "Cells":
         """Convert a series of any library that Narwhals supports."""
         # Polars would take a name such as "*" for a pattern.
         series = nw.from_native(series, series_only=True).alias("cells")
         dtype = series.dtype
         if dtype in (nw.String, nw.Categorical, nw.Enum):
             indices, levels, order = _factorise(series)
-            cells = cls.of_array(objects(levels))
-            return cells._replace(places=indices, categorical=dtype != nw.String, order=order)
+            cells = cls.from_array(object_array(levels))
+            return cells._replace(indices=indices, categorical=dtype != nw.String, order=order)
         missing = series.is_null().to_numpy().astype(bool)
         if dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128):
             # Nulls would turn the array into floats, which merge large integers.
@@ -68,10 +68,10 @@ class Cells(NamedTuple):
             return cls(series.to_numpy(), missing, zone=zone)
         if dtype.is_float() or dtype in (nw.Date, nw.Datetime, nw.Duration):
             return cls(series.to_numpy(), missing)
-        return cls(objects(series.to_list()), missing)
+        return cls(object_array(series.to_list()), missing)
 
     @classmethod
-    def of_array(cls, values: Array) -> "Cells":
+    def from_array(cls, values: Array) -> "Cells":
         """Convert a 1-D array. Any of NumPy's string dtypes becomes Python strings."""
         if values.dtype.kind in "UST":
             values = (values.astype(str) if values.dtype.kind == "S" else values).astype(object)
@@ -89,7 +89,7 @@ class Cells(NamedTuple):
         missing[~self.missing] = condition
         return self._replace(missing=missing)
 
-    def holding(self, present: Array) -> "Cells":
+    def with_values(self, present: Array) -> "Cells":
         """Return a copy with new present values, which may have another dtype."""
         values = present
         if len(present) < len(self.values):
@@ -108,13 +108,13 @@ class Cells(NamedTuple):
         """Expand one item for each present value to one for each row, filling missing cells."""
         expanded = np.full(len(self.values) + 1, fill_value, items.dtype)  # The last is for -1.
         expanded[:-1][~self.missing] = items
-        return expanded[:-1] if self.places is None else expanded[self.places]
+        return expanded[:-1] if self.indices is None else expanded[self.indices]
 
     def counts(self) -> I64:
         """Return the number of rows that refer to each present value."""
-        if self.places is None:
+        if self.indices is None:
             return np.ones(np.count_nonzero(~self.missing), np.int64)
-        return np.bincount(self.places + 1, minlength=len(self.values) + 1)[1:][~self.missing]
+        return np.bincount(self.indices + 1, minlength=len(self.values) + 1)[1:][~self.missing]
 
     def value_counts(self) -> Counter[Any]:
         """Return the number of rows of each distinct value. A dictionary may repeat a value."""
@@ -125,7 +125,7 @@ class Cells(NamedTuple):
 
     def dictionary_encode(self) -> "Cells":
         """Return the same column with `indices`."""
-        if self.places is not None:
+        if self.indices is not None:
             return self
         index_of: dict[Any, int] = {}
         present = self.present()
@@ -137,9 +137,9 @@ class Cells(NamedTuple):
                 f"Each cell of the X argument must be a string, a number or a time: {error}"
             ) from None
         by_row = self.by_row(np.array(indices, np.int64), -1)
-        return Cells(objects(index_of), np.zeros(len(index_of), bool), by_row, zone=self.zone)
+        return Cells(object_array(index_of), np.zeros(len(index_of), bool), by_row, zone=self.zone)
 
-    def narrowed(self) -> "Cells":
+    def infer_objects(self) -> "Cells":
         """Give Python objects a NumPy dtype if all are numbers, all timestamps or all durations.
 
         As in pandas' method of this name, text is not parsed. A mixture of times with and without
@@ -154,19 +154,19 @@ class Cells(NamedTuple):
             return self
         if np.timedelta64 not in types:  # NumPy counts its durations as integers.
             if all(issubclass(t, int | np.integer) for t in types):
-                return self.holding(integer_array(list(map(int, present))))
+                return self.with_values(integer_array(list(map(int, present))))
             if all(issubclass(t, NUMBER_TYPES) for t in types):
-                return self.holding(present.astype(np.float64))
+                return self.with_values(present.astype(np.float64))
         times = list(map(as_numpy_time, present))
         aware = [value for value in present if is_aware(value)]
         have_one_type = set(map(type, times)) in ({np.datetime64}, {np.timedelta64})
         if not have_one_type or 0 < len(aware) < len(present):
             return self
         zone = zone_of(aware[:: len(aware) // ZONE_SAMPLE_SIZE + 1]) if aware else self.zone
-        return self.holding(np.array(times))._replace(zone=zone)
+        return self.with_values(np.array(times))._replace(zone=zone)
 
 
-def objects(items: Collection[Any]) -> Array:
+def object_array(items: Collection[Any]) -> Array:
     """Return a 1-D array of objects. `np.array` would unpack items that are sequences."""
     return np.fromiter(items, object, len(items))
 

@@ -76,7 +76,7 @@ class Column:
         """Whether numeric input needs encoding, so that it cannot go to the trees as it is."""
         return self.kind not in (NUMBER, EMPTY) or bool(self.offset)
 
-    def local_shifts(self, encoded: F64) -> F64 | float:
+    def utc_offsets(self, encoded: F64) -> F64 | float:
         """Return the seconds to add to each encoded time to get the column's local time."""
         if not self.zone:
             return 0.0

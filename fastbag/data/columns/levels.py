@@ -11,8 +11,8 @@ from numbers import Real
 from typing import Any
 
 from fastbag.data.columns.cells import as_numpy_time
+from fastbag.data.columns.normalisation import caseless, normalise, text_form
 from fastbag.data.columns.numbers import any_leading_zero
-from fastbag.data.columns.spelling import folded, name_of, tidy
 
 _INTEGER = re.compile(r"(-?[0-9]+)(?:\.0+)?")
 _ORDERED_TYPES = ((Real, Decimal), datetime.date, datetime.time, datetime.timedelta)
@@ -27,14 +27,14 @@ def without_point_zero(text: str) -> str:
 
 
 def commonest_variants(counts: Counter[str]) -> dict[str, str]:
-    """Map each text to the commonest one that has the same `folded` key.
+    """Map each text to the commonest one that has the same `caseless` key.
 
     So `paris` may map to `Paris`. Single characters stay apart, since `a` and `A` often stand for
     different things.
     """
     commonest: dict[str, str] = {}
     return {
-        text: commonest.setdefault(folded(text), text) if len(text) > 1 else text
+        text: commonest.setdefault(caseless(text), text) if len(text) > 1 else text
         for text in sorted(counts, key=lambda text: (-counts[text], text))
     }
 
@@ -51,10 +51,10 @@ def order_levels(counts: Counter[Any], order: list[Any] | None) -> tuple[tuple[s
         # Python cannot compare dates with timestamps, or naive timestamps with aware ones.
         order = sorted(counts, key=_sort_key)
     if order is None:
-        levels = sorted(counts, key=lambda level: (-counts[level], name_of(level)))
+        levels = sorted(counts, key=lambda level: (-counts[level], text_form(level)))
     else:
         levels = [level for level in order if level in counts]
-    return tuple(dict.fromkeys(map(name_of, levels))), order is not None
+    return tuple(dict.fromkeys(map(text_form, levels))), order is not None
 
 
 def _sort_key(level: Any) -> Any:
@@ -81,11 +81,11 @@ class LevelIndex:
 
     @cached_property
     def _by_normalised(self) -> dict[str, list[int]]:
-        return self._group_codes(lambda level: without_point_zero(tidy(level)))
+        return self._group_codes(lambda level: without_point_zero(normalise(level)))
 
     @cached_property
     def _by_caseless(self) -> dict[str, list[int]]:
-        return self._group_codes(folded)
+        return self._group_codes(caseless)
 
     @cached_property
     def by_number(self) -> dict[Decimal | None, list[int]]:
@@ -97,9 +97,9 @@ class LevelIndex:
         """Whether all levels are plain numbers without leading zeros."""
         return None not in map(as_decimal, self.levels) and not any_leading_zero(self.levels)
 
-    def in_any_case(self, text: str) -> int | None:
+    def find_caseless(self, text: str) -> int | None:
         """Return the code of the level that matches regardless of case, if exactly one does."""
-        codes = self._by_caseless.get(folded(text), [])
+        codes = self._by_caseless.get(caseless(text), [])
         return codes[0] if len(codes) == 1 else None
 
     def find(self, text: str, loose: bool) -> float:
@@ -108,10 +108,10 @@ class LevelIndex:
         A final `.0` is ignored. If nothing matches and `loose` is set, so is letter case, and then
         the leading zeros of an integer: `1067` finds `01067`.
         """
-        text = without_point_zero(tidy(text))
+        text = without_point_zero(normalise(text))
         codes = self._by_normalised.get(text)
         if loose and not codes:
-            codes = self._by_caseless.get(folded(text))
+            codes = self._by_caseless.get(caseless(text))
         if loose and not codes and _INTEGER.fullmatch(text):
             codes = self.by_number.get(Decimal(text))
         return codes[0] if codes and len(codes) == 1 else math.nan
@@ -119,6 +119,6 @@ class LevelIndex:
 
 def as_decimal(text: str) -> Decimal | None:
     """Return the exact value of a boolean or a plain number such as `-1.5e3`, or else None."""
-    text = tidy(text).lower()
+    text = normalise(text).lower()
     text = _BOOLEANS.get(text, text)
     return Decimal(text) if _PLAIN_NUMBER.fullmatch(text) else None

@@ -16,7 +16,7 @@ import numpy as np
 from fastbag.data.columns.cells import NUMBER_TYPES, integer_array
 from fastbag.kernels.layout import Array
 
-MARKS = POINT, COMMA = ".", ","
+DECIMAL_MARKS = POINT, COMMA = ".", ","
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -44,13 +44,13 @@ _DECIMAL_POINT = re.compile(r"^(?![+-]?[1-9][0-9]{0,2}\.[0-9]{3}(?:[eE].*)?$).*\
 _LEADING_ZERO = re.compile(r"\n[+-]?0[0-9]")
 
 
-def read_numbers(values: list[Any]) -> dict[str, Array]:
+def parse_numbers(values: list[Any]) -> dict[str, Array]:
     """Parse normalised values with each decimal mark, giving NaN where that mark fails."""
     with suppress(TypeError, ValueError):
         if (parsed := _parse_plain(values)) is not None:
             return parsed
-    table = np.array(list(map(read_number, values)), np.float64).reshape(-1, len(MARKS))
-    return dict(zip(MARKS, table.T, strict=True))
+    table = np.array(list(map(parse_number, values)), np.float64).reshape(-1, len(DECIMAL_MARKS))
+    return dict(zip(DECIMAL_MARKS, table.T, strict=True))
 
 
 def _parse_plain(values: list[str]) -> dict[str, Array] | None:
@@ -63,26 +63,26 @@ def _parse_plain(values: list[str]) -> dict[str, Array] | None:
     if not _PLAIN_CHARACTERS.fullmatch(text):
         return None
     if not any(character in text for character in ".eE"):
-        return dict.fromkeys(MARKS, integer_array(list(map(int, values))))
+        return dict.fromkeys(DECIMAL_MARKS, integer_array(list(map(int, values))))
     if not _DECIMAL_POINT.search(text):
         return None
     numbers = np.fromiter(map(float, values), np.float64, len(values))
     return {POINT: numbers, COMMA: np.where(["." in value for value in values], np.nan, numbers)}
 
 
-def read_number(value: Any) -> tuple[float, ...]:
-    """Parse one normalised value with each of `MARKS`: `1,5` gives (nan, 1.5)."""
+def parse_number(value: Any) -> tuple[float, ...]:
+    """Parse one normalised value with each of `DECIMAL_MARKS`: `1,5` gives (nan, 1.5)."""
     if not isinstance(value, str):
-        return (float(value) if isinstance(value, NUMBER_TYPES) else math.nan,) * len(MARKS)
+        return (float(value) if isinstance(value, NUMBER_TYPES) else math.nan,) * len(DECIMAL_MARKS)
     text = value.lower().translate(_TO_ASCII)
     if text in _WORDS:
-        return (_WORDS[text],) * len(MARKS)
+        return (_WORDS[text],) * len(DECIMAL_MARKS)
     text = _UNITS.sub(r"\1", text)
     if negative := _ACCOUNTING_NEGATIVE.fullmatch(text):
         text = "-" + _UNITS.sub(r"\1", negative[1] or negative[2] or "")
     return tuple(
         float(text.translate(_TO_PYTHON[mark])) if _PATTERNS[mark].fullmatch(text) else math.nan
-        for mark in MARKS
+        for mark in DECIMAL_MARKS
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import Column
-from fastbag.data.columns.refusals import Remedy, raise_first
+from fastbag.data.columns.errors import Advice, raise_first
 from fastbag.kernels.layout import Array
 
 _MAX_FRACTION = 1.5  # Ratios often exceed 1 by a little.
@@ -25,7 +25,7 @@ def are_percentage_points(numbers: Array) -> Array:
     return 2 * (sizes > _MAX_FRACTION).sum(axis=0) > (sizes > 0).sum(axis=0)
 
 
-def shifted(number: float, places: int) -> Decimal:
+def shift_decimal_point(number: float, places: int) -> Decimal:
     """Return `number * 10**places` in decimal arithmetic.
 
     Dividing a percentage by 100 in floating point does not always give the same float as parsing
@@ -56,12 +56,12 @@ def scale_percentages(
             column = replace(column, largest_percentage=float(largest))
     if in_points and not holds_percentages:
         return column, numbers
-    values[has_sign] = [float(shifted(v, -2)) for v in values[has_sign].tolist()]
+    values[has_sign] = [float(shift_decimal_point(v, -2)) for v in values[has_sign].tolist()]
     too_large = ~has_sign & (np.abs(values) > max(_MAX_GROWTH * column.largest_percentage, 1))
     if holds_percentages and too_large.any():
         problem = "may lack its percent sign: the column holds percentages, and 45% is 0.45."
-        raise_first(name, numbers, too_large, problem, Remedy.ADD_PERCENT)
-    return column, numbers.holding(values)
+        raise_first(name, numbers, too_large, problem, Advice.ADD_PERCENT)
+    return column, numbers.with_values(values)
 
 
 def _have_percent_signs(values: Array) -> Array:

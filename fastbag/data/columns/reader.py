@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.columns import kinds as formats
-from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns import formats
+from fastbag.data.columns.cells import Cells, object_array
 from fastbag.data.columns.column import DURATION, EMPTY, ID, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.hints import Hints, mask_markers
+from fastbag.data.columns.errors import Advice, raise_first
 from fastbag.data.columns.levels import as_decimal, commonest_variants
+from fastbag.data.columns.normalisation import normalise_cells, text_form
 from fastbag.data.columns.numbers import any_leading_zero
+from fastbag.data.columns.parse_options import ParseOptions, mask_markers
 from fastbag.data.columns.percentages import scale_percentages
-from fastbag.data.columns.refusals import Remedy, raise_first
-from fastbag.data.columns.spelling import name_of, normalise_cells
 from fastbag.data.columns.text import as_levels, encode_levels, text_column
 from fastbag.data.columns.times import DAY_FIRST, date_order_of, infer_zone, parse_timestamps
 from fastbag.data.columns.zones import stored_zone, to_utc
@@ -58,26 +58,26 @@ class CellReader:
     """
 
     def __init__(
-        self, table: formats.ColumnSource, options: Hints, at_fit: Iterable[Column] = ()
+        self, table: formats.ColumnSource, options: ParseOptions, at_fit: Iterable[Column] = ()
     ) -> None:
         self._options = options
         self._resolver = formats.FormatResolver(table, options, at_fit)
         self.notes: list[str] = []
-        self.new_levels: Counter[Any] = Counter()
-        self.examples: dict[Any, list[str]] = {}
+        self.new_level_counts: Counter[Any] = Counter()
+        self.new_level_examples: dict[Any, list[str]] = {}
 
-    def learn(self, name: Any, cells: Cells) -> tuple[Column, Cells]:
+    def infer(self, name: Any, cells: Cells) -> tuple[Column, Cells]:
         """Infer what a column is. Also return its cells, as numbers, times or levels."""
         if cells.categorical:  # The user chose these levels, so they are not parsed or merged.
             cells = mask_markers(cells, self._options.markers)
             return text_column(cells), cells
-        cells = cells.narrowed()
+        cells = cells.infer_objects()
         if not cells.is_typed():
             return self._infer_from_text(name, normalise_cells(cells))
         cells = self._options.mask_missing_numbers(cells)
         return _typed_column(name, cells), cells
 
-    def learn_text(self, name: Any, cells: Cells) -> tuple[Column, Cells]:
+    def infer_levels(self, name: Any, cells: Cells) -> tuple[Column, Cells]:
         """Treat a column as text, and merge variants of a level such as `paris` and `Paris`."""
         cells = as_levels(cells, self._options)
         level_of = commonest_variants(cells.value_counts())
@@ -85,12 +85,12 @@ class CellReader:
             more = f", and {len(merged) - 1:,} more alike" if len(merged) > 1 else ""
             first = merged[0]
             self.notes.append(f'read "{first}" as "{level_of[first]}" in column "{name}"{more}')
-        cells = cells.holding(objects([level_of[text] for text in cells.present()]))
+        cells = cells.with_values(object_array([level_of[text] for text in cells.present()]))
         return text_column(cells), cells
 
-    def completed(self, column: Column) -> Column:
+    def with_table_format(self, column: Column) -> Column:
         """Give a column without a format that of the table. Call it after inferring all columns."""
-        if column.style or column.kind not in formats.SPELLED:
+        if column.style or column.kind not in formats.PARSERS:
             return column
         return replace(column, style=self._resolver.table_format(column.kind))
 
@@ -104,25 +104,25 @@ class CellReader:
         if column.kind == TEXT:
             codes, new = self.codes(name, cells, column)
             if len(levels := new.present()[:_EXAMPLE_CANDIDATES]):
-                self.new_levels[name] += int(new.counts().sum())
-                examples = sorted({name_of(level)[:_MAX_EXAMPLE_LENGTH] for level in levels})
-                self.examples.setdefault(name, examples[:_N_EXAMPLES])
+                self.new_level_counts[name] += int(new.counts().sum())
+                examples = sorted({text_form(level)[:_MAX_EXAMPLE_LENGTH] for level in levels})
+                self.new_level_examples.setdefault(name, examples[:_N_EXAMPLES])
             return codes
-        cells = self.values(name, cells, column, in_points)
+        cells = self.parse(name, cells, column, in_points)
         return cells.by_row(column.encode(cells.present()), np.nan)
 
     def codes(self, name: Any, cells: Cells, column: Column) -> tuple[F64, Cells]:
         """Return each row's level code or NaN, and the cells with all but new levels masked."""
-        return encode_levels(name, cells, column, self._options, self.values)
+        return encode_levels(name, cells, column, self._options, self.parse)
 
-    def values(
+    def parse(
         self, name: Any, cells: Cells, column: Column, in_points: bool | None = False
     ) -> Cells:
         """Return cells as the numbers, times or durations that `column` holds.
 
         `in_points` is as in `encode`. With None, it is inferred from the cells.
         """
-        raw, typed = self._parse_unscaled(name, cells.narrowed(), column)
+        raw, typed = self._parse_unscaled(name, cells.infer_objects(), column)
         if column.kind == NUMBER:
             return scale_percentages(name, raw, typed, column, in_points)[1]
         return typed
@@ -137,21 +137,21 @@ class CellReader:
             # Model file format 1 recorded durations as times.
             if kind == expected or (column.literal and (expected, kind) == (TIME, DURATION)):
                 if kind == TIME and column.zone and not cells.zone:
-                    cells = cells.holding(to_utc(cells.present(), column.zone))
+                    cells = cells.with_values(to_utc(cells.present(), column.zone))
                 return cells, self._options.mask_missing_numbers(cells)
-            cells = cells.mask(~formats.fits(cells.present()))
+            cells = cells.mask(~formats.is_valid(cells.present()))
             if column.kind != EMPTY and len(values := cells.present()):
                 # With a pattern such as %Y%m%d, a number such as 20240131 can be a date.
                 if not (pattern and (expected, kind) == (TIME, NUMBER)):
-                    noun = formats.SPELLED[expected].noun
+                    noun = formats.PARSERS[expected].noun
                     problem = f"is not a {noun}, as the column's cells were at fit."
-                    raise_first(name, cells, formats.fits(values), problem, Remedy.SET_TYPE)
-                cells = cells.holding(objects(list(map(name_of, values.tolist()))))
+                    raise_first(name, cells, formats.is_valid(values), problem, Advice.SET_TYPE)
+                cells = cells.with_values(object_array(list(map(text_form, values.tolist()))))
         if column.kind == EMPTY or not len(cells.present()):
             size = len(cells.values)
-            return cells, Cells(np.zeros(size), np.ones(size, bool), cells.places)
+            return cells, Cells(np.zeros(size), np.ones(size, bool), cells.indices)
         cells = self._options.mask_missing_text(normalise_cells(cells))
-        parsed = formats.SPELLED[column.kind].read(cells.present().tolist(), pattern, column.zone)
+        parsed = formats.PARSERS[column.kind].parse(cells.present().tolist(), pattern, column.zone)
         return cells, self._resolver.resolve(name, cells, parsed, column)[1]
 
     def _infer_from_text(self, name: Any, text: Cells) -> tuple[Column, Cells]:
@@ -159,12 +159,12 @@ class CellReader:
         cells = self._options.mask_missing_text(text)
         inferred = _infer_kind(cells, self._options.date_format) if len(cells.present()) else None
         if inferred is None:
-            return self.learn_text(name, text)
+            return self.infer_levels(name, text)
         column, parsed = inferred
         fmt, typed = self._resolver.resolve(name, cells, parsed, column)
         if column.kind == NUMBER and len(numbers := typed.present()):
             if self._are_identifiers(name, cells._replace(missing=typed.missing), numbers):
-                return self.learn_text(name, text)
+                return self.infer_levels(name, text)
             column, typed = scale_percentages(name, cells, typed, column, in_points=None)
         typed = typed._replace(zone=column.zone)
         from_values = _typed_column(name, typed)
@@ -196,7 +196,7 @@ class CellReader:
         for group in groups:
             if not self._options.from_file and sum("." in text for text in group) > 1:
                 problem = f"may be the number {group[0]}, or a code that differs from it."
-                raise_first(name, cells, texts == group[-1], problem, Remedy.SET_DECIMAL)
+                raise_first(name, cells, texts == group[-1], problem, Advice.SET_DECIMAL)
         return False
 
 
@@ -211,7 +211,7 @@ def _typed_column(name: Any, cells: Cells) -> Column:
     """Return the column for numbers or times, or raise if float64 cannot keep them apart."""
     values = cells.present()
     _kind_of(name, values)
-    if not formats.fits(values).any():
+    if not formats.is_valid(values).any():
         return Column(EMPTY)
     column = Column.from_values(values)
     if column.merges_values(values):
@@ -236,10 +236,10 @@ def _infer_kind(cells: Cells, pattern: str) -> tuple[Column, formats.Parsed] | N
             order = date_order_of(pattern) or DAY_FIRST
             needs_pattern = (parse_timestamps(values, "", zone)[order] != parsed[order]).any()
             return Column(TIME, pattern=pattern if needs_pattern else "", zone=zone), parsed
-    for kind, parser in formats.SPELLED.items():
+    for kind, parser in formats.PARSERS.items():
         if formats.may_be_kind(values, kind, pattern):
             zone = infer_zone(values, pattern) if kind == TIME else ""
-            parsed = parser.read(values, pattern, zone)
+            parsed = parser.parse(values, pattern, zone)
             parsable = formats.is_parsable(parsed)
             if parsable.all() or _are_typos(cells, parsable, kind):
                 return Column(kind, zone=zone), parsed

@@ -14,13 +14,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastbag.data.columns.cells import NUMBER_TYPES, Cells, as_numpy_time, objects
+from fastbag.data.columns.cells import NUMBER_TYPES, Cells, as_numpy_time, object_array
 from fastbag.data.columns.column import EMPTY, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.hints import Hints, mask_markers
-from fastbag.data.columns.kinds import SPELLED, fits, is_ambiguous, without_year_first
+from fastbag.data.columns.errors import Advice, raise_first
+from fastbag.data.columns.formats import PARSERS, is_ambiguous, is_valid, without_year_first
 from fastbag.data.columns.levels import LevelIndex, as_decimal, order_levels, without_point_zero
-from fastbag.data.columns.refusals import Remedy, raise_first
-from fastbag.data.columns.spelling import NA_MARKERS, name_of, normalise_cells, tidy
+from fastbag.data.columns.normalisation import NA_MARKERS, normalise, normalise_cells, text_form
+from fastbag.data.columns.parse_options import ParseOptions, mask_markers
 from fastbag.data.columns.times import infer_zone, split_seconds
 from fastbag.data.columns.zones import stored_zone, to_local
 from fastbag.kernels.layout import F64, Array
@@ -30,21 +30,21 @@ _SAMPLE_SIZE = 100  # Enough levels to see which kind they are.
 _PARSED_LEVELS: WeakKeyDictionary[LevelIndex, tuple[Column, dict[Any, int]]] = WeakKeyDictionary()
 
 
-def as_levels(cells: Cells, options: Hints) -> Cells:
+def as_levels(cells: Cells, options: ParseOptions) -> Cells:
     """Return cells as normalised text, with missing-value markers masked and nothing parsed.
 
     `3.0` becomes `3`, unless that would merge two levels.
     """
     cells = normalise_cells(cells)
     if stored_zone(cells.zone):  # The text of such times must show their zone.
-        local_times = objects(to_local(cells.present(), cells.zone))
-        cells = cells.holding(local_times)._replace(zone="")
+        local_times = object_array(to_local(cells.present(), cells.zone))
+        cells = cells.with_values(local_times)._replace(zone="")
     markers = NA_MARKERS - {"na"} if _is_na_a_level(cells) else NA_MARKERS
     cells = mask_markers(cells, markers | options.markers)
-    texts = list(map(name_of, cells.present()))
+    texts = list(map(text_form, cells.present()))
     shortened = list(map(without_point_zero, texts))
     texts = shortened if len(set(shortened)) == len(set(texts)) else texts
-    return cells.holding(objects(texts))._replace(order=None)
+    return cells.with_values(object_array(texts))._replace(order=None)
 
 
 def _is_na_a_level(cells: Cells) -> bool:
@@ -66,40 +66,40 @@ def text_column(cells: Cells) -> Column:
         return Column(EMPTY)
     kind, zone = _kind_of_levels(levels), ""
     if kind == TIME:
-        zone = stored_zone(cells.narrowed().zone) or infer_zone(list(map(tidy, levels)))
+        zone = stored_zone(cells.infer_objects().zone) or infer_zone(list(map(normalise, levels)))
     return Column(TEXT, levels=levels, ordered=ordered, level_kind=kind, zone=zone)
 
 
 def _kind_of_levels(levels: Sequence[str]) -> str:
     """Return the kind that a sample of the levels parses as, or "". Ambiguous dates give ""."""
-    sample = list(map(tidy, levels[:: len(levels) // _SAMPLE_SIZE + 1]))
-    for kind, parser in SPELLED.items():
+    sample = list(map(normalise, levels[:: len(levels) // _SAMPLE_SIZE + 1]))
+    for kind, parser in PARSERS.items():
         # The first level rules out most text.
-        if any(fits(first).all() for first in parser.read(sample[:1]).values()):
-            parsed = parser.read(sample)
-            formats = without_year_first([fmt for fmt in parsed if fits(parsed[fmt]).all()])
+        if any(is_valid(first).all() for first in parser.parse(sample[:1]).values()):
+            parsed = parser.parse(sample)
+            formats = without_year_first([fmt for fmt in parsed if is_valid(parsed[fmt]).all()])
             if formats and (kind == NUMBER or not is_ambiguous(parsed, formats).any()):
                 return kind
     return ""
 
 
 def encode_levels(
-    name: Any, cells: Cells, column: Column, options: Hints, parse: ParseCells
+    name: Any, cells: Cells, column: Column, options: ParseOptions, parse: ParseCells
 ) -> tuple[F64, Cells]:
     """Return each row's level code or NaN, and the cells with all but new levels masked."""
     cells = cells.dictionary_encode()
     exact, values = column.index.exact, cells.present().tolist()
-    codes = np.array([exact.get(name_of(value), np.nan) for value in values], np.float64)
+    codes = np.array([exact.get(text_form(value), np.nan) for value in values], np.float64)
     is_marker = np.zeros(len(values), bool)
     for index in np.flatnonzero(np.isnan(codes)):
-        codes[index], is_marker[index] = find_alike(name_of(values[index]), column, options)
+        codes[index], is_marker[index] = find_inexact(text_form(values[index]), column, options)
     typed = np.array([not isinstance(value, str) for value in values], bool) & ~is_marker
     has_times = typed.any() and as_numpy_time(values[typed.argmax()]) is not None
     if has_times and not (column.level_kind or column.ordered or column.literal):
         # Release 0.2.0 stored no `level_kind`, and took the times of an Arrow dictionary as text.
         column = replace(column, level_kind=_kind_of_levels(column.levels))
     if column.level_kind and (unmatched := np.isnan(codes) & ~is_marker).any():
-        parsed = as_level_values(name, cells.mask(~unmatched), column, parse)
+        parsed = parse_like_levels(name, cells.mask(~unmatched), column, parse)
         is_parsed = ~parsed.missing[~cells.missing]
         _, code_of = _parsed_levels(column)
         codes[is_parsed] = [code_of.get(key, np.nan) for key in _value_keys(parsed.present())]
@@ -110,33 +110,33 @@ def encode_levels(
     return cells.by_row(codes, np.nan), cells.mask(~np.isnan(codes) | is_marker)
 
 
-def find_alike(text: str, column: Column, options: Hints) -> tuple[float, bool]:
+def find_inexact(text: str, column: Column, options: ParseOptions) -> tuple[float, bool]:
     """Return the code or NaN for text with no exact match, and whether it marks a missing value.
 
     A marker is not matched loosely, so that `na` does not find the level `NA`.
     """
-    is_marker = is_gap(text, options)
+    is_marker = is_missing_marker(text, options)
     if column.literal and not options.from_file:
         return np.nan, is_marker
     return column.index.find(text, loose=not (column.literal or is_marker)), is_marker
 
 
-def is_gap(text: str, options: Hints) -> bool:
+def is_missing_marker(text: str, options: ParseOptions) -> bool:
     """Return whether text marks a missing value in a text column."""
-    text = tidy(text).lower()
+    text = normalise(text).lower()
     return text in NA_MARKERS or text in options.markers
 
 
-def as_level_values(name: Any, cells: Cells, column: Column, parse: ParseCells) -> Cells:
+def parse_like_levels(name: Any, cells: Cells, column: Column, parse: ParseCells) -> Cells:
     """Parse cells as the column's `level_kind`, and mask those that do not parse.
 
     A cell in another format than most is masked too: it is a new level, and not an error.
     """
     cells = normalise_cells(cells)
     value_column, _ = _parsed_levels(column)
-    parsed = SPELLED[column.level_kind].read(cells.present().tolist())
+    parsed = PARSERS[column.level_kind].parse(cells.present().tolist())
     # The levels' format comes first, so that it wins a tie.
-    valid = max(map(fits, [parsed[value_column.style], *parsed.values()]), key=np.sum)
+    valid = max(map(is_valid, [parsed[value_column.style], *parsed.values()]), key=np.sum)
     return parse(name, cells.mask(~valid), value_column)
 
 
@@ -148,9 +148,9 @@ def _parsed_levels(column: Column) -> tuple[Column, dict[Any, int]]:
     all levels again.
     """
     if column.index not in _PARSED_LEVELS:
-        levels = list(map(tidy, column.levels))
-        parsed = SPELLED[column.level_kind].read(levels, "", column.zone)
-        fmt = max(parsed, key=lambda fmt: fits(parsed[fmt]).sum())
+        levels = list(map(normalise, column.levels))
+        parsed = PARSERS[column.level_kind].parse(levels, "", column.zone)
+        fmt = max(parsed, key=lambda fmt: is_valid(parsed[fmt]).sum())
         keys = _value_keys(parsed[fmt])
         counts = Counter(keys)
         codes = {key: code for code, key in enumerate(keys) if counts[key] == 1}
@@ -175,12 +175,12 @@ def _match_typed(name: Any, cells: Cells, column: Column, typed: Array, codes: F
     index, values = column.index, cells.present()
     is_number = typed & [isinstance(value, NUMBER_TYPES) for value in values]
     for position in np.flatnonzero(is_number):
-        matches = index.by_number.get(as_decimal(name_of(values[position])), [])
+        matches = index.by_number.get(as_decimal(text_form(values[position])), [])
         if len(matches) > 1:
             levels = " or ".join(repr(column.levels[code]) for code in matches[:2])
             problem = f"may be the level {levels}, since it is no longer text."
             bad = np.arange(len(values)) == position
-            raise_first(name, cells, bad, problem, Remedy.SET_TYPE)
+            raise_first(name, cells, bad, problem, Advice.SET_TYPE)
         if matches:
             codes[position] = matches[0]
     # If some levels are numbers, so may a new one be, unless the numbers look like level codes.
@@ -190,4 +190,4 @@ def _match_typed(name: Any, cells: Cells, column: Column, typed: Array, codes: F
     bad = np.isnan(codes) & ((is_number & (not may_be_new)) | (is_time & (not column.ordered)))
     if bad.any():
         problem = "is no level, and the column held text at fit."
-        raise_first(name, cells, bad, problem, Remedy.SET_TYPE)
+        raise_first(name, cells, bad, problem, Advice.SET_TYPE)

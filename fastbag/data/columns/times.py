@@ -19,8 +19,8 @@ from fastbag.data.columns.cells import as_numpy_time, is_aware
 from fastbag.data.columns.zones import DAY, UTC, ZONE_SAMPLE_SIZE, to_utc, utc_offset, zone_with
 from fastbag.kernels.layout import Array
 
-ORDERS = DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "dmy", "mdy", "ymd"
-_UNPARSED = (None,) * len(ORDERS)
+DATE_ORDERS = DAY_FIRST, MONTH_FIRST, YEAR_FIRST = "dmy", "mdy", "ymd"
+_UNPARSED = (None,) * len(DATE_ORDERS)
 
 _SECOND = 10**9
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -42,7 +42,7 @@ _UNAMBIGUOUS_PATTERNS = {
     "bn": "%b %y",
 }
 _PATTERNS_BY_ORDER: dict[str, Sequence[str | None]] = {
-    **{shape: [pattern] * len(ORDERS) for shape, pattern in _UNAMBIGUOUS_PATTERNS.items()},
+    **{shape: [pattern] * len(DATE_ORDERS) for shape, pattern in _UNAMBIGUOUS_PATTERNS.items()},
     "nnY": ["%d %m %Y", "%m %d %Y", None],
     "nnn": ["%d %m %y", "%m %d %y", "%y %m %d"],
 }
@@ -86,14 +86,14 @@ def parse_timestamps(values: list[Any], pattern: str = "", zone: str = "") -> di
     with suppress(TypeError, ValueError):  # NumPy parses a column of ISO 8601 far faster.
         if not pattern and all(map(_PLAIN_ISO.fullmatch, values)):
             times = np.array(values, "M8[us]")
-            return dict.fromkeys(ORDERS, to_utc(times, zone) if zone else times)
-    parsed = [read_instant(value, pattern) for value in values]
+            return dict.fromkeys(DATE_ORDERS, to_utc(times, zone) if zone else times)
+    parsed = [parse_timestamp(value, pattern) for value in values]
     nanoseconds = [time for times, _ in parsed for time in times]
-    table = _time_array(nanoseconds, "M").reshape(-1, len(ORDERS))
+    table = _time_array(nanoseconds, "M").reshape(-1, len(DATE_ORDERS))
     if zone:
         is_local = np.array([offset is None for _, offset in parsed], bool)
         table[is_local] = to_utc(table[is_local], zone)
-    return dict(zip(ORDERS, table.T, strict=True))
+    return dict(zip(DATE_ORDERS, table.T, strict=True))
 
 
 def infer_zone(values: list[Any], pattern: str = "") -> str:
@@ -101,11 +101,11 @@ def infer_zone(values: list[Any], pattern: str = "") -> str:
 
     The result is "", meaning UTC, unless most values have an offset and some zone fits them all.
     """
-    sample = [read_instant(v, pattern) for v in values[:: len(values) // ZONE_SAMPLE_SIZE + 1]]
+    sample = [parse_timestamp(v, pattern) for v in values[:: len(values) // ZONE_SAMPLE_SIZE + 1]]
     aware = [(times, offset) for times, offset in sample if offset is not None and any(times)]
     if 2 * len(aware) <= len(sample):
         return ""
-    for order in range(len(ORDERS)):
+    for order in range(len(DATE_ORDERS)):
         offsets = [(time // _SECOND, offset) for times, offset in aware if (time := times[order])]
         if len(offsets) == len(aware) and (zone := zone_with(offsets)) != UTC:
             return zone
@@ -114,7 +114,7 @@ def infer_zone(values: list[Any], pattern: str = "") -> str:
 
 def parse_durations(values: list[Any]) -> dict[str, Array]:
     """Parse normalised values as durations, which have only one format, giving NaT on failure."""
-    return {"clock": _time_array(list(map(read_duration, values)), "m")}
+    return {"clock": _time_array(list(map(parse_duration, values)), "m")}
 
 
 def date_order_of(pattern: str) -> str:
@@ -124,20 +124,20 @@ def date_order_of(pattern: str) -> str:
     """
     order = "".join(re.findall("%([dmyY])", pattern)).lower()
     is_unambiguous = order == YEAR_FIRST and "%Y" in pattern
-    return order if order in ORDERS and not is_unambiguous else ""
+    return order if order in DATE_ORDERS and not is_unambiguous else ""
 
 
-def read_instant(value: Any, pattern: str = "") -> tuple[Sequence[int | None], int | None]:
+def parse_timestamp(value: Any, pattern: str = "") -> tuple[Sequence[int | None], int | None]:
     """Parse text or a time object as a timestamp.
 
-    Return the nanoseconds since 1970 in each of `ORDERS`, and the value's offset from UTC in
+    Return the nanoseconds since 1970 in each of `DATE_ORDERS`, and the value's offset from UTC in
     seconds, or None if it has none. The offset has already been subtracted.
     """
     if not isinstance(value, str):
-        times = [_nanoseconds(value, np.datetime64)] * len(ORDERS)
+        times = [_nanoseconds(value, np.datetime64)] * len(DATE_ORDERS)
         return times, utc_offset(value) if is_aware(value) else None
     if pattern and (matched := _parse_by_pattern(value, pattern)) is not None:
-        return [_since_epoch(matched)] * len(ORDERS), utc_offset(matched)
+        return [_since_epoch(matched)] * len(DATE_ORDERS), utc_offset(matched)
     if len(value) > _MAX_LENGTH or value.isdigit():
         return _UNPARSED, None
     text = " ".join(value.lower().split())
@@ -149,11 +149,11 @@ def read_instant(value: Any, pattern: str = "") -> tuple[Sequence[int | None], i
         times = [None if date is None else date + time for date in dates]
         return times, _offset_of(match) if match else None
     with suppress(ValueError, OverflowError):  # ISO weeks, and ISO forms without separators.
-        return read_instant(datetime.datetime.fromisoformat(value))
+        return parse_timestamp(datetime.datetime.fromisoformat(value))
     return _UNPARSED, None
 
 
-def read_duration(value: Any) -> int | None:
+def parse_duration(value: Any) -> int | None:
     """Return the nanoseconds of a duration (`2 days 01:00:00`) or a time of day (`6:30 PM`)."""
     if not isinstance(value, str):
         return _nanoseconds(value, np.timedelta64)

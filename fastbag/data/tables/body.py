@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from fastbag.data.arrays import slices
-from fastbag.data.columns.hints import Hints
-from fastbag.data.columns.spelling import PADDING
+from fastbag.data.columns.normalisation import PADDING
+from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.tables.footer import MAX_FOOTER_ROWS, find_footer
 from fastbag.data.tables.layout import TableLayout
 from fastbag.data.tables.records import WORD, RecordBlock, TextRecord
@@ -21,7 +21,9 @@ from fastbag.kernels.layout import I64, Array
 from fastbag.text import counted
 
 CELLS_PER_CHUNK = 1_000_000
-_LEAST_ROWS = 2000  # Each column of a chunk has a fixed cost, so wide tables wait for this many,
+_MIN_CHUNK_ROWS = (
+    2000  # Each column of a chunk has a fixed cost, so wide tables wait for this many,
+)
 _MAX_BUFFERED_BLOCKS = 8  # as far as this bound on memory allows.
 
 BlockReader = Callable[[], Iterator[RecordBlock]]
@@ -57,7 +59,9 @@ class TextTable(TableFile):
     `blocks` reads the records anew at each call, from the first line of data on.
     """
 
-    def __init__(self, name: str, hints: Hints, layout: TableLayout, blocks: BlockReader) -> None:
+    def __init__(
+        self, name: str, hints: ParseOptions, layout: TableLayout, blocks: BlockReader
+    ) -> None:
         self.name, self.hints, self._layout, self._read_blocks = name, hints, layout, blocks
         self.names, self.unnamed, self.notes = layout.names, layout.unnamed, layout.notes
         self.has_header = layout.header is not None
@@ -72,7 +76,7 @@ class TextTable(TableFile):
         buffer = _Rows(pl.Series("cells", [], pl.String), *np.empty((2, 0), np.int64))
         for n_blocks, rows in enumerate(self._nonempty_rows(keep_empty_rows), 1):
             buffer = buffer.concat(rows)
-            if len(buffer.lines) >= _LEAST_ROWS or n_blocks % _MAX_BUFFERED_BLOCKS == 0:
+            if len(buffer.lines) >= _MIN_CHUNK_ROWS or n_blocks % _MAX_BUFFERED_BLOCKS == 0:
                 n_ready = max(len(buffer.lines) - MAX_FOOTER_ROWS, 0)
                 yield from self._as_chunks(buffer.slice(0, n_ready))
                 rest = buffer.slice(n_ready, len(buffer.lines))

@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from fastbag.data.columns.spelling import PADDING
+from fastbag.data.columns.normalisation import PADDING
 from fastbag.data.tables.layout import COMMENT, SAMPLE_SIZE, TableLayout
 from fastbag.data.tables.records import CSV, MAX_ROW_CHARACTERS, WORD, RecordBlock, TextRecord
 

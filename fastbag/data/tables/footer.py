@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from fastbag.data.columns.numbers import MARKS, read_number, read_numbers
-from fastbag.data.columns.spelling import folded, tidy
+from fastbag.data.columns.normalisation import caseless, normalise
+from fastbag.data.columns.numbers import DECIMAL_MARKS, parse_number, parse_numbers
 from fastbag.data.tables.layout import TableLayout
 from fastbag.data.tables.records import VALUE, WORD, Records, TextRecord, field_type
 from fastbag.data.tables.table import TableChunk
@@ -64,14 +64,16 @@ def _start_of_notes(tail: Records, layout: TableLayout) -> int:
     last = next((k for k in reversed(range(len(tail))) if _is_surely_data(tail[k], layout)), None)
     if len(layout.names) == 1 or last is None:
         return len(tail)
-    first_column = {tidy(r.fields[0]) for r in [*layout.sample, *tail] if r.line <= tail[last].line}
+    first_column = {
+        normalise(r.fields[0]) for r in [*layout.sample, *tail] if r.line <= tail[last].line
+    }
     prose_is_rare = sum(bool(_PROSE.match(f)) for f in first_column) <= len(first_column) // 10
     breaks = [k for k, (a, b) in enumerate(pairwise(tail), 1) if a.is_rule or b.line > a.next_line]
     # A blank line or a rule ends the table only if there is none within it.
     first_break = breaks[0] if breaks and breaks[0] > last else len(tail)
     for index in reversed(range(last + 1, len(tail))):
         record, nonempty = tail[index], tail[index].nonempty
-        text = tidy(record.fields[nonempty[0]])
+        text = normalise(record.fields[nonempty[0]])
         types = [field_type(record.fields[k]) for k in nonempty[1:] if k in layout.value_columns]
         is_like_data = text in first_column or any(kind != WORD for kind in types)
         is_lone_word = len(nonempty) == 1 and record.count_type(WORD, layout.value_columns)
@@ -85,7 +87,7 @@ def _start_of_notes(tail: Records, layout: TableLayout) -> int:
 def _is_surely_data(record: TextRecord, layout: TableLayout) -> bool:
     """Return whether a record cannot be a note. One of the wrong length needs more evidence."""
     n_values, n_words = (record.count_type(kind, layout.value_columns) for kind in (VALUE, WORD))
-    if record.is_rule or tidy(record.fields[0]).endswith(":"):
+    if record.is_rule or normalise(record.fields[0]).endswith(":"):
         return False
     if not record.trimmed_length <= len(layout.names) <= len(record.fields):
         return n_values > n_words
@@ -93,7 +95,7 @@ def _is_surely_data(record: TextRecord, layout: TableLayout) -> bool:
 
 
 def _has_summary_label(fields: list[str]) -> bool:
-    return any(_SUMMARY_LABEL.fullmatch(folded(field)) for field in fields)
+    return any(_SUMMARY_LABEL.fullmatch(caseless(field)) for field in fields)
 
 
 def _is_marked(record: TextRecord, layout: TableLayout) -> bool:
@@ -118,12 +120,14 @@ class _ColumnSum:
 
     @property
     def stated(self) -> float:
-        return read_number(tidy(self.field))[MARKS.index(self.mark)]
+        return parse_number(normalise(self.field))[DECIMAL_MARKS.index(self.mark)]
 
     def add(self, cells: list[str]) -> None:
         distinct = Counter(cells)
         counts = np.array(list(distinct.values()), np.int64)
-        numbers = read_numbers([tidy(cell) for cell in distinct])[self.mark].astype(np.float64)
+        numbers = parse_numbers([normalise(cell) for cell in distinct])[self.mark].astype(
+            np.float64
+        )
         finite = np.isfinite(numbers)
         self.total += float(counts[finite] @ numbers[finite])
         self.largest = max(self.largest, np.abs(numbers[finite]).max(initial=0))
@@ -156,7 +160,7 @@ def _is_total(record: TextRecord, before: Records, layout: TableLayout, above: C
     record is marked or the sum is far above its terms.
     """
     positions = [k for k in layout.value_columns if record.count_type(VALUE, [k])][:_MAX_SUMMED]
-    sums = [_ColumnSum(k, mark, record.fields[k]) for k in positions for mark in MARKS]
+    sums = [_ColumnSum(k, mark, record.fields[k]) for k in positions for mark in DECIMAL_MARKS]
     sums = [column for column in sums if np.isfinite(column.stated)]
     before = [other for other in before if not other.is_rule]
     for column in sums:

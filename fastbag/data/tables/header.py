@@ -8,8 +8,8 @@ from string import ascii_uppercase
 
 import numpy as np
 
-from fastbag.data.columns.numbers import read_number
-from fastbag.data.columns.spelling import tidy
+from fastbag.data.columns.normalisation import normalise
+from fastbag.data.columns.numbers import parse_number
 from fastbag.data.tables.records import MISSING, VALUE, WORD, Records, TextRecord, field_type
 from fastbag.kernels.layout import F64
 
@@ -23,7 +23,7 @@ def is_column_numbering(record: TextRecord, start: int) -> bool:
 
     The first field may be empty, as it is above an index.
     """
-    fields = [tidy(field) for field in record.fields]
+    fields = [normalise(field) for field in record.fields]
     fields = fields if fields[0] else fields[1:]
     numbers = [str(start + position) for position in range(len(fields))]
     return fields == numbers or (start == 1 and fields == list(ascii_uppercase[: len(fields)]))
@@ -36,13 +36,13 @@ def is_header(record: TextRecord, below: Records, value_columns: list[int]) -> b
     Any other field that is not missing is evidence of a name, the more so above a value column.
     pandas' default header 0, 1, 2 and so on is a header too.
     """
-    fields = [tidy(field) for field in record.fields]
+    fields = [normalise(field) for field in record.fields]
     is_numbering = is_column_numbering(record, 0) and len(fields) > 1
     # Files that were concatenated repeat their header.
     below = [other for other in below if other.fields != record.fields or not value_columns]
     if not below:
         return VALUE not in map(field_type, fields) or is_numbering
-    columns = zip(*(map(tidy, other.fields) for other in below), strict=True)
+    columns = zip(*(map(normalise, other.fields) for other in below), strict=True)
     recurs = [field in column for field, column in zip(fields, columns, strict=False)]
     if is_numbering:
         is_unclear = len(fields) < _MIN_NUMBERED_COLUMNS and 2 * sum(recurs) >= len(fields)
@@ -92,5 +92,5 @@ def _is_sequence(numbers: F64) -> bool:
 
 def _numbers(record: TextRecord, positions: list[int]) -> F64:
     """Return the fields at `positions` as numbers or NaN. If ambiguous, take the lower reading."""
-    fields = (tidy(record.fields[k]) if k < len(record.fields) else "" for k in positions)
-    return np.array([np.fmin.reduce(read_number(field)) for field in fields])
+    fields = (normalise(record.fields[k]) if k < len(record.fields) else "" for k in positions)
+    return np.array([np.fmin.reduce(parse_number(field)) for field in fields])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from fastbag.data.columns.spelling import tidy
+from fastbag.data.columns.normalisation import normalise
 from fastbag.data.names import is_positional, name_key, positional_name
 from fastbag.data.tables.header import is_column_numbering, is_header
 from fastbag.data.tables.records import VALUE, WORD, Records, TextRecord, field_type
@@ -166,7 +166,7 @@ class _LayoutSniffer:
         n_nonempty = len({0, *record.nonempty}) if record.nonempty else 0
         is_long = len(record.fields) >= min(self._length - 1, self._max_nonempty)
         is_full = n_nonempty > self._max_nonempty // 2
-        return is_long and is_full and not tidy(record.fields[0]).endswith(":")
+        return is_long and is_full and not normalise(record.fields[0]).endswith(":")
 
     def _is_header(self, record: TextRecord, below: Records) -> bool | None:
         record, length = _uncommented(record), self._length
@@ -210,12 +210,12 @@ class _LayoutSniffer:
 
 
 def _n_distinct(record: TextRecord) -> int:
-    return len({tidy(field) for field in record.fields} - {""})
+    return len({normalise(field) for field in record.fields} - {""})
 
 
 def _headings(header: TextRecord, body: Records) -> list[str]:
     """Return a heading, or "", for each column up to the last that has a heading or any data."""
-    headings = [tidy(field) for field in _uncommented(header).fields]
+    headings = [normalise(field) for field in _uncommented(header).fields]
     n_used = max((record.trimmed_length for record in body), default=0)
     if n_used == len(headings) + 1 and len({record.fields[0] for record in body}) == len(body):
         return ["", *headings]  # R writes no heading for its column of row names.
@@ -241,7 +241,10 @@ def without_comments(records: Records, split_at_spaces: bool) -> Records:
     last, below = records[count - 1], records[count:]
     length = Counter(len(record.fields) for record in below).most_common(1)[0][0]
     if last.fields[0] == COMMENT and len(last.fields) > 1:
-        counts_up = [tidy(record.fields[0]) for record in below[:2]] in (["0", "1"], ["1", "2"])
+        counts_up = [normalise(record.fields[0]) for record in below[:2]] in (
+            ["0", "1"],
+            ["1", "2"],
+        )
         if not split_at_spaces or (counts_up and len(last.fields) == length):
             return [last, *below]
         if last.count_type(VALUE, range(length + 1)):

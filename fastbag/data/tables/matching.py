@@ -9,7 +9,7 @@ import polars as pl
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import ID, TEXT
 from fastbag.data.columns.reader import CellReader
-from fastbag.data.names import is_positional, match_names, no_column
+from fastbag.data.names import is_positional, match_names, no_column_error
 from fastbag.data.schema import Schema
 from fastbag.data.tables.source import TableSource
 from fastbag.data.tables.table import TableChunk, cells_of
@@ -38,7 +38,7 @@ class ModelInput:
             self._n_missing += np.isnan(matrix[:, : self._schema.n_columns]).sum(axis=0)
             yield chunk, matrix
 
-    def unfamiliar(self) -> Iterator[str]:
+    def drift_warnings(self) -> Iterator[str]:
         """Yield a warning for each column whose cells were mostly new levels or newly missing."""
         names = tuple("" if k is None else self.table.names[k] for k in self._positions)
         schema = replace(self._schema, labels=names)  # The warnings use the file's names.
@@ -46,7 +46,7 @@ class ModelInput:
 
     def _column(self, chunk: TableChunk, position: int | None) -> tuple[str, Cells]:
         if position is None:
-            return "", Cells.of_array(np.full(len(chunk.lines), np.nan))
+            return "", Cells.from_array(np.full(len(chunk.lines), np.nan))
         name = self.table.names[position]
         return name, cells_of(name, chunk.column(position))
 
@@ -72,17 +72,17 @@ class ModelInput:
         ignored = {*table.unnamed, *table.index_columns}
         in_order: Positions = [k for k, name in enumerate(table.names) if name not in ignored]
         n_in_file = len(in_order)
-        if n_in_file + len(schema.ids) == schema.n_columns:
-            for position in schema.ids:
+        if n_in_file + len(schema.id_columns) == schema.n_columns:
+            for position in schema.id_columns:
                 in_order.insert(position, None)
         by_name = match_names(labels, table.names)
-        absent = [k for k, at in enumerate(by_name) if at is None and k not in schema.ids]
+        absent = [k for k, at in enumerate(by_name) if at is None and k not in schema.id_columns]
         if not table.has_header and len(in_order) == schema.n_columns:
             return in_order
         if labels and not absent:
             return by_name
         if schema.named and not all(map(is_positional, labels)):
-            raise no_column(labels[absent[0]], table.names, table.name)
+            raise no_column_error(labels[absent[0]], table.names, table.name)
         if len(in_order) != schema.n_columns:
             raise ValueError(
                 f"The model has no column names, so {table.name} must hold exactly its "

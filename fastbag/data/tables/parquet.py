@@ -10,7 +10,7 @@ import polars as pl
 
 from fastbag.data.arrays import slices
 from fastbag.data.columns.cells import Cells
-from fastbag.data.columns.hints import Hints
+from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.tables import body
 from fastbag.data.tables.table import TableChunk, TableFile
 from fastbag.warning import warn
@@ -23,7 +23,7 @@ class ParquetFile(TableFile):
 
     line_noun = "row"
 
-    def __init__(self, path: Path, hints: Hints) -> None:
+    def __init__(self, path: Path, hints: ParseOptions) -> None:
         self.name, self.hints, self._path = path.name, hints, path.resolve()
         self._scan = pl.scan_parquet(self._path, glob=False)
         self.names = self._scan.collect_schema().names()
@@ -42,7 +42,7 @@ class ParquetFile(TableFile):
         if find_spec("pyarrow"):
             from pyarrow import parquet
 
-            return Cells.of_series(parquet.ParquetFile(self._path).read([name])[0]).order
+            return Cells.from_series(parquet.ParquetFile(self._path).read([name])[0]).order
         columns = {column["field_name"]: column for column in self._metadata.get("columns", ())}
         if (columns.get(name, {}).get("metadata") or {}).get("ordered"):
             warn(f'The order of the levels of "{name}" needs pyarrow.')

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from fastbag.data.columns.numbers import read_number
-from fastbag.data.columns.spelling import PADDING, is_no_value, tidy
-from fastbag.data.columns.times import read_duration, read_instant
+from fastbag.data.columns.normalisation import PADDING, is_missing_among_values, normalise
+from fastbag.data.columns.numbers import parse_number
+from fastbag.data.columns.times import parse_duration, parse_timestamp
 from fastbag.kernels.layout import I64
 
 MAX_ROW_CHARACTERS = 10_000_000
@@ -95,14 +95,14 @@ class RecordBlock(NamedTuple):
 
 def field_type(field: str) -> int:
     """Return `MISSING`, `VALUE` or `WORD`, allowing any decimal mark and any order of a date."""
-    return _tidy_field_type(tidy(field)[:100])
+    return _tidy_field_type(normalise(field)[:100])
 
 
 @functools.lru_cache(1 << 12)
 def _tidy_field_type(text: str) -> int:
-    if is_no_value(text):
+    if is_missing_among_values(text):
         return MISSING
-    if not all(map(math.isnan, read_number(text))):
+    if not all(map(math.isnan, parse_number(text))):
         return VALUE
-    times = [*read_instant(text)[0], read_duration(text)]
+    times = [*parse_timestamp(text)[0], parse_duration(text)]
     return VALUE if any(time is not None for time in times) else WORD

@@ -9,8 +9,8 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from fastbag.data.columns.hints import Hints
-from fastbag.data.columns.numbers import MARKS
+from fastbag.data.columns.numbers import DECIMAL_MARKS
+from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.schema import Schema
 from fastbag.data.tables.body import TextTable
 from fastbag.data.tables.delimited import SPACES, DelimitedFile
@@ -95,15 +95,17 @@ class TableSource:
             layout.notes.insert(0, f"skipped {counted(n_comments, 'comment')}")
         return layout
 
-    def _hints(self, semicolons: bool = False) -> Hints:
+    def _hints(self, semicolons: bool = False) -> ParseOptions:
         """Check the options about cells, and return them in the form that `CellReader` takes."""
         decimal, pattern = self.decimal, self.date_format
-        if decimal not in (None, *MARKS):
+        if decimal not in (None, *DECIMAL_MARKS):
             raise ValueError(f'--decimal must be "." or ",", not "{decimal}".')
         if pattern is not None and not _is_date_format(pattern):
             raise ValueError(f'--date-format takes a pattern such as %d/%m/%Y, not "{pattern}".')
         markers = tuple(marker for text in self.missing for marker in _split_markers(text))
-        return Hints(decimal or "", pattern or "", markers, from_file=True, semicolons=semicolons)
+        return ParseOptions(
+            decimal or "", pattern or "", markers, from_file=True, semicolons=semicolons
+        )
 
 
 def _split_markers(text: str) -> list[str]:

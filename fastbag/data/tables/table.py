@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fastbag.data.columns.cells import Cells, objects
-from fastbag.data.columns.hints import Hints
-from fastbag.data.columns.refusals import CellError, Remedy
+from fastbag.data.columns.cells import Cells, object_array
+from fastbag.data.columns.errors import Advice, CellError
+from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.tables.records import CSV
 from fastbag.kernels.layout import I64
 
@@ -20,11 +20,11 @@ UNCALCULATED = "\0formula "  # Followed by an address, it stands for a formula t
 _MIN_FACTORISED_ROWS, _DISTINCT_SAMPLE, _MAX_DISTINCT_SHARE = 1000, 20_000, 0.8
 _MAX_SHOWN_CHARACTERS = 80
 _ADVICE = {
-    Remedy.FIX_CELL: 'Correct it, pass --missing "{value}", or fit with --categorical "{column}".',
-    Remedy.SET_DECIMAL: "Pass --decimal . or --decimal ,",
-    Remedy.SET_DATE_FORMAT: "Pass --date-format, such as %d/%m/%Y or %m/%d/%Y.",
-    Remedy.ADD_PERCENT: Remedy.ADD_PERCENT.value,
-    Remedy.SET_TYPE: "Save the column as it was in training.",
+    Advice.FIX_CELL: 'Correct it, pass --missing "{value}", or fit with --categorical "{column}".',
+    Advice.SET_DECIMAL: "Pass --decimal . or --decimal ,",
+    Advice.SET_DATE_FORMAT: "Pass --date-format, such as %d/%m/%Y or %m/%d/%Y.",
+    Advice.ADD_PERCENT: Advice.ADD_PERCENT.value,
+    Advice.SET_TYPE: "Save the column as it was in training.",
 }
 
 
@@ -49,7 +49,7 @@ class TableFile(ABC):
 
     name: str  # Of the file, for messages.
     names: list[str]  # Of the columns.
-    hints: Hints
+    hints: ParseOptions
     has_header: bool = True
     unnamed: Sequence[str] = ()  # The names that were made up for empty fields of the header.
     index_columns: Sequence[str] = ()  # Those that the file's metadata calls an index.
@@ -89,7 +89,7 @@ class TableFile(ABC):
         except CellError as error:
             value = str(error.value)[:_MAX_SHOWN_CHARACTERS]
             where = f'column "{error.column}", {self.line_noun} {lines[error.row]} of {self.name}'
-            advice = _ADVICE[error.remedy].format(value=value, column=error.column)
+            advice = _ADVICE[error.advice].format(value=value, column=error.column)
             raise ValueError(f'"{value}" in {where}, {error.problem} {advice}') from None
 
 
@@ -115,9 +115,9 @@ def cells_of(name: str, series: pl.Series) -> Cells:
         check_calculated(series.filter(series.str.starts_with(UNCALCULATED)).head(1))
         head = series.head(_DISTINCT_SAMPLE)
         if len(series) < _MIN_FACTORISED_ROWS or head.n_unique() > _MAX_DISTINCT_SHARE * len(head):
-            texts = objects(series.to_list())
+            texts = object_array(series.to_list())
             return Cells(texts, np.zeros(len(texts), bool), np.arange(len(texts)))
-    return Cells.of_series(series)
+    return Cells.from_series(series)
 
 
 @contextmanager

@@ -18,8 +18,8 @@ from zipfile import BadZipFile, ZipFile
 import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 
-from fastbag.data.columns.percentages import shifted
-from fastbag.data.columns.spelling import name_of
+from fastbag.data.columns.normalisation import text_form
+from fastbag.data.columns.percentages import shift_decimal_point
 from fastbag.data.tables.layout import SAMPLE_SIZE, TableLayout
 from fastbag.data.tables.records import RecordBlock, TextRecord
 from fastbag.data.tables.table import UNCALCULATED
@@ -85,10 +85,10 @@ class Workbook:
             return f"{UNCALCULATED}{cell.coordinate} of {sheet}"
         may_be_percentage = self._percent_signs and type(value) in (int, float)
         if may_be_percentage and (shift := _percent_shift(cell.number_format)) is not None:
-            return _unambiguous(f"{shifted(value, shift):f}") + "%"
+            return _unambiguous(f"{shift_decimal_point(value, shift):f}") + "%"
         if isinstance(value, datetime.datetime):
             return value.isoformat(" ").removesuffix(" 00:00:00")
-        text = "" if value is None else name_of(value)
+        text = "" if value is None else text_form(value)
         return _unambiguous(text) if isinstance(value, float) else text
 
     def _is_numeric_formula(self, cell: Any) -> bool:

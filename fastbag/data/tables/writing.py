@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from fastbag.data.tables.parquet import PARQUET_SUFFIXES
-from fastbag.files import replacing, reporting_full_disk
+from fastbag.files import atomic_write, reporting_full_disk
 from fastbag.text import printable
 
 Columns = Mapping[str, Any]  # By name: anything from which Polars can make a series.
@@ -56,7 +56,7 @@ def _escaped(name: str, values: Any, on_screen: bool) -> pl.Series:
     return ("'" + cells).zip_with(is_formula.fill_null(False), cells).alias("cells")
 
 
-def check_format(path: Path) -> None:
+def check_output_format(path: Path) -> None:
     """Raise if the suffix names a format that can be read but not written."""
     if path.suffix.lower() in _READ_ONLY_SUFFIXES:
         raise ValueError(f"Predictions are written as CSV or Parquet, so not to {path.name}.")
@@ -73,7 +73,7 @@ def table_writer(path: Path | None) -> Iterator[Callable[[Columns], None]]:
             yield append
         return
     on_screen, needs_header = path is None and sys.stdout.isatty(), True
-    with _standard_output() if path is None else replacing(path) as file:
+    with _standard_output() if path is None else atomic_write(path) as file:
 
         def append_csv(columns: Columns) -> None:
             nonlocal needs_header
@@ -101,7 +101,7 @@ def _parquet_writer(path: Path) -> Iterator[Callable[[Columns], None]]:
     n_rows: dict[Path, int] = {}  # By temporary file.
     names: list[str] = []
     parent = path.resolve().parent
-    with replacing(path) as file, tempfile.TemporaryDirectory(".part", ".", parent) as folder:
+    with atomic_write(path) as file, tempfile.TemporaryDirectory(".part", ".", parent) as folder:
 
         def append(columns: Columns) -> None:
             names[:] = columns

@@ -18,7 +18,7 @@ import numba
 from numba.core.caching import CompileResultCacheImpl
 from numba.core.serialize import dumps
 
-from fastbag.files import replacing
+from fastbag.files import atomic_write
 from fastbag.kernels.code_cache.cpu_targets import CpuTarget, host_target
 
 _KERNELS = Path(__file__).parent.parent
@@ -69,7 +69,7 @@ class CodeCache(NamedTuple):
     def save(self, kernel: str, signature: Any, compiled: Any) -> None:
         path, contents = self.path(kernel, signature), dumps(compiled)
         self.folder.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             file.write(_checksum(path, contents) + contents)
 
     def load(self, kernel: str, signature: Any) -> Any:

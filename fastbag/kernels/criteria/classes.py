@@ -21,7 +21,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.selection import append_chosen
+from fastbag.kernels.vectors.selection import append_selected
 
 
 def allocate_classes(n_values: int) -> NodeClasses:
@@ -86,7 +86,7 @@ def write_class_shares(criterion: Criterion, node: Node, weight: float) -> int:
     classes, n_outputs = node.classes, criterion.targets.shape[1]
     count = 0
     for offset in range(0, len(node.value), LANES):
-        count = append_chosen(classes.present, count, load(classes.weights, offset) > 0, offset)
+        count = append_selected(classes.present, count, load(classes.weights, offset) > 0, offset)
     classes.size[0] = count
     for position in range(count):
         class_index = np.uint32(classes.present[position])

@@ -34,7 +34,7 @@ from fastbag.kernels.vectors.sorting import Sorter
 
 INTEGER_CRITERIA = (SQUARED_ERROR, GINI)
 # Up to this bag weight, squared class counts are exact and quantised targets keep at least 25 bits.
-MAX_WHOLE_WEIGHT = 2.0**26
+MAX_INTEGER_WEIGHT = 2.0**26
 ONE_SUM, CLASS_COUNTS = range(2)
 _SUM_BITS = 52  # Rounding adds at most 1/2 to each row, so sums stay below 2**53.
 

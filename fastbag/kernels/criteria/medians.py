@@ -14,7 +14,7 @@ from fastbag.kernels.criteria.row_statistics import OutputStats, RowStatistics
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import F64, LOW_32_BITS, U32, Node, as_int
-from fastbag.kernels.vectors.sorting import Sorter, sort_members
+from fastbag.kernels.vectors.sorting import Sorter, sort_by_rank
 
 # Two halves whose weights differ by less than this fraction are equal, apart from rounding.
 _TOLERANCE = 1e-12
@@ -53,13 +53,13 @@ def median_of(node: Node, sorter: Sorter, targets: F64, count: int) -> float:
     """
     weight = below = 0.0
     for item in range(count):
-        weight += node.weights[sorter.members[item] & LOW_32_BITS]
+        weight += node.weights[sorter.items[item] & LOW_32_BITS]
     item = -1
     while 2 * below < weight * (1 - _TOLERANCE):
         item += 1
-        below += node.weights[sorter.members[item] & LOW_32_BITS]
-    low = targets[sorter.members[item] & LOW_32_BITS]
-    high = targets[sorter.members[item + (2 * below <= weight * (1 + _TOLERANCE))] & LOW_32_BITS]
+        below += node.weights[sorter.items[item] & LOW_32_BITS]
+    low = targets[sorter.items[item] & LOW_32_BITS]
+    high = targets[sorter.items[item + (2 * below <= weight * (1 + _TOLERANCE))] & LOW_32_BITS]
     return float(low if low == high else low / 2 + high / 2)
 
 
@@ -69,9 +69,9 @@ def sort_targets(criterion: Criterion, sorter: Sorter, node: Node, output: int) 
     span = 0
     for index in range(node.size):
         rank = as_int(criterion.target_ranks[node.rows[index], output])
-        sorter.members[index] = rank << 32 | index
+        sorter.items[index] = rank << 32 | index
         span |= rank
-    sort_members(sorter, node.size, span)
+    sort_by_rank(sorter, node.size, span)
 
 
 @subroutine
@@ -94,7 +94,7 @@ def write_sorted_residuals(
     median = node.value[output] = median_of(node, sorter, targets, node.size)
     loss = 0.0
     for item in range(node.size):
-        index = sorter.members[item] & LOW_32_BITS
+        index = sorter.items[item] & LOW_32_BITS
         row_stats.groups[output, index] = item + 1
         residuals[item + 1] = (targets[index] - median) * scale
         loss += node.weights[index] * abs(residuals[item + 1])

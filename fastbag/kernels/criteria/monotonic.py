@@ -53,7 +53,7 @@ def middle_value(
             sort_targets(criterion, sorter, node, as_int(0))
             count = 0
             for item in range(node.size):
-                sorter.members[count] = member = sorter.members[item]
+                sorter.items[count] = member = sorter.items[item]
                 count += (ranks[member & LOW_32_BITS] & mask <= rank) == left
             middle += median_of(node, sorter, node.targets, count) / 2
         else:

@@ -15,7 +15,7 @@ from fastbag.kernels.criteria.summary import ENTROPY, GINI, SQUARED_ERROR
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import TINY
 from fastbag.kernels.vectors.lanes import Lanes, maximum, to_lanes
-from fastbag.kernels.vectors.logarithms import divergence, log_ratio, x_log_x
+from fastbag.kernels.vectors.logarithms import kl_divergence, log_ratio, x_log_x
 
 
 class OutputSums(NamedTuple):
@@ -44,7 +44,7 @@ def poisson_score(mean: float, residuals: Lanes) -> Lanes:
 
     For a side with mean m in a node with mean u, it is m log(m / u) - (m - u).
     """
-    return divergence(maximum(residuals + mean, 0), to_lanes(mean, np.float64), residuals)
+    return kl_divergence(maximum(residuals + mean, 0), to_lanes(mean, np.float64), residuals)
 
 
 @inline

@@ -9,8 +9,8 @@ from fastbag.kernels.layout import F64, I32, I64, Node
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
-    bits_float,
     float_bits,
+    float_from_bits,
     gather,
     lane_max,
     lane_min,
@@ -59,7 +59,7 @@ def power_of_two_scale(limit: int, span: float) -> float:
     """
     span_exponent = (float_bits(span) >> _FRACTION_BITS) - _EXPONENT_BIAS
     exponent = min(limit - 1 - span_exponent, _MAX_SCALE_EXPONENT)
-    return bits_float((exponent + _EXPONENT_BIAS) << _FRACTION_BITS)
+    return float_from_bits((exponent + _EXPONENT_BIAS) << _FRACTION_BITS)
 
 
 @inline

@@ -15,7 +15,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.selection import append_chosen
+from fastbag.kernels.vectors.selection import append_selected
 
 _NO_INDEX = -1
 
@@ -58,7 +58,7 @@ def fill_bag(bag: Bag, counts: I32, weights: F64, targets: F64) -> tuple[int, fl
     n_drawn = 0
     tail = len(counts) & -LANES
     for first in range(0, tail, LANES):
-        n_drawn = append_chosen(bag.selected, n_drawn, load(counts, first) > 0, first)
+        n_drawn = append_selected(bag.selected, n_drawn, load(counts, first) > 0, first)
     for row in range(tail, len(counts)):
         bag.selected[n_drawn] = row
         n_drawn += counts[row] > 0
@@ -96,8 +96,8 @@ def partition(
         row_ranks = load(ranks, offset) & mask
         goes_left = (indices < node.size) & (row_ranks <= split.rank)
         goes_right = (indices < node.size) & (row_ranks > split.rank)
-        left = append_chosen(bag.selected, left, goes_left, offset)
-        right = append_chosen(bag.selected, right, goes_right, offset)
+        left = append_selected(bag.selected, left, goes_left, offset)
+        right = append_selected(bag.selected, right, goes_right, offset)
         nearer = goes_left & (row_ranks > highest_left)
         highest_left, below = where(nearer, row_ranks, highest_left), where(nearer, indices, below)
         nearer = goes_right & (row_ranks <= lowest_right)

@@ -13,7 +13,7 @@ from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import ALL_FEATURES, I32, NO_LEAF_LIMIT, U32, GrowthRules, RankTiles
 from fastbag.kernels.vectors.lanes import LANES, load, store
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 COMPACT_RANKS = 1 << 18  # The capacity of the copy: a megabyte of int32.
 # A copy pays off only if the subtree reads enough of it (benchmarks/test_scale.py).
@@ -31,7 +31,7 @@ class CompactTiles(NamedTuple):
 
 
 def allocate_compact() -> CompactTiles:
-    ranks = aligned(COMPACT_RANKS, np.int32)
+    ranks = aligned_empty(COMPACT_RANKS, np.int32)
     readonly_ranks = ranks.view()
     readonly_ranks.flags.writeable = False
     return CompactTiles(ranks, readonly_ranks, np.empty(COMPACT_RANKS // LANES, np.uint32))

@@ -40,7 +40,7 @@ from fastbag.kernels.layout import (
     as_int,
 )
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import TreeNodes, is_listed, write_node
+from fastbag.kernels.nodes import TreeNodes, has_sparse_values, write_node
 from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.features import reset_pool
 from fastbag.kernels.splitters.interface import NodeSummary
@@ -141,7 +141,7 @@ def grow_tree(
     The count is 0 if a buffer is full or the fit was cancelled.
     """
     out = nodes_from(buffers.trees, root)
-    bag, queue, splitter = workspace.bag, workspace.queue, workspace.search
+    bag, queue, splitter = workspace.bag, workspace.queue, workspace.splitter
     criterion, sparse_values = data.criterion, buffers.sparse_values
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
     tiles, compact, column = data.tiles, workspace.compact, splitter.scan.column
@@ -172,7 +172,7 @@ def grow_tree(
             min_weight=rules.min_weight_fraction * bag_weight,
             min_value=entry["min_value"],
             max_value=entry["max_value"],
-            value=workspace.value if is_listed(out) else out.values[number],
+            value=workspace.value if has_sparse_values(out) else out.values[number],
             residuals=workspace.residuals,
             classes=workspace.classes,
         )
@@ -193,7 +193,7 @@ def grow_tree(
             if splitter.cancel[0] or n_nodes + 2 > len(out.nodes):
                 return 0, 0
         is_leaf = not gains_enough(split, summary, rules, bag_weight)
-        is_recorded = is_listed(out) and (is_leaf or sparse_values.keep_inner)
+        is_recorded = has_sparse_values(out) and (is_leaf or sparse_values.keep_inner)
         if is_recorded and not append_classes(sparse_values, root + number, node):
             return 0, 0
         if is_leaf:
@@ -237,7 +237,7 @@ def grow_trees(
     for tree in range(len(batch.keys)):
         if root == len(buffers.trees.nodes):
             return tree
-        reset_pool(workspace.search.pool, batch.features[tree])
+        reset_pool(workspace.splitter.pool, batch.features[tree])
         key, counts = batch.keys[tree], batch.counts[tree]
         size, depth = grow_tree(data, rules, workspace, key, counts, buffers, root)
         if size == 0:

@@ -10,13 +10,13 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import LOW_32_BITS, U8, Array
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import close_side, feature_of
-from fastbag.kernels.vectors.lanes import bits_float, float_bits, where
+from fastbag.kernels.vectors.lanes import float_bits, float_from_bits, where
 
 
 @inline
 def pending_threshold(below: int, above: int) -> float:
     """Pack the numbers of the rows just below and just above a split into the bits of a float."""
-    return bits_float(below << 32 | above)
+    return float_from_bits(below << 32 | above)
 
 
 @inline
@@ -33,6 +33,6 @@ def set_thresholds(nodes: Array, close_sides: U8, X: Matrix) -> None:
         middle = low / 2 + high / 2
         bits = where((low <= middle) & (middle < high), float_bits(middle), float_bits(low))
         unbounded = (node["left"] == index) | math.isnan(high)  # A leaf, or only NaN goes right.
-        node["threshold"] = bits_float(where(unbounded, float_bits(math.inf), bits))
+        node["threshold"] = float_from_bits(where(unbounded, float_bits(math.inf), bits))
         threshold = node["threshold"]
         close_sides[index] = close_side(low, threshold) | close_side(high, threshold)

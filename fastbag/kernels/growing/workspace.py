@@ -11,7 +11,7 @@ from fastbag.kernels.growing.node_queue import NodeQueue, allocate_node_queue
 from fastbag.kernels.layout import F64, GrowthRules, NodeClasses
 from fastbag.kernels.splitters.interface import Splitter
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 
 class GrowerWorkspace(NamedTuple):
@@ -23,10 +23,10 @@ class GrowerWorkspace(NamedTuple):
     value: F64
     residuals: F64
     classes: NodeClasses
-    search: Splitter
+    splitter: Splitter
 
 
-def allocate_scratch(
+def allocate_workspace(
     n_rows: int, n_values: int, rules: GrowthRules, splitter: Splitter
 ) -> GrowerWorkspace:
     """Return a workspace for bags of up to `n_rows` distinct rows."""
@@ -35,9 +35,9 @@ def allocate_scratch(
         queue=allocate_node_queue(n_rows, rules),
         compact=allocate_compact(),
         value=np.empty(n_values),
-        residuals=aligned(n_rows + LANES),
+        residuals=aligned_empty(n_rows + LANES),
         classes=allocate_classes(n_values),
-        search=splitter,
+        splitter=splitter,
     )
 
 

@@ -52,7 +52,7 @@ def draw_weighted(keys: U64, n_draws: int, cumulative: F64, guide: U32, counts: 
 
 
 @kernel
-def draw_distinct(keys: U64, n_draws: int, counts: I32) -> None:
+def draw_without_replacement(keys: U64, n_draws: int, counts: I32) -> None:
     """Draw distinct units by Floyd's algorithm (Bentley and Floyd, 1987)."""
     n_units = counts.shape[1]
     for tree in range(len(keys)):

@@ -12,9 +12,9 @@ from fastbag.kernels.vectors.lanes import (
     Lanes,
     gather,
     gather_half,
-    lane_bits,
     lane_numbers,
     load,
+    mask_to_bits,
     maximum,
     minimum,
     store,
@@ -75,7 +75,7 @@ def fetch_block(
         low = minimum(low, ranks & TOP_RANK)
         high = maximum(high, ranks)
         signs |= ranks
-    return low, high, lane_bits(signs < 0)
+    return low, high, mask_to_bits(signs < 0)
 
 
 @inline

@@ -34,7 +34,7 @@ from fastbag.kernels.splitters.sparse.float_splitter import SparseFloatSplitter
 from fastbag.kernels.splitters.sparse.integer_splitter import SparseIntegerSplitter
 from fastbag.kernels.splitters.window import ScanBuffers, allocate_scan
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 NodeSummary = IntSummary | FloatSummary
 
@@ -103,6 +103,6 @@ def allocate_splitter(
     if isinstance(X, SparseRanks):
         return SparseFloatSplitter(*float_shared, allocate_entries(X, pool))
     if isinstance(X, DenseMatrix):
-        values = aligned((n_rows + LANES) * LANES)
+        values = aligned_empty((n_rows + LANES) * LANES)
         return RandomSplitter(*float_shared, allocate_float_histogram(0, n_values), X, values)
     return FloatSplitter(*float_shared, allocate_float_bounds(n_rows, n_values, n_slots))

@@ -8,7 +8,7 @@ import numpy as np
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import MAX_INT64, Node, as_int
 from fastbag.kernels.sampling.hashing import random_bits, random_lanes
-from fastbag.kernels.vectors.lanes import Lanes, lane_bits, lane_min, lowest_bit, to_lanes, where
+from fastbag.kernels.vectors.lanes import Lanes, lane_min, lowest_bit, mask_to_bits, to_lanes, where
 
 # The positions in a node's random stream. Feature draws use all positions from the last one on.
 THRESHOLD_KEY, LEFT_KEY, RIGHT_KEY, _TIE_KEY, FEATURE_KEY = range(-1, 4)
@@ -24,7 +24,9 @@ def tie_order(node: Node, feature: int) -> int:
 def first_in_tie_order(node: Node, features: Lanes, tied: Lanes) -> int:
     """Return the lane whose feature wins among the `tied` lanes, of which there must be one."""
     orders = to_lanes(random_lanes(random_bits(node.key, _TIE_KEY), features), np.int64)
-    return int(lowest_bit(lane_bits(tied & (orders == lane_min(where(tied, orders, MAX_INT64))))))
+    return int(
+        lowest_bit(mask_to_bits(tied & (orders == lane_min(where(tied, orders, MAX_INT64)))))
+    )
 
 
 @inline

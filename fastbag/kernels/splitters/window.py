@@ -12,7 +12,7 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import I32, LOW_32_BITS, TOP_RANK, as_int
 from fastbag.kernels.splitters.columns import NodeColumn, allocate_column
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_members
+from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_by_rank
 
 MAX_RANK = TOP_RANK - 1
 
@@ -49,20 +49,20 @@ def sort_inside(scan: ScanBuffers, window: Window, count: int) -> None:
     for item in range(count):
         index = np.uint32(scan.inside[item])
         above_low = scan.column.ranks[index] - window.low
-        scan.sorter.members[item] = above_low << 32 | index
+        scan.sorter.items[item] = above_low << 32 | index
         span |= above_low
     if span and count > 1:
-        sort_members(scan.sorter, count, span)
+        sort_by_rank(scan.sorter, count, span)
 
 
 @inline
 def sorted_rank(scan: ScanBuffers, window: Window, item: int) -> int:
-    return window.low + (scan.sorter.members[item] >> 32)
+    return window.low + (scan.sorter.items[item] >> 32)
 
 
 @inline
 def sorted_index(scan: ScanBuffers, item: int) -> int:
-    return scan.sorter.members[item] & LOW_32_BITS
+    return scan.sorter.items[item] & LOW_32_BITS
 
 
 @inline

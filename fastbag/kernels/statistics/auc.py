@@ -10,7 +10,7 @@ AUC, AVERAGE_PRECISION = range(N_AREAS)
 
 
 @kernel
-def measure_areas(probabilities: F64, orders: I64, labels: F64, weights: F64, areas: F64) -> None:
+def compute_areas(probabilities: F64, orders: I64, labels: F64, weights: F64, areas: F64) -> None:
     """Write both metrics of several models to `areas`, which is (n_models, N_AREAS).
 
     `probabilities` is (n_models, n_rows), for the positive class, and `orders` is its argsort along

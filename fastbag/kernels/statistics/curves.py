@@ -22,15 +22,15 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U8
-from fastbag.kernels.nodes import TraversalArrays, is_listed
+from fastbag.kernels.nodes import TraversalArrays, has_sparse_values
 from fastbag.kernels.traversal.predict import add_values
 from fastbag.kernels.traversal.row_blocks import RowBlock
 from fastbag.kernels.traversal.traverse import TraversalWorkspace, advance
 from fastbag.kernels.vectors.lanes import LANES
 
 N_TOTALS, N_CLASS_TOTALS = 10, 3
-WEIGHT, SQUARED, ABSOLUTE, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
-VARIANCE, VARIANCE_OF_MEAN, ONE_VOTE = range(7, N_TOTALS)
+WEIGHT, SQUARED_ERROR, ABSOLUTE_ERROR, TARGET, TARGET_SQUARED, WRONG, LOG_LOSS = range(7)
+VARIANCE, VARIANCE_OF_MEAN, ONE_TREE = range(7, N_TOTALS)
 ACTUAL, PREDICTED, TRUE_POSITIVES = range(N_CLASS_TOTALS)
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -40,20 +40,20 @@ class CurveTargets(NamedTuple):
 
     targets: F64  # (n_rows, n_outputs). For classification, the class index, or -1 if unknown.
     weights: F64
-    centres: F64  # (n_outputs,). It is empty for classification.
-    lines: F64  # (n_outputs, 4): the intercept, slope and bounds of a linear calibration.
-    floor: bool
-    log_loss: bool
-    by_class: bool
-    order: bool
+    target_means: F64  # (n_outputs,). It is empty for classification.
+    calibration: F64  # (n_outputs, 4): the intercept, slope and bounds of a linear calibration.
+    with_variance: bool
+    with_log_loss: bool
+    with_class_totals: bool
+    with_auc: bool
 
 
 class RunningSums(NamedTuple):
     """Sums over the trees so far, which carry over from one batch of trees to the next."""
 
     sums: F64  # (n_depths, n_rows, n_values): the trees' predictions.
-    squares: F64  # (n_depths, n_rows, n_outputs): the errors of the single trees.
-    votes: I32  # (n_rows,): how many trees have predicted each row.
+    squared_errors: F64  # (n_depths, n_rows, n_outputs): the errors of the single trees.
+    n_trees: I32  # (n_rows,): how many trees have predicted each row.
 
 
 class CurveAccumulators(NamedTuple):
@@ -62,8 +62,8 @@ class CurveAccumulators(NamedTuple):
     truth: CurveTargets
     running: RunningSums
     totals: F64  # (n_trees, n_depths, N_TOTALS, n_outputs)
-    by_class: F64  # (n_scored_trees, n_depths, N_CLASS_TOTALS, n_classes)
-    shares: F64  # (n_scored_trees, n_depths, n_rows): of the second class, for the AUC.
+    class_totals: F64  # (n_scored_trees, n_depths, N_CLASS_TOTALS, n_classes)
+    probabilities: F64  # (n_scored_trees, n_depths, n_rows): of the second class, for the AUC.
 
 
 class CurvePoints(NamedTuple):
@@ -74,8 +74,8 @@ class CurvePoints(NamedTuple):
     """
 
     depths: I64  # Ascending. Every tree is truncated at each of them.
-    scored: U8  # (n_trees,): whether to score the mean after adding this tree.
-    counts: I32  # (n_trees, n_rows)
+    is_scored: U8  # (n_trees,): whether to score the mean after adding this tree.
+    bag_counts: I32  # (n_trees, n_rows)
 
 
 @inline
@@ -85,7 +85,7 @@ def score_regression(
     """Add the regression errors of some rows to `totals`, which is (N_TOTALS, n_outputs)."""
     for output in range(sums.shape[1]):
         weight = squared = absolute = target = target_squared = 0.0
-        line = truth.lines[output]
+        line = truth.calibration[output]
         intercept, slope, lower, upper = line[0], line[1], line[2], line[3]
         for row in rows:
             if n_trees[row]:
@@ -93,15 +93,15 @@ def score_regression(
                 if lower > -math.inf:  # Skips the identity calibration, which would slow the loop.
                     prediction = min(max(intercept + slope * prediction, lower), upper)
                 error = prediction - truth.targets[row, output]
-                centred = truth.targets[row, output] - truth.centres[output]
+                centred = truth.targets[row, output] - truth.target_means[output]
                 weight += truth.weights[row]
                 squared += truth.weights[row] * error * error
                 absolute += truth.weights[row] * abs(error)
                 target += truth.weights[row] * centred
                 target_squared += truth.weights[row] * centred * centred
         totals[WEIGHT, output] += weight
-        totals[SQUARED, output] += squared
-        totals[ABSOLUTE, output] += absolute
+        totals[SQUARED_ERROR, output] += squared
+        totals[ABSOLUTE_ERROR, output] += absolute
         totals[TARGET, output] += target
         totals[TARGET_SQUARED, output] += target_squared
 
@@ -128,16 +128,16 @@ def score_classification(
             weight += truth.weights[row]
             wrong += truth.weights[row] * (predicted != label)
             squared += truth.weights[row] * squared_error
-            if truth.by_class:
+            if truth.with_class_totals:
                 class_totals[ACTUAL, label] += truth.weights[row]
                 class_totals[PREDICTED, predicted] += truth.weights[row]
                 class_totals[TRUE_POSITIVES, label] += truth.weights[row] * (predicted == label)
-            if truth.log_loss:
+            if truth.with_log_loss:
                 p_true = sums[row, label] / n_trees[row] if label >= 0 else 0.0
                 log_loss -= truth.weights[row] * math.log(min(max(p_true, _EPSILON), 1 - _EPSILON))
     totals[WEIGHT, 0] += weight
     totals[WRONG, 0] += wrong
-    totals[SQUARED, 0] += squared
+    totals[SQUARED_ERROR, 0] += squared
     totals[LOG_LOSS, 0] += log_loss
 
 
@@ -149,15 +149,15 @@ def add_tree_error(
 
     For classification, it is summed over the known classes only.
     """
-    if len(truth.centres):
+    if len(truth.target_means):
         for output in range(trees.values.shape[1]):
             out[row, output] += (trees.values[node, output] - truth.targets[row, output]) ** 2
         return
     label, total = truth.targets[row, 0], 0.0
     for class_index in range(trees.values.shape[1]):
         total += (trees.values[node, class_index] - (label == class_index)) ** 2
-    if is_listed(trees):
-        starts, class_indices, shares = trees.lists
+    if has_sparse_values(trees):
+        starts, class_indices, shares = trees.sparse_values
         is_absent = label >= 0
         for entry in range(starts[node], starts[node + 1]):
             total += (shares[entry] - (class_indices[entry] == label)) ** 2
@@ -181,7 +181,7 @@ def add_variances(
             one_tree += truth.weights[row] * (n_trees[row] == 1)
             if n_trees[row] > 1:
                 inverse_n, target, error = 1 / n_trees[row], truth.targets[row, output], 0.0
-                if len(truth.centres):
+                if len(truth.target_means):
                     error = (sums[row, output] * inverse_n - target) ** 2
                 else:
                     for class_index in range(sums.shape[1]):
@@ -192,7 +192,7 @@ def add_variances(
                 variances_of_means += truth.weights[row] * variance * inverse_n
         totals[VARIANCE, output] += variances
         totals[VARIANCE_OF_MEAN, output] += variances_of_means
-        totals[ONE_VOTE, output] += one_tree
+        totals[ONE_TREE, output] += one_tree
 
 
 @kernel
@@ -212,32 +212,36 @@ def accumulate_curves(
     truth, running, totals, class_totals, probabilities = accumulators
     rows, nodes = workspace.all
     n_rows = len(rows) - LANES
-    is_regression = len(truth.centres) > 0
+    is_regression = len(truth.target_means) > 0
     block, n_scored = range(first, first + n_rows), 0
     for tree in range(len(trees.roots)):
         count = 0
         for offset in range(n_rows):  # Without a branch, as bag membership is unpredictable.
-            predicts = len(points.counts) == 0 or points.counts[tree, first + offset] == 0
+            predicts = len(points.bag_counts) == 0 or points.bag_counts[tree, first + offset] == 0
             rows[count], nodes[count] = offset, 0
-            running.votes[first + offset] += predicts
+            running.n_trees[first + offset] += predicts
             count += predicts
         root = trees.roots[tree]
         for point in range(len(points.depths)):
             previous_depth = points.depths[point - 1] if point else 0
             steps = min(points.depths[point], trees.depths[tree]) - previous_depth
             advance(trees.nodes[root:], X, workspace, count, steps)
-            sums, errors, n_trees = running.sums[point], running.squares[point], running.votes
+            sums, errors, n_trees = (
+                running.sums[point],
+                running.squared_errors[point],
+                running.n_trees,
+            )
             add_values(trees, root, workspace.all, count, sums[first:])
-            for i in range(count if truth.floor else 0):
+            for i in range(count if truth.with_variance else 0):
                 row = first + rows[i]
                 add_tree_error(truth, trees, root + nodes[i], row, errors)
-            if points.scored[tree] and truth.floor and len(points.counts):
+            if points.is_scored[tree] and truth.with_variance and len(points.bag_counts):
                 add_variances(truth, sums, errors, n_trees, block, totals[tree, point])
-            if points.scored[tree] and is_regression:
+            if points.is_scored[tree] and is_regression:
                 score_regression(truth, sums, n_trees, block, totals[tree, point])
-            elif points.scored[tree]:
+            elif points.is_scored[tree]:
                 by_class = class_totals[n_scored, point]
                 score_classification(truth, sums, n_trees, block, totals[tree, point], by_class)
-                for row in range(first, first + (n_rows if truth.order else 0)):
+                for row in range(first, first + (n_rows if truth.with_auc else 0)):
                     probabilities[n_scored, point, row] = sums[row, 1] / n_trees[row]
-        n_scored += points.scored[tree]
+        n_scored += points.is_scored[tree]

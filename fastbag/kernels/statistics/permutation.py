@@ -11,7 +11,7 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import TraversalArrays, feature_of, is_listed, next_node
+from fastbag.kernels.nodes import TraversalArrays, feature_of, has_sparse_values, next_node
 from fastbag.kernels.vectors.lanes import where
 
 
@@ -38,8 +38,8 @@ def add_leaf(tree: TraversalArrays, leaf: np.uint32, sign: float, sums: F64) -> 
     node = tree.roots[0] + leaf
     for value_index in range(tree.values.shape[1]):
         sums[value_index] += sign * tree.values[node, value_index]
-    if is_listed(tree):
-        starts, class_indices, shares = tree.lists
+    if has_sparse_values(tree):
+        starts, class_indices, shares = tree.sparse_values
         for entry in range(starts[node], starts[node + 1]):
             sums[class_indices[entry]] += sign * shares[entry]
 

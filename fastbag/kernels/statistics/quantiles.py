@@ -16,7 +16,7 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64, U32, as_int
 from fastbag.kernels.vectors.lanes import where
-from fastbag.kernels.vectors.sorting import Sorter, sort_members
+from fastbag.kernels.vectors.sorting import Sorter, sort_by_rank
 
 _LEVEL_TOLERANCE = 1e-12  # Without it, a sum such as ten times 0.1 would fall just short of 1.
 BISECTION_STEPS = 32
@@ -72,7 +72,7 @@ def merge_quantiles(
 
     They are NaN if the row has no samples. The workspace's weights are reset to zero.
     """
-    weights, items = workspace.weights, workspace.sorter.members
+    weights, items = workspace.weights, workspace.sorter.items
     count, total = 0, 0.0
     for leaf in leaves:
         if leaf < 0:
@@ -83,7 +83,7 @@ def merge_quantiles(
             count += weights[rank] == 0  # Keeps the item if its target is new, without a branch.
             weights[rank] += samples.shares[entry]
             total += samples.shares[entry]
-    sort_members(workspace.sorter, count, len(samples.targets))
+    sort_by_rank(workspace.sorter, count, len(samples.targets))
     n_written, cumulative = 0, 0.0
     for i in range(count):
         rank = items[i] >> 32

@@ -34,18 +34,18 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64, U8, Array, as_int
-from fastbag.kernels.nodes import TraversalArrays, feature_of, goes_right, is_listed
+from fastbag.kernels.nodes import TraversalArrays, feature_of, goes_right, has_sparse_values
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
     bits_to_mask,
-    lane_bits,
     load,
+    mask_to_bits,
     store,
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.kernels.vectors.selection import ALL_LANES
 
 N_TERMS = 6
@@ -109,17 +109,17 @@ def allocate_path(max_depth: int, n_points: int, n_columns: int, n_rows: int) ->
         zero_fractions=np.ones(n_edges),
         cover_ratios=np.empty(n_edges),
         one_fractions=np.full((n_edges, n_rows // LANES), ALL_LANES, np.uint8),
-        terms=aligned(n_edges * N_TERMS * (n_points + LANES)),
-        products=aligned(n_edges * n_points * n_rows),
+        terms=aligned_empty(n_edges * N_TERMS * (n_points + LANES)),
+        products=aligned_empty(n_edges * n_points * n_rows),
         last_edges=np.zeros(n_columns, np.int64),
     )
 
 
 @inline
 def leaf_value(arrays: TraversalArrays, node: int, value_index: int) -> float:
-    if not is_listed(arrays):
+    if not has_sparse_values(arrays):
         return float(arrays.values[node, value_index])
-    starts, class_indices, shares = arrays.lists
+    starts, class_indices, shares = arrays.sparse_values
     for entry in range(starts[node], starts[node + 1]):
         if class_indices[entry] == value_index:
             return float(shares[entry])
@@ -208,7 +208,7 @@ def enter_split(tree: ShapTree, subtrees: Subtrees, cells: F64, path: ShapPath, 
     to_left, to_right = path.one_fractions[edge], path.one_fractions[edge + 1]
     for group in range(n_groups):
         values = load(cells, (feature * n_groups + group) * LANES)
-        right = lane_bits(goes_right(threshold, tests, values))
+        right = mask_to_bits(goes_right(threshold, tests, values))
         to_left[group], to_right[group] = followed[group] & ~right, followed[group] & right
 
 
@@ -268,7 +268,7 @@ def leave_split(tree: ShapTree, subtrees: Subtrees, path: ShapPath, depth: int, 
 
 
 @kernel
-def add_effects(
+def add_shap_values(
     tree: ShapTree, value_index: int, subtrees: Subtrees, cells: F64, path: ShapPath, out: F64
 ) -> None:
     """Add one tree's SHAP values for one output or class to `out`, which is (n_columns, n_rows).

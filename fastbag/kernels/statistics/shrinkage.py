@@ -18,7 +18,7 @@ from fastbag.kernels.layout import F64, I32, I64, U32
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import TraversalArrays, feature_of, next_node
 from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 _STRIP_ROWS = 32  # The number of rows that descend a tree together.
 
@@ -28,16 +28,16 @@ class PredictionSums(NamedTuple):
 
     sums: F64  # (n_rows, n_values, 8): the trees' predictions.
     squares: F64  # (n_rows, 8): the squared norms of those predictions.
-    votes: I32  # (n_rows,)
+    n_trees: I32  # (n_rows,)
 
 
 class ShrinkageTrees(NamedTuple):
     """Trees with dense, unshrunk node values, together with their bags and eight shrinkages."""
 
-    paths: TraversalArrays
+    arrays: TraversalArrays
     weights: F64  # (n_nodes,)
     shrinkages: F64  # (n_trees, 8), in the same unit as the weights.
-    counts: I32  # (n_trees, n_rows). A tree predicts the rows whose count is 0.
+    bag_counts: I32  # (n_trees, n_rows). A tree predicts the rows whose count is 0.
 
 
 class ShrinkageWorkspace(NamedTuple):
@@ -49,9 +49,9 @@ class ShrinkageWorkspace(NamedTuple):
     predictions: F64  # Flat (n_rows, n_values, 8).
 
 
-def allocate_workspace(n_values: int) -> ShrinkageWorkspace:
+def allocate_shrinkage(n_values: int) -> ShrinkageWorkspace:
     rows, nodes, active = np.empty((3, _STRIP_ROWS), np.uint32)
-    return ShrinkageWorkspace(rows, nodes, active, aligned(_STRIP_ROWS * n_values * LANES))
+    return ShrinkageWorkspace(rows, nodes, active, aligned_empty(_STRIP_ROWS * n_values * LANES))
 
 
 @kernel
@@ -83,8 +83,8 @@ def predict_strip(
 
     The rows descend one level at a time, so that no step waits for the result of the one before.
     """
-    root, (rows, current, active, predictions) = trees.paths.roots[tree], workspace
-    nodes, values = trees.paths.nodes[root:], trees.paths.values[root:]
+    root, (rows, current, active, predictions) = trees.arrays.roots[tree], workspace
+    nodes, values = trees.arrays.nodes[root:], trees.arrays.values[root:]
     weights, shrinkages = trees.weights[root:], load(trees.shrinkages, tree * LANES)
     n_values = values.shape[1]
     for i in range(count):
@@ -120,7 +120,7 @@ def add_strip(workspace: ShrinkageWorkspace, count: int, totals: PredictionSums)
             store(totals.sums, index, load(totals.sums, index) + prediction)
             squares = squares + prediction * prediction
         store(totals.squares, row * LANES, squares)
-        totals.votes[row] += 1
+        totals.n_trees[row] += 1
 
 
 @kernel
@@ -133,11 +133,11 @@ def add_shrunk_predictions(
     totals: PredictionSums,
 ) -> None:
     """Add the out-of-bag predictions for rows `first` up to `stop` to `totals`, in tree order."""
-    for tree in range(len(trees.paths.roots)):
+    for tree in range(len(trees.arrays.roots)):
         count = 0
         for row in range(first, stop):
             workspace.rows[np.uint32(count)] = row
-            count += trees.counts[tree, row] == 0  # Keeps the row without a branch.
+            count += trees.bag_counts[tree, row] == 0  # Keeps the row without a branch.
             if count == len(workspace.rows) or row == stop - 1:
                 predict_strip(trees, tree, X, workspace, count)
                 add_strip(workspace, count, totals)

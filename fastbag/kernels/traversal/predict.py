@@ -13,7 +13,7 @@ from fastbag.kernels.nodes import (
     TraversalArrays,
     feature_of,
     goes_right,
-    is_listed,
+    has_sparse_values,
     next_node,
 )
 from fastbag.kernels.traversal.row_blocks import RowBlock
@@ -27,9 +27,9 @@ _CACHED_NODES, _NODES_PER_ROW = 1024, 8  # Chosen on benchmarks/test_forests.py:
 @inline
 def prefetch_tree(trees: TraversalArrays, root: int, end: int) -> None:
     """Start to load one tree's nodes and values into the CPU's cache."""
-    (starts, class_indices, shares), n_values = trees.lists, trees.values.shape[1]
+    (starts, class_indices, shares), n_values = trees.sparse_values, trees.values.shape[1]
     prefetch_range(trees.values, root * n_values, end * n_values)
-    if is_listed(trees):
+    if has_sparse_values(trees):
         prefetch_range(starts, root, end)
         prefetch_range(class_indices, starts[root], starts[end])
         prefetch_range(shares, starts[root], starts[end])
@@ -62,7 +62,7 @@ def add_stump(root: Array, values: F64, X: RowBlock, sums: F64) -> None:
 def add_entries(values: SparseValueArrays, first: int, stop: int, sums: F64, row: int) -> None:
     """Add a range of entries of the sparse node values to one row of `sums`."""
     while first < stop:
-        sums[row, values.channels[np.uint64(first)]] += values.shares[np.uint64(first)]
+        sums[row, values.class_indices[np.uint64(first)]] += values.shares[np.uint64(first)]
         first += 1
 
 
@@ -78,7 +78,7 @@ def add_sparse(
     (rows, nodes), starts, longest = pairs, values.starts[root:], 0
     for i in range(count):
         entry = np.uint64(starts[nodes[i]])
-        sums[rows[i], values.channels[entry]] += values.shares[entry]
+        sums[rows[i], values.class_indices[entry]] += values.shares[entry]
         longest = max(longest, starts[np.uint64(nodes[i] + 1)] - starts[nodes[i]])
     for i in range(count if longest > 1 else 0):
         add_entries(values, starts[nodes[i]] + 1, starts[np.uint64(nodes[i] + 1)], sums, rows[i])
@@ -88,8 +88,8 @@ def add_sparse(
 def add_values(trees: TraversalArrays, root: int, pairs: RowNodes, count: int, sums: F64) -> None:
     """Add the values of each row's node in one tree to `sums`, for the first `count` pairs."""
     (rows, nodes), values, n_values = pairs, trees.values[root:], sums.shape[1]
-    if is_listed(trees):
-        add_sparse(trees.lists, root, pairs, count, sums)
+    if has_sparse_values(trees):
+        add_sparse(trees.sparse_values, root, pairs, count, sums)
     elif n_values == 1 and values.shape[1] == 1:  # Testing both tells the compiler both strides.
         for i in range(count):
             sums[rows[i], 0] += values[nodes[i], 0]
@@ -129,7 +129,7 @@ def add_trees(
 
 
 @kernel
-def add_for_few_rows(trees: TraversalArrays, X: Array, nodes: U32, sums: F64) -> None:
+def add_trees_for_few_rows(trees: TraversalArrays, X: Array, nodes: U32, sums: F64) -> None:
     """Do what `add_trees` does, for a dense matrix with too few rows to traverse together.
 
     Instead, each row descends `len(nodes)` trees at once, so that cache misses still overlap.
@@ -150,9 +150,9 @@ def add_for_few_rows(trees: TraversalArrays, X: Array, nodes: U32, sums: F64) ->
                     nodes[tree] = next_node(node, cells[feature_of(node)])
                     any_moved |= nodes[tree] ^ current
             for tree in range(len(roots)):
-                leaf, starts = roots[tree] + nodes[tree], trees.lists.starts
-                if is_listed(trees):
-                    add_entries(trees.lists, starts[leaf], starts[leaf + 1], sums, row)
+                leaf, starts = roots[tree] + nodes[tree], trees.sparse_values.starts
+                if has_sparse_values(trees):
+                    add_entries(trees.sparse_values, starts[leaf], starts[leaf + 1], sums, row)
                 for value_index in range(trees.values.shape[1]):
                     sums[row, value_index] += trees.values[leaf, value_index]
 

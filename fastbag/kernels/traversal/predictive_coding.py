@@ -10,7 +10,7 @@ import math
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64
-from fastbag.kernels.vectors.lanes import bits_float, float_bits
+from fastbag.kernels.vectors.lanes import float_bits, float_from_bits
 
 SIZE, WEIGHT, IMPURITY, FIRST_VALUE = range(4)  # The rows of the table of statistics.
 
@@ -18,11 +18,11 @@ SIZE, WEIGHT, IMPURITY, FIRST_VALUE = range(4)  # The rows of the table of stati
 @inline
 def xor_with(statistic: F64, node: int, estimate: float) -> None:
     if math.isfinite(estimate):  # The bits of a NaN differ between processors.
-        statistic[node] = bits_float(float_bits(statistic[node]) ^ float_bits(estimate))
+        statistic[node] = float_from_bits(float_bits(statistic[node]) ^ float_bits(estimate))
 
 
 @kernel
-def flip_guessed_bits(table: F64, parents: I64, lefts: I64, factor: float) -> None:
+def xor_with_estimates(table: F64, parents: I64, lefts: I64, factor: float) -> None:
     """XOR the statistics of the `parents` with their estimates, in place and in the given order.
 
     `table` is (n_statistics, n_nodes), and `lefts` holds each parent's left child. An estimate

@@ -21,7 +21,7 @@ from fastbag.kernels.layout import U8, U32, Array
 from fastbag.kernels.matrix import SparseMatrix
 from fastbag.kernels.vectors.lanes import LANES, Lanes, gather, lane_numbers, load, to_lanes, where
 
-SIGNATURE_BITS = 2048
+BLOOM_FILTER_BITS = 2048
 
 
 @with_methods
@@ -54,12 +54,12 @@ class SparseBlock(NamedTuple):
     """
 
     X: SparseMatrix
-    signatures: U8  # (n_rows, BLOOM_FILTER_BITS / 8)
+    bloom_filters: U8  # (n_rows, BLOOM_FILTER_BITS / 8)
 
     def rows_from(self, first: int) -> "SparseBlock":
         starts, features, values = self.X
         X = tuple_like(self.X, (starts[first:], features, values))
-        return tuple_like(self, (X, self.signatures[first:]))
+        return tuple_like(self, (X, self.bloom_filters[first:]))
 
     def index_cells(self, rows: Lanes, features: Lanes) -> Lanes:
         return features
@@ -68,8 +68,8 @@ class SparseBlock(NamedTuple):
         cells = to_lanes(0, np.float64)
         for lane in range(LANES):
             row, feature = rows[np.uint32(first + lane)], indices[np.uint32(first + lane)]
-            bit = np.uint32(feature & (SIGNATURE_BITS - 1))
-            if self.signatures[row, bit >> 3] >> (bit & 7) & 1:
+            bit = np.uint32(feature & (BLOOM_FILTER_BITS - 1))
+            if self.bloom_filters[row, bit >> 3] >> (bit & 7) & 1:
                 cells = where(lane_numbers() == lane, self.X.cell(row, feature), cells)
         return cells
 

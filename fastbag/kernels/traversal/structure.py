@@ -15,7 +15,7 @@ from fastbag.kernels.nodes import TreeNodes, feature_of, write_node
 
 
 @kernel
-def measure_depths(lefts: I64, is_split: Array, depths: I64) -> None:
+def compute_depths(lefts: I64, is_split: Array, depths: I64) -> None:
     """Write the depth of each node that is reachable from a root through the marked splits.
 
     The output `depths` must start as 0 for roots and -1 for the rest. Unreachable nodes keep -1.
@@ -36,7 +36,7 @@ def sum_children(lefts: I64, is_split: Array, table: F64) -> None:
 
 
 @kernel
-def total_profits(lefts: I64, is_split: Array, gains: F64) -> None:
+def accumulate_net_gains(lefts: I64, is_split: Array, gains: F64) -> None:
     """Do the bottom-up pass of minimal cost-complexity pruning (Breiman et al., 1984), in place.
 
     On entry, `gains` holds each split's gain minus the cost of one more leaf, and 0 for leaves. On
@@ -66,7 +66,7 @@ def mark_best_first(lefts: I64, gains: F64, roots: I64, limit: int, heap: Heap, 
 
 
 @kernel
-def number_reached(depths: I64, new_indices: I64) -> None:
+def renumber_reachable(depths: I64, new_indices: I64) -> None:
     """Write consecutive `new_indices` for the nodes whose depth is not -1, keeping their order."""
     count = 0
     for node in range(len(depths)):
@@ -75,7 +75,7 @@ def number_reached(depths: I64, new_indices: I64) -> None:
 
 
 @kernel
-def number_depth_first(lefts: I64, depths: I64, workspace: I64, new_indices: I64) -> None:
+def renumber_depth_first(lefts: I64, depths: I64, workspace: I64, new_indices: I64) -> None:
     """Write the index that each node would have if its tree had been grown depth first.
 
     `workspace` is (2, n_nodes).
@@ -95,7 +95,7 @@ def number_depth_first(lefts: I64, depths: I64, workspace: I64, new_indices: I64
 
 
 @kernel
-def copy_reached(old: TreeNodes, lefts: I64, depths: I64, indices: I64, new: TreeNodes) -> None:
+def copy_reachable(old: TreeNodes, lefts: I64, depths: I64, indices: I64, new: TreeNodes) -> None:
     """Copy the nodes whose depth is not -1 to the given `indices` of the output `new`.
 
     A split whose children are not copied becomes a leaf.

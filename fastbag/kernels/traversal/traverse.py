@@ -22,13 +22,13 @@ from fastbag.kernels.vectors.lanes import (
     LANE_BITS,
     LANES,
     count_bits,
-    lane_bits,
     lane_numbers,
     load,
+    mask_to_bits,
     store,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.kernels.vectors.selection import ALL_LANES, compress
 
 STRIP_ROWS = 512
@@ -60,10 +60,10 @@ class TraversalWorkspace(NamedTuple):
 
 def allocate_traversal(n_rows: int) -> TraversalWorkspace:
     size = STRIP_ROWS + 2 * LANES
-    rows, nodes, lefts, tests, indices = aligned(5 * size, np.uint32).reshape(5, size)
-    pairs = RowNodes(*(aligned(n_rows + LANES, np.uint32) for _ in RowNodes._fields))
+    rows, nodes, lefts, tests, indices = aligned_empty(5 * size, np.uint32).reshape(5, size)
+    pairs = RowNodes(*(aligned_empty(n_rows + LANES, np.uint32) for _ in RowNodes._fields))
     active, finished = RowNodes(rows, nodes), np.empty(size // LANES, np.uint8)
-    return TraversalWorkspace(pairs, active, aligned(size), lefts, tests, indices, finished)
+    return TraversalWorkspace(pairs, active, aligned_empty(size), lefts, tests, indices, finished)
 
 
 @inline
@@ -81,7 +81,7 @@ def step_down(tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: in
         cells = X.load_cells(rows, workspace.cell_indices, first)
         thresholds, tests = load(workspace.thresholds, first), load(workspace.tests, first)
         children = next_nodes(thresholds, load(workspace.lefts, first), tests, cells)
-        finished = lane_bits((children == load(nodes, first)) & (lane_numbers() < count - first))
+        finished = mask_to_bits((children == load(nodes, first)) & (lane_numbers() < count - first))
         workspace.finished[np.uint32(first >> LANE_BITS)] = finished
         n_finished += count_bits(finished)
         store(nodes, first, children)

@@ -102,8 +102,8 @@ def _deinterleave(e: Emitter, low: Any, high: Any) -> Any:
 
 
 @primitive(lambda low, high: types.UniTuple(low, 2))
-def unzipped(e: Emitter) -> Any:
-    """`unzipped(low, high)` returns the even and the odd items of two concatenated vectors."""
+def deinterleave(e: Emitter) -> Any:
+    """`deinterleave(low, high)` returns the even and the odd items of two concatenated vectors."""
     return _deinterleave(e, *e.values)
 
 
@@ -226,8 +226,8 @@ def lane_max(e: Emitter) -> Any:
 
 
 @primitive(lambda mask: types.int64)
-def lane_bits(e: Emitter) -> Any:
-    """`lane_bits(mask)` returns an integer whose bit k is set if lane k is true."""
+def mask_to_bits(e: Emitter) -> Any:
+    """`mask_to_bits(mask)` returns an integer whose bit k is set if lane k is true."""
     return e.builder.zext(e.builder.bitcast(e.values[0], ir.IntType(LANES)), ir.IntType(64))
 
 
@@ -261,4 +261,4 @@ def _bitcast(source: Any, target: Any) -> Any:
 
 
 float_bits = _bitcast(types.float64, types.int64)
-bits_float = _bitcast(types.int64, types.float64)
+float_from_bits = _bitcast(types.int64, types.float64)

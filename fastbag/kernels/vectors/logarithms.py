@@ -16,8 +16,8 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import TINY
 from fastbag.kernels.vectors.lanes import (
     Lanes,
-    bits_float,
     float_bits,
+    float_from_bits,
     maximum,
     to_lanes,
     where,
@@ -36,7 +36,7 @@ def _log_series(a: Lanes, b: Lanes, difference: Lanes) -> tuple[Lanes, Lanes, La
     """
     a, b = maximum(a, TINY), maximum(b, TINY)
     k = (float_bits(a) - float_bits(b) + _HALF_EXPONENT) >> _MANTISSA_BITS
-    scaled_b = bits_float(float_bits(b) + (k << _MANTISSA_BITS))
+    scaled_b = float_from_bits(float_bits(b) + (k << _MANTISSA_BITS))
     s = where(k == 0, difference, a - scaled_b) / (a + scaled_b)
     square = s * s
     fourth = square * square
@@ -59,7 +59,7 @@ def x_log_x(x: Lanes) -> Lanes:
 
 
 @inline
-def divergence(a: Lanes, b: Lanes, difference: Lanes) -> Lanes:
+def kl_divergence(a: Lanes, b: Lanes, difference: Lanes) -> Lanes:
     """Return a log(a / b) - (a - b), like `scipy.special.kl_div`, but without cancellation."""
     k_log_2, s, rest = _log_series(a, b, difference)
     return where(k_log_2 == 0, difference * s, a * (k_log_2 + s + s) - difference) + a * rest

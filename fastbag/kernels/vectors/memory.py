@@ -10,7 +10,7 @@ from fastbag.kernels.vectors.lanes import prefetch
 _CACHE_LINE_BYTES = 64
 
 
-def aligned(size: int, dtype: DTypeLike = np.float64) -> Array:
+def aligned_empty(size: int, dtype: DTypeLike = np.float64) -> Array:
     """Return an uninitialised array that starts at a cache line, so no vector straddles two."""
     padded = np.empty(size + _CACHE_LINE_BYTES, dtype)
     first = -padded.ctypes.data % _CACHE_LINE_BYTES // padded.itemsize

@@ -21,12 +21,12 @@ _TRUE_LANES_FIRST = np.argsort(~_IS_TRUE, kind="stable").astype(np.int8).ravel()
 
 
 @inline
-def append_chosen(indices: I32, count: int, mask: Lanes, first: int) -> int:
+def append_selected(indices: I32, count: int, mask: Lanes, first: int) -> int:
     """Append `first + lane` to `indices[:count]` for each true lane, and return the new count.
 
     It always writes eight items, so `indices` needs that much spare capacity.
     """
-    bits = lanes.lane_bits(mask)
+    bits = lanes.mask_to_bits(mask)
     order = lanes.to_lanes(lanes.load(_TRUE_LANES_FIRST, bits * LANES), np.int32)
     lanes.store(indices, count, order + first)
     return count + lanes.count_bits(bits)

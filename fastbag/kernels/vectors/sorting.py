@@ -20,7 +20,7 @@ _MAX_DIGIT_BITS = 11
 class Sorter(NamedTuple):
     """The items to sort, and the workspace for sorting them."""
 
-    members: I64  # Input and output. Each is `rank << 32 | payload`.
+    items: I64  # Input and output. Each is `rank << 32 | payload`.
     buffer: I64  # As long as `items`.
     buckets: U32  # For `radix_sort`: a counter for each value of a digit.
     keys: U32  # For `enumeration_sort`: each item's rank, with its index to break ties.
@@ -40,8 +40,8 @@ def enumeration_sort(sorter: Sorter, count: int) -> None:
     That takes quadratic time, but it has no branches and handles eight items at once.
     """
     for i in range(count):
-        sorter.keys[i] = (sorter.members[i] >> 32 << _SMALL_SORT_BITS) | i
-        sorter.buffer[i] = sorter.members[i]
+        sorter.keys[i] = (sorter.items[i] >> 32 << _SMALL_SORT_BITS) | i
+        sorter.buffer[i] = sorter.items[i]
     for first in range(0, count, LANES):
         keys = load(sorter.keys, first)
         n_smaller = to_lanes(0, np.uint32)
@@ -49,7 +49,7 @@ def enumeration_sort(sorter: Sorter, count: int) -> None:
             n_smaller = where(keys > sorter.keys[i], n_smaller + 1, n_smaller)
         store(sorter.positions, first, n_smaller)
     for i in range(count):
-        sorter.members[sorter.positions[i]] = sorter.buffer[i]
+        sorter.items[sorter.positions[i]] = sorter.buffer[i]
 
 
 @inline
@@ -63,7 +63,7 @@ def radix_sort(sorter: Sorter, count: int, max_rank: int) -> None:
     n_passes = -(-rank_bits // max_digit_bits)
     digit_bits = -(-rank_bits // n_passes)
     mask = (1 << digit_bits) - 1
-    source, target, buckets = sorter.members, sorter.buffer, sorter.buckets
+    source, target, buckets = sorter.items, sorter.buffer, sorter.buckets
     for digit in range(n_passes):
         shift = 32 + digit * digit_bits
         for bucket in range(mask + 1):
@@ -80,11 +80,11 @@ def radix_sort(sorter: Sorter, count: int, max_rank: int) -> None:
         source, target = target, source
     if n_passes & 1:
         for i in range(count):
-            sorter.members[i] = sorter.buffer[i]
+            sorter.items[i] = sorter.buffer[i]
 
 
 @subroutine
-def sort_members(sorter: Sorter, count: int, max_rank: int) -> None:
+def sort_by_rank(sorter: Sorter, count: int, max_rank: int) -> None:
     """Sort the first `count` items in place. No rank may need more bits than `max_rank` does."""
     if count <= _SMALL_SORT_SIZE and max_rank < 1 << (31 - _SMALL_SORT_BITS):
         enumeration_sort(sorter, count)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from fastbag.files import replacing
+from fastbag.files import atomic_write
 from fastbag.kernels.layout import Array
 
 VERSION = 6
@@ -76,7 +76,7 @@ def write_container(path: Path, contents: ModelContents) -> None:
     text = json.dumps(contents.description)
     arrays = {name: np.ascontiguousarray(array) for name, array in contents.arrays.items()}
     metadata = {"fastbag": str(contents.format), "model": text, "sha256": _checksum(text, arrays)}
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         file.write(safetensors.numpy.save(arrays, metadata))
 
 

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from fastbag.data.outputs import Outputs
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.traversal.predictive_coding import FIRST_VALUE, WEIGHT, flip_guessed_bits
+from fastbag.kernels.traversal.predictive_coding import FIRST_VALUE, WEIGHT, xor_with_estimates
 from fastbag.model.file.container import ModelContents
 
 # The rows of the table in `predictive_coding.py` that come before the node values.
@@ -26,7 +26,7 @@ _NODE_STATISTICS = ("sizes", "weights", "impurities")
 _MAX_COUNT = 2.0**32 - 1
 
 
-def packed(contents: ModelContents) -> ModelContents:
+def pack_forest(contents: ModelContents) -> ModelContents:
     """Return the contents with most `forest/` arrays replaced by compressed `packed/` arrays."""
     arrays = dict(contents.arrays)
     is_classifier = bool(contents.description["classes"])
@@ -59,7 +59,7 @@ def packed(contents: ModelContents) -> ModelContents:
     if is_classifier and values.shape[1] == 2:  # The second share is about 1 minus the first.
         streams["seconds"] = _compress(_xor(table[-1], 1 - table[-2]), np.float64)
         table = table[:-1]
-    flip_guessed_bits(table, parents, lefts, _impurity_factor(is_classifier, values.shape[1]))
+    xor_with_estimates(table, parents, lefts, _impurity_factor(is_classifier, values.shape[1]))
     streams["leaves"] = _compress(table[:, ~splits], np.float64)
     streams["parents"] = _compress(table[:, splits], np.float64)
     return contents._replace(arrays=arrays | {f"packed/{k}": a for k, a in streams.items()})
@@ -92,7 +92,7 @@ def unpack_forest(arrays: dict[str, Array], starts: I64, outputs: Outputs) -> di
     table = np.empty((n_coded + has_two_classes, n_nodes))
     table[:n_coded, ~splits], table[:n_coded, splits] = of_leaves, of_parents
     bottom_up = parents[::-1].copy(), lefts[::-1].copy()  # A node is predicted from its children.
-    flip_guessed_bits(table[:n_coded], *bottom_up, _impurity_factor(is_classifier, n_values))
+    xor_with_estimates(table[:n_coded], *bottom_up, _impurity_factor(is_classifier, n_values))
     if has_two_classes:
         table[-1] = _xor(read("seconds", np.float64, n_nodes), 1 - table[-2])
     plain = dict(zip(_NODE_STATISTICS, table, strict=False)) | {

@@ -15,10 +15,10 @@ import numpy as np
 from fastbag.compat.model_files import migrate
 from fastbag.data.arrays import MAX_CLASSES, MAX_DRAWS, MAX_FEATURES, MAX_ROWS
 from fastbag.data.columns.column import KINDS, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.kinds import SPELLED
-from fastbag.data.columns.numbers import MARKS
-from fastbag.data.columns.times import ORDERS
-from fastbag.data.derived import CYCLES, N_FOLDS, Derived, LevelMeans, Phase
+from fastbag.data.columns.formats import PARSERS
+from fastbag.data.columns.numbers import DECIMAL_MARKS
+from fastbag.data.columns.times import DATE_ORDERS
+from fastbag.data.derived import CYCLES, N_FOLDS, CalendarPhase, DerivedColumn, TargetMeans
 from fastbag.data.outputs import Outputs
 from fastbag.data.profile import Profile
 from fastbag.data.schema import Schema
@@ -32,10 +32,10 @@ from fastbag.model.file.container import COLUMN_DEFAULTS, ModelContents
 from fastbag.model.file.packing import unpack_forest
 from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
-from fastbag.model.forest import UNKNOWN, Forest
+from fastbag.model.forest import UNKNOWN_SIDES, Forest
 from fastbag.model.intervals import COVERAGES, ConformalCalibration
 from fastbag.model.members import Members
-from fastbag.model.quantiles import LEAST_SHARE, LegacyCalibration, QuantileIndex
+from fastbag.model.quantiles import MIN_SHARE, LegacyCalibration, QuantileIndex
 from fastbag.model.sparse_values import MAX_DENSE_CLASSES
 
 _MAX_OFFSET = 10**308  # About the largest number that a float can hold.
@@ -117,7 +117,7 @@ def _model(
         quantiles = _quantiles(arrays, forest) if "quantiles/starts" in arrays else None
     features = _bags(description["features"], arrays, len(members))
     for _, bags in features.parts:
-        _require(bags.groups is None and bags.given is None, "features")
+        _require(bags.groups is None and bags.fixed_counts is None, "features")
         _require(len(bags.strata) == 1, "features")
         _require(bags.strata[0].draws <= bags.n_units == schema.n_features, "features")
     results = {key.removeprefix("results/"): arrays[key] for key in arrays if "results/" in key}
@@ -130,13 +130,13 @@ def _model(
         outputs=outputs,
         members=members,
         seed=_integer(description["seed"], 0, 2**63, "seed"),
-        rows=rows,
-        features=features,
+        row_bags=rows,
+        feature_bags=features,
         checksums=frozenset(description["checksums"]),
         out_of_bag=results,
         quantiles=quantiles,
         calibration=_calibration(arrays, outputs),
-        search=_search_results(description["search"]),
+        search_results=_search_results(description["search"]),
         saw_float32=bool(description["float32"]),
         zero_weight_rows=arrays.integers("weightless_rows", 0, max(rows.row_counts()) - 1, None),
     )
@@ -144,9 +144,9 @@ def _model(
 
 def _calibration(arrays: _StoredArrays, outputs: Outputs) -> Calibration | None:
     if "calibration/line" in arrays and not outputs.classes:
-        return LinearCalibration(*arrays.floats("calibration/line", 4, outputs.count))
+        return LinearCalibration(*arrays.floats("calibration/line", 4, outputs.n_outputs))
     if "calibration/power" in arrays and outputs.classes:
-        [exponent] = arrays.floats("calibration/power", 1, low=LEAST_SHARE)
+        [exponent] = arrays.floats("calibration/power", 1, low=MIN_SHARE)
         return TemperatureScaling(float(exponent), outputs.class_ends)
     return None
 
@@ -169,8 +169,8 @@ def _schema(description: dict[str, Any], arrays: _StoredArrays, texts: TextReade
         levels = texts.get(stored.get("levels", [0, 0]))
         column = Column(*(COLUMN_DEFAULTS | stored | {"levels": levels}).values())
         _require(column.kind in KINDS and isinstance(column.pattern, str), "column")
-        _require(column.style in ("", *MARKS, *ORDERS), "column style")
-        _require(column.level_kind in ("", *SPELLED), "kind of levels")
+        _require(column.style in ("", *DECIMAL_MARKS, *DATE_ORDERS), "column style")
+        _require(column.level_kind in ("", *PARSERS), "kind of levels")
         _require(column.levels or column.kind != TEXT, "levels")
         _require(isinstance(column.largest_percentage, float), "percentage")
         _require(column.zone == "" or ZoneInfo(column.zone), "time zone")
@@ -192,16 +192,16 @@ def _schema(description: dict[str, Any], arrays: _StoredArrays, texts: TextReade
 
 def _derived(
     stored: dict[str, Any], columns: dict[int, Column], arrays: _StoredArrays, texts: TextReader
-) -> Derived:
+) -> DerivedColumn:
     source = _integer(stored["source"], 0, MAX_FEATURES, "derived column")
     column = columns[source]
     if "cycle" in stored:
         _require(column.kind == TIME and stored["cycle"] in CYCLES, "derived column")
-        return Phase(source, stored["cycle"])
+        return CalendarPhase(source, stored["cycle"])
     _require(column.kind == TEXT, "derived column")
     [meaning] = texts.get(stored["meaning"])
     table = arrays.floats(stored["table"], N_FOLDS + 1, len(column.levels) + 1)
-    return LevelMeans(source, meaning, table)
+    return TargetMeans(source, meaning, table)
 
 
 def _outputs(description: dict[str, Any], texts: TextReader) -> Outputs:
@@ -242,7 +242,7 @@ def _forest(arrays: _StoredArrays, n_features: int, outputs: Outputs, criterion:
         "thresholds": arrays.floats("forest/thresholds", n_splits, finite=False),
         "values": arrays.floats("forest/values", n_nodes, 0 if is_sparse else n_values),
         "sizes": arrays.integers("forest/sizes", 1, MAX_ROWS, n_nodes),
-        "weights": arrays.floats("forest/weights", n_nodes, low=LEAST_SHARE),
+        "weights": arrays.floats("forest/weights", n_nodes, low=MIN_SHARE),
         # Release 0.2.0 could round an impurity to just below zero.
         "impurities": arrays.floats("forest/impurities", n_nodes, finite=False).clip(0),
     }
@@ -252,7 +252,7 @@ def _forest(arrays: _StoredArrays, n_features: int, outputs: Outputs, criterion:
         checked["channels"] = arrays.integers("forest/channels", 0, n_values - 1, n_entries)
         checked["shares"] = arrays.floats("forest/shares", n_entries, low=0)
     if "forest/close_sides" in arrays:
-        checked["close_sides"] = arrays.integers("forest/close_sides", 0, UNKNOWN, n_splits)
+        checked["close_sides"] = arrays.integers("forest/close_sides", 0, UNKNOWN_SIDES, n_splits)
     if "forest/shrinkage" in arrays:
         checked["shrinkage"] = arrays.floats("forest/shrinkage", len(sizes), low=0)
     forest = Forest.from_arrays(checked, criterion, n_values)
@@ -281,7 +281,7 @@ def _bags(parts: list[Any], arrays: _StoredArrays, n_trees: int) -> EnsembleBags
         counts = None if counts is None else counts.astype(np.int32)
         groups = None if groups is None else groups.astype(np.int64)
         sampler = BagSampler(seed, n_units, strata, replace, groups, counts, stream)
-        bags = bags.then(slice(start, stop), sampler)
+        bags = bags.with_part(slice(start, stop), sampler)
         start = stop
     _require(start == n_trees, "bags")
     return bags
@@ -306,7 +306,7 @@ def _quantiles(arrays: _StoredArrays, forest: Forest) -> QuantileIndex:
     A model from formats 1 to 3 has `held_out_` arrays in place of conformity scores, even after it
     has been saved again in the current format. It gets a `LegacyCalibration`.
     """
-    shares = arrays.floats("quantiles/shares", None, low=LEAST_SHARE)
+    shares = arrays.floats("quantiles/shares", None, low=MIN_SHARE)
     starts = arrays.integers("quantiles/starts", 0, len(shares), forest.starts[-1] + 1)
     _require((np.diff(starts) >= 0).all(), "quantiles")
     samples = []

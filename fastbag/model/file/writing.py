@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.columns.column import Column
-from fastbag.data.derived import Derived, Phase
+from fastbag.data.derived import CalendarPhase, DerivedColumn
 from fastbag.kernels.layout import Array
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.calibration import LinearCalibration
@@ -46,14 +46,14 @@ def to_contents(model: FittedModel) -> ModelContents:
         "derived": [_derived(column, texts, arrays) for column in schema.derived],
         **({"encoding": schema.encoding} if schema.encoding else {}),
         **({"raw": True} if schema.raw else {}),
-        "outputs": model.outputs.count,
+        "outputs": model.outputs.n_outputs,
         "classes": [_labels(labels, texts) for labels in model.outputs.classes],
         "seed": model.seed,
-        "rows": _bags("rows", model.rows, arrays),
-        "features": _bags("features", model.features, arrays),
+        "rows": _bags("rows", model.row_bags, arrays),
+        "features": _bags("features", model.feature_bags, arrays),
         "checksums": sorted(model.checksums),
         "oob_score": model.out_of_bag.get("oob_score_"),
-        "search": model.search,
+        "search": model.search_results,
         "float32": model.saw_float32,
     }
     return ModelContents(VERSION, description, arrays | texts.arrays())
@@ -80,7 +80,7 @@ def _quantiles(index: QuantileIndex) -> dict[str, Array]:
         return arrays
     arrays["margins"] = np.array([output.margins for output in index.conformal])
     arrays["reaches"] = np.array([output.level_scores for output in index.conformal])
-    optional = {"shifted": index.shifted, "limits": index.limits}
+    optional = {"shifted": index.shifted_outputs, "limits": index.limits}
     return arrays | {key: array for key, array in optional.items() if array is not None}
 
 
@@ -92,9 +92,9 @@ def _column(column: Column, texts: TextWriter) -> dict[str, Any]:
     return stored | ({"levels": texts.add(column.levels)} if column.levels else {})
 
 
-def _derived(column: Derived, texts: TextWriter, arrays: dict[str, Array]) -> dict[str, Any]:
+def _derived(column: DerivedColumn, texts: TextWriter, arrays: dict[str, Array]) -> dict[str, Any]:
     """Describe a derived feature. A table of target means is added to `arrays`."""
-    if isinstance(column, Phase):
+    if isinstance(column, CalendarPhase):
         return {"source": column.source, "cycle": column.cycle}
     key = _add_array(arrays, "derived", column.table)
     return {"source": column.source, "meaning": texts.add([column.meaning]), "table": key}
@@ -120,7 +120,9 @@ def _bags(prefix: str, bags: EnsembleBags, arrays: dict[str, Array]) -> list[Any
             "replace": bool(sampler.replace),
             "stream": sampler.stream,
             "groups": add(sampler.groups),
-            "given": None if sampler.given is None else add(sampler.given[: members.stop]),
+            "given": None
+            if sampler.fixed_counts is None
+            else add(sampler.fixed_counts[: members.stop]),
             "strata": [[add(s.units), s.draws, add(s.cumulative)] for s in sampler.strata],
         }
         for members, sampler in bags.parts

@@ -39,17 +39,17 @@ from fastbag.kernels.splitters.ties import first_in_tie_order
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
-    lane_bits,
     lane_max,
     lane_numbers,
     load,
+    mask_to_bits,
     maximum,
     minimum,
     store,
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 # Up to this size, a node gets a bin for each distinct rank (benchmarks/test_options.py).
 _MAX_COUNTED_ROWS = 64
@@ -82,8 +82,8 @@ class FloatBinning(NamedTuple):
 def allocate_float_bounds(n_rows: int, n_values: int, n_slots: int) -> FloatBounds:
     return FloatBounds(
         histogram=allocate_float_histogram(n_rows, n_values),
-        ranks=aligned(n_rows * LANES, np.int32),
-        gains=aligned((MAX_FLOAT_BINS + 1) * LANES),
+        ranks=aligned_empty(n_rows * LANES, np.int32),
+        gains=aligned_empty((MAX_FLOAT_BINS + 1) * LANES),
         max_bounds=np.empty(n_slots),
         lows=np.empty(n_slots, np.int32),
         highs=np.empty(n_slots, np.int32),
@@ -185,7 +185,7 @@ def search_block(
     store(bounds.max_bounds, first, to_lanes(-math.inf, np.float64))
     store(bounds.lows, first, to_lanes(TOP_RANK, np.int32))
     store(bounds.highs, first, to_lanes(0, np.int32))
-    varies = lane_bits(high > low) | (lane_bits(high == low) & missing)
+    varies = mask_to_bits(high > low) | (mask_to_bits(high == low) & missing)
     if not varies:
         return best
     binning = choose_binning(node, bin_bits, low, high)

@@ -27,16 +27,16 @@ from fastbag.kernels.vectors.lanes import (
     Lanes,
     count_bits,
     gather,
-    lane_bits,
     lane_sum,
     load,
+    mask_to_bits,
     maximum,
     minimum,
     store,
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 _TIE_TOLERANCE = 2.0**-34  # Times the node's loss. It is far above rounding, and below 1e-9.
 _SUM_ROUNDING = 1e-12  # A weight or a mean that equals its limit must not fail by rounding.
@@ -79,7 +79,7 @@ NO_POINT = SplitPoint(-math.inf, 0, 0, False)
 
 
 def allocate_sides(n_splits: int) -> SideScores:
-    return SideScores(*aligned(6 * (n_splits + 2 * LANES & -LANES)).reshape(3, 2, -1))
+    return SideScores(*aligned_empty(6 * (n_splits + 2 * LANES & -LANES)).reshape(3, 2, -1))
 
 
 @inline
@@ -201,8 +201,8 @@ def as_split(ctx: NodeContext, scan: ScanBuffers, point: SplitPoint) -> Split:
     lowest = MISSING if point.missing_left else 0
     for offset in range(0, node.size, LANES):
         row_ranks, valid = load(ranks, offset), in_node(node, offset)
-        n_missing += count_bits(lane_bits(valid & (row_ranks == MISSING)))
-        n_up_to += count_bits(lane_bits(valid & (row_ranks <= point.rank)))
+        n_missing += count_bits(mask_to_bits(valid & (row_ranks == MISSING)))
+        n_up_to += count_bits(mask_to_bits(valid & (row_ranks <= point.rank)))
         goes_left = (row_ranks >= lowest) & (row_ranks <= point.rank)
         weights += where(goes_left, load_weights(node, offset), 0)
     n_missing_left = n_missing * point.missing_left

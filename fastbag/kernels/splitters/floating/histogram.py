@@ -30,12 +30,12 @@ from fastbag.kernels.vectors.lanes import (
     add_at_half,
     add_pair_at,
     add_pair_at_half,
+    deinterleave,
     load,
     store,
     to_lanes,
-    unzipped,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 MAX_FLOAT_BINS = 1024
 _MAX_SUMS = 8192  # Bins times the sums in each.
@@ -61,9 +61,9 @@ class BinRange(NamedTuple):
 
 def allocate_float_histogram(n_rows: int, n_values: int) -> FloatHistogram:
     return FloatHistogram(
-        cells=aligned(n_rows * LANES, np.int32),
-        sums=aligned((2 * _MAX_SUMS + 3 * (n_values + 4)) * LANES),
-        running=aligned(n_values * LANES),
+        cells=aligned_empty(n_rows * LANES, np.int32),
+        sums=aligned_empty((2 * _MAX_SUMS + 3 * (n_values + 4)) * LANES),
+        running=aligned_empty(n_values * LANES),
     )
 
 
@@ -118,7 +118,7 @@ def fill_histogram(hist: FloatHistogram, bins: BinRange, output: OutputStats, no
 @inline
 def load_pairs(sums: F64, cell: int) -> tuple[Lanes, Lanes]:
     """Return the weights and the sums of residuals of eight regression cells."""
-    return unzipped(load(sums, 2 * cell), load(sums, 2 * cell + LANES))
+    return deinterleave(load(sums, 2 * cell), load(sums, 2 * cell + LANES))
 
 
 @inline

@@ -67,10 +67,10 @@ from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
     gather,
-    lane_bits,
     lane_max,
     lane_numbers,
     load,
+    mask_to_bits,
     maximum,
     minimum,
     negated,
@@ -167,7 +167,7 @@ def write_binary_ranks(
         values = gather(splitter.values[np.uint64(offset * LANES + lane) :], lane_numbers() * LANES)
         above = where(values > threshold, to_lanes(1, np.int32), MISSING)
         store(ranks, offset, where(values <= threshold, 0, above))
-        close_lanes |= lane_bits(to_lanes(values, np.float32) == np.float32(threshold))
+        close_lanes |= mask_to_bits(to_lanes(values, np.float32) == np.float32(threshold))
     if close_lanes:  # This is rare.
         for index in range(node.size):
             sides |= close_side(splitter.values[index * LANES + lane], threshold)
@@ -185,7 +185,9 @@ def fetch_values(
     low, high = to_lanes(math.inf, np.float64), to_lanes(-math.inf, np.float64)
     for index in range(node.size):
         row = node.rows[index]
-        values = X.next_cells(row, first) if adjacent else X.chosen_cells(row, features, half)
+        values = (
+            X.consecutive_cells(row, first) if adjacent else X.gather_cells(row, features, half)
+        )
         store(splitter.values, index * LANES, values)
         low, high = minimum(values, low), maximum(values, high)  # Both ignore a NaN in `values`.
     return low, high
@@ -272,7 +274,7 @@ def gains_by_medians(splitter: RandomSplitter, ctx: NodeContext, splits: RandomS
 
 @inline
 def sends_nan_left(splits: RandomSplits, lane: int) -> bool:
-    return bool(lane_bits(splits.missing_left) >> lane & 1)
+    return bool(mask_to_bits(splits.missing_left) >> lane & 1)
 
 
 @inline

@@ -57,17 +57,17 @@ from fastbag.kernels.vectors.lanes import (
     LANES,
     add_at,
     count_bits,
-    lane_bits,
     lane_max,
     lane_numbers,
     lane_sum,
     load,
+    mask_to_bits,
     maximum,
     store,
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.selection import append_chosen
+from fastbag.kernels.vectors.selection import append_selected
 
 _N_AGGREGATES = 3
 _BELOW, _ABOVE, _MISSING = range(_N_AGGREGATES)
@@ -289,7 +289,7 @@ def sum_rank_range(ctx: NodeContext, ranks: I32, low: int, high: int, out: F64) 
         for offset in range(0, node.size, LANES):
             row_ranks = load(ranks, offset)
             in_range = in_node(node, offset) & (row_ranks >= low) & (row_ranks <= high)
-            count += count_bits(lane_bits(in_range))
+            count += count_bits(mask_to_bits(in_range))
             weights = where(in_range, load_weights(node, offset), 0)
             groups = to_lanes(0, np.int32)
             if output.n_groups > 1:
@@ -332,7 +332,7 @@ def scan_window(
     for offset in range(0, node.size, LANES):
         row_ranks = load(ranks, offset)
         inside = in_node(node, offset) & (row_ranks >= window.low) & (row_ranks <= window.high)
-        n_inside = append_chosen(scan.inside, n_inside, inside, offset)
+        n_inside = append_selected(scan.inside, n_inside, inside, offset)
     sort_inside(scan, window, n_inside)
     if window.low > 0:
         count = append_range(ctx, seq, ranks, count, as_int(_BELOW), zero, window.low - 1)

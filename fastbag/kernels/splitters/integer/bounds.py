@@ -29,10 +29,10 @@ from fastbag.kernels.splitters.integer.histogram import (
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
-    lane_bits,
     lane_max,
     lane_numbers,
     load,
+    mask_to_bits,
     maximum,
     minimum,
     square_root,
@@ -40,7 +40,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 # A run of bins may span a gap of this many ruled-out bins, plus one for every 16 bins in the
 # histogram. Sorting their rows costs less than another pass over the node.
@@ -70,8 +70,8 @@ class SumBound(NamedTuple):
 def allocate_int_bounds(n_rows: int, n_slots: int) -> IntBounds:
     return IntBounds(
         histogram=allocate_int_histogram(n_rows),
-        left_counts=aligned(MAX_CLASSES * LANES, np.int32),
-        bin_bounds=aligned(n_slots * MAX_INT_BINS, np.float32),
+        left_counts=aligned_empty(MAX_CLASSES * LANES, np.int32),
+        bin_bounds=aligned_empty(n_slots * MAX_INT_BINS, np.float32),
         max_bounds=np.empty(n_slots, np.float32),
         n_bins=np.empty(n_slots, np.int32),
         lows=np.empty(n_slots, np.int32),
@@ -189,11 +189,11 @@ def bound_block(
     low, high, missing = fetch_ranks(bounds.histogram, node, subset, first)
     varies = (high > low) | ((high == low) & ((1 << lane_numbers()) & missing != 0))
     max_bound = edge_gains = to_lanes(INVALID_GAIN, np.float32)
-    if lane_bits(varies):
+    if mask_to_bits(varies):
         low = where(high < 0, 0, low)
         span = maximum(high - low, 0)
         shift = bin_shift(span, params.bin_bits)
-        half = lane_bits(varies) >> LANES // 2 == 0
+        half = mask_to_bits(varies) >> LANES // 2 == 0
         binning = IntBinning(first, lane_max(span >> shift) + 1, half, low, shift)
         fill_cells(bounds.histogram, node, params, subset, binning)
         for nan_pass in range(1 + (missing != 0)):

@@ -35,14 +35,16 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 MAX_INT_BINS = 256
 _ROWS_PER_BIN = 3  # With two groups. It grows in proportion to their number.
 _MAX_SUMS = 4096  # Bins times groups.
 MAX_CLASSES = _MAX_SUMS >> MIN_BIN_BITS
 
-CHUNK = 1 << 16  # Larger nodes are read twice in chunks, which saves each thread 44 bytes a row.
+CHUNK_ROWS = (
+    1 << 16
+)  # Larger nodes are read twice in chunks, which saves each thread 44 bytes a row.
 
 _MAX_COARSE_SUM = 2.0**30  # Half the range of int32, so that rounding cannot overflow it.
 _ROW_ROUNDING = 0.51  # 1/2 for rounding a residual, and a little for computing it.
@@ -84,12 +86,12 @@ class IntBinning(NamedTuple):
 
 
 def allocate_int_histogram(n_rows: int) -> IntHistogram:
-    rows = min(n_rows, CHUNK) + LANES
+    rows = min(n_rows, CHUNK_ROWS) + LANES
     return IntHistogram(
-        amounts=aligned(rows, np.int64),
-        groups=aligned(rows, np.int32),
-        ranks=aligned(rows * LANES, np.int32),
-        cells=aligned((_MAX_SUMS + MAX_CLASSES) * LANES, np.int64),
+        amounts=aligned_empty(rows, np.int64),
+        groups=aligned_empty(rows, np.int32),
+        ranks=aligned_empty(rows * LANES, np.int32),
+        cells=aligned_empty((_MAX_SUMS + MAX_CLASSES) * LANES, np.int64),
     )
 
 
@@ -99,7 +101,7 @@ def chunk_of(node: Node, start: int) -> Node:
     return Node(
         key=node.key,
         start=node.start + start,
-        size=min(node.size - start, CHUNK),
+        size=min(node.size - start, CHUNK_ROWS),
         tiles=node.tiles,
         rows=node.rows[start:],
         weights=node.weights[start:],
@@ -142,7 +144,7 @@ def prepare_histogram(hist: IntHistogram, node: Node, summary: IntSummary) -> Hi
     """Prepare the node's rows for `fill_cells`, and return the parameters of its histograms."""
     scale = coarse_scale(summary, _MAX_COARSE_SUM)
     total = 0
-    for start in range(0, node.size, CHUNK):
+    for start in range(0, node.size, CHUNK_ROWS):
         total += group_rows(hist, chunk_of(node, start), summary, scale)
     if summary.mode == CLASS_COUNTS:
         n_groups, scale, max_residual = summary.n_classes, 1.0, math.sqrt(2)
@@ -161,7 +163,7 @@ def fetch_ranks(
 ) -> tuple[Lanes, Lanes, int]:
     """Do as `fetch_block` does, for a node of any size. Only the last chunk's ranks are kept."""
     low, high, missing = to_lanes(TOP_RANK, np.int32), to_lanes(MISSING, np.int32), 0
-    for start in range(0, node.size, CHUNK):
+    for start in range(0, node.size, CHUNK_ROWS):
         ranges = fetch_block(chunk_of(node, start), subset, first, hist.ranks, as_int(0))
         low, high, missing = minimum(low, ranges[0]), maximum(high, ranges[1]), missing | ranges[2]
     return low, high, missing
@@ -198,9 +200,9 @@ def fill_cells(
     stride = params.n_groups * LANES
     for cell in range(0, (binning.size + 1) * stride, LANES):
         store(hist.cells, cell, to_lanes(0, np.int64))
-    for start in range(0, node.size, CHUNK):
+    for start in range(0, node.size, CHUNK_ROWS):
         chunk = chunk_of(node, start)
-        if node.size > CHUNK:
+        if node.size > CHUNK_ROWS:
             fetch_block(chunk, subset, binning.first_slot, hist.ranks, as_int(0))
             group_rows(hist, chunk, params.summary, params.scale)
         add_rows(hist, chunk.size, stride, binning)

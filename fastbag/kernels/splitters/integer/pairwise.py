@@ -32,10 +32,10 @@ from fastbag.kernels.splitters.integer.comparison import FLOAT32_MARGIN, coarse_
 from fastbag.kernels.vectors.lanes import (
     LANES,
     Lanes,
-    lane_bits,
     lane_max,
     load,
     lowest_bit,
+    mask_to_bits,
     maximum,
     minimum,
     rounded,
@@ -43,7 +43,7 @@ from fastbag.kernels.vectors.lanes import (
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.memory import aligned
+from fastbag.kernels.vectors.memory import aligned_empty
 
 # From its top bit down, one int32 packs a coarse residual, a weight and a count of rows.
 _ROW_BITS = 6
@@ -68,8 +68,8 @@ def allocate_pairwise(n_slots: int) -> PairwiseBuffers:
     n_candidates = n_slots * (MAX_PAIRWISE_ROWS + _PIVOTS)
     return PairwiseBuffers(
         packed=np.empty(MAX_PAIRWISE_ROWS + LANES, np.int32),
-        ranks=aligned(n_candidates, np.int32),
-        gains=aligned(n_candidates, np.float32),
+        ranks=aligned_empty(n_candidates, np.int32),
+        gains=aligned_empty(n_candidates, np.float32),
         max_gains=np.empty(n_slots, np.float32),
     )
 
@@ -177,7 +177,7 @@ def search_pairwise(
     min_gain = max(root, 0.0) ** 2
     best = NO_SPLIT
     for first in range(0, subset.size, LANES):
-        if not lane_bits(load(buffers.max_gains, first) >= min_gain):
+        if not mask_to_bits(load(buffers.max_gains, first) >= min_gain):
             continue
         offset = first * stride
         last_scored = to_lanes(MISSING, np.int32)
@@ -185,7 +185,7 @@ def search_pairwise(
             ranks = load(buffers.ranks, at)
             survive = (load(buffers.gains, at) >= min_gain) & (ranks != last_scored)
             last_scored = where(survive, ranks, last_scored)
-            lanes = lane_bits(survive)
+            lanes = mask_to_bits(survive)
             while lanes:
                 lane = lowest_bit(lanes)
                 lanes &= lanes - 1

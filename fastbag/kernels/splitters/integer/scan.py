@@ -22,13 +22,13 @@ from fastbag.kernels.vectors.lanes import (
     LANES,
     add_at,
     count_bits,
-    lane_bits,
     lane_sum,
     load,
+    mask_to_bits,
     to_lanes,
     where,
 )
-from fastbag.kernels.vectors.selection import append_chosen
+from fastbag.kernels.vectors.selection import append_selected
 
 
 @inline
@@ -47,7 +47,7 @@ def sum_below(scan: ScanBuffers, node: Node, low: int, high: int) -> tuple[SideS
         weight += where(below, load(node.weights, offset), 0)
         total += where(below, load(node.residuals, offset), 0)
         inside = in_node(node, offset) & (ranks >= low) & (ranks <= high)
-        count = append_chosen(scan.inside, count, inside, offset)
+        count = append_selected(scan.inside, count, inside, offset)
     return SideSums(as_int(lane_sum(rows)), lane_sum(weight), lane_sum(total)), count
 
 
@@ -118,9 +118,9 @@ def count_outside(
         parts = where(missing, _MISSING, where(below, _BELOW, to_lanes(_OTHERS, np.int32)))
         classes = load_classes(node, offset)
         add_at(counts, parts * counts.shape[1] + classes, load_counts(node, offset))
-        n_missing += count_bits(lane_bits(missing))
-        n_below += count_bits(lane_bits(below))
-        n_inside = append_chosen(scan.inside, n_inside, inside, offset)
+        n_missing += count_bits(mask_to_bits(missing))
+        n_below += count_bits(mask_to_bits(below))
+        n_inside = append_selected(scan.inside, n_inside, inside, offset)
     return n_missing, n_below - n_missing, n_inside
 
 

@@ -28,7 +28,7 @@ from fastbag.kernels.splitters.integer.bounds import (
     next_run,
     ranks_of_run,
 )
-from fastbag.kernels.splitters.integer.histogram import CHUNK, MAX_CLASSES, prepare_histogram
+from fastbag.kernels.splitters.integer.histogram import CHUNK_ROWS, MAX_CLASSES, prepare_histogram
 from fastbag.kernels.splitters.integer.pairwise import (
     MAX_PAIRWISE_WEIGHT,
     PairwiseBuffers,
@@ -39,10 +39,10 @@ from fastbag.kernels.splitters.two_rows import split_two_rows
 from fastbag.kernels.splitters.window import ScanBuffers, Window, full_window
 from fastbag.kernels.vectors.lanes import (
     LANES,
-    lane_bits,
     lane_max,
     load,
     lowest_bit,
+    mask_to_bits,
     maximum,
     to_lanes,
 )
@@ -115,14 +115,14 @@ def search_screened(
     while True:
         achieved = 0.0
         for block in range(0, subset.size, LANES):
-            lanes = lane_bits(load(bounds.max_bounds, block) >= min_gain)
+            lanes = mask_to_bits(load(bounds.max_bounds, block) >= min_gain)
             while lanes and not splitter.cancel[0]:
                 slot = block + lowest_bit(lanes)
                 lanes &= lanes - 1
                 if bounds.max_bounds[slot] < achieved:
                     continue
                 feature = feature_in(subset, slot)
-                if block + LANES >= subset.size and node.size <= CHUNK:  # Still in the buffer.
+                if block + LANES >= subset.size and node.size <= CHUNK_ROWS:  # Still in the buffer.
                     ranks = bounds.histogram.ranks[slot - block :]
                     has_missing = copy_lane(ranks, node.size, feature, splitter.scan.column)
                 else:

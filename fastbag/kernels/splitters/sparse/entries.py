@@ -28,8 +28,8 @@ from fastbag.kernels.layout import (
 from fastbag.kernels.splitters.columns import NodeColumn
 from fastbag.kernels.splitters.features import FeaturePool, FeatureSubset, choose_features
 from fastbag.kernels.vectors.lanes import LANES, gather, lane_numbers, load, store, to_lanes, where
-from fastbag.kernels.vectors.selection import append_chosen
-from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_members
+from fastbag.kernels.vectors.selection import append_selected
+from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_by_rank
 
 # The fixed cost of filtering a column, and the cost of gathering one entry. The unit is the cost of
 # filtering one entry (benchmarks/test_options.py).
@@ -51,9 +51,9 @@ class SparseRanks(NamedTuple):
     ranks: I32  # By entry. NaN has `TOP_RANK`.
     features: U32  # By entry.
     row_starts: I64  # By row, plus one: where its entries begin in the next array.
-    by_row: U32  # The numbers of the entries, row by row.
+    row_entries: U32  # The numbers of the entries, row by row.
     values: F64  # By rank.
-    zero: int  # The rank of the value zero.
+    zero_rank: int  # The rank of the value zero.
     mostly_zero: bool
 
 
@@ -71,7 +71,7 @@ class NodeEntries(NamedTuple):
     sorter: Sorter  # It sorts `items` in place.
     selected: I32  # The positions within a column of the node's entries.
     state: I64  # This stamp, the next, whether the node is gathered, and the end of the segments.
-    places: I64  # By row of X: the stamp of its node, plus its index there.
+    row_stamps: I64  # By row of X: the stamp of its node, plus its index there.
     segments: I64  # By feature: the stamp, the first item and the end of its segment.
     varying: U32  # In a gathered node: the features that vary, each with its multiplicity.
 
@@ -88,14 +88,14 @@ _STAMP, _NEXT_STAMP, _GATHERED, _N_KEPT = range(4)
 
 def allocate_entries(ranks: SparseRanks, pool: FeaturePool) -> NodeEntries:
     n_rows, n_features = len(ranks.row_starts) - 1, len(ranks.starts) - 1
-    sorter = allocate_sorter(len(ranks.by_row))
+    sorter = allocate_sorter(len(ranks.row_entries))
     return NodeEntries(
         X=ranks,
-        items=sorter.members,
+        items=sorter.items,
         sorter=sorter,
         selected=np.empty(n_rows + LANES, np.int32),
         state=np.ones(4, np.int64),
-        places=np.zeros(n_rows, np.int64),
+        row_stamps=np.zeros(n_rows, np.int64),
         segments=np.zeros((n_features, 3), np.int64),
         varying=np.empty(len(pool.features) + LANES, np.uint32),
     )
@@ -129,12 +129,12 @@ def find_items(entries: NodeEntries, feature: int) -> slice:
     first, count, n_kept = X.starts[feature], as_int(0), entries.state[_N_KEPT]
     length = X.starts[feature + 1] - first
     for offset in range(0, length, LANES):
-        stamps = gather(entries.places, load(X.rows, first + offset))
+        stamps = gather(entries.row_stamps, load(X.rows, first + offset))
         is_in_node = (stamps >= stamp) & (lane_numbers() < length - offset)
-        count = append_chosen(entries.selected, count, is_in_node, offset)
+        count = append_selected(entries.selected, count, is_in_node, offset)
     for item in range(count):
         entry = np.uint64(first + entries.selected[item])
-        index = entries.places[X.rows[entry]] - stamp
+        index = entries.row_stamps[X.rows[entry]] - stamp
         items[np.uint64(n_kept + item)] = as_int(X.ranks[entry]) << 32 | index
     return slice(n_kept, n_kept + count)
 
@@ -154,7 +154,7 @@ def is_worth_gathering(X: SparseRanks, node: Node, pool_size: int, max_features:
     With fewer entries, fewer features vary, so more columns must be drawn to find `max_features`
     that do. The square root is the number of entries at which that cost breaks even.
     """
-    per_column = (len(X.by_row) / (len(X.starts) - 1) + _COLUMN_COST) / _GATHER_COST
+    per_column = (len(X.row_entries) / (len(X.starts) - 1) + _COLUMN_COST) / _GATHER_COST
     n_tried = pool_size if max_features == ALL_FEATURES else max_features
     budget = max(n_tried * per_column, math.sqrt(n_tried * per_column * pool_size))
     for index in range(node.size):
@@ -171,9 +171,9 @@ def gather_entries(entries: NodeEntries, pool: FeaturePool, node: Node) -> int:
     count = stop = n_varying = as_int(0)
     for index in range(node.size):
         for position in range(X.row_starts[node.rows[index]], X.row_starts[node.rows[index] + 1]):
-            items[np.uint64(count)] = as_int(X.by_row[np.uint64(position)]) << 32 | index
+            items[np.uint64(count)] = as_int(X.row_entries[np.uint64(position)]) << 32 | index
             count += 1
-    sort_members(entries.sorter, count, len(X.by_row))
+    sort_by_rank(entries.sorter, count, len(X.row_entries))
     while stop < count:
         first, feature = stop, X.features[np.uint32(items[stop] >> 32)]
         while stop < count and items[stop] >> 32 < X.starts[feature + 1]:
@@ -206,7 +206,7 @@ def begin_node(
             pool = FeaturePool(entries.varying[:count], *pool[1:])
     else:
         for index in range(node.size):
-            entries.places[node.rows[index]] = stamp + index
+            entries.row_stamps[node.rows[index]] = stamp + index
     return choose_features(pool, entries, node, max_features)
 
 

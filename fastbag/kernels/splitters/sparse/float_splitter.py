@@ -58,7 +58,7 @@ from fastbag.kernels.splitters.sparse.entries import (
     rank_of,
 )
 from fastbag.kernels.splitters.window import ScanBuffers, full_window
-from fastbag.kernels.vectors.lanes import lane_bits, lane_max, to_lanes
+from fastbag.kernels.vectors.lanes import lane_max, mask_to_bits, to_lanes
 
 # A subtraction that leaves this fraction of a sum loses three digits, which ties can tolerate.
 _MIN_REMAINDER = 2.0**-10
@@ -101,7 +101,7 @@ class SparseFloatSplitter(NamedTuple):
             threshold = draw_threshold(entries.X, node, best.feature, items)[0]
             write_binary_column(entries.X, node, items, threshold, self.scan.column)
         else:
-            expand_column(node, items, entries.X.zero, self.scan.column)
+            expand_column(node, items, entries.X.zero_rank, self.scan.column)
         return as_split(ctx, self.scan, best)
 
 
@@ -151,7 +151,7 @@ def try_all_splits(
     splitter: SparseFloatSplitter, ctx: NodeContext, feature: int, items: I64, best: SplitPoint
 ) -> SplitPoint:
     """Return the better of `best` and the best split of a feature with these items."""
-    node, seq, zero = ctx.node, splitter.sequence, splitter.entries.X.zero
+    node, seq, zero = ctx.node, splitter.sequence, splitter.entries.X.zero_rank
     if ctx.criterion.kind == ABSOLUTE_ERROR:
         window = full_window(feature, expand_column(node, items, zero, splitter.scan.column))
         return scan_window(ctx, splitter.scan, seq, window, best)
@@ -179,7 +179,7 @@ def draw_threshold(X: SparseRanks, node: Node, feature: int, items: I64) -> tupl
     thresholds, missing_left = draw_thresholds(
         node, to_lanes(feature, np.int64), to_lanes(low, np.float64), to_lanes(high, np.float64)
     )
-    return lane_max(thresholds), lane_bits(missing_left) != 0
+    return lane_max(thresholds), mask_to_bits(missing_left) != 0
 
 
 @inline

@@ -57,7 +57,7 @@ class SparseIntegerSplitter(NamedTuple):
             best = scan_feature(self, node, summary, feature_in(subset, slot), best)
         if best.gain >= 0:
             items = entries.items[find_items(entries, best.feature)]
-            expand_column(node, items, entries.X.zero, self.scan.column)
+            expand_column(node, items, entries.X.zero_rank, self.scan.column)
         return best
 
 
@@ -126,7 +126,7 @@ def scan_feature(
     There are up to four cases: the right and the left tail, with missing values right or left.
     """
     items = splitter.entries.items[find_items(splitter.entries, feature)]
-    n_negative, n_present = count_below(items, splitter.entries.X.zero), count_present(items)
+    n_negative, n_present = count_below(items, splitter.entries.X.zero_rank), count_present(items)
     missing = items[n_present:]
     for case in range(4 if len(missing) else 1 + (n_negative > 0)):
         on_left, missing_left = case & 1 == 1, case > 1

@@ -57,12 +57,12 @@ def list_candidates(grid: Any, n_iter: int | None = None, random_state: Any = No
         raise ValueError(message) from None
 
 
-def check_seeds(n_candidates: int, n_seeds: int) -> None:
+def check_sweep_size(n_candidates: int, n_seeds: int) -> None:
     """Raise an error if repeating each candidate with `n_seeds` seeds makes the sweep too large."""
     check_limit(n_candidates * n_seeds, MAX_CANDIDATES, "candidates times seeds")
 
 
-def plan_families(estimator: Any, grid: Sequence[Params]) -> list[CandidateGroup]:
+def group_candidates(estimator: Any, grid: Sequence[Params]) -> list[CandidateGroup]:
     """Divide the candidates into as few groups as possible.
 
     Groups with the same preprocessing are adjacent in the result, so that they can share it. An
@@ -77,7 +77,7 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[CandidateGroup
     for position, params in enumerate(grid):
         # The other parameters may replace the model itself, so look for it after setting them.
         fixed = {name: v for name, v in params.items() if name.split("__")[-1] not in _NESTED}
-        model_key = (identity(fixed), *params)
+        model_key = (params_key(fixed), *params)
         if model_key not in swept_models:
             swept_models[model_key] = _find_swept_model(configure(estimator, fixed), params)
         prefix, model_names, default_n_trees = swept_models[model_key]
@@ -88,15 +88,15 @@ def plan_families(estimator: Any, grid: Sequence[Params]) -> list[CandidateGroup
             if full_name in params and _can_share(name, params[full_name], validity):
                 nested[name] = common.pop(full_name)
         model_params = {model_names[name]: value for name, value in nested.items()}
-        group_key = (identity(common), prefix, *model_params)
+        group_key = (params_key(common), prefix, *model_params)
         if group_key not in groups:
             outside = {name: value for name, value in common.items() if not name.startswith(prefix)}
-            number = preprocessing_ids.setdefault(identity(outside), len(preprocessing_ids))
+            number = preprocessing_ids.setdefault(params_key(outside), len(preprocessing_ids))
             groups[group_key] = CandidateGroup(configure(estimator, common), prefix, number, [], [])
         group = groups[group_key]
 
         n_trees = nested.pop("n_estimators", default_n_trees)
-        setting_key = (group_key, identity(nested))
+        setting_key = (group_key, params_key(nested))
         index = tree_params_indices.setdefault(setting_key, len(group.tree_params))
         if index == len(group.tree_params):
             group.tree_params.append(nested)
@@ -147,7 +147,7 @@ def _can_share(name: str, value: Any, cache: dict[Hashable, bool]) -> bool:
     return cache[key]
 
 
-def identity(params: Mapping[str, Any]) -> Any:
+def params_key(params: Mapping[str, Any]) -> Any:
     """Return a hashable key for some parameters.
 
     It tells 1 from 1.0, since one is a count and the other a fraction. Values other than scalars

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.columns.cells import Cells, objects
+from fastbag.data.columns.cells import Cells, object_array
 
 # White space, control characters that pad or end old files, and invisible Unicode characters.
 PADDING = " \t\r\n\0\x1a\xa0\u200b\u202f\u3000\ufeff"
@@ -17,7 +17,7 @@ _QUOTED = re.compile(r"'(.*)'|=\"(.*)\"", re.DOTALL)
 _PADDING_OR_QUOTE = re.compile(f"[{PADDING}'\"]")
 
 
-def tidy(text: str) -> str:
+def normalise(text: str) -> str:
     """Strip padding and quotes, and compose accented letters (Unicode form NFC).
 
     The quotes are those of `'text'`, as Weka writes it, and of `="007"`, which makes Excel keep a
@@ -36,16 +36,16 @@ def normalise_cells(cells: Cells) -> Cells:
     with suppress(TypeError):  # Raised unless all values are text.
         if not _PADDING_OR_QUOTE.search(text := "|".join(values)) and text.isascii():
             return cells
-    normalised = [tidy(value) if isinstance(value, str) else value for value in values]
-    return cells.holding(objects(normalised))
+    normalised = [normalise(value) if isinstance(value, str) else value for value in values]
+    return cells.with_values(object_array(normalised))
 
 
-def folded(text: str) -> str:
+def caseless(text: str) -> str:
     """Return a key for comparing text regardless of case, spacing and Unicode form (NFKC)."""
-    return " ".join(unicodedata.normalize("NFKC", tidy(text)).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", normalise(text)).casefold().split())
 
 
-def is_no_value(text: str) -> bool:
+def is_missing_among_values(text: str) -> bool:
     """Return whether normalised text counts as missing in a column of numbers or times.
 
     Beyond the default markers, that covers `None`, spreadsheet errors such as `#DIV/0!`, and
@@ -55,7 +55,7 @@ def is_no_value(text: str) -> bool:
     return lower in NA_MARKERS or bool(_MARKER_AMONG_VALUES.fullmatch(lower))
 
 
-def name_of(value: Any) -> str:
+def text_form(value: Any) -> str:
     """Return a level or a label as text.
 
     Both 3 and 3.0 give "3", because one missing value turns a column of integers into floats.

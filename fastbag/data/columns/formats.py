@@ -15,10 +15,10 @@ import numpy as np
 from fastbag.data.columns import times
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import DURATION, NUMBER, TIME, Column
-from fastbag.data.columns.hints import Hints
-from fastbag.data.columns.numbers import COMMA, MARKS, POINT, read_numbers
-from fastbag.data.columns.refusals import Remedy, raise_first
-from fastbag.data.columns.spelling import normalise_cells
+from fastbag.data.columns.errors import Advice, raise_first
+from fastbag.data.columns.normalisation import normalise_cells
+from fastbag.data.columns.numbers import COMMA, DECIMAL_MARKS, POINT, parse_numbers
+from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.kernels.layout import Array
 
 Parsed = dict[str, Array]  # The same values in each format, with NaN or NaT where it fails.
@@ -42,27 +42,27 @@ class Parser(NamedTuple):
 
     noun: str
     formats: tuple[str, ...]
-    read: Callable[..., Parsed]
+    parse: Callable[..., Parsed]
 
 
 # Inference tries the kinds in this order.
-SPELLED = {
-    NUMBER: Parser("number", MARKS, lambda values, *_: read_numbers(values)),
-    TIME: Parser("date", times.ORDERS, times.parse_timestamps),
+PARSERS = {
+    NUMBER: Parser("number", DECIMAL_MARKS, lambda values, *_: parse_numbers(values)),
+    TIME: Parser("date", times.DATE_ORDERS, times.parse_timestamps),
     DURATION: Parser(
         "time of day or duration", (), lambda values, *_: times.parse_durations(values)
     ),
 }
 
 
-def fits(values: Array) -> Array:
+def is_valid(values: Array) -> Array:
     """Return a mask of the values that are neither NaN nor NaT."""
     return values == values
 
 
 def is_parsable(parsed: Parsed) -> Array:
     """Return a mask of the values that at least one format parses."""
-    return np.logical_or.reduce([fits(values) for values in parsed.values()])
+    return np.logical_or.reduce([is_valid(values) for values in parsed.values()])
 
 
 def is_ambiguous(parsed: Parsed, formats: list[str]) -> Array:
@@ -75,7 +75,7 @@ def may_be_kind(values: list[Any], kind: str, pattern: str) -> bool:
     if len(values) < 2 * _SAMPLE_SIZE:
         return True
     sample = values[:: len(values) // _SAMPLE_SIZE]
-    return bool(is_parsable(SPELLED[kind].read(sample, pattern)).mean() > 1 / 2)
+    return bool(is_parsable(PARSERS[kind].parse(sample, pattern)).mean() > 1 / 2)
 
 
 def without_year_first(formats: list[str]) -> list[str]:
@@ -102,7 +102,7 @@ class _PossibleFormats:
         A cell that no format parses rules nothing out.
         """
         parsable = is_parsable(parsed)
-        formats = [fmt for fmt in self.get(name, parsed) if fits(parsed[fmt])[parsable].all()]
+        formats = [fmt for fmt in self.get(name, parsed) if is_valid(parsed[fmt])[parsable].all()]
         self._by_column[name, *parsed] = formats
         return formats
 
@@ -115,7 +115,7 @@ class _PossibleFormats:
 class FormatResolver:
     """Chooses the formats of one table's columns. It takes the arguments of `CellReader`."""
 
-    def __init__(self, table: ColumnSource, options: Hints, at_fit: Iterable[Column]):
+    def __init__(self, table: ColumnSource, options: ParseOptions, at_fit: Iterable[Column]):
         self._table, self._options, self._columns_at_fit = table, options, at_fit
         self._requested = {NUMBER: options.decimal, TIME: times.date_order_of(options.date_format)}
         self._so_far = _PossibleFormats()
@@ -125,12 +125,12 @@ class FormatResolver:
         """The formats that all rows allow. This takes a pass over the table, so it is lazy."""
         possible = _PossibleFormats()
         for name, cells in self._table():
-            if cells.categorical or (cells := cells.narrowed()).is_typed():
+            if cells.categorical or (cells := cells.infer_objects()).is_typed():
                 continue
             values = self._options.mask_missing_text(normalise_cells(cells)).present().tolist()
             for kind in (NUMBER, TIME):
                 if values and may_be_kind(values, kind, ""):
-                    parsed = SPELLED[kind].read(values)
+                    parsed = PARSERS[kind].parse(values)
                     if is_parsable(parsed).mean() >= 1 / 2:
                         possible.update(name, parsed)
                         break
@@ -138,7 +138,7 @@ class FormatResolver:
 
     def table_format(self, kind: str) -> str:
         """Return the format that the options give, or the only one determined so far, or ""."""
-        determined = self._so_far.determined(SPELLED[kind].formats)
+        determined = self._so_far.determined(PARSERS[kind].formats)
         return self._requested.get(kind) or (determined.pop() if len(determined) == 1 else "")
 
     def resolve(self, name: Any, cells: Cells, parsed: Parsed, column: Column) -> tuple[str, Cells]:
@@ -146,10 +146,10 @@ class FormatResolver:
 
         The format is "" if several remain that give the same values, as they do for `12`.
         """
-        parser = SPELLED[column.kind]
+        parser = PARSERS[column.kind]
         if not (parsable := is_parsable(parsed)).all():
             problem = f"is not a {parser.noun} like the rest."
-            raise_first(name, cells, ~parsable, problem, Remedy.FIX_CELL)
+            raise_first(name, cells, ~parsable, problem, Advice.FIX_CELL)
         formats = self._consistent_formats(name, cells, parsed, column.kind)
         if is_ambiguous(parsed, formats).any():
             formats = self._likeliest_formats(name, parsed, formats, column.style)
@@ -157,16 +157,16 @@ class FormatResolver:
             if column.kind == TIME:
                 part = "day or the month" if len(without_year_first(formats)) > 1 else "year"
                 problem = f"may have the {part} first."
-                raise_first(name, cells, ambiguous, problem, Remedy.SET_DATE_FORMAT)
+                raise_first(name, cells, ambiguous, problem, Advice.SET_DATE_FORMAT)
             # If nothing suggests decimal commas, `6.000` is 6. But `6,000` remains ambiguous.
-            if not (self._options.semicolons or self._whole_table.determined(MARKS)):
+            if not (self._options.semicolons or self._whole_table.determined(DECIMAL_MARKS)):
                 ambiguous &= [COMMA in str(value) for value in cells.present()]
             if ambiguous.any():
                 problem = "may have a decimal mark or a thousands mark."
-                raise_first(name, cells, ambiguous, problem, Remedy.SET_DECIMAL)
+                raise_first(name, cells, ambiguous, problem, Advice.SET_DECIMAL)
             formats = [POINT]
         fmt, *alternatives = without_year_first(formats)
-        typed = self._options.mask_missing_numbers(cells.holding(parsed[fmt]))
+        typed = self._options.mask_missing_numbers(cells.with_values(parsed[fmt]))
         return (fmt if fmt in parser.formats and not alternatives else ""), typed
 
     def _consistent_formats(self, name: Any, cells: Cells, parsed: Parsed, kind: str) -> list[str]:
@@ -179,13 +179,13 @@ class FormatResolver:
         requested = self._requested.get(kind)
         if formats and not requested:
             return formats
-        fmt = requested or max(previous, key=lambda fmt: cells.counts() @ fits(parsed[fmt]))
-        if (valid := fits(parsed[fmt])).all():
+        fmt = requested or max(previous, key=lambda fmt: cells.counts() @ is_valid(parsed[fmt]))
+        if (valid := is_valid(parsed[fmt])).all():
             return [fmt]
         problem = f'is not a number with "{fmt}" as its decimal mark.'
         if kind == TIME:
             problem = "has its day and month in another order than the rest."
-        raise_first(name, cells, ~valid, problem, Remedy.FIX_CELL)
+        raise_first(name, cells, ~valid, problem, Advice.FIX_CELL)
 
     def _likeliest_formats(
         self, name: Any, parsed: Parsed, formats: list[str], at_fit: str

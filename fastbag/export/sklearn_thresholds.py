@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from fastbag.data.derived import N_FOLDS, LevelMeans
+from fastbag.data.derived import N_FOLDS, TargetMeans
 from fastbag.export.thresholds import (
+    as_float32,
     may_need_float64,
     round_to_digits,
     short_decimals,
-    single,
     splits_by_feature,
 )
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import CLOSE_LEFT, CLOSE_RIGHT
 from fastbag.model.fitted import FittedModel
-from fastbag.model.forest import UNKNOWN
-from fastbag.text import listed
+from fastbag.model.forest import UNKNOWN_SIDES
+from fastbag.text import join_names
 
 _GRID_TOLERANCE = 1e-14  # Midpoints with this relative difference are the same point of a grid.
 _SHORT_DIGITS = 5  # A random threshold can fall next to such a number, which is a likely value.
@@ -35,21 +35,21 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
         if moved is None:
             unsafe.append(repr(names[feature]))
         elif X is None:
-            nearest = single(thresholds[nodes])
+            nearest = as_float32(thresholds[nodes])
             thresholds[nodes] = _keep_close_sides(moved, nearest, forest.close_sides[nodes])
         else:
             thresholds[nodes] = moved
     if unsafe and X is None:
         raise ValueError(
-            f"scikit-learn rounds X to float32, which would take values of {listed(unsafe)} across "
-            "the forest's thresholds. Call to_sklearn(X) to fit the thresholds to those rows, fit "
-            "on float32, or use to_onnx, which keeps float64."
+            f"scikit-learn rounds X to float32, which would take values of {join_names(unsafe)} "
+            "across the forest's thresholds. Call to_sklearn(X) to fit the thresholds to those "
+            "rows, fit on float32, or use to_onnx, which keeps float64."
         )
     if unsafe:
         raise ValueError(
             "scikit-learn rounds X to float32, which cannot hold apart the values that this forest "
-            f"splits in {listed(unsafe)}. Round or rescale those and fit again, or use to_onnx, "
-            "which keeps float64."
+            f"splits in {join_names(unsafe)}. Round or rescale those and fit again, or use "
+            "to_onnx, which keeps float64."
         )
     return thresholds
 
@@ -65,22 +65,22 @@ def _likely_values(model: FittedModel, feature: int, nodes: I64) -> F64 | None:
     schema, forest = model.schema, model.require_forest("to_sklearn")
     thresholds, close_sides = forest.thresholds()[nodes], forest.close_sides[nodes]
     derived = schema.derived[feature - schema.n_columns] if feature >= schema.n_columns else None
-    if isinstance(derived, LevelMeans):
+    if isinstance(derived, TargetMeans):
         return derived.table[N_FOLDS]
     if model.saw_float32:
         return np.empty(0)
     if (CLOSE_LEFT | CLOSE_RIGHT) in close_sides:
         return None
-    if UNKNOWN in close_sides and may_need_float64(model, feature, thresholds):
+    if UNKNOWN_SIDES in close_sides and may_need_float64(model, feature, thresholds):
         return None
     distinct = np.unique(thresholds)
-    decimals, rounded = short_decimals(distinct), single(distinct)
+    decimals, rounded = short_decimals(distinct), as_float32(distinct)
     is_on_grid = np.append(False, np.diff(distinct) <= _GRID_TOLERANCE * np.abs(distinct[1:]))
     is_on_grid |= (distinct % 1 == 0) & (rounded != distinct)
-    if not np.isin(rounded[is_on_grid], single(decimals)).all():
+    if not np.isin(rounded[is_on_grid], as_float32(decimals)).all():
         return None
     short = round_to_digits(distinct, _SHORT_DIGITS)
-    return np.r_[decimals, short[single(short) == rounded]]
+    return np.r_[decimals, short[as_float32(short) == rounded]]
 
 
 def _move_thresholds(thresholds: F64, values: F64) -> F64 | None:
@@ -90,8 +90,8 @@ def _move_thresholds(thresholds: F64, values: F64) -> F64 | None:
     """
     values = np.r_[-np.inf, np.unique(values[~np.isnan(values)]), np.inf]
     above = values.searchsorted(thresholds, "right")
-    low, high = single(values[[above - 1, above]]).astype(np.float64)
-    fits = np.isfinite(single(np.r_[thresholds, values[1:-1]])).all() and (low < high).all()
+    low, high = as_float32(values[[above - 1, above]]).astype(np.float64)
+    fits = np.isfinite(as_float32(np.r_[thresholds, values[1:-1]])).all() and (low < high).all()
     return thresholds.clip(low, np.nextafter(high, -np.inf)) if fits else None
 
 

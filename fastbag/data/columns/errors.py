@@ -9,7 +9,7 @@ from fastbag.data.columns.cells import Cells
 from fastbag.kernels.layout import Array
 
 
-class Remedy(Enum):
+class Advice(Enum):
     """How to resolve a `CellError`. The values are worded for a user who passed a frame."""
 
     FIX_CELL = "Correct it, make it missing, or fit with the column as a category."
@@ -26,18 +26,18 @@ class CellError(ValueError):
     of the file and the option to pass.
     """
 
-    def __init__(self, column: Any, row: int, value: Any, problem: str, advice: Remedy) -> None:
+    def __init__(self, column: Any, row: int, value: Any, problem: str, advice: Advice) -> None:
         super().__init__(column, row, value, problem, advice)
-        self.column, self.row, self.problem, self.remedy = column, row, problem, advice
+        self.column, self.row, self.problem, self.advice = column, row, problem, advice
         self.value = value.item() if isinstance(value, np.number) else value
 
     def __str__(self) -> str:
         cell = f"{self.value!r} in column {self.column!r}, at position {self.row},"
-        return f"{cell} {self.problem} {self.remedy.value}"
+        return f"{cell} {self.problem} {self.advice.value}"
 
 
-def raise_first(name: Any, cells: Cells, bad: Array, problem: str, advice: Remedy) -> NoReturn:
+def raise_first(name: Any, cells: Cells, bad: Array, problem: str, advice: Advice) -> NoReturn:
     """Raise a `CellError` for the first row whose value is `bad`, a mask over present values."""
     row = int(cells.by_row(bad, False).argmax())
-    value = cells.values[row if cells.places is None else cells.places[row]]
+    value = cells.values[row if cells.indices is None else cells.indices[row]]
     raise CellError(name, row, value, problem, advice)
