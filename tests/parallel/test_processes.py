@@ -113,8 +113,8 @@ def test_only_the_first_process_compiles_and_it_says_so(tmp_path):
 def test_editing_a_called_kernel_invalidates_the_cache(tmp_path):
     shutil.copytree(ROOT / "fastbag", tmp_path / "fastbag", ignore=shutil.ignore_patterns("__py*"))
     code = (
-        "from fastbag.model.bags import Bags, Stratum;"
-        "print(Bags(0, 3, [Stratum.of(3, 9)]).counts(slice(0, 1)).tolist())"
+        "from fastbag.model.bags import BagSampler, Stratum;"
+        "print(BagSampler(0, 3, [Stratum.of(3, 9)]).counts(slice(0, 1)).tolist())"
     )
     settings = {"cwd": tmp_path, "NUMBA_CACHE_DIR": tmp_path / "cache"}
     before, cached = (run_python("-c", code, **settings) for _ in "ab")
@@ -164,9 +164,8 @@ def test_kernels_run_without_a_writable_cache(tmp_path):
 
 
 def test_kernels_stay_in_bounds(tmp_path):
-    files = ["exact", "kernels", "repeatable", "curves", "hard_inputs", "sampling"]
-    files += ["intervals", "explaining", "model_file", "sparse", "tree_options"]
-    files += ["shrinkage", "tuning", "shapley"]
+    files = ["kernels", "training", "model", "explain", "tuning"]
+    files += ["evaluation/test_curves.py", "evaluation/test_intervals.py"]
     result = run_python(
         *(
             "-m",
@@ -176,7 +175,7 @@ def test_kernels_stay_in_bounds(tmp_path):
             "-k",
             "not scikit_learn and not backend and not shap_package and not shap_values_add_up",
         ),
-        *(f"tests/test_{name}.py" for name in files),
+        *(f"tests/{name}" for name in files),
         NUMBA_BOUNDSCHECK=1,
         NUMBA_CACHE_DIR=tmp_path,
     )

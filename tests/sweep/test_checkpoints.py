@@ -130,7 +130,7 @@ def test_a_frozen_step_that_was_fitted_on_other_data(friedman, tmp_path):
 def test_a_release_that_grows_other_trees(friedman, tmp_path, monkeypatch):
     def other_trees(dataset, recipe):
         plan = replace(recipe.sampling, seed=recipe.sampling.seed + 1)
-        return trainer.fit_members(dataset, replace(recipe, plan=plan))
+        return trainer.fit_members(dataset, replace(recipe, sampling=plan))
 
     folder = shutil.copytree(DATA / "0.1.0" / "fits", tmp_path / "fits")
     before = [scores_of(search) for search in released.sweeps(folder)]

@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 from fastbag import BaggingClassifier, BaggingRegressor, ExtraTreesRegressor, SweepCV
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.data import dataset
+from fastbag.data import features
 
 GRID = {"n_estimators": [1, 4, 7], "max_depth": [1, 3, None], "min_samples_split": [2, 9, 0.2]}
 SMALL = {"n_estimators": [2, 5], "max_depth": [2, None]}
@@ -126,7 +126,7 @@ def test_a_pipeline_fits_its_steps_and_ranks_once_a_split(friedman, monkeypatch)
     grid |= {"select__k": [2, 5], "forest__max_features": [1, 2]}
     assert_same_search(Pipeline(steps), grid, *friedman, 12)
     calls = []
-    for owner, name in ((SelectKBest, "fit"), (dataset, "rank_columns")):
+    for owner, name in ((SelectKBest, "fit"), (features, "rank_columns")):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
     SweepCV(Pipeline(steps), grid, cv=3, refit=False).fit(*friedman)

@@ -18,7 +18,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 import fastbag
 from fastbag import AutoForestClassifier, AutoForestRegressor
-from fastbag.data import dataset
+from fastbag.data import features
 from fastbag.estimators.seams import model_of
 from fastbag.estimators.validation import read_training_data
 from fastbag.evaluation.duplicates import find_duplicates
@@ -74,7 +74,7 @@ def test_the_winner_is_the_forest_of_its_parameters(tuned):
 
 def test_ranks_are_shared_and_no_tree_is_grown_twice(friedman):
     with (
-        mock.patch.object(dataset, "rank_columns", side_effect=dataset.rank_columns) as ranked,
+        mock.patch.object(features, "rank_columns", side_effect=features.rank_columns) as ranked,
         mock.patch.object(TreeLearner, "fit", autospec=True, side_effect=TreeLearner.fit) as grown,
     ):
         model = AutoForestRegressor(random_state=0).fit(*friedman)
