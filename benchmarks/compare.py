@@ -81,7 +81,7 @@ def compare(sides, options):
             print(f"{name:15} does not run in {options.revision}: {error!r}")
             continue
         ratios = paired_ratios(sides, name, options.scale, options.rounds)
-        if statistics.median(ratios) > 1 + options.threshold / 2:  # Look longer before judging.
+        if statistics.median(ratios) > 1 + options.threshold / 2:  # Measure more before deciding.
             ratios += paired_ratios(sides, name, options.scale, 2 * options.rounds)
         ratio = statistics.median(ratios)
         slower += [name] * (ratio > 1 + options.threshold)

@@ -59,9 +59,9 @@ class Contender:
 
     def in_onnx(self, X: Any) -> "Contender":
         """Return a fitted scikit-learn forest in ONNX Runtime, for rows such as these."""
-        twin, peer = copy.copy(self), importlib.import_module(LIBRARIES["onnxruntime"])
-        twin.model = peer.OnnxForest(self.model, self.threads, np.isnan(self._encode(X)).any())
-        return twin
+        converted, peer = copy.copy(self), importlib.import_module(LIBRARIES["onnxruntime"])
+        converted.model = peer.OnnxForest(self.model, self.threads, np.isnan(self._encode(X)).any())
+        return converted
 
     def fit(self, X: Any, y: Any) -> "Contender":
         if self.library != "fastbag" and isinstance(X, pd.DataFrame):
@@ -90,8 +90,8 @@ class Contender:
         else:
             found = self.model.predict(_columns(X), num_threads=self.threads)
             if self.workload.classifies:
-                places = found.argmax(axis=1) if found.ndim == 2 else (found > 0.5).astype(int)
-                found = np.array(self.model.label_classes(), int)[places]
+                indices = found.argmax(axis=1) if found.ndim == 2 else (found > 0.5).astype(int)
+                found = np.array(self.model.label_classes(), int)[indices]
         return self.labels[found] if hasattr(self, "labels") else found
 
     def predict_proba(self, X: Any) -> Any:

@@ -37,12 +37,12 @@ def _attributes(forest: Any) -> dict[str, Any]:
 
 class OnnxForest:
     def __init__(self, forest: Any, threads: int, has_nan: bool) -> None:
-        self.classifies, width = hasattr(forest, "classes_"), getattr(forest, "n_classes_", 1)
+        self.classifies, n_values = hasattr(forest, "classes_"), getattr(forest, "n_classes_", 1)
         node = helper.make_node(
-            "TreeEnsembleRegressor", ["X"], ["y"], domain="ai.onnx.ml", n_targets=width
+            "TreeEnsembleRegressor", ["X"], ["y"], domain="ai.onnx.ml", n_targets=n_values
         )
         for name, array in _attributes(forest).items():
-            if has_nan or "missing" not in name:  # Its walk is faster without them.
+            if has_nan or "missing" not in name:  # Its traversal is faster without them.
                 attribute = helper.make_attribute(name, array[:1].tolist())
                 field = {"f": "floats", "O": "strings"}.get(array.dtype.kind, "ints")
                 getattr(attribute, field).extend(array[1:].tolist())

@@ -103,7 +103,7 @@ def _with(name: str, title: str, forests: dict[str, Workload], **fields: Any) ->
     }
 
 
-def _rising(name: str, directions: list[int]) -> dict[str, Any]:
+def _monotonic(name: str, directions: list[int]) -> dict[str, Any]:
     params = {"monotonic_cst": directions}
     return _with("monotonic", "`monotonic_cst`", {name: _VALUES[name]}, params=params)
 
@@ -120,9 +120,9 @@ OPTIONS = {
     **_with("outputs", "4 outputs", _OUTPUTS),
     **_with("leaves", "32 leaves", _VALUES | _CLASSES, params={"max_leaf_nodes": 32}, trees=100),
     **_with("poisson", "Poisson", _VALUES, params={"criterion": "poisson"}),
-    **_rising("synthetic", [1, 1, 0, 1, 1] + [0] * 15),
-    **_rising("california", [0] * 7 + [1, 0]),
-    **_rising("diamonds", [1] + [0] * 8),
+    **_monotonic("synthetic", [1, 1, 0, 1, 1] + [0] * 15),
+    **_monotonic("california", [0] * 7 + [1, 0]),
+    **_monotonic("diamonds", [1] + [0] * 8),
     **_with("absolute", "Absolute error", _VALUES, params={"criterion": "absolute_error"}, trees=4),
     **_with("sparse", "Sparse", _scattered(dense=False)),
     **_with("zeros", "Dense", _scattered(dense=True)),

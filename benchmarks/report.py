@@ -24,7 +24,7 @@ from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS
 ROOT = Path(__file__).parent.parent
 BEGIN, END = "<!-- figures: written by a benchmark -->", "<!-- end of figures -->"
 
-CONTESTS = [
+COMPARISONS = [
     *(f"fit {name}" for name, workload in WORKLOADS.items() if workload.headline),
     *(f"predict {name}" for name in PREDICTED),
     *(f"predict_proba {name}" for name, workload in PREDICTED.items() if workload.classifies),
@@ -77,7 +77,7 @@ def table(headings, rows):
 
 
 def ratio_rows(works):
-    for work in CONTESTS + KINDS:
+    for work in COMPARISONS + KINDS:
         if "scikit-learn" in (results := works[work]):
             peers = [library for library in PEERS if library in results]
             peer = min(peers, key=lambda library: results[library]["seconds"], default=None)
@@ -203,7 +203,7 @@ def scale_rows(works):
 
 
 def draw_chart(works, path):
-    shown = [work for work in CONTESTS if "scikit-learn" in works[work] and "proba" not in work]
+    shown = [work for work in COMPARISONS if "scikit-learn" in works[work] and "proba" not in work]
     figure = Figure((8.5, 1.2 + 0.36 * len(shown)), dpi=110, layout="constrained")
     axes = figure.subplots()
     for library, marker in zip(["fastbag", *PEERS], "osD^v<>", strict=True):
@@ -247,7 +247,7 @@ def write_figures(works, machine):
                 [*ratio_rows(works)],
             ),
             "### Times, with the test error in brackets",
-            table(["Work", *libraries], [*time_rows(works, CONTESTS + KINDS, libraries)]),
+            table(["Work", *libraries], [*time_rows(works, COMPARISONS + KINDS, libraries)]),
             "### Peers at their own defaults",
             table(["Work", *defaults], [*time_rows(works, tables, defaults)]),
             "### Cost of a fit and size of its file",

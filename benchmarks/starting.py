@@ -24,8 +24,8 @@ y = X[:, :5].sum(axis=1)
 Forest(100, n_jobs={}).fit(X, y {}).predict(X[:100])
 """
 SWEEP = ["-m", "fastbag", "sweep", "--out"]
-# Each has a command, and another that it is compared with.
-CONTESTS = {
+# Each comparison has a command, and another that it is compared with.
+COMPARISONS = {
     "The first `fastbag sweep`, against the second": ([*SWEEP, "first"], [*SWEEP, "second"]),
     **{
         f"A script that fits 100 {kind} trees on 2,000 × 20, against scikit-learn {threads}": [
@@ -57,14 +57,14 @@ def install(site, cpus):
     return seconds_of(arguments, None, FASTBAG_CPUS=cpus)
 
 
-def time_contests(site, folder, rounds):
-    """Return each contest's two medians. Every pair of commands gets a new home."""
+def time_comparisons(site, folder, rounds):
+    """Return each comparison's two medians. Every pair of commands gets a new home."""
     (folder / "row.csv").write_text("\n".join(WINE.read_text().splitlines()[:2]))
     fit = ["-m", "fastbag", "fit", WINE, "--save", "model.fastbag"]
     seconds_of(fit, folder, PYTHONPATH=str(site))
     times = defaultdict(list)
     for _ in range(rounds):
-        for name, commands in CONTESTS.items():
+        for name, commands in COMPARISONS.items():
             with tempfile.TemporaryDirectory(dir=folder) as home:
                 settings = {"PYTHONPATH": str(site), "HOME": home}
                 times[name].append([seconds_of(command, home, **settings) for command in commands])
@@ -80,7 +80,7 @@ def main():
         plain, built = folder / "plain", folder / "built"
         installs = [install(built, "host"), install(plain, "none")]
         pairs = {"`pip install` of fastbag alone, against that with no machine code": installs}
-        pairs |= time_contests(built, folder, ROUNDS)
+        pairs |= time_comparisons(built, folder, ROUNDS)
         pairs["With no machine code, the first `fastbag sweep`, against the second"] = [
             seconds_of([*SWEEP, out], folder, PYTHONPATH=str(plain)) for out in "ab"
         ]

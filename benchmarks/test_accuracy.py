@@ -1,4 +1,4 @@
-"""Raw frames against scikit-learn with an encoder, and the honesty of out-of-bag figures."""
+"""Raw frames against scikit-learn with an encoder, and the bias of out-of-bag figures."""
 
 import dataclasses
 

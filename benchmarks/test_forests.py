@@ -10,7 +10,7 @@ import pytest
 from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS, Contender
 from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS, Workload
 
-CONTESTS = [
+COMPARISONS = [
     (name, library)
     for name in WORKLOADS
     for library in [*LIBRARIES, *AT_DEFAULTS * (name in TABLES)]
@@ -24,7 +24,7 @@ PREDICTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "library"), CONTESTS)
+@pytest.mark.parametrize(("name", "library"), COMPARISONS)
 def test_fit(benchmark, timed, load, tmp_path, name, library):
     data, model = load(name, library), Contender(library, WORKLOADS[name])
     rounds = 1 if library in AT_DEFAULTS else 3
@@ -53,9 +53,9 @@ def fitted(load):
         data = load(name, library)
         if library == "onnxruntime":
             source = fitted(name, "scikit-learn")
-            twin, rows = source.in_onnx(data.X_test), (data.X_test, data.y_test)
-            assert twin.error(*rows) == pytest.approx(source.error(*rows), rel=0.02)
-            return twin
+            converted, rows = source.in_onnx(data.X_test), (data.X_test, data.y_test)
+            assert converted.error(*rows) == pytest.approx(source.error(*rows), rel=0.02)
+            return converted
         return Contender(library, PREDICTED[name]).fit(data.X, data.y)
 
     return fitted

@@ -18,7 +18,7 @@ COLUMNS = {
     "three values": lambda x: np.floor(x * 3),
     "sorted": np.sort,
     "reversed": lambda x: np.sort(x)[::-1],
-    "rising then falling": lambda x: np.append(np.sort(x[::2]), np.sort(x[1::2])[::-1]),
+    "ascending then descending": lambda x: np.append(np.sort(x[::2]), np.sort(x[1::2])[::-1]),
     "equal in the first 40 bits": lambda x: 1 + x * 2.0**-30,
 }
 

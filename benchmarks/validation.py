@@ -80,7 +80,7 @@ def sweep_out_of_bag(trap, seed):
 
 
 def command(name, trap, seed):
-    """Run a command on the table as a file. It takes no weights, so weightless rows are dropped."""
+    """Run a command on the table as a file, without zero-weight rows since it takes no weights."""
     frame = trap.X.assign(**{} if trap.groups is None else {"group": trap.groups}, y=trap.y)
     frame = frame if trap.weights is None else frame[trap.weights > 0]
     with tempfile.TemporaryDirectory() as folder:

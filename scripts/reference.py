@@ -43,10 +43,10 @@ def fastbag_curve(data: Experiment) -> F64:
 
 def sklearn_curve(data: Experiment) -> F64:
     stump = DecisionTreeRegressor(max_depth=1)
-    votes = [
+    per_tree = [
         stump.fit(data.X_train, data.y_train, bag).predict(data.X_test) for bag in data.inbag.T
     ]
-    means = np.cumsum(votes, axis=0) / np.arange(1, N_TREES + 1)[:, None]
+    means = np.cumsum(per_tree, axis=0) / np.arange(1, N_TREES + 1)[:, None]
     return np.asarray(((means - data.y_test) ** 2).mean(axis=1))
 
 

@@ -65,7 +65,7 @@ DIFFERENCES = {
 )
 
 
-class Tally:
+class OutcomeCounter:
     """A pytest plugin that sorts the cases that use a swapped class by how they end."""
 
     def __init__(self) -> None:
@@ -104,19 +104,19 @@ class Tally:
 
 
 def main() -> int:
-    tally = Tally()
+    counter = OutcomeCounter()
     for name in SWAPPED:
-        tally.swap(name)
+        counter.swap(name)
     files = [str(Path(sklearn.__file__).parent / name) for name in FILES]
     with tempfile.NamedTemporaryFile(suffix=".ini") as no_settings:
         options = ["-q", "--tb=no", "-p", "no:cacheprovider", "-c", no_settings.name, *sys.argv[1:]]
-        pytest.main([*files, *options], plugins=[tally])
+        pytest.main([*files, *options], plugins=[counter])
     print()
-    for outcome, count in sorted(tally.outcomes.items()):
+    for outcome, count in sorted(counter.outcomes.items()):
         print(f"{count:4} {outcome}")
-    for test in tally.unexplained:
+    for test in counter.unexplained:
         print(f"unexplained failure: {test}")
-    return 1 if tally.unexplained or not tally.outcomes["passed"] else 0
+    return 1 if counter.unexplained or not counter.outcomes["passed"] else 0
 
 
 if __name__ == "__main__":

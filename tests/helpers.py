@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
+from sklearn.base import is_classifier
 
 from fastbag import (
     ExtraTreesClassifier,
@@ -19,11 +20,12 @@ from fastbag import (
 from fastbag.estimators.seams import model_of
 
 ROOT = Path(__file__).parent.parent
-
+SAMPLES = ROOT / "tests" / "samples"  # Files that earlier releases wrote.
+NEW_YORK = "America/New_York"
 
 SEEDS = st.integers(0, 2**32 - 1)
 
-# Ties, constants, copies and values that only float64 tells apart.
+# Ties, constants and values that only float64 tells apart.
 COLUMNS = {
     "normal": lambda random, n: random.normal(size=n),
     "binary": lambda random, n: random.integers(0, 2, n),
@@ -33,7 +35,7 @@ COLUMNS = {
     "constant": lambda random, n: np.full(n, 3.0),
     "close": lambda random, n: 1 + random.integers(0, 50, n) * 2.0**-52,
     "extreme": lambda random, n: random.choice([-0.0, 0.0, 1e-300, -1e300], n),
-    "rising": lambda random, n: np.arange(n),
+    "ascending": lambda random, n: np.arange(n),
 }
 
 
@@ -61,8 +63,8 @@ def columns(draw, n_rows, n_features):
     return X
 
 
-VALUE_CRITERIA = ("squared_error", "poisson", "absolute_error")
-# Each rules out whole sums.
+REGRESSION_CRITERIA = ("squared_error", "poisson", "absolute_error")
+# Each of these options rules out the splitter that uses integer sums.
 OPTIONS = (
     "entropy",
     "poisson",
@@ -158,3 +160,10 @@ def run_python(*arguments, cwd=ROOT, timeout=900, **environment):
         text=True,
         timeout=timeout,
     )
+
+
+def answers(model, X):
+    """Return the predictions or class probabilities, with a column for each output or class."""
+    if not is_classifier(model):
+        return model.predict(X).reshape(len(X), -1)
+    return np.hstack(model.predict_proba(X)) if model.n_outputs_ > 1 else model.predict_proba(X)

@@ -1,4 +1,4 @@
-"""Brute force: every cut of every node, scored from the definition of its criterion.
+"""Brute force: every candidate split of every node, scored from its criterion's definition.
 
 Targets are measured from the node's heaviest row, so that the lightest rows still count.
 """
@@ -115,27 +115,30 @@ class Oracle:
 
     def check_summary(self, node, rows, limits):
         nodes, everyone = self.nodes, np.ones((1, len(rows)))
-        whole, expected = self.loss(everyone, rows)[0], self.predict(everyone, rows)[0]
+        node_loss, expected = self.loss(everyone, rows)[0], self.predict(everyone, rows)[0]
         if self.directions.any():
             expected[-1] = np.clip(expected[-1], *limits)
             expected[:-1] = 1 - expected[-1]
         assert nodes.n_node_samples[node] == len(rows)
-        impurity = whole / self.weights[rows].sum() / self.y.shape[1]
+        impurity = node_loss / self.weights[rows].sum() / self.y.shape[1]
         assert nodes.impurity[node] == pytest.approx(impurity, 1e-7, 0)
         parts = zip(nodes.value[node], nodes.n_classes, strict=True)
         value = np.concatenate([part[:count] for part, count in parts])
         np.testing.assert_allclose(value, expected, rtol=1e-12, atol=1e-13)
-        return whole
+        return node_loss
 
-    def cuts(self, rows, key, feature, limits, strict):
-        """The allowed left sides. Rounding decides those on a limit, so `strict` drops them."""
+    def candidates(self, rows, key, feature, limits, strict):
+        """Return the left side of each allowed split, as a mask of the rows.
+
+        Rounding decides a split that lies on a monotonic bound, so `strict` leaves those out.
+        """
         make = random_left_side if self.random else every_left_side
         sides = make(self.X[rows, feature], split_mix(split_mix(key, -1), feature))
-        least = self.model.min_weight_fraction_leaf * self.weights.sum()
+        min_weight = self.model.min_weight_fraction_leaf * self.weights.sum()
         for side in (True, False):
             held = sides == side
             allowed = held.sum(axis=1) >= self.model.min_samples_leaf
-            allowed &= held @ self.weights[rows] >= least
+            allowed &= held @ self.weights[rows] >= min_weight
             if self.criterion == "poisson":
                 allowed &= (held @ self.targets[rows] > 0).all(axis=1)
             sides = sides[allowed]
@@ -154,25 +157,25 @@ class Oracle:
         pools = [features, varying] if self.mostly_zero else [features]
         return [drawn(pool, key, varying, wanted) for pool in pools]
 
-    def least_loss(self, rows, key, tried, limits):
+    def min_loss(self, rows, key, tried, limits):
         none = np.empty((0, len(rows)), bool)
-        sides = np.vstack([none, *(self.cuts(rows, key, f, limits, True) for f in tried)])
+        sides = np.vstack([none, *(self.candidates(rows, key, f, limits, True) for f in tried)])
         return (self.loss(sides, rows) + self.loss(~sides, rows)).min() if len(sides) else np.inf
 
     def check_node(self, node, rows, key, limits):
-        nodes, whole = self.nodes, self.check_summary(node, rows, limits)
+        nodes, node_loss = self.nodes, self.check_summary(node, rows, limits)
         pure, feature = (self.y[rows] == self.y[rows[0]]).all(), int(nodes.feature[node])
         draws = [tried for tried in self.draws(rows, key) if feature < 0 or feature in tried]
-        least = max(self.least_loss(rows, key, tried, limits) for tried in draws)
+        best_loss = max(self.min_loss(rows, key, tried, limits) for tried in draws)
         if nodes.children_left[node] < 0:
-            assert pure or least == np.inf
+            assert pure or best_loss == np.inf
             return []
         assert not pure
         column, threshold = self.X[rows, feature], nodes.threshold[node]
         left = (column <= threshold) | (np.isnan(column) & bool(nodes.missing_go_to_left[node]))
-        assert (self.cuts(rows, key, feature, limits, False) == left).all(axis=1).any()
+        assert (self.candidates(rows, key, feature, limits, False) == left).all(axis=1).any()
         sides = np.vstack([left, ~left])
-        assert self.loss(sides, rows).sum() <= least + 1e-9 * whole
+        assert self.loss(sides, rows).sum() <= best_loss + 1e-9 * node_loss
         if self.random:
             assert threshold == random_threshold(column, split_mix(split_mix(key, -1), feature))[0]
         elif np.isfinite(threshold):

@@ -97,7 +97,7 @@ def sweeps(folder):
 
 
 def tree_digests():
-    """Return a digest of the trees of each search method and kind of bag, with whole sums."""
+    """Return a digest of the trees of each split search and kind of bag, on integer sums."""
     rows = np.arange(3000)
     table = np.column_stack([rows * step % size for step, size in [(7, 3), (11, 40), (13, 2999)]])
     table = np.column_stack([table, np.where(rows % 5, rows * 17 % 101, np.nan)])

@@ -1,23 +1,20 @@
-"""The machine code that a wheel brings.
+"""Building a wheel, and the machine code that it holds.
 
-This file runs last, so that one test can check the wheel for all that the other files have used.
+That it holds every kernel signature that any test uses is checked by `.ci/run newest`, which runs
+the other tests on an installed wheel.
 """
 
 import json
 import os
 import shutil
-import sys
 import zipfile
 
 import pytest
-from numba.core.dispatcher import Dispatcher
 
-from fastbag import RandomForestRegressor
-from fastbag.kernels.code_cache import folders
-from fastbag.kernels.code_cache.cpu_targets import CpuTarget, host_target, target_named
-from fastbag.kernels.code_cache.folders import CodeCache
-from fastbag.kernels.code_cache.numba_cache import KernelCache
+from fastbag.kernels.code_cache.cpu_targets import host_target, target_named
 from tests.helpers import ROOT, run_python
+
+pytestmark = pytest.mark.wheel
 
 BUILD = "import sys, build_backend; build_backend.build_wheel(sys.argv[1])"
 RANK = """
@@ -83,6 +80,11 @@ def notice_of(site, **settings):
     return result.stderr
 
 
+def test_the_wheel_holds_the_wine_table_and_its_credit(site):
+    for name in ("winequality-red.csv", "CREDITS.md"):
+        assert (site / "fastbag" / "datasets" / name).is_file()
+
+
 def test_nothing_compiles_and_the_bits_are_those_of_compiled_code(site):
     installed = run_installed(site, "-c", USE)
     assert (installed.stdout, installed.stderr) == (run_python("-c", USE).stdout, "")
@@ -97,22 +99,6 @@ def test_no_command_compiles(site, tmp_path):
         ["predict", "tuned", wine, "--explain", "--interval", 0.8, "-o", "out.csv"],
     ]:
         assert "compil" not in run_installed(site, "-m", "fastbag", *command, cwd=tmp_path).stderr
-
-
-def test_the_wheel_holds_every_signature_that_any_test_has_used(site, wine):
-    RandomForestRegressor(2).fit(*wine)
-    folder = site / "fastbag" / "kernels" / "built" / "host"
-    cpu, features, toolchain = json.loads((folder / "target.json").read_text())
-    shelf = CodeCache(folder, CpuTarget(cpu, features), toolchain)
-    kernels = {
-        found
-        for name, module in list(sys.modules.items())
-        for found in (vars(module).values() if name.startswith("fastbag.kernels.") else ())
-        if isinstance(found, Dispatcher)
-    }
-    used = [(KernelCache(k.py_func).name, types) for k in kernels for types in k.signatures]
-    assert len(used) > 3
-    assert [pair for pair in used if not shelf.path(*pair).exists()] == []
 
 
 def test_another_cpu_or_toolchain_compiles_and_says_why(copy):
@@ -152,21 +138,6 @@ def test_the_most_capable_code_that_suits_is_taken(copy, tmp_path):
     assert run_installed(copy, "-c", order).stdout == "host generic\n"
 
 
-def test_targets():
-    level_2 = "64bit cmov cx8 fxsr mmx sse sse2 crc32 cx16 popcnt sahf sse3 sse4.1 sse4.2 ssse3"
-    old = CpuTarget("old", ",".join(f"+{name}" for name in [*level_2.split(), "aes"]) + ",-avx")
-    own = target_named("host", old)
-    assert (own.cpu, own.enabled()) == ("old", set(level_2.split()))
-    assert "-aes" in own.features
-    assert target_named("x86-64-v2", old) == own._replace(cpu="x86-64-v2")
-    with pytest.raises(ValueError, match="x86-64-v2, but not for 'x86-64-v3'"):
-        target_named("x86-64-v3", old)
-    one, other = CpuTarget("neoverse-v2", "+neon"), CpuTarget("cortex-a72", "+neon")
-    assert target_named("host", one) == one
-    assert (one.lacks(one), other.lacks(one)) == ([], ["neoverse-v2"])
-    assert other.lacks(target_named("generic", one)) == []
-
-
 def test_a_build_for_no_cpu_is_pure_and_an_unknown_one_is_refused(tmp_path):
     result, wheel = build(tmp_path, FASTBAG_CPUS="host,pentium")
     assert wheel is None
@@ -189,14 +160,3 @@ print(json.dumps([sorted(imported), sorted(build_backend.IMPORTED)]))
     path = os.pathsep.join([str(ROOT), str(ROOT / "scripts")])
     imported, asked = json.loads(run_python("-c", code, PYTHONPATH=path).stdout)
     assert imported == asked
-
-
-def test_the_vendor_and_version_in_the_target_triple_do_not_matter(monkeypatch):
-    def toolchain(triple):
-        monkeypatch.setattr(folders.llvmlite.binding, "get_process_triple", lambda: triple)
-        return folders._toolchain.__wrapped__()  # noqa: SLF001
-
-    assert toolchain("x86_64-conda-linux-gnu") == toolchain("x86_64-unknown-linux-gnu")
-    assert toolchain("arm64-apple-darwin23.4.0") == toolchain("arm64-apple-darwin24.1.0")
-    others = ["x86_64-unknown-linux-musl", "aarch64-unknown-linux-gnu", "x86_64-pc-windows-msvc"]
-    assert len({*map(toolchain, [*others, "x86_64-pc-linux-gnu", "arm64-apple-darwin24"])}) == 5

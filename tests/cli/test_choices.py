@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,6 +12,7 @@ from sklearn.datasets import make_classification
 from sklearn.model_selection import StratifiedKFold, TimeSeriesSplit, cross_val_score
 
 import fastbag
+from benchmarks import traps
 from fastbag import RandomForestClassifier, RandomForestRegressor
 from fastbag.cli.validation import Validation
 from fastbag.data.problem import ColumnRoles, read_problem
@@ -56,17 +58,17 @@ def test_fit_cross_validates_where_out_of_bag_rows_are_skewed(cli):
     assert "On 5 shuffled folds" in out
 
 
-@pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
+@pytest.mark.parametrize("order", ["ascending", "descending", "shuffled"])
 def test_rows_in_date_order_are_split_in_time(cli, order):
     random = np.random.default_rng(0)
     days = [datetime.date(2020, 1, 1) + datetime.timedelta(k) for k in range(300)]
     table = pl.DataFrame({"day": days, "sales": random.normal(size=300).cumsum()})
-    rows = {"rising": np.arange(300), "falling": np.arange(300)[::-1]}
+    rows = {"ascending": np.arange(300), "descending": np.arange(300)[::-1]}
     table[rows.get(order, random.permutation(300))].write_csv("days.csv")
     assert ('time order, because the rows follow "day"' in cli("sweep", "days.csv", *QUICK)[1]) == (
         order in rows
     )
-    if order == "rising":
+    if order == "ascending":
         found = json.loads(cli("sweep", "days.csv", *QUICK, "--json")[1])
         model = RandomForestRegressor(derive="calendar", random_state=0, **found["best_params"])
         settings = {"cv": TimeSeriesSplit(5), "scoring": "neg_mean_squared_error"}
@@ -75,7 +77,7 @@ def test_rows_in_date_order_are_split_in_time(cli, order):
 
 
 @pytest.mark.parametrize("cv", [None, "3", "holdout:0.3"])
-def test_copied_rows_stay_on_one_side(wine, cv):
+def test_duplicate_rows_stay_on_one_side_of_a_split(wine, cv):
     problem = read_problem(TableSource(RED_WINE), ColumnRoles())
     splits = Validation.parse(cv, ColumnRoles()).split(problem, 0, otherwise="folds").splits
     assert "240 duplicate rows" in splits.description
@@ -87,13 +89,13 @@ def test_copied_rows_stay_on_one_side(wine, cv):
 
 def test_fit_scores_without_the_help_of_duplicates(cli):
     noise = np.random.default_rng(0).random((300, 3))
-    pl.DataFrame(np.r_[noise, noise[:200]]).write_csv("copies.csv")
+    pl.DataFrame(np.r_[noise, noise[:200]]).write_csv("duplicates.csv")
     pl.DataFrame(noise).write_csv("plain.csv")
-    printed = cli("fit", "copies.csv", "--save", "model")[1]
+    printed = cli("fit", "duplicates.csv", "--save", "model")[1]
     assert fastbag.load("model").oob_score_ < 0.05
-    _, split, note = cli("fit", "copies.csv", "--save", "model", "--split-copies")
-    honest, flattered = map(float, re.findall(r"R² (\S+),", printed + split))
-    assert honest < 0.05 < 0.5 < flattered
+    _, split, note = cli("fit", "duplicates.csv", "--save", "model", "--split-copies")
+    grouped, leaked = map(float, re.findall(r"R² (\S+),", printed + split))
+    assert grouped < 0.05 < 0.5 < leaked
     assert "keeping 200 duplicate rows" in printed
     assert "too good for new rows" in note
     assert "duplicate" not in cli("fit", "plain.csv", "--save", "model")[1]
@@ -116,3 +118,30 @@ def test_seeds_in_the_grid_are_averaged(cli):
     counted = json.loads(cli("sweep", *QUICK, "--seeds", "3", "--json")[1])
     assert listed["best_params"] == counted["best_params"]
     assert listed["best_score"] == pytest.approx(counted["best_score"])
+
+
+@pytest.mark.parametrize("command", [["fit"], ["tune"], ["sweep", "--trees", "30"]])
+def test_each_command_says_when_a_model_is_no_better_than_the_baseline(cli, command):
+    for trap, is_better in (traps.sorted_ids, True), (traps.correlated_noise, False):
+        X, y, *_ = trap(np.random.default_rng(0), 400)
+        X.assign(y=y).to_csv("table.csv", index=False)
+        status, printed, notes = cli(*command, "table.csv", "--save", "model")
+        assert status == 0
+        assert ("no better than the baseline" in printed) != is_better
+        assert Path("model.importance.png").exists() == (is_better and "sweep" not in command)
+        assert notes.count('id column "id"') == is_better
+
+
+def test_fit_leads_with_later_rows_and_with_the_brier_score(cli):
+    X, y, *_ = traps.trend(np.random.default_rng(0), 400)
+    X.assign(y=y).to_csv("days.csv", index=False)
+    printed = cli("fit", "days.csv", "--save", "model")[1]
+    later, between = map(float, re.findall(r"R² (\S+),", printed))
+    assert later < between - 0.15
+    assert 'follow "day": R²' in printed
+    assert "On out-of-bag rows" in cli("fit", "days.csv", "--save", "model", "--cv", "oob")[1]
+    X, y, *_ = traps.rare_class(np.random.default_rng(0), 1000)
+    X.assign(y=y).to_csv("rare.csv", index=False)
+    printed = cli("fit", "rare.csv", "--save", "model")[1]
+    assert re.search(r"rows: Brier score \S+, AUC 0\.[6-9]", printed)
+    assert f"the class shares: Brier score {y.var():.4g}" in printed

@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import time
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -182,10 +181,3 @@ def test_help_loads_no_compiler():
     result = run_python("-X", "importtime", "-m", "fastbag", "sweep", "--help")
     assert "--target" in result.stdout
     assert "numba" not in result.stderr
-
-
-def test_the_wheel_holds_the_wine_table_and_its_credit(tmp_path):
-    run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path).check_returncode()
-    [wheel] = tmp_path.glob("*.whl")
-    wanted = {"fastbag/datasets/winequality-red.csv", "fastbag/datasets/CREDITS.md"}
-    assert wanted <= set(zipfile.ZipFile(wheel).namelist())

@@ -1,4 +1,4 @@
-"""What release 0.1.0 stored still opens, and today's pickles will outlive our own names."""
+"""What earlier releases stored still opens, and today's pickles do not depend on internal names."""
 
 import io
 import json
@@ -15,15 +15,15 @@ from numpy.testing import assert_array_equal, assert_equal
 
 from fastbag import RandomForestRegressor
 from tests import released
-from tests.helpers import assert_same_trees, examples, problems
+from tests.helpers import SAMPLES, assert_same_trees, examples, problems
 from tests.released import LABELS, X, Y
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Some inputs do not have OOB"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning"),
 ]
-SAMPLES = Path(__file__).parents[1] / "samples" / "0.1.0"
-EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+RELEASE = SAMPLES / "0.1.0"
+EXPECTED = json.loads((RELEASE / "expected.json").read_text())
 
 
 class NameRecorder(pickle.Unpickler):
@@ -36,7 +36,7 @@ class NameRecorder(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def assert_whole(stored, answers):
+def assert_intact(stored, answers):
     fresh = released.stored_objects()
     assert_equal(released.answers(stored), answers)
     for name, (model, _) in released.fitted_models().items():
@@ -60,21 +60,21 @@ def test_a_seed_gives_the_released_trees():
     not sklearn.__version__.startswith("1.9."),
     reason="it holds trees of scikit-learn 1.9, which its later releases cannot open",
 )
-def test_released_pickles_open_whole():
-    assert_whole(
-        joblib.load(SAMPLES / "models.joblib"), json.loads((SAMPLES / "answers.json").read_text())
+def test_released_pickles_open_intact():
+    assert_intact(
+        joblib.load(RELEASE / "models.joblib"), json.loads((RELEASE / "answers.json").read_text())
     )
 
 
 def test_a_released_pickle_of_compiled_trees_opens_with_any_scikit_learn():
-    warm = pickle.loads((SAMPLES / "model.pickle").read_bytes())
+    warm = pickle.loads((RELEASE / "model.pickle").read_bytes())
     assert_same_trees(warm, released.stored_objects()["warm"])
     assert_equal(warm.to_sklearn(X).predict(warm.encode(X)), warm.predict(X))
     assert len(warm.set_params(n_estimators=5).fit(X, LABELS)) == 5
 
 
 def test_a_released_checkpoint_resumes(tmp_path):
-    kept = released.sweeps(shutil.copytree(SAMPLES / "fits", tmp_path / "fits"))
+    kept = released.sweeps(shutil.copytree(RELEASE / "fits", tmp_path / "fits"))
     assert [search.n_resumed_ for search in kept] == [4, 2, 2]
     for searches in (kept, released.sweeps(None)):
         scores = [search.cv_results_["mean_test_score"].tolist() for search in searches]
@@ -82,7 +82,7 @@ def test_a_released_checkpoint_resumes(tmp_path):
 
 
 def test_the_released_commands_results_hold(cli):
-    shutil.copytree(SAMPLES / "command", ".", dirs_exist_ok=True)
+    shutil.copytree(RELEASE / "command", ".", dirs_exist_ok=True)
     expected = Path("predictions.csv").read_text()
     assert cli("predict", "model.fastbag", "table.csv")[1] == expected
     options = "--trees 3 --depths 3 --cv 2 --out sweep --save new.fastbag --grid derive=none"
@@ -90,9 +90,9 @@ def test_the_released_commands_results_hold(cli):
     assert cli("predict", "new.fastbag", "table.csv")[1] == expected
 
 
-def test_a_pickle_is_whole_and_names_no_internal_class():
+def test_a_pickle_is_complete_and_names_no_internal_class():
     reader = NameRecorder(pickle.dumps(released.stored_objects()))
-    assert_whole(reader.load(), released.answers(released.stored_objects()))
+    assert_intact(reader.load(), released.answers(released.stored_objects()))
     assert {module for module in reader.modules if "fastbag" in module} == {"fastbag"}
 
 
@@ -127,3 +127,10 @@ def test_a_subclass_may_have_the_attributes_of_an_old_pickle(names):
         copy = pickle.loads(pickle.dumps(model))
         assert [getattr(copy, name) for name in names] == ["mine"] * len(names)
     assert_array_equal(copy.predict(X), model.predict(X))
+
+
+def test_a_search_pickled_by_the_last_release_gives_its_summary():
+    summary = pickle.loads((SAMPLES / "search-0.2.0.pickle").read_bytes()).summary()
+    assert [row["params"] for row in summary] == [{"max_depth": 3}, {"max_depth": 1}]
+    assert summary[1]["standard_error"] > 0
+    assert "leave out the effect of the seed" in str(summary)

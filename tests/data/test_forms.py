@@ -20,9 +20,9 @@ from numpy.testing import assert_array_equal
 
 import fastbag
 from fastbag import RandomForestRegressor
-from tests.helpers import SEEDS, examples, run_python
+from tests.data.helpers import as_records, plain, without_zones, write_workbook
+from tests.helpers import NEW_YORK, SEEDS, examples, run_python
 
-NEW_YORK = "America/New_York"
 HOUR = 3600e9
 EXACT = ("--trees", 1, "--set", "bootstrap=false", "--task", "regression")
 
@@ -59,14 +59,6 @@ KINDS = {
 }
 
 
-def plain(frame):
-    return frame.apply(lambda c: c.astype(c.cat.categories.dtype) if c.dtype == "category" else c)
-
-
-def without_zones(frame):
-    return plain(frame).apply(lambda c: c.dt.tz_localize(None) if hasattr(c.dtype, "tz") else c)
-
-
 def in_utc(frame):
     return plain(frame).apply(lambda c: c.dt.tz_convert("UTC") if hasattr(c.dtype, "tz") else c)
 
@@ -76,21 +68,6 @@ def as_text(frame):
     if "percent" in frame:
         texts["percent"] = frame["percent"].map("{:.1%}".format, na_action="ignore")
     return texts
-
-
-def as_records(frame):
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
-
-
-def write_workbook(frame, path):
-    book = openpyxl.Workbook()
-    book.active.append(list(frame))
-    for record in as_records(without_zones(frame)):
-        book.active.append(list(record.values()))
-    for name, *cells in book.active.columns:
-        for cell in cells if name.value == "percent" else ():
-            cell.number_format = "0.0%"
-    book.save(path)
 
 
 IN_MEMORY = {

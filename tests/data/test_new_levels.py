@@ -1,4 +1,4 @@
-"""New levels and new gaps: predictions warn of them, and a warm start learns the levels."""
+"""Predictions warn of columns with many new levels, or many more missing values than at fit."""
 
 import warnings
 
@@ -6,11 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy import nan
-from numpy.testing import assert_array_equal
 
-import fastbag
 from fastbag import RandomForestRegressor
-from tests.data.test_forms import NEW_YORK
 
 
 @pytest.fixture
@@ -27,7 +24,7 @@ def shops():
     return RandomForestRegressor(3).fit(X, random.random(400)), X
 
 
-def test_columns_of_mostly_new_levels_or_new_gaps_are_named(shops, cli):
+def test_columns_of_mostly_new_levels_or_newly_missing_values_are_named(shops, cli):
     model, X = shops
     changed = X.assign(town=X.town.replace({"Lyon": "Rome", "Oslo": "Riga"}), size=nan)
     with pytest.warns(UserWarning, match="cells of column") as caught:
@@ -50,42 +47,3 @@ def test_what_the_training_rows_also_showed_stays_quiet(shops):
         model.predict(X.assign(town=X.town.mask(X.index < 100, "Rome"), note=nan))
         model.predict(X.assign(street=[f"t{k}" for k in range(400)]))
         model.predict(X[:3].assign(town="Rome", size=nan))
-
-
-@pytest.mark.parametrize(
-    "as_column",
-    [
-        lambda codes: np.array(list("abcd"))[codes],
-        lambda codes: pd.Categorical(np.array(list("dcab"))[codes], list("dcab"), ordered=True),
-        lambda codes: pd.Categorical(codes * 2.5),
-        lambda codes: pd.Categorical(
-            pd.to_datetime(codes, unit="D", utc=True).tz_convert(NEW_YORK)
-        ),
-    ],
-)
-@pytest.mark.parametrize("derive", [None, "target_means"])
-def test_a_warm_start_learns_new_levels_and_earlier_trees_keep_theirs(as_column, derive, tmp_path):
-    def batch(codes):
-        return pd.DataFrame({"x": as_column(np.repeat(codes, 40))}), np.repeat(codes, 40) * 10.0
-
-    model = RandomForestRegressor(2, warm_start=True, derive=derive, random_state=0)
-    model.fit(*batch([0, 2]))
-    with warnings.catch_warnings(action="error"):
-        model.set_params(n_estimators=4).fit(*batch([0, 1, 2, 3]))
-    model.save(tmp_path / "model")
-    model, (X, y) = fastbag.load(tmp_path / "model"), batch([0, 1, 2, 3])
-    stages = list(model.staged_predict(X))
-    assert not np.isnan(model.encode(X)).any()
-    assert_array_equal(stages[1][y % 20 == 0], y[y % 20 == 0])
-    assert_array_equal(2 * stages[3] - stages[1], y)
-    if X.x.dtype == "category":
-        assert_array_equal(model.encode(X)[:, 0], y / 10)
-
-
-def test_a_warm_start_learns_a_column_that_was_empty_but_no_ids():
-    X = pd.DataFrame({"late": [None] * 60, "town": ["Lyon", "Oslo"] * 30})
-    model = RandomForestRegressor(1, warm_start=True).fit(X, np.arange(60) % 2)
-    later = pd.DataFrame({"late": ["a", "b", "b"] * 20, "town": [f"t{k}" for k in range(60)]})
-    with pytest.warns(UserWarning, match='"town" are new levels'):
-        found = model.set_params(n_estimators=2).fit(later, np.arange(60) % 3).encode(later)
-    assert_array_equal(found, [[1, nan], [0, nan], [0, nan]] * 20)

@@ -6,7 +6,7 @@ import sklearn
 from sklearn import ensemble
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.inspection import PartialDependenceDisplay, permutation_importance
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -83,3 +83,18 @@ def test_a_search_in_parallel_gives_each_fit_one_thread(friedman):
     model = fastbag.RandomForestRegressor(2)
     search = GridSearchCV(model, {"max_depth": [1]}, scoring=lambda *_: count_jobs(None), n_jobs=2)
     assert search.fit(*friedman).best_score_ == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["BaggingRegressor", "BaggingClassifier", "RandomForestRegressor", "RandomForestClassifier"],
+)
+def test_score_agrees_with_scikit_learn_within_seed_noise(name, wine):
+    X, X_test, y, y_test = train_test_split(*wine, random_state=0)
+    ours, theirs = (
+        [getattr(library, name)(n_estimators=15, random_state=seed).fit(X, y).score(X_test, y_test)
+         for seed in range(12)]
+        for library in (fastbag, ensemble)
+    )  # fmt: skip
+    noise = np.sqrt((np.var(ours) + np.var(theirs)) / 12)
+    assert abs(np.mean(ours) - np.mean(theirs)) < 3.5 * noise

@@ -8,15 +8,25 @@ import pytest
 import treelite
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.datasets import load_diabetes, make_friedman1
 from sklearn.linear_model import Ridge
+from sklearn.tree import export_text, plot_tree
 
 import fastbag
-from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor, ExtraTreesRegressor
+from fastbag import (
+    AutoForestClassifier,
+    AutoForestRegressor,
+    BaggingRegressor,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.seams import amended, model_of
@@ -25,21 +35,20 @@ from fastbag.export.thresholds import single
 from fastbag.model.calibration import LinearCalibration
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
-from tests.helpers import examples, problems
-from tests.model.test_model_file import VERSION_1
-from tests.model.test_model_file import X as STORED_X
-from tests.model.test_shrinkage import answers
+from tests.compat.helpers import VERSION_1
+from tests.helpers import answers, examples, problems
+from tests.released import X as STORED_X
 
 
-def assert_same_answers(model, twin, X):
+def assert_same_answers(model, converted, X):
     encoded, expected = model.encode(X), answers(model, X)
     close = {"rtol": 0, "atol": 1e-12 * np.abs(expected).max()}
-    assert_allclose(answers(twin, encoded), expected, **close)
-    assert_array_equal(twin.apply(encoded), model.apply(X))
+    assert_allclose(answers(converted, encoded), expected, **close)
+    assert_array_equal(converted.apply(encoded), model.apply(X))
     if is_classifier(model):
-        assert_array_equal(twin.predict(encoded), model.predict(X))
+        assert_array_equal(converted.predict(encoded), model.predict(X))
     if model.n_outputs_ == 1 or not is_classifier(model):
-        imported = treelite.sklearn.import_model(twin)
+        imported = treelite.sklearn.import_model(converted)
         for cells in encoded, encoded.astype(np.float32).astype(np.float64):
             found = treelite.gtil.predict(imported, cells).reshape(expected.shape)
             assert_allclose(found, expected, **close)
@@ -50,9 +59,11 @@ def assert_same_answers(model, twin, X):
 def test_any_forest_of_float32_predicts_the_same_on_any_float32(problem, shrinkage):
     model, X, y, weights = problem
     X = X.clip(-1e38, 1e38).astype(np.float32)
-    twin = model.set_params(shrinkage=shrinkage).fit(X, y, weights).to_sklearn()
+    converted = model.set_params(shrinkage=shrinkage).fit(X, y, weights).to_sklearn()
     near = [np.nextafter(X, np.float32(side)) for side in (-np.inf, np.inf)]
-    assert_same_answers(model, twin, np.vstack([X, *near, X / 2 + X[::-1] / 2, X[:1] * np.nan]))
+    assert_same_answers(
+        model, converted, np.vstack([X, *near, X / 2 + X[::-1] / 2, X[:1] * np.nan])
+    )
 
 
 @examples(150)
@@ -82,10 +93,10 @@ def test_a_split_records_the_sides_of_the_rows_that_round_to_its_threshold(probl
 )
 def test_typed_decimals_that_lie_on_thresholds_keep_their_side(wine, model):
     X, y = wine
-    twin = model.set_params(random_state=0).fit(X[:800], y[:800]).to_sklearn()
-    assert type(twin).__module__.startswith("sklearn.ensemble")
-    assert_same_answers(model, pickle.loads(pickle.dumps(twin)), X)
-    assert_allclose(twin.feature_importances_, model.feature_importances_, atol=0.02)
+    converted = model.set_params(random_state=0).fit(X[:800], y[:800]).to_sklearn()
+    assert type(converted).__module__.startswith("sklearn.ensemble")
+    assert_same_answers(model, pickle.loads(pickle.dumps(converted)), X)
+    assert_allclose(converted.feature_importances_, model.feature_importances_, atol=0.02)
 
 
 def test_raw_columns_and_several_outputs():
@@ -93,10 +104,14 @@ def test_raw_columns_and_several_outputs():
     X = pd.DataFrame({"town": random.choice([None, *"abcdefghijklmnop"], n), "x": random.random(n)})
     y = np.c_[np.where(X.town.isin([*"adg"]), "in", "out"), random.choice([*"uvw"], n)]
     model = fastbag.ExtraTreesClassifier(9, max_depth=6, derive="target_means", random_state=0)
-    twin = model.fit(X, y).to_sklearn()
-    assert (type(twin), twin.max_depth, len(twin)) == (ensemble.ExtraTreesClassifier, 6, 9)
-    assert twin.n_features_in_ > 2
-    assert_same_answers(model, twin, X)
+    converted = model.fit(X, y).to_sklearn()
+    assert (type(converted), converted.max_depth, len(converted)) == (
+        ensemble.ExtraTreesClassifier,
+        6,
+        9,
+    )
+    assert converted.n_features_in_ > 2
+    assert_same_answers(model, converted, X)
 
 
 STEPS = np.arange(300)
@@ -166,7 +181,7 @@ def test_a_calibration_goes_into_the_leaves_or_is_refused():
             model.to_sklearn(X)
 
 
-def test_a_model_of_an_earlier_format_is_judged_by_its_thresholds():
+def test_a_model_of_an_earlier_format_is_checked_by_its_thresholds():
     model = fastbag.load(VERSION_1)
     assert_same_answers(model, model.to_sklearn(), STORED_X)
     contents = to_contents(model_of(Regressor(2).fit(TOO_FINE["seconds"][:, None], STEPS % 2)))
@@ -191,3 +206,20 @@ def test_random_thresholds_beside_drawn_rows_keep_them_on_their_sides(form):
     model = ExtraTreesRegressor(20, random_state=0).fit(form(X), STEPS)
     assert (model.apply(single(X)) != model.apply(X)).any()
     assert_same_answers(model, model.to_sklearn(), X)
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
+def test_scikit_learn_draws_and_runs_a_converted_tree(three_classes, kind):
+    X, y = three_classes[0].astype(np.float32), three_classes[1]
+    X[::5, :4] = np.nan
+    tree = kind(2, max_depth=3, random_state=0).fit(X, y).estimators_[1]
+    converted = tree.to_sklearn()
+    np.testing.assert_array_equal(converted.predict(X), tree.predict(X))
+    assert (converted.decision_path(X) != tree.decision_path(X)).nnz == 0
+    assert f"feature_{tree.tree_.feature[0]} <= {tree.tree_.threshold[0]:.2f}" in export_text(
+        converted
+    )
+    assert (
+        len(plot_tree(converted, ax=FigureCanvasAgg(Figure()).figure.subplots()))
+        >= tree.tree_.node_count
+    )

@@ -6,17 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import ensemble, metrics
+from sklearn import metrics
 from sklearn.metrics import mean_absolute_error, r2_score
-from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsRegressor
 
-import fastbag
 from fastbag import (
     BaggingClassifier,
     BaggingRegressor,
     RandomForestClassifier,
-    RandomForestRegressor,
 )
 from fastbag.estimators.seams import model_of
 from fastbag.evaluation import curves
@@ -47,30 +44,15 @@ def test_reference_experiments_reproduce(name, lowest, trees, points):
     np.testing.assert_allclose(curve, sklearn_curve(data), atol=1e-10)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["BaggingRegressor", "BaggingClassifier", "RandomForestRegressor", "RandomForestClassifier"],
-)
-def test_score_agrees_with_scikit_learn_within_seed_noise(name, wine):
-    X, X_test, y, y_test = train_test_split(*wine, random_state=0)
-    ours, theirs = (
-        [getattr(library, name)(n_estimators=15, random_state=seed).fit(X, y).score(X_test, y_test)
-         for seed in range(12)]
-        for library in (fastbag, ensemble)
-    )  # fmt: skip
-    noise = np.sqrt((np.var(ours) + np.var(theirs)) / 12)
-    assert abs(np.mean(ours) - np.mean(theirs)) < 3.5 * noise
-
-
 @pytest.mark.parametrize("estimator", [None, KNeighborsRegressor()])
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_curves_are_the_errors_of_the_running_means(friedman, estimator, outputs):
     X, y = friedman
     y = y if outputs == 1 else np.column_stack([y, X[:, 0]])
     model = BaggingRegressor(estimator, 6, oob_score=True, random_state=0).fit(X, y)
-    votes = np.array([member.predict(X).reshape(len(X), -1) for member in model])
+    per_tree = np.array([member.predict(X).reshape(len(X), -1) for member in model])
     table, weights = y.reshape(len(X), -1), np.arange(len(X)) % 3
-    means = votes.cumsum(axis=0) / np.arange(1, 7)[:, None, None]
+    means = per_tree.cumsum(axis=0) / np.arange(1, 7)[:, None, None]
     np.testing.assert_allclose(list(model.staged_predict(X)), means.reshape(6, *y.shape))
     errors = np.average(((means - table) ** 2).mean(axis=2), axis=1, weights=weights)
     np.testing.assert_allclose(model.error_curve(X, y, weights), errors)
@@ -79,7 +61,7 @@ def test_curves_are_the_errors_of_the_running_means(friedman, estimator, outputs
 
     out = np.array([~np.isin(np.arange(len(X)), rows) for rows in model.estimators_samples_])
     with np.errstate(invalid="ignore"):
-        means = (votes * out[:, :, None]).cumsum(axis=0) / out.cumsum(axis=0)[:, :, None]
+        means = (per_tree * out[:, :, None]).cumsum(axis=0) / out.cumsum(axis=0)[:, :, None]
     np.testing.assert_allclose(model.oob_prediction_, means[-1].reshape(y.shape))
     np.testing.assert_allclose(
         model.oob_error_curve_, np.nanmean((means - table) ** 2, axis=(1, 2))
@@ -104,25 +86,12 @@ def test_staged_predictions_are_not_overwritten(friedman):
     assert not np.array_equal(stages[0], stages[-1])
 
 
-def test_importances_find_the_features_that_matter(friedman):
-    X, y = friedman
-    importances = RandomForestRegressor(20, random_state=0).fit(X, y).feature_importances_
-    assert importances.sum() == pytest.approx(1)
-    assert importances[:5].min() > importances[5:].max()
-    for scale in (2.0**530, 2.0**-560):
-        scaled = RandomForestRegressor(20, random_state=0).fit(X, y * scale)
-        np.testing.assert_allclose(scaled.feature_importances_, importances)
-
-
-def test_verbose_shows_a_progress_bar(friedman, capsys):
-    RandomForestRegressor(7, verbose=1).fit(*friedman)
-    assert "7/7" in capsys.readouterr().err
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @examples(25)
 @given(SEEDS, st.sampled_from([2, 2, 4]), st.booleans(), st.sampled_from([1, 2**22]))
-def test_scores_of_classes_equal_those_of_each_running_mean(seed, n_classes, out_of_bag, room):
+def test_classification_scores_equal_those_of_each_running_mean(
+    seed, n_classes, out_of_bag, batch_size
+):
     random = np.random.default_rng(seed)
     X, y = random.integers(0, 4, (300, 3)), random.integers(0, n_classes, 300)
     weights, counts = random.random(300) + 0.1, [2, 5, 6]
@@ -130,9 +99,9 @@ def test_scores_of_classes_equal_those_of_each_running_mean(seed, n_classes, out
     bags = model.rows if out_of_bag else None
     wanted = ~curves.CurveExtras.NOTHING if n_classes == 2 else ~curves.CurveExtras.ORDER
     truth = curves.curve_targets(y[:, None], weights, True, wanted)
-    with patch.object(curves, "_SHARES_PER_BATCH", room):
+    with patch.object(curves, "_SHARES_PER_BATCH", batch_size):
         found = curves.compute_curves(model, X, truth, 1, bags=bags, tree_counts=counts)
-    stages = [votes.means() for votes in running_means(model.members, X, 1, bags)]
+    stages = [per_tree.means() for per_tree in running_means(model.members, X, 1, bags)]
     for count in counts:
         rows = ~np.isnan(stages[count - 1][:, 0])
         shares, weighted = stages[count - 1][rows], {"sample_weight": weights[rows]}

@@ -1,13 +1,10 @@
-"""Quantiles against a naive twin, and the coverage of intervals."""
+"""The coverage, bounds and cost of prediction intervals."""
 
-import pickle
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from sklearn.linear_model import Ridge
 
@@ -19,36 +16,6 @@ from fastbag import (
     load,
 )
 from fastbag.model import quantiles
-from tests.helpers import SEEDS, columns, examples
-
-LEVELS = [0.9, 0, 0.05, 0.5, 1 / 3, 1]
-
-
-@examples(16)
-@given(
-    columns(330, 4), st.sampled_from([1, 4, None]), st.sampled_from([1, 9]), st.booleans(), SEEDS
-)
-def test_quantiles_are_those_of_the_leaves_weighted_rows(table, depth, digits, bootstrap, seed):
-    random = np.random.default_rng(seed)
-    X, new = np.split(table, [300])
-    y = random.normal(size=300).round(digits)
-    weights = random.random(300) * (random.random(300) < 0.9)
-    model = BaggingRegressor(
-        n_estimators=7, max_depth=depth, max_samples=0.7,
-        bootstrap=bootstrap, quantiles=True, random_state=seed,
-    ).fit(X, y, weights)  # fmt: skip
-    counts = np.array([np.bincount(rows, minlength=300) for rows in model.estimators_samples_])
-    shared = (
-        (model.apply(new)[:, :, None] == model.apply(X).T) * counts * (1 if bootstrap else weights)
-    )
-    votes = (shared / shared.sum(axis=2, keepdims=True)).mean(axis=1)
-    np.testing.assert_allclose(votes @ y, model.predict(new), atol=1e-12)
-    expected = [
-        [min(v for v in y[row > 0] if row[y <= v].sum() >= level - 1e-12) for level in LEVELS]
-        for row in votes
-    ]
-    assert_array_equal(model.predict_quantiles(new, LEVELS), expected)
-    assert_array_equal(model.predict_quantiles(new[:1], 0.9), [expected[0][0]])
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +43,7 @@ def test_other_coverages_hold_too(uneven, coverage):
     assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(coverage, abs=0.02)
 
 
-@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("integers", [False, True])
 @pytest.mark.parametrize(
     "model",
     [
@@ -85,11 +52,11 @@ def test_other_coverages_hold_too(uneven, coverage):
         ExtraTreesRegressor(max_samples=0.8),
     ],
 )
-def test_coverage_holds_among_ties_and_with_few_votes_out_of_bag(model, whole):
+def test_coverage_holds_among_ties_and_with_few_out_of_bag_trees(model, integers):
     random = np.random.default_rng(0)
     X = random.random((14_000, 5))
     y = 2 * X[:, 0] + X[:, 1] + random.normal(size=len(X)) / 2
-    y = y.round() if whole else y
+    y = y.round() if integers else y
     model.set_params(quantiles=True, random_state=0).fit(X[:6000], y[:6000])
     for coverage in (0.8, 0.9):
         lower, upper = model.predict_interval(X[6000:], coverage)
@@ -121,33 +88,6 @@ def test_each_output_has_its_own_quantiles_and_intervals(friedman, tmp_path):
     assert (upper - lower)[:, 0].mean() == pytest.approx(widths.mean(), rel=0.15)
 
 
-@pytest.mark.parametrize("from_the_start", [False, True])
-def test_a_warm_start_leaves_old_trees_their_weights(friedman, from_the_start):
-    X, y = friedman
-    first, second = np.random.default_rng(0).lognormal(size=(2, len(y)))
-    levels = (np.arange(4000) + 0.5) / 4000
-    for weights in (None, first):
-        model = ExtraTreesRegressor(4, max_depth=2, quantiles=from_the_start, warm_start=True)
-        model.fit(X, y, weights).set_params(n_estimators=8, quantiles=True)
-        if weights is not None and not from_the_start:
-            with pytest.raises(ValueError, match="had other weights"):
-                model.fit(X, y, second)
-            continue
-        means = model.fit(X, y, second).predict_quantiles(X[:20], levels).mean(axis=1)
-        np.testing.assert_allclose(means, model.predict(X[:20]), atol=0.005)
-
-
-def test_quantiles_change_no_tree_and_follow_a_warm_start(friedman):
-    X, y = friedman
-    model = RandomForestRegressor(9, quantiles=True, warm_start=True, random_state=0).fit(X, y)
-    model = pickle.loads(pickle.dumps(model)).set_params(n_estimators=20, n_jobs=1).fit(X, y)
-    fresh = RandomForestRegressor(20, quantiles=True, random_state=0).fit(X, y)
-    assert_array_equal(model.predict_interval(X), fresh.predict_interval(X))
-    assert_array_equal(model.predict(X), fresh.set_params(quantiles=False).fit(X, y).predict(X))
-    with pytest.raises(ValueError, match="quantiles=True"):
-        fresh.predict_quantiles(X, 0.5)
-
-
 def test_what_cannot_be_answered_is_refused(uneven):
     model, X, y = uneven
     for call, cause in [
@@ -167,27 +107,6 @@ def test_what_cannot_be_answered_is_refused(uneven):
     ]:
         with pytest.raises(ValueError, match=cause):
             call()
-
-
-@examples(12)
-@given(st.sampled_from([1, 3, None]), st.sampled_from([0, 1, 9]), st.booleans(), SEEDS)
-def test_bisection_finds_the_quantiles_that_merging_does(depth, digits, weighted, seed):
-    random = np.random.default_rng(seed)
-    X = random.integers(0, 4, (3000, 2))
-    y = (X + random.normal(size=X.shape)).round(digits)
-    model = RandomForestRegressor(5, max_depth=depth, quantiles=True, bootstrap=not weighted)
-    model.set_params(random_state=seed).fit(X, y, random.random(3000) if weighted else None)
-    with mock.patch.object(quantiles, "BISECTION_STEPS", 3000):
-        merged = pickle.loads(pickle.dumps(model)).predict_quantiles(X[:50], LEVELS)
-    assert_array_equal(np.stack([model.predict_quantiles(X[:50], q) for q in LEVELS], -1), merged)
-
-
-def test_large_leaves_are_searched_in_blocks_that_ctrl_c_can_part(monkeypatch):
-    X = np.random.default_rng(0).random((4000, 2))
-    model = RandomForestRegressor(max_depth=1, quantiles=True, n_jobs=1).fit(X, X[:, 0])
-    with mock.patch.object(quantiles, "find_quantiles", wraps=quantiles.find_quantiles) as spy:
-        model.predict_quantiles(X[:1000], np.linspace(0, 1, 50))
-    assert len(spy.call_args_list) > 1
 
 
 @pytest.mark.parametrize("kind", [RandomForestRegressor, AutoForestRegressor])

@@ -118,12 +118,12 @@ def test_levels_that_first_appear_in_a_test_split_count_as_new():
     assert -AutoForestClassifier(cv=folds, random_state=0).fit(X, y).best_score_ > 0.2
 
 
-@pytest.mark.parametrize("copies", [2, 3, 8])
-def test_intervals_and_importances_of_a_plain_forest_allow_for_duplicates(copies):
+@pytest.mark.parametrize("repeats", [2, 3, 8])
+def test_intervals_and_importances_of_a_plain_forest_allow_for_duplicates(repeats):
     coverages, findings = [], []
     for seed in range(3):
         table = drawn(traps.signal, 400, seed)
-        X, y = pd.concat([table.X] * copies), np.tile(table.y, copies)
+        X, y = pd.concat([table.X] * repeats), np.tile(table.y, repeats)
         model = RandomForestRegressor(quantiles=True, random_state=seed).fit(X, y)
         mean, error = model.oob_permutation_importance(X, y)
         coverages.append(covered(model, table))
@@ -168,7 +168,7 @@ def test_a_tuned_forest_is_that_of_the_rows_with_weight(cv):
         AutoForestRegressor(20, cv=cv, quantiles=True, random_state=0).fit(*rows)
         for rows in [(table.X, table.y, kept), (table.X[kept], table.y[kept])]
     )
-    if cv == "auto":  # A splitter cuts the two tables at other rows.
+    if cv == "auto":  # A cross-validator divides the two tables at other rows.
         assert whole.search_results_ == part.search_results_
         assert_array_equal(*(model.predict_interval(table.new_X) for model in (whole, part)))
         assert_array_equal(whole.oob_prediction_[kept], part.oob_prediction_)
@@ -193,12 +193,12 @@ def test_calibration_leaves_the_small_values_of_a_skewed_target_sound(steepness,
     assert np.mean(figures) < 1.15
 
 
-@pytest.mark.parametrize("whole", [False, True])
-def test_a_tuned_interval_holds_its_prediction_and_its_coverage(whole):
+@pytest.mark.parametrize("integers", [False, True])
+def test_a_tuned_interval_holds_its_prediction_and_its_coverage(integers):
     coverages, found = [0.1, 0.5, 0.9], []
     for seed in range(4):
         table = drawn(traps.signal, 2000, seed)
-        table = table._replace(y=table.y.round(), new_y=table.new_y.round()) if whole else table
+        table = table._replace(y=table.y.round(), new_y=table.new_y.round()) if integers else table
         model = AutoForestRegressor(quantiles=True, random_state=seed).fit(table.X, table.y)
         (lower, upper), middle = (
             model.predict_interval(table.new_X, 0.1),
@@ -283,7 +283,7 @@ def test_repeating_the_splits_does_not_remove_the_standard_error(friedman):
     assert often > once / 2
 
 
-def test_few_out_of_bag_votes_do_not_count_against_a_setting():
+def test_few_out_of_bag_trees_do_not_count_against_a_setting():
     table, grid = drawn(traps.skew, 800), {"max_samples": [0.5, 0.7, 0.95]}
     model, y = ExtraTreesRegressor(random_state=0), np.log(table.y)
     search = SweepCV(model, grid, cv="oob", scoring=MSE).fit(table.X, y)

@@ -1,18 +1,15 @@
-"""Permutation importance, SHAP and scikit-learn's tree drawing."""
+"""Permutation importance and impurity importance."""
 
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
-from sklearn.tree import export_text, plot_tree
 
-from fastbag import BaggingClassifier, RandomForestClassifier, RandomForestRegressor
+from fastbag import RandomForestClassifier, RandomForestRegressor
 from fastbag.estimators.seams import model_of
 from fastbag.evaluation.folds import Fold
 from fastbag.explain.importance import ImportanceSums
@@ -20,24 +17,12 @@ from fastbag.model.bags import SHUFFLE_STREAM
 from tests.helpers import examples, problems
 
 
-@pytest.fixture(scope="module")
-def table():
-    random = np.random.default_rng(0)
-    X = pd.DataFrame(
-        {
-            "x": np.where(random.random(1500) < 0.1, np.nan, 1e9 + random.random(1500)),
-            "colour": random.choice(list("abcdef"), 1500),
-            "id": [f"row {number}" for number in range(1500)],
-            "noise": random.random(1500),
-        }
-    )
-    y = 3 * (X.x - 1e9).fillna(1.5) + 2 * X.colour.isin(["a", "d"]) + random.normal(size=1500) / 2
-    return X, y.to_numpy()
-
-
 @pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
-def test_an_id_and_noise_score_about_zero(table, kind):
-    X, y = table[0], table[1] > 2.5 if kind is RandomForestClassifier else table[1]
+def test_an_id_and_noise_score_about_zero(table_with_id, kind):
+    X, y = (
+        table_with_id[0],
+        table_with_id[1] > 2.5 if kind is RandomForestClassifier else table_with_id[1],
+    )
     model = kind(60, random_state=0).fit(X, y)
     mean, error = model.oob_permutation_importance(X, y)
     assert (mean[:2] > 10 * error[:2]).all()
@@ -62,7 +47,7 @@ def test_the_column_behind_a_rare_class_ranks_first_though_no_leaf_predicts_that
 
 @examples(40)
 @given(problems([80]), st.sampled_from([0, 0, 5]), st.booleans())
-def test_importance_equals_predicting_shuffled_copies(problem, shrinkage, out_of_bag):
+def test_importance_equals_predicting_with_each_column_shuffled(problem, shrinkage, out_of_bag):
     model, X, y, _ = problem
     model.set_params(bootstrap=True, n_estimators=7, shrinkage=shrinkage).fit(X, y)
     fitted, rows = model_of(model), np.arange(80)
@@ -78,11 +63,11 @@ def test_importance_equals_predicting_shuffled_copies(problem, shrinkage, out_of
     count = np.maximum(even + odd, 1)
 
     def loss(X):
-        votes = np.array([fitted.forest[tree : tree + 1].mean(X, 1) for tree in range(7)])
-        votes = np.ma.masked_array(votes, np.broadcast_to(in_bag[:, :, None], votes.shape))
-        gap = (votes[0::2].mean(axis=0) - votes[1::2].mean(axis=0)).filled(0)
+        per_tree = np.array([fitted.forest[tree : tree + 1].mean(X, 1) for tree in range(7)])
+        per_tree = np.ma.masked_array(per_tree, np.broadcast_to(in_bag[:, :, None], per_tree.shape))
+        gap = (per_tree[0::2].mean(axis=0) - per_tree[1::2].mean(axis=0)).filled(0)
         variance = (gap**2).sum(axis=1) * even * odd / count
-        error = ((votes.mean(axis=0) - truth) ** 2).sum(axis=1)
+        error = ((per_tree.mean(axis=0) - truth) ** 2).sum(axis=1)
         return (error - variance * (1 / count - 1 / 7)) / fitted.outputs.error_terms
 
     donors, rises = np.random.default_rng([fitted.seed, SHUFFLE_STREAM]).permutation(80), []
@@ -95,8 +80,8 @@ def test_importance_equals_predicting_shuffled_copies(problem, shrinkage, out_of
     np.testing.assert_allclose(sums.importance(), expected, atol=1e-9)
 
 
-def test_importance_plots_itself_and_keeps_its_names_in_a_pickle(table):
-    X, y = table[0].rename(columns={"x": "$x$"}), table[1] > 2.5
+def test_importance_plots_itself_and_keeps_its_names_in_a_pickle(table_with_id):
+    X, y = table_with_id[0].rename(columns={"x": "$x$"}), table_with_id[1] > 2.5
     found = RandomForestClassifier(20, random_state=0).fit(X, y).oob_permutation_importance(X, y)
     axes = pickle.loads(pickle.dumps(found)).plot(Figure().subplots(), top=2)
     drawn = {
@@ -107,37 +92,11 @@ def test_importance_plots_itself_and_keeps_its_names_in_a_pickle(table):
     assert "Brier score" in axes.get_xlabel()
 
 
-@pytest.mark.parametrize(
-    ("model", "bins"),
-    [
-        (RandomForestRegressor(5, max_depth=8), None),
-        (RandomForestClassifier(5), [2.5]),
-        (BaggingClassifier(max_features=3, max_depth=6), [2, 3]),
-    ],
-)
-def test_shap_values_add_up_to_the_prediction(table, model, bins):
-    import shap
-
-    X, y = table
-    model.set_params(random_state=0).fit(X, y if bins is None else np.digitize(y, bins))
-    new = X[:50].assign(noise=np.where(np.arange(50) % 3, 0.5, np.nan))
-    with pytest.warns(UserWarning, match="too coarse for 'x',"):
-        explainer = shap.TreeExplainer(model.to_shap())
-    total = explainer.shap_values(model.encode(new)).sum(axis=1) + explainer.expected_value
-    expected = model.predict(new) if bins is None else model.predict_proba(new)
-    np.testing.assert_allclose(total, expected, atol=1e-9)
-
-
-@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
-def test_scikit_learn_draws_and_runs_a_converted_tree(three_classes, kind):
-    X, y = three_classes[0].astype(np.float32), three_classes[1]
-    X[::5, :4] = np.nan
-    tree = kind(2, max_depth=3, random_state=0).fit(X, y).estimators_[1]
-    twin = tree.to_sklearn()
-    np.testing.assert_array_equal(twin.predict(X), tree.predict(X))
-    assert (twin.decision_path(X) != tree.decision_path(X)).nnz == 0
-    assert f"feature_{tree.tree_.feature[0]} <= {tree.tree_.threshold[0]:.2f}" in export_text(twin)
-    assert (
-        len(plot_tree(twin, ax=FigureCanvasAgg(Figure()).figure.subplots()))
-        >= tree.tree_.node_count
-    )
+def test_importances_find_the_features_that_matter(friedman):
+    X, y = friedman
+    importances = RandomForestRegressor(20, random_state=0).fit(X, y).feature_importances_
+    assert importances.sum() == pytest.approx(1)
+    assert importances[:5].min() > importances[5:].max()
+    for scale in (2.0**530, 2.0**-560):
+        scaled = RandomForestRegressor(20, random_state=0).fit(X, y * scale)
+        np.testing.assert_allclose(scaled.feature_importances_, importances)

@@ -1,10 +1,9 @@
-"""SHAP values against a brute-force twin and against the shap package."""
+"""SHAP values against brute force and against the shap package."""
 
 import io
 import math
 import signal
 import threading
-import warnings
 from itertools import combinations
 from unittest import mock
 
@@ -21,8 +20,7 @@ from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.explain import shapley
-from tests.helpers import examples, problems, run_python
-from tests.model.test_shrinkage import answers
+from tests.helpers import answers, examples, problems, run_python
 
 
 def expectation(tree, row, known, node=0):
@@ -57,20 +55,6 @@ def brute_force(model, row, sources):
     return values, worth[()]
 
 
-@pytest.fixture(scope="module")
-def frame():
-    random = np.random.default_rng(0)
-    X = pd.DataFrame(
-        {
-            "x": np.where(random.random(400) < 0.1, np.nan, random.random(400)),
-            "colour": random.choice(["red", "green", "blue", None], 400),
-            "when": pd.date_range("2024-01-01", periods=400, freq="5h"),
-        }
-    )
-    y = X.x.fillna(1) * (X.colour == "red") * 3 + (X.when.dt.hour > 11) + random.random(400)
-    return X, y.to_numpy()
-
-
 @examples(50)
 @given(problems([3, 12, 60]), st.sampled_from([0, 0, 4]))
 def test_values_equal_those_of_all_coalitions(problem, shrinkage):
@@ -86,8 +70,8 @@ def test_values_equal_those_of_all_coalitions(problem, shrinkage):
         assert_allclose(model.expected_value_, base, atol=tolerance)
 
 
-def test_a_column_and_those_derived_from_it_are_one_player(frame):
-    X, y = frame
+def test_a_column_and_those_derived_from_it_are_one_player(mixed_table):
+    X, y = mixed_table
     model = Regressor(3, derive=("calendar", "target_means"), random_state=0).fit(X, y)
     for row, found in zip(model.encode(X[:4]), model.shap_values(X[:4]), strict=True):
         assert_allclose(found, brute_force(model, row, [0, 1, 2, 2, 2, 2, 1])[0][:, 0], atol=1e-12)
@@ -183,11 +167,11 @@ def test_values_equal_those_of_the_shap_package(friedman, kind):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
 @pytest.mark.parametrize("classes", [False, True])
-def test_the_shap_package_plots_an_explanation(frame, classes):
+def test_the_shap_package_plots_an_explanation(mixed_table, classes):
     import shap
     from matplotlib import pyplot
 
-    X, y = frame
+    X, y = mixed_table
     model = (
         Classifier(5).fit(X, np.where(y > 1.5, "up", "down")) if classes else Regressor(5).fit(X, y)
     )
@@ -222,31 +206,8 @@ def test_the_shap_package_plots_an_explanation(frame, classes):
         assert "2024-01-01 05:00" in shap.plots.force(rows).html()
 
 
-@pytest.mark.filterwarnings("error:With background data")
-@pytest.mark.parametrize("form", ["decimals", "float32", "thirds", "frame"])
-def test_the_shap_package_adds_up_with_background_data(wine, frame, form):
-    import shap
-
-    X, y = frame if form == "frame" else wine
-    X = {"float32": X.astype(np.float32), "thirds": X / 3}.get(form, X) if form != "frame" else X
-    model = Regressor(20, random_state=0).fit(X, y)
-    exported = model.to_shap(X) if form in ("thirds", "frame") else model.to_shap()
-    rows = np.nan_to_num(model.encode(X)[:150], nan=0.5)
-    expected = np.mean(
-        [tree.tree_.value[tree.tree_.apply(X[:150]), 0, 0] for tree in model], axis=0
-    )
-    complete = (rows == model.encode(X)[:150]).all(axis=1)
-    for background in (None, rows[-20:]):
-        explainer = shap.TreeExplainer(exported, background)
-        total = explainer.shap_values(rows, check_additivity=False).sum(axis=1)
-        tolerance = 1e-9 if background is None else 1e-5  # It also rounds the leaves.
-        assert_allclose(
-            (total + explainer.expected_value)[complete], expected[complete], atol=tolerance
-        )
-
-
-def test_the_command_adds_each_columns_contribution(frame, cli):
-    X, y = frame
+def test_the_command_adds_each_columns_contribution(mixed_table, cli):
+    X, y = mixed_table
     X.to_csv("new.csv", index=False)
     names = ["baseline", *(f"contribution_{name}" for name in X)]
     for model, target in [(Regressor(5, derive="calendar"), y), (Classifier(5), y // 1.5)]:
@@ -280,14 +241,3 @@ def test_the_working_memory_of_a_deep_tree_is_linear_in_its_depth():
     with mock.patch.object(shapley, "allocate_path", wraps=shapley.allocate_path) as spy:
         assert_allclose(model.shap_values(X[:1]).sum() + model.expected_value_, y[0], atol=1e-10)
     assert spy.call_args.args[:2] == (2000, 32)
-
-
-@pytest.mark.filterwarnings("ignore:.*rounds thresholds")
-def test_trees_too_large_for_shaps_background_data_are_named():
-    X = np.arange(16_385.0)[:, None]
-    model = Regressor(1, bootstrap=False).fit(X, X[:, 0])
-    with pytest.warns(UserWarning, match="16 bits.*32,769.*max_leaf_nodes=16384"):
-        model.to_shap()
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        model.set_params(max_leaf_nodes=16_384).fit(X, X[:, 0]).to_shap()
-    assert not caught

@@ -2,13 +2,11 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import is_classifier
+from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
 from sklearn.linear_model import Ridge
 
@@ -18,36 +16,8 @@ from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.seams import model_of
 from fastbag.export import onnx_trees
+from tests.export.helpers import assert_same_answers, run
 from tests.helpers import examples, problems, run_python
-from tests.model.test_shrinkage import answers
-
-
-def run(exported, X):
-    onnx.checker.check_model(exported, full_check=True)
-    session = onnxruntime.InferenceSession(exported.SerializeToString())
-    if isinstance(X, np.ndarray):
-        return session.run(None, {"X": X})
-    feeds = {}
-    for given_input in session.get_inputs():
-        column = X[given_input.name]
-        if given_input.type == "tensor(string)":
-            cells = column.astype(object).fillna("").to_numpy()
-        elif column.dtype.kind in "mM":
-            cells = column.dt.as_unit("ns").to_numpy().view(np.int64)
-        else:
-            cells = column.to_numpy(np.int64 if given_input.type == "tensor(int64)" else float)
-        feeds[given_input.name] = cells[:, None]
-    return session.run(None, feeds)
-
-
-def assert_same_answers(model, X):
-    prediction, *others = run(model.to_onnx(), X)
-    expected = answers(model, X)
-    found = others[0] if is_classifier(model) else prediction.reshape(expected.shape)
-    assert_allclose(found, expected, rtol=0, atol=1e-12 * np.abs(expected).max())
-    assert prediction.shape == model.predict(X).shape
-    if is_classifier(model):
-        assert_array_equal(prediction, model.predict(X))
 
 
 @examples(60)
@@ -96,7 +66,7 @@ def test_raw_columns_give_the_same_answers(frame, name):
 
 
 LEVELS = ["Lyon", "LYON", "New York", "Zürich", "école", "a", "A", "B", "3", "NA", "US", " x ", "-"]
-RESPELLINGS = [str, str.upper, str.lower, str.title, " {}".format, "  {} ".format, "{}x".format]
+VARIATIONS = [str, str.upper, str.lower, str.title, " {}".format, "  {} ".format, "{}x".format]
 
 
 @examples(60)
@@ -105,8 +75,8 @@ RESPELLINGS = [str, str.upper, str.lower, str.title, " {}".format, "  {} ".forma
 def test_levels_are_found_whatever_their_spaces_and_case(levels, as_category):
     X = pd.DataFrame({"town": [*levels, "word", None]}, dtype="category" if as_category else object)
     model = Regressor(1, bootstrap=False).fit(X, np.arange(len(X)) ** 2)
-    once = [respell(level) for level in LEVELS for respell in RESPELLINGS]
-    cells = [respell(cell) for cell in once for respell in RESPELLINGS]
+    once = [vary(level) for level in LEVELS for vary in VARIATIONS]
+    cells = [vary(cell) for cell in once for vary in VARIATIONS]
     cells += ["3.0", " 3.0", "Zu\u0308rich", "", "  "]
     assert_same_answers(model, pd.DataFrame({"town": cells}))
     for few in [], [""], [" ", ""]:

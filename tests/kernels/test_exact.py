@@ -1,4 +1,4 @@
-"""Promise 1: a brute-force search finds no better split than the one in the tree."""
+"""Splits are exact: a brute-force search finds none better than the one in the tree."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from fastbag import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from tests.helpers import OPTIONS, VALUE_CRITERIA, examples, problems
+from tests.helpers import OPTIONS, REGRESSION_CRITERIA, examples, problems
 from tests.oracle import Oracle
 
 
@@ -49,14 +49,14 @@ def test_sparse_data_gets_the_best_split(problem):
 @pytest.mark.parametrize("light", [1e-12, 1e-17, 1e-100, 1e-300])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("n_values", [2, 3])
-@pytest.mark.parametrize("criterion", ["gini", "entropy", *VALUE_CRITERIA])
+@pytest.mark.parametrize("criterion", ["gini", "entropy", *REGRESSION_CRITERIA])
 def test_a_perfect_split_of_light_rows_is_found(criterion, n_values, form, light):
     random = np.random.default_rng(0)
     X = random.random((300, 4)) * (random.random((300, 4)) < 0.8)
     rare = X[:, 2] > 0.7
     y = np.where(rare, 1 + (X[:, 2] > 0.71) * (n_values - 2), 0)
-    kind = RandomForestRegressor if criterion in VALUE_CRITERIA else RandomForestClassifier
-    y = 5.1 + y if criterion in VALUE_CRITERIA else y
+    kind = RandomForestRegressor if criterion in REGRESSION_CRITERIA else RandomForestClassifier
+    y = 5.1 + y if criterion in REGRESSION_CRITERIA else y
     model = kind(1, criterion=criterion, bootstrap=False, max_features=None, max_depth=1)
     model.fit(form(X), y, np.where(rare, light, 1) * (1 + random.random(300)))
     np.testing.assert_array_equal(model.apply(X)[:, 0] == 2, rare)
@@ -97,18 +97,22 @@ def test_same_bags_give_the_splits_of_scikit_learn(bagging, template, with_nan):
     model = bagging(template, 3, random_state=0).fit(X, y)
     assert model.engine_ == "compiled"
     for tree, rows in zip(model, model.estimators_samples_, strict=True):
-        twin = clone(template).set_params(random_state=0)
-        twin.fit(X, y, np.bincount(rows, minlength=len(y)))
-        assert tree.get_n_leaves() == twin.get_n_leaves() > 3
-        np.testing.assert_array_equal(np.sort(tree.tree_.threshold), np.sort(twin.tree_.threshold))
-        np.testing.assert_allclose(tree.predict(X[rows]), twin.predict(X[rows]), atol=1e-10)
-        np.testing.assert_allclose(tree.feature_importances_, twin.feature_importances_, atol=1e-9)
+        reference = clone(template).set_params(random_state=0)
+        reference.fit(X, y, np.bincount(rows, minlength=len(y)))
+        assert tree.get_n_leaves() == reference.get_n_leaves() > 3
+        np.testing.assert_array_equal(
+            np.sort(tree.tree_.threshold), np.sort(reference.tree_.threshold)
+        )
+        np.testing.assert_allclose(tree.predict(X[rows]), reference.predict(X[rows]), atol=1e-10)
+        np.testing.assert_allclose(
+            tree.feature_importances_, reference.feature_importances_, atol=1e-9
+        )
 
 
 @pytest.mark.parametrize("constraints", [None, [1, -1, 0]])
 @pytest.mark.parametrize("seed", range(8))
 def test_absolute_error_leaves_the_loss_of_scikit_learn(seed, constraints):
-    # Neighbouring cuts often tie under it, so only the loss can be compared.
+    # Neighbouring split points often tie under it, so only the loss can be compared.
     random = np.random.default_rng(seed)
     X, weights = random.random((400, 3), np.float32), random.integers(1, 4, 400)
     y = X.sum(axis=1) + random.normal(size=400)

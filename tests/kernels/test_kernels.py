@@ -1,4 +1,4 @@
-"""Ranking, drawing, walking and the small tools, each against a naive twin."""
+"""Ranking, sampling, traversal, logarithms and the heap, against naive implementations."""
 
 import decimal
 
@@ -22,7 +22,7 @@ from tests.helpers import SEEDS, columns, examples, problems
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @examples(20)
 @given(X=st.sampled_from([1, 2, 257, 5000]).flatmap(lambda rows: columns(rows, 13)), seed=SEEDS)
-def test_ranks_are_places_among_the_distinct_values(dtype, X, seed):
+def test_ranks_are_positions_among_the_distinct_values(dtype, X, seed):
     random = np.random.default_rng(seed)
     X = (np.clip(X, -1e30, 1e30) * random.choice([-1, 1], 13)).astype(dtype)
     ranks = np.hstack(rank_columns(as_matrix(X), 2).reshape(2, len(X), 8))
@@ -62,7 +62,7 @@ def naive_leaf(nodes, row):
     single=st.booleans(),
     seed=SEEDS,
 )
-def test_walks_reach_the_leaves_of_a_plain_walk(
+def test_traversal_reaches_the_leaves_of_a_naive_one(
     problem, depth, n_rows, with_odd_values, single, seed
 ):
     model, X, y, weights = problem

@@ -21,17 +21,22 @@ from fastbag.data.schema import Schema
 from fastbag.kernels.splitters.sparse.entries import SparseRanks
 from fastbag.training.grow_job import GrowJob
 from tests.helpers import assert_same_trees, examples, problems
-from tests.training.test_repeatable import with_rules
+from tests.training.helpers import with_rules
 
-RANDOM = np.random.default_rng(0)
-X = RANDOM.normal(size=(400, 30)) * (RANDOM.random((400, 30)) < 0.2)
-X[::17, 3] = np.nan
-Y = X[:, 0] + 2 * (X[:, 1] != 0) + RANDOM.normal(size=400) / 10
+
+def mostly_zero_table():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(400, 30)) * (random.random((400, 30)) < 0.2)
+    X[::17, 3] = np.nan
+    return X, X[:, 0] + 2 * (X[:, 1] != 0) + random.normal(size=400) / 10
+
+
+X, Y = mostly_zero_table()
 
 
 @examples(200)
 @given(problems(mostly_zero=True), st.sampled_from([None, None, 6]))
-def test_the_sparse_search_grows_the_trees_of_the_dense_one(problem, max_leaves):
+def test_the_sparse_splitter_grows_the_trees_of_the_dense_one(problem, max_leaves):
     model, X, y, weights = problem
     model.set_params(max_leaf_nodes=max_leaves)
     with mock.patch.multiple(nonzeros, _MOSTLY_ZERO=-1, _FASTER_FOR_BEST=-1, _FASTER_FOR_RANDOM=-1):
@@ -49,20 +54,20 @@ def test_each_tree_keeps_to_its_own_columns(bootstrap_features):
 
 
 @pytest.mark.parametrize("model", [Regressor(3, max_features=9), ExtraTreesClassifier(3)])
-def test_a_mostly_zero_dense_matrix_takes_the_sparse_search(model, monkeypatch):
-    rare, orders, search = sparse.random_array((400, 200), density=0.01, rng=0), [], GrowJob.search
-    monkeypatch.setattr(GrowJob, "search", lambda *given: orders.append(given[0]) or search(*given))
+def test_a_mostly_zero_dense_matrix_takes_the_sparse_splitter(model, monkeypatch):
+    rare, jobs, search = sparse.random_array((400, 200), density=0.01, rng=0), [], GrowJob.search
+    monkeypatch.setattr(GrowJob, "search", lambda *given: jobs.append(given[0]) or search(*given))
     dense = clone(model.set_params(random_state=0)).fit(rare.toarray(), Y > 0)
-    assert {type(order.features.ranks) for order in orders} == {SparseRanks}
+    assert {type(job.features.ranks) for job in jobs} == {SparseRanks}
     assert_same_trees(dense, model.fit(rare, Y > 0))
 
 
 def untidy(X):
-    """Each cell as two halves, zeros too, and in falling columns."""
-    n_rows, width = X.shape
-    columns = np.tile(np.arange(width)[::-1], 2 * n_rows)
+    """Each cell as two halves, zeros too, with the columns in descending order."""
+    n_rows, n_columns = X.shape
+    columns = np.tile(np.arange(n_columns)[::-1], 2 * n_rows)
     halves = np.hstack([X[:, ::-1] / 2] * 2).ravel()
-    return sparse.csr_array((halves, columns, 2 * width * np.arange(n_rows + 1)), X.shape)
+    return sparse.csr_array((halves, columns, 2 * n_columns * np.arange(n_rows + 1)), X.shape)
 
 
 def with_long_indices(X):
@@ -124,11 +129,15 @@ def test_memory_follows_the_non_zeros(kind):
     wide = sparse.random_array((5000, 100_000), density=5e-5, format="csr", rng=0)
     y = wide.sum(axis=1)
     model = kind(4, max_depth=4, bootstrap=True, oob_score=True, quantiles=True, n_jobs=1)
-    model.fit(wide[:50], y[:50]).predict(wide[:50])
+
+    def use(X, y):
+        model.fit(X, y).predict(X)
+        model.error_curve(X, y), model.predict_quantiles(X, 0.5), model.apply(X)
+
+    use(wide[:50], y[:50])  # Loading or compiling the kernels must not count.
     tracemalloc.start()
     try:
-        model.fit(wide, y).predict(wide)
-        model.error_curve(wide, y), model.predict_quantiles(wide, 0.5), model.apply(wide)
+        use(wide, y)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -140,8 +149,8 @@ def test_a_frame_of_sparse_columns_stays_sparse():
     assert sparse.issparse(Schema.learn(frame)[1])
     model = Regressor(1, bootstrap=False).fit(frame, [1, 2, 3] * 2)
     assert_array_equal(model.predict(frame[frame.columns[::-1]].sparse.to_dense()), [1, 2, 3] * 2)
-    with_gaps = pd.DataFrame({"x": pd.arrays.SparseArray([np.nan, 1])})
-    assert_array_equal(Schema.learn(with_gaps)[1], [[np.nan], [1]])
+    with_missing = pd.DataFrame({"x": pd.arrays.SparseArray([np.nan, 1])})
+    assert_array_equal(Schema.learn(with_missing)[1], [[np.nan], [1]])
 
 
 def test_a_matrix_of_only_zeros_gives_the_mean():

@@ -1,14 +1,11 @@
-"""Saving and loading, of whole files and of damaged ones."""
+"""Saving and loading model files, both intact and damaged."""
 
 import contextlib
 import inspect
 import json
 import pickle
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from numpy.testing import assert_array_equal
@@ -18,26 +15,16 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, RandomForestClassifier
 from fastbag import RandomForestRegressor as Regressor
-from fastbag.data.tables.matching import ModelInput
-from fastbag.data.tables.source import TableSource
 from fastbag.estimators.seams import model_of
 from fastbag.model.file import container
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from tests import column_samples
-from tests.data.test_forms import write_workbook
+from tests.compat.helpers import VERSION_1, VERSION_2, VERSION_3, VERSION_4, VERSION_5, VERSION_6
 from tests.helpers import assert_same_trees, examples, forest_arrays, problems, run_python
 from tests.released import ROWS, X, Y
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
-
-VERSION_1 = Path(__file__).parents[1] / "samples" / "version-1.fastbag"
-VERSION_2 = VERSION_1.with_name("version-2.fastbag")
-VERSION_3 = VERSION_1.with_name("version-3.fastbag")
-VERSION_4 = VERSION_1.with_name("version-4-derived.fastbag")
-VERSION_5 = VERSION_1.with_name("version-5.fastbag")
-VERSION_6 = VERSION_1.with_name("version-6-intervals.fastbag")
-SKUS = [f"P{number:02}" for number in ROWS]
 
 
 def rich_model():
@@ -56,7 +43,7 @@ def rich_model():
         (BaggingClassifier(DecisionTreeClassifier(criterion="entropy")), list(X.colour), {}),
     ],
 )
-def test_a_loaded_model_is_whole(tmp_path, model, y, arguments):
+def test_a_loaded_model_equals_the_saved_one(tmp_path, model, y, arguments):
     model.fit(X, y, **arguments).save(tmp_path / "model")
     loaded = fastbag.load(tmp_path / "model")
     assert_same_trees(loaded, model)
@@ -67,54 +54,6 @@ def test_a_loaded_model_is_whole(tmp_path, model, y, arguments):
             np.testing.assert_equal(getattr(loaded, name, None), getattr(model, name, None))
     loaded.set_params(warm_start=True, n_estimators=12).fit(X, y)
     assert_same_trees(loaded[: len(model)], model)
-
-
-def tuned_models():
-    """Those of the format 4 samples."""
-    rows = X.iloc[np.arange(240) % 60].assign(x=np.arange(240) * 7 % 241)
-    y = np.tile(Y, 4) + np.arange(240) * 13 % 17 / 8
-    settings = {"derive": ("calendar", "target_means"), "shrinkage": 4, "max_depth": 3}
-    return {
-        "derived": Regressor(4, quantiles=True, random_state=0, **settings).fit(rows, y),
-        "line": fastbag.AutoForestRegressor(2, random_state=0).fit(rows, y),
-        "power": fastbag.AutoForestClassifier(2, random_state=0).fit(rows, y // 2),
-    }
-
-
-def said_by(model):
-    said = {"names": model.encoded_names_, "best": str(getattr(model, "best_params_", None))}
-    said["answers"] = getattr(model, "predict_proba", model.predict)(X[:9])
-    if model.get_params().get("quantiles"):
-        said["bounds"] = model.predict_interval(X[:9], 0.8)
-    return {name: np.asarray(value).tolist() for name, value in said.items()}
-
-
-@pytest.mark.parametrize("name", ["derived", "line", "power"])
-def test_a_stored_file_keeps_its_derived_columns_shrinkage_and_calibration(name):
-    found = said_by(fastbag.load(VERSION_4.with_name(f"version-4-{name}.fastbag")))
-    expected = json.loads(VERSION_4.with_name("version-4.json").read_text())[name]
-    # A power's last bit depends on the machine.
-    np.testing.assert_allclose(found.pop("answers"), expected.pop("answers"), rtol=1e-14)
-    assert found == expected
-
-
-@pytest.mark.parametrize("version", [5, 6])
-def test_a_stored_tuned_forest_keeps_its_ids_and_intervals(version, tmp_path):
-    sample = VERSION_1.with_name(f"version-{version}-intervals.fastbag")
-    expected, rows = json.loads(sample.with_suffix(".json").read_text()), X.assign(sku=SKUS)[:9]
-    fastbag.load(sample).save(tmp_path / "again")
-    for model in fastbag.load(sample), fastbag.load(tmp_path / "again"):
-        assert model.predict(rows).tolist() == expected["answers"]
-        assert_array_equal(model.predict_interval(rows, 0.6), expected["bounds"])
-        assert np.isnan(model.encode(rows)[:, 4]).all() == (version == 6)
-        assert len(model_of(model).zero_weight_rows) == (6 if version == 6 else 0)
-
-
-def test_a_stored_file_knows_where_float32_is_too_coarse():
-    model = fastbag.load(VERSION_5)  # It was fitted on these rows.
-    assert model.predict(X.assign(x=1 + (Y > 2) * 1e-12)).tolist() == (Y > 2).tolist()
-    with pytest.raises(ValueError, match="values of 'x' across"):
-        model.to_sklearn()
 
 
 def test_a_file_and_a_pickle_outlive_a_new_parameter_of_scikit_learn(tmp_path, monkeypatch):
@@ -139,33 +78,12 @@ def test_a_new_process_predicts_the_same_bits(tmp_path):
     model = rich_model()
     model.save(tmp_path / "model")
     code = (
-        "import fastbag, sys; from tests.model.test_model_file import X;"
+        "import fastbag, sys; from tests.released import X;"
         "m = fastbag.load(sys.argv[1]);"
         "print([m.predict(X).tolist(), m.predict_interval(X, 0.8)[1].tolist()])"
     )
     found = json.loads(run_python("-c", code, tmp_path / "model").stdout)
     assert_array_equal(found, [model.predict(X), model.predict_interval(X, 0.8)[1]])
-
-
-@pytest.mark.parametrize("sample", [VERSION_1, VERSION_2, VERSION_3], ids=["1", "2", "3"])
-def test_a_stored_file_opens_whole(sample):
-    model, expected = (
-        fastbag.load(sample),
-        json.loads(sample.with_suffix(".json").read_text()),
-    )
-    assert model.predict(X).tolist() == expected["predictions"]
-    assert model.predict_interval(X, 0.8)[0].tolist() == expected["lower"]
-    assert model.estimators_samples_[3].tolist() == expected["bag"]
-    assert model.oob_score_ == expected["oob_score"]
-
-
-@pytest.mark.parametrize("name", ["two", "many"])
-def test_a_stored_classifier_opens_whole(name):
-    model = fastbag.load(VERSION_3.with_name(f"version-3-{name}-classes.fastbag"))
-    expected = json.loads(VERSION_3.with_suffix(".json").read_text())[name]
-    assert model.predict_proba(X).tolist() == expected["probabilities"]
-    assert model[1].tree_.value.tolist() == expected["values"]
-    assert model[1].tree_.impurity.tolist() == expected["impurities"]
 
 
 @examples(100)
@@ -197,7 +115,7 @@ def test_a_model_holds_at_most_one_share_for_each_row_of_a_tree(settings):
     assert arrays["values"].size + arrays["shares"].size <= 2 * 2000
 
 
-def test_altered_lists_of_classes_are_refused():
+def test_altered_sparse_node_values_are_refused():
     model = RandomForestClassifier(2).fit(X, ROWS % 5)
     for name, value in [("channels", 5), ("lengths", 0), ("lengths", 5), ("shares", np.nan)]:
         contents = to_contents(model_of(model))
@@ -205,13 +123,6 @@ def test_altered_lists_of_classes_are_refused():
         array[-1] = value
         with pytest.raises(ValueError, match="damaged: invalid forest/"):
             from_contents(contents, "It")
-
-
-def test_a_version_1_model_still_matches_levels_by_the_letter(tmp_path):
-    fastbag.load(VERSION_1).save(tmp_path / "again")
-    rows = X[:1].assign(colour="RED")
-    for path, code in [(VERSION_1, np.nan), (tmp_path / "again", np.nan), (VERSION_2, 2)]:
-        assert_array_equal(fastbag.load(path).encode(rows)[0, 1], code)
 
 
 def test_levels_and_labels_stay_out_of_the_header(tmp_path):
@@ -245,14 +156,14 @@ def test_a_newer_or_foreign_file_is_named_as_such(tmp_path):
 
 
 def test_truncated_and_altered_bytes_are_refused(tmp_path):
-    whole, random = VERSION_1.read_bytes(), np.random.default_rng(0)
+    intact, random = VERSION_1.read_bytes(), np.random.default_rng(0)
     for trial in range(600):
-        place = int(random.integers(len(whole)))
-        altered = whole[:place] + bytes([whole[place] ^ int(random.integers(1, 256))])
-        if whole[place] == ord(" "):  # Padding, which other white space may replace.
+        position = int(random.integers(len(intact)))
+        altered = intact[:position] + bytes([intact[position] ^ int(random.integers(1, 256))])
+        if intact[position] == ord(" "):  # Padding, which other white space may replace.
             continue
         (tmp_path / "model").write_bytes(
-            altered + whole[place + 1 :] if trial % 3 else whole[:place]
+            altered + intact[position + 1 :] if trial % 3 else intact[:position]
         )
         with pytest.raises(ValueError, match=r"damaged|not a fastbag model|format version"):
             fastbag.load(tmp_path / "model")
@@ -285,8 +196,8 @@ def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_pat
         name = random.choice(sorted(arrays))
         array, choice = arrays[name].copy(), random.integers(6)
         if choice < 2:
-            places = list(leaves_of(description))
-            holder, key = places[random.integers(len(places))]
+            entries = list(leaves_of(description))
+            holder, key = entries[random.integers(len(entries))]
             holder[key] = [None, -1, 0, 2, 2**70, "", "x", [], {}, 0.5][random.integers(10)]
         elif choice < 4:
             odd = np.array([0, 1, 2, 9, -1, -2, 250, 2**31 - 1, np.inf, np.nan])
@@ -324,20 +235,6 @@ def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_pat
     assert refused > 600
 
 
-@pytest.mark.parametrize(("version", "rate"), [(5, 7), (6, 0.07)])
-def test_a_stored_model_reads_cells_as_it_did(cli, version, rate):
-    sample = VERSION_1.with_name(f"version-{version}-columns.fastbag")
-    fastbag.load(sample).save("again")
-    for model in map(fastbag.load, [sample, "again"]):
-        assert column_samples.answers(model) == sample.with_suffix(".json").read_text()
-        assert model.encode(column_samples.X)[7, 0] == rate
-    # A workbook's 7% was 0.07 for either.
-    write_workbook(pd.DataFrame({"percent": [0.07] * 3}), "rates.xlsx")
-    schema = replace(model_of(model).schema, derived=()).take([0])
-    [(_, found)] = ModelInput(TableSource(Path("rates.xlsx")), schema).chunks()
-    assert found.tolist() == [[0.07]] * 3
-
-
 @pytest.mark.parametrize(
     "criterion", ["gini", "entropy", "squared_error", "poisson", "absolute_error"]
 )
@@ -353,9 +250,3 @@ def test_a_model_with_subnormal_weights_loads(tmp_path, criterion, least):
         np.testing.assert_equal(
             forest_arrays(fastbag.load(tmp_path / "model")), forest_arrays(model)
         )
-
-
-def test_a_negative_impurity_that_was_saved_loads_as_zero():
-    contents = to_contents(model_of(Regressor(1).fit(X, Y)))
-    contents.arrays["forest/impurities"] = np.full_like(contents.arrays["forest/impurities"], -1e-9)
-    assert not from_contents(contents, "It").forest.impurities.any()

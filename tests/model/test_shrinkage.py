@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import is_classifier
 from sklearn.linear_model import Ridge
 from sklearn.tree import ExtraTreeRegressor
 
@@ -16,8 +15,8 @@ from fastbag import BaggingRegressor, ExtraTreesRegressor
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.parallel import memory
-from tests.helpers import examples, problems
-from tests.sweep.test_search import assert_same_search
+from tests.helpers import answers, examples, problems
+from tests.sweep.helpers import assert_same_search
 
 
 def shrunk_by_hand(tree, shrinkage):
@@ -30,12 +29,6 @@ def shrunk_by_hand(tree, shrinkage):
     return values
 
 
-def answers(model, X):
-    if not is_classifier(model):
-        return model.predict(X).reshape(len(X), -1)
-    return np.hstack(model.predict_proba(X)) if model.n_outputs_ > 1 else model.predict_proba(X)
-
-
 @examples(60)
 @given(problems([12, 150]), st.sampled_from([0.5, 10, 1e4]))
 def test_nodes_and_predictions_follow_the_formula(problem, shrinkage):
@@ -43,12 +36,12 @@ def test_nodes_and_predictions_follow_the_formula(problem, shrinkage):
     plain = [tree.tree_ for tree in model.fit(X, *rest)]
     importances, leaves = model.feature_importances_, model.apply(X)
     model.set_params(shrinkage=shrinkage).fit(X, *rest)
-    votes, tolerance = [], 1e-12 * np.abs(plain[0].value).max()
+    per_tree, tolerance = [], 1e-12 * np.abs(plain[0].value).max()
     for tree, old, reached in zip(model, plain, leaves.T, strict=True):
         expected = shrunk_by_hand(old, shrinkage)
         assert_allclose(tree.tree_.value, expected, atol=tolerance)
-        votes.append(np.hstack([expected[reached, k, :n] for k, n in enumerate(old.n_classes)]))
-    assert_allclose(answers(model, X), np.mean(votes, axis=0), atol=tolerance)
+        per_tree.append(np.hstack([expected[reached, k, :n] for k, n in enumerate(old.n_classes)]))
+    assert_allclose(answers(model, X), np.mean(per_tree, axis=0), atol=tolerance)
     assert_array_equal(answers(model, X[:2]), answers(model, X)[:2])
     assert_array_equal(model.feature_importances_, importances)
 

@@ -71,7 +71,7 @@ print(round(free_memory() / 10**7))
     assert run_python("-c", code).stdout == "10\n"
 
 
-def test_the_table_of_a_shrunk_model_is_checked_where_it_is_made(three_classes, monkeypatch):
+def test_memory_is_checked_where_a_shrunk_model_makes_its_dense_values(three_classes, monkeypatch):
     stored = pickle.dumps(RandomForestClassifier(shrinkage=1).fit(*three_classes))
     monkeypatch.setattr(memory, "_ALWAYS_FREE", 0)
     monkeypatch.setattr(memory, "free_memory", lambda: 1000)

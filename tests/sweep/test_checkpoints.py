@@ -18,11 +18,10 @@ from fastbag import SweepCV
 from fastbag.sweep import sharing
 from fastbag.training import trainer
 from tests import released
-from tests.helpers import ROOT
+from tests.helpers import SAMPLES
 
 SMALL = {"n_estimators": [2, 5], "max_depth": [2, None]}
 MSE = "neg_mean_squared_error"
-DATA = ROOT / "tests" / "samples"
 POWER = 1
 
 
@@ -51,7 +50,7 @@ def test_an_interrupted_sweep_does_only_what_is_left(friedman, tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         search.set_params(checkpoint=tmp_path).fit(*friedman)
     assert scores_of(search.set_params(n_jobs=1).fit(*friedman)) == expected
-    # The second run fits the two that are left, and the witness.
+    # The second run fits the two that are left, and one that verifies the checkpoint.
     assert (len(fits), search.n_fits_, search.n_resumed_) == (5 + 3, 6, 4)
 
 
@@ -128,11 +127,11 @@ def test_a_frozen_step_that_was_fitted_on_other_data(friedman, tmp_path):
 
 
 def test_a_release_that_grows_other_trees(friedman, tmp_path, monkeypatch):
-    def other_trees(dataset, recipe):
-        plan = replace(recipe.sampling, seed=recipe.sampling.seed + 1)
-        return trainer.fit_members(dataset, replace(recipe, sampling=plan))
+    def other_trees(dataset, settings):
+        sampling = replace(settings.sampling, seed=settings.sampling.seed + 1)
+        return trainer.fit_members(dataset, replace(settings, sampling=sampling))
 
-    folder = shutil.copytree(DATA / "0.1.0" / "fits", tmp_path / "fits")
+    folder = shutil.copytree(SAMPLES / "0.1.0" / "fits", tmp_path / "fits")
     before = [scores_of(search) for search in released.sweeps(folder)]
     stored = {path: path.read_bytes() for path in folder.iterdir()}
     monkeypatch.setattr(sharing, "fit_members", other_trees)
@@ -141,8 +140,8 @@ def test_a_release_that_grows_other_trees(friedman, tmp_path, monkeypatch):
     assert all(path.read_bytes() == content for path, content in stored.items())
 
 
-@pytest.mark.parametrize("sample", [DATA / "0.1.0" / "fits", DATA / "checkpoint-2"])
-def test_a_stored_checkpoint_of_each_format_spares_all_but_the_witness(
+@pytest.mark.parametrize("sample", [SAMPLES / "0.1.0" / "fits", SAMPLES / "checkpoint-2"])
+def test_a_stored_checkpoint_of_each_format_needs_only_the_fit_that_verifies_it(
     tmp_path, monkeypatch, sample
 ):
     folder, fits = shutil.copytree(sample, tmp_path / "fits"), []
@@ -155,7 +154,7 @@ def test_a_stored_checkpoint_of_each_format_spares_all_but_the_witness(
     assert len(fits) == len(searches)
 
 
-@pytest.mark.parametrize("sample", [DATA / "0.1.0" / "fits", DATA / "checkpoint-2"])
+@pytest.mark.parametrize("sample", [SAMPLES / "0.1.0" / "fits", SAMPLES / "checkpoint-2"])
 @pytest.mark.parametrize(
     ("text", "cause"), [(json.dumps({"format": 3}), "newer fastbag"), ('{"form', "damaged")]
 )
@@ -168,7 +167,7 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, sample, text, cause):
 
 
 def test_stored_replicates_give_the_standard_errors_of_a_fresh_sweep(tmp_path):
-    folder = shutil.copytree(DATA / "checkpoint-2-replicates", tmp_path / "fits")
+    folder = shutil.copytree(SAMPLES / "checkpoint-2-replicates", tmp_path / "fits")
     search = SweepCV(Regressor(4, random_state=0), {"max_depth": [1, 3]}, cv=2)
     fresh = search.fit(released.X, released.Y).summary()
     resumed = search.set_params(checkpoint=folder).fit(released.X, released.Y).summary()

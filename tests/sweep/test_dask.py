@@ -1,5 +1,6 @@
 """Fits and sweeps on a real cluster of two worker processes."""
 
+import gc
 import itertools
 import os
 import signal
@@ -20,6 +21,13 @@ from tests.helpers import assert_same_trees
 X, y = make_friedman1(3000, 8, random_state=0)
 MODEL = RandomForestRegressor(10, random_state=0)
 GRID = {"max_depth": [2, None], "max_features": [1, 2, 3]}
+
+
+@pytest.fixture(autouse=True)
+def _collect_garbage():
+    """Finalise what a cluster leaves behind now, so that its warnings do not reach a later test."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture

@@ -14,13 +14,12 @@ import fastbag
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag import SweepCV
-from tests.helpers import ROOT
 
 MSE = "neg_mean_squared_error"
 GRID = {"n_estimators": range(1, 31), "max_depth": [1, 3, 9, 14], "max_features": [1, 4]}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def search(friedman):
     return SweepCV(Regressor(random_state=0), GRID, scoring=MSE, choose="settings").fit(*friedman)
 
@@ -156,15 +155,6 @@ def test_a_random_search_shows_the_tree_counts(friedman):
     assert summary.edges == {}
     labels = search.plot_effects(Figure().subplots()).get_yticklabels()
     assert f"n_estimators={summary.best['trees']}" in [label.get_text() for label in labels]
-
-
-def test_a_search_pickled_by_the_last_release_gives_its_summary():
-    summary = pickle.loads(
-        (ROOT / "tests" / "samples" / "search-0.2.0.pickle").read_bytes()
-    ).summary()
-    assert [row["params"] for row in summary] == [{"max_depth": 3}, {"max_depth": 1}]
-    assert summary[1]["standard_error"] > 0
-    assert "leave out the effect of the seed" in str(summary)
 
 
 def test_the_search_passes_on_the_best_models_methods(search, friedman, tmp_path):

@@ -6,42 +6,31 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn import clone
+from sklearn.callback import ProgressBar
 from sklearn.exceptions import FitFailedWarning
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.metrics import make_scorer, median_absolute_error, zero_one_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold, RandomizedSearchCV, cross_val_score
+from sklearn.model_selection import GroupKFold, RandomizedSearchCV, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor, ExtraTreeRegressor
 
-from fastbag import BaggingClassifier, BaggingRegressor, ExtraTreesRegressor, SweepCV
+from fastbag import (
+    BaggingClassifier,
+    BaggingRegressor,
+    ExtraTreesRegressor,
+    RandomForestRegressor,
+    SweepCV,
+)
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.data import features
+from tests.sweep.helpers import assert_same_search
 
 GRID = {"n_estimators": [1, 4, 7], "max_depth": [1, 3, None], "min_samples_split": [2, 9, 0.2]}
 SMALL = {"n_estimators": [2, 5], "max_depth": [2, None]}
 MSE = "neg_mean_squared_error"
-
-
-def assert_same_search(estimator, grid, X, y, fits, metadata=None, **settings):
-    settings = {"cv": 3, "error_score": "raise", **settings}
-    ours = SweepCV(estimator, grid, **settings).fit(X, y, **metadata or {})
-    theirs = GridSearchCV(estimator, grid, **settings).fit(X, y, **metadata or {})
-    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
-    for name, expected in theirs.cv_results_.items():
-        if "_test_" in name and "rank" not in name:
-            assert_allclose(ours.cv_results_[name], expected, atol=1e-10, rtol=0, err_msg=name)
-        elif name.startswith("param_"):
-            assert ours.cv_results_[name].tolist() == expected.tolist()
-    assert ours.n_fits_ == fits
-    if settings.get("refit", True):
-        assert ours.best_params_ == theirs.best_params_
-        assert ours.best_score_ == pytest.approx(theirs.best_score_)
-        assert_array_equal(ours.predict(X), theirs.predict(X))
-        assert ours.score(X, y) == theirs.score(X, y)
-    return ours
 
 
 @pytest.mark.parametrize("outputs", [1, 2])
@@ -202,11 +191,11 @@ def test_out_of_bag_squared_errors_are_corrected_to_all_the_trees(three_classes,
     answers = [
         getattr(tree, "predict_proba" if y.ndim == 1 else "predict") for tree in model.fit(X, y)
     ]
-    votes = np.ma.masked_array([answer(X) for answer in answers])
+    per_tree = np.ma.masked_array([answer(X) for answer in answers])
     for tree, bag in enumerate(model.estimators_samples_):
-        votes[tree, bag] = np.ma.masked
+        per_tree[tree, bag] = np.ma.masked
     for n_trees, score in zip([4, 9], found.cv_results_["mean_test_score"], strict=True):
-        own = votes[:n_trees]
+        own = per_tree[:n_trees]
         count, variances = own.count(axis=0), own.var(axis=0, ddof=1)
         variances = np.where(count > 1, variances, variances.mean(axis=0))
         excess = variances * (1 / np.maximum(count, 1) - 1 / n_trees)
@@ -231,7 +220,7 @@ def test_out_of_bag_refuses_what_would_mislead(friedman):
 
 
 @pytest.mark.parametrize("cv", [2, "oob"])
-def test_the_floor_is_the_error_of_a_very_large_ensemble(friedman, cv):
+def test_the_error_floor_is_the_error_of_a_very_large_ensemble(friedman, cv):
     def sweep(counts, seed):
         grid = {"n_estimators": counts, "max_depth": [2, None]}
         search = SweepCV(Regressor(random_state=seed), grid, cv=cv, scoring=MSE, refit=False)
@@ -248,15 +237,15 @@ def test_the_reported_number_of_trees_comes_within_one_percent(friedman):
     X, y = friedman
     split, model = [(np.arange(200), np.arange(200, 400))], Regressor(8000, random_state=0)
     search = SweepCV(model, {}, cv=split, scoring=MSE).fit(X, y)
-    votes = np.array([tree.predict(X[200:]) for tree in model.fit(X[:200], y[:200])])
+    per_tree = np.array([tree.predict(X[200:]) for tree in model.fit(X[:200], y[:200])])
     size = int(search.trees_to_floor_)
-    ensembles = votes[: 8000 // size * size].reshape(-1, size, 200).mean(axis=1)
+    ensembles = per_tree[: 8000 // size * size].reshape(-1, size, 200).mean(axis=1)
     error = np.mean((ensembles - y[200:]) ** 2)
     assert error / search.error_floor_ == pytest.approx(1.01, abs=0.002)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_the_floor_covers_the_brier_score(three_classes, n_classes):
+def test_the_error_floor_covers_the_brier_score(three_classes, n_classes):
     def sweep(trees, seed):
         search = SweepCV(Classifier(trees, random_state=seed), {}, cv=2, scoring="neg_brier_score")
         return search.set_params(refit=False).fit(three_classes[0], three_classes[1] % n_classes)
@@ -271,3 +260,10 @@ def test_threads_change_no_bit(three_classes):
     search = SweepCV(Classifier(random_state=0), grid, scoring="f1_macro", n_seeds=2)
     one, three = (search.set_params(n_jobs=n).fit(*three_classes).cv_results_ for n in (1, 3))
     assert_array_equal(one["mean_test_score"], three["mean_test_score"])
+
+
+def test_a_sweep_refuses_callbacks():
+    search = SweepCV(RandomForestRegressor(), {})
+    assert not hasattr(search, "set_callbacks")
+    with pytest.raises(AttributeError, match="takes no callbacks"):
+        search.set_callbacks(ProgressBar())

@@ -203,10 +203,10 @@ def test_the_configuration_reaches_workers(friedman):
 
 
 @pytest.mark.parametrize("in_pipeline", [False, True])
-@pytest.mark.parametrize("judging", [{"oob_score": True}, {"quantiles": True}])
-def test_a_model_that_judges_itself_draws_whole_groups(friedman, judging, in_pipeline):
+@pytest.mark.parametrize("out_of_bag", [{"oob_score": True}, {"quantiles": True}])
+def test_a_model_that_uses_out_of_bag_rows_draws_whole_groups(friedman, out_of_bag, in_pipeline):
     X, y, groups = (np.repeat(part[:80], 5, axis=0) for part in (*friedman, np.arange(80)))
-    model = Regressor(40, random_state=0, **judging)
+    model = Regressor(40, random_state=0, **out_of_bag)
     search = SweepCV(scaled(model) if in_pipeline else model, {}, cv=GroupKFold(2))
     search.fit(X, y, groups=groups)
     assert_allclose(search.predict(X), model.fit(X, y, groups=groups).predict(X))

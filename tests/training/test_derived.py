@@ -13,7 +13,7 @@ from fastbag import BaggingRegressor, SweepCV
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
 from tests.helpers import assert_same_trees
-from tests.sweep.test_search import assert_same_search
+from tests.sweep.helpers import assert_same_search
 
 BOTH = ("calendar", "target_means")
 

@@ -128,7 +128,7 @@ def test_max_samples_is_a_share_of_the_rows(kind, weight, share, draws):
     assert [len(rows) for rows in model.estimators_samples_] == [draws, draws]
 
 
-def test_large_counts_are_kept_whole():
+def test_large_bootstrap_counts_do_not_overflow():
     model = Regressor(3, max_samples=2000, random_state=0).fit([[0], [1]], [0, 1])
     for tree, rows in zip(model, model.estimators_samples_, strict=True):
         assert_array_equal(tree.tree_.weighted_n_node_samples, [2000, *np.bincount(rows)])

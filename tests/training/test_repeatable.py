@@ -1,4 +1,4 @@
-"""Promises 2 and 3, bit for bit."""
+"""Fits are repeatable and nested, bit for bit, as docs/architecture.md promises."""
 
 import pickle
 from unittest import mock
@@ -19,14 +19,9 @@ from fastbag.kernels.splitters.integer.histogram import CHUNK
 from fastbag.model import fitted
 from fastbag.model.transforms import shared_settings, transform
 from fastbag.training import grow_job, grower, growing
-from fastbag.training.grow_job import GrowJob
 from fastbag.training.growing import TreeLearner
 from tests.helpers import assert_same_trees, columns, examples, forest_arrays, problems
-
-
-def with_rules(**fields):
-    real = GrowJob.rules
-    return mock.patch.object(GrowJob, "rules", lambda self: real(self)._replace(**fields))
+from tests.training.helpers import with_rules
 
 
 def root_gain(model):
@@ -37,7 +32,7 @@ def root_gain(model):
 
 @examples(160)
 @given(problems([90, 700, 6000]))
-def test_every_search_method_grows_the_same_trees(problem):
+def test_every_split_search_method_grows_the_same_trees(problem):
     model, *data = problem
     usual = clone(model).fit(*data)
     for screen in (True, False):
@@ -47,7 +42,7 @@ def test_every_search_method_grows_the_same_trees(problem):
 
 @examples(60)
 @given(problems([12, 90, 700], options=set()))
-def test_real_sums_gain_as_much_as_whole_ones(problem):
+def test_floating_point_sums_give_the_gain_of_integer_sums(problem):
     model, *data = problem
     gain, impurity = root_gain(model.set_params(max_depth=1).fit(*data))
     with mock.patch.object(grower, "MAX_WHOLE_WEIGHT", 0):
@@ -56,10 +51,10 @@ def test_real_sums_gain_as_much_as_whole_ones(problem):
 
 @examples(100)
 @given(problems([90, 700]) | problems([90, 700], mostly_zero=True))
-def test_what_working_memory_held_before_changes_no_bit(problem):
-    def soiled(*arguments):
-        pending = [scratch := allocate(*arguments)]
-        set_up = [(search := scratch.search).cancel]
+def test_what_the_workspace_held_before_changes_no_bit(problem):
+    def filled_with_junk(*arguments):
+        pending = [workspace := allocate(*arguments)]
+        set_up = [(search := workspace.search).cancel]
         if entries := getattr(search, "entries", None):  # These carry over from node to node.
             set_up += entries.state, entries.places, entries.segments, getattr(search, "counts", 0)
         for item in pending:
@@ -67,11 +62,11 @@ def test_what_working_memory_held_before_changes_no_bit(problem):
                 pending += item
             elif np.ndim(item) and item.flags.writeable and id(item) not in map(id, set_up):
                 item.reshape(-1).view(np.uint8)[:] = 0x3F
-        return scratch
+        return workspace
 
     (model, *data), allocate = problem, grow_job.allocate_scratch
     usual = clone(model).fit(*data)
-    with mock.patch.object(grow_job, "allocate_scratch", soiled):
+    with mock.patch.object(grow_job, "allocate_scratch", filled_with_junk):
         assert_same_trees(usual, model.fit(*data))
 
 
@@ -128,7 +123,7 @@ def test_a_node_of_several_chunks_gets_the_split_of_a_full_sort(n_classes):
         assert_same_trees(usual, model.fit(X, y))
 
 
-def test_a_larger_bag_than_the_first_gets_more_room(friedman):
+def test_a_larger_bag_than_the_first_gets_a_larger_workspace(friedman):
     X, y = np.tile(friedman[0], (9, 1)), np.arange(3600)
     inbag = np.arange(3600)[:, None] < [9, 3600]
     model = RandomForestRegressor(2, n_jobs=1, random_state=0)
@@ -179,17 +174,17 @@ SHAPES = st.fixed_dictionaries(
 
 @examples(80)
 @given(problems([300]), st.lists(SHAPES, min_size=2, max_size=4))
-def test_a_transformed_loose_fit_equals_each_strict_one(problem, shapes):
+def test_pruning_a_shared_fit_equals_fitting_each_setting(problem, shapes):
     model, *data = problem
-    specs = [spec_of(model.set_params(**shape)).resolved(300) for shape in shapes]
-    shared = shared_settings(specs)
+    all_settings = [spec_of(model.set_params(**shape)).resolved(300) for shape in shapes]
+    shared = shared_settings(all_settings)
     learner = TreeLearner(shared, prunable=True)
     with mock.patch.object(sklearn_trees, "TreeLearner", return_value=learner):
         loose = model_of(model.fit(*data)).forest
-    for shape, spec in zip(shapes, specs, strict=True):
+    for shape, settings in zip(shapes, all_settings, strict=True):
         expected = forest_arrays(model.set_params(**shape).fit(*data))
-        cut = transform(loose, shared, spec).without_inner_lists()
-        np.testing.assert_equal(cut.to_arrays(), expected)
+        pruned = transform(loose, shared, settings).without_inner_lists()
+        np.testing.assert_equal(pruned.to_arrays(), expected)
 
 
 @pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])

@@ -80,12 +80,12 @@ def test_weights_inside_groups_still_count():
     assert np.average(totals[:, 0], weights=totals[:, 1]) == pytest.approx(7, abs=0.4)
 
 
-def test_a_partial_draw_never_holds_only_weightless_rows():
+def test_a_partial_draw_never_holds_only_zero_weight_rows():
     model = BaggingRegressor(n_estimators=30, max_samples=1, bootstrap=False)
     assert model.fit(X, X[:, 0], X[:, 0] == 7).predict([[0]]) == 7
 
 
-def test_a_bag_of_only_weightless_classes_is_refused():
+def test_a_bag_of_only_zero_weight_classes_is_refused():
     model = BaggingClassifier(DecisionTreeClassifier(class_weight={0: 0}), 30, max_samples=1)
     with pytest.raises(ValueError, match="only rows of zero weight"):
         model.fit(X, LABELS)
@@ -104,8 +104,8 @@ def test_a_bagged_tree_takes_its_own_columns(friedman, replace):
     drawn = model.fit(X, y).estimators_features_
     assert {len(features) for features in drawn} == {7 if replace else 3}
     assert any(len(set(features)) < len(features) for features in drawn) == replace
-    votes = [tree.predict(X[:, features]) for tree, features in zip(model, drawn, strict=True)]
-    assert_allclose(np.mean(votes, axis=0), model.predict(X))
+    per_tree = [tree.predict(X[:, features]) for tree, features in zip(model, drawn, strict=True)]
+    assert_allclose(np.mean(per_tree, axis=0), model.predict(X))
 
 
 def test_a_tree_refitted_on_its_bag_is_the_same_tree(three_classes):

@@ -15,7 +15,7 @@ from fastbag import BaggingClassifier, BaggingRegressor, ExtraTreesClassifier, E
 from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.seams import spec_of
 from fastbag.training import grower
-from tests.helpers import VALUE_CRITERIA, assert_same_trees, examples, problems
+from tests.helpers import REGRESSION_CRITERIA, assert_same_trees, examples, problems
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -69,7 +69,7 @@ def test_extra_trees_are_nested_and_the_same_on_any_threads(three_classes):
         BaggingClassifier(ExtraTreeClassifier()),
     ],
 )
-def test_every_option_is_compiled_and_saved_whole(model, friedman, tmp_path):
+def test_every_option_is_compiled_and_survives_saving(model, friedman, tmp_path):
     X, y = friedman[0], np.round(abs(friedman[1]) / 8)
     model.set_params(random_state=0).fit(X, y).save(tmp_path / "model")
     loaded = fastbag.load(tmp_path / "model")
@@ -83,7 +83,7 @@ def test_every_option_is_compiled_and_saved_whole(model, friedman, tmp_path):
 
 @examples(80)
 @given(problems(options={"monotonic"}, more=True))
-def test_predictions_keep_to_their_directions(problem):
+def test_predictions_obey_monotonic_constraints(problem):
     model, X, y, weights = problem
     model.fit(X, y, weights)
     predict = (lambda X: model.predict_proba(X)[:, -1]) if is_classifier(model) else model.predict
@@ -104,7 +104,7 @@ def test_poisson_never_predicts_zero(kind, friedman):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("kind", [Regressor, ExtraTreesRegressor])
-@pytest.mark.parametrize("criterion", VALUE_CRITERIA)
+@pytest.mark.parametrize("criterion", REGRESSION_CRITERIA)
 @pytest.mark.parametrize(("scale", "shift"), [(1e-170, 0), (1e160, 0), (1, 1e12)])
 def test_every_criterion_reproduces_y_at_any_scale(form, kind, criterion, scale, shift):
     X = form(np.array([[-1.7e308, 0, 5e-324, 1, np.nextafter(1, 2), 1.7e308, np.nan]]).T)

@@ -1,7 +1,6 @@
-"""The forests that tune themselves, and `fastbag tune`."""
+"""The forests that tune themselves."""
 
 import pickle
-import re
 from unittest import mock
 
 import numpy as np
@@ -20,8 +19,6 @@ import fastbag
 from fastbag import AutoForestClassifier, AutoForestRegressor
 from fastbag.data import features
 from fastbag.estimators.seams import model_of
-from fastbag.estimators.validation import read_training_data
-from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.evaluation.predictions import OutOfBagPredictions
 from fastbag.training.growing import TreeLearner
 from fastbag.tuning.candidates import SHRINKAGES
@@ -46,7 +43,7 @@ def error(model, X, y):
     return mean_squared_error(y, model.predict(X))
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["values", "classes"])
+@pytest.fixture(scope="module", params=[False, True], ids=["regression", "classification"])
 def tuned(request):
     X, y = table(request.param, 3000)
     settings = {} if request.param else {"quantiles": True}
@@ -139,12 +136,12 @@ def test_any_number_of_threads_and_any_form_of_x_give_the_same_model(n_rows, cv)
 
 @examples(30)
 @given(problems([12, 150]))
-def test_votes_are_those_of_the_shrunk_trees(problem):
+def test_out_of_bag_predictions_are_those_of_the_shrunk_trees(problem):
     model, X, y, weights = problem
     forest = model_of(model.set_params(n_estimators=3).fit(X, y, weights)).forest
     counts, every = np.zeros((3, len(X)), np.int32), np.ones(len(X), bool)
     counts[1, ::2] = 1
-    voted, centre = counts[:, :, None] == 0, 0 if is_classifier(model) else y.mean()
+    out_of_bag, centre = counts[:, :, None] == 0, 0 if is_classifier(model) else y.mean()
     scale = 1 if is_classifier(model) else np.abs(y - centre).max() or 1
     for shrinkages in (SHRINKAGES, SHRINKAGES[:1]):
         found = OutOfBagPredictions(
@@ -155,9 +152,11 @@ def test_votes_are_those_of_the_shrunk_trees(problem):
         variances = found.excess_loss(every, means, np.inf) * found.votes
         for shrinkage, mean, variance in zip(shrinkages, means, variances, strict=True):
             trees = [forest[k : k + 1].shrunk(shrinkage) for k in range(3)]
-            votes = (np.array([tree.mean(X, 1) for tree in trees]) - centre) / scale
-            assert_allclose(mean.T, votes.mean(axis=0, where=voted), atol=1e-8)
-            assert_allclose(variance, votes.var(axis=0, ddof=1, where=voted).sum(axis=1), atol=1e-8)
+            per_tree = (np.array([tree.mean(X, 1) for tree in trees]) - centre) / scale
+            assert_allclose(mean.T, per_tree.mean(axis=0, where=out_of_bag), atol=1e-8)
+            assert_allclose(
+                variance, per_tree.var(axis=0, ddof=1, where=out_of_bag).sum(axis=1), atol=1e-8
+            )
 
 
 def test_predictions_stay_within_the_targets_that_have_weight():
@@ -179,8 +178,10 @@ def test_the_size_of_the_targets_changes_no_choice(friedman, scale):
 
 
 @pytest.mark.parametrize("classes", [False, True])
-@pytest.mark.parametrize("related", ["copies", "copies in folds", "groups", "groups in folds"])
-def test_copied_and_related_rows_do_not_steer_it_to_overfit(classes, related):
+@pytest.mark.parametrize(
+    "related", ["duplicates", "duplicates in folds", "groups", "groups in folds"]
+)
+def test_duplicate_and_related_rows_do_not_steer_it_to_overfit(classes, related):
     X, y = table(classes, 3300, noise=14)
     rows = np.random.default_rng(0).permutation(np.arange(1500) // 5)
     is_grouped = "groups" in related
@@ -190,20 +191,6 @@ def test_copied_and_related_rows_do_not_steer_it_to_overfit(classes, related):
     found = error(model, X[300:], y[300:])
     assert found < error(PLAIN[classes](random_state=0).fit(X[:300], y[:300]), X[300:], y[300:])
     assert -model.best_score_ > 0.75 * found
-
-
-def test_natural_repeats_are_no_copies():
-    random = np.random.default_rng(0)
-    few = random.integers(0, 2, (800, 3))
-    kinds = random.integers(0, 6, (100, 20))[random.integers(100, size=800)]
-    for X, y in [(few, few @ [1, 2, 4]), (kinds, random.integers(0, 3, 800))]:
-        assert find_duplicates(read_training_data(X, y, False, False)) is None
-    assert error(AutoForestRegressor().fit(few, few @ [1, 2, 4]), few, few @ [1, 2, 4]) < 1e-9
-    X = np.tile([[np.nan, 0.0, 1], [-np.nan, -0.0, 1]], (50, 1)) + np.arange(100)[:, None] // 2
-    for form in (np.array, sparse.csr_array):
-        copies = find_duplicates(read_training_data(form(X), X[:, 1], False, False))
-        assert (copies[::2] == copies[1::2]).all()
-        assert len(set(copies)) == 50
 
 
 @pytest.mark.parametrize("light", [1e-3, 1.3e-3])
@@ -307,39 +294,6 @@ def test_bad_settings_are_refused_and_the_fit_is_kept(friedman):
         with pytest.raises(ValueError, match=cause):
             model.set_params(**settings).fit(*friedman)
     assert_array_equal(model.predict(friedman[0]), before)
-
-
-def figures(output):
-    rows = re.findall(r"^ (tuned forest \*|default forest|baseline).*? ([\d.]+) $", output, re.M)
-    return [float(figure) for _, figure in rows]
-
-
-def test_the_command_says_what_it_chose_and_how_that_compares(cli, friedman):
-    X, y = friedman
-    frame = pd.DataFrame(X, columns=list("abcdefg")).assign(y=y)
-    pd.concat([frame, frame[:30]]).to_csv("table.csv", index=False)
-    status, output, _ = cli("tune", "table.csv", "--save", "model", "--intervals")
-    assert status == 0
-    model = fastbag.load("model")
-    tuned, default, baseline = figures(output)
-    assert tuned == pytest.approx(-model.best_score_, rel=1e-3)
-    assert tuned < default < baseline == pytest.approx(np.r_[y, y[:30]].var(), rel=1e-3)
-    for words in ("30 duplicate rows", "* Optimistic", f"{model.best_params_['splitter']} splits"):
-        assert words in output
-    assert cli("predict", "model", "table.csv", "--interval", 0.8)[0] == 0
-
-
-def test_the_command_splits_dated_rows_in_time_and_takes_a_scorer(cli):
-    when = pd.date_range("2024-01-01", periods=600, freq="h")
-    pd.DataFrame({"when": when, "open": when.hour > 8}).to_csv("table.csv", index=False)
-    _, output, _ = cli("tune", "table.csv", "--save", "model", "--scoring", "accuracy")
-    assert "5 splits in time order" in output
-    assert "3 derived columns: calendar" in output
-    tuned, default, baseline = figures(output)
-    assert tuned == 1 > 0.7 > max(default, baseline)
-    status, _, message = cli("tune", "table.csv", "--save", "other", "--scoring", "r3")
-    assert status == 2
-    assert "--scoring takes the name" in message
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -108,12 +108,12 @@ def test_a_table_in_any_conventions_gives_the_frames_model(
 ):
     frame = random_table(seed, n_rows)
     X, training = frame.drop(columns="y"), training | {"case": str}
-    twin = fastbag.RandomForestRegressor(3, bootstrap=False, derive="calendar", random_state=0).fit(
-        X, frame.y
-    )
+    from_frame = fastbag.RandomForestRegressor(
+        3, bootstrap=False, derive="calendar", random_state=0
+    ).fit(X, frame.y)
     model = fit(cli, written(frame, training), "--trees", "3", "--set", "bootstrap=false")
-    assert_same_trees(model, twin)
-    expected = twin.predict(X).tolist()
+    assert_same_trees(model, from_frame)
+    expected = from_frame.predict(X).tolist()
     assert model.predict(X).tolist() == expected
     assert predict(cli, written(frame.iloc[::-1, ::-1], later))[::-1] == expected
     for row in (1, 5):
@@ -123,13 +123,15 @@ def test_a_table_in_any_conventions_gives_the_frames_model(
     texts = pd.read_csv(
         io.BytesIO(written(X, bare)), sep=bare["separator"], dtype=str, na_filter=False
     )
-    assert_same_trees(twin, fastbag.RandomForestRegressor(**twin.get_params()).fit(texts, frame.y))
+    assert_same_trees(
+        from_frame, fastbag.RandomForestRegressor(**from_frame.get_params()).fit(texts, frame.y)
+    )
     assert model.predict(texts[3:4].to_dict("records")).tolist() == expected[3:4]
-    twin.save("model")
+    from_frame.save("model")
     assert predict(cli, written(frame, later)) == expected
 
 
-def test_tabs_part_a_row_whose_empty_cell_a_space_makes_up_for(cli):
+def test_tabs_stay_the_separator_where_spaces_would_give_as_many_cells(cli):
     rows = ["town\tcount\twhen\ty", "\t5\t2012-03-30 10:00\t1", "Lyon\t7\t2012-04-30 11:00\t2"]
     fit(cli, "\n".join(rows), *EXACT, "--task", "regression")
     assert predict(cli, "\n".join(rows[:2])) == [1]
@@ -173,13 +175,13 @@ def test_a_padded_file_without_names_predicts_the_same_from_pandas(cli):
     expected = predict(cli, "\n".join(rows))
     assert model.predict(frame).tolist() == model.predict(frame.iloc[:, 2::-1]).tolist() == expected
     assert predict(cli, rows[4]) == expected[4:5]
-    twin = fastbag.RandomForestRegressor(9, random_state=0).fit(frame.iloc[:, :3], frame[3])
-    assert_same_trees(twin, model)
-    twin.save("model")
+    from_frame = fastbag.RandomForestRegressor(9, random_state=0).fit(frame.iloc[:, :3], frame[3])
+    assert_same_trees(from_frame, model)
+    from_frame.save("model")
     assert predict(cli, "\n".join(rows)) == expected
 
 
-def test_new_levels_and_what_was_left_out_are_said(cli):
+def test_new_levels_and_skipped_rows_are_reported(cli):
     fit(cli, "town,x,y\nLyon,1,1\nOslo,2,2\nBern,4,3\n")
     Path("new.csv").write_text("town,x\nRome,1\nLYON,2\nNA,2\nRome,4\nTotal,9\n,\n")
     _, out, err = cli("predict", "model", "new.csv")
@@ -188,7 +190,7 @@ def test_new_levels_and_what_was_left_out_are_said(cli):
     assert "left out 1 empty row at the end; left out the totals in line 6" in err
 
 
-def test_empty_rows_keep_their_places_across_chunks(cli, small_chunks):
+def test_empty_rows_keep_their_positions_across_chunks(cli, small_chunks):
     fit(cli, "a,b,y\n1,1,1\n2,2,2\n,,3\n")
     rows = [",\n" * 90, "1,1\n", ",\n\n" * 3, "2,2\n" * 20, ",\n" * 50, "1,1\n"]
     assert predict(cli, "a,b\n" + "".join(rows)) == [3] * 90 + [1] + [3] * 3 + [2] * 20 + [
@@ -246,7 +248,7 @@ def test_a_full_disk_is_named_and_leaves_nothing(cli, monkeypatch, out):
 
 
 @pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
-def test_a_terminated_prediction_leaves_no_part(cli, out):
+def test_a_terminated_prediction_leaves_no_partial_file(cli, out):
     fit(cli, "x,y\n1,1\n2,2\n3,4\n")
     Path("new.csv").write_text("x\n" + "1\n" * 20_000_000)
     process = subprocess.Popen(

@@ -174,15 +174,19 @@ def test_options_settle_what_is_unclear(tmp_path):
     assert ordered.y.tolist() == [20.5, 40.75, 50.0, 10.25]
 
 
-RANDOM = np.random.default_rng(0)
-LONG = pd.DataFrame(
-    {
-        "x": RANDOM.normal(size=1000).round(4),
-        "kind": RANDOM.choice(["good", "fair", "poor"], 1000),
-        "y": RANDOM.integers(1, 500, 1000) / 4,
-        "remark": RANDOM.choice(["fine", "so so"], 1000),
-    }
-)
+def long_table():
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "x": random.normal(size=1000).round(4),
+            "kind": random.choice(["good", "fair", "poor"], 1000),
+            "y": random.integers(1, 500, 1000) / 4,
+            "remark": random.choice(["fine", "so so"], 1000),
+        }
+    )
+
+
+LONG = long_table()
 Y = ColumnRoles("y")
 
 
@@ -212,10 +216,10 @@ def test_cells_may_hold_quotes_separators_and_lines(tmp_path, small_chunks):
 
 
 @pytest.mark.parametrize("label", ["Total", "Zusammen", "", "good"])
-@pytest.mark.parametrize("spelling", [{}, {"sep": ";", "decimal": ","}])
-def test_a_row_of_sums_is_left_out_whatever_its_label(tmp_path, small_chunks, label, spelling):
+@pytest.mark.parametrize("conventions", [{}, {"sep": ";", "decimal": ","}])
+def test_a_row_of_sums_is_left_out_whatever_its_label(tmp_path, small_chunks, label, conventions):
     sums = pd.DataFrame([{"x": round(LONG.x.sum(), 2), "kind": label, "y": LONG.y.sum()}])
-    problem = read(tmp_path, pd.concat([LONG, sums]).to_csv(index=False, **spelling), roles=Y)
+    problem = read(tmp_path, pd.concat([LONG, sums]).to_csv(index=False, **conventions), roles=Y)
     assert_is_long(problem)
     assert problem.notes == ["left out the totals in line 1002"]
 
@@ -248,7 +252,7 @@ def test_a_last_row_that_only_looks_odd_is_kept(tmp_path, rows):
     ],
 )
 def test_row_numbers_are_left_out(tmp_path, name, write):
-    write(LONG.set_axis(RANDOM.permutation(1000)), tmp_path / name)
+    write(LONG.set_axis(np.random.default_rng(0).permutation(1000)), tmp_path / name)
     assert_is_long(read_problem(TableSource(tmp_path / name), Y))
     assert read_problem(TableSource(tmp_path / name), ColumnRoles()).target == "remark"
 
@@ -261,7 +265,9 @@ def test_row_numbers_without_a_header_are_left_out(tmp_path):
 
 @pytest.mark.parametrize("top", ["2019,2020,2021", "400,450,600", "10,20,30"])
 def test_names_that_look_like_data_are_not_taken_for_it(tmp_path, top):
-    rows = pd.DataFrame(RANDOM.random((50, 3)).round(4)).to_csv(index=False, header=False)
+    rows = pd.DataFrame(np.random.default_rng(0).random((50, 3)).round(4)).to_csv(
+        index=False, header=False
+    )
     with pytest.raises(ValueError, match="--header"):
         read(tmp_path, f"{top}\n{rows}")
     assert read(tmp_path, f"{top}\n{rows}", header=True).target == top.split(",")[-1]
@@ -326,7 +332,7 @@ def test_a_workbook_keeps_its_types(tmp_path):
         read(tmp_path, CLEAN, "text.xlsx")
 
 
-def test_spellings_of_a_level_or_a_label_are_one_and_said(tmp_path):
+def test_variants_of_a_level_or_a_label_are_merged_and_reported(tmp_path):
     rows = ["Lyon,a,Yes", "lyon ,A,yes", "LYON,a,No", "Lyon,A,Yes", "Oslo,b,No", "Oslo,b,NO"]
     problem = read(tmp_path, "\n".join(["town,mark,y", *rows]))
     assert problem.X["town"].to_list() == ["Lyon"] * 4 + ["Oslo"] * 2

@@ -143,7 +143,7 @@ def test_a_value_is_read_as_at_fit_whatever_its_type_now(column, new, expected):
 
 
 @pytest.mark.parametrize(
-    "spelling",
+    "text",
     [
         *("01-Jan-20", "Jan 1 2020", "2020-01", "01 JAN 2020", "1st January, 2020", "Jan-20"),
         *("01JAN2020:00:00:00", "01jan2020", "Wednesday, January 1, 2020", "2020Q1", "2020m1"),
@@ -153,8 +153,8 @@ def test_a_value_is_read_as_at_fit_whatever_its_type_now(column, new, expected):
         *("2020-01-01T05:30:00.000+05:30[Asia/Kolkata]", "2020.01.01", "January 2020"),
     ],
 )
-def test_each_spelling_of_a_date_is_that_date(spelling):
-    assert_array_equal(encoded(pd.Series([spelling, "2020-01-02"])), [0, DAY])
+def test_each_text_form_of_a_date_is_that_date(text):
+    assert_array_equal(encoded(pd.Series([text, "2020-01-02"])), [0, DAY])
 
 
 @pytest.mark.parametrize(
@@ -194,12 +194,12 @@ def test_what_would_be_a_guess_is_refused(column, new, cause):
         encoded(pd.Series(column), new and pd.DataFrame({"x": new}))
 
 
-def test_spellings_of_a_level_are_one_and_said():
+def test_variants_of_a_level_are_merged_and_reported():
     with pytest.warns(UserWarning, match='read "LYON" as "Lyon" in column "x"'):
         assert_array_equal(encoded(pd.Series(["Lyon", "LYON", "Lyon", "Oslo"])), [0, 0, 0, 1])
 
 
-def test_arrow_tables_and_numpy_strings_are_like_their_twins():
+def test_arrow_tables_and_numpy_strings_are_encoded_like_pandas_columns():
     strings = np.array([["b"], ["a"], ["a"], [None]], np.dtypes.StringDType(na_object=None))
     for X, expected in [(pa.table({"x": ORDERED}), [0, 1, 1, nan]), (strings, [1, 0, 0, nan])]:
         assert_array_equal(RandomForestRegressor(1).fit(X, range(4)).encode(X)[:, 0], expected)

@@ -1,0 +1,11 @@
+"""Control over how trees are grown, beyond what the estimators offer."""
+
+from unittest import mock
+
+from fastbag.training.grow_job import GrowJob
+
+
+def with_rules(**fields):
+    """Return a context in which trees grow with these fields of `GrowthRules` replaced."""
+    real = GrowJob.rules
+    return mock.patch.object(GrowJob, "rules", lambda self: real(self)._replace(**fields))
