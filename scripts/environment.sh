@@ -1,4 +1,4 @@
-# Sourced by `demo` and `test`: makes .venv in the checkout, and installs fastbag into it.
+# Sourced by `demo`, `test` and `.ci/run`: makes .venv in the checkout, and installs fastbag there.
 root=$(cd "$(dirname "$0")/.." && pwd)
 python="$root/.venv/bin/python"
 
@@ -16,4 +16,10 @@ install() {
         "$python" -m pip install --quiet --editable "$root${2:-}" >&2
         cp "$root/pyproject.toml" "$root/.venv/installed-$1"
     fi
+}
+
+# Usage: run_tests [ARGUMENTS FOR PYTEST]. It runs them on all cores, from the checkout's root.
+run_tests() {
+    "$python" scripts/compile_kernels.py
+    "$python" -m pytest --numprocesses auto --dist worksteal "$@"
 }
