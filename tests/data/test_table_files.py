@@ -403,9 +403,9 @@ def test_rows_may_omit_last_cells_that_are_mostly_empty(
     whole, found = (read(tmp_path, table(own), roles=ColumnRoles("y")) for own in (rows, short))
     assert_frame_equal(found.X, whole.X)
     assert found.notes == ["read the cells that some rows lack at their end as empty"]
-    for cut in (9, 29):
-        with pytest.raises(ValueError, match=f"Line {cut + 2} of table.csv has 1 cell"):
-            read(tmp_path, table([*short[:cut], "7.2", *short[cut + 1 :]]), roles=ColumnRoles("y"))
+    for row in (9, 29):
+        with pytest.raises(ValueError, match=f"Line {row + 2} of table.csv has 1 cell"):
+            read(tmp_path, table([*short[:row], "7.2", *short[row + 1 :]]), roles=ColumnRoles("y"))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import onnxruntime
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import is_classifier
 
-from tests.model.test_shrinkage import answers
+from tests.helpers import answers
 
 
 def run(exported, X):
