@@ -55,7 +55,7 @@ def install() -> Path:
     subprocess.run([find_python(), "-m", "venv", "--clear", folder], check=True)
     python = folder / "bin" / "python"
     wanted = [f"{ROOT}[test]", f"scikit-learn=={SKLEARN_VERSION}.*"]
-    subprocess.run([python, "-m", "pip", "install", "-qq", "--no-compile", *wanted], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-qq", *wanted], check=True)
     return python
 
 

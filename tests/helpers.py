@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from sklearn.base import is_classifier
@@ -51,6 +52,12 @@ def examples(count):
     return settings(max_examples=count, derandomize=True, deadline=None, database=None,
                     report_multiple_bugs=False,
                     suppress_health_check=list(HealthCheck))  # fmt: skip
+
+
+def slow_except(values, *quick):
+    """Return values for `pytest.mark.parametrize`, with all but `quick` marked as slow."""
+    slow = pytest.mark.slow
+    return [value if value in quick else pytest.param(value, marks=slow) for value in values]
 
 
 @st.composite

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 import pandas as pd
+import pytest
 
 from fastbag import RandomForestRegressor
 from tests.helpers import run_python
@@ -27,6 +28,7 @@ def test_named_tuples_of_other_numba_code_keep_their_fields():
     assert numba.njit(lambda t: t.cell + t.part + t.varies)(Mine(1, 2.5, 3)) == 6.5
 
 
+@pytest.mark.slow
 def test_importing_never_touches_the_garbage_collector():
     code = """
 import gc, sys

@@ -247,6 +247,7 @@ def test_a_full_disk_is_named_and_leaves_nothing(cli, monkeypatch, out):
     assert sorted(path.name for path in Path().iterdir()) == ["model", "train.csv"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
 def test_a_terminated_prediction_leaves_no_partial_file(cli, out):
     fit(cli, "x,y\n1,1\n2,2\n3,4\n")

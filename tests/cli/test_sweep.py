@@ -143,6 +143,7 @@ def test_other_results_are_never_overwritten(cli):
     assert "already holds a results.csv" in cli("sweep", *QUICK, "--out", ".")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_sweep_resumes_to_the_same_results(cli, ctrl_c, stop):
     arguments = ["sweep", str(RED_WINE), "--cv", "30", "--trees", "60", "--json", "--out"]

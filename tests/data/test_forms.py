@@ -21,7 +21,7 @@ from numpy.testing import assert_array_equal
 import fastbag
 from fastbag import RandomForestRegressor
 from tests.data.helpers import as_records, plain, without_zones, write_workbook
-from tests.helpers import NEW_YORK, SEEDS, examples, run_python
+from tests.helpers import NEW_YORK, SEEDS, examples, run_python, slow_except
 
 HOUR = 3600e9
 EXACT = ("--trees", 1, "--set", "bootstrap=false", "--task", "regression")
@@ -94,7 +94,7 @@ def predict_file(cli, path, *options):
     return [float(line) for line in out.split()[1:]]
 
 
-@pytest.mark.parametrize("form", [*IN_MEMORY, *FILES])
+@pytest.mark.parametrize("form", slow_except([*IN_MEMORY, *FILES], "pandas", "table.csv"))
 @examples(3)
 @given(seed=SEEDS)
 def test_a_model_from_one_form_predicts_the_same_from_every_other(cli, form, seed):
@@ -304,6 +304,7 @@ def german_locale(folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("localedef") or os.uname().sysname != "Linux", reason="glibc")
 def test_the_locale_changes_nothing(cli, tmp_path):
     Path("table.csv").write_text("x,y\nSun 01MAR2020 06PM,1\nMon 02MAR2020 12AM,2\n")

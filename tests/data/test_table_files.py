@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 from fastbag.data.problem import ColumnRoles, read_problem
 from fastbag.data.tables import delimited
 from fastbag.data.tables.source import TableSource
+from tests.helpers import slow_except
 
 CLEAN = """size,café,day,count,price
 1.5,crème,2024-01-31,1200,10.25
@@ -215,7 +216,7 @@ def test_cells_may_hold_quotes_separators_and_lines(tmp_path, small_chunks):
         read(tmp_path, content + "last,word\nend,1\n")
 
 
-@pytest.mark.parametrize("label", ["Total", "Zusammen", "", "good"])
+@pytest.mark.parametrize("label", slow_except(["Total", "Zusammen", "", "good"], "Zusammen"))
 @pytest.mark.parametrize("conventions", [{}, {"sep": ";", "decimal": ","}])
 def test_a_row_of_sums_is_left_out_whatever_its_label(tmp_path, small_chunks, label, conventions):
     sums = pd.DataFrame([{"x": round(LONG.x.sum(), 2), "kind": label, "y": LONG.y.sum()}])

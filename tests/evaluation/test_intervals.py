@@ -43,6 +43,7 @@ def test_other_coverages_hold_too(uneven, coverage):
     assert np.mean((lower <= y) & (y <= upper)) == pytest.approx(coverage, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("integers", [False, True])
 @pytest.mark.parametrize(
     "model",
@@ -109,6 +110,7 @@ def test_what_cannot_be_answered_is_refused(uneven):
             call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [RandomForestRegressor, AutoForestRegressor])
 @pytest.mark.parametrize(
     ("target", "limits"),

@@ -20,6 +20,7 @@ from fastbag import (
     RandomForestRegressor,
     SweepCV,
 )
+from tests.helpers import slow_except
 
 pytestmark = pytest.mark.filterwarnings("ignore:fastbag left out the id column")
 MSE = "neg_mean_squared_error"
@@ -35,7 +36,7 @@ def covered(model, table, coverage=0.9):
     return np.mean((lower <= table.new_y) & (table.new_y <= upper))
 
 
-@pytest.mark.parametrize("trap", EXCHANGEABLE)
+@pytest.mark.parametrize("trap", slow_except(EXCHANGEABLE, "signal", "duplicates"))
 @pytest.mark.parametrize("entry", ["Random forest", "AutoForest", 'SweepCV(cv="oob")'])
 def test_scores_and_intervals_hold_on_fresh_rows(entry, trap):
     runs = measure(trap, entry, 900, range(3))
@@ -45,6 +46,7 @@ def test_scores_and_intervals_hold_on_fresh_rows(entry, trap):
     assert "coverage" not in runs or 0.865 < runs.coverage.mean() < 0.945
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trap", ["noise", "duplicates with ids", "groups", "rare class", "trend"])
 def test_the_commands_hold_on_fresh_rows_and_agree_about_the_baseline(trap):
     runs = pd.concat(
@@ -56,6 +58,7 @@ def test_the_commands_hold_on_fresh_rows_and_agree_about_the_baseline(trap):
     assert (runs.better == (trap != "noise")).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trap", traps.IN_TIME)
 def test_a_tuned_forest_holds_on_later_rows(trap):
     runs, default = (
@@ -66,6 +69,7 @@ def test_a_tuned_forest_holds_on_later_rows(trap):
     assert 0.82 < runs.coverage.mean() < 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trap", ["noise", "text noise", "duplicates", "skew", "rare class"])
 def test_a_tuned_forest_is_no_worse_than_a_default_one(trap):
     tuned, default = (
@@ -75,6 +79,7 @@ def test_a_tuned_forest_is_no_worse_than_a_default_one(trap):
     assert (tuned.fresh / default.fresh).mean() < 1.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_rows", "n_columns", "n_levels"), [(3000, 20, 25), (6000, 6, 5)])
 def test_target_means_of_large_levels_find_nothing_in_noise(n_rows, n_columns, n_levels):
     areas = []
@@ -88,6 +93,7 @@ def test_target_means_of_large_levels_find_nothing_in_noise(n_rows, n_columns, n
     assert np.abs(np.mean(areas, axis=0) - 0.5).max() < 0.04
 
 
+@pytest.mark.slow
 def test_a_single_mean_for_a_few_large_levels_does_not_flatter():
     ratios = []
     for seed in range(4):
@@ -176,6 +182,7 @@ def test_a_tuned_forest_is_that_of_the_rows_with_weight(cv):
     assert all(kept[rows].all() for rows in whole.estimators_samples_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steepness", [1, 2])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_calibration_leaves_the_small_values_of_a_skewed_target_sound(steepness, sign):
@@ -193,6 +200,7 @@ def test_calibration_leaves_the_small_values_of_a_skewed_target_sound(steepness,
     assert np.mean(figures) < 1.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("integers", [False, True])
 def test_a_tuned_interval_holds_its_prediction_and_its_coverage(integers):
     coverages, found = [0.1, 0.5, 0.9], []
@@ -223,6 +231,7 @@ def test_a_candidate_that_cannot_be_scored_loses(cli):
         assert cli(*command, "counts.csv", "--scoring", scoring, "--save", "model")[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trap", ["correlated noise", "text noise", "groups", "duplicates"])
 @pytest.mark.parametrize("n_trees", [15, 100])
 def test_importances_of_useless_columns_scatter_as_their_standard_errors_say(trap, n_trees):
@@ -250,12 +259,14 @@ def test_importance_is_what_the_forest_loses_on_fresh_rows(trap):
         assert own == pytest.approx(fresh, abs=3 * own_error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sweep", validation.SWEEPS)
 @pytest.mark.parametrize("comparison", validation.COMPARISONS)
 def test_a_sweeps_standard_error_covers_new_rows_and_new_seeds(comparison, sweep):
     assert 0.7 < validation.error_bars(comparison, sweep, 200, range(16)) < 2.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["named", "slow", "callable", "wrapped"])
 def test_one_seed_shows_what_other_seeds_would_give(way):
     table, differences, errors = drawn(traps.signal, 500), [], []

@@ -59,6 +59,7 @@ def test_editing_a_called_kernel_invalidates_the_cache(tmp_path):
     assert before.stdout != run_python("-c", code, **settings).stdout == "[[9, 0, 0]]\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["empty", "truncated", "zeroed", "swapped", "folder"])
 def test_a_damaged_cache_is_a_miss(run_uncompiled, tmp_path, damage):
     run_uncompiled(COUNT_COMPILATIONS, NUMBA_CACHE_DIR=tmp_path)
@@ -78,6 +79,7 @@ def test_a_damaged_cache_is_a_miss(run_uncompiled, tmp_path, damage):
     assert [json.loads(run.stdout)[1] for run in runs] == [True, damage == "folder"]
 
 
+@pytest.mark.slow
 def test_processes_that_compile_other_signatures_write_other_files(run_uncompiled, tmp_path):
     code = COUNT_COMPILATIONS.replace("eye(3)", "eye(3, dtype='float32')")
     for name, script in [("doubles", COUNT_COMPILATIONS), ("singles", code)]:
@@ -89,6 +91,7 @@ def test_processes_that_compile_other_signatures_write_other_files(run_uncompile
         assert json.loads(result.stdout) == [False, False]
 
 
+@pytest.mark.slow
 def test_kernels_run_without_a_writable_cache(run_uncompiled, tmp_path):
     (tmp_path / "file").touch()
     nowhere = {

@@ -32,6 +32,7 @@ def test_every_split_is_the_best_of_the_features_tried(problem):
     check_forest(*problem)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", OPTIONS)
 @examples(40)
 @given(data=st.data())

@@ -177,6 +177,7 @@ def leaves_of(value):
             yield from leaves_of(value[key])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("sample", "X"),

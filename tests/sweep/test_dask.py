@@ -58,6 +58,7 @@ def test_a_cluster_gives_the_same_bits_and_gets_the_data_once(client):
     np.testing.assert_array_equal(predictions, forest.predict(X))
 
 
+@pytest.mark.slow
 def test_one_worker_thread_is_enough(client):
     client.retire_workers(list(client.nthreads())[:1])
     with joblib.parallel_config(backend="dask"):
@@ -68,6 +69,7 @@ def test_one_worker_thread_is_enough(client):
     assert_same_trees(forest, clone(MODEL).fit(X, y))
 
 
+@pytest.mark.slow
 def test_scikit_learns_configuration_reaches_the_workers(client):
     def is_configured(model, X, y):
         get_worker()
@@ -78,6 +80,7 @@ def test_scikit_learns_configuration_reaches_the_workers(client):
     assert search.cv_results_["mean_test_score"].tolist() == [1] * 6
 
 
+@pytest.mark.slow
 def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):
     def dying_once(model, X, y):
         get_worker()
@@ -93,6 +96,7 @@ def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):
     np.testing.assert_array_equal(*(s.cv_results_["mean_test_score"] for s in (search, expected)))
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_all_workers_gives_an_error(client):
     for nanny in client.cluster.workers.values():
         nanny.process.on_exit = None  # So that no nanny starts another worker.

@@ -113,6 +113,7 @@ def assert_same_scores(estimator, grid, X, y, params=None, **settings):
     return ours
 
 
+@pytest.mark.slow
 @examples(70)
 @given(st.data(), SEEDS, st.booleans(), st.booleans())
 def test_any_wrapper_grid_and_scorer_equals_a_grid_search(data, seed, classes, weighted):

@@ -22,7 +22,7 @@ from fastbag.estimators.seams import model_of
 from fastbag.evaluation.predictions import OutOfBagPredictions
 from fastbag.training.growing import TreeLearner
 from fastbag.tuning.candidates import SHRINKAGES
-from tests.helpers import assert_same_trees, examples, problems
+from tests.helpers import assert_same_trees, examples, problems, slow_except
 
 pytestmark = pytest.mark.filterwarnings("error")
 AUTO = {False: AutoForestRegressor, True: AutoForestClassifier}
@@ -121,7 +121,7 @@ def test_it_saves_pickles_and_predicts_from_a_shell(tuned, cli):
 
 
 @pytest.mark.parametrize("cv", ["oob", 3])
-@pytest.mark.parametrize("n_rows", [300, 20_000])
+@pytest.mark.parametrize("n_rows", slow_except([300, 20_000], 300))
 def test_any_number_of_threads_and_any_form_of_x_give_the_same_model(n_rows, cv):
     X, y = table(False, n_rows)
     X = X * (X > 0.5)
