@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from fastbag.estimators.seams import Reading
 
 from benchmarks.libraries import THREADS
 from benchmarks.steps import forest
 from benchmarks.workloads import friedman
 from fastbag.data import ranking
 from fastbag.data.arrays import as_matrix
+from fastbag.estimators.validation import InputReader
 from fastbag.model import bags
 from fastbag.model.forest import Forest
 from fastbag.training import grower
@@ -160,11 +160,11 @@ def test_peak_memory_of_sparse_data(benchmark, settings):
 )
 def test_x_reaches_the_ranks_in_at_most_one_copy(convert, copies):
     X = np.random.default_rng(0).integers(0, 9, (60_000, 40)).astype(float)
-    given, reading = convert(X), Reading(classes=False, raw_text=False)
-    reading.dataset(given[:9], X[:9, 0]).features.ranked(1)
+    given, reading = convert(X), InputReader(classifies=False)
+    reading.read(given[:9], X[:9, 0]).features.ranked(1)
     tracemalloc.start()
     try:
-        dataset = reading.dataset(given, X[:, 0])
+        dataset = reading.read(given, X[:, 0])
         as_matrix(dataset.X)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
+from sklearn.base import is_classifier
 
 from fastbag import (
     ExtraTreesClassifier,
@@ -19,11 +21,12 @@ from fastbag import (
 from fastbag.estimators.base import model_of
 
 ROOT = Path(__file__).parent.parent
-
+SAMPLES = ROOT / "tests" / "samples"  # Files that earlier releases wrote.
+NEW_YORK = "America/New_York"
 
 SEEDS = st.integers(0, 2**32 - 1)
 
-# Ties, constants, copies and values that only float64 tells apart.
+# Ties, constants and values that only float64 tells apart.
 COLUMNS = {
     "normal": lambda random, n: random.normal(size=n),
     "binary": lambda random, n: random.integers(0, 2, n),
@@ -33,7 +36,7 @@ COLUMNS = {
     "constant": lambda random, n: np.full(n, 3.0),
     "close": lambda random, n: 1 + random.integers(0, 50, n) * 2.0**-52,
     "extreme": lambda random, n: random.choice([-0.0, 0.0, 1e-300, -1e300], n),
-    "rising": lambda random, n: np.arange(n),
+    "ascending": lambda random, n: np.arange(n),
 }
 
 
@@ -51,6 +54,12 @@ def examples(count):
                     suppress_health_check=list(HealthCheck))  # fmt: skip
 
 
+def slow_except(values, *quick):
+    """Return values for `pytest.mark.parametrize`, with all but `quick` marked as slow."""
+    slow = pytest.mark.slow
+    return [value if value in quick else pytest.param(value, marks=slow) for value in values]
+
+
 @st.composite
 def columns(draw, n_rows, n_features):
     random = np.random.default_rng(draw(SEEDS))
@@ -61,8 +70,8 @@ def columns(draw, n_rows, n_features):
     return X
 
 
-VALUE_CRITERIA = ("squared_error", "poisson", "absolute_error")
-# Each rules out whole sums.
+REGRESSION_CRITERIA = ("squared_error", "poisson", "absolute_error")
+# Each of these options rules out the splitter that uses integer sums.
 OPTIONS = (
     "entropy",
     "poisson",
@@ -158,3 +167,10 @@ def run_python(*arguments, cwd=ROOT, timeout=900, **environment):
         text=True,
         timeout=timeout,
     )
+
+
+def answers(model, X):
+    """Return the predictions or class probabilities, with a column for each output or class."""
+    if not is_classifier(model):
+        return model.predict(X).reshape(len(X), -1)
+    return np.hstack(model.predict_proba(X)) if model.n_outputs_ > 1 else model.predict_proba(X)

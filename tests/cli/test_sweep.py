@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import time
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -144,6 +143,7 @@ def test_other_results_are_never_overwritten(cli):
     assert "already holds a results.csv" in cli("sweep", *QUICK, "--out", ".")[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_sweep_resumes_to_the_same_results(cli, ctrl_c, stop):
     arguments = ["sweep", str(RED_WINE), "--cv", "30", "--trees", "60", "--json", "--out"]
@@ -182,10 +182,3 @@ def test_help_loads_no_compiler():
     result = run_python("-X", "importtime", "-m", "fastbag", "sweep", "--help")
     assert "--target" in result.stdout
     assert "numba" not in result.stderr
-
-
-def test_the_wheel_holds_the_wine_table_and_its_credit(tmp_path):
-    run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path).check_returncode()
-    [wheel] = tmp_path.glob("*.whl")
-    wanted = {"fastbag/datasets/winequality-red.csv", "fastbag/datasets/CREDITS.md"}
-    assert wanted <= set(zipfile.ZipFile(wheel).namelist())

@@ -20,9 +20,9 @@ from numpy.testing import assert_array_equal
 
 import fastbag
 from fastbag import RandomForestRegressor
-from tests.helpers import SEEDS, examples, run_python
+from tests.data.helpers import as_records, plain, without_zones, write_workbook
+from tests.helpers import NEW_YORK, SEEDS, examples, run_python, slow_except
 
-NEW_YORK = "America/New_York"
 HOUR = 3600e9
 EXACT = ("--trees", 1, "--set", "bootstrap=false", "--task", "regression")
 
@@ -59,14 +59,6 @@ KINDS = {
 }
 
 
-def plain(frame):
-    return frame.apply(lambda c: c.astype(c.cat.categories.dtype) if c.dtype == "category" else c)
-
-
-def without_zones(frame):
-    return plain(frame).apply(lambda c: c.dt.tz_localize(None) if hasattr(c.dtype, "tz") else c)
-
-
 def in_utc(frame):
     return plain(frame).apply(lambda c: c.dt.tz_convert("UTC") if hasattr(c.dtype, "tz") else c)
 
@@ -76,21 +68,6 @@ def as_text(frame):
     if "percent" in frame:
         texts["percent"] = frame["percent"].map("{:.1%}".format, na_action="ignore")
     return texts
-
-
-def as_records(frame):
-    return frame.astype(object).where(frame.notna(), None).to_dict("records")
-
-
-def write_workbook(frame, path):
-    book = openpyxl.Workbook()
-    book.active.append(list(frame))
-    for record in as_records(without_zones(frame)):
-        book.active.append(list(record.values()))
-    for name, *cells in book.active.columns:
-        for cell in cells if name.value == "percent" else ():
-            cell.number_format = "0.0%"
-    book.save(path)
 
 
 IN_MEMORY = {
@@ -117,7 +94,7 @@ def predict_file(cli, path, *options):
     return [float(line) for line in out.split()[1:]]
 
 
-@pytest.mark.parametrize("form", [*IN_MEMORY, *FILES])
+@pytest.mark.parametrize("form", slow_except([*IN_MEMORY, *FILES], "pandas", "table.csv"))
 @examples(3)
 @given(seed=SEEDS)
 def test_a_model_from_one_form_predicts_the_same_from_every_other(cli, form, seed):
@@ -327,6 +304,7 @@ def german_locale(folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("localedef") or os.uname().sysname != "Linux", reason="glibc")
 def test_the_locale_changes_nothing(cli, tmp_path):
     Path("table.csv").write_text("x,y\nSun 01MAR2020 06PM,1\nMon 02MAR2020 12AM,2\n")

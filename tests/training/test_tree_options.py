@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from fastbag.estimators.seams import spec_of
 from hypothesis import given
 from numpy.testing import assert_array_equal
 from scipy import sparse, stats
@@ -14,8 +13,9 @@ from sklearn.tree import DecisionTreeRegressor, ExtraTreeClassifier
 import fastbag
 from fastbag import BaggingClassifier, BaggingRegressor, ExtraTreesClassifier, ExtraTreesRegressor
 from fastbag import RandomForestRegressor as Regressor
+from fastbag.estimators.fitting import tree_settings_of
 from fastbag.training import grower
-from tests.helpers import VALUE_CRITERIA, assert_same_trees, examples, problems
+from tests.helpers import REGRESSION_CRITERIA, assert_same_trees, examples, problems
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -69,7 +69,7 @@ def test_extra_trees_are_nested_and_the_same_on_any_threads(three_classes):
         BaggingClassifier(ExtraTreeClassifier()),
     ],
 )
-def test_every_option_is_compiled_and_saved_whole(model, friedman, tmp_path):
+def test_every_option_is_compiled_and_survives_saving(model, friedman, tmp_path):
     X, y = friedman[0], np.round(abs(friedman[1]) / 8)
     model.set_params(random_state=0).fit(X, y).save(tmp_path / "model")
     loaded = fastbag.load(tmp_path / "model")
@@ -83,7 +83,7 @@ def test_every_option_is_compiled_and_saved_whole(model, friedman, tmp_path):
 
 @examples(80)
 @given(problems(options={"monotonic"}, more=True))
-def test_predictions_keep_to_their_directions(problem):
+def test_predictions_obey_monotonic_constraints(problem):
     model, X, y, weights = problem
     model.fit(X, y, weights)
     predict = (lambda X: model.predict_proba(X)[:, -1]) if is_classifier(model) else model.predict
@@ -104,7 +104,7 @@ def test_poisson_never_predicts_zero(kind, friedman):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("kind", [Regressor, ExtraTreesRegressor])
-@pytest.mark.parametrize("criterion", VALUE_CRITERIA)
+@pytest.mark.parametrize("criterion", REGRESSION_CRITERIA)
 @pytest.mark.parametrize(("scale", "shift"), [(1e-170, 0), (1e160, 0), (1, 1e12)])
 def test_every_criterion_reproduces_y_at_any_scale(form, kind, criterion, scale, shift):
     X = form(np.array([[-1.7e308, 0, 5e-324, 1, np.nextafter(1, 2), 1.7e308, np.nan]]).T)
@@ -129,7 +129,7 @@ def test_options_that_do_not_suit_the_data_are_refused(model, y, cause):
 
 
 def test_settings_with_an_array_of_constraints_compare_equal():
-    one, other = (spec_of(Regressor(monotonic_cst=np.array([1, 0]))) for _ in range(2))
+    one, other = (tree_settings_of(Regressor(monotonic_cst=np.array([1, 0]))) for _ in range(2))
     assert one == other
 
 
