@@ -102,7 +102,7 @@ def test_jobs_and_backend_change_no_bit(large, backend, n_jobs):
 
 
 @pytest.mark.parametrize(
-    ("module", "constant"), [(growing, "_STEPS_PER_BATCH"), (grower, "_SLAB_BYTES")]
+    ("module", "constant"), [(growing, "_MAX_STEPS_PER_BATCH"), (grower, "_SLAB_BYTES")]
 )
 def test_batch_size_and_regrown_buffers_change_no_bit(large, monkeypatch, module, constant):
     X, y, expected = large
@@ -134,7 +134,7 @@ def test_a_larger_bag_than_the_first_gets_a_larger_workspace(friedman):
     inbag = np.arange(3600)[:, None] < [9, 3600]
     model = RandomForestRegressor(2, n_jobs=1, random_state=0)
     together = clone(model).fit(X, y, inbag=inbag * 1)
-    with mock.patch.object(growing, "_STEPS_PER_BATCH", 1):
+    with mock.patch.object(growing, "_MAX_STEPS_PER_BATCH", 1):
         assert_same_trees(model.fit(X, y, inbag=inbag * 1), together)
 
 
