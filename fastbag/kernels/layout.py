@@ -52,6 +52,7 @@ LOW_32_BITS = 2**32 - 1
 MAX_INT64 = 2**63 - 1
 NO_DEPTH_LIMIT = 2**31 - 1
 NO_LEAF_LIMIT = 0
+ALL_FEATURES = 0  # As `max_features`: try every feature in order, with no random draw.
 TINY = 2.0**-1022  # The smallest normal float64.
 
 
@@ -79,9 +80,6 @@ class GrowthRules(NamedTuple):
     random: bool  # Whether to try one random threshold for each feature, as extra trees do.
     max_pairwise_rows: int  # The largest node for the all-pairs method.
     screen: bool  # Whether to screen with upper bounds. If not, every candidate is scored.
-
-
-ALL_FEATURES = 0  # As `max_features`: try every feature in order, with no random draw.
 
 
 class NodeClasses(NamedTuple):
@@ -119,7 +117,7 @@ class SideSums(NamedTuple):
 
     rows: int
     weight: float
-    total: float  # Of `Node.residuals` in `ONE_SUM` mode, and else of the squared class weights.
+    total: float  # The sum of `Node.residuals` in `ONE_SUM` mode, or else of squared class weights.
 
 
 class Split(NamedTuple):

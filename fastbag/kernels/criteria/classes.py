@@ -11,16 +11,8 @@ from fastbag.kernels.criteria.summary import (
 )
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Node, NodeClasses
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    add_at,
-    lane_numbers,
-    lane_sum,
-    load,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes, where
 from fastbag.kernels.vectors.selection import append_selected
 
 
@@ -42,7 +34,7 @@ def sum_class_counts(node: Node) -> None:
     for start in range(0, len(node.value), LANES):
         store(counts, start, to_lanes(0, np.int64))
     for offset in range(0, node.size, LANES):
-        add_at(counts, load_classes(node, offset), load_counts(node, offset))
+        simd.add_at(counts, load_classes(node, offset), load_counts(node, offset))
     for start in range(0, len(node.value), LANES):
         int32_counts = to_lanes(load(counts, start), np.int32)
         store(node.classes.weights, start, to_lanes(int32_counts, np.float64))
@@ -58,16 +50,16 @@ def sum_class_weights(criterion: Criterion, node: Node) -> None:
             is_first = load(node.targets, offset) == 0
             class_0 += where(is_first, load_weights(node, offset), 0)
             class_1 += where(is_first, 0, load_weights(node, offset))
-        sum_0 = to_lanes(lane_sum(class_0), np.float64)
-        both = where(lane_numbers() == 0, sum_0, lane_sum(class_1))
-        store(weights, 0, where(lane_numbers() < 2, both, 0))
+        sum_0 = to_lanes(simd.lane_sum(class_0), np.float64)
+        both = where(simd.lane_numbers() == 0, sum_0, simd.lane_sum(class_1))
+        store(weights, 0, where(simd.lane_numbers() < 2, both, 0))
         return
     for start in range(0, len(node.value), LANES):
         store(weights, start, to_lanes(0, np.float64))
     for output in range(criterion.targets.shape[1]):
         for offset in range(0, node.size, LANES):
             classes = to_lanes(load_targets(criterion, node, offset, output), np.int32)
-            add_at(weights, classes, load_weights(node, offset))
+            simd.add_at(weights, classes, load_weights(node, offset))
 
 
 @inline

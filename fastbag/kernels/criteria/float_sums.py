@@ -32,21 +32,8 @@ from fastbag.kernels.criteria.summary import (
 )
 from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import Node, as_int
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    gather,
-    lane_max,
-    lane_min,
-    lane_numbers,
-    lane_sum,
-    load,
-    maximum,
-    minimum,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.sorting import Sorter
 
 _MIN_SCALED_WEIGHT = 2.0**-900  # Scaling this up to one cannot overflow the heaviest node.
@@ -82,7 +69,7 @@ def groups_of(node: Node, positions: range, classes: Lanes) -> Lanes:
     """Return the groups of eight class indices. With two classes, a comparison saves a gather."""
     groups = node.classes.positions
     if positions.stop - positions.start > 2:
-        return gather(groups, classes)
+        return simd.gather(groups, classes)
     first = np.uint32(node.classes.present[positions.start])
     return where(classes == first, to_lanes(groups[first], np.int32), 1 - groups[first])
 
@@ -94,16 +81,16 @@ def class_loss(criterion: Criterion, row_stats: RowStatistics, active: int, scal
     others = terms = to_lanes(0, np.float64)
     for group in range(1, output.n_groups, LANES):
         weights = load(row_stats.totals, output.start + group)
-        weights = where(lane_numbers() < output.n_groups - group, weights, 0)
+        weights = where(simd.lane_numbers() < output.n_groups - group, weights, 0)
         others += weights
         if output.n_groups > 2:
             terms += class_terms(output.kind, scale, weights)
     sums = OutputSums(
         to_lanes(row_stats.totals[output.start], np.float64),
-        to_lanes(lane_sum(others), np.float64),
-        to_lanes(lane_sum(terms), np.float64),
+        to_lanes(simd.lane_sum(others), np.float64),
+        to_lanes(simd.lane_sum(terms), np.float64),
     )
-    return -lane_max(side_scores(output, scale, sums))
+    return -simd.lane_max(side_scores(output, scale, sums))
 
 
 @inline
@@ -112,7 +99,8 @@ def summarise_classes(
 ) -> FloatSummary:
     """Write the class proportions and `row_stats` of a classification node, and summarise it."""
     sum_class_weights(criterion, node)
-    n_present, n_outputs = write_class_shares(criterion, node, weight), criterion.targets.shape[1]
+    n_present = write_class_shares(criterion, node, weight)
+    n_outputs = criterion.targets.shape[1]
     n_active = stop = row_stats.starts[0] = as_int(0)
     others = 0.0
     for output in range(n_outputs):
@@ -150,19 +138,19 @@ def summarise_classes(
 @inline
 def heaviest_row(node: Node) -> int:
     """Return the index of a row of maximum weight."""
-    max_weights, indices = load_weights(node, as_int(0)), lane_numbers()
+    max_weights, indices = load_weights(node, as_int(0)), simd.lane_numbers()
     for offset in range(LANES, node.size, LANES):
         weights = load_weights(node, offset)
-        indices = where(weights > max_weights, lane_numbers() + offset, indices)
-        max_weights = maximum(max_weights, weights)
-    return as_int(lane_max(where(max_weights == lane_max(max_weights), indices, 0)))
+        indices = where(weights > max_weights, simd.lane_numbers() + offset, indices)
+        max_weights = simd.maximum(max_weights, weights)
+    return as_int(simd.lane_max(where(max_weights == simd.lane_max(max_weights), indices, 0)))
 
 
 @inline
 def find_means(criterion: Criterion, row_stats: RowStatistics, node: Node, weight: float) -> float:
     """Write each output's mean to `node.value`, and return the widest range of any output.
 
-    It also copies the targets to `row_stats.residuals`, where the next step expects them.
+    It also copies the targets to `row_stats.residuals`, where `summarise_regression` needs them.
     """
     span = 0.0
     for output in range(len(node.value)):
@@ -172,9 +160,9 @@ def find_means(criterion: Criterion, row_stats: RowStatistics, node: Node, weigh
             targets = load_targets(criterion, node, offset, output)
             store(row_stats.residuals[output], offset, targets)
             totals += load_weights(node, offset) * targets
-            lows, highs = minimum(lows, targets), maximum(highs, targets)
-        low, high = lane_min(lows), lane_max(highs)
-        node.value[output] = min(max(lane_sum(totals) / weight, low), high)
+            lows, highs = simd.minimum(lows, targets), simd.maximum(highs, targets)
+        low, high = simd.lane_min(lows), simd.lane_max(highs)
+        node.value[output] = min(max(simd.lane_sum(totals) / weight, low), high)
         span = max(span, high - low)
     return span
 
@@ -203,7 +191,7 @@ def write_residuals(
     totals = positives = zeros = losses = to_lanes(0, np.float64)
     for offset in range(0, node.size, LANES):
         totals += load_weights(node, offset) * ((load(residuals, offset) - origin) * scale)
-    centre = lane_sum(totals) / weight
+    centre = simd.lane_sum(totals) / weight
     for offset in range(0, node.size, LANES):
         targets, weights = load(residuals, offset), load_weights(node, offset)
         centred = where(in_node(node, offset), (targets - origin) * scale - centre, 0)
@@ -217,12 +205,12 @@ def write_residuals(
         store(residuals, offset, weights * centred)
         store(row_scores, offset, scores + load(row_scores, offset) if output else scores)
         losses += scores
-    start, has_zeros = row_stats.starts[output], lane_max(zeros) > 0
-    row_stats.totals[start] = lane_sum(positives) if has_zeros else weight
-    row_stats.totals[start + 1] = lane_sum(zeros)
+    start, has_zeros = row_stats.starts[output], simd.lane_max(zeros) > 0
+    row_stats.totals[start] = simd.lane_sum(positives) if has_zeros else weight
+    row_stats.totals[start + 1] = simd.lane_sum(zeros)
     row_stats.totals[start + 1 + has_zeros] = 0.0
     row_stats.starts[output + 1] = start + 2 + has_zeros
-    return float(lane_sum(losses))
+    return float(simd.lane_sum(losses))
 
 
 @inline
@@ -234,7 +222,9 @@ def summarise_regression(
     span = find_means(criterion, row_stats, node, weight)
     if span == 0:
         return pure_float_summary(weight)
-    scale, pivot, loss = power_of_two_scale(as_int(0), span), heaviest_row(node), 0.0
+    scale = power_of_two_scale(as_int(0), span)
+    pivot = heaviest_row(node)
+    loss = 0.0
     row_stats.starts[0] = 0
     for output in range(n_outputs):
         if kind == ABSOLUTE_ERROR:

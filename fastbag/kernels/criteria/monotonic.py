@@ -47,14 +47,15 @@ def middle_value(
     criterion: Criterion, sorter: Sorter, node: Node, ranks: I32, rank: int, missing_left: bool
 ) -> float:
     """Return the midpoint of the predictions of a split's sides, clipped to the node's range."""
-    mask, middle = -1 if missing_left else TOP_RANK, 0.0
+    mask = -1 if missing_left else TOP_RANK
+    middle = 0.0
     for left in (True, False):
         if criterion.kind == ABSOLUTE_ERROR:
             sort_targets(criterion, sorter, node, as_int(0))
             count = 0
-            for item in range(node.size):
-                sorter.items[count] = member = sorter.items[item]
-                count += (ranks[member & LOW_32_BITS] & mask <= rank) == left
+            for position in range(node.size):  # Keep the items of this side, in order.
+                sorter.items[count] = item = sorter.items[position]
+                count += (ranks[item & LOW_32_BITS] & mask <= rank) == left
             middle += median_of(node, sorter, node.targets, count) / 2
         else:
             middle += mean_of_side(node, ranks, mask, rank, left) / 2

@@ -19,11 +19,15 @@ from fastbag.kernels.vectors.logarithms import kl_divergence, log_ratio, x_log_x
 
 
 class OutputSums(NamedTuple):
-    """The sums of one output over eight sides, one side in each lane."""
+    """The sums of one output over eight sides, one side in each lane.
+
+    In regression, `total` is the sum of the weighted residuals. With more than two classes, it is
+    the sum of the `class_terms` of all groups but group 0. With two classes it is not used.
+    """
 
     first: Lanes  # The weight of group 0.
     others: Lanes  # The total weight of the other groups.
-    total: Lanes  # Of the residuals, or with over two classes of the other groups' `class_terms`.
+    total: Lanes
 
 
 @inline

@@ -6,25 +6,10 @@ import numpy as np
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I32, I64, Node
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    float_bits,
-    float_from_bits,
-    gather,
-    lane_max,
-    lane_min,
-    lane_numbers,
-    lane_sum,
-    load,
-    maximum,
-    minimum,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, to_lanes, where
 
 SQUARED_ERROR, GINI, ENTROPY, POISSON, ABSOLUTE_ERROR = range(5)
-
 
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1023
@@ -57,15 +42,15 @@ def power_of_two_scale(limit: int, span: float) -> float:
 
     Multiplying by a power of two causes no rounding error.
     """
-    span_exponent = (float_bits(span) >> _FRACTION_BITS) - _EXPONENT_BIAS
+    span_exponent = (simd.float_bits(span) >> _FRACTION_BITS) - _EXPONENT_BIAS
     exponent = min(limit - 1 - span_exponent, _MAX_SCALE_EXPONENT)
-    return float_from_bits((exponent + _EXPONENT_BIAS) << _FRACTION_BITS)
+    return simd.float_from_bits((exponent + _EXPONENT_BIAS) << _FRACTION_BITS)
 
 
 @inline
 def in_node(node: Node, offset: int) -> Lanes:
     """Return a mask of the eight indices from `offset` on that lie within the node."""
-    return lane_numbers() < node.size - offset
+    return simd.lane_numbers() < node.size - offset
 
 
 @inline
@@ -94,7 +79,7 @@ def load_targets(criterion: Criterion, node: Node, offset: int, output: int) -> 
     if output == 0:
         return where(inside, load(node.targets, offset), node.targets[0])
     rows = to_lanes(where(inside, load(node.rows, offset), node.rows[0]), np.int64)
-    return gather(criterion.targets, rows * criterion.targets.shape[1] + output)
+    return simd.gather(criterion.targets, rows * criterion.targets.shape[1] + output)
 
 
 @inline
@@ -110,8 +95,8 @@ def target_moments(node: Node) -> Moments:
         targets = where(in_node(node, offset), load(node.targets, offset), first)
         weights += row_weights
         totals += row_weights * targets
-        lows = minimum(lows, targets)
-        highs = maximum(highs, targets)
-    weight, total = lane_sum(weights), lane_sum(totals)
-    low, high = lane_min(lows), lane_max(highs)
+        lows = simd.minimum(lows, targets)
+        highs = simd.maximum(highs, targets)
+    weight, total = simd.lane_sum(weights), simd.lane_sum(totals)
+    low, high = simd.lane_min(lows), simd.lane_max(highs)
     return Moments(weight, total, min(max(total / weight, low), high), low, high)

@@ -6,15 +6,8 @@ import numpy as np
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I32, MISSING, TOP_RANK, U32, Node, Split, as_int
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    lane_max,
-    lane_min,
-    lane_numbers,
-    load,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, load, to_lanes, where
 from fastbag.kernels.vectors.selection import append_selected
 
 _NO_INDEX = -1
@@ -30,7 +23,7 @@ class Bag(NamedTuple):
     rows: U32
     weights: F64
     targets: F64
-    selected: I32  # The rows to copy next: rows of X for the root, and else the parent's indices.
+    selected: I32  # The rows to copy next: rows of X for the root, or else the parent's indices.
 
 
 def allocate_bag(n_rows: int) -> Bag:
@@ -92,7 +85,7 @@ def partition(
     lowest_right = to_lanes(TOP_RANK, np.int32)
     below = above = to_lanes(_NO_INDEX, np.int32)
     for offset in range(0, node.size, LANES):
-        indices = lane_numbers() + offset
+        indices = simd.lane_numbers() + offset
         row_ranks = load(ranks, offset) & mask
         goes_left = (indices < node.size) & (row_ranks <= split.rank)
         goes_right = (indices < node.size) & (row_ranks > split.rank)
@@ -109,6 +102,8 @@ def partition(
         bag.rows[target] = node.rows[source]
         bag.weights[target] = node.weights[source]
         bag.targets[target] = node.targets[source]
-    last_left = lane_max(where(highest_left == lane_max(highest_left), below, _NO_INDEX))
-    first_right = lane_max(where(lowest_right == lane_min(lowest_right), above, _NO_INDEX))
+    is_highest = highest_left == simd.lane_max(highest_left)
+    last_left = simd.lane_max(where(is_highest, below, _NO_INDEX))
+    is_lowest = lowest_right == simd.lane_min(lowest_right)
+    first_right = simd.lane_max(where(is_lowest, above, _NO_INDEX))
     return as_int(node.rows[np.uint32(last_left)]), as_int(node.rows[np.uint32(first_right)])

@@ -147,7 +147,8 @@ def grow_tree(
     tiles, compact, column = data.tiles, workspace.compact, splitter.scan.column
     max_rows = max_rows_to_compact(tiles, rules, criterion)
     tree_depth = compacted_until = zero = as_int(0)
-    n_nodes, root_loss, root_unit = zero + 1, 1.0, 1.0
+    n_nodes = zero + 1
+    root_loss = root_unit = 1.0
     push_root(queue, rules, key, bag_size)
     while has_next(queue):
         position, may_split = pop_node(queue)

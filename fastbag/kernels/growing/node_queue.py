@@ -1,8 +1,8 @@
 """The order in which nodes are grown: depth first, or best first under a limit on leaves.
 
-In best-first growth, the grower only has to make every split that `max_leaf_nodes` might keep, so
-it goes past the limit where gains are nearly tied. The transform of that name then chooses among
-the splits. A fit and a sweep therefore break ties in the same way.
+In best-first growth, the grower makes every split that `max_leaf_nodes` might keep, so it goes past
+the limit where gains are nearly tied. `prune_best_first` in `model/transforms.py` then prunes the
+tree back to the limit. A sweep uses the same method, so it breaks ties as a fit does.
 """
 
 import math
@@ -27,7 +27,7 @@ _STATE = np.dtype(
     ],
     align=True,
 )
-# As a fraction of the root's loss. The transform recomputes gains, and may reorder closer ones.
+# As a fraction of the root's loss. Pruning recomputes the gains, and may reorder closer ones.
 _TIE_TOLERANCE = 1e-8
 
 

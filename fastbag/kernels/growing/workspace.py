@@ -1,6 +1,6 @@
 """Allocate the workspace of one thread, which the grower indexes without bounds checks."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def allocate_workspace(
     )
 
 
-def count_bytes(record: Any) -> int:
+def count_bytes(record: object) -> int:
     """Return the bytes in a nested record's writable arrays. Threads share the read-only ones."""
     if isinstance(record, tuple):
         return sum(map(count_bytes, record))

@@ -7,20 +7,8 @@ import numpy as np
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I32, I64, MISSING, TOP_RANK, U8, Node
 from fastbag.kernels.splitters.features import FeatureSubset, column_start
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    gather,
-    gather_half,
-    lane_numbers,
-    load,
-    mask_to_bits,
-    maximum,
-    minimum,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 
 
 class NodeColumn(NamedTuple):
@@ -61,21 +49,21 @@ def fetch_block(
     high = to_lanes(MISSING, np.int32)
     signs = to_lanes(0, np.int32)
     n_used = subset.size - first if subset.drawn else 0
-    used = lane_numbers() < n_used
+    used = simd.lane_numbers() < n_used
     origins = column_start(tiles, where(used, to_lanes(load(subset.features, first), np.int64), 0))
     for index in range(node.size):
         row = node.rows[index]
         if n_used > LANES // 2:
-            ranks = where(used, gather(tiles.ranks[row * LANES :], origins), 0)
+            ranks = where(used, simd.gather(tiles.ranks[row * LANES :], origins), 0)
         elif subset.drawn:
-            ranks = where(used, gather_half(tiles.ranks[row * LANES :], origins), 0)
+            ranks = where(used, simd.gather_half(tiles.ranks[row * LANES :], origins), 0)
         else:
             ranks = load(tiles.ranks, first * tiles.n_rows + row * LANES)
         store(out, offset + index * LANES, ranks)
-        low = minimum(low, ranks & TOP_RANK)
-        high = maximum(high, ranks)
+        low = simd.minimum(low, ranks & TOP_RANK)
+        high = simd.maximum(high, ranks)
         signs |= ranks
-    return low, high, mask_to_bits(signs < 0)
+    return low, high, simd.mask_to_bits(signs < 0)
 
 
 @inline

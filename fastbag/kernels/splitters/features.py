@@ -13,15 +13,8 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import ALL_FEATURES, U32, Node, RankTiles, as_int
 from fastbag.kernels.sampling.hashing import random_below
 from fastbag.kernels.splitters.ties import FEATURE_KEY
-from fastbag.kernels.vectors.lanes import (
-    LANE_BITS,
-    LANES,
-    Lanes,
-    lane_numbers,
-    load,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, Lanes, load, to_lanes, where
 
 NO_FEATURE = -1
 
@@ -143,7 +136,7 @@ def choose_features(
 @inline
 def features_of_block(subset: FeatureSubset, first: int) -> Lanes:
     """Return the features of the eight slots from `first` on. Unused lanes repeat the first."""
-    slots = to_lanes(lane_numbers(), np.int64) + first
+    slots = to_lanes(simd.lane_numbers(), np.int64) + first
     features = to_lanes(load(subset.features, first), np.int64) if subset.drawn else slots
     return where(slots < subset.size, features, feature_in(subset, first))
 

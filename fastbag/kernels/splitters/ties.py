@@ -24,9 +24,8 @@ def tie_order(node: Node, feature: int) -> int:
 def first_in_tie_order(node: Node, features: Lanes, tied: Lanes) -> int:
     """Return the lane whose feature wins among the `tied` lanes, of which there must be one."""
     orders = to_lanes(random_lanes(random_bits(node.key, _TIE_KEY), features), np.int64)
-    return int(
-        lowest_bit(mask_to_bits(tied & (orders == lane_min(where(tied, orders, MAX_INT64)))))
-    )
+    min_order = lane_min(where(tied, orders, MAX_INT64))
+    return int(lowest_bit(mask_to_bits(tied & (orders == min_order))))
 
 
 @inline

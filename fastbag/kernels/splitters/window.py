@@ -35,11 +35,8 @@ class ScanBuffers(NamedTuple):
 
 
 def allocate_scan(n_rows: int) -> ScanBuffers:
-    return ScanBuffers(
-        column=allocate_column(n_rows),
-        inside=np.empty(n_rows + LANES, np.int32),
-        sorter=allocate_sorter(n_rows),
-    )
+    inside = np.empty(n_rows + LANES, np.int32)
+    return ScanBuffers(allocate_column(n_rows), inside, allocate_sorter(n_rows))
 
 
 @inline

@@ -212,6 +212,7 @@ def accumulate_curves(
     truth, running, totals, class_totals, probabilities = accumulators
     rows, nodes = workspace.all
     n_rows = len(rows) - LANES
+    n_trees = running.n_trees
     is_regression = len(truth.target_means) > 0
     block, n_scored = range(first, first + n_rows), 0
     for tree in range(len(trees.roots)):
@@ -219,18 +220,14 @@ def accumulate_curves(
         for offset in range(n_rows):  # Without a branch, as bag membership is unpredictable.
             predicts = len(points.bag_counts) == 0 or points.bag_counts[tree, first + offset] == 0
             rows[count], nodes[count] = offset, 0
-            running.n_trees[first + offset] += predicts
+            n_trees[first + offset] += predicts
             count += predicts
         root = trees.roots[tree]
         for point in range(len(points.depths)):
             previous_depth = points.depths[point - 1] if point else 0
             steps = min(points.depths[point], trees.depths[tree]) - previous_depth
             advance(trees.nodes[root:], X, workspace, count, steps)
-            sums, errors, n_trees = (
-                running.sums[point],
-                running.squared_errors[point],
-                running.n_trees,
-            )
+            sums, errors = running.sums[point], running.squared_errors[point]
             add_values(trees, root, workspace.all, count, sums[first:])
             for i in range(count if truth.with_variance else 0):
                 row = first + rows[i]

@@ -35,16 +35,8 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64, U8, Array, as_int
 from fastbag.kernels.nodes import TraversalArrays, feature_of, goes_right, has_sparse_values
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    bits_to_mask,
-    load,
-    mask_to_bits,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.kernels.vectors.selection import ALL_LANES
 
@@ -128,7 +120,9 @@ def leaf_value(arrays: TraversalArrays, node: int, value_index: int) -> float:
 
 @inline
 def find_constant_subtrees(arrays: TraversalArrays, value_index: int, out: Subtrees) -> None:
-    root, (values, constant) = arrays.roots[0], out
+    """Fill `out` for the first selected tree and one output or class, from the leaves up."""
+    root = arrays.roots[0]
+    values, constant = out
     for node in range(arrays.ends[0] - root - 1, -1, -1):
         left = as_int(arrays.nodes[root + node]["left"])
         if left == node:
@@ -164,9 +158,11 @@ def write_terms(
     terms, stride = path.terms, len(tree.points)
     for first in range(0, tree.n_points, LANES):
         t, weights = load(tree.points, first), load(tree.point_weights, first)
-        old, new = terms[term_index(tree, previous, 0) + first :], term_index(tree, edge, 0) + first
+        old = terms[term_index(tree, previous, 0) + first :]
+        new = term_index(tree, edge, 0) + first
         factor, scale = z + t * (1 - z), load(old, INVERSE * stride) * value
-        inverse, cold = 1 / factor, 1 / (t - 1)  # The second is f'/f for o = 0.
+        inverse = 1 / factor
+        cold = 1 / (t - 1)  # f'/f, for o = 0.
         store(terms, new + INVERSE * stride, inverse)
         store(terms, new + LOG_SLOPE * stride, (1 - z) * inverse)
         store(terms, new + HOT_RATIO * stride, factor * scale)
@@ -193,7 +189,8 @@ def select_ratio(ratios: tuple[Lanes, ...], followed: Lanes, follows: Lanes) -> 
 @inline
 def enter_split(tree: ShapTree, subtrees: Subtrees, cells: F64, path: ShapPath, depth: int) -> None:
     """Compute the terms and the one fractions of both edges below the path's node at a depth."""
-    root, n_groups, edge = tree.arrays.roots[0], path.one_fractions.shape[1], 2 * depth + 2
+    root, n_vectors = tree.arrays.roots[0], path.one_fractions.shape[1]
+    edge = 2 * depth + 2  # The left one.
     node = tree.arrays.nodes[root + path.nodes[depth]]
     left, feature = as_int(node["left"]), feature_of(node)
     previous = path.previous_edges[depth] = path.last_edges[tree.sources[feature]]
@@ -206,10 +203,10 @@ def enter_split(tree: ShapTree, subtrees: Subtrees, cells: F64, path: ShapPath, 
     threshold, tests = node["threshold"], to_lanes(node["test"], np.uint32)
     followed = path.one_fractions[previous]
     to_left, to_right = path.one_fractions[edge], path.one_fractions[edge + 1]
-    for group in range(n_groups):
-        values = load(cells, (feature * n_groups + group) * LANES)
-        right = mask_to_bits(goes_right(threshold, tests, values))
-        to_left[group], to_right[group] = followed[group] & ~right, followed[group] & right
+    for vector in range(n_vectors):
+        values = load(cells, (feature * n_vectors + vector) * LANES)
+        right = simd.mask_to_bits(goes_right(threshold, tests, values))
+        to_left[vector], to_right[vector] = followed[vector] & ~right, followed[vector] & right
 
 
 @inline
@@ -218,15 +215,16 @@ def descend(tree: ShapTree, path: ShapPath, depth: int, edge: int) -> None:
 
     The edge's ratios are then set to 1, so that `leave_split` does not apply them a second time.
     """
-    n_groups = path.one_fractions.shape[1]
-    size = n_groups * tree.n_points * LANES
+    n_vectors = path.one_fractions.shape[1]
+    size = n_vectors * tree.n_points * LANES
     above, below = path.products[path.entry_edges[depth] * size :], path.products[edge * size :]
     before, after = path.one_fractions[path.previous_edges[depth]], path.one_fractions[edge]
     for point in range(tree.n_points):
         ratios = read_ratios(tree, path, edge, point)
-        for group in range(n_groups):
-            ratio = select_ratio(ratios, bits_to_mask(before[group]), bits_to_mask(after[group]))
-            index = (point * n_groups + group) * LANES
+        for vector in range(n_vectors):
+            followed, follows = simd.bits_to_mask(before[vector]), simd.bits_to_mask(after[vector])
+            ratio = select_ratio(ratios, followed, follows)
+            index = (point * n_vectors + vector) * LANES
             store(below, index, load(above, index) * ratio)
         path.terms[term_index(tree, edge, HOT_RATIO) + point] = 1.0
         path.terms[term_index(tree, edge, COLD_RATIO) + point] = 1.0
@@ -240,9 +238,9 @@ def leave_split(tree: ShapTree, subtrees: Subtrees, path: ShapPath, depth: int, 
     A child that is a leaf was never entered. Its sum is this node's product times the edge's ratio.
     """
     node = tree.arrays.nodes[tree.arrays.roots[0] + path.nodes[depth]]
-    n_groups, column = path.one_fractions.shape[1], tree.sources[feature_of(node)]
+    n_vectors, column = path.one_fractions.shape[1], tree.sources[feature_of(node)]
     entry, left, right = path.entry_edges[depth], 2 * depth + 2, 2 * depth + 3
-    size = n_groups * tree.n_points * LANES
+    size = n_vectors * tree.n_points * LANES
     on_left = path.products[where(subtrees.is_constant[node["left"]], entry, left) * size :]
     on_right = path.products[where(subtrees.is_constant[node["left"] + 1], entry, right) * size :]
     sums, before = path.products[entry * size :], path.one_fractions[path.previous_edges[depth]]
@@ -254,16 +252,18 @@ def leave_split(tree: ShapTree, subtrees: Subtrees, path: ShapPath, depth: int, 
         left_extra = read_term(tree, path, left, HOT_EXTRA, point)
         right_extra = read_term(tree, path, right, HOT_EXTRA, point)
         cold_change = read_term(tree, path, left, COLD_CHANGE, point)  # The same on both sides.
-        for group in range(n_groups):
-            index, followed = (point * n_groups + group) * LANES, bits_to_mask(before[group])
-            is_left, is_right = bits_to_mask(to_left[group]), bits_to_mask(to_right[group])
+        for vector in range(n_vectors):
+            index = (point * n_vectors + vector) * LANES
+            followed = simd.bits_to_mask(before[vector])
+            is_left = simd.bits_to_mask(to_left[vector])
+            is_right = simd.bits_to_mask(to_right[vector])
             left_sum = load(on_left, index) * select_ratio(left_ratios, followed, is_left)
             right_sum = load(on_right, index) * select_ratio(right_ratios, followed, is_right)
             store(sums, index, left_sum + right_sum)
             extra = where(is_left, left_sum * left_extra, right_sum * right_extra)
-            old = load(column_out, group * LANES)
+            old = load(column_out, vector * LANES)
             new = old + ((left_sum + right_sum) * cold_change + extra)
-            store(column_out, group * LANES, where(followed, new, old))
+            store(column_out, vector * LANES, where(followed, new, old))
     path.last_edges[column] = path.previous_edges[depth]
 
 

@@ -83,7 +83,8 @@ def predict_strip(
 
     The rows descend one level at a time, so that no step waits for the result of the one before.
     """
-    root, (rows, current, active, predictions) = trees.arrays.roots[tree], workspace
+    root = trees.arrays.roots[tree]
+    rows, current, active, predictions = workspace
     nodes, values = trees.arrays.nodes[root:], trees.arrays.values[root:]
     weights, shrinkages = trees.weights[root:], load(trees.shrinkages, tree * LANES)
     n_values = values.shape[1]

@@ -27,7 +27,8 @@ _CACHED_NODES, _NODES_PER_ROW = 1024, 8  # Chosen on benchmarks/test_forests.py:
 @inline
 def prefetch_tree(trees: TraversalArrays, root: int, end: int) -> None:
     """Start to load one tree's nodes and values into the CPU's cache."""
-    (starts, class_indices, shares), n_values = trees.sparse_values, trees.values.shape[1]
+    starts, class_indices, shares = trees.sparse_values
+    n_values = trees.values.shape[1]
     prefetch_range(trees.values, root * n_values, end * n_values)
     if has_sparse_values(trees):
         prefetch_range(starts, root, end)
@@ -75,7 +76,8 @@ def add_sparse(
     Every node has at least one entry. The first loop adds those without a branch, so that their
     cache misses overlap. The second loop runs only if some node holds more than one class.
     """
-    (rows, nodes), starts, longest = pairs, values.starts[root:], 0
+    rows, nodes = pairs
+    starts, longest = values.starts[root:], 0
     for i in range(count):
         entry = np.uint64(starts[nodes[i]])
         sums[rows[i], values.class_indices[entry]] += values.shares[entry]
@@ -87,7 +89,8 @@ def add_sparse(
 @inline
 def add_values(trees: TraversalArrays, root: int, pairs: RowNodes, count: int, sums: F64) -> None:
     """Add the values of each row's node in one tree to `sums`, for the first `count` pairs."""
-    (rows, nodes), values, n_values = pairs, trees.values[root:], sums.shape[1]
+    rows, nodes = pairs
+    values, n_values = trees.values[root:], sums.shape[1]
     if has_sparse_values(trees):
         add_sparse(trees.sparse_values, root, pairs, count, sums)
     elif n_values == 1 and values.shape[1] == 1:  # Testing both tells the compiler both strides.

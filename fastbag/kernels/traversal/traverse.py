@@ -18,16 +18,8 @@ from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import F64, U8, U32, Array, as_int
 from fastbag.kernels.nodes import gather_nodes, next_nodes
 from fastbag.kernels.traversal.row_blocks import RowBlock
-from fastbag.kernels.vectors.lanes import (
-    LANE_BITS,
-    LANES,
-    count_bits,
-    lane_numbers,
-    load,
-    mask_to_bits,
-    store,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, load, store, where
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.kernels.vectors.selection import ALL_LANES, compress
 
@@ -81,9 +73,10 @@ def step_down(tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: in
         cells = X.load_cells(rows, workspace.cell_indices, first)
         thresholds, tests = load(workspace.thresholds, first), load(workspace.tests, first)
         children = next_nodes(thresholds, load(workspace.lefts, first), tests, cells)
-        finished = mask_to_bits((children == load(nodes, first)) & (lane_numbers() < count - first))
+        stayed = children == load(nodes, first)
+        finished = simd.mask_to_bits(stayed & (simd.lane_numbers() < count - first))
         workspace.finished[np.uint32(first >> LANE_BITS)] = finished
-        n_finished += count_bits(finished)
+        n_finished += simd.count_bits(finished)
         store(nodes, first, children)
     return n_finished
 
@@ -99,8 +92,8 @@ def remove_finished(workspace: TraversalWorkspace, count: int, end: int) -> None
         store(workspace.all.nodes, end, compress(nodes, finished))
         store(workspace.active.rows, n_kept, compress(rows, finished ^ ALL_LANES))
         store(workspace.active.nodes, n_kept, compress(nodes, finished ^ ALL_LANES))
-        end += count_bits(finished)
-        n_kept += LANES - count_bits(finished)
+        end += simd.count_bits(finished)
+        n_kept += LANES - simd.count_bits(finished)
 
 
 @inline
@@ -110,7 +103,7 @@ def copy_pairs(source: RowNodes, first: int, count: int, target: RowNodes, start
     The last vector is padded with row 0 at the root, which is always safe to traverse.
     """
     for offset in range(0, count, LANES):
-        valid = lane_numbers() < count - offset
+        valid = simd.lane_numbers() < count - offset
         store(target.rows, start + offset, where(valid, load(source.rows, first + offset), 0))
         store(target.nodes, start + offset, where(valid, load(source.nodes, first + offset), 0))
 

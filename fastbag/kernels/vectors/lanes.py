@@ -6,6 +6,9 @@ comparison gives a *mask*, which is a vector of booleans. Arrays are indexed as 
 Each function here emits portable LLVM IR. The compiler turns that into AVX2, NEON or scalar code,
 all of which give the same bits. The Python signatures are those of the emitters, so each docstring
 begins with the call as a kernel writes it.
+
+A module that needs many of these functions imports this one as `simd`. It still imports `load`,
+`store`, `to_lanes` and `where` by name, since they occur in almost every vector loop.
 """
 
 from functools import partial

@@ -14,14 +14,8 @@ import numpy as np
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import TINY
-from fastbag.kernels.vectors.lanes import (
-    Lanes,
-    float_bits,
-    float_from_bits,
-    maximum,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import Lanes, to_lanes, where
 
 _MANTISSA_BITS = 52
 _HALF_EXPONENT = 1 << (_MANTISSA_BITS - 1)  # Adding it rounds k to the nearest integer.
@@ -34,9 +28,9 @@ def _log_series(a: Lanes, b: Lanes, difference: Lanes) -> tuple[Lanes, Lanes, La
 
     |s| is at most 0.2, so the terms that are left out are below 1e-14 of the sum.
     """
-    a, b = maximum(a, TINY), maximum(b, TINY)
-    k = (float_bits(a) - float_bits(b) + _HALF_EXPONENT) >> _MANTISSA_BITS
-    scaled_b = float_from_bits(float_bits(b) + (k << _MANTISSA_BITS))
+    a, b = simd.maximum(a, TINY), simd.maximum(b, TINY)
+    k = (simd.float_bits(a) - simd.float_bits(b) + _HALF_EXPONENT) >> _MANTISSA_BITS
+    scaled_b = simd.float_from_bits(simd.float_bits(b) + (k << _MANTISSA_BITS))
     s = where(k == 0, difference, a - scaled_b) / (a + scaled_b)
     square = s * s
     fourth = square * square

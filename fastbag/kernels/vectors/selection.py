@@ -12,8 +12,8 @@ import numpy as np
 
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import I32
-from fastbag.kernels.vectors import lanes
-from fastbag.kernels.vectors.lanes import LANES, Lanes
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes
 
 ALL_LANES = 2**LANES - 1
 _IS_TRUE = (np.arange(2**LANES)[:, None] >> np.arange(LANES)) & 1 == 1
@@ -26,14 +26,14 @@ def append_selected(indices: I32, count: int, mask: Lanes, first: int) -> int:
 
     It always writes eight items, so `indices` needs that much spare capacity.
     """
-    bits = lanes.mask_to_bits(mask)
-    order = lanes.to_lanes(lanes.load(_TRUE_LANES_FIRST, bits * LANES), np.int32)
-    lanes.store(indices, count, order + first)
-    return count + lanes.count_bits(bits)
+    bits = simd.mask_to_bits(mask)
+    order = to_lanes(load(_TRUE_LANES_FIRST, bits * LANES), np.int32)
+    store(indices, count, order + first)
+    return count + simd.count_bits(bits)
 
 
 @inline
 def compress(vector: Lanes, bits: int) -> Lanes:
     """Return the lanes whose bit is set, in order, followed by the others."""
-    order = lanes.to_lanes(lanes.load(_TRUE_LANES_FIRST, bits * LANES), np.int32)
-    return lanes.permuted(vector, order)
+    order = to_lanes(load(_TRUE_LANES_FIRST, bits * LANES), np.int32)
+    return simd.permuted(vector, order)

@@ -36,19 +36,8 @@ from fastbag.kernels.splitters.floating.histogram import (
     sum_row_scores,
 )
 from fastbag.kernels.splitters.ties import first_in_tie_order
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    lane_max,
-    lane_numbers,
-    load,
-    mask_to_bits,
-    maximum,
-    minimum,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 
 # Up to this size, a node gets a bin for each distinct rank (benchmarks/test_options.py).
@@ -94,11 +83,11 @@ def allocate_float_bounds(n_rows: int, n_values: int, n_slots: int) -> FloatBoun
 def choose_binning(node: Node, bin_bits: int, low: Lanes, high: Lanes) -> FloatBinning:
     """Return the bins for a block whose present ranks run from `low` to `high` in each lane."""
     low = where(high < 0, 0, low)
-    span = maximum(high - low, 0)
+    span = simd.maximum(high - low, 0)
     shift = to_lanes(0, np.int32)
     if node.size > _MAX_COUNTED_ROWS:
         shift = bin_shift(span, bin_bits)
-    size = lane_max(span >> shift) + 1
+    size = simd.lane_max(span >> shift) + 1
     return FloatBinning(min(size, node.size), size > node.size, low, shift)
 
 
@@ -114,7 +103,7 @@ def assign_bins(bounds: FloatBounds, node: Node, binning: FloatBinning, missing_
                 is_lower = load(bounds.ranks, other * LANES) & TOP_RANK < ranks
                 bins = where(is_lower, bins + 1, bins)
         bins = where(ranks == MISSING, missing_bin, bins + 1)
-        store(bounds.histogram.cells, index * LANES, bins * LANES + lane_numbers())
+        store(bounds.histogram.cells, index * LANES, bins * LANES + simd.lane_numbers())
 
 
 @inline
@@ -123,8 +112,8 @@ def rank_at_edge(
 ) -> int:
     """Return the rank of the split at one edge of one lane."""
     if not binning.counted:
-        low = lane_max(where(lane_numbers() == lane, binning.low, 0))
-        shift = lane_max(where(lane_numbers() == lane, binning.shift, 0))
+        low = simd.lane_max(where(simd.lane_numbers() == lane, binning.low, 0))
+        shift = simd.lane_max(where(simd.lane_numbers() == lane, binning.shift, 0))
         return int(min(low + (edge << shift), TOP_RANK) - 1)
     rank = 0
     for at in range(lane, node.size * LANES, LANES):
@@ -149,16 +138,16 @@ def widen_windows(
         scores = load(sides.scores[LEFT], before) + load(sides.scores[RIGHT], after)
         penalties = load(sides.penalties[LEFT], after) + load(sides.penalties[RIGHT], before)
         bin_bounds = scores + load(bounds.histogram.sums, after) - ctx.summary.score + penalties
-        max_bounds = maximum(max_bounds, bin_bounds)
-        lowest = where(bin_bounds >= min_gain, minimum(lowest, bin_index), lowest)
+        max_bounds = simd.maximum(max_bounds, bin_bounds)
+        lowest = where(bin_bounds >= min_gain, simd.minimum(lowest, bin_index), lowest)
         highest = where(bin_bounds >= min_gain, bin_index, highest)
     may_win = (binning.shift > 0) & (lowest <= highest)
     low = binning.low + (lowest << binning.shift)
     high = binning.low + (highest << binning.shift) + ((1 << binning.shift) - 1)
     lows, highs = load(bounds.lows, first), load(bounds.highs, first)
     store(bounds.max_bounds, first, where(may_win, max_bounds, load(bounds.max_bounds, first)))
-    store(bounds.lows, first, where(may_win, minimum(lows, low), lows))
-    store(bounds.highs, first, where(may_win, maximum(highs, high), highs))
+    store(bounds.lows, first, where(may_win, simd.minimum(lows, low), lows))
+    store(bounds.highs, first, where(may_win, simd.maximum(highs, high), highs))
 
 
 @inline
@@ -185,13 +174,14 @@ def search_block(
     store(bounds.max_bounds, first, to_lanes(-math.inf, np.float64))
     store(bounds.lows, first, to_lanes(TOP_RANK, np.int32))
     store(bounds.highs, first, to_lanes(0, np.int32))
-    varies = mask_to_bits(high > low) | (mask_to_bits(high == low) & missing)
-    if not varies:
+    varying_lanes = simd.mask_to_bits(high > low) | (simd.mask_to_bits(high == low) & missing)
+    if not varying_lanes:
         return best
     binning = choose_binning(node, bin_bits, low, high)
-    has_wide_bins = lane_max(binning.shift) > 0
+    has_wide_bins = simd.lane_max(binning.shift) > 0
+    # An extra bin at each end holds the missing rows, and gives every wide bin two scored edges.
     end_bins = as_int(has_wide_bins or missing != 0)
-    bins = BinRange(1 - end_bins, binning.size + end_bins, varies >> LANES // 2 == 0)
+    bins = BinRange(1 - end_bins, binning.size + end_bins, varying_lanes >> LANES // 2 == 0)
     features = features_of_block(subset, first)
     directions = directions_of(ctx, features)
     for nan_pass in range(1 + (missing != 0)):
@@ -201,8 +191,8 @@ def search_block(
         for at in range(LANES, bins.last * LANES, LANES):
             gains = gains_of(ctx, at, directions)
             store(bounds.gains, at, gains)
-            max_gains = maximum(max_gains, gains)
-        max_gain = lane_max(max_gains)
+            max_gains = simd.maximum(max_gains, gains)
+        max_gain = simd.lane_max(max_gains)
         min_gain = min_tied_gain(ctx, max_gain, best)
         if max_gain >= min_gain:
             lane = first_in_tie_order(node, features, max_gains >= min_gain)

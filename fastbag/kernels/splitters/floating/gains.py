@@ -22,20 +22,8 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, MISSING, Node, Split
 from fastbag.kernels.splitters.ties import wins_tie
 from fastbag.kernels.splitters.window import ScanBuffers
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    count_bits,
-    gather,
-    lane_sum,
-    load,
-    mask_to_bits,
-    maximum,
-    minimum,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 
 _TIE_TOLERANCE = 2.0**-34  # Times the node's loss. It is far above rounding, and below 1e-9.
@@ -52,7 +40,7 @@ class SideScores(NamedTuple):
     """
 
     scores: F64
-    penalties: F64  # Minus infinity where the side is not allowed, and else zero.
+    penalties: F64  # Minus infinity where the side is not allowed, and zero elsewhere.
     means: F64  # For monotonic constraints: the `mean` that `FloatSummary` describes.
 
 
@@ -140,7 +128,7 @@ def min_tied_gain(ctx: NodeContext, max_gain: float, best: SplitPoint) -> float:
 def directions_of(ctx: NodeContext, features: Lanes) -> Lanes:
     """Return the monotonic constraints of eight features, as `direction_of` does for one."""
     directions = ctx.criterion.directions
-    return gather(directions, features) if len(directions) else to_lanes(0, np.float64)
+    return simd.gather(directions, features) if len(directions) else to_lanes(0, np.float64)
 
 
 @inline
@@ -154,8 +142,8 @@ def is_monotonic(ctx: NodeContext, at: int, directions: Lanes) -> Lanes:
     right = load(ctx.sides.means[RIGHT], at) * step + origin
     tolerance = _SUM_ROUNDING * abs(step) + _FLOAT_ROUNDING * abs(origin)
     in_order = (left - right) * directions <= tolerance
-    above = minimum(left, right) >= node.min_value - tolerance
-    below = maximum(left, right) <= node.max_value + tolerance
+    above = simd.minimum(left, right) >= node.min_value - tolerance
+    below = simd.maximum(left, right) <= node.max_value + tolerance
     return (directions == 0) | (in_order & above & below)
 
 
@@ -166,7 +154,7 @@ def gains_of(ctx: NodeContext, at: int, directions: Lanes) -> Lanes:
     penalties = load(ctx.sides.penalties[LEFT], at) + load(ctx.sides.penalties[RIGHT], at)
     if len(ctx.criterion.directions):
         penalties += penalty_unless(is_monotonic(ctx, at, directions))
-    return maximum(scores - ctx.summary.score, 0) + penalties
+    return simd.maximum(scores - ctx.summary.score, 0) + penalties
 
 
 @inline
@@ -201,8 +189,8 @@ def as_split(ctx: NodeContext, scan: ScanBuffers, point: SplitPoint) -> Split:
     lowest = MISSING if point.missing_left else 0
     for offset in range(0, node.size, LANES):
         row_ranks, valid = load(ranks, offset), in_node(node, offset)
-        n_missing += count_bits(mask_to_bits(valid & (row_ranks == MISSING)))
-        n_up_to += count_bits(mask_to_bits(valid & (row_ranks <= point.rank)))
+        n_missing += simd.count_bits(simd.mask_to_bits(valid & (row_ranks == MISSING)))
+        n_up_to += simd.count_bits(simd.mask_to_bits(valid & (row_ranks <= point.rank)))
         goes_left = (row_ranks >= lowest) & (row_ranks <= point.rank)
         weights += where(goes_left, load_weights(node, offset), 0)
     n_missing_left = n_missing * point.missing_left
@@ -216,7 +204,7 @@ def as_split(ctx: NodeContext, scan: ScanBuffers, point: SplitPoint) -> Split:
         n_present_left=n_up_to - n_missing,
         n_missing_left=n_missing_left,
         n_missing_right=n_missing - n_missing_left,
-        weight_left=lane_sum(weights),
+        weight_left=simd.lane_sum(weights),
     )
 
 

@@ -23,18 +23,8 @@ from fastbag.kernels.splitters.floating.gains import (
     penalise_few_rows,
     record_sides,
 )
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    add_at,
-    add_at_half,
-    add_pair_at,
-    add_pair_at_half,
-    deinterleave,
-    load,
-    store,
-    to_lanes,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes
 from fastbag.kernels.vectors.memory import aligned_empty
 
 MAX_FLOAT_BINS = 1024
@@ -91,9 +81,9 @@ def add_row(hist: FloatHistogram, bins: BinRange, index: int, group: int, amount
     sums = hist.sums[np.uint32(group * group_stride(bins)) :]
     cells = load(hist.cells, index * LANES)
     if bins.half:
-        add_at_half(sums, cells, amount)
+        simd.add_at_half(sums, cells, amount)
     else:
-        add_at(sums, cells, amount)
+        simd.add_at(sums, cells, amount)
 
 
 @inline
@@ -110,15 +100,15 @@ def fill_histogram(hist: FloatHistogram, bins: BinRange, output: OutputStats, no
         if output.n_groups > 1:
             cells += output.groups[index] * group_stride(bins)
         if bins.half:
-            add_pair_at_half(hist.sums, cells, node.weights[index], output.residuals[index])
+            simd.add_pair_at_half(hist.sums, cells, node.weights[index], output.residuals[index])
         else:
-            add_pair_at(hist.sums, cells, node.weights[index], output.residuals[index])
+            simd.add_pair_at(hist.sums, cells, node.weights[index], output.residuals[index])
 
 
 @inline
 def load_pairs(sums: F64, cell: int) -> tuple[Lanes, Lanes]:
     """Return the weights and the sums of residuals of eight regression cells."""
-    return deinterleave(load(sums, 2 * cell), load(sums, 2 * cell + LANES))
+    return simd.deinterleave(load(sums, 2 * cell), load(sums, 2 * cell + LANES))
 
 
 @inline

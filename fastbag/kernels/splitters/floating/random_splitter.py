@@ -63,23 +63,10 @@ from fastbag.kernels.splitters.floating.histogram import (
 from fastbag.kernels.splitters.floating.scan import RowSequence, score_binary
 from fastbag.kernels.splitters.ties import THRESHOLD_KEY, first_in_tie_order, tie_order
 from fastbag.kernels.splitters.window import ScanBuffers
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    gather,
-    lane_max,
-    lane_numbers,
-    load,
-    mask_to_bits,
-    maximum,
-    minimum,
-    negated,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 
-_FLOAT_BITS = 53
+_FLOAT_BITS = 53  # The number of random bits that a float64 in [0, 1) can hold.
 _TWO_BINS = BinRange(0, 1, False)  # The left rows are bin 0, and the right ones bin 1.
 
 
@@ -161,13 +148,14 @@ def write_binary_ranks(
 
     The result is that threshold, and its `close_sides` as in `TreeNodes`.
     """
-    threshold = lane_max(where(lane_numbers() == lane, thresholds, -math.inf))
+    threshold = simd.lane_max(where(simd.lane_numbers() == lane, thresholds, -math.inf))
     close_lanes = sides = as_int(0)
     for offset in range(0, node.size, LANES):
-        values = gather(splitter.values[np.uint64(offset * LANES + lane) :], lane_numbers() * LANES)
+        lane_values = splitter.values[np.uint64(offset * LANES + lane) :]
+        values = simd.gather(lane_values, simd.lane_numbers() * LANES)
         above = where(values > threshold, to_lanes(1, np.int32), MISSING)
         store(ranks, offset, where(values <= threshold, 0, above))
-        close_lanes |= mask_to_bits(to_lanes(values, np.float32) == np.float32(threshold))
+        close_lanes |= simd.mask_to_bits(to_lanes(values, np.float32) == np.float32(threshold))
     if close_lanes:  # This is rare.
         for index in range(node.size):
             sides |= close_side(splitter.values[index * LANES + lane], threshold)
@@ -189,7 +177,7 @@ def fetch_values(
             X.consecutive_cells(row, first) if adjacent else X.gather_cells(row, features, half)
         )
         store(splitter.values, index * LANES, values)
-        low, high = minimum(values, low), maximum(values, high)  # Both ignore a NaN in `values`.
+        low, high = simd.minimum(values, low), simd.maximum(values, high)  # Both skip NaN values.
     return low, high
 
 
@@ -197,7 +185,7 @@ def fetch_values(
 def go_right(splitter: RandomSplitter, index: int, splits: RandomSplits) -> Lanes:
     """Return a mask of the splits that send one row to the right."""
     values, thresholds = load(splitter.values, index * LANES), splits.thresholds
-    return where(splits.missing_left, values > thresholds, negated(values <= thresholds))
+    return where(splits.missing_left, values > thresholds, simd.negated(values <= thresholds))
 
 
 @inline
@@ -265,16 +253,16 @@ def gains_by_medians(splitter: RandomSplitter, ctx: NodeContext, splits: RandomS
     gains, ranks = to_lanes(-math.inf, np.float64), splitter.scan.inside
     for lane in range(splits.size):
         write_binary_ranks(splitter, ctx.node, lane, splits.thresholds, ranks)
-        feature = lane_max(where(lane_numbers() == lane, splits.features, 0))
+        feature = simd.lane_max(where(simd.lane_numbers() == lane, splits.features, 0))
         missing_left = sends_nan_left(splits, lane)
         point = score_binary(ctx, ranks, splitter.sequence, feature, missing_left, NO_POINT)
-        gains = where(lane_numbers() == lane, point.gain, gains)
+        gains = where(simd.lane_numbers() == lane, point.gain, gains)
     return gains
 
 
 @inline
 def sends_nan_left(splits: RandomSplits, lane: int) -> bool:
-    return bool(mask_to_bits(splits.missing_left) >> lane & 1)
+    return bool(simd.mask_to_bits(splits.missing_left) >> lane & 1)
 
 
 @inline
@@ -293,8 +281,8 @@ def try_block(
         gains = gains_by_medians(splitter, ctx, splits)
     else:
         gains = gains_by_sums(splitter, ctx, splits)
-    gains = where(lane_numbers() < splits.size, gains, -math.inf)
-    max_gain = lane_max(gains)
+    gains = where(simd.lane_numbers() < splits.size, gains, -math.inf)
+    max_gain = simd.lane_max(gains)
     min_gain = min_tied_gain(ctx, max_gain, best)
     if max_gain < min_gain:
         return best
@@ -317,5 +305,5 @@ def draw_thresholds(node: Node, features: Lanes, low: Lanes, high: Lanes) -> tup
     """
     bits = random_lanes(random_bits(node.key, as_int(THRESHOLD_KEY)), features)
     fraction = to_lanes(bits >> (64 - _FLOAT_BITS), np.float64) * 2.0**-_FLOAT_BITS
-    point = low * (1 - fraction) + high * fraction  # `high - low` could overflow.
-    return where((low <= point) & (point < high), point, low), (bits & 1 == 1) & (low < high)
+    drawn = low * (1 - fraction) + high * fraction  # `high - low` could overflow.
+    return where((low <= drawn) & (drawn < high), drawn, low), (bits & 1 == 1) & (low < high)

@@ -53,20 +53,8 @@ from fastbag.kernels.splitters.window import (
     sorted_index,
     sorted_rank,
 )
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    add_at,
-    count_bits,
-    lane_max,
-    lane_numbers,
-    lane_sum,
-    load,
-    mask_to_bits,
-    maximum,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes, where
 from fastbag.kernels.vectors.selection import append_selected
 
 _N_AGGREGATES = 3
@@ -131,7 +119,8 @@ def sum_side(
         item = np.uint32(step if side == LEFT else len(indices) - 1 - step)
         index = indices[item]
         if index < node.size:
-            group, weight = output.groups[index] if output.n_groups > 1 else 0, node.weights[index]
+            group = output.groups[index] if output.n_groups > 1 else 0
+            weight = node.weights[index]
             first += weight * (group == 0)
             others += weight * (group != 0)
             if has_residuals:
@@ -148,7 +137,7 @@ def sum_side(
             if has_residuals:
                 total += sums[output.n_groups]
         split = np.uint32(item - side)
-        seq.sums[0, split], seq.sums[1, split], seq.sums[2, split] = (first, others, total)
+        seq.sums[0, split], seq.sums[1, split], seq.sums[2, split] = first, others, total
 
 
 @inline
@@ -237,11 +226,11 @@ def scan_sequence(
     for at in range(0, n_splits, LANES):
         below, above = load(ranks, at), load(ranks, at + 1)
         # A split with only missing rows on the left mirrors the one with only those on the right.
-        valid = (lane_numbers() < n_splits - at) & (below != above) & (below != TOP_RANK)
+        valid = (simd.lane_numbers() < n_splits - at) & (below != above) & (below != TOP_RANK)
         split_gains = where(valid, gains_of(ctx, at, directions), -math.inf)
         store(gains, at, split_gains)
-        max_gains = maximum(max_gains, split_gains)
-    max_gain = lane_max(max_gains)
+        max_gains = simd.maximum(max_gains, split_gains)
+    max_gain = simd.lane_max(max_gains)
     min_gain = min_tied_gain(ctx, max_gain, best)
     if max_gain < min_gain:
         return best
@@ -281,7 +270,8 @@ def sum_rank_range(ctx: NodeContext, ranks: I32, low: int, high: int, out: F64) 
     """Write the sum vector of the rows ranked `low` to `high` to `out`, and return their number."""
     node, count = ctx.node, 0
     for active in range(ctx.summary.n_active):
-        output, count = output_stats(ctx.criterion, ctx.row_stats, active), 0
+        output = output_stats(ctx.criterion, ctx.row_stats, active)
+        count = 0  # Every output counts the same rows.
         sums = out[output.start :]
         for item in range(output.n_sums):
             sums[item] = 0.0
@@ -289,21 +279,21 @@ def sum_rank_range(ctx: NodeContext, ranks: I32, low: int, high: int, out: F64) 
         for offset in range(0, node.size, LANES):
             row_ranks = load(ranks, offset)
             in_range = in_node(node, offset) & (row_ranks >= low) & (row_ranks <= high)
-            count += count_bits(mask_to_bits(in_range))
+            count += simd.count_bits(simd.mask_to_bits(in_range))
             weights = where(in_range, load_weights(node, offset), 0)
             groups = to_lanes(0, np.int32)
             if output.n_groups > 1:
                 groups = where(in_node(node, offset), load(output.groups, offset), 0)
             if output.n_groups > 2:
-                add_at(sums, groups, weights)
+                simd.add_at(sums, groups, weights)
             else:  # These sums stay in registers.
                 group_0 += where(groups == 0, weights, 0)
                 group_1 += where(groups == 0, 0, weights)
             if output.n_sums > output.n_groups:
                 totals += where(in_range, load(output.residuals, offset), 0)
-        sums[0] += lane_sum(group_0)
-        sums[1] += lane_sum(group_1)
-        sums[output.n_sums - 1] += lane_sum(totals)
+        sums[0] += simd.lane_sum(group_0)
+        sums[1] += simd.lane_sum(group_1)
+        sums[output.n_sums - 1] += simd.lane_sum(totals)
     return count
 
 

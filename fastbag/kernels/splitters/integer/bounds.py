@@ -26,20 +26,8 @@ from fastbag.kernels.splitters.integer.histogram import (
     fetch_ranks,
     fill_cells,
 )
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    lane_max,
-    lane_numbers,
-    load,
-    mask_to_bits,
-    maximum,
-    minimum,
-    square_root,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 
 # A run of bins may span a gap of this many ruled-out bins, plus one for every 16 bins in the
@@ -55,7 +43,7 @@ class IntBounds(NamedTuple):
     left_counts: I32  # Shape (class, lane), flattened: the weights before the current bin.
     bin_bounds: F32  # Shape (block, bin, lane), flattened: the bound of each bin of present rows.
     max_bounds: F32  # By slot: the highest of those bounds.
-    n_bins: I32  # By slot, like the next two: the fields of its `IntBinning`.
+    n_bins: I32  # By slot, like the next two: the `size`, `low` and `shift` of its `IntBinning`.
     lows: I32
     shifts: I32
 
@@ -83,7 +71,8 @@ def allocate_int_bounds(n_rows: int, n_slots: int) -> IntBounds:
 def bound_sum(total: Lanes, positive: Lanes, negative: Lanes, at_edge: Lanes) -> SumBound:
     """Bound a sum that starts at `total`, and can rise by `positive` and fall by `negative`."""
     edge = to_lanes(at_edge, np.float32)
-    return SumBound(to_lanes(maximum(total + positive, negative - total), np.float32), edge * edge)
+    inside = to_lanes(simd.maximum(total + positive, negative - total), np.float32)
+    return SumBound(inside, edge * edge)
 
 
 @inline
@@ -122,9 +111,9 @@ def read_classes(
         positive = count - count * share
         negative = (added - count) * share
         at_edge += (residual + positive - negative) * (residual + positive - negative)
-        bound = maximum(residual + positive, negative - residual)
+        bound = simd.maximum(residual + positive, negative - residual)
         inside += bound * bound
-    return weight, SumBound(square_root(inside), at_edge)
+    return weight, SumBound(simd.square_root(inside), at_edge)
 
 
 @inline
@@ -161,20 +150,20 @@ def bound_bins(
         may_be_allowed = (weight_left + weight >= min_weight) & (weight_left <= max_weight)
         possible = (weight > 0) & may_be_allowed
         weight_left += weight
-        inv_right = 1 / to_lanes(maximum(node_weight - weight_left, min_weight), np.float32)
-        inside = left.inside * minimum(left.inside * inv_left, params.max_residual)
-        inside += right.inside * minimum(right.inside * inv_right, params.max_residual)
-        inv_left = 1 / to_lanes(maximum(weight_left, min_weight), np.float32)
+        inv_right = 1 / to_lanes(simd.maximum(node_weight - weight_left, min_weight), np.float32)
+        inside = left.inside * simd.minimum(left.inside * inv_left, params.max_residual)
+        inside += right.inside * simd.minimum(right.inside * inv_right, params.max_residual)
+        inv_left = 1 / to_lanes(simd.maximum(weight_left, min_weight), np.float32)
         edge = left.edge_squared * inv_left + right.edge_squared * inv_right
         if bin_index > 0:
             bound = where(possible, where(one_rank, edge, inside), INVALID_GAIN)
             at = (binning.first_slot << params.bin_bits) + (bin_index - 1) * LANES
             if missing_left:
-                bound = maximum(bound, load(bounds.bin_bounds, at))
+                bound = simd.maximum(bound, load(bounds.bin_bounds, at))
             store(bounds.bin_bounds, at, bound)
-            max_bound = maximum(max_bound, bound)
-            is_safe = minimum(weight_left, node_weight - weight_left) >= safe_weight
-            edge_gain = maximum(edge_gain, where(is_safe, edge, INVALID_GAIN))
+            max_bound = simd.maximum(max_bound, bound)
+            is_safe = simd.minimum(weight_left, node_weight - weight_left) >= safe_weight
+            edge_gain = simd.maximum(edge_gain, where(is_safe, edge, INVALID_GAIN))
     return max_bound, edge_gain
 
 
@@ -187,18 +176,18 @@ def bound_block(
     The result is each lane's highest gain at an edge that is likely to be allowed.
     """
     low, high, missing = fetch_ranks(bounds.histogram, node, subset, first)
-    varies = (high > low) | ((high == low) & ((1 << lane_numbers()) & missing != 0))
+    varies = (high > low) | ((high == low) & ((1 << simd.lane_numbers()) & missing != 0))
     max_bound = edge_gains = to_lanes(INVALID_GAIN, np.float32)
-    if mask_to_bits(varies):
+    if simd.mask_to_bits(varies):
         low = where(high < 0, 0, low)
-        span = maximum(high - low, 0)
+        span = simd.maximum(high - low, 0)
         shift = bin_shift(span, params.bin_bits)
-        half = mask_to_bits(varies) >> LANES // 2 == 0
-        binning = IntBinning(first, lane_max(span >> shift) + 1, half, low, shift)
+        half = simd.mask_to_bits(varies) >> LANES // 2 == 0
+        binning = IntBinning(first, simd.lane_max(span >> shift) + 1, half, low, shift)
         fill_cells(bounds.histogram, node, params, subset, binning)
         for nan_pass in range(1 + (missing != 0)):
             max_bound, edge_gain = bound_bins(bounds, node, params, binning, nan_pass == 1)
-            edge_gains = maximum(edge_gains, edge_gain)
+            edge_gains = simd.maximum(edge_gains, edge_gain)
         store(bounds.lows, first, low)
         store(bounds.shifts, first, shift)
         store(bounds.n_bins, first, to_lanes(binning.size, np.int32))

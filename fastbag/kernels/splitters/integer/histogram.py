@@ -19,22 +19,8 @@ from fastbag.kernels.splitters.binning import MIN_BIN_BITS, choose_bin_bits
 from fastbag.kernels.splitters.columns import fetch_block
 from fastbag.kernels.splitters.features import FeatureSubset
 from fastbag.kernels.splitters.integer.comparison import coarse_scale
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    add_at,
-    add_at_half,
-    gather,
-    lane_numbers,
-    lane_sum,
-    load,
-    maximum,
-    minimum,
-    rounded,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 
 MAX_INT_BINS = 256
@@ -42,9 +28,8 @@ _ROWS_PER_BIN = 3  # With two groups. It grows in proportion to their number.
 _MAX_SUMS = 4096  # Bins times groups.
 MAX_CLASSES = _MAX_SUMS >> MIN_BIN_BITS
 
-CHUNK_ROWS = (
-    1 << 16
-)  # Larger nodes are read twice in chunks, which saves each thread 44 bytes a row.
+# A larger node is read twice, in chunks of this size, which saves each thread 44 bytes a row.
+CHUNK_ROWS = 1 << 16
 
 _MAX_COARSE_SUM = 2.0**30  # Half the range of int32, so that rounding cannot overflow it.
 _ROW_ROUNDING = 0.51  # 1/2 for rounding a residual, and a little for computing it.
@@ -121,7 +106,7 @@ def group_rows(hist: IntHistogram, chunk: Node, summary: IntSummary, scale: floa
     """Fill `amounts` and `groups`, which all blocks share, and return the coarse residuals' sum."""
     if summary.mode == CLASS_COUNTS:
         for offset in range(0, chunk.size, LANES):
-            positions = gather(chunk.classes.positions, load_classes(chunk, offset))
+            positions = simd.gather(chunk.classes.positions, load_classes(chunk, offset))
             store(hist.groups, offset, positions * LANES)
             store(hist.amounts, offset, load_counts(chunk, offset))
         return 0
@@ -129,14 +114,14 @@ def group_rows(hist: IntHistogram, chunk: Node, summary: IntSummary, scale: floa
     totals = to_lanes(0, np.int32)
     for offset in range(0, chunk.size, LANES):
         weights = load_weights(chunk, offset)
-        residuals = rounded((load(chunk.residuals, offset) - weights * mean) * scale)
+        residuals = simd.rounded((load(chunk.residuals, offset) - weights * mean) * scale)
         coarse = to_lanes(residuals, np.int32)
         totals += coarse
-        magnitudes = to_lanes(maximum(coarse, 0 - coarse), np.int64)
+        magnitudes = to_lanes(simd.maximum(coarse, 0 - coarse), np.int64)
         counts = to_lanes(to_lanes(weights, np.int32), np.int64)
         store(hist.amounts, offset, magnitudes << 32 | counts)
         store(hist.groups, offset, where(coarse < 0, to_lanes(LANES, np.int32), 0))
-    return as_int(lane_sum(totals))
+    return as_int(simd.lane_sum(totals))
 
 
 @inline
@@ -161,11 +146,13 @@ def prepare_histogram(hist: IntHistogram, node: Node, summary: IntSummary) -> Hi
 def fetch_ranks(
     hist: IntHistogram, node: Node, subset: FeatureSubset, first: int
 ) -> tuple[Lanes, Lanes, int]:
-    """Do as `fetch_block` does, for a node of any size. Only the last chunk's ranks are kept."""
+    """Call `fetch_block` on each chunk and merge the results. `hist.ranks` keeps the last one."""
     low, high, missing = to_lanes(TOP_RANK, np.int32), to_lanes(MISSING, np.int32), 0
     for start in range(0, node.size, CHUNK_ROWS):
-        ranges = fetch_block(chunk_of(node, start), subset, first, hist.ranks, as_int(0))
-        low, high, missing = minimum(low, ranges[0]), maximum(high, ranges[1]), missing | ranges[2]
+        chunk = chunk_of(node, start)
+        lowest, highest, missing_lanes = fetch_block(chunk, subset, first, hist.ranks, as_int(0))
+        low, high = simd.minimum(low, lowest), simd.maximum(high, highest)
+        missing |= missing_lanes
     return low, high, missing
 
 
@@ -173,8 +160,8 @@ def fetch_ranks(
 def cells_of(hist: IntHistogram, index: int, stride: int, binning: IntBinning) -> Lanes:
     """Return the cell of one row in each of the eight lanes."""
     ranks = load(hist.ranks, index * LANES)
-    bin_of_present = maximum((ranks - binning.low) >> binning.shift, -1)
-    return bin_of_present * stride + (lane_numbers() + stride) + hist.groups[index]
+    bin_of_present = simd.maximum((ranks - binning.low) >> binning.shift, -1)
+    return bin_of_present * stride + (simd.lane_numbers() + stride) + hist.groups[index]
 
 
 @inline
@@ -186,9 +173,9 @@ def add_rows(hist: IntHistogram, count: int, stride: int, binning: IntBinning) -
     for index in range(count):
         later = cells_of(hist, index + 2, stride, binning)
         if binning.half:
-            add_at_half(hist.cells, cells, hist.amounts[index])
+            simd.add_at_half(hist.cells, cells, hist.amounts[index])
         else:
-            add_at(hist.cells, cells, hist.amounts[index])
+            simd.add_at(hist.cells, cells, hist.amounts[index])
         cells, following = following, later
 
 

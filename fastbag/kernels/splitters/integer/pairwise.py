@@ -29,20 +29,8 @@ from fastbag.kernels.layout import (
 from fastbag.kernels.splitters.columns import fetch_block
 from fastbag.kernels.splitters.features import FeatureSubset, feature_in
 from fastbag.kernels.splitters.integer.comparison import FLOAT32_MARGIN, coarse_scale, score_rank
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    Lanes,
-    lane_max,
-    load,
-    lowest_bit,
-    mask_to_bits,
-    maximum,
-    minimum,
-    rounded,
-    store,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 
 # From its top bit down, one int32 packs a coarse residual, a weight and a count of rows.
@@ -52,7 +40,7 @@ _RESIDUAL_SHIFT = _ROW_BITS + _WEIGHT_BITS
 MAX_PAIRWISE_ROWS = 2**_ROW_BITS - 1
 MAX_PAIRWISE_WEIGHT = 2**_WEIGHT_BITS - 1
 _MAX_COARSE_SUM = 2.0 ** (31 - _RESIDUAL_SHIFT) - MAX_PAIRWISE_ROWS
-_PIVOTS = 4  # The number of candidate splits that one pass over the rows sums.
+_PIVOTS = 4  # One pass over the rows sums the right sides of this many candidate splits.
 
 
 class PairwiseBuffers(NamedTuple):
@@ -81,7 +69,7 @@ def pack_rows(buffers: PairwiseBuffers, node: Node, summary: IntSummary) -> int:
     scale = coarse_scale(summary, _MAX_COARSE_SUM)
     for offset in range(0, node.size, LANES):
         weights = load(node.weights, offset)
-        coarse = rounded((load(node.residuals, offset) - weights * mean) * scale)
+        coarse = simd.rounded((load(node.residuals, offset) - weights * mean) * scale)
         packed = to_lanes(coarse, np.int32) << _RESIDUAL_SHIFT
         store(buffers.packed, offset, packed | to_lanes(weights, np.int32) << _ROW_BITS | 1)
     node_sums = 0
@@ -96,8 +84,8 @@ def coarse_gain(node: Node, right: Lanes, node_sums: int) -> Lanes:
     left = node_sums - right
     left_weight = (left >> _ROW_BITS) & MAX_PAIRWISE_WEIGHT
     right_weight = (right >> _ROW_BITS) & MAX_PAIRWISE_WEIGHT
-    enough_rows = minimum(left & MAX_PAIRWISE_ROWS, right & MAX_PAIRWISE_ROWS) >= node.min_rows
-    enough_weight = minimum(left_weight, right_weight) >= math.ceil(node.min_weight)
+    enough_rows = simd.minimum(left & MAX_PAIRWISE_ROWS, right & MAX_PAIRWISE_ROWS) >= node.min_rows
+    enough_weight = simd.minimum(left_weight, right_weight) >= math.ceil(node.min_weight)
     left_total = to_lanes(left >> _RESIDUAL_SHIFT, np.float32)
     right_total = to_lanes(right >> _RESIDUAL_SHIFT, np.float32)
     weight_l = to_lanes(left_weight, np.float32)
@@ -131,9 +119,9 @@ def screen_block(
             for pivot in range(_PIVOTS):
                 gain = coarse_gain(node, rights[pivot], node_sums)
                 if missing_right:
-                    gain = maximum(gain, load(buffers.gains, at + pivot * LANES))
+                    gain = simd.maximum(gain, load(buffers.gains, at + pivot * LANES))
                 store(buffers.gains, at + pivot * LANES, gain)
-                max_gain = maximum(max_gain, gain)
+                max_gain = simd.maximum(max_gain, gain)
     return max_gain
 
 
@@ -168,16 +156,16 @@ def search_pairwise(
         missing_lanes = fetch_block(node, subset, first, buffers.ranks, first * stride)[2]
         max_gain = screen_block(buffers, node, first * stride, node_sums, missing_lanes != 0)
         store(buffers.max_gains, first, max_gain)
-        max_gains = maximum(max_gains, max_gain)
+        max_gains = simd.maximum(max_gains, max_gain)
         any_missing |= missing_lanes
 
     # Rounding moves the square root of a gain by at most sqrt(n) / 2, and so a difference of two
     # such roots by at most sqrt(n). docs/splitters.md has the proof.
-    root = math.sqrt(max(lane_max(max_gains), 0.0)) * (1 - FLOAT32_MARGIN) - math.sqrt(node.size)
-    min_gain = max(root, 0.0) ** 2
+    max_root = math.sqrt(max(simd.lane_max(max_gains), 0.0))
+    min_gain = max(max_root * (1 - FLOAT32_MARGIN) - math.sqrt(node.size), 0.0) ** 2
     best = NO_SPLIT
     for first in range(0, subset.size, LANES):
-        if not mask_to_bits(load(buffers.max_gains, first) >= min_gain):
+        if not simd.mask_to_bits(load(buffers.max_gains, first) >= min_gain):
             continue
         offset = first * stride
         last_scored = to_lanes(MISSING, np.int32)
@@ -185,9 +173,9 @@ def search_pairwise(
             ranks = load(buffers.ranks, at)
             survive = (load(buffers.gains, at) >= min_gain) & (ranks != last_scored)
             last_scored = where(survive, ranks, last_scored)
-            lanes = mask_to_bits(survive)
+            lanes = simd.mask_to_bits(survive)
             while lanes:
-                lane = lowest_bit(lanes)
+                lane = simd.lowest_bit(lanes)
                 lanes &= lanes - 1
                 rank = as_int(buffers.ranks[at + lane])
                 up_to = sum_up_to(buffers, node, offset + lane, rank)

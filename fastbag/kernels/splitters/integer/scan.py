@@ -18,16 +18,8 @@ from fastbag.kernels.splitters.window import (
     sorted_index,
     sorted_rank,
 )
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    add_at,
-    count_bits,
-    lane_sum,
-    load,
-    mask_to_bits,
-    to_lanes,
-    where,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, load, to_lanes, where
 from fastbag.kernels.vectors.selection import append_selected
 
 
@@ -48,7 +40,7 @@ def sum_below(scan: ScanBuffers, node: Node, low: int, high: int) -> tuple[SideS
         total += where(below, load(node.residuals, offset), 0)
         inside = in_node(node, offset) & (ranks >= low) & (ranks <= high)
         count = append_selected(scan.inside, count, inside, offset)
-    return SideSums(as_int(lane_sum(rows)), lane_sum(weight), lane_sum(total)), count
+    return SideSums(as_int(simd.lane_sum(rows)), simd.lane_sum(weight), simd.lane_sum(total)), count
 
 
 @inline
@@ -117,9 +109,9 @@ def count_outside(
         inside = valid & (ranks >= window.low) & (ranks <= window.high)
         parts = where(missing, _MISSING, where(below, _BELOW, to_lanes(_OTHERS, np.int32)))
         classes = load_classes(node, offset)
-        add_at(counts, parts * counts.shape[1] + classes, load_counts(node, offset))
-        n_missing += count_bits(mask_to_bits(missing))
-        n_below += count_bits(mask_to_bits(below))
+        simd.add_at(counts, parts * counts.shape[1] + classes, load_counts(node, offset))
+        n_missing += simd.count_bits(simd.mask_to_bits(missing))
+        n_below += simd.count_bits(simd.mask_to_bits(below))
         n_inside = append_selected(scan.inside, n_inside, inside, offset)
     return n_missing, n_below - n_missing, n_inside
 

@@ -37,15 +37,8 @@ from fastbag.kernels.splitters.integer.pairwise import (
 from fastbag.kernels.splitters.integer.scan import scan_classes, scan_one_sum
 from fastbag.kernels.splitters.two_rows import split_two_rows
 from fastbag.kernels.splitters.window import ScanBuffers, Window, full_window
-from fastbag.kernels.vectors.lanes import (
-    LANES,
-    lane_max,
-    load,
-    lowest_bit,
-    mask_to_bits,
-    maximum,
-    to_lanes,
-)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, load, to_lanes
 
 
 @with_methods
@@ -108,16 +101,17 @@ def search_screened(
     for first in range(0, subset.size, LANES):
         if splitter.cancel[0]:
             return NO_SPLIT
-        edge_gains = maximum(edge_gains, bound_block(bounds, node, params, subset, first))
+        edge_gains = simd.maximum(edge_gains, bound_block(bounds, node, params, subset, first))
+    edge_root = math.sqrt(float(simd.lane_max(edge_gains)))
     # The margin is taken twice, because both the edge gains and the bounds are approximate.
-    min_gain = less_margin(params, less_margin(params, math.sqrt(float(lane_max(edge_gains))))) ** 2
+    min_gain = less_margin(params, less_margin(params, edge_root)) ** 2
     best = NO_SPLIT
     while True:
         achieved = 0.0
         for block in range(0, subset.size, LANES):
-            lanes = mask_to_bits(load(bounds.max_bounds, block) >= min_gain)
+            lanes = simd.mask_to_bits(load(bounds.max_bounds, block) >= min_gain)
             while lanes and not splitter.cancel[0]:
-                slot = block + lowest_bit(lanes)
+                slot = block + simd.lowest_bit(lanes)
                 lanes &= lanes - 1
                 if bounds.max_bounds[slot] < achieved:
                     continue

@@ -40,7 +40,8 @@ def write_gini_losses(ctx: NodeContext) -> None:
     """
     node, row_stats, weight = ctx.node, ctx.row_stats, ctx.summary.weight
     for active in range(ctx.summary.n_active):
-        output, squares = output_stats(ctx.criterion, row_stats, active), 1 + _ROUNDING
+        output = output_stats(ctx.criterion, row_stats, active)
+        squares = 1 + _ROUNDING
         totals = row_stats.totals[output.start :]
         for group in range(output.n_groups):
             squares += (totals[group] / weight) ** 2
@@ -92,8 +93,9 @@ def cannot_win(
     if 2 * weight > node_weight:
         return False
     if ctx.criterion.kind == ABSOLUTE_ERROR:
-        residuals, steps = (ctx.row_stats.residuals[0], min(weight / bounds.min_weight, node.size))
-        max_steps = as_int(steps / 2) + 2
+        residuals = ctx.row_stats.residuals[0]
+        # Removing the entries moves the median past at most half their weight in other rows.
+        max_steps = as_int(min(weight / bounds.min_weight, node.size) / 2) + 2
         lowest = max(bounds.median - max_steps, 1)
         highest = min(bounds.median + max_steps, node.size)
         bound += weight * max(-residuals[lowest], residuals[highest])

@@ -151,15 +151,16 @@ def try_all_splits(
     splitter: SparseFloatSplitter, ctx: NodeContext, feature: int, items: I64, best: SplitPoint
 ) -> SplitPoint:
     """Return the better of `best` and the best split of a feature with these items."""
-    node, seq, zero = ctx.node, splitter.sequence, splitter.entries.X.zero_rank
+    node, seq, zero_rank = ctx.node, splitter.sequence, splitter.entries.X.zero_rank
     if ctx.criterion.kind == ABSOLUTE_ERROR:
-        window = full_window(feature, expand_column(node, items, zero, splitter.scan.column))
+        window = full_window(feature, expand_column(node, items, zero_rank, splitter.scan.column))
         return scan_window(ctx, splitter.scan, seq, window, best)
-    count, n_negative, has_zeros = as_int(0), count_below(items, zero), len(items) < node.size
+    count = as_int(0)
+    n_negative, has_zeros = count_below(items, zero_rank), len(items) < node.size
     for item in items[:n_negative]:
         count = append_item(seq, count, index_of(item), rank_of(item))
     if has_zeros:
-        count = append_item(seq, count, node.size, zero)
+        count = append_item(seq, count, node.size, zero_rank)
     for item in items[n_negative:]:
         count = append_item(seq, count, index_of(item), rank_of(item))
     if has_zeros:
