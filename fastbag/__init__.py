@@ -33,31 +33,26 @@ __all__ = [
 ]
 
 # Imported on first use, so that `fastbag --help` does not wait for scikit-learn and Numba.
-_MODULES = {
-    "AutoForestClassifier": "estimators.auto",
-    "AutoForestRegressor": "estimators.auto",
-    "BaggingClassifier": "estimators.bagging",
-    "BaggingRegressor": "estimators.bagging",
-    "ExtraTreesClassifier": "estimators.extra_trees",
-    "ExtraTreesRegressor": "estimators.extra_trees",
-    "RandomForestClassifier": "estimators.forests",
-    "RandomForestRegressor": "estimators.forests",
-    "SweepCV": "sweep.search",
-    "load": "estimators.loading",
-    # What methods return. Pickles name them here, so that they outlive any move.
-    "Importance": "explain.importance",
-    "Tree": "estimators.tree",
-    "TreeArrays": "estimators.tree",
-    "LazyTrees": "estimators.tree",
+_NAMES_BY_MODULE = {
+    "estimators.auto": ["AutoForestClassifier", "AutoForestRegressor"],
+    "estimators.bagging": ["BaggingClassifier", "BaggingRegressor"],
+    "estimators.extra_trees": ["ExtraTreesClassifier", "ExtraTreesRegressor"],
+    "estimators.forests": ["RandomForestClassifier", "RandomForestRegressor"],
+    "estimators.loading": ["load"],
+    "sweep.search": ["SweepCV"],
+    # Classes that methods return. Pickles name them here, so that their modules are free to move.
+    "explain.importance": ["Importance"],
+    "estimators.tree": ["Tree", "TreeArrays", "LazyTrees"],
 }
 
 pickled_classes.register()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'fastbag' has no attribute {name!r}")
-    return getattr(import_module(f"fastbag.{_MODULES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"fastbag.{module}"), name)
+    raise AttributeError(f"module 'fastbag' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -34,10 +34,10 @@ def format_numbers(values: Collection[float], like: Iterable[float] = ()) -> lis
     first number that is finite and not zero. It has an exponent if that number is tiny, or if any
     is huge. NaN becomes a dash, and a negative number that rounds to zero loses its sign.
     """
-    sizes = [abs(value) for value in (*like, *values) if math.isfinite(value) and value != 0] or [1]
-    decimals = max(3 - math.floor(math.log10(sizes[0])), 0)
-    spec = "z.3e" if sizes[0] < 1e-4 or max(sizes) >= 1e7 else f"z,.{decimals}f"
-    return [_MISSING if math.isnan(value) else format(value, spec) for value in values]
+    magnitudes = [abs(v) for v in (*like, *values) if math.isfinite(v) and v != 0] or [1]
+    decimals = max(3 - math.floor(math.log10(magnitudes[0])), 0)
+    form = "z.3e" if magnitudes[0] < 1e-4 or max(magnitudes) >= 1e7 else f"z,.{decimals}f"
+    return [_MISSING if math.isnan(value) else format(value, form) for value in values]
 
 
 def format_counts(values: Iterable[float]) -> list[str]:

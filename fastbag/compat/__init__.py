@@ -1,1 +1,1 @@
-"""Code whose only job is to open what earlier releases stored. It uses no live constants."""
+"""Code whose only job is to open what earlier releases stored. It imports no current constants."""

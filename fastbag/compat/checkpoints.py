@@ -9,13 +9,14 @@ now, so one job's scores may be spread over several files.
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 _Params = dict[str, Any]
+_Candidate = tuple[_Params, _Params]
 _TOLERANCE = 1e-9  # Scores that scikit-learn computed then may be summed in another order now.
 
 
@@ -53,10 +54,7 @@ class Format1Folder:
         return bool(self._names) and not any(map(callable, self.scoring.values()))
 
     def load(
-        self,
-        split: Any,
-        candidates: Sequence[tuple[_Params, _Params]],
-        make_estimator: Callable[[_Params], Any],
+        self, split: Any, candidates: Sequence[_Candidate], make_estimator: Callable[[_Params], Any]
     ) -> dict[str, Any] | None:
         """Return the fields of one outcome for all these candidates, or None if a file is missing.
 
@@ -87,7 +85,5 @@ class Format1Folder:
 
 def scores_agree(stored: Mapping[str, list[float]], fresh: Mapping[str, list[float]]) -> bool:
     """Return whether a fresh run reproduced every format-1 score, up to rounding."""
-    return all(
-        np.allclose(values, fresh.get(name, np.inf), rtol=_TOLERANCE, atol=0, equal_nan=True)
-        for name, values in stored.items()
-    )
+    are_close = partial(np.allclose, rtol=_TOLERANCE, atol=0, equal_nan=True)
+    return all(are_close(values, fresh.get(name, np.inf)) for name, values in stored.items())

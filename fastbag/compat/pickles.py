@@ -23,19 +23,23 @@ def upgrade_state(state: dict[str, Any]) -> dict[str, Any]:
             fitted = state.pop(name)
             return state | {"_model": _contents(fitted), "_member": fitted.template}
     if isinstance(state.get("schema"), pickled_classes.Schema):  # One tree.
-        tree = _single_tree(state["forest"], state["schema"], state["outputs"], state["seed"])
-        tree.template = state["template"]
+        attributes = {name: state[name] for name in ("schema", "outputs", "seed", "template")}
+        tree = _single_tree(state["forest"], **attributes)
         return {"_model": _contents(tree), "_member": tree.template, "_number": state["number"]}
     if isinstance(state.get("_schema"), pickled_classes.Schema):  # Its `tree_`.
-        outputs = SimpleNamespace(count=state["_tree"]["values"].shape[1], classes=())
-        tree = _single_tree(state.pop("_tree"), state.pop("_schema"), outputs, 0)
-        tree.template = SimpleNamespace(criterion="squared_error")
+        forest, schema = state.pop("_tree"), state.pop("_schema")
+        outputs = SimpleNamespace(count=forest["values"].shape[1], classes=())
+        template = SimpleNamespace(criterion="squared_error")
+        tree = _single_tree(forest, schema=schema, outputs=outputs, seed=0, template=template)
         return state | {"_model": _contents(tree)}
     return state
 
 
-def _single_tree(forest: dict[str, Any], schema: Any, outputs: Any, seed: int) -> Any:
-    """Return the fitted state of a one-tree ensemble, whose bag holds every row and feature."""
+def _single_tree(forest: dict[str, Any], **attributes: Any) -> Any:
+    """Return the fitted state of a one-tree ensemble, whose bag holds every row and feature.
+
+    `attributes` are its `schema`, `outputs`, `seed` and `template`.
+    """
 
     def all_units(count: int) -> Any:
         strata = [(None, count, count, None, None)]
@@ -43,17 +47,9 @@ def _single_tree(forest: dict[str, Any], schema: Any, outputs: Any, seed: int) -
         bags |= {"groups": None, "given": None, "stream": _ROW_STREAM}
         return SimpleNamespace(parts=[(slice(0, 1), SimpleNamespace(**bags))])
 
-    return SimpleNamespace(
-        schema=schema,
-        outputs=outputs,
-        ensemble=forest,
-        seed=seed,
-        rows=all_units(int(forest["sizes"][0])),
-        features=all_units(schema.width),
-        checksums=(),
-        results={},
-        quantiles=None,
-    )
+    tree = SimpleNamespace(ensemble=forest, checksums=(), results={}, quantiles=None, **attributes)
+    tree.rows, tree.features = all_units(int(forest["sizes"][0])), all_units(tree.schema.width)
+    return tree
 
 
 def _contents(fitted: Any) -> dict[str, Any]:
@@ -82,28 +78,28 @@ def _contents(fitted: Any) -> dict[str, Any]:
         named = {**dict(zip(_LEAF_SAMPLE_FIELDS, index.residents, strict=True)), **vars(index)}
         arrays |= {f"quantiles/{name}": a for name, a in named.items() if name != "residents"}
     for name in ("rows", "features"):
-        parts = [
-            (trees, bags) for trees, bags in getattr(fitted, name).parts if trees.start < count
-        ]
-        description[name] = [_bags(bags, min(trees.stop, count), arrays) for trees, bags in parts]
+        parts = getattr(fitted, name).parts  # Pairs of a slice of the members and their bags.
+        used = [(min(trees.stop, count), bags) for trees, bags in parts if trees.start < count]
+        description[name] = [_bags(bags, stop, arrays) for stop, bags in used]
     return {"format": 1, "description": description, "arrays": arrays}
 
 
 def _labels(labels: Any) -> dict[str, Any]:
+    """Return the description of one output's class labels."""
     values = labels.astype(np.int64) if labels.dtype.kind in "mM" else labels
     dtype = "str" if labels.dtype.kind in "UT" else labels.dtype.name
     return {"dtype": dtype, "values": values.tolist()}
 
 
 def _bags(bags: Any, stop: int, arrays: dict[str, Any]) -> dict[str, Any]:
+    """Describe the bags of the members before `stop`, and add their arrays to `arrays`."""
+
     def stored(array: Any) -> str | None:
         if not isinstance(array, np.ndarray):
             return None
         arrays[name := f"bags/{len(arrays)}"] = array
         return name
 
-    strata = [
-        [stored(units), draws, stored(weights)] for units, _, draws, weights, _ in bags.strata
-    ]
-    kept = {"stop": stop, "units": bags.n_units, "strata": strata}
-    return vars(bags) | kept | {"groups": stored(bags.groups), "given": stored(bags.given)}
+    strata = [[stored(units), size, stored(weights)] for units, _, size, weights, _ in bags.strata]
+    renamed = {"stop": stop, "units": bags.n_units, "strata": strata}
+    return vars(bags) | renamed | {"groups": stored(bags.groups), "given": stored(bags.given)}

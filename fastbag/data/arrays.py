@@ -46,9 +46,9 @@ def readonly_fields(arrays: Arrays) -> Arrays:
     return type(arrays)(*(readonly(f) if isinstance(f, np.ndarray) else f for f in arrays))
 
 
-def as_matrix(X: Any) -> Array:
+def as_matrix(X: EncodedX) -> Array:
     """Return X as a dense, read-only matrix of float32 if it has that dtype, or else of float64."""
-    dense = X.toarray() if sparse.issparse(X) else X
+    dense = X if isinstance(X, np.ndarray) else X.toarray()
     return readonly(dense, np.float32 if dense.dtype == np.float32 else np.float64)
 
 
@@ -63,6 +63,7 @@ def dense_matrix(X: Array) -> DenseMatrix:
 
 
 def infinity_error(column: int) -> ValueError:
+    """Return the error for an infinite value in the column at this position."""
     return ValueError(
         f"Input X contains infinity, in the column at position {column}. "
         "Replace it with a finite number, or with NaN if it means missing."
@@ -76,6 +77,7 @@ def check_finite(X: Array) -> None:
 
 
 def check_limit(count: float, limit: int, noun: str) -> None:
+    """Raise if a count of rows, features or the like is above its limit."""
     if count > limit:
         raise ValueError(f"Got {count:,.0f} {noun}, but fastbag takes at most {limit:,}.")
 

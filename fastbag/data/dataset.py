@@ -53,7 +53,7 @@ class Dataset:
         return dataset
 
     def take(self, rows: I64) -> "Dataset":
-        """Return some rows, under the same schema and with the same classes."""
+        """Return a subset of the rows, under the same schema and with the same classes."""
         X = take_encoded_rows(self.X, rows)
         if X is self.X:
             return self

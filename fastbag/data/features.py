@@ -6,22 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import (
-    MAX_FEATURES,
-    EncodedX,
-    as_matrix,
-    check_finite,
-    check_limit,
-    dense_matrix,
-    readonly,
-)
-from fastbag.data.nonzeros import (
-    as_csr,
-    check_large_integers,
-    is_sparse_splitter_faster,
-    rank_entries,
-    sparse_matrix,
-)
+from fastbag.data import arrays, nonzeros
+from fastbag.data.arrays import EncodedX, as_matrix, dense_matrix, readonly
+from fastbag.data.nonzeros import as_csr, sparse_matrix
 from fastbag.data.ranking import rank_columns
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import I64, RankTiles
@@ -54,16 +41,16 @@ class Features:
 
     def _rank(self, n_jobs: int | None, best_splits: bool) -> RankedFeatures:
         n_rows, n_features = self.X.shape
-        check_limit(n_features, MAX_FEATURES, "features")
+        arrays.check_limit(n_features, arrays.MAX_FEATURES, "features")
         if not sparse.issparse(self.X):
-            self.X = as_matrix(self.X)  # Later users of X then need no copy of their own.
+            self.X = as_matrix(self.X)  # Later users of X then need not convert it again.
         X = self.X
-        if sparse.issparse(X) or is_sparse_splitter_faster(X, best_splits):
-            check_large_integers(X)
+        if sparse.issparse(X) or nonzeros.is_sparse_splitter_faster(X, best_splits):
+            nonzeros.check_large_integers(X)
             csr = as_csr(X)
-            return RankedFeatures(sparse_matrix(csr), rank_entries(csr), n_features)
+            return RankedFeatures(sparse_matrix(csr), nonzeros.rank_entries(csr), n_features)
         if not best_splits:
-            check_finite(X)  # Ranking would have checked it.
+            arrays.check_finite(X)  # Ranking would have checked it.
             return RankedFeatures(dense_matrix(X), None, n_features)
         tiles = RankTiles(rank_columns(X, n_jobs), n_rows, n_features)
         return RankedFeatures(dense_matrix(X), tiles, n_features)
@@ -75,7 +62,7 @@ def as_kernel_matrix(X: EncodedX) -> Matrix:
 
 
 def take_encoded_rows(X: EncodedX, rows: I64) -> EncodedX:
-    """Return some rows of an encoded matrix. If they are all of it, it is not copied."""
+    """Return the given rows of an encoded matrix, or X itself if they are all rows in order."""
     if len(rows) == X.shape[0] and np.array_equal(rows, np.arange(len(rows))):
         return X
     return as_csr(X)[rows] if sparse.issparse(X) else readonly(X[rows])

@@ -63,10 +63,9 @@ def no_column_error(wanted: str, names: Sequence[str], source: str) -> ValueErro
     """Return the error for an unknown column, which suggests a similar name or lists the names."""
     similar = [name for name in names if name_key(name) == name_key(wanted)]
     similar = similar or difflib.get_close_matches(wanted, names, n=1)
-    listing = join_names(names, _MAX_NAMES_LISTED) + (
-        "." if len(names) <= _MAX_NAMES_LISTED else ""
-    )
-    hint = f'Did you mean "{similar[0]}"?' if similar else f"Its columns are: {listing}"
+    listing = join_names(names, _MAX_NAMES_LISTED)
+    full_stop = "." if len(names) <= _MAX_NAMES_LISTED else ""
+    hint = f'Did you mean "{similar[0]}"?' if similar else f"Its columns are: {listing}{full_stop}"
     return ValueError(f'No column "{wanted}" in {source}. {hint}')
 
 

@@ -3,14 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import (
-    MAX_NON_ZEROS,
-    EncodedX,
-    check_limit,
-    infinity_error,
-    readonly,
-    slices,
-)
+from fastbag.data import arrays
+from fastbag.data.arrays import MAX_NON_ZEROS, EncodedX, readonly, slices
 from fastbag.data.columns.column import Column
 from fastbag.kernels.layout import TOP_RANK, Array
 from fastbag.kernels.matrix import SparseMatrix
@@ -90,12 +84,12 @@ def rank_entries(csr: sparse.csr_array) -> SparseRanks:
     `TOP_RANK`. Raise if there is an infinity.
     """
     n_features, n_entries = csr.shape[1], csr.nnz
-    check_limit(n_entries, MAX_NON_ZEROS, "non-zeros")
+    arrays.check_limit(n_entries, MAX_NON_ZEROS, "non-zeros")
     if (is_infinite := np.isinf(csr.data)).any():
-        raise infinity_error(csr.indices[is_infinite].min())
+        raise arrays.infinity_error(csr.indices[is_infinite].min())
     by_value = np.argsort(csr.data)
     ascending = csr.data[by_value]
-    ascending = ascending[: np.searchsorted(ascending, np.inf)]  # NaN sorts last, and is cut off.
+    ascending = ascending[: np.searchsorted(ascending, np.inf)]  # NaN sorts last, and is dropped.
     is_distinct = ascending > np.append(-np.inf, ascending)[:-1]
     values = ascending[is_distinct]
     zero_rank = int(np.searchsorted(values, 0))

@@ -7,7 +7,6 @@ gives the same floats for the cells that are handled here.
 import datetime
 import math
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -40,12 +39,10 @@ def _is_frame_of(library: str, X: Any) -> bool:
     return type(X) is getattr(sys.modules.get(library), "DataFrame", None)
 
 
-def encode_record(
-    record: dict[Any, Any], columns: Iterable[tuple[str, Column]]
-) -> list[float] | None:
+def encode_record(record: dict[Any, Any], columns: dict[str, Column]) -> list[float] | None:
     """Return a float for each named column, or None if the record needs `CellReader`."""
     encoded = []
-    for name, column in columns:
+    for name, column in columns.items():
         if column.kind == ID:
             encoded.append(math.nan)
         elif name in record and (value := _encode_cell(record[name], column)) is not None:
@@ -56,6 +53,7 @@ def encode_record(
 
 
 def _encode_cell(cell: Any, column: Column) -> float | None:
+    """Return one cell as a float, or None if it needs `CellReader`."""
     cell_type = type(cell)
     if cell_type is str and column.kind == TEXT:
         code = column.index.exact.get(cell)

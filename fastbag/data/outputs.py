@@ -69,10 +69,8 @@ class Outputs:
         or -1 if it is unknown.
         """
         if len(y) != n_rows:
-            raise ValueError(
-                f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
-                f"and y has {len(y)}."
-            )
+            rows = f"X has {n_rows} rows and y has {len(y)}"
+            raise ValueError(f"Found input variables with inconsistent numbers of samples: {rows}.")
         if y.shape[1] != self.n_outputs:
             raise ValueError(f"y has {y.shape[1]} outputs, but the model has {self.n_outputs}.")
         if not self.classes:
@@ -140,6 +138,7 @@ class Outputs:
 
 
 def _distinct_labels(labels: Array) -> Array:
+    """Return the sorted distinct labels. For objects, a set is faster than `np.unique`."""
     if labels.dtype.kind != "O":
         return np.unique(labels)
     try:

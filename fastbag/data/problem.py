@@ -92,14 +92,12 @@ class Problem:
 
 
 def read_problem(source: TableSource, roles: ColumnRoles) -> Problem:
-    """Read a whole file, without its index columns and the rows whose target is missing."""
+    """Read a file into memory, without its index columns and the rows whose target is missing."""
     table = source.open()
     parser, names = _Parser(table), table.names
     categorical = find_columns(roles.categorical, names, table.name)
-    target, group, order_by = (
-        find_column(option, names, table.name) if option else None
-        for option in (roles.target, roles.group, roles.order_by)
-    )
+    wanted = roles.target, roles.group, roles.order_by
+    target, group, order_by = (find_column(w, names, table.name) if w else None for w in wanted)
     non_data = find_non_data_columns(table, parser.series)
     non_data = {name: note for name, note in non_data.items() if name not in (target, *categorical)}
     dropped = {*find_columns(roles.drop, names, table.name), *non_data}
@@ -151,14 +149,14 @@ class _ParsedColumn(NamedTuple):
 
 
 class _Parser:
-    """Holds a whole file in memory, and parses the selected rows of a column on request."""
+    """Holds a file in memory, and parses the selected rows of a column on request."""
 
     def __init__(self, table: TableFile) -> None:
         self.table, self._contents = table, table.read()
         self._positions = {name: position for position, name in enumerate(table.names)}
         self._rows: I64 | None = None
         self.lines = self._contents.lines  # Of the selected rows.
-        self.reader = CellReader(self._format_evidence, table.hints)
+        self.reader = CellReader(self._format_evidence, table.options)
 
     def _format_evidence(self) -> Iterator[tuple[str, Cells]]:
         """Yield all rows of all text columns, which may show the decimal mark or the date order."""
@@ -183,12 +181,12 @@ class _Parser:
         with self.table.reporting_lines(self.lines):
             column, cells = self.reader.infer(name, cells_of(name, series))
         self.check_finite(name, cells)
-        is_as_stored = series.dtype != pl.String and not self.table.hints.missing
+        is_as_stored = series.dtype != pl.String and not self.table.options.missing
         return _ParsedColumn(column, cells, series if is_as_stored else None)
 
     def parse_levels(self, name: str) -> _ParsedColumn:
         """Parse a column as categorical, with a level for each distinct text."""
-        cells = as_levels(cells_of(name, self.series(name)), self.table.hints)
+        cells = as_levels(cells_of(name, self.series(name)), self.table.options)
         return _ParsedColumn(text_column(cells), cells)
 
     def parse_feature(self, name: str, is_categorical: bool) -> _ParsedColumn:
@@ -200,18 +198,18 @@ class _Parser:
         return self.parse_levels(name) if is_numeric_id(name, values) else parsed
 
     def check_finite(self, name: str, cells: Cells) -> None:
+        """Raise, naming the line, if a parsed column holds infinity."""
         if cells.values.dtype.kind == "f" and (is_infinite := np.isinf(cells.present())).any():
-            where = (
-                f"{self.table.line_noun} {self.lines[cells.by_row(is_infinite, False).argmax()]}"
-            )
+            line = self.lines[cells.by_row(is_infinite, False).argmax()]
+            where = f"{self.table.line_noun} {line}"
             raise ValueError(f'Column "{name}" holds infinity, in {where}. Correct or empty it.')
 
     def require_all(self, name: str, parsed: _ParsedColumn, option: str) -> Array:
         """Return the values of a column that `option` needs in every row, or raise."""
         series = parsed.to_series()
         if series.null_count():
-            gap = f"{self.table.line_noun} {self.lines[series.is_null().arg_true()[0]]} has none"
-            raise ValueError(f'{option} needs a value in every row of "{name}", but {gap}.')
+            lack = f"{self.table.line_noun} {self.lines[series.is_null().arg_true()[0]]} has none"
+            raise ValueError(f'{option} needs a value in every row of "{name}", but {lack}.')
         return series.to_numpy()
 
 
@@ -226,11 +224,11 @@ def _sorting_order(parser: _Parser, name: str) -> I64:
 
 def _encode_features(parsed: dict[str, _ParsedColumn], parser: _Parser) -> Features:
     """Return the matrix and its schema. If all columns are float32, the matrix is too."""
-    missing, encoding = parser.table.hints.missing, parser.table.encoding
+    missing, encoding = parser.table.options.missing, parser.table.encoding
     schema = Schema(len(parsed), tuple(parsed), {}, named=True, missing=missing, encoding=encoding)
     columns = [(feature.column, feature.cells) for feature in parsed.values()]
-    is_single = all(cells.values.dtype == np.float32 for _, cells in columns)
-    matrix = np.empty((len(parser.lines), len(parsed)), np.float32 if is_single else np.float64)
+    all_float32 = all(cells.values.dtype == np.float32 for _, cells in columns)
+    matrix = np.empty((len(parser.lines), len(parsed)), np.float32 if all_float32 else float)
     return Features(*schema.learn_parsed(columns, parser.reader, matrix))
 
 
@@ -271,10 +269,8 @@ def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: b
                 return y
             # The labels keep the file's text, but a cell that is missing as a number stays so.
             cells = Cells.from_series(parser.series(name).set(y.is_null(), None))
-    cells = as_levels(cells, parser.table.hints)
-    cells = cells.with_values(
-        object_array([without_point_zero(label) for label in cells.present()])
-    )
+    cells = as_levels(cells, parser.table.options)
+    cells = cells.with_values(object_array(list(map(without_point_zero, cells.present()))))
     if not is_categorical:
         cells = parser.reader.infer_levels(name, cells)[1]
     labels = _to_series(cells).cast(pl.String)

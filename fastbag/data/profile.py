@@ -8,12 +8,11 @@ from fastbag.data.columns.percentages import are_percentage_points
 from fastbag.kernels.layout import F64, Array
 
 _SAMPLE_ROWS = 256
-MIN_REPORTED_CELLS = 5  # A few records may well lack a value or bring a new level.
 
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """Statistics of each input column at fit. The names of the fields are keys in model files.
+    """Statistics of each input column at fit.
 
     Attributes
     ----------
@@ -43,23 +42,3 @@ def evenly_spread_rows(matrix: Array) -> Array:
         return matrix
     golden_ratio = (1 + 5**0.5) / 2
     return matrix[(np.arange(_SAMPLE_ROWS) * golden_ratio % 1 * len(matrix)).astype(np.intp)]
-
-
-def newly_missing(shares: F64, n_rows: int, expected: F64 | None) -> list[int]:
-    """Return the columns whose share of missing cells is over 0.5 above the expected share."""
-    excess = shares if expected is None else shares - expected
-    return np.flatnonzero((excess > 1 / 2) & (shares * n_rows >= MIN_REPORTED_CELLS)).tolist()
-
-
-def describe_new_levels(name: object, examples: list[str], known: str) -> str:
-    """Return the warning for a column of mostly new levels. `known` is a level from the fit."""
-    quoted = ", ".join(f'"{level}"' for level in examples)
-    return (
-        f'Most cells of column "{name}" are new levels, such as {quoted}, and count as missing. '
-        f'At fit it held levels such as "{known}".'
-    )
-
-
-def describe_missing(name: object, share: float, at_fit: float) -> str:
-    """Return the warning for a column with far more missing cells than at fit."""
-    return f'{share:.0%} of the cells of column "{name}" are missing, against {at_fit:.0%} at fit.'

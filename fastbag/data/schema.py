@@ -16,14 +16,7 @@ from fastbag.data.derived import DerivedColumn, level_indices
 from fastbag.data.frames import PaddedTable, Table, open_table
 from fastbag.data.names import is_positional, match_names
 from fastbag.data.one_row import as_single_record, encode_record
-from fastbag.data.profile import (
-    MIN_REPORTED_CELLS,
-    Profile,
-    describe_missing,
-    describe_new_levels,
-    evenly_spread_rows,
-    newly_missing,
-)
+from fastbag.data.profile import Profile, evenly_spread_rows
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.text import join_names
 from fastbag.warning import warn
@@ -31,6 +24,7 @@ from fastbag.warning import warn
 _PLAIN_NUMBER = Column()
 _MAX_NAMES_LISTED = 10
 _BLOCK_ROWS = 4096
+_MIN_REPORTED_CELLS = 5  # A few records may well lack a value or bring a new level.
 
 NamedCells = Iterable[tuple[str | int, Cells]]  # Each column, with what messages call it.
 
@@ -100,7 +94,7 @@ class Schema:
     ) -> tuple["Schema", Array]:
         """Return this schema with its columns and profile filled in, and the matrix `out` filled.
 
-        `parsed` yields what `reader.learn` returned for each column. A column that did not show its
+        `parsed` yields what `reader.infer` returned for each column. A column that did not show its
         decimal mark or date order gets the one that `reader` saw in the rest of the table.
         """
         # The missing markers have been applied. A second pass would take a parsed 100% for "1".
@@ -194,7 +188,7 @@ class Schema:
         """
         matrix, reader = self._encode(X, owner)
         may_have_nan = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
-        if owner and may_have_nan and len(matrix) >= MIN_REPORTED_CELLS:
+        if owner and may_have_nan and len(matrix) >= _MIN_REPORTED_CELLS:
             is_nan = np.isnan(evenly_spread_rows(matrix)[:, : self.n_columns])
             if is_nan.any():
                 for text in self.drift_warnings(is_nan.mean(axis=0), len(matrix), reader):
@@ -207,13 +201,18 @@ class Schema:
         New levels are encoded as missing too. `reader` has counted them, so that the warning can
         name the main cause.
         """
-        expected = self.profile.missing if self.profile else None
-        for position in newly_missing(missing, n_rows, expected):
+        expected = self.profile.missing if self.profile else np.zeros(self.n_columns)
+        has_drifted = (missing - expected > 1 / 2) & (missing * n_rows >= _MIN_REPORTED_CELLS)
+        for position in np.flatnonzero(has_drifted).tolist():
             column, name = self.column(position), self._shown_names[position]
             if reader and 2 * reader.new_level_counts[name] > missing[position] * n_rows:
-                yield describe_new_levels(name, reader.new_level_examples[name], column.levels[0])
-            elif expected is not None and column.kind not in (EMPTY, ID):
-                yield describe_missing(name, missing[position], expected[position])
+                examples = ", ".join(f'"{level}"' for level in reader.new_level_examples[name])
+                drift = f'Most cells of column "{name}" are new levels, such as {examples}'
+                at_fit = f'At fit it held levels such as "{column.levels[0]}"'
+                yield f"{drift}, and count as missing. {at_fit}."
+            elif self.profile and column.kind not in (EMPTY, ID):
+                drift = f'{missing[position]:.0%} of the cells of column "{name}" are missing'
+                yield f"{drift}, against {expected[position]:.0%} at fit."
 
     def _encode(self, X: RawX, owner: str | None) -> tuple[EncodedX, CellReader | None]:
         """Return the matrix, and the reader if any cells had to be parsed.
@@ -226,7 +225,7 @@ class Schema:
             if is_encoded:
                 return X, None
         record = as_single_record(X) if self.named and not (self.raw or self.missing) else None
-        if record and (floats := encode_record(record, self._named_columns)):
+        if record and (floats := encode_record(record, self._columns_by_label)):
             return self.with_derived(np.array([floats], np.float64)), None
         table = self.select(X, owner)
         if self.raw:
@@ -238,13 +237,13 @@ class Schema:
 
     @cached_property
     def _keeps_numbers(self) -> bool:
-        """Whether numeric X is its own encoding, and needs no check of its cells."""
+        """Whether numeric X can go to the trees as it is, with no check of its cells."""
         columns = self.columns.values()
         return not (self.missing or any(c.changes_numbers or c.largest_percentage for c in columns))
 
     @cached_property
-    def _named_columns(self) -> list[tuple[str, Column]]:
-        return [(name, self.column(position)) for position, name in enumerate(self.labels or ())]
+    def _columns_by_label(self) -> dict[str, Column]:
+        return {name: self.column(position) for position, name in enumerate(self.labels or ())}
 
     def encode_cells(self, reader: CellReader, columns: NamedCells, n_rows: int) -> F64:
         """Return the matrix of features, from the cells of the model's columns in their order."""
@@ -260,8 +259,8 @@ class Schema:
 
     def cell_reader(self, table: Table) -> CellReader:
         """Return a reader for such a table, which knows the formats of the training data."""
-        hints = ParseOptions(missing=self.missing)
-        return CellReader(lambda: self.named_cells(table), hints, self.columns.values())
+        options = ParseOptions(missing=self.missing)
+        return CellReader(lambda: self.named_cells(table), options, self.columns.values())
 
     def select(self, X: RawX, owner: str | None) -> Table:
         """Return the model's columns of X in their order, without parsing their cells.
@@ -278,16 +277,14 @@ class Schema:
         elif owner and _is_named(table) and not self.named:
             warn(f"X has feature names, but {owner} was fitted without feature names")
         if table.shape[1] not in (self.n_columns, self.n_columns - len(self.id_columns)):
-            raise ValueError(
-                f"X has {table.shape[1]} features, but {owner or 'the tree'} is expecting "
-                f"{self.n_columns} features as input."
-            )
+            expected = f"{owner or 'the tree'} is expecting {self.n_columns} features as input"
+            raise ValueError(f"X has {table.shape[1]} features, but {expected}.")
         return table if table.shape[1] == self.n_columns else PaddedTable(table, self.id_columns)
 
     def _match_labels(self, table: Table) -> Table | None:
         """Return the model's columns by label, or None if they can only be taken by position.
 
-        A lacking column is an error if the labels are comparable: if both sets or neither are all
+        An absent column is an error if the labels are comparable: if both sets or neither are all
         strings, or if some match those of a model whose labels were not. The labels 0, 1, 2 and so
         on are what a frame gets from an array, and so say nothing about its columns.
         """
@@ -315,6 +312,7 @@ def _by_position(columns: Iterable[Column]) -> dict[int, Column]:
 
 
 def _labels_of(table: Table) -> tuple[str, ...] | None:
+    """Return the column labels as text, or None if the table has none."""
     if table.labels is None:
         return None
     labels = tuple(map(text_form, table.labels))
@@ -331,7 +329,5 @@ def _empty_columns(matrix: Array) -> list[int]:
     """Return the columns that hold only NaN. The first row rules out most, so this is cheap."""
     empty = np.flatnonzero(np.isnan(matrix[0]))
     for rows in slices(len(matrix), _BLOCK_ROWS):
-        if not len(empty):
-            break
         empty = empty[np.isnan(matrix[rows, empty]).all(axis=0)]
     return empty.tolist()

@@ -59,10 +59,8 @@ def require_memory(n_bytes: int, purpose: str, advice: str, share: float = 1.0) 
     `purpose` and ends with `advice`.
     """
     if n_bytes > _NEGLIGIBLE_BYTES and n_bytes > (free := free_memory()) * share:
-        raise MemoryError(
-            f"{purpose}, which takes {n_bytes / 1e9:,.1f} GB here, with {free / 1e9:,.1f} GB free. "
-            f"{advice}"
-        )
+        sizes = f"{n_bytes / 1e9:,.1f} GB here, with {free / 1e9:,.1f} GB free"
+        raise MemoryError(f"{purpose}, which takes {sizes}. {advice}")
 
 
 def n_jobs_within_memory(n_jobs: int | None, bytes_per_thread: int) -> int:

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -91,7 +92,7 @@ def map_threads(
 ) -> list[Result]:
     """Return `work(item)` for each item, in order, using threads under any joblib backend.
 
-    `steps` estimates the size of the whole job, and a job below `MIN_PARALLEL_STEPS` runs in the
+    `steps` estimates the size of the job, and a job below `MIN_PARALLEL_STEPS` runs in the
     calling thread. Otherwise `cancel` is set on an error or on Ctrl-C. Compiled code cannot be
     interrupted, so long kernels poll that flag.
     """
@@ -99,15 +100,12 @@ def map_threads(
         return [work(item) for item in items]
     stop = new_cancel_flag() if cancel is None else cancel
     results: list[Any] = [None] * len(items)
-    indices, lock = iter(range(len(items))), threading.Lock()
-
-    def next_index() -> int | None:
-        with lock:  # Without the GIL, threads cannot share an iterator.
-            return next(indices, None)
+    n_threads = min(resolve_n_jobs(n_jobs), len(items))
+    pending = deque([*range(len(items)), *[None] * n_threads])  # Thread-safe. None ends a thread.
 
     def run_items() -> None:
         try:
-            while not stop[0] and (index := next_index()) is not None:
+            while not stop[0] and (index := pending.popleft()) is not None:
                 results[index] = work(items[index])
         except BaseException:
             # A later error is only the effect of stopping, and would hide the cause.
@@ -115,7 +113,6 @@ def map_threads(
                 stop[0] = 1
                 raise
 
-    n_threads = min(resolve_n_jobs(n_jobs), len(items))
     if n_threads == 1 and inside_worker():
         run_items()
         return results

@@ -1,11 +1,15 @@
-"""A raw column as NumPy arrays, whether it came from a file, a frame, an array or records."""
+"""The cells of a raw column as NumPy arrays, and the error for one that cannot be parsed.
+
+The column may come from a file, a frame, an array or records.
+"""
 
 import datetime
 from collections import Counter
 from collections.abc import Collection
 from decimal import Decimal
+from enum import Enum
 from numbers import Real
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, NoReturn, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,6 +19,33 @@ from fastbag.kernels.layout import I64, Array
 
 MAX_EXACT_INTEGER = 2**53  # Beyond this, float64 skips integers.
 NUMBER_TYPES = (Real, Decimal, np.bool_)
+
+
+class Advice(Enum):
+    """How to resolve a `CellError`. The values are worded for a user who passed a frame."""
+
+    FIX_CELL = "Correct it, make it missing, or fit with the column as a category."
+    SET_DECIMAL = "Convert the column to numbers, or to a category."
+    SET_DATE_FORMAT = "Convert the column to dates, or to a category."
+    ADD_PERCENT = "Add the sign, or divide it by 100."
+    SET_TYPE = "Give the column as it was at fit."
+
+
+class CellError(ValueError):
+    """A cell is invalid, or could be parsed only by guessing.
+
+    The parts of the message are attributes, so that the command line can reword it with the line
+    of the file and the option to pass.
+    """
+
+    def __init__(self, column: Any, row: int, value: Any, problem: str, advice: Advice) -> None:
+        super().__init__(column, row, value, problem, advice)
+        self.column, self.row, self.problem, self.advice = column, row, problem, advice
+        self.value = value.item() if isinstance(value, np.number) else value
+
+    def __str__(self) -> str:
+        cell = f"{self.value!r} in column {self.column!r}, at position {self.row},"
+        return f"{cell} {self.problem} {self.advice.value}"
 
 
 class Cells(NamedTuple):
@@ -110,6 +141,12 @@ class Cells(NamedTuple):
         expanded[:-1][~self.missing] = items
         return expanded[:-1] if self.indices is None else expanded[self.indices]
 
+    def raise_first(self, name: Any, bad: Array, problem: str, advice: Advice) -> NoReturn:
+        """Raise a `CellError` for the first row of the column `name` whose value is `bad`."""
+        row = int(self.by_row(bad, False).argmax())
+        value = self.values[row if self.indices is None else self.indices[row]]
+        raise CellError(name, row, value, problem, advice)
+
     def counts(self) -> I64:
         """Return the number of rows that refer to each present value."""
         if self.indices is None:
@@ -195,6 +232,7 @@ def _factorise(series: nw.Series[Any]) -> tuple[I64, list[Any], list[Any] | None
 
 
 def _factorise_arrow_dictionary(array: Any) -> tuple[I64, list[Any], list[Any] | None]:
+    """Return what `_factorise` does, for an Arrow array that is already dictionary-encoded."""
     array = array.combine_chunks() if hasattr(array, "chunks") else array
     # Only pandas can decode its extension types, such as the intervals of `pandas.cut`.
     is_extension = hasattr(array.dictionary.type, "extension_name")

@@ -20,7 +20,8 @@ NANOSECONDS = 1e9  # In a second.
 class Column:
     """How a column was read at fit, so that new data can be read in the same way.
 
-    The names of the fields are keys in model files.
+    Model files store the fields under the keys of `COLUMN_DEFAULTS` in `model/file/container.py`,
+    which are matched to them by position. So the order of the fields must not change.
 
     Attributes
     ----------
@@ -28,17 +29,19 @@ class Column:
         One of `KINDS`. Categories are text. Empty and id columns are in no tree.
     offset : int
         Subtracted before the conversion to float64, to keep precision. It is the minimum of large
-        integers, or the first whole second of times and durations.
+        integers, or of times or durations rounded down to seconds.
     levels : tuple of str
         The levels of a text column. A level's code is its position here.
     ordered : bool
         Whether the order of the levels has a meaning.
     style : str
-        The format (a decimal mark or a date order), if the training table determined one.
+        The column's format: one of `DECIMAL_MARKS` for numbers, or of `DATE_ORDERS` for times. It
+        is "" if the training table determined none.
     pattern : str
         A `strptime` pattern, if the dates cannot be parsed without it.
     literal : bool
-        Whether the column comes from model file format 1, which matched levels only exactly.
+        Whether the column was loaded from model file format 1, and keeps that format's rules: a
+        level is never matched by value or regardless of case, and a time column accepts durations.
     zone : str
         The time zone of calendar columns and of times that name no zone. It is "" for UTC.
     level_kind : str

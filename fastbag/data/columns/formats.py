@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbag.data.columns import times
-from fastbag.data.columns.cells import Cells
+from fastbag.data.columns.cells import Advice, Cells
 from fastbag.data.columns.column import DURATION, NUMBER, TIME, Column
-from fastbag.data.columns.errors import Advice, raise_first
 from fastbag.data.columns.normalisation import normalise_cells
 from fastbag.data.columns.numbers import COMMA, DECIMAL_MARKS, POINT, parse_numbers
 from fastbag.data.columns.parse_options import ParseOptions
@@ -49,9 +48,7 @@ class Parser(NamedTuple):
 PARSERS = {
     NUMBER: Parser("number", DECIMAL_MARKS, lambda values, *_: parse_numbers(values)),
     TIME: Parser("date", times.DATE_ORDERS, times.parse_timestamps),
-    DURATION: Parser(
-        "time of day or duration", (), lambda values, *_: times.parse_durations(values)
-    ),
+    DURATION: Parser("time of day or duration", (), times.parse_durations),
 }
 
 
@@ -107,7 +104,7 @@ class _PossibleFormats:
         return formats
 
     def determined(self, among: Collection[str]) -> set[str]:
-        """Return those of some formats that are the only likely format of at least one column."""
+        """Return each format in `among` that is the only likely format of some column."""
         likely = map(without_year_first, self._by_column.values())
         return {formats[0] for formats in likely if len(formats) == 1 and formats[0] in among}
 
@@ -121,7 +118,7 @@ class FormatResolver:
         self._so_far = _PossibleFormats()
 
     @cached_property
-    def _whole_table(self) -> _PossibleFormats:
+    def _all_rows(self) -> _PossibleFormats:
         """The formats that all rows allow. This takes a pass over the table, so it is lazy."""
         possible = _PossibleFormats()
         for name, cells in self._table():
@@ -149,21 +146,21 @@ class FormatResolver:
         parser = PARSERS[column.kind]
         if not (parsable := is_parsable(parsed)).all():
             problem = f"is not a {parser.noun} like the rest."
-            raise_first(name, cells, ~parsable, problem, Advice.FIX_CELL)
+            cells.raise_first(name, ~parsable, problem, Advice.FIX_CELL)
         formats = self._consistent_formats(name, cells, parsed, column.kind)
         if is_ambiguous(parsed, formats).any():
-            formats = self._likeliest_formats(name, parsed, formats, column.style)
+            formats = self._narrow(name, parsed, formats, column.style)
         if (ambiguous := is_ambiguous(parsed, formats)).any():
             if column.kind == TIME:
                 part = "day or the month" if len(without_year_first(formats)) > 1 else "year"
                 problem = f"may have the {part} first."
-                raise_first(name, cells, ambiguous, problem, Advice.SET_DATE_FORMAT)
+                cells.raise_first(name, ambiguous, problem, Advice.SET_DATE_FORMAT)
             # If nothing suggests decimal commas, `6.000` is 6. But `6,000` remains ambiguous.
-            if not (self._options.semicolons or self._whole_table.determined(DECIMAL_MARKS)):
+            if not (self._options.semicolons or self._all_rows.determined(DECIMAL_MARKS)):
                 ambiguous &= [COMMA in str(value) for value in cells.present()]
             if ambiguous.any():
                 problem = "may have a decimal mark or a thousands mark."
-                raise_first(name, cells, ambiguous, problem, Advice.SET_DECIMAL)
+                cells.raise_first(name, ambiguous, problem, Advice.SET_DECIMAL)
             formats = [POINT]
         fmt, *alternatives = without_year_first(formats)
         typed = self._options.mask_missing_numbers(cells.with_values(parsed[fmt]))
@@ -185,26 +182,22 @@ class FormatResolver:
         problem = f'is not a number with "{fmt}" as its decimal mark.'
         if kind == TIME:
             problem = "has its day and month in another order than the rest."
-        raise_first(name, cells, ~valid, problem, Advice.FIX_CELL)
+        cells.raise_first(name, ~valid, problem, Advice.FIX_CELL)
 
-    def _likeliest_formats(
-        self, name: Any, parsed: Parsed, formats: list[str], at_fit: str
-    ) -> list[str]:
+    def _narrow(self, name: Any, parsed: Parsed, formats: list[str], at_fit: str) -> list[str]:
         """Narrow down formats that disagree. `at_fit` is the column's format at fit, or "".
 
         The evidence is, in order, the rest of the column, the table's other columns, and the fit.
         """
-        formats = [fmt for fmt in formats if fmt in self._whole_table.get(name, parsed)] or formats
+        formats = [fmt for fmt in formats if fmt in self._all_rows.get(name, parsed)] or formats
         if not at_fit and _suggests_year_first(parsed, formats):
             return formats
         if at_fit != times.YEAR_FIRST:
             formats = without_year_first(formats)
-            determined = self._whole_table.determined(formats)
+            determined = self._all_rows.determined(formats)
             # A format that training also had is no sign that this table is written differently.
-            is_like_fit = at_fit in formats and determined <= {
-                c.style for c in self._columns_at_fit
-            }
-            if len(determined) == 1 and not is_like_fit:
+            formats_at_fit = {column.style for column in self._columns_at_fit}
+            if len(determined) == 1 and not (at_fit in formats and determined <= formats_at_fit):
                 return list(determined)
         return [at_fit] if at_fit in formats else without_year_first(formats)
 

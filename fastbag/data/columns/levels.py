@@ -33,10 +33,8 @@ def commonest_variants(counts: Counter[str]) -> dict[str, str]:
     different things.
     """
     commonest: dict[str, str] = {}
-    return {
-        text: commonest.setdefault(caseless(text), text) if len(text) > 1 else text
-        for text in sorted(counts, key=lambda text: (-counts[text], text))
-    }
+    by_frequency = sorted(counts, key=lambda text: (-counts[text], text))
+    return {t: commonest.setdefault(caseless(t), t) if len(t) > 1 else t for t in by_frequency}
 
 
 def order_levels(counts: Counter[Any], order: list[Any] | None) -> tuple[tuple[str, ...], bool]:

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.columns.cells import Cells
+from fastbag.data.columns.cells import Advice, Cells
 from fastbag.data.columns.column import Column
-from fastbag.data.columns.errors import Advice, raise_first
 from fastbag.kernels.layout import Array
 
 _MAX_FRACTION = 1.5  # Ratios often exceed 1 by a little.
@@ -21,17 +20,17 @@ _MAX_GROWTH = 10  # How many times the largest percentage at fit a plain number 
 
 def are_percentage_points(numbers: Array) -> Array:
     """Return for each column whether most of its non-zero numbers are too large for fractions."""
-    sizes = np.abs(numbers.astype(np.float64))
-    return 2 * (sizes > _MAX_FRACTION).sum(axis=0) > (sizes > 0).sum(axis=0)
+    magnitudes = np.abs(numbers.astype(np.float64))
+    return 2 * (magnitudes > _MAX_FRACTION).sum(axis=0) > (magnitudes > 0).sum(axis=0)
 
 
-def shift_decimal_point(number: float, places: int) -> Decimal:
-    """Return `number * 10**places` in decimal arithmetic.
+def shift_decimal_point(number: float, exponent: int) -> Decimal:
+    """Return `number * 10**exponent` in decimal arithmetic.
 
     Dividing a percentage by 100 in floating point does not always give the same float as parsing
     the fraction from text.
     """
-    return Decimal(repr(number)).scaleb(places, Context(prec=20))
+    return Decimal(repr(number)).scaleb(exponent, Context(prec=20))
 
 
 def scale_percentages(
@@ -60,7 +59,7 @@ def scale_percentages(
     too_large = ~has_sign & (np.abs(values) > max(_MAX_GROWTH * column.largest_percentage, 1))
     if holds_percentages and too_large.any():
         problem = "may lack its percent sign: the column holds percentages, and 45% is 0.45."
-        raise_first(name, numbers, too_large, problem, Advice.ADD_PERCENT)
+        numbers.raise_first(name, too_large, problem, Advice.ADD_PERCENT)
     return column, numbers.with_values(values)
 
 

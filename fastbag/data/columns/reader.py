@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.columns import formats
-from fastbag.data.columns.cells import Cells, object_array
+from fastbag.data.columns.cells import Advice, Cells, object_array
 from fastbag.data.columns.column import DURATION, EMPTY, ID, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.errors import Advice, raise_first
 from fastbag.data.columns.levels import as_decimal, commonest_variants
 from fastbag.data.columns.normalisation import normalise_cells, text_form
 from fastbag.data.columns.numbers import any_leading_zero
@@ -32,7 +31,7 @@ _N_EXAMPLES, _MAX_EXAMPLE_LENGTH, _EXAMPLE_CANDIDATES = 3, 80, 100
 
 
 class CellReader:
-    """Reads the columns of one table, whole or in chunks.
+    """Reads the columns of one table, at once or in chunks.
 
     At fit, `infer` decides what each column is. At fit and at predict, `encode` turns its cells
     into floats. The methods take the column's `name` for messages, and to recognise its chunks.
@@ -145,7 +144,7 @@ class CellReader:
                 if not (pattern and (expected, kind) == (TIME, NUMBER)):
                     noun = formats.PARSERS[expected].noun
                     problem = f"is not a {noun}, as the column's cells were at fit."
-                    raise_first(name, cells, formats.is_valid(values), problem, Advice.SET_TYPE)
+                    cells.raise_first(name, formats.is_valid(values), problem, Advice.SET_TYPE)
                 cells = cells.with_values(object_array(list(map(text_form, values.tolist()))))
         if column.kind == EMPTY or not len(cells.present()):
             size = len(cells.values)
@@ -196,7 +195,7 @@ class CellReader:
         for group in groups:
             if not self._options.from_file and sum("." in text for text in group) > 1:
                 problem = f"may be the number {group[0]}, or a code that differs from it."
-                raise_first(name, cells, texts == group[-1], problem, Advice.SET_DECIMAL)
+                cells.raise_first(name, texts == group[-1], problem, Advice.SET_DECIMAL)
         return False
 
 

@@ -14,9 +14,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fastbag.data.columns.cells import NUMBER_TYPES, Cells, as_numpy_time, object_array
+from fastbag.data.columns.cells import NUMBER_TYPES, Advice, Cells, as_numpy_time, object_array
 from fastbag.data.columns.column import EMPTY, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.errors import Advice, raise_first
 from fastbag.data.columns.formats import PARSERS, is_ambiguous, is_valid, without_year_first
 from fastbag.data.columns.levels import LevelIndex, as_decimal, order_levels, without_point_zero
 from fastbag.data.columns.normalisation import NA_MARKERS, normalise, normalise_cells, text_form
@@ -180,7 +179,7 @@ def _match_typed(name: Any, cells: Cells, column: Column, typed: Array, codes: F
             levels = " or ".join(repr(column.levels[code]) for code in matches[:2])
             problem = f"may be the level {levels}, since it is no longer text."
             bad = np.arange(len(values)) == position
-            raise_first(name, cells, bad, problem, Advice.SET_TYPE)
+            cells.raise_first(name, bad, problem, Advice.SET_TYPE)
         if matches:
             codes[position] = matches[0]
     # If some levels are numbers, so may a new one be, unless the numbers look like level codes.
@@ -190,4 +189,4 @@ def _match_typed(name: Any, cells: Cells, column: Column, typed: Array, codes: F
     bad = np.isnan(codes) & ((is_number & (not may_be_new)) | (is_time & (not column.ordered)))
     if bad.any():
         problem = "is no level, and the column held text at fit."
-        raise_first(name, cells, bad, problem, Advice.SET_TYPE)
+        cells.raise_first(name, bad, problem, Advice.SET_TYPE)

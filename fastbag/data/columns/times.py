@@ -27,22 +27,13 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _MAX_LENGTH = 80  # Longer text is not worth matching against the patterns.
 _CACHE_SIZE = 1 << 17  # Enough for every second of a day.
 
-# The keys are the shapes of dates: Y is four digits, n is one or two, and b is a month's name.
-_UNAMBIGUOUS_PATTERNS = {
-    "Ynn": "%Y %m %d",
-    "Yn": "%Y %m",
-    "nY": "%m %Y",
-    "nbY": "%d %b %Y",
-    "bnY": "%b %d %Y",
-    "Ybn": "%Y %b %d",
-    "nbn": "%d %b %y",
-    "bnn": "%b %d %y",
-    "bY": "%b %Y",
-    "Yb": "%Y %b",
-    "bn": "%b %y",
-}
+_DAY_PATTERNS = ["%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y", "%b %d %y"]
+_MONTH_PATTERNS = ["%Y %m", "%m %Y", "%b %Y", "%Y %b", "%b %y"]
+_TO_SHAPE = str.maketrans("dmy", "nnn", "% ")
+# The keys are the shapes of dates: Y is four digits, n is one or two, and b is a month's name. Only
+# the last two shapes depend on the date order.
 _PATTERNS_BY_ORDER: dict[str, Sequence[str | None]] = {
-    **{shape: [pattern] * len(DATE_ORDERS) for shape, pattern in _UNAMBIGUOUS_PATTERNS.items()},
+    **{p.translate(_TO_SHAPE): [p] * len(DATE_ORDERS) for p in _DAY_PATTERNS + _MONTH_PATTERNS},
     "nnY": ["%d %m %Y", "%m %d %Y", None],
     "nnn": ["%d %m %y", "%m %d %y", "%y %m %d"],
 }
@@ -112,8 +103,11 @@ def infer_zone(values: list[Any], pattern: str = "") -> str:
     return ""
 
 
-def parse_durations(values: list[Any]) -> dict[str, Array]:
-    """Parse normalised values as durations, which have only one format, giving NaT on failure."""
+def parse_durations(values: list[Any], pattern: str = "", zone: str = "") -> dict[str, Array]:
+    """Parse normalised values as durations, which have only one format, giving NaT on failure.
+
+    `pattern` and `zone` are not used. They give it the signature of `parse_timestamps`.
+    """
     return {"clock": _time_array(list(map(parse_duration, values)), "m")}
 
 

@@ -66,7 +66,7 @@ def _offset_at(zone: ZoneInfo, second: int, is_local: bool = False) -> int:
 
 
 def offset_table(zone: str, days: I64, is_local: bool = False) -> tuple[I64, I64]:
-    """Return the start seconds and the offsets of intervals that cover some ascending days.
+    """Return the start seconds and the offsets of intervals that cover `days`, which ascend.
 
     An interval starts at the beginning of each day, and wherever the offset changes.
     """
@@ -88,7 +88,7 @@ def _offsets_in_day(zone: str, day: int, is_local: bool) -> list[tuple[int, int]
 
 
 def offsets_at(zone: str, seconds: I64, is_local: bool = False) -> I64:
-    """Return the zone's offset at each of some seconds."""
+    """Return the zone's offset at each of the `seconds`."""
     starts, offsets = offset_table(zone, np.unique(seconds // DAY), is_local)
     return offsets[starts.searchsorted(seconds, "right") - 1]
 

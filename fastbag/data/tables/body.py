@@ -21,12 +21,10 @@ from fastbag.kernels.layout import I64, Array
 from fastbag.text import counted
 
 CELLS_PER_CHUNK = 1_000_000
-_MIN_CHUNK_ROWS = (
-    2000  # Each column of a chunk has a fixed cost, so wide tables wait for this many,
-)
-_MAX_BUFFERED_BLOCKS = 8  # as far as this bound on memory allows.
+_MIN_CHUNK_ROWS = 2000  # Wide tables wait for this many, as a chunk has a fixed cost per column.
+_MAX_BUFFERED_BLOCKS = 8  # This bounds the memory that such waiting takes.
 
-BlockReader = Callable[[], Iterator[RecordBlock]]
+BlockReader = Callable[[TableLayout], Iterator[RecordBlock]]
 
 
 class _Rows(NamedTuple):
@@ -56,13 +54,13 @@ class _Rows(NamedTuple):
 class TextTable(TableFile):
     """A table among records of text, from a delimited file or a worksheet.
 
-    `blocks` reads the records anew at each call, from the first line of data on.
+    `blocks` reads the records anew at each call, from the layout's first line of data on.
     """
 
     def __init__(
-        self, name: str, hints: ParseOptions, layout: TableLayout, blocks: BlockReader
+        self, name: str, options: ParseOptions, layout: TableLayout, blocks: BlockReader
     ) -> None:
-        self.name, self.hints, self._layout, self._read_blocks = name, hints, layout, blocks
+        self.name, self.options, self._layout, self._read_blocks = name, options, layout, blocks
         self.names, self.unnamed, self.notes = layout.names, layout.unnamed, layout.notes
         self.has_header = layout.header is not None
         self._malformed: dict[int, TextRecord] = {}  # The records of a wrong length, by line.
@@ -101,7 +99,7 @@ class TextTable(TableFile):
         Repeats of the header are dropped, and so is a rule just below the header.
         """
         n_columns, n_pending_empty, is_below_header = len(self.names), 0, self.has_header
-        for block in self._read_blocks():
+        for block in self._read_blocks(self._layout):
             starts, lengths = block.starts, block.lengths
             has_text = (block.fields.str.strip_chars(PADDING) != "").to_numpy()
             n_texts_before = np.append(0, np.cumsum(has_text))  # By field.
@@ -124,7 +122,7 @@ class TextTable(TableFile):
             self._add_notes(f"left out {counted(n_pending_empty, 'empty row')} at the end")
 
     def _repeats_header(self, block: RecordBlock) -> Array:
-        """Return a mask of the copies of the header, which concatenated files have.
+        """Return a mask of the repeats of the header, which concatenated files have.
 
         They are looked for only if the header has a word in a value column, as no row does.
         """

@@ -15,7 +15,7 @@ import numpy as np
 from fastbag.data.columns.normalisation import caseless, normalise
 from fastbag.data.columns.numbers import DECIMAL_MARKS, parse_number, parse_numbers
 from fastbag.data.tables.layout import TableLayout
-from fastbag.data.tables.records import VALUE, WORD, Records, TextRecord, field_type
+from fastbag.data.tables.records import VALUE, WORD, Records, TextRecord
 from fastbag.data.tables.table import TableChunk
 
 MAX_FOOTER_ROWS = 60
@@ -64,9 +64,8 @@ def _start_of_notes(tail: Records, layout: TableLayout) -> int:
     last = next((k for k in reversed(range(len(tail))) if _is_surely_data(tail[k], layout)), None)
     if len(layout.names) == 1 or last is None:
         return len(tail)
-    first_column = {
-        normalise(r.fields[0]) for r in [*layout.sample, *tail] if r.line <= tail[last].line
-    }
+    rows = [record for record in [*layout.sample, *tail] if record.line <= tail[last].line]
+    first_column = {normalise(row.fields[0]) for row in rows}
     prose_is_rare = sum(bool(_PROSE.match(f)) for f in first_column) <= len(first_column) // 10
     breaks = [k for k, (a, b) in enumerate(pairwise(tail), 1) if a.is_rule or b.line > a.next_line]
     # A blank line or a rule ends the table only if there is none within it.
@@ -74,8 +73,8 @@ def _start_of_notes(tail: Records, layout: TableLayout) -> int:
     for index in reversed(range(last + 1, len(tail))):
         record, nonempty = tail[index], tail[index].nonempty
         text = normalise(record.fields[nonempty[0]])
-        types = [field_type(record.fields[k]) for k in nonempty[1:] if k in layout.value_columns]
-        is_like_data = text in first_column or any(kind != WORD for kind in types)
+        later = [k for k in nonempty[1:] if k in layout.value_columns]
+        is_like_data = text in first_column or record.count_type(WORD, later) < len(later)
         is_lone_word = len(nonempty) == 1 and record.count_type(WORD, layout.value_columns)
         is_prose = (prose_is_rare and _PROSE.match(text)) or _has_summary_label([text])
         is_note = not is_like_data and (index >= first_break or is_prose or is_lone_word)
@@ -86,7 +85,7 @@ def _start_of_notes(tail: Records, layout: TableLayout) -> int:
 
 def _is_surely_data(record: TextRecord, layout: TableLayout) -> bool:
     """Return whether a record cannot be a note. One of the wrong length needs more evidence."""
-    n_values, n_words = (record.count_type(kind, layout.value_columns) for kind in (VALUE, WORD))
+    n_values, n_words = (record.count_type(t, layout.value_columns) for t in (VALUE, WORD))
     if record.is_rule or normalise(record.fields[0]).endswith(":"):
         return False
     if not record.trimmed_length <= len(layout.names) <= len(record.fields):
@@ -120,14 +119,14 @@ class _ColumnSum:
 
     @property
     def stated(self) -> float:
+        """The total that `field` states, or NaN."""
         return parse_number(normalise(self.field))[DECIMAL_MARKS.index(self.mark)]
 
     def add(self, cells: list[str]) -> None:
+        """Add those of the cells that are finite numbers under this decimal mark."""
         distinct = Counter(cells)
         counts = np.array(list(distinct.values()), np.int64)
-        numbers = parse_numbers([normalise(cell) for cell in distinct])[self.mark].astype(
-            np.float64
-        )
+        numbers = parse_numbers(list(map(normalise, distinct)))[self.mark].astype(np.float64)
         finite = np.isfinite(numbers)
         self.total += float(counts[finite] @ numbers[finite])
         self.largest = max(self.largest, np.abs(numbers[finite]).max(initial=0))

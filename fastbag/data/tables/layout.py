@@ -153,9 +153,9 @@ class _LayoutSniffer:
             )
         return top, has_header
 
-    def _count(self, record: TextRecord, kind: int) -> int:
+    def _count(self, record: TextRecord, wanted_type: int) -> int:
         """Return how many fields of this type a record has in the value columns."""
-        return record.count_type(kind, self._value_columns)
+        return record.count_type(wanted_type, self._value_columns)
 
     def _is_dense(self, record: TextRecord) -> bool:
         """Return whether a record has over half as many non-empty fields as the fullest row.
@@ -241,10 +241,8 @@ def without_comments(records: Records, split_at_spaces: bool) -> Records:
     last, below = records[count - 1], records[count:]
     length = Counter(len(record.fields) for record in below).most_common(1)[0][0]
     if last.fields[0] == COMMENT and len(last.fields) > 1:
-        counts_up = [normalise(record.fields[0]) for record in below[:2]] in (
-            ["0", "1"],
-            ["1", "2"],
-        )
+        first_cells = [normalise(record.fields[0]) for record in below[:2]]
+        counts_up = first_cells in (["0", "1"], ["1", "2"])
         if not split_at_spaces or (counts_up and len(last.fields) == length):
             return [last, *below]
         if last.count_type(VALUE, range(length + 1)):

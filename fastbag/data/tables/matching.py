@@ -24,8 +24,8 @@ class ModelInput:
     def __init__(self, source: TableSource, schema: Schema) -> None:
         self.table, self._schema = source.open(schema), schema
         self._positions = self._match_columns()
-        hints = replace(self.table.hints, missing=(*schema.missing, *self.table.hints.missing))
-        self.reader = CellReader(self._format_evidence, hints, schema.columns.values())
+        options = replace(self.table.options, missing=schema.missing + self.table.options.missing)
+        self.reader = CellReader(self._format_evidence, options, schema.columns.values())
         self._n_rows, self._n_missing = 0, np.zeros(schema.n_columns)
 
     def chunks(self) -> Iterator[tuple[TableChunk, F64]]:
@@ -84,8 +84,6 @@ class ModelInput:
         if schema.named and not all(map(is_positional, labels)):
             raise no_column_error(labels[absent[0]], table.names, table.name)
         if len(in_order) != schema.n_columns:
-            raise ValueError(
-                f"The model has no column names, so {table.name} must hold exactly its "
-                f"{schema.n_columns} columns, not {n_in_file}."
-            )
+            needed = f"exactly its {schema.n_columns} columns, not {n_in_file}"
+            raise ValueError(f"The model has no column names, so {table.name} must hold {needed}.")
         return in_order

@@ -23,8 +23,8 @@ class ParquetFile(TableFile):
 
     line_noun = "row"
 
-    def __init__(self, path: Path, hints: ParseOptions) -> None:
-        self.name, self.hints, self._path = path.name, hints, path.resolve()
+    def __init__(self, path: Path, options: ParseOptions) -> None:
+        self.name, self.options, self._path = path.name, options, path.resolve()
         self._scan = pl.scan_parquet(self._path, glob=False)
         self.names = self._scan.collect_schema().names()
         with self._path.open("rb") as file:

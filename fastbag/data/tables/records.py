@@ -59,12 +59,13 @@ class TextRecord(NamedTuple):
 
     @property
     def is_rule(self) -> bool:
+        """Whether the record draws a horizontal line, such as `-----`."""
         is_long = any(len(field) >= _MIN_RULE_LENGTH for field in self.fields)
         return is_long and bool(_RULE.fullmatch("".join(self.fields)))
 
-    def count_type(self, kind: int, positions: Iterable[int]) -> int:
-        """Return how many of the fields at `positions` are a `VALUE`, or a `WORD`."""
-        return sum(field_type(self.fields[k]) == kind for k in positions if k < len(self.fields))
+    def count_type(self, wanted: int, positions: Iterable[int]) -> int:
+        """Return how many of the fields at `positions` have the `wanted` type, such as `WORD`."""
+        return sum(field_type(self.fields[k]) == wanted for k in positions if k < len(self.fields))
 
     def padded(self, length: int) -> "TextRecord":
         """Return the record with empty fields added, if it has fewer than `length`."""
@@ -84,6 +85,7 @@ class RecordBlock(NamedTuple):
 
     @classmethod
     def of(cls, fields: list[str], lengths: list[int], lines: Sequence[int] | I64) -> "RecordBlock":
+        """Build a block from the concatenated fields, and each record's length and first line."""
         sizes = np.array(lengths, np.int64)
         series = pl.Series("cells", fields, pl.String)
         return cls(series, np.cumsum(sizes) - sizes, sizes, np.asarray(lines, np.int64))
@@ -95,11 +97,11 @@ class RecordBlock(NamedTuple):
 
 def field_type(field: str) -> int:
     """Return `MISSING`, `VALUE` or `WORD`, allowing any decimal mark and any order of a date."""
-    return _tidy_field_type(normalise(field)[:100])
+    return _normalised_field_type(normalise(field)[:100])
 
 
 @functools.lru_cache(1 << 12)
-def _tidy_field_type(text: str) -> int:
+def _normalised_field_type(text: str) -> int:
     if is_missing_among_values(text):
         return MISSING
     if not all(map(math.isnan, parse_number(text))):

@@ -51,7 +51,7 @@ class TableSource:
         suffix, names = self.path.suffix.lower(), (schema and schema.labels) or ()
         with reporting_read_errors(self.path.name):
             if suffix in PARQUET_SUFFIXES:
-                return ParquetFile(self.path, self._hints())
+                return ParquetFile(self.path, self._parse_options())
             if suffix in (".xlsx", ".xlsm"):
                 # A model without a profile reads 45% as 45, but was fitted on the sheet's 0.45.
                 return self._open_workbook(names, percent_signs=not schema or bool(schema.profile))
@@ -69,8 +69,8 @@ class TableSource:
             raise ValueError(f'--encoding takes a name such as cp1251, not "{encoding}".') from None
         dialect = sniff_dialect(sample, delimiter, names)
         layout = self._layout(dialect.parse(sample), names, dialect.delimiter == SPACES)
-        hints = self._hints(semicolons=dialect.delimiter == ";")
-        table = TextTable(self.path.name, hints, layout, partial(file.blocks, dialect, layout))
+        options = self._parse_options(semicolons=dialect.delimiter == ";")
+        table = TextTable(self.path.name, options, layout, partial(file.blocks, dialect))
         if not codecs.lookup(encoding).name.startswith("utf"):
             table.encoding, table.notes = encoding, [f"decoded as {encoding}", *table.notes]
         return table
@@ -81,7 +81,7 @@ class TableSource:
         book = Workbook(self.path, self.skip, percent_signs)
         layout = self._layout(book.sample, names, split_at_spaces=False)
         check_calculated(layout.header.fields if layout.header else ())
-        table = TextTable(self.path.name, self._hints(), layout, partial(book.blocks, layout))
+        table = TextTable(self.path.name, self._parse_options(), layout, book.blocks)
         table.line_noun, table.notes = "row", [*book.notes, *table.notes]
         return table
 
@@ -95,17 +95,15 @@ class TableSource:
             layout.notes.insert(0, f"skipped {counted(n_comments, 'comment')}")
         return layout
 
-    def _hints(self, semicolons: bool = False) -> ParseOptions:
+    def _parse_options(self, semicolons: bool = False) -> ParseOptions:
         """Check the options about cells, and return them in the form that `CellReader` takes."""
-        decimal, pattern = self.decimal, self.date_format
-        if decimal not in (None, *DECIMAL_MARKS):
-            raise ValueError(f'--decimal must be "." or ",", not "{decimal}".')
-        if pattern is not None and not _is_date_format(pattern):
+        if self.decimal not in (None, *DECIMAL_MARKS):
+            raise ValueError(f'--decimal must be "." or ",", not "{self.decimal}".')
+        decimal, pattern = self.decimal or "", self.date_format or ""
+        if self.date_format is not None and not _is_date_format(pattern):
             raise ValueError(f'--date-format takes a pattern such as %d/%m/%Y, not "{pattern}".')
         markers = tuple(marker for text in self.missing for marker in _split_markers(text))
-        return ParseOptions(
-            decimal or "", pattern or "", markers, from_file=True, semicolons=semicolons
-        )
+        return ParseOptions(decimal, pattern, markers, from_file=True, semicolons=semicolons)
 
 
 def _split_markers(text: str) -> list[str]:

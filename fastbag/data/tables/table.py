@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fastbag.data.columns.cells import Cells, object_array
-from fastbag.data.columns.errors import Advice, CellError
+from fastbag.data.columns.cells import Advice, CellError, Cells, object_array
 from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.tables.records import CSV
 from fastbag.kernels.layout import I64
@@ -19,7 +18,7 @@ from fastbag.kernels.layout import I64
 UNCALCULATED = "\0formula "  # Followed by an address, it stands for a formula that has no value.
 _MIN_FACTORISED_ROWS, _DISTINCT_SAMPLE, _MAX_DISTINCT_SHARE = 1000, 20_000, 0.8
 _MAX_SHOWN_CHARACTERS = 80
-_ADVICE = {
+_ADVICE_FOR_FILES = {
     Advice.FIX_CELL: 'Correct it, pass --missing "{value}", or fit with --categorical "{column}".',
     Advice.SET_DECIMAL: "Pass --decimal . or --decimal ,",
     Advice.SET_DATE_FORMAT: "Pass --date-format, such as %d/%m/%Y or %m/%d/%Y.",
@@ -49,7 +48,7 @@ class TableFile(ABC):
 
     name: str  # Of the file, for messages.
     names: list[str]  # Of the columns.
-    hints: ParseOptions
+    options: ParseOptions
     has_header: bool = True
     unnamed: Sequence[str] = ()  # The names that were made up for empty fields of the header.
     index_columns: Sequence[str] = ()  # Those that the file's metadata calls an index.
@@ -89,7 +88,7 @@ class TableFile(ABC):
         except CellError as error:
             value = str(error.value)[:_MAX_SHOWN_CHARACTERS]
             where = f'column "{error.column}", {self.line_noun} {lines[error.row]} of {self.name}'
-            advice = _ADVICE[error.advice].format(value=value, column=error.column)
+            advice = _ADVICE_FOR_FILES[error.advice].format(value=value, column=error.column)
             raise ValueError(f'"{value}" in {where}, {error.problem} {advice}') from None
 
 

@@ -69,6 +69,7 @@ class Workbook:
             raise ValueError(f"Cannot read {self._path.name} as a workbook: {error}") from None
 
     def _sample(self, sheet: Any, skip: int) -> list[TextRecord]:
+        """Return the first non-empty records of a sheet."""
         return list(islice((r for r in self._records(sheet, skip) if r.fields), SAMPLE_SIZE))
 
     def _records(self, sheet: Any, skip: int) -> Iterator[TextRecord]:
@@ -78,6 +79,7 @@ class Workbook:
             yield TextRecord(line, fields[: TextRecord(line, fields).trimmed_length])
 
     def _as_text(self, cell: Any) -> str:
+        """Return a cell as text that parses back to its value."""
         value = cell.value
         is_placeholder = value is None or (value == 0 and self._has_placeholder_zeros)
         if is_placeholder and self._is_numeric_formula(cell):
