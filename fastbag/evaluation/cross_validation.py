@@ -14,7 +14,7 @@ from sklearn import model_selection
 
 from fastbag.data.dataset import Dataset
 from fastbag.evaluation.duplicates import count_duplicates, merge_groups
-from fastbag.evaluation.splits import Pairs, ValidationSplits, is_forward_in_time
+from fastbag.evaluation.splits import Pair, Pairs, ValidationSplits, is_forward_in_time
 from fastbag.evaluation.time_order import TimeOrder, find_time_order
 from fastbag.kernels.layout import I64
 from fastbag.text import counted
@@ -24,7 +24,7 @@ N_SPLITS = 5
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
-    """Makes every kind of split for one dataset. All of them keep duplicate rows on one side.
+    """Makes every kind of split for one dataset, keeping duplicate rows on one side.
 
     Attributes
     ----------
@@ -65,15 +65,15 @@ class CrossValidation:
         """Return one split that tests a random `share` of the distinct rows."""
         rows = self._distinct_rows
         pair = model_selection.train_test_split(rows, test_size=share, random_state=self.seed)
-        return self._splits(self._with_duplicates([pair]), f"a random {share:.0%} of rows")
+        return self._splits([self._with_duplicates(*pair)], f"a random {share:.0%} of rows")
 
     def shuffled_folds(self, n_folds: int) -> ValidationSplits:
         """Return shuffled k-fold splits of the distinct rows, stratified for classification."""
         rows, classes = self._distinct_rows, self.dataset.outputs.classes
         kind = model_selection.StratifiedKFold if classes else model_selection.KFold
         folds = kind(n_folds, shuffle=True, random_state=self.seed)
-        pairs = [(rows[a], rows[b]) for a, b in folds.split(rows, self.dataset.targets[rows, 0])]
-        pairs = self._with_duplicates(pairs)
+        positions = folds.split(rows, self.dataset.targets[rows, 0])
+        pairs = [self._with_duplicates(rows[train], rows[test]) for train, test in positions]
         return self._splits(pairs, f"{n_folds} shuffled folds", baseline=self._all_rows)
 
     def group_folds(self, n_folds: int) -> ValidationSplits:
@@ -125,15 +125,12 @@ class CrossValidation:
         groups = merge_groups(self.groups, self.duplicates)
         return ValidationSplits(pairs, baseline or pairs, description, groups, in_time)
 
-    def _with_duplicates(self, pairs: Pairs) -> Pairs:
-        """Extend splits of the distinct rows to all rows. A duplicate joins its original."""
-        duplicates = self.duplicates
-        if duplicates is None:
-            return [(train, test) for train, test in pairs]
-        return [
-            (np.flatnonzero(np.isin(duplicates, train)), np.flatnonzero(np.isin(duplicates, test)))
-            for train, test in pairs
-        ]
+    def _with_duplicates(self, train: I64, test: I64) -> Pair:
+        """Extend a split of the distinct rows to all rows. A duplicate joins its original."""
+        if self.duplicates is None:
+            return train, test
+        is_tested = np.isin(self.duplicates, test)
+        return np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
     def _group_pairs(self, n_folds: int) -> Pairs:
         """Return folds of whole groups, or none if there are fewer than two groups."""
@@ -162,7 +159,7 @@ class CrossValidation:
         return _non_empty(separated) or pairs
 
 
-def _non_empty(pairs: Iterable[tuple[I64, I64]]) -> Pairs:
+def _non_empty(pairs: Iterable[Pair]) -> Pairs:
     return [(train, test) for train, test in pairs if len(train) and len(test)]
 
 
@@ -175,7 +172,7 @@ def _between_dates(order: TimeOrder) -> Pairs:
     return [(rows[:start], rows[start:end]) for start, end in pairwise([*starts, len(rows)])]
 
 
-def _separate_duplicates(train: I64, test: I64, duplicates: I64) -> tuple[I64, I64]:
+def _separate_duplicates(train: I64, test: I64, duplicates: I64) -> Pair:
     """Keep each set of duplicates on the side with its first row, and drop it from the other."""
     both = np.union1d(train, test)
     firsts = both[np.unique(duplicates[both], return_index=True)[1]]

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastbag.kernels.layout import I64
 
-Pairs = list[tuple[I64, I64]]  # The training rows and the test rows of each split.
+Pair = tuple[I64, I64]  # The training rows and the test rows of one split.
+Pairs = list[Pair]
 _BLOCKS_IN_TIME = 20
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -51,8 +52,8 @@ class ValidationSet:
         dataset: Dataset,
         splits: ValidationSplits,
         test_rows: list[I64],
-        weights: F64 | None = None,
-        scorer: Scorer | None = None,
+        weights: F64 | None,
+        scorer: Scorer | None,
     ) -> None:
         self.outputs, self.scorer, self.in_time = dataset.outputs, scorer, splits.in_time
         self.scoring_error: ValueError | None = None
@@ -85,6 +86,10 @@ class ValidationSet:
     def normalised_weights(self, mask: Array) -> F64:
         """Return the weights of the rows in `mask`, scaled to add up to 1."""
         return self.weights[mask] / self.weights[mask].sum()
+
+    def average(self, mask: Array, by_row: F64) -> Any:
+        """Return the weighted mean over the last axis, which has the rows in `mask`."""
+        return (by_row * self.normalised_weights(mask)).sum(axis=-1)
 
     def losses(self, mask: Array, means: F64) -> F64:
         """Return each row's squared error in standard units, summed over its values."""

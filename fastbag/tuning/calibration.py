@@ -23,21 +23,17 @@ def fit_line(
 ) -> LinearCalibration:
     """Return the least-squares line through the mean prediction and target of the `anchor` rows.
 
-    If all rows are the anchor, that is the usual regression line.
+    `anchor` masks the validation rows. If it has them all, this is the usual regression line.
     """
     weights, truth = validation.normalised_weights(mask), validation.targets[:, mask]
     anchor_weights = weights * anchor[mask] if anchor[mask].any() else weights
-    mean_prediction, mean_target = (
-        (values * anchor_weights).sum(axis=1, keepdims=True) / anchor_weights.sum()
-        for values in (means, truth)
-    )
+    mean_prediction = np.average(means, axis=1, weights=anchor_weights, keepdims=True)
+    mean_target = np.average(truth, axis=1, weights=anchor_weights, keepdims=True)
     weighted = (means - mean_prediction) * weights
     covariances = (weighted * (truth - mean_target)).sum(axis=1)
     slopes = _clipped_slopes(covariances, (weighted * (means - mean_prediction)).sum(axis=1))
-    intercepts = (
-        validation.unstandardise(mean_target)[0]
-        - slopes * validation.unstandardise(mean_prediction)[0]
-    )
+    [anchor_x], [anchor_y] = map(validation.unstandardise, (mean_prediction, mean_target))
+    intercepts = anchor_y - slopes * anchor_x
     return LinearCalibration(intercepts, slopes, validation.lowest, validation.highest)
 
 
@@ -58,7 +54,7 @@ def fit_temperature(validation: ValidationSet, mask: Array, means: F64) -> Tempe
 
 
 def expected_losses(validation: ValidationSet, mask: Array, means: F64, excess: F64) -> F64:
-    """Return the (shrinkages, rows) squared errors to expect of the full, calibrated forest.
+    """Return the (n_shrinkages, n_rows) squared errors to expect of the full, calibrated forest.
 
     `excess` is the variance that each prediction has only because it averages few trees. Left in,
     it would favour the candidates whose trees agree with each other. With centred targets y and

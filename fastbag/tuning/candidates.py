@@ -21,12 +21,12 @@ _FRACTIONS: dict[str, tuple[float, ...]] = dict.fromkeys(["best", "random"], (1.
 _SPARSE_FRACTIONS = {"best": (0.6, 0.3), "random": (0.3,)}
 _MAX_SQUARE_ROOTS = 6  # A classifier tries at most this many times the square root of the features.
 _SUBSAMPLES = {"best": 0.632, "random": 0.8}  # A bootstrap sample holds 63.2% of the rows.
-# Shrinkage stores every class's share in every node. A few cost less than the rest of the node.
+# Shrinkage stores every class's share in every node. A few shares add little to its size.
 _FEW_VALUES, _MAX_VALUES, _MAX_TABLE_SIZE = 8, 16, 1 << 27
 
 
 class Hyperparameters(NamedTuple):
-    """Those that need trees of their own. The field names are keys of `best_params_`."""
+    """The hyperparameters that define a candidate. The field names are keys of `best_params_`."""
 
     splitter: str
     max_features: float | str
@@ -74,8 +74,8 @@ def first_round(dataset: Dataset, derive: tuple[str, ...]) -> list[Hyperparamete
     ]
     distinct: dict[Hyperparameters, Hyperparameters] = {}
     for params in [default_forest(dataset), *grid]:
-        count = TreeSettings(max_features=params.max_features).features_tried(n_features)
-        distinct.setdefault(params._replace(max_features=count), params)
+        n_tried = TreeSettings(max_features=params.max_features).features_tried(n_features)
+        distinct.setdefault(params._replace(max_features=n_tried), params)
     return list(distinct.values())
 
 

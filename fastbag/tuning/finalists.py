@@ -19,26 +19,37 @@ Calibrator = Callable[[Array, F64], Calibration]  # Fits one to a mask and its m
 
 
 class Finalist(NamedTuple):
-    """A candidate with one shrinkage and one calibration, and how it did on the validation set."""
+    """A candidate with one shrinkage and one calibration, and how it did on the validation set.
+
+    Attributes
+    ----------
+    calibration, split_calibrations
+        The calibration that was fitted on all rows, and for each split one fitted on the others.
+    is_plain
+        Whether it has neither shrinkage nor calibration.
+    losses
+        Each row's squared error, as expected of the full forest. Without that correction,
+        candidates with fewer out-of-bag trees for each row would be at a disadvantage.
+    key
+        A key that sorts the best finalist first.
+    """
 
     candidate: Candidate
     shrinkage: float
     calibration: Calibration
-    split_calibrations: list[Calibration]  # For each split, one that was fitted on the others.
-    is_plain: bool  # Neither shrunk nor calibrated.
+    split_calibrations: list[Calibration]
+    is_plain: bool
     score: float = np.nan
     mask: Array = np.empty(0, bool)
     means: F64 = np.empty((0, 0))
-    # For each row, as expected of the full forest. Without that correction, candidates with fewer
-    # out-of-bag trees for each row would be at a disadvantage.
     losses: F64 = np.empty(0)
-    key: tuple[float, float] = (np.inf, np.inf)  # Sorts the best first.
+    key: tuple[float, float] = (np.inf, np.inf)
 
 
 def unscored_finalist(race: Race, candidate: Candidate) -> Finalist:
     """Return a candidate without shrinkage or calibration, and do not score it."""
-    identity, n_splits = no_calibration(race.validation), race.validation.split_numbers[-1] + 1
-    return Finalist(candidate, 0.0, identity, [identity] * n_splits, is_plain=True)
+    identity = no_calibration(race.validation)
+    return Finalist(candidate, 0.0, identity, [identity] * len(race.folds), is_plain=True)
 
 
 def plain_finalist(race: Race, candidate: Candidate) -> Finalist:
@@ -50,15 +61,13 @@ def plain_finalist(race: Race, candidate: Candidate) -> Finalist:
     is_complete = candidate.n_trees == race.full_size
     mask = predictions.tree_counts > (0 if is_complete else 1)
     means = predictions.means(mask)[:1]
-    excess = _excess_loss(race, candidate, mask, means)[0]
-    finalist = _finalist(validation, candidate, mask, 0.0, means[0], excess, None)
+    unscored = unscored_finalist(race, candidate)._replace(mask=mask, means=means[0])
+    finalist = _scored(validation, unscored, _excess_loss(race, candidate, mask, means)[0])
     if is_complete:
         return finalist
     final_counts = predictions.tree_counts[mask] * race.full_size / candidate.n_trees
-    improvement = predictions.excess_loss(mask, means, final_counts)[
-        0
-    ] * validation.normalised_weights(mask)
-    return finalist._replace(score=finalist.score - validation.as_score(improvement.sum()))
+    improvement = validation.average(mask, predictions.excess_loss(mask, means, final_counts)[0])
+    return finalist._replace(score=finalist.score - validation.as_score(improvement))
 
 
 def all_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
@@ -67,20 +76,16 @@ def all_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     means = candidate.predictions.means(mask)
     excess, tried = _excess_loss(race, candidate, mask, means), list(range(len(means)))
     if race.out_of_bag and not validation.scorer:
-        errors = expected_losses(validation, mask, means, excess) * validation.normalised_weights(
-            mask
-        )
-        tried = sorted({0, *errors.sum(axis=1).argsort()[:_N_SHRINKAGES]})
+        errors = validation.average(mask, expected_losses(validation, mask, means, excess))
+        tried = sorted({0, *errors.argsort()[:_N_SHRINKAGES]})
     calibrators, finalists = _calibrators(validation, mask, means[0]), []
+    unscored = unscored_finalist(race, candidate)
     for k in tried:
-        make = partial(
-            _finalist, validation, candidate, mask, race.shrinkages[k], means[k], excess[k]
-        )
-        uncalibrated = make(None)
+        shrunk = unscored._replace(shrinkage=race.shrinkages[k], mask=mask, means=means[k])
+        uncalibrated = _scored(validation, shrunk, excess[k])
+        calibrated = (_scored(validation, shrunk, excess[k], fit) for fit in calibrators)
         finalists.append(uncalibrated)
-        finalists += [
-            f for f in map(make, calibrators) if _always_helps(validation, f, uncalibrated)
-        ]
+        finalists += [f for f in calibrated if _always_helps(validation, f, uncalibrated)]
     return finalists
 
 
@@ -111,33 +116,33 @@ def _excess_loss(race: Race, candidate: Candidate, mask: Array, means: F64) -> F
     return candidate.predictions.excess_loss(mask, means, race.n_trees)
 
 
-def _finalist(
-    validation: ValidationSet,
-    candidate: Candidate,
-    mask: Array,
-    shrinkage: float,
-    means: F64,
-    excess: F64,
-    calibrator: Calibrator | None,
+def _scored(
+    validation: ValidationSet, unscored: Finalist, excess: F64, calibrator: Calibrator | None = None
 ) -> Finalist:
+    """Calibrate and score a finalist that so far has only its shrinkage, mask and means.
+
+    `excess` is the `_excess_loss` of each row.
+    """
+    candidate, shrinkage, mask = unscored.candidate, unscored.shrinkage, unscored.mask
     fit = calibrator or (lambda mask, means: no_calibration(validation))
-    calibration, by_split, means = _cross_fit(validation, fit, mask, means)
-    losses, weights = validation.losses(mask, means), validation.normalised_weights(mask)
+    calibration, by_split, means = _cross_fit(validation, fit, mask, unscored.means)
+    losses = validation.losses(mask, means)
     # A slope scales the variance of the predictions by its square.
     scale = np.mean(calibration.slopes**2) if isinstance(calibration, LinearCalibration) else 1
     expected = losses - scale * excess
-    error = float((expected * weights).sum())
+    error = float(validation.average(mask, expected))
     if validation.scorer:
         score = validation.call_scorer(mask, means)
         key = sort_key(score, error)
     else:
-        score, key = validation.as_score((losses * weights).sum()), (0.0, error)
+        score, key = validation.as_score(validation.average(mask, losses)), (0.0, error)
     is_plain = not shrinkage and calibrator is None
     finalist = Finalist(candidate, shrinkage, calibration, by_split, is_plain)
     return finalist._replace(score=score, mask=mask, means=means, losses=expected, key=key)
 
 
 def _calibrators(validation: ValidationSet, mask: Array, means: F64) -> list[Calibrator]:
+    """Return the ways to calibrate that are worth trying."""
     if validation.outputs.classes:
         return [partial(fit_temperature, validation)]
     # The large values of a skewed target dominate the usual line, which then misses the small ones

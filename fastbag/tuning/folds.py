@@ -9,6 +9,7 @@ from fastbag.data.arrays import EncodedX
 from fastbag.data.dataset import Dataset
 from fastbag.data.features import take_encoded_rows
 from fastbag.evaluation.folds import Fold
+from fastbag.evaluation.splits import Pair
 from fastbag.kernels.layout import I64
 from fastbag.model.calibration import Calibration
 from fastbag.model.forest import Forest
@@ -30,39 +31,30 @@ _MAX_ROWS, _MAX_CELLS, _MIN_ROWS = 1 << 14, 1 << 17, 1000
 class TuningFold:
     """One split. It keeps a trainer for each candidate, and those share the ranked features.
 
-    If `train` is None, all rows are trained on, and the `test` rows are scored out of bag. The race
-    looks only at the `scored` rows, which on a large table are a sample of the test rows.
+    Without a `split`, all rows are trained on, and all are `test` rows that are scored out of bag.
+    The race looks only at the `scored` rows, which on a large table are a sample of the test rows.
     """
 
     def __init__(
-        self,
-        rows: TrainingSet,
-        train: I64 | None,
-        test: I64,
-        n_splits: int,
-        settings: TuningSettings,
+        self, rows: TrainingSet, settings: TuningSettings, split: Pair | None, n_splits: int = 1
     ) -> None:
-        self.test, self.out_of_bag = test, train is None
-        self.training = rows if train is None else with_common_levels(rows.take(train))
-        self.scored = _sample(test, rows.dataset, n_splits)
+        self.out_of_bag = split is None
+        self.training = rows if split is None else with_common_levels(rows.take(split[0]))
+        self.test = np.arange(rows.dataset.n_rows) if split is None else split[1]
+        self.scored = _sample(self.test, rows.dataset, n_splits)
         self._all_rows, self._settings = rows, settings
         self._trainers: dict[Hyperparameters, Trainer] = {}
         self._matrices: dict[tuple[str, ...], EncodedX] = {}
 
     def trainer(self, params: Hyperparameters) -> Trainer:
+        """Return the trainer of a candidate, which is made at the first call."""
         if params not in self._trainers:
-            seed, n_trees, n_jobs = (
-                self._settings.seed,
-                self._settings.n_trees,
-                self._settings.n_jobs,
-            )
+            splitter, max_features, derive = params
             criterion = "gini" if self.training.dataset.outputs.classes else "squared_error"
-            tree = TreeSettings(
-                criterion, max_features=params.max_features, splitter=params.splitter
-            )
+            tree = TreeSettings(criterion, max_features=max_features, splitter=splitter)
             sampling = params.sampling(weighted=self._all_rows.weights is not None)
-            bags = SamplingSettings(seed, n_trees, **sampling)
-            settings = FitSettings(TreeLearner(tree), bags, params.derive, n_jobs=n_jobs)
+            bags = SamplingSettings(self._settings.seed, self._settings.n_trees, **sampling)
+            settings = FitSettings(TreeLearner(tree), bags, derive, n_jobs=self._settings.n_jobs)
             self._trainers[params] = Trainer(self.training, settings)
         return self._trainers[params]
 

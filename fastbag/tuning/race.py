@@ -12,14 +12,16 @@ from itertools import product
 import numpy as np
 
 from fastbag.evaluation.predictions import OutOfBagPredictions
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.forest import Forest
 from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads
 from fastbag.parallel.workers import uses_workers
 from fastbag.training.settings import Report, report_nothing
+from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.calibration import expected_losses
-from fastbag.tuning.candidates import Hyperparameters
+from fastbag.tuning.candidates import Hyperparameters, shrinkages_for
 from fastbag.tuning.folds import TuningFold
 from fastbag.tuning.settings import TuningSettings
 
@@ -57,40 +59,54 @@ def sort_key(score: float, error: float) -> tuple[float, float]:
 
 
 class Race:
-    """Grows and compares candidates, on the same folds and the same bags."""
+    """Grows and compares candidates, on the same folds and the same bags.
+
+    Attributes
+    ----------
+    all_rows, folds
+        The fold that trains on all rows, and the folds that score the candidates. Out of bag, the
+        former is the only one of the latter.
+    n_trees
+        The size of the final forest.
+    round_sizes, full_size
+        The number of trees that a candidate has in each round, and when finalists are compared.
+    """
 
     def __init__(
-        self,
-        folds: list[TuningFold],
-        validation: ValidationSet,
-        shrinkages: F64,
-        settings: TuningSettings,
+        self, rows: TrainingSet, splits: ValidationSplits, settings: TuningSettings
     ) -> None:
-        self.validation, self.shrinkages, self.n_trees = validation, shrinkages, settings.n_trees
-        self.out_of_bag, self._folds, self._n_jobs = folds[0].out_of_bag, folds, settings.n_jobs
-        if validation.scorer:
+        self.n_trees, self._n_jobs = settings.n_trees, settings.n_jobs
+        self.out_of_bag, self.all_rows = splits.out_of_bag, TuningFold(rows, settings, None)
+        held_out = [TuningFold(rows, settings, split, len(splits.pairs)) for split in splits.pairs]
+        self.folds = held_out or [self.all_rows]
+        scored = [fold.scored for fold in self.folds]
+        self.validation = ValidationSet(rows.dataset, splits, scored, rows.weights, settings.scorer)
+        self.shrinkages = shrinkages_for(rows.dataset, rows.weights, self.n_trees)
+        if settings.scorer:
             first = _FIRST_TREES_FOR_A_SCORER
         elif not self.out_of_bag:
             first = _FIRST_TREES_FOR_SPLITS
         else:
-            first = (
-                _FIRST_TREES if len(validation.rows) < _MANY_ROWS else _FIRST_TREES_FOR_MANY_ROWS
-            )
-        self.full_size = max(settings.n_trees, first)  # The trees on which finalists are compared.
+            first = _FIRST_TREES if len(scored[0]) < _MANY_ROWS else _FIRST_TREES_FOR_MANY_ROWS
+        self.full_size = max(self.n_trees, first)
         self.round_sizes = [min(int(first * factor), self.full_size) for factor in _ROUND_SIZES]
         self.report: Report = report_nothing
 
     def max_trees(self, n_candidates: int, n_other_options: int) -> int:
-        """Return the progress bar's total: the trees grown if no candidate is dropped early."""
+        """Return the progress bar's total: the trees grown if no candidate is dropped early.
+
+        With held-out rows, that includes the final forest, which is then grown afresh.
+        """
         sizes = np.diff([0, *self.round_sizes, self.full_size])
-        in_rounds = int(sizes @ [n_candidates, *_SURVIVORS])
-        return in_rounds + _N_LEADERS * n_other_options * self.round_sizes[0] + self.full_size
+        total = int(sizes @ [n_candidates, *_SURVIVORS])
+        total += _N_LEADERS * n_other_options * self.round_sizes[0] + self.full_size
+        return total if self.out_of_bag else total + self.n_trees
 
     def new_candidate(self, params: Hyperparameters) -> Candidate:
+        """Return a candidate that has no trees yet."""
         (n_values, n_rows), standardise = self.validation.targets.shape, self.validation.standardise
-        return Candidate(
-            params, OutOfBagPredictions(n_rows, n_values, self.shrinkages, standardise)
-        )
+        predictions = OutOfBagPredictions(n_rows, n_values, self.shrinkages, standardise)
+        return Candidate(params, predictions)
 
     def run(
         self, running: list[Candidate], other_options: list[tuple[str, ...]], default: Candidate
@@ -105,9 +121,8 @@ class Race:
             leaders = self._rank(running)[0][:_N_LEADERS]
             varied = [c.params._replace(derive=derive) for c in leaders for derive in other_options]
             known = {candidate.params for candidate in running}
-            running = running + [
-                self.new_candidate(p) for p in dict.fromkeys(varied) if p not in known
-            ]
+            added = [params for params in dict.fromkeys(varied) if params not in known]
+            running = [*running, *map(self.new_candidate, added)]
         dropped: list[Candidate] = []
         for n_trees, n_survivors in zip(self.round_sizes, _SURVIVORS, strict=True):
             if len(running) == 1:
@@ -124,25 +139,25 @@ class Race:
     def grow(self, candidates: list[Candidate], n_trees: int) -> None:
         """Grow each candidate to this many trees, or to the equivalent in each split."""
         candidates = [candidate for candidate in candidates if candidate.n_trees < n_trees]
-        for fold, candidate in product(self._folds, candidates):
+        for fold, candidate in product(self.folds, candidates):
             fold.scored_matrix(candidate.params)  # Now, so that threads do not each compute it.
-        dataset = self._folds[-1].training.dataset
+        dataset = self.folds[-1].training.dataset
         is_small = dataset.n_rows * dataset.n_features <= _SMALL_TABLE_CELLS
         if is_small and len(candidates) > 1 and not uses_workers(self._n_jobs):
-            map_threads(
-                partial(self._grow, n_trees, 1), candidates, self._n_jobs, MIN_PARALLEL_STEPS
-            )
+            grow_on_one_thread = partial(self._grow, n_trees, 1)
+            map_threads(grow_on_one_thread, candidates, self._n_jobs, MIN_PARALLEL_STEPS)
             return
         for candidate in candidates:
             self._grow(n_trees, self._n_jobs, candidate)
 
     def trees_per_fold(self, n_trees: int) -> int:
+        """Return how many trees each fold grows for a candidate that counts as `n_trees`."""
         return n_trees if self.out_of_bag else n_trees // _HELD_OUT_FACTOR
 
     def _grow(self, n_trees: int, n_jobs: int | None, candidate: Candidate) -> None:
         params, start = candidate.params, 0
         trees = slice(self.trees_per_fold(candidate.n_trees), self.trees_per_fold(n_trees))
-        for fold in self._folds:
+        for fold in self.folds:
             if trees.start == trees.stop:
                 break
             if self.out_of_bag:
@@ -160,22 +175,20 @@ class Race:
         candidate.n_trees = n_trees
 
     def _rank(self, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
-        """Score all on the same rows. Return them best first, and also those not clearly behind."""
+        """Score candidates on the same rows. Return all, and those not clearly behind, by rank."""
         # The variance between trees, which corrects the losses, needs two predictions of a row.
-        mask = np.logical_and.reduce(
-            [candidate.predictions.tree_counts > 1 for candidate in candidates]
-        )
+        mask = np.all([candidate.predictions.tree_counts > 1 for candidate in candidates], axis=0)
         if not mask.any():
             return candidates, candidates
-        validation, weights = self.validation, self.validation.normalised_weights(mask)
+        validation = self.validation
         losses = np.array([self._score(candidate, mask) for candidate in candidates])
         if validation.scorer:
             ranked = sorted(candidates, key=lambda c: sort_key(c.score, c.error))
             return ranked, ranked
-        losses *= _outlier_factors(weights, losses)
-        order = np.argsort((losses * weights).sum(axis=1), kind="stable")
-        gaps = [validation.difference(mask, loss - losses[order[0]]) for loss in losses]
-        contenders = [candidates[k] for k in order if not gaps[k].exceeds(_CLEARLY_BEHIND)]
+        losses *= _outlier_factors(validation.normalised_weights(mask), losses)
+        order = np.argsort(validation.average(mask, losses), kind="stable")
+        deficits = [validation.difference(mask, loss - losses[order[0]]) for loss in losses]
+        contenders = [candidates[k] for k in order if not deficits[k].exceeds(_CLEARLY_BEHIND)]
         return [candidates[k] for k in order], contenders
 
     def _score(self, candidate: Candidate, mask: Array) -> F64:
@@ -183,7 +196,7 @@ class Race:
         validation, means = self.validation, candidate.predictions.means(mask)
         excess = candidate.predictions.excess_loss(mask, means, self.n_trees)
         losses = expected_losses(validation, mask, means, excess)
-        errors = (losses * validation.normalised_weights(mask)).sum(axis=1)
+        errors = validation.average(mask, losses)
         if validation.scorer:
             scores = [validation.call_scorer(mask, shrunk) for shrunk in means]
         else:

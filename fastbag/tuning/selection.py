@@ -62,9 +62,8 @@ def _grow_default(race: Race, default: Candidate, n_trees: int) -> Finalist:
 def _on_shared_rows(finalist: Finalist, other: Finalist) -> Finalist:
     """Return a finalist's results on those of its rows that the other was scored on too."""
     shared, mask = other.mask[finalist.mask], finalist.mask & other.mask
-    return finalist._replace(
-        mask=mask, means=finalist.means[:, shared], losses=finalist.losses[shared]
-    )
+    means, losses = finalist.means[:, shared], finalist.losses[shared]
+    return finalist._replace(mask=mask, means=means, losses=losses)
 
 
 def _improvement(validation: ValidationSet, finalist: Finalist, default: Finalist) -> Difference:
@@ -104,10 +103,8 @@ def _harms_small_values(validation: ValidationSet, finalist: Finalist, default: 
     The squared error hardly notices those, so the rows are binned by their predictions, and the
     losses are compared bin by bin.
     """
-    bins, weights = (
-        bin_by_prediction(finalist.means + default.means),
-        validation.normalised_weights(default.mask),
-    )
+    bins = bin_by_prediction(finalist.means + default.means)
+    weights = validation.normalised_weights(default.mask)
     truth = validation.targets[:, default.mask].sum(axis=0)
     variances = np.array([truth[bins == k].var() for k in range(bins.max() + 1)])
     if variances.min() >= _SKEWED * variances.mean():
@@ -119,7 +116,6 @@ def _harms_small_values(validation: ValidationSet, finalist: Finalist, default: 
         # Too few trees inflate the default's median error, so on a small table it must grow first.
         return len(bins) < _ROWS_FOR_PRECISE_BINS
     is_small = np.isin(bins, variances.argsort()[: len(variances) // 4 + 1])
-    new_median, old_median = (
-        np.median(validation.losses(f.mask, f.means)[is_small]) for f in (finalist, default)
-    )
+    small_losses = [validation.losses(f.mask, f.means)[is_small] for f in (finalist, default)]
+    new_median, old_median = np.median(small_losses, axis=1)
     return bool(new_median > _MAX_MEDIAN_RATIO**2 * old_median > 0)

@@ -11,7 +11,6 @@ from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Predictions
 from fastbag.evaluation.out_of_bag import out_of_bag_results
 from fastbag.evaluation.splits import ValidationSplits
-from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.model.calibration import Calibration
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
@@ -38,16 +37,8 @@ class Tuner:
     def __init__(
         self, rows: TrainingSet, splits: ValidationSplits, settings: TuningSettings
     ) -> None:
-        self._settings, self._rows, dataset = settings, rows, rows.dataset
-        self._all_rows = TuningFold(rows, None, np.arange(dataset.n_rows), 1, settings)
-        self._folds = [
-            TuningFold(rows, *pair, len(splits.pairs), settings) for pair in splits.pairs
-        ]
-        self._folds = self._folds or [self._all_rows]
-        scored = [fold.scored for fold in self._folds]
-        validation = ValidationSet(dataset, splits, scored, rows.weights, settings.scorer)
-        shrinkages = candidates.shrinkages_for(dataset, rows.weights, settings.n_trees)
-        self._race = Race(self._folds, validation, shrinkages, settings)
+        self._settings, self._rows = settings, rows
+        self._race = Race(rows, splits, settings)
 
     def tune(self) -> FittedModel:
         """Run the search, and return the chosen model, fitted on all rows."""
@@ -55,14 +46,12 @@ class Tuner:
         derive, *other_options = candidates.derive_options(dataset)
         untuned = candidates.default_forest(dataset)._replace(derive=derive)
         if self._can_compare():
-            first_round = candidates.first_round(self._all_rows.trainer(untuned).dataset, derive)
+            first_round = candidates.first_round(race.all_rows.trainer(untuned).dataset, derive)
         else:
             first_round, other_options = [untuned], []
         running = [race.new_candidate(params) for params in first_round]
         self._default = running[0]
         total = race.max_trees(len(running), len(other_options))
-        if not race.out_of_bag:  # The final forest is then grown afresh.
-            total += self._settings.n_trees
         with progress_bar(total, "tree", self._settings.verbose) as race.report:
             ranked = race.run(running, other_options, self._default)
             race.grow(ranked[:1], race.full_size)
@@ -70,7 +59,7 @@ class Tuner:
                 self._chosen = choose(race, ranked[0], self._default)
             else:
                 self._chosen = unscored_finalist(race, ranked[0])
-            self._final = self._fit(self._all_rows, self._chosen, self._chosen.calibration)
+            self._final = self._fit(race.all_rows, self._chosen, self._chosen.calibration)
         race.report = report_nothing
         return replace(self._finished_model(), search_results=self._search_results(ranked))
 
@@ -94,10 +83,11 @@ class Tuner:
         return len(scored) >= _MIN_ROWS and bool(has_test_rows)
 
     def _fit_each_fold(self, finalist: Finalist) -> Iterator[tuple[TuningFold, Fold]]:
+        """Yield each of the race's folds, with the finalist's model on it."""
         if finalist is self._chosen and self._race.out_of_bag:
-            yield self._all_rows, self._final
+            yield self._race.all_rows, self._final
             return
-        for fold, calibration in zip(self._folds, finalist.split_calibrations, strict=True):
+        for fold, calibration in zip(self._race.folds, finalist.split_calibrations, strict=True):
             yield fold, self._fit(fold, finalist, calibration)
 
     def _fit(self, fold: TuningFold, finalist: Finalist, calibration: Calibration) -> Fold:
@@ -107,45 +97,41 @@ class Tuner:
         forests, candidate.forests = candidate.forests, []
         n_grown = sum(map(len, forests))
         if n_grown < n_trees:
-            forests.append(
-                fold.grow(candidate.params, slice(n_grown, n_trees), n_jobs, race.report)
-            )
+            missing = slice(n_grown, n_trees)
+            forests.append(fold.grow(candidate.params, missing, n_jobs, race.report))
         forest = forests[0] if len(forests) == 1 else Forest.join(forests, n_jobs)
         forest = forest[0:n_trees].with_shrinkage(finalist.shrinkage)
         return fold.with_model(candidate.params, forest, calibration)
 
     def _finished_model(self) -> FittedModel:
         """Return the final model with its out-of-bag results, and with intervals if asked for."""
-        model, n_jobs = self._final.model, self._settings.n_jobs
-        if self._all_rows.trainer(self._chosen.candidate.params).leaves_rows_out:
-            model = replace(
-                model, out_of_bag=out_of_bag_results(self._final, None, n_jobs, quiet=True)
-            )
+        race, model, n_jobs = self._race, self._final.model, self._settings.n_jobs
+        if race.all_rows.trainer(self._chosen.candidate.params).leaves_rows_out:
+            results = out_of_bag_results(self._final, None, n_jobs, quiet=True)
+            model = replace(model, out_of_bag=results)
         if not self._settings.quantiles:
             return model
-        index, scores = self._quantile_index(self._all_rows, model), []
+        index, scores = self._quantile_index(race.all_rows, model), []
         for fold, fitted in self._fit_each_fold(self._chosen):
             fold_index = index if fold.out_of_bag else self._quantile_index(fold, fitted.model)
-            scores.append(conformal.conformity_scores(fitted, fold_index, len(self._folds), n_jobs))
-        return replace(
-            model, quantiles=conformal.calibrate_intervals(index, scores, self._settings.n_trees)
-        )
+            scores.append(conformal.conformity_scores(fitted, fold_index, len(race.folds), n_jobs))
+        return replace(model, quantiles=conformal.calibrate_intervals(index, scores, race.n_trees))
 
     def _quantile_index(self, fold: TuningFold, model: FittedModel) -> QuantileIndex:
+        """Return a model's uncalibrated quantile index, marking the outputs with few ties."""
         index = fold.trainer(self._chosen.candidate.params).quantile_index(model)
         targets = self._rows.dataset.targets
         n_tied = np.array([np.unique(y, return_counts=True)[1].max() for y in targets.T])
         return replace(index, shifted_outputs=n_tied <= max(_MAX_TIED * len(targets), 2))
 
     def _search_results(self, ranked: list[Candidate]) -> dict[str, list[Any]]:
+        """Return `search_results_`: the chosen candidate, then the others by number of trees."""
         chosen, weighted = self._chosen.candidate, self._rows.weights is not None
         chosen.score, chosen.shrinkage = self._chosen.score, self._chosen.shrinkage
         ranked = sorted(ranked, key=lambda candidate: (candidate is not chosen, -candidate.n_trees))
-        return {
-            "params": [
-                c.params._asdict() | {"shrinkage": float(c.shrinkage)} | c.params.sampling(weighted)
-                for c in ranked
-            ],
-            "trees": [candidate.n_trees for candidate in ranked],
-            "score": [float(candidate.score) for candidate in ranked],
-        }
+        params = [
+            c.params._asdict() | {"shrinkage": float(c.shrinkage)} | c.params.sampling(weighted)
+            for c in ranked
+        ]
+        scores = [float(candidate.score) for candidate in ranked]
+        return {"params": params, "trees": [c.n_trees for c in ranked], "score": scores}

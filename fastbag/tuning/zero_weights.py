@@ -30,10 +30,9 @@ def with_zero_weight_rows(
     results, outputs = dict(model.out_of_bag), model.outputs
     if (name := "oob_decision_function_" if outputs.classes else "oob_prediction_") in results:
         means = held_out_fold(model, dataset, others).means(n_jobs)
-        added = (
-            outputs.stacked_probabilities(means) if outputs.classes else outputs.predictions(means)
-        )
-        results[name] = np.concatenate([results[name], added])[np.append(kept, others).argsort()]
+        as_attribute = outputs.stacked_probabilities if outputs.classes else outputs.predictions
+        order = np.append(kept, others).argsort()
+        results[name] = np.concatenate([results[name], as_attribute(means)])[order]
     return replace(
         model,
         row_bags=EnsembleBags().with_part(trees, bags),
