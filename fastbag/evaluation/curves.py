@@ -72,7 +72,7 @@ class Curves:
     """The totals from one pass over a forest, and the metrics that follow from them.
 
     A metric is an (n_trees, n_depths) array, in which item [t, d] scores the first t + 1 trees,
-    truncated at depth number d. It is NaN where no row was scored. Metrics of several outputs are
+    truncated at the d-th depth. It is NaN where no row was scored. Metrics of several outputs are
     averaged, and some metrics need their `CurveExtras`.
 
     Attributes
@@ -253,9 +253,8 @@ def compute_curves(
     )
     shape = len(forest), len(depths)
     totals = np.zeros((*shape, kernel.N_TOTALS, n_outputs))
-    by_class = np.zeros(
-        (*shape, kernel.N_CLASS_TOTALS, forest.n_values if truth.with_class_totals else 0)
-    )
+    n_classes = forest.n_values if truth.with_class_totals else 0
+    by_class = np.zeros((*shape, kernel.N_CLASS_TOTALS, n_classes))
     areas = np.full((*shape, auc.N_AREAS), np.nan)
     is_scored = np.full(len(forest), tree_counts is None, np.uint8)
     is_scored[np.array(tree_counts or [], int) - 1] = 1
@@ -271,13 +270,14 @@ def compute_curves(
         kernel.accumulate_curves(arrays, points, sums, rows.start, matrix[rows], workspace)
         return sums
 
-    size = _TREES_PER_BATCH
+    batch_size = _TREES_PER_BATCH
     if truth.with_auc:
-        spacing = int(np.diff(np.flatnonzero(is_scored)).min(initial=size))
-        size = min(size, spacing * max(_SHARES_PER_BATCH // running.squared_errors.size, 1))
+        spacing = int(np.diff(np.flatnonzero(is_scored)).min(initial=batch_size))
+        points_per_batch = max(_SHARES_PER_BATCH // running.squared_errors.size, 1)
+        batch_size = min(batch_size, spacing * points_per_batch)
     no_counts = readonly(np.empty((0, 0), np.int32))
-    without_bags = [(trees, no_counts) for trees in slices(len(forest), size)]
-    for trees, counts in without_bags if bags is None else bags.batches(len(forest), size):
+    without_bags = [(trees, no_counts) for trees in slices(len(forest), batch_size)]
+    for trees, counts in without_bags if bags is None else bags.batches(len(forest), batch_size):
         points = CurvePoints(readonly(depths, np.int64), is_scored[trees], counts)
         scored = trees.start + np.flatnonzero(is_scored[trees])
         shares = np.empty((len(scored), len(depths), n_rows if truth.with_auc else 0))
@@ -331,10 +331,8 @@ def compute_error_curve(
         return errors[:, 0], model.calibrated(curves.final_means()[0])
 
     def default_metric(encoded: F64, means: F64, sample_weight: F64 | None = None) -> float:
-        y_true, y_pred = (
-            outputs.label_encoded(encoded),
-            outputs.with_integer_labels().predictions(means),
-        )
+        y_true = outputs.label_encoded(encoded)
+        y_pred = outputs.with_integer_labels().predictions(means)
         return (error_rate if classifies else squared_error)(y_true, y_pred, sample_weight)
 
     errors = np.full(len(model.members), np.nan)

@@ -54,11 +54,11 @@ def out_of_bag_results(
 
 def warn_of_duplicates(duplicates: I64 | None) -> None:
     """Warn if so many rows are duplicates that `oob_score_` is too optimistic."""
-    repeats = count_duplicates(duplicates)
-    if duplicates is not None and repeats > _HARMLESS_DUPLICATE_SHARE * len(duplicates):
+    n_duplicates = count_duplicates(duplicates)
+    if duplicates is not None and n_duplicates > _HARMLESS_DUPLICATE_SHARE * len(duplicates):
         warn(
-            f"oob_score_ is too good for new rows, because {repeats:,} rows are duplicates and are "
-            "drawn apart, as in scikit-learn. Drop them, pass groups, or use an AutoForest."
+            f"oob_score_ is too good for new rows, because {n_duplicates:,} rows are duplicates "
+            "and are drawn apart, as in scikit-learn. Drop them, pass groups, or use an AutoForest."
         )
 
 

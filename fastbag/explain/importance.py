@@ -26,11 +26,8 @@ from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import as_value_vectors
 from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.statistics.permutation import (
-    Permutation,
-    PermutationSums,
-    add_permuted_predictions,
-)
+from fastbag.kernels.statistics import permutation as kernel
+from fastbag.kernels.statistics.permutation import Permutation, PermutationSums
 from fastbag.model.bags import SHUFFLE_STREAM
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.threads import map_threads, resolve_n_jobs
@@ -155,27 +152,26 @@ class ImportanceSums:
         self._variance_factor = 1.0
 
     def add(self, fold: Fold, clusters: I64, n_jobs: int | None) -> None:
-        """Add the scored rows of a fold. `clusters` has a label for each row of the fold's X."""
+        """Add the scored rows of a fold. `clusters` numbers the cluster of each row of X."""
         X, rows, n_clusters = as_kernel_matrix(fold.X), fold.scored_rows, len(self._counts)
         donors = np.random.default_rng([fold.model.seed, SHUFFLE_STREAM]).permutation(rows)
         for chunk, columns, sources in _chunks(fold, rows, donors):
             permutation = Permutation(X, *map(readonly, (sources, rows[chunk], donors[chunk])))
             scored, increases = _loss_increases(fold, permutation, n_jobs)
-            labels = clusters[scored] % n_clusters
-            present, codes = np.unique(labels, return_inverse=True)
+            merged = clusters[scored] % n_clusters
+            present, codes = np.unique(merged, return_inverse=True)
             entries = np.ones(len(scored)), (codes, np.arange(len(scored)))
             indicator = sparse.csr_array(entries, shape=(len(present), len(scored)))
             self._sums[np.ix_(present, columns)] += (indicator @ increases)[:, : len(columns)]
-            self._counts += np.bincount(labels, minlength=n_clusters)
+            self._counts += np.bincount(merged, minlength=n_clusters)
         self._variance_factor = _OUT_OF_BAG_VARIANCE_FACTOR if fold.out_of_bag else 1.0
 
     def importance(self) -> Importance:
         """Return the importances over all the rows that have been added."""
         if self._counts.sum() < 2:
             raise ValueError("Fewer than two rows were ever out of bag. Fit with bootstrap=True.")
-        mean, standard_error = clustered_mean(
-            self._sums / self._outputs.error_divisor, self._counts
-        )
+        sums = self._sums / self._outputs.error_divisor
+        mean, standard_error = clustered_mean(sums, self._counts)
         importance = Importance(mean, standard_error * np.sqrt(self._variance_factor))
         importance.names = self._schema.feature_names()[: self._schema.n_columns]
         importance.error = "Brier score" if self._outputs.classes else "mean squared error"
@@ -196,6 +192,8 @@ def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
 
 def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I64]]:
     """Divide the rows into chunks that fit in memory.
+
+    `donors` has, for each row, the row from which it takes the value of a permuted column.
 
     Yield a slice of `rows`, the input columns whose permutation can change those rows, and for each
     feature the index of its column among these. In wide sparse X, most columns are zero in all of a
@@ -274,7 +272,7 @@ def _sum_by_halves(fold: Fold, chunk: Permutation, n_jobs: int | None) -> tuple[
             half = tree % 2
             sums = PermutationSums(predictions[half, block], changes[half, block], last_rows)
             arrays = forest.traversal_arrays(slice(tree, tree + 1))
-            add_permuted_predictions(arrays, permutation, np.flatnonzero(mask), sums)
+            kernel.add_permuted_predictions(arrays, permutation, np.flatnonzero(mask), sums)
             n_trees[half, block] += mask
 
     blocks = slices(n_rows, math.ceil(n_rows / resolve_n_jobs(n_jobs)))

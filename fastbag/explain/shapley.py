@@ -48,9 +48,8 @@ def shap_values(
     n_points = min(_count_points(depth, schema.n_columns), _POINTS_PER_PASS)
     floats_per_row = 2 * depth * n_points + schema.n_features + values[0].size
     max_rows = min(_BLOCK_ROWS, _MAX_FLOATS // floats_per_row + 1)
-    blocks = slices(
-        n_rows, _pad_to_lanes(min(math.ceil(n_rows / resolve_n_jobs(n_jobs)), max_rows))
-    )
+    rows_per_thread = math.ceil(n_rows / resolve_n_jobs(n_jobs))
+    blocks = slices(n_rows, _pad_to_lanes(min(rows_per_thread, max_rows)))
 
     def explain(rows: slice) -> None:
         values[rows] = _explain_block(model, as_matrix(X[rows]), n_points, cancel)

@@ -68,9 +68,8 @@ class NodeArrays:
         self.max_depth = int(tree.depths[0])
         self.n_features = n_features
         self.n_outputs = outputs.n_outputs
-        self.n_classes = np.array(
-            [len(c) for c in outputs.classes] or [1] * outputs.n_outputs, np.intp
-        )
+        n_classes = [len(labels) for labels in outputs.classes] or [1] * outputs.n_outputs
+        self.n_classes = np.array(n_classes, np.intp)
         self.max_n_classes = int(self.n_classes.max())
         self.children_left = np.where(is_split, lefts, _TREE_LEAF)
         self.children_right = np.where(is_split, lefts + 1, _TREE_LEAF)

@@ -15,24 +15,21 @@ from fastbag.export.onnx_levels import NO_LEVEL, level_codes
 _INT64 = np.iinfo(np.int64)  # Its minimum is NumPy's NaT, and marks a missing value.
 
 
-def input_names(schema: Schema) -> tuple[str, ...]:
-    """Return the names of the columns, or "X" for a model that was fitted on an array."""
-    return schema.labels or ("X",)
-
-
 def encode(graph: Graph, schema: Schema) -> str:
     """Add the graph's inputs, and return the encoded (n_rows, n_features) matrix.
+
+    Each named column is an input. A model that was fitted on an array has the one input "X".
 
     An ID column gets no input, unless all columns are IDs. No tree splits on it, so a copy of
     another column fills its position in the matrix.
     """
-    hints = ParseOptions(missing=schema.missing)
+    options = ParseOptions(missing=schema.missing)
     if schema.labels is None:
-        return _encode_array(graph, schema, hints.numeric_markers)
+        return _encode_array(graph, schema, options.numeric_markers)
     if "" in schema.labels:
         raise ValueError("ONNX names each input after its column, but one column has no name.")
     needed = [i for i in range(schema.n_columns) if i not in schema.id_columns] or [0]
-    inputs = {i: _encode_column(graph, schema.labels[i], schema.column(i), hints) for i in needed}
+    inputs = {i: _encode_column(graph, schema.labels[i], schema.column(i), options) for i in needed}
     columns = [inputs.get(i, inputs[needed[0]]) for i in range(schema.n_columns)]
     derived = [_derive(graph, schema, feature, columns) for feature in schema.derived]
     return graph("Concat", *columns, *derived, axis=1)
@@ -48,7 +45,7 @@ def _encode_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str
     return graph("Sub", X, offsets) if offsets.any() else X
 
 
-def _encode_column(graph: Graph, name: str, column: Column, hints: ParseOptions) -> str:
+def _encode_column(graph: Graph, name: str, column: Column, options: ParseOptions) -> str:
     """Add the input of one column, and return it encoded as (n_rows, 1) float64.
 
     Times and durations are given as int64 nanoseconds, and large integers as int64. Their offset is
@@ -58,16 +55,16 @@ def _encode_column(graph: Graph, name: str, column: Column, hints: ParseOptions)
         is_empty = graph("Equal", graph.input(name, object, 1), np.array([""], object))
         return graph.as_float64(is_empty)
     if column.kind == TEXT:
-        codes = level_codes(graph, graph.input(name, object, 1), column, hints)
+        codes = level_codes(graph, graph.input(name, object, 1), column, options)
         return _markers_to_nan(graph, graph.as_float64(codes), [NO_LEVEL])
     if not column.changes_numbers:
-        return _markers_to_nan(graph, graph.input(name, np.float64, 1), hints.numeric_markers)
+        return _markers_to_nan(graph, graph.input(name, np.float64, 1), options.numeric_markers)
     if not _INT64.min <= column.offset <= _INT64.max:
         raise ValueError(f"Column {name!r} holds integers that are too large for ONNX's int64.")
     cells, markers = graph.input(name, np.int64, 1), [_INT64.min]
     if column.kind == NUMBER:
         floats = graph.as_float64(graph("Sub", cells, column.offset))
-        markers += [int(marker) for marker in hints.numeric_markers if marker.is_integer()]
+        markers += [int(marker) for marker in options.numeric_markers if marker.is_integer()]
     else:
         nanoseconds = graph("Mod", cells, int(NANOSECONDS))
         seconds = graph("Div", graph("Sub", cells, nanoseconds), int(NANOSECONDS))

@@ -19,9 +19,10 @@ from fastbag.export.onnx_graph import ML_DOMAIN, Graph
 
 NO_LEVEL = -1  # As an index into target means, it selects the last: that of missing and new levels.
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T]([\d:.]+)(.*))?")
+_CodeTable = dict[str, int]
 
 
-def level_codes(graph: Graph, cells: str, column: Column, hints: ParseOptions) -> str:
+def level_codes(graph: Graph, cells: str, column: Column, options: ParseOptions) -> str:
     """Return the int64 code of each cell of an (n_rows, 1) tensor, or `NO_LEVEL` if it has none.
 
     `StringSplit` strips the spaces and `StringNormalizer` changes the case. Neither keeps its shape
@@ -33,7 +34,7 @@ def level_codes(graph: Graph, cells: str, column: Column, hints: ParseOptions) -
     cells = graph("Concat", np.array([["x"]], object), cells, axis=0)
     stripped = graph("Reshape", graph("StringSplit", cells, maxsplit=0, n_results=2), [-1])
     lowered = graph("StringNormalizer", stripped, case_change_action="LOWER", locale="C")
-    for texts, table in zip((stripped, lowered), _fallback_tables(column, hints), strict=True):
+    for texts, table in zip((stripped, lowered), _fallback_tables(column, options), strict=True):
         if table:
             fallback = graph("Slice", _look_up(graph, texts, table), [1], [np.iinfo(np.int64).max])
             is_unmatched = graph("Equal", codes, NO_LEVEL)
@@ -41,12 +42,12 @@ def level_codes(graph: Graph, cells: str, column: Column, hints: ParseOptions) -
     return codes
 
 
-def _iso_time_codes(column: Column) -> dict[str, int]:
+def _iso_time_codes(column: Column) -> _CodeTable:
     """Return the codes of the usual ISO 8601 forms of levels that are times.
 
     A time may have a "T" or a space after its date, and midnight may be the date alone.
     """
-    table: dict[str, int] = {}
+    table: _CodeTable = {}
     for code, level in enumerate(column.levels):
         if column.level_kind == TIME and (match := _ISO_TIME.fullmatch(level)):
             date, time, offset = match[1], match[2] or "00:00:00", match[3] or ""
@@ -56,25 +57,24 @@ def _iso_time_codes(column: Column) -> dict[str, int]:
     return table
 
 
-def _look_up(graph: Graph, texts: str, table: dict[str, int]) -> str:
+def _look_up(graph: Graph, texts: str, table: _CodeTable) -> str:
     pairs: Any = {"keys_strings": list(table), "values_int64s": list(table.values())}
     return graph("LabelEncoder", texts, domain=ML_DOMAIN, default_int64=NO_LEVEL, **pairs)
 
 
-def _fallback_tables(column: Column, hints: ParseOptions) -> tuple[dict[str, int], dict[str, int]]:
+def _fallback_tables(column: Column, options: ParseOptions) -> tuple[_CodeTable, _CodeTable]:
     """Return the lookup tables for stripped text and for stripped lower-case text.
 
     The first holds only the forms for which the second would give the wrong code, or none.
     """
     forms = [form for level in column.levels for form in _text_forms(normalise(level))]
     cases = (case for form in forms for case in (form, form.lower(), form.upper(), form.title()))
-    keys = [
-        key for key in dict.fromkeys(map(_ascii_lower, cases)) if not is_missing_marker(key, hints)
-    ]
+    lowered = dict.fromkeys(map(_ascii_lower, cases))
+    keys = [key for key in lowered if not is_missing_marker(key, options)]
     any_case = {key: code for key in keys if (code := column.index.find_caseless(key)) is not None}
     case_sensitive = {}
     for form in forms:
-        form_code = find_inexact(form, column, hints)[0]
+        form_code = find_inexact(form, column, options)[0]
         if not math.isnan(form_code) and form_code != any_case.get(_ascii_lower(form)):
             case_sensitive[form] = int(form_code)
     return case_sensitive, any_case

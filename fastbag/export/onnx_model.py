@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.outputs import Outputs
-from fastbag.export.onnx_columns import encode, input_names
+from fastbag.export.onnx_columns import encode
 from fastbag.export.onnx_graph import Graph
 from fastbag.export.onnx_trees import sum_of_trees
 from fastbag.model.calibration import LinearCalibration, TemperatureScaling
@@ -18,7 +18,7 @@ def build_model(model: FittedModel) -> Any:
     Its outputs are "prediction" and, for a classifier, "probabilities".
     """
     forest, outputs, calibration = model.require_forest("ONNX"), model.outputs, model.calibration
-    graph = Graph(set(input_names(model.schema)))
+    graph = Graph(reserved=set(model.schema.labels or ["X"]))
     sums = sum_of_trees(graph, forest, encode(graph, model.schema))
     means = graph("Div", sums, float(len(forest)))
     if isinstance(calibration, LinearCalibration):

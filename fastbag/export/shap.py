@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.export.nodes import NodeArrays
-from fastbag.export.thresholds import (
-    as_float32,
-    may_need_float64,
-    short_decimals,
-    splits_by_feature,
-)
+from fastbag.export.thresholds import as_float32, may_need_float64, short_decimals
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.text import join_names
@@ -68,7 +63,7 @@ def _thresholds_for_shap(model: FittedModel, X: F64 | None) -> F64:
     """
     forest, unsafe = model.require_forest("to_shap"), []
     thresholds = forest.thresholds().copy()
-    for feature, nodes in splits_by_feature(forest):
+    for feature, nodes in forest.splits_by_feature():
         exact, is_safe = thresholds[nodes], False
         if X is not None or not may_need_float64(model, feature, exact):
             values = _likely_values(exact) if X is None else X[:, feature]

@@ -3,13 +3,7 @@
 import numpy as np
 
 from fastbag.data.derived import N_FOLDS, TargetMeans
-from fastbag.export.thresholds import (
-    as_float32,
-    may_need_float64,
-    round_to_digits,
-    short_decimals,
-    splits_by_feature,
-)
+from fastbag.export.thresholds import as_float32, may_need_float64, round_to_digits, short_decimals
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import CLOSE_LEFT, CLOSE_RIGHT
 from fastbag.model.fitted import FittedModel
@@ -29,7 +23,7 @@ def thresholds_for_float32(model: FittedModel, X: F64 | None) -> F64:
     """
     forest, unsafe = model.require_forest("to_sklearn"), []
     thresholds, names = forest.thresholds().copy(), model.schema.feature_names()
-    for feature, nodes in splits_by_feature(forest):
+    for feature, nodes in forest.splits_by_feature():
         values = _likely_values(model, feature, nodes) if X is None else X[:, feature]
         moved = None if values is None else _move_thresholds(thresholds[nodes], values)
         if moved is None:

@@ -5,27 +5,16 @@ other side of a split. The exports therefore move such thresholds slightly. When
 X, they use these functions to infer a feature's likely values from its thresholds.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from fastbag.data.columns.column import DURATION, TIME
-from fastbag.kernels.layout import F64, I64, Array
+from fastbag.kernels.layout import F64, Array
 from fastbag.model.fitted import FittedModel
-from fastbag.model.forest import Forest
 
 _DECIMAL_DIGITS = 7
 _MIDPOINT_TOLERANCE = 1e-15  # The relative rounding error of a midpoint.
 _MIN_FLOAT32_STEPS = 10_000
 _FLOAT32_FRACTION_LIMIT = 2.0**23  # From this magnitude on, float32 holds only integers.
-
-
-def splits_by_feature(forest: Forest) -> Iterator[tuple[int, I64]]:
-    """Yield each feature that has finite thresholds, with the indices of their nodes."""
-    nodes, features = np.flatnonzero(np.isfinite(forest.thresholds())), forest.features()
-    nodes = nodes[np.argsort(features[nodes], kind="stable")]
-    distinct, starts = np.unique(features[nodes], return_index=True)
-    return zip(distinct.tolist(), np.split(nodes, starts)[1:], strict=True)
 
 
 def as_float32(values: F64) -> Array:

@@ -19,7 +19,7 @@ from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
 
-_MEANS_HELD = 1 << 23  # The most class probabilities that `predict` holds in memory at once.
+_MAX_PROBABILITIES = 1 << 23  # The most that `predict` holds in memory at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +79,8 @@ class FittedModel:
 
     def was_fitted_on(self, dataset: Dataset) -> bool:
         """Return whether all members were fitted on these rows, judging by y and their number."""
-        return self.checksums == {dataset.checksum} and self.row_bags.row_counts() == {
-            dataset.n_rows
-        }
+        same_size = self.row_bags.row_counts() == {dataset.n_rows}
+        return same_size and self.checksums == {dataset.checksum}
 
     @property
     def groups(self) -> I64 | None:
@@ -141,7 +140,7 @@ class FittedModel:
         A forest predicts a large X in blocks, since the probabilities of all rows and all classes
         might not fit in memory.
         """
-        size = max(_MEANS_HELD // self.members.n_values, 1)
+        size = max(_MAX_PROBABILITIES // self.members.n_values, 1)
         if X.shape[0] <= size or self.forest is None:
             return self.outputs.predictions(self.means(X, n_jobs))
         return np.concatenate([self.predict(X[rows], n_jobs) for rows in slices(X.shape[0], size)])

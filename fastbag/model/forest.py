@@ -4,7 +4,7 @@ Outside the kernels, only this module knows how a node is packed (see `kernels/n
 modules ask a `Forest` for the children, features and thresholds of its nodes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -138,6 +138,13 @@ class Forest(Members):
     def missing_right(self) -> Array:
         """Return whether each node sends missing values to its right child."""
         return self._trees.nodes["test"] & 1 == 1
+
+    def splits_by_feature(self) -> Iterator[tuple[int, I64]]:
+        """Yield each feature that has finite thresholds, with the indices of their nodes."""
+        nodes, features = np.flatnonzero(np.isfinite(self.thresholds())), self.features()
+        nodes = nodes[np.argsort(features[nodes], kind="stable")]
+        distinct, starts = np.unique(features[nodes], return_index=True)
+        return zip(distinct.tolist(), np.split(nodes, starts)[1:], strict=True)
 
     def node_depths(self) -> I64:
         """Return the depth of each node. A root has depth 0."""

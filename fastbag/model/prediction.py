@@ -14,13 +14,8 @@ from fastbag.data.arrays import EncodedX, as_matrix, slices
 from fastbag.data.nonzeros import as_csr, sparse_matrix
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.nodes import TraversalArrays
-from fastbag.kernels.traversal import predict
-from fastbag.kernels.traversal.row_blocks import (
-    BLOOM_FILTER_BITS,
-    DenseBlock,
-    RowBlock,
-    SparseBlock,
-)
+from fastbag.kernels.traversal import predict, row_blocks
+from fastbag.kernels.traversal.row_blocks import BLOOM_FILTER_BITS, RowBlock
 from fastbag.kernels.traversal.traverse import allocate_traversal
 from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads, resolve_n_jobs
 
@@ -38,7 +33,7 @@ class RowBlocks:
     """Converts slices of a matrix's rows to the form that the traversal kernels read.
 
     Dense X is converted one block at a time, so it is never copied whole. In a block of sparse X,
-    each row gets a bit signature of the features that it has, which lets the kernels skip most
+    each row gets a Bloom filter of the features that it has, which lets the kernels skip most
     searches for a feature that is zero.
 
     Attributes
@@ -59,13 +54,13 @@ class RowBlocks:
 
     def __getitem__(self, rows: slice) -> RowBlock:
         if self._sparse is None:
-            return DenseBlock(as_matrix(self._X[rows]).reshape(-1), self.row_size)
+            return row_blocks.DenseBlock(as_matrix(self._X[rows]).reshape(-1), self.row_size)
         starts = self._sparse.starts[rows.start : rows.stop + 1]
         bits = np.zeros((len(starts) - 1, BLOOM_FILTER_BITS), bool)
         features = self._sparse.features[starts[0] : starts[-1]]
         bits[np.repeat(np.arange(len(bits)), np.diff(starts)), features % BLOOM_FILTER_BITS] = True
-        signatures = np.packbits(bits, axis=1, bitorder="little")
-        return SparseBlock(self._sparse._replace(starts=starts), signatures)
+        filters = np.packbits(bits, axis=1, bitorder="little")
+        return row_blocks.SparseBlock(self._sparse._replace(starts=starts), filters)
 
 
 def add_predictions(trees: TraversalArrays, X: EncodedX, sums: F64, n_jobs: int | None) -> None:
@@ -76,9 +71,8 @@ def add_predictions(trees: TraversalArrays, X: EncodedX, sums: F64, n_jobs: int 
     CPU's cache beside it. A large forest must be fetched anew for each batch, and gets large ones.
     """
     if len(sums) < _FEW_ROWS and isinstance(X, np.ndarray):
-        predict.add_trees_for_few_rows(
-            trees, as_matrix(X), np.empty(_TREES_AT_ONCE, np.uint32), sums
-        )
+        workspace = np.empty(_TREES_AT_ONCE, np.uint32)
+        predict.add_trees_for_few_rows(trees, as_matrix(X), workspace, sums)
         return
     is_small = trees.ends[-1] - trees.roots[0] <= _SMALL_FOREST_NODES
     batch_rows = _SMALL_FOREST_BATCH_ROWS if is_small else _MAX_BLOCK_ROWS

@@ -135,11 +135,8 @@ class QuantileIndex:
         out = np.empty((X.shape[0], *levels.shape))
         per_leaf = min(self.distributions[0].typical_size, BISECTION_STEPS * levels.shape[1])
         steps_per_row = 2 * int(forest.depths.sum()) + len(forest) * len(levels) * int(per_leaf + 1)
-        block_rows = min(
-            math.ceil(len(out) / resolve_n_jobs(n_jobs)),
-            _LEAVES_PER_BLOCK // len(forest) + 1,
-            _STEPS_PER_BLOCK // steps_per_row + 1,
-        )
+        max_rows = min(_LEAVES_PER_BLOCK // len(forest), _STEPS_PER_BLOCK // steps_per_row) + 1
+        block_rows = min(math.ceil(len(out) / resolve_n_jobs(n_jobs)), max_rows)
 
         def fill(rows: slice) -> None:
             leaves = forest.leaves(X[rows], 1) + forest.roots

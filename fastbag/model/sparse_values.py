@@ -51,8 +51,8 @@ class SparseValues(NamedTuple):
         """Concatenate the values of several forests."""
         if len(parts) == 1 or not parts[0].n_values:
             return parts[0]
-        lengths, classes, shares = zip(*(part.entries() for part in parts), strict=True)
-        return cls.of(parts[0].n_values, *map(np.concatenate, (lengths, classes, shares)))
+        by_field = zip(*(part.entries() for part in parts), strict=True)
+        return cls.of(parts[0].n_values, *map(np.concatenate, by_field))
 
     def entries(self) -> tuple[I64, Array, F64]:
         """Return the number of entries of each node, and the class and share of each entry."""
@@ -99,7 +99,7 @@ class SparseValues(NamedTuple):
         return dense
 
     def to_arrays(self) -> dict[str, Array]:
-        """Return the arrays that a model file stores, by their keys in it."""
+        """Return the arrays that a model file stores, by their keys. "channels" has the classes."""
         if not self.n_values:
             return {}
         lengths, classes, shares = self.entries()

@@ -47,14 +47,14 @@ class TreeSettings:
 
     def features_tried(self, n_features: int) -> int:
         """Return how many features a node tries: `max_features`, as a count."""
-        wanted = self.max_features
-        if wanted is None:
+        max_features = self.max_features
+        if max_features is None:
             return n_features
-        if isinstance(wanted, Integral):
-            return min(int(wanted), n_features)
-        if isinstance(wanted, str):
-            return max(int((math.sqrt if wanted == "sqrt" else math.log2)(n_features)), 1)
-        return max(int(wanted * n_features), 1)
+        if isinstance(max_features, Integral):
+            return min(int(max_features), n_features)
+        if isinstance(max_features, str):
+            return max(int((math.sqrt if max_features == "sqrt" else math.log2)(n_features)), 1)
+        return max(int(max_features * n_features), 1)
 
 
 def _count_rows(amount: float, n_rows: int) -> int:

@@ -85,10 +85,8 @@ def unpack_forest(arrays: dict[str, Array], starts: I64, outputs: Outputs) -> di
     has_two_classes = is_classifier and n_values == 2
     n_coded = FIRST_VALUE + (0 if has_sparse_values else n_values - has_two_classes)
     # These are decoded before the table is allocated, so that false sizes cannot exhaust memory.
-    of_leaves, of_parents = (
-        read(name, np.float64, n_coded * count).reshape(n_coded, count)
-        for name, count in [("leaves", n_nodes - len(parents)), ("parents", len(parents))]
-    )
+    of_leaves = read("leaves", np.float64, n_coded * (n_nodes - len(parents))).reshape(n_coded, -1)
+    of_parents = read("parents", np.float64, n_coded * len(parents)).reshape(n_coded, -1)
     table = np.empty((n_coded + has_two_classes, n_nodes))
     table[:n_coded, ~splits], table[:n_coded, splits] = of_leaves, of_parents
     bottom_up = parents[::-1].copy(), lefts[::-1].copy()  # A node is predicted from its children.

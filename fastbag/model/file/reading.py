@@ -303,8 +303,8 @@ def _stratum(stored: list[Any], arrays: _StoredArrays, n_units: int, replace: bo
 def _quantiles(arrays: _StoredArrays, forest: Forest) -> QuantileIndex:
     """Return the quantile index.
 
-    A model from formats 1 to 3 has `held_out_` arrays in place of conformity scores, even after it
-    has been saved again in the current format. It gets a `LegacyCalibration`.
+    A model from formats 1 to 3 stores its calibration rows in place of conformity scores, even
+    after it has been saved again in the current format. It gets a `LegacyCalibration`.
     """
     shares = arrays.floats("quantiles/shares", None, low=MIN_SHARE)
     starts = arrays.integers("quantiles/starts", 0, len(shares), forest.starts[-1] + 1)

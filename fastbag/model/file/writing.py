@@ -109,21 +109,19 @@ def _labels(labels: Array, texts: TextWriter) -> dict[str, Any]:
     return {"dtype": dtype, "values": values.tolist()}
 
 
-def _bags(prefix: str, bags: EnsembleBags, arrays: dict[str, Array]) -> list[Any]:
+def _bags(prefix: str, ensemble: EnsembleBags, arrays: dict[str, Array]) -> list[Any]:
     """Describe each sampler. Its arrays are added to `arrays`, and the result has their keys."""
     add = partial(_add_array, arrays, prefix)
     return [
         {
-            "stop": members.stop,
-            "seed": sampler.seed,
-            "units": sampler.n_units,
-            "replace": bool(sampler.replace),
-            "stream": sampler.stream,
-            "groups": add(sampler.groups),
-            "given": None
-            if sampler.fixed_counts is None
-            else add(sampler.fixed_counts[: members.stop]),
-            "strata": [[add(s.units), s.draws, add(s.cumulative)] for s in sampler.strata],
+            "stop": part.stop,
+            "seed": bags.seed,
+            "units": bags.n_units,
+            "replace": bool(bags.replace),
+            "stream": bags.stream,
+            "groups": add(bags.groups),
+            "given": None if bags.fixed_counts is None else add(bags.fixed_counts[: part.stop]),
+            "strata": [[add(s.units), s.draws, add(s.cumulative)] for s in bags.strata],
         }
-        for members, sampler in bags.parts
+        for part, bags in ensemble.parts
     ]
