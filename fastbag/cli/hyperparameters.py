@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from sklearn.metrics import get_scorer_names
@@ -48,10 +49,8 @@ def parse_value(text: str) -> Any:
     """Return text as an int, a float, None or a bool if it reads as one, and else as text."""
     text = text.strip()
     for convert in (int, float):
-        try:
+        with suppress(ValueError):
             return convert(text)
-        except ValueError:
-            pass
     return _KEYWORDS.get(text.lower(), text)
 
 
@@ -97,9 +96,9 @@ def check_grid(forest: ForestEnsemble, grid: dict[str, Any], dataset: Dataset) -
     Return the number of candidates, and the number of fits that they need for each split.
     """
     candidates = list_candidates(grid)
-    families = group_candidates(forest, candidates)
-    for family in families:
-        settings = fit_settings(configure(family.estimator, family.candidates[0].params))
+    candidate_groups = group_candidates(forest, candidates)
+    for group in candidate_groups:
+        settings = fit_settings(configure(group.estimator, group.candidates[0].params))
         check_constraints(settings.learner.monotonic_cst, dataset.schema, settings.quantiles)
         plan_sampling(TrainingSet(dataset), settings.sampling)
-    return len(candidates), len(families)
+    return len(candidates), len(candidate_groups)

@@ -14,9 +14,9 @@ from fastbag.kernels.layout import Array
 from fastbag.plots import heatmap, sweeps
 from fastbag.plots.drawing import saved_figure
 from fastbag.sweep.fingerprint import fingerprint
-from fastbag.sweep.refit import refit
 from fastbag.sweep.search import SweepCV
 from fastbag.sweep.summary import Summary
+from fastbag.sweep.wrappers import configure
 
 CHECKPOINT = "fits"
 _MANIFEST = "sweep.json"
@@ -82,9 +82,8 @@ def write_results(folder: Path, search: SweepCV, summary: Summary, target: str) 
     The CSV file leaves out the timings, so the same sweep always writes the same bytes.
     """
     results = search.cv_results_
-    table = {
-        name: [str(params[name]) for params in results["params"]] for name in search.param_grid
-    }
+    candidates = results["params"]
+    table = {name: [str(params[name]) for params in candidates] for name in search.param_grid}
     for name in ("mean_test_score", "std_test_score", "rank_test_score", *results):
         if "time" not in name and not name.startswith("param"):
             table[name] = results[name]
@@ -107,8 +106,8 @@ def write_steps_plot(folder: Path, search: SweepCV, summary: Summary, data: Spli
     train = slice(None) if data.splits.out_of_bag else data.splits.pairs[0][0]
     panels = {}
     for setting in sorted(summary.settings[:4], key=lambda setting: setting.index):
-        params = {**search.cv_results_["params"][setting.index], "n_estimators": 20}
-        forest = refit(search.estimator, params, X[train], y[train], search.n_jobs)
+        forest = configure(search.estimator, search.cv_results_["params"][setting.index])
+        forest.set_params(n_estimators=20, n_jobs=search.n_jobs).fit(X[train], y[train])
         stages = list(forest.staged_predict(X))
         panels[setting.label] = {n_trees: stages[n_trees - 1] for n_trees in (1, 10, 20)}
     sweeps.plot_steps(folder / _FILES["steps"], X[:, 0], y, panels)

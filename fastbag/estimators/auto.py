@@ -9,17 +9,10 @@ from sklearn.utils import Tags, indexable
 
 from fastbag.data.arrays import MAX_MEMBERS, RawX, check_limit
 from fastbag.data.dataset import Dataset
+from fastbag.estimators import parameters
 from fastbag.estimators.base import Ensemble, draw_seed
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.metrics import PrecomputedPredictor, default_scoring
-from fastbag.estimators.parameters import (
-    CALLABLE,
-    NONE,
-    SCORER_NAME,
-    SPLITS,
-    check_parameters,
-    one_of,
-)
 from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.validation import InputReader
@@ -36,7 +29,10 @@ from fastbag.tuning.settings import TuningSettings
 from fastbag.tuning.tuner import Tuner
 from fastbag.tuning.zero_weights import with_zero_weight_rows
 
-_CONSTRAINTS = {"cv": [one_of("auto", "oob"), *SPLITS], "scoring": [SCORER_NAME, CALLABLE, NONE]}
+_CONSTRAINTS = {
+    "cv": [parameters.one_of("auto", "oob"), *parameters.SPLITS],
+    "scoring": [parameters.SCORER_NAME, parameters.CALLABLE, parameters.NONE],
+}
 _SHARED_DOC = """It compares random forests and extra trees with several values of `max_features`,
     `shrinkage` and `derive`. Each candidate grows a few trees, and only the best ones grow more
     (successive halving). The winner is grown to full size and calibrated, and it replaces the
@@ -49,7 +45,7 @@ _SHARED_DOC = """It compares random forests and extra trees with several values 
     scoring : str, callable or None
         A scikit-learn scorer to choose by. None means the squared error or the Brier score.
     cv : {"auto", "oob"}, int, cross-validation splitter or iterable of splits
-        Which rows score the candidates and calibrate the intervals. "auto" makes time-series splits
+        Which rows score the candidates and calibrate the forest. "auto" makes time-series splits
         if the rows are sorted by a column of dates, and otherwise scores out of bag."""
 
 
@@ -77,16 +73,15 @@ class AutoForest(Ensemble):
         -------
         self
         """
-        check_parameters(self, _CONSTRAINTS)
+        parameters.check_parameters(self, _CONSTRAINTS)
         dataset = without_numeric_ids(InputReader(self._classifies).read(X, y))
         all_rows = TrainingSet.of(dataset, sample_weight, groups)
         rows = with_common_levels(all_rows.take(all_rows.weighted_rows))
         splits = self._splits(X, all_rows, rows)
         model = self._tuner(rows, splits, self._scorer(X, all_rows)).tune()
         warn_of_ids(model.schema)
-        return self._store_tuned(
-            with_zero_weight_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
-        )
+        model = with_zero_weight_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
+        return self._store_tuned(model)
 
     def _tuner(self, rows: TrainingSet, splits: ValidationSplits, scorer: Scorer | None) -> Tuner:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
@@ -192,7 +187,7 @@ class AutoForestRegressor(Regressor, AutoForest):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store_parameters(locals())
+        parameters.store_parameters(self, locals())
 
 
 @with_parameters
@@ -212,4 +207,4 @@ class AutoForestClassifier(Classifier, AutoForest):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store_parameters(locals())
+        parameters.store_parameters(self, locals())

@@ -11,16 +11,9 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 
 from fastbag.data.arrays import RawX
+from fastbag.estimators import parameters
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.parameters import (
-    FRACTION,
-    NONE,
-    check_parameters,
-    integer,
-    tree_constraints,
-    with_methods,
-)
 from fastbag.estimators.sklearn_members import SklearnMembers
 from fastbag.estimators.sklearn_trees import tree_class, tree_settings
 from fastbag.estimators.tasks import Classifier, Regressor
@@ -30,9 +23,9 @@ from fastbag.model.members import Members
 from fastbag.model.tree_settings import TreeSettings
 
 _CONSTRAINTS = {
-    "estimator": [with_methods("fit", "predict"), NONE],
-    "max_samples": [NONE, integer(1), FRACTION],
-    "max_features": [integer(1), FRACTION],
+    "estimator": [parameters.with_methods("fit", "predict"), parameters.NONE],
+    "max_samples": [parameters.NONE, parameters.integer(1), parameters.FRACTION],
+    "max_features": [parameters.integer(1), parameters.FRACTION],
 }
 _PARAMETERS = """Parameters
     ----------
@@ -58,9 +51,11 @@ class _Bagging(BaggedEnsemble):
         return default(max_depth=self.max_depth) if self.estimator is None else self.estimator
 
     def _check_parameters(self) -> None:
-        check_parameters(self, _CONSTRAINTS)
+        parameters.check_parameters(self, _CONSTRAINTS)
         if tree_settings(self.estimator, self._classifies) is not None:
-            check_parameters(self.estimator, tree_constraints(self._classifies))
+            parameters.check_parameters(
+                self.estimator, parameters.tree_constraints(self._classifies)
+            )
 
     def _tree_settings(self) -> TreeSettings | None:
         if self.estimator is None:
@@ -144,19 +139,14 @@ class _Bagging(BaggedEnsemble):
         MetadataRouter
         """
         base = self._base_estimator()
-        voting = (
-            "predict_proba" if self._classifies and hasattr(base, "predict_proba") else "predict"
-        )
-        logging = "predict_log_proba" if hasattr(base, "predict_log_proba") else voting
-        mapping = MethodMapping()
-        for caller, callee in {
-            "fit": "fit",
-            "decision_function": "decision_function",
-            "predict": voting,
-            "predict_proba": voting,
-            "predict_log_proba": logging,
-        }.items():
-            mapping.add(caller=caller, callee=callee)
+        has_proba = self._classifies and hasattr(base, "predict_proba")
+        predict = "predict_proba" if has_proba else "predict"
+        predict_log = "predict_log_proba" if hasattr(base, "predict_log_proba") else predict
+        mapping = MethodMapping().add(caller="fit", callee="fit")
+        mapping.add(caller="decision_function", callee="decision_function")
+        mapping.add(caller="predict", callee=predict)
+        mapping.add(caller="predict_proba", callee=predict)
+        mapping.add(caller="predict_log_proba", callee=predict_log)
         router = MetadataRouter(owner=self).add_self_request(self)
         return router.add(estimator=base, method_mapping=mapping)
 
@@ -171,7 +161,7 @@ class _Bagging(BaggedEnsemble):
 class BaggingRegressor(Regressor, _Bagging):
     __doc__ = f"""Bagging for regression (Breiman, 1996).
 
-    It averages copies of a regressor that are fitted on random samples of the rows, and optionally
+    It averages clones of a regressor that are fitted on random samples of the rows, and optionally
     of the features. It can replace `sklearn.ensemble.BaggingRegressor`.
 
     {_PARAMETERS}"""
@@ -197,7 +187,7 @@ class BaggingRegressor(Regressor, _Bagging):
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
     ) -> None:
-        self._store_parameters(locals())
+        parameters.store_parameters(self, locals())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -209,7 +199,7 @@ class BaggingRegressor(Regressor, _Bagging):
 class BaggingClassifier(Classifier, _Bagging):
     __doc__ = f"""Bagging for classification (Breiman, 1996).
 
-    It averages the probabilities, or the votes, of copies of a classifier that are fitted on random
+    It averages the probabilities, or the votes, of clones of a classifier that are fitted on random
     samples of the rows, and optionally of the features. It can replace
     `sklearn.ensemble.BaggingClassifier`.
 
@@ -236,7 +226,7 @@ class BaggingClassifier(Classifier, _Bagging):
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
     ) -> None:
-        self._store_parameters(locals())
+        parameters.store_parameters(self, locals())
 
     @with_parameters
     def predict_proba(self, X: RawX, **params: Any) -> Any:

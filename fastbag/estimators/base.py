@@ -35,10 +35,6 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
 
     _classifies: ClassVar[bool]
 
-    def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        """Keep each of the constructor's arguments, unchanged, under its own name."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
     def _store(self, model: FittedModel, member: Any) -> Self:
         """Replace all fitted state at once, so that a failed fit loses nothing."""
         self._model, self._member = model, member
@@ -68,6 +64,8 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
     @with_parameters
     def predict(self, X: RawX) -> Array:
         """Predict the members' mean, or the class with the highest mean probability.
+
+        An AutoForest calibrates the mean first.
 
         Returns
         -------
@@ -103,15 +101,13 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         ndarray of shape (n_estimators,)
             Item k is the error of the first k + 1 members.
         """
-        model, encoded, y = self._fitted, self._encode(X), read_y(y, self._classifies)
-        weights = read_weights(sample_weight, encoded.shape[0])
-        truth = model.outputs.encode(y, encoded.shape[0])
+        model, X, y = self._fitted, self._encode(X), read_y(y, self._classifies)
+        weights = read_weights(sample_weight, X.shape[0])
+        truth = model.outputs.encode(y, X.shape[0])
         if metric is not None:
             truth = y[:, 0] if model.outputs.n_outputs == 1 else y
             metric = as_metric(metric, self, model.outputs)
-        return compute_error_curve(
-            model, encoded, truth, self.n_jobs, weights=weights, metric=metric
-        )[0]
+        return compute_error_curve(model, X, truth, self.n_jobs, weights=weights, metric=metric)[0]
 
     @with_parameters
     def apply(self, X: RawX) -> I64:

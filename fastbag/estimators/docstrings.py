@@ -8,11 +8,8 @@ from typing import Any, TypeVar
 
 Documented = TypeVar("Documented", bound=Callable[..., Any])
 
-
-_SHARED_PARAMETERS = """These mean the same everywhere. Defaults come from the signatures.
-
-Parameters
-----------
+# These mean the same everywhere. Their defaults come from the signatures.
+_SHARED_PARAMETERS = """\
 X : array-like, sparse matrix, data frame or list of dicts of shape (n_samples, n_features)
     The input rows. Columns may hold numbers, text, categories, booleans or times, and cells
     may be missing. After a fit, named columns are matched by name.
@@ -27,11 +24,11 @@ groups : array-like of shape (n_samples,)
 inbag : array-like of shape (n_samples, n_estimators)
     How many times each member draws each row. It replaces the random draw.
 **params : dict
-    Passed to the members' method of the same name, if metadata routing is enabled.
+    Passed to the members' method that this one calls, if metadata routing is enabled.
 check_input : bool
     Accepted for compatibility with scikit-learn. The input is always checked.
 n_estimators : int
-    The number of members: trees in a forest, or copies of the base estimator in bagging.
+    The number of members: trees in a forest, or clones of the base estimator in bagging.
 criterion : str
     The impurity that splits reduce: "squared_error", "absolute_error" or "poisson" for a
     regressor, and "gini", "entropy" or "log_loss" for a classifier.
@@ -91,10 +88,7 @@ random_state : int, RandomState or None
 verbose : int
     If it is positive, long operations show a progress bar on a terminal."""
 
-_ESTIMATOR_SECTIONS = """These end each estimator's docstring, less the methods that it lacks.
-
-See Also
---------
+_SEE_ALSO = """\
 predict_interval : Prediction intervals with calibrated coverage.
 predict_quantiles : Any quantiles of the target.
 apply : The leaf that each row reaches in each tree.
@@ -109,65 +103,47 @@ encode : X as the numbers that the trees split.
 save : Write a file that `fastbag.load` reads without pickle.
 to_onnx : Export the model to ONNX.
 to_sklearn : Convert the model to a scikit-learn forest.
-to_shap : Convert the model for `shap.TreeExplainer`.
+to_shap : Convert the model for `shap.TreeExplainer`."""
 
-Notes
------
+_NOTES = """\
 X may be a raw pandas, Polars or Arrow frame. A level that was not seen in training counts as
 missing. Splits are exact, on float64 values. docs/migration.md lists every difference from
 scikit-learn."""
 
 
-def _sections(docstring: str | None) -> dict[str, str]:
-    """Return the sections of a docstring by their headings. The opening text has the heading ""."""
-    parts = re.split(r"\n\n([A-Z][\w ]+)\n-+\n", inspect.cleandoc(docstring or ""))
-    return dict(zip(["", *parts[1::2]], parts[::2], strict=True))
-
-
-def _parameters(docstring: str | None) -> dict[str, tuple[str, str]]:
-    """Return the first line and the indented description of each documented parameter."""
-    section = _sections(docstring).get("Parameters", "")
+def _entries(section: str) -> dict[str, tuple[str, str]]:
+    """Return the first line and the indented description of each parameter in a section."""
     entries = re.findall(r"^(\**(\w+) : .*)((?:\n .*)+)", section, re.MULTILINE)
     return {name: (first_line, description) for first_line, name, description in entries}
 
 
-_SHARED = _parameters(_SHARED_PARAMETERS)
+_SHARED_ENTRIES = _entries(_SHARED_PARAMETERS)
 
 
 def with_parameters(documented: Documented) -> Documented:
     """Give a function's or a class's docstring an entry for each parameter in its signature.
 
-    Its own entries take precedence over the shared ones. An estimator class also gets a list of
-    its fitted attributes, and of the methods that fastbag adds.
+    The entries that it has take precedence over the shared ones. An estimator class also gets a
+    list of its fitted attributes, and of the methods that fastbag adds.
     """
-    known, entries = _SHARED | _parameters(documented.__doc__), []
+    summary, *parts = re.split(r"\n\n(\w+)\n-+\n", inspect.cleandoc(documented.__doc__ or ""))
+    sections = {"Parameters": ""} | dict(zip(parts[::2], parts[1::2], strict=True))
+    known, entries = _SHARED_ENTRIES | _entries(sections["Parameters"]), []
     for name, parameter in inspect.signature(documented).parameters.items():
         if name in known:
-            default = (
-                "" if parameter.default is parameter.empty else f", default={parameter.default!r}"
-            )
-            entries.append(default.join(known[name]))
-    own = _sections(documented.__doc__)
-    opening, sections = own.pop(""), {"Parameters": ""} | own | {"Parameters": "\n".join(entries)}
+            first_line, description = known[name]
+            if parameter.default is not parameter.empty:
+                first_line += f", default={parameter.default!r}"
+            entries.append(first_line + description)
+    sections["Parameters"] = "\n".join(entries)
     if isinstance(documented, type):
-        sections |= _class_sections(documented)
+        methods = [m for m in _SEE_ALSO.splitlines() if hasattr(documented, m.split()[0])]
+        sections["Attributes"] = "\n".join(
+            f"{name}\n{textwrap.indent(inspect.getdoc(member) or '', '    ')}"
+            for name, member in inspect.getmembers(documented)
+            if isinstance(member, property) and name.endswith("_") and not name.startswith("_")
+        )
+        sections |= {"See Also": "\n".join(methods), "Notes": _NOTES}
     headed = (f"{heading}\n{'-' * len(heading)}\n{text}" for heading, text in sections.items())
-    documented.__doc__ = "\n\n".join([opening, *headed])
+    documented.__doc__ = "\n\n".join([summary, *headed])
     return documented
-
-
-def _class_sections(estimator: type) -> dict[str, str]:
-    attributes = [
-        f"{name}\n{textwrap.indent(inspect.getdoc(member) or '', '    ')}"
-        for name, member in inspect.getmembers(estimator, lambda m: isinstance(m, property))
-        if name.endswith("_") and not name.startswith("_")
-    ]
-    shared = _sections(_ESTIMATOR_SECTIONS)
-    methods = [
-        line for line in shared["See Also"].splitlines() if hasattr(estimator, line.split()[0])
-    ]
-    return {
-        "Attributes": "\n".join(attributes),
-        "See Also": "\n".join(methods),
-        "Notes": shared["Notes"],
-    }

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.forests import ForestEnsemble, replace_deprecated_criterion
+from fastbag.estimators.parameters import store_parameters
 from fastbag.estimators.tasks import Classifier, Regressor
 
 
@@ -52,7 +53,7 @@ class ExtraTreesRegressor(Regressor, ForestEnsemble):
         derive: str | Sequence[str] | None = None,
     ) -> None:
         criterion = replace_deprecated_criterion(criterion)
-        self._store_parameters(locals())
+        store_parameters(self, locals())
 
 
 @with_parameters
@@ -98,4 +99,4 @@ class ExtraTreesClassifier(Classifier, ForestEnsemble):
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
     ) -> None:
-        self._store_parameters(locals())
+        store_parameters(self, locals())

@@ -97,9 +97,8 @@ class BaggedEnsemble(Ensemble, ABC):
         if schema != previous.schema:
             common = with_common_levels(rows) if settings.learner.takes_missing else rows
             previous, dataset = learn_levels(previous, dataset, common.dataset.schema)
-        return self._train(
-            replace(rows, dataset=dataset, has_final_levels=True), settings, previous
-        )
+        rows = replace(rows, dataset=dataset, has_final_levels=True)
+        return self._train(rows, settings, previous)
 
     def _train(
         self, rows: TrainingSet, settings: FitSettings, previous: FittedModel | None = None

@@ -7,7 +7,7 @@ from sklearn.utils import Tags
 
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.parameters import check_parameters, tree_constraints
+from fastbag.estimators.parameters import check_parameters, store_parameters, tree_constraints
 from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.model.criteria import is_criterion
@@ -117,7 +117,7 @@ class RandomForestRegressor(Regressor, ForestEnsemble):
         derive: str | Sequence[str] | None = None,
     ) -> None:
         criterion = replace_deprecated_criterion(criterion)
-        self._store_parameters(locals())
+        store_parameters(self, locals())
 
 
 @with_parameters
@@ -156,4 +156,4 @@ class RandomForestClassifier(Classifier, ForestEnsemble):
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
     ) -> None:
-        self._store_parameters(locals())
+        store_parameters(self, locals())

@@ -12,13 +12,13 @@ from fastbag.model.file.reading import from_contents
 
 _CLASSES: dict[str, Any] = {
     name: getattr(module, name)
-    for module, family in [
+    for module, method in [
         (auto, "AutoForest"),
         (bagging, "Bagging"),
         (extra_trees, "ExtraTrees"),
         (forests, "RandomForest"),
     ]
-    for name in (f"{family}Classifier", f"{family}Regressor")
+    for name in (f"{method}Classifier", f"{method}Regressor")
 }
 
 
@@ -55,10 +55,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         else:
             estimator._check_parameters()
         member = _parameter(description["template"], classifies)
-        is_consistent = estimator._classifies == classifies and is_tuned == bool(
-            model.search_results
-        )
-        if not is_consistent or tree_settings(member, classifies) is None:
+        suits_model = estimator._classifies == classifies and is_tuned == bool(model.search_results)
+        if not suits_model or tree_settings(member, classifies) is None:
             raise ValueError("invalid kind or template")
         check_parameters(member, tree_constraints(classifies))
     return estimator._store(model, member)

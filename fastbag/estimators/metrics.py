@@ -52,9 +52,7 @@ def as_metric(metric: Any, estimator: Any, outputs: Outputs) -> Metric:
     if not (outputs.classes and len(arguments) > 1 and arguments[1] in _PROBABILITY_NAMES):
         return lambda truth, means, **weights: metric(truth, outputs.predictions(means), **weights)
     columns: int | slice = slice(None)
-    if all(
-        len(labels) == 2 for labels in outputs.classes
-    ):  # As scorers do, pass the positive class.
+    if all(len(labels) == 2 for labels in outputs.classes):  # Scorers pass the positive class.
         columns = 1 if outputs.n_outputs == 1 else slice(1, None, 2)
     return lambda truth, means, **weights: metric(truth, means[:, columns], **weights)
 

@@ -25,21 +25,22 @@ class Constraint(NamedTuple):
 Constraints = Mapping[str, list[Constraint]]  # A value must meet one of its parameter's.
 
 
+def _number(description: str, kind: type, in_range: Callable[[Any], Any]) -> Constraint:
+    return Constraint(description, lambda value: isinstance(value, kind) and in_range(value))
+
+
 def integer(low: int) -> Constraint:
-    return Constraint(
-        f"an int in the range [{low}, inf)", lambda v: isinstance(v, Integral) and int(v) >= low
-    )
+    return _number(f"an int in the range [{low}, inf)", Integral, lambda value: value >= low)
 
 
-def _real(interval: str, contains: Callable[[Any], bool], kind: type = float) -> Constraint:
+def _real(interval: str, in_range: Callable[[Any], bool], kind: type = float) -> Constraint:
     """Pass `Real` as the kind where an int does not mean something else, such as a count."""
-    description = f"a float in the range {interval}"
-    return Constraint(description, lambda value: isinstance(value, kind) and contains(value))
+    return _number(f"a float in the range {interval}", kind, in_range)
 
 
 def one_of(*options: str) -> Constraint:
-    listed = ", ".join(map(repr, options))
-    return Constraint(f"a str among {{{listed}}}", lambda v: isinstance(v, str) and v in options)
+    quoted = ", ".join(map(repr, options))
+    return Constraint(f"a str among {{{quoted}}}", lambda v: isinstance(v, str) and v in options)
 
 
 def instance(description: str, *types: Any) -> Constraint:
@@ -59,18 +60,10 @@ SCORER_NAME = Constraint(
     lambda value: isinstance(value, str) and value in get_scorer_names(),
 )
 FRACTION = _real("(0.0, 1.0]", lambda value: 0 < value <= 1)
-SPLITS = [
-    integer(2),
-    with_methods("split", "get_n_splits"),
-    Constraint(
-        "an iterable", lambda value: isinstance(value, Iterable) and not isinstance(value, str)
-    ),
-    NONE,
-]
+_ITERABLE = Constraint("an iterable", lambda v: isinstance(v, Iterable) and not isinstance(v, str))
+SPLITS = [integer(2), with_methods("split", "get_n_splits"), _ITERABLE, NONE]
 _NON_NEGATIVE = _real("[0.0, inf)", lambda value: 0 <= value < math.inf, Real)
-_SEED = Constraint(
-    "an int in the range [0, 4294967295]", lambda v: isinstance(v, Integral) and 0 <= int(v) < 2**32
-)
+_SEED = _number("an int in the range [0, 4294967295]", Integral, lambda v: 0 <= int(v) < 2**32)
 _ARRAY = Constraint(
     "an array-like",
     lambda v: not np.isscalar(v) and (hasattr(v, "__len__") or hasattr(v, "__array__")),
@@ -113,6 +106,11 @@ def tree_constraints(
     criteria = [name for name in CRITERIA if is_criterion(name, classifies)]
     weights = [one_of(*class_weight_presets), instance("a dict or a list", dict, list), NONE]
     return {"criterion": [one_of(*criteria), _CRITERION_OBJECT], "class_weight": weights}
+
+
+def store_parameters(estimator: Any, arguments: dict[str, Any]) -> None:
+    """Set each of a constructor's `locals()` as an attribute, unchanged, as scikit-learn asks."""
+    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
 
 
 def is_valid(name: str, value: Any) -> bool:

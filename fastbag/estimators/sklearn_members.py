@@ -78,7 +78,7 @@ class SklearnMembers(Members):
         return cls(description["estimators"], description["estimator_features"], outputs)
 
     def call(self, index: int, method: str, X: EncodedX) -> Any:
-        """Call a method of one member on its own columns of X."""
+        """Call a method of one member on the columns of X that it drew."""
         features = self.features[index]
         X = X if features is None else X[:, features]
         return getattr(self.estimators[index], method)(X, **self.params.get(method, {}))
@@ -102,9 +102,8 @@ class SklearnMembers(Members):
             return np.asarray(self.call(index, "predict", X), np.float64).reshape(-1, self.n_values)
         if hasattr(self.estimators[index], "predict_proba"):
             return self.over_all_classes(index, self.call(index, "predict_proba", X), 0.0)
-        return np.equal.outer(self.call(index, "predict", X), np.arange(self.n_values)).astype(
-            float
-        )
+        labels = self.call(index, "predict", X)
+        return np.equal.outer(labels, np.arange(self.n_values)).astype(float)
 
     def add_predictions(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
         for prediction in self._map(lambda index: self.predict_one(index, X), members, n_jobs):
@@ -212,11 +211,7 @@ class SklearnLearner:
 
 
 def _map_if_slow(
-    work: Callable[[int], Any],
-    members: slice,
-    n_jobs: int | None,
-    seconds: float,
-    **hints: Any,
+    work: Callable[[int], Any], members: slice, n_jobs: int | None, seconds: float, **hints: Any
 ) -> Iterator[Any]:
     """Yield `work(index)` for each member, in order.
 
@@ -241,12 +236,9 @@ def _check_codes(member: Any, schema: Schema) -> None:
     """Raise if the member would treat the codes of unordered levels as quantities."""
     while (inner := getattr(member, "estimator", None)) is not None:  # Look inside wrappers.
         member = inner
-    of_trees = hasattr(type(member), "feature_importances_") or hasattr(member, "estimator")
-    if (
-        of_trees
-        or isinstance(member, _ACCEPT_LEVEL_CODES)
-        or get_tags(member).input_tags.categorical
-    ):
+    is_tree_based = hasattr(type(member), "feature_importances_") or hasattr(member, "estimator")
+    accepts_codes = is_tree_based or isinstance(member, _ACCEPT_LEVEL_CODES)
+    if accepts_codes or get_tags(member).input_tags.categorical:
         return
     for position, column in schema.columns.items():
         if len(column.levels) > 2 and not column.ordered:  # Two codes are a dummy variable.
@@ -260,7 +252,6 @@ def _check_codes(member: Any, schema: Schema) -> None:
 def _takes_weights(estimator: Any) -> bool:
     """Return whether an estimator's `fit` accepts `sample_weight`, or under routing requests it."""
     if get_config()["enable_metadata_routing"]:
-        return bool(get_routing_for_object(estimator).consumes("fit", ["sample_weight"])) or (
-            isinstance(estimator, BaseDecisionTree)
-        )
+        is_requested = get_routing_for_object(estimator).consumes("fit", ["sample_weight"])
+        return bool(is_requested) or isinstance(estimator, BaseDecisionTree)
     return bool(has_fit_parameter(estimator, "sample_weight"))

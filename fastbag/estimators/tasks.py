@@ -42,7 +42,7 @@ class Regressor(RegressorMixin, Ensemble):
         """Predict an interval for each target. The model must be fitted with `quantiles=True`.
 
         The bounds are quantiles with a conformal calibration, which was made at fit on rows that
-        the trees had not seen. Each output is calibrated on its own.
+        the trees had not seen. Each output is calibrated separately.
 
         Parameters
         ----------
@@ -75,6 +75,8 @@ class Classifier(ClassifierMixin, Ensemble):
     @with_parameters
     def predict_proba(self, X: RawX) -> Any:
         """Predict the probability of each class, as the mean over the members.
+
+        An AutoForest then calibrates that mean.
 
         Returns
         -------

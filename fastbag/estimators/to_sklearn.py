@@ -9,7 +9,7 @@ from fastbag.data.outputs import Outputs
 from fastbag.export.nodes import NodeArrays
 from fastbag.export.sklearn_thresholds import thresholds_for_float32
 from fastbag.kernels.layout import F64
-from fastbag.model.calibration import TemperatureScaling
+from fastbag.model.calibration import LinearCalibration, TemperatureScaling
 from fastbag.model.fitted import FittedModel
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.sklearn_private import build_sklearn_tree
@@ -21,35 +21,27 @@ def sklearn_tree(member: Any, arrays: NodeArrays, outputs: Outputs) -> Any:
     """Return a clone of the unfitted `member` that holds these nodes."""
     tree = _with_fitted_attributes(clone(member), arrays.n_features, outputs)
     tree.tree_ = build_sklearn_tree(arrays)
-    tree.max_features_ = TreeSettings(max_features=member.max_features).features_tried(
-        arrays.n_features
-    )
+    settings = TreeSettings(max_features=member.max_features)
+    tree.max_features_ = settings.features_tried(arrays.n_features)
     return tree
 
 
 def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
-    """Return a forest whose trees all read the whole of the encoded matrix."""
-    forest, outputs, n_features = (
-        model.require_forest("to_sklearn"),
-        model.outputs,
-        model.schema.n_features,
-    )
-    _check_calibration(model)
+    """Return a scikit-learn forest, each of whose trees takes all of the encoded columns."""
+    forest = model.require_forest("to_sklearn")
+    outputs, n_features = model.outputs, model.schema.n_features
+    line = _calibration_for_leaves(model)
     by_tree, trees = np.split(thresholds_for_float32(model, X), forest.starts[1:-1]), []
     for number, thresholds in enumerate(by_tree):
         arrays = NodeArrays(forest[number : number + 1], outputs, n_features, thresholds)
-        if model.calibration and not outputs.classes:
-            arrays.value = (
-                model.linear_calibration.intercepts[:, None]
-                + model.linear_calibration.slopes[:, None] * arrays.value
-            )
+        if line is not None:
+            arrays.value = line.intercepts[:, None] + line.slopes[:, None] * arrays.value
         trees.append(sklearn_tree(member, arrays, outputs.with_integer_labels()))
-    family = "ExtraTrees" if member.splitter == "random" else "RandomForest"
-    converted = getattr(ensemble, family + ("Classifier" if outputs.classes else "Regressor"))()
+    method = "ExtraTrees" if member.splitter == "random" else "RandomForest"
+    task = "Classifier" if outputs.classes else "Regressor"
+    converted = getattr(ensemble, method + task)(n_estimators=len(trees))
     shared = converted.get_params().keys() & member.get_params().keys()
-    converted.set_params(
-        n_estimators=len(trees), **{name: getattr(member, name) for name in shared}
-    )
+    converted.set_params(**{name: getattr(member, name) for name in shared})
     converted.estimator_, converted.estimators_ = clone(member), trees
     return _with_fitted_attributes(converted, n_features, outputs)
 
@@ -63,23 +55,23 @@ def _with_fitted_attributes(estimator: Any, n_features: int, outputs: Outputs) -
     return estimator
 
 
-def _check_calibration(model: FittedModel) -> None:
-    """Raise unless the calibration can be folded into the leaves.
+def _calibration_for_leaves(model: FittedModel) -> LinearCalibration | None:
+    """Return the calibration to apply to the leaves, if any. Raise if the leaves cannot hold it.
 
-    A linear one can, provided that no prediction of the forest could need clipping.
+    They can hold a linear one, provided that no prediction of the forest could need clipping.
     """
     if isinstance(model.calibration, TemperatureScaling) and model.calibration.exponent != 1:
         raise _not_a_mean("calibrates its probabilities")
-    if model.calibration and not model.outputs.classes:
-        forest, line = model.require_forest("to_sklearn"), model.linear_calibration
-        values = line.intercepts + line.slopes * forest.values()
-        lowest, highest = (
-            extreme.reduceat(values, forest.roots).mean(axis=0)
-            for extreme in (np.minimum, np.maximum)
-        )
-        slack = _TOLERANCE * np.abs([line.lowest, line.highest]).max(axis=0)
-        if (lowest < line.lowest - slack).any() or (highest > line.highest + slack).any():
-            raise _not_a_mean("is calibrated, and then clipped to the range of its targets")
+    if not model.calibration or model.outputs.classes:
+        return None
+    forest, line = model.require_forest("to_sklearn"), model.linear_calibration
+    values = line.intercepts + line.slopes * forest.values()
+    lowest = np.minimum.reduceat(values, forest.roots).mean(axis=0)
+    highest = np.maximum.reduceat(values, forest.roots).mean(axis=0)
+    slack = _TOLERANCE * np.abs([line.lowest, line.highest]).max(axis=0)
+    if (lowest < line.lowest - slack).any() or (highest > line.highest + slack).any():
+        raise _not_a_mean("is calibrated, and then clipped to the range of its targets")
+    return line
 
 
 def _not_a_mean(cause: str) -> ValueError:

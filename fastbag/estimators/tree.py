@@ -127,6 +127,11 @@ class Tree(ModelPicklingMixin):
     def fit(self, X: RawX, y: Any, sample_weight: Any = None) -> "Tree":
         """Grow this tree again on other rows, with the same random numbers, outside its forest.
 
+        Parameters
+        ----------
+        sample_weight : array-like of shape (n_samples,)
+            The rows' weights in the split criterion.
+
         Returns
         -------
         self
@@ -135,10 +140,8 @@ class Tree(ModelPicklingMixin):
         rows = replace(TrainingSet.of(dataset, sample_weight), has_final_levels=True)
         sampling = SamplingSettings(self._model.seed, 1, bootstrap=False)
         trainer = Trainer(rows, FitSettings(TreeLearner(self._settings()), sampling))
-        tree = trainer.fit_members(slice(self._number, self._number + 1), n_jobs=1)
-        self._model = FittedModel.of_tree(
-            dataset.schema, dataset.outputs, cast(Forest, tree), sampling.seed
-        )
+        tree = cast(Forest, trainer.fit_members(slice(self._number, self._number + 1), n_jobs=1))
+        self._model = FittedModel.of_tree(dataset.schema, dataset.outputs, tree, sampling.seed)
         self.__dict__.pop("tree_", None)
         return self
 

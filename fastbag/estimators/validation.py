@@ -64,7 +64,6 @@ def read_y(y: Any, classifies: bool) -> Array:
             raise ValueError("Input y contains NaN or another missing label. Drop those rows.")
         y = check_array(labels, ensure_2d=False, dtype=None, ensure_all_finite=False)
     else:
-        y = check_array(
-            y, ensure_2d=False, dtype=None if classifies else np.float64, input_name="y"
-        )
+        dtype = None if classifies else np.float64
+        y = check_array(y, ensure_2d=False, dtype=dtype, input_name="y")
     return y.reshape(len(y), -1)

@@ -102,7 +102,7 @@ class Sweep:
         routing = self.sklearn_config["enable_metadata_routing"] and not self.out_of_bag
         if group.prefix != prefix or (routing and (self.fit_params or self.score_params)):
             return False
-        return set(self._routed_params(estimator)) <= {prefix + "sample_weight", prefix + "groups"}
+        return set(self.routed_params(estimator)) <= {prefix + "sample_weight", prefix + "groups"}
 
     def is_bare_model(self, group: CandidateGroup) -> bool:
         """Return whether a group takes the fast path with no pipeline around its model."""
@@ -127,7 +127,7 @@ class Sweep:
 
     def train_params(self, job: Job, estimator: Any) -> Params:
         """Return the parameters of the estimator's `fit`, for a job's training rows."""
-        split, params = self.splits[job.split_index], self._routed_params(estimator)
+        split, params = self.splits[job.split_index], self.routed_params(estimator)
         return params if split is None else take_param_rows(self.X, params, split[0])
 
     def train_test_rows(self, job: Job, estimator: Any) -> list[Rows]:
@@ -139,5 +139,6 @@ class Sweep:
         params = [take_param_rows(self.X, self.score_params, indices) for indices in split]
         return [Rows(X, y, row_params) for (X, y), row_params in zip(parts, params, strict=True)]
 
-    def _routed_params(self, estimator: Any) -> Params:
+    def routed_params(self, estimator: Any) -> Params:
+        """Return the parameters of the estimator's `fit`, for all the rows."""
         return wrappers.route_to_model(estimator, self.fit_params, self.groups, self.out_of_bag)

@@ -18,15 +18,15 @@ from fastbag.estimators import parameters
 from fastbag.estimators.fitting import BaggedEnsemble, input_reader
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.sklearn_private import route_search
+from fastbag.sweep import wrappers
 from fastbag.sweep.grid import check_sweep_size, group_candidates, list_candidates
 from fastbag.sweep.job import Sweep, TrainTestRows
-from fastbag.sweep.refit import refit
 from fastbag.sweep.replicates import blocks_of_test_rows
 from fastbag.sweep.report import SweepReportMixin
 from fastbag.sweep.results import average_replicates, build_cv_results, report_failures, score_names
 from fastbag.sweep.runner import run_jobs
 from fastbag.sweep.settings import collect_settings
-from fastbag.sweep.wrappers import Params, split_pipeline
+from fastbag.sweep.wrappers import Params
 from fastbag.training.training_set import TrainingSet
 from fastbag.training.weights import read_weights
 
@@ -190,20 +190,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         random_state: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.estimator = estimator
-        self.param_grid = param_grid
-        self.scoring = scoring
-        self.cv = cv
-        self.refit = refit
-        self.choose = choose
-        self.n_seeds = n_seeds
-        self.return_train_score = return_train_score
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.error_score = error_score
-        self.n_iter = n_iter
-        self.random_state = random_state
-        self.checkpoint = checkpoint
+        parameters.store_parameters(self, locals())
 
     def fit(self, X: RawX, y: Any, **params: Any) -> Self:
         """Score every candidate, choose the best, and refit it on all the rows.
@@ -296,7 +283,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
             train_scores=self.return_train_score, n_jobs=self.n_jobs, sklearn_config=get_config(),
         )  # fmt: skip
         if out_of_bag and any(
-            split_pipeline(group.estimator)[0] or not sweep.takes_fast_path(group)
+            wrappers.split_pipeline(group.estimator)[0] or not sweep.takes_fast_path(group)
             for group in candidate_groups
         ):
             raise ValueError(
@@ -350,11 +337,12 @@ class SweepCV(SweepReportMixin, GridSearchCV):
             self.trees_to_floor_ = results["trees_to_floor"][self.best_index_]
 
     def _refit(self, sweep: Sweep) -> None:
+        """Fit the best candidate on all rows. The search's `n_jobs` applies to this fit only."""
         start = time.perf_counter()
-        self.best_estimator_ = refit(
-            self.estimator, self.best_params_, sweep.X, sweep.y, self.n_jobs,
-            fit_params=sweep.fit_params, groups=sweep.groups, out_of_bag=sweep.out_of_bag,
-        )  # fmt: skip
+        best = wrappers.configure(self.estimator, self.best_params_)
+        original_n_jobs = wrappers.override_n_jobs(best, self.n_jobs)
+        best.fit(sweep.X, sweep.y, **sweep.routed_params(best))
+        self.best_estimator_ = best.set_params(**original_n_jobs)
         self.refit_time_ = time.perf_counter() - start
-        if hasattr(self.best_estimator_, "feature_names_in_"):
-            self.feature_names_in_ = self.best_estimator_.feature_names_in_
+        if hasattr(best, "feature_names_in_"):
+            self.feature_names_in_ = best.feature_names_in_

@@ -31,7 +31,7 @@ def collect_settings(
     """Return the settings, best first by the score `name` at their largest number of trees.
 
     Scores are averaged over any `random_state` in the grid. `replicates` holds the extra scores
-    that standard errors need, from `gather_replicates`.
+    that standard errors need, from `average_replicates`.
     """
     candidates, means = results["params"], results[f"mean_test_{name}"]
     unknown = np.full(len(candidates), np.nan)

@@ -60,17 +60,16 @@ class Summary(list[dict[str, Any]]):
         best = settings[0]
         for setting in settings:
             difference, error = setting.score - best.score, setting.error_against(best)
-            self.append(
-                {
-                    "params": setting.params,
-                    "trees": int(setting.trees[-1]) or None,
-                    "score": setting.score,
-                    "difference": difference,
-                    "standard_error": error,
-                    "nodes": float(setting.nodes),
-                    "as_good": setting.comparable and bool(difference >= 0 or -difference <= error),
-                }
-            )
+            row = {
+                "params": setting.params,
+                "trees": int(setting.trees[-1]) or None,
+                "score": setting.score,
+                "difference": difference,
+                "standard_error": error,
+                "nodes": float(setting.nodes),
+                "as_good": setting.comparable and bool(difference >= 0 or -difference <= error),
+            }
+            self.append(row)
         good = [k for k, row in enumerate(self) if row["as_good"] and not math.isnan(row["nodes"])]
         self._cheapest = min(good, key=lambda k: self[k]["nodes"], default=0)
         self.best, self.cheapest = self[0], self[self._cheapest]

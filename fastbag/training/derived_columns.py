@@ -8,18 +8,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from fastbag.data import derived
 from fastbag.data.arrays import EncodedX
 from fastbag.data.columns.column import TEXT, TIME
 from fastbag.data.dataset import Dataset
-from fastbag.data.derived import (
-    CALENDAR,
-    CYCLES,
-    DERIVATIONS,
-    TARGET_MEANS,
-    CalendarPhase,
-    DerivedColumn,
-    TargetMeans,
-)
 from fastbag.kernels.layout import I64
 from fastbag.training.target_encoding import TargetEncoder, assign_folds, rows_sharing_folds
 from fastbag.training.training_set import TrainingSet
@@ -30,11 +22,10 @@ def read_derive(derive: Any) -> tuple[str, ...]:
     if derive is None:
         return ()
     names = derive if isinstance(derive, list | tuple) else [derive]
-    if not all(isinstance(name, str) and name in DERIVATIONS for name in names):
-        raise ValueError(
-            f'derive takes "{CALENDAR}", "{TARGET_MEANS}", a tuple of them or None, not {derive!r}.'
-        )
-    return tuple(name for name in DERIVATIONS if name in names)
+    if not all(isinstance(name, str) and name in derived.DERIVATIONS for name in names):
+        options = ", ".join(f'"{name}"' for name in derived.DERIVATIONS)
+        raise ValueError(f"derive takes {options}, a tuple of them or None, not {derive!r}.")
+    return tuple(name for name in derived.DERIVATIONS if name in names)
 
 
 def with_derived(rows: TrainingSet, derive: Sequence[str], constrained: Collection[int]) -> Dataset:
@@ -46,21 +37,16 @@ def with_derived(rows: TrainingSet, derive: Sequence[str], constrained: Collecti
     if derive and schema.raw:
         raise ValueError("derive cannot go with a base estimator that reads text itself.")
     kinds = {at: schema.column(at).kind for at in sorted(schema.columns) if at not in constrained}
-    times = [position for position, kind in kinds.items() if kind == TIME and CALENDAR in derive]
-    texts = [
-        position for position, kind in kinds.items() if kind == TEXT and TARGET_MEANS in derive
-    ]
-    derived: list[DerivedColumn] = [
-        CalendarPhase(source, cycle) for source in times for cycle in CYCLES
-    ]
-    folds = None
+    times = [at for at, kind in kinds.items() if kind == TIME and derived.CALENDAR in derive]
+    texts = [at for at, kind in kinds.items() if kind == TEXT and derived.TARGET_MEANS in derive]
+    phases = [derived.CalendarPhase(source, cycle) for source in times for cycle in derived.CYCLES]
+    means, folds = [], None
     if texts:
         encoder = TargetEncoder(rows)
-        derived += encoder.learn(texts)
-        folds = encoder.folds
-    if not derived and not schema.derived:
+        means, folds = encoder.learn(texts), encoder.folds
+    if not (phases or means or schema.derived):
         return dataset
-    schema = replace(schema, derived=tuple(derived))
+    schema = replace(schema, derived=(*phases, *means))
     return dataset.with_features(schema, schema.with_derived(dataset.X, folds))
 
 
@@ -71,7 +57,7 @@ def training_matrix(dataset: Dataset, inputs: EncodedX, rows: I64, groups: I64 |
     the ones with positive weight.
     """
     schema = dataset.schema
-    if not any(isinstance(column, TargetMeans) for column in schema.derived):
+    if not any(isinstance(column, derived.TargetMeans) for column in schema.derived):
         return schema.with_derived(inputs)
     units = rows_sharing_folds(dataset, rows, groups)
     return schema.with_derived(inputs, assign_folds(dataset.n_rows, units))

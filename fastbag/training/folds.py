@@ -19,8 +19,7 @@ from fastbag.training.sampling import Sampling
 from fastbag.training.settings import Learner, report_nothing
 
 _N_REFIT_FOLDS = 5
-# Three duplicates are all out of a bootstrap sample only 5% of the time, which leaves too few
-# trees.
+# Only 5% of bootstrap samples leave out all of three duplicates, which gives too few trees.
 _MAX_SHARE_IN_TRIPLES = 0.05
 
 
@@ -44,7 +43,7 @@ def out_of_bag_matrix(
 
 
 def out_of_bag_fold(model: FittedModel, dataset: Dataset, duplicates: I64 | None = None) -> Fold:
-    """Return a model with its own training set, to be scored out of bag.
+    """Return a model with its training set, to be scored out of bag.
 
     If `duplicates` is given, a row counts as out of bag only where its duplicates are too.
     """

@@ -7,18 +7,11 @@ import numpy as np
 
 from fastbag.data.arrays import readonly, readonly_fields
 from fastbag.data.features import RankedFeatures
+from fastbag.kernels import layout
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch
 from fastbag.kernels.growing.workspace import GrowerWorkspace, allocate_workspace
-from fastbag.kernels.layout import (
-    ALL_FEATURES,
-    F64,
-    NO_LEAF_LIMIT,
-    NO_TILES,
-    U8,
-    GrowthRules,
-    RankTiles,
-)
+from fastbag.kernels.layout import F64, U8, GrowthRules, RankTiles
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.splitters.features import allocate_pool
 from fastbag.kernels.splitters.integer.pairwise import MAX_PAIRWISE_ROWS
@@ -63,12 +56,12 @@ class GrowJob:
         max_leaves = settings.max_leaf_nodes or self.n_rows
         return GrowthRules(
             max_depth=cast(int, settings.max_depth),
-            max_leaves=int(max_leaves) if max_leaves < self.n_rows else NO_LEAF_LIMIT,
+            max_leaves=int(max_leaves) if max_leaves < self.n_rows else layout.NO_LEAF_LIMIT,
             min_rows_split=int(max(settings.min_samples_split, 2 * settings.min_samples_leaf)),
             min_rows_leaf=int(settings.min_samples_leaf),
             min_weight_fraction=float(settings.min_weight_fraction_leaf),
             min_decrease=float(settings.min_impurity_decrease),
-            max_features=ALL_FEATURES if tries_all else n_tried,
+            max_features=layout.ALL_FEATURES if tries_all else n_tried,
             random=settings.splitter == "random",
             # The all-pairs method beats histograms up to its limit (benchmarks/test_forests.py).
             max_pairwise_rows=MAX_PAIRWISE_ROWS,
@@ -79,7 +72,7 @@ class GrowJob:
         """Return the training set with these row weights. Empty weights mean equal ones."""
         X, ranks, _ = self.features
         return TrainingArrays(
-            tiles=readonly_fields(ranks if isinstance(ranks, RankTiles) else NO_TILES),
+            tiles=readonly_fields(ranks if isinstance(ranks, RankTiles) else layout.NO_TILES),
             X=readonly_fields(X),
             weights=readonly(weights),
             criterion=readonly_fields(self.criterion),

@@ -41,9 +41,8 @@ def build_quantile_index(
     entries that they have.
     """
     forest, y = model.require_forest("quantiles=True"), dataset.targets
-    distinct, inverse = zip(
-        *(np.unique(column, return_inverse=True) for column in y.T), strict=True
-    )
+    uniques = [np.unique(column, return_inverse=True) for column in y.T]
+    distinct, inverse = zip(*uniques, strict=True)
     target_ranks = np.array(inverse, np.uint32)
     n_previous = len(previous.members) if previous else 0
 

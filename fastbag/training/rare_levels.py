@@ -92,13 +92,10 @@ def without_singletons(dataset: Dataset, rows: I64, groups: I64 | None) -> F64 |
 
 def warn_of_ids(schema: Schema) -> None:
     """Tell the user which columns were left out as ids, if any."""
-    if schema.id_columns:
-        names = join_names(
-            [f'"{schema.feature_names()[position]}"' for position in schema.id_columns]
-        )
-        noun = "column" if len(schema.id_columns) == 1 else "columns"
+    if names := [f'"{schema.feature_names()[position]}"' for position in schema.id_columns]:
+        columns = f"{'column' if len(names) == 1 else 'columns'} {join_names(names)}"
         warn(
-            f"fastbag left out the id {noun} {names}, whose values new rows will not share. "
+            f"fastbag left out the id {columns}, whose values new rows will not share. "
             "Predictions do not need it."
         )
 
@@ -115,7 +112,7 @@ def _count_levels(codes: F64, column: Column, rows: I64, groups: I64 | None) -> 
 
 
 def _common_levels(column: Column, n_rows: I64, n_groups: I64) -> Column:
-    """Return a column with the levels to keep. Unordered levels are sorted by falling frequency."""
+    """Return a column with the levels to keep. Unordered levels come most frequent first."""
     has_many_singletons = np.count_nonzero(n_groups == 1) >= _MANY_SINGLETONS
     levels_recur = n_rows[n_groups == 2].sum() >= _ID_RECURRENCE * n_rows[n_groups == 1].sum()
     has_ids = has_many_singletons and not levels_recur

@@ -92,17 +92,15 @@ def _row_sampler(
         )
     drawable = probabilities = None  # By default all units, equally likely.
     if weights is not None:
-        unit_weights = (
-            weights if groups is None else np.bincount(groups, weights) / np.bincount(groups)
-        )
+        unit_weights = weights
+        if groups is not None:
+            unit_weights = np.bincount(groups, weights) / np.bincount(groups)
         if replace and groups is None:
             probabilities, weights = unit_weights, None
         elif replace:
             # A group is drawn by its mean weight. Differences within it weight the criterion.
-            probabilities = unit_weights
-            weights = read_weights(
-                weights / np.where(unit_weights, unit_weights, 1)[groups], n_rows
-            )
+            probabilities, divisors = unit_weights, np.where(unit_weights, unit_weights, 1)
+            weights = read_weights(weights / divisors[groups], n_rows)
         elif n_draws < n_units and not unit_weights.all():
             # Units of zero weight are never drawn, so that no bag consists of them alone.
             drawable = np.flatnonzero(unit_weights)
@@ -129,9 +127,8 @@ def _inbag_sampler(
     has_rows = (counts if weights is None else counts[weights > 0]).any(axis=0)
     if not has_rows.all():
         raise ValueError(f"inbag gives tree {has_rows.argmin()} no row of positive weight.")
-    return BagSampler(
-        settings.seed, shape[0], fixed_counts=readonly(counts.T.astype(np.int32, order="C"))
-    )
+    by_member = readonly(counts.T.astype(np.int32, order="C"))
+    return BagSampler(settings.seed, shape[0], fixed_counts=by_member)
 
 
 def _feature_sampler(settings: SamplingSettings, n_features: int) -> BagSampler | None:

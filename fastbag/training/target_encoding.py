@@ -80,18 +80,14 @@ class TargetEncoder:
     def _targets_to_average(self) -> Iterator[tuple[str, F64]]:
         """Yield a description and each row's value, for the first outputs or commonest classes."""
         outputs, targets = self._dataset.outputs, self._dataset.targets
-        suffixes = (
-            [f" of output {k}" for k in range(outputs.n_outputs)] if outputs.n_outputs > 1 else [""]
-        )
+        n_outputs = outputs.n_outputs
+        suffixes = [f" of output {k}" if n_outputs > 1 else "" for k in range(n_outputs)]
         if not outputs.classes:
             for output, suffix in enumerate(suffixes[:_MAX_MEANS_PER_COLUMN]):
                 yield f"mean{suffix}", targets[:, output]
             return
         n_classes = np.array([len(labels) for labels in outputs.classes])
-        output_of, labels = (
-            np.repeat(np.arange(outputs.n_outputs), n_classes),
-            outputs.class_labels(),
-        )
+        output_of, labels = np.repeat(np.arange(n_outputs), n_classes), outputs.class_labels()
         weighted = targets[self._weights > 0].astype(np.intp)
         order = np.argsort(-np.bincount(weighted.ravel(), minlength=len(labels)), kind="stable")
         # Of two classes, the share of the second also gives that of the first.

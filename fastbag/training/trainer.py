@@ -16,8 +16,9 @@ from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
 from fastbag.training import folds
 from fastbag.training.constraints import check_constraints
-from fastbag.training.preparation import prepare_features
+from fastbag.training.derived_columns import with_derived
 from fastbag.training.quantile_index import build_quantile_index
+from fastbag.training.rare_levels import with_common_levels
 from fastbag.training.sampling import Sampling, plan_sampling
 from fastbag.training.settings import FitSettings, Report, report_nothing
 from fastbag.training.training_set import TrainingSet
@@ -40,7 +41,7 @@ class Trainer:
     ) -> None:
         self.settings, self.previous = settings, previous
         self._unprepared_rows = rows
-        self.rows = prepare_features(rows, settings)
+        self.rows = _prepare_features(rows, settings)
         self.dataset = self.rows.dataset
         if previous:
             self.previous, self.dataset = align_derived_columns(previous, self.dataset)
@@ -79,7 +80,7 @@ class Trainer:
     def fit_members(
         self, members: slice, n_jobs: int | None, report: Report = report_nothing
     ) -> Members:
-        """Fit the members with these indices. A member does not depend on which others are."""
+        """Fit the members with these indices. Each is the same whichever others are fitted."""
         return self.settings.learner.fit(self.dataset, self.sampling, members, n_jobs, report)
 
     def assemble(self, members: Members) -> FittedModel:
@@ -91,6 +92,7 @@ class Trainer:
         if previous:
             members = previous.members.concatenate(members, self.settings.n_jobs)
             rows, features, checksums = previous.row_bags, previous.feature_bags, previous.checksums
+        feature_sampler = sampling.features or BagSampler.unsampled(dataset.n_features)
         weights = self.rows.weights
         return FittedModel(
             schema=dataset.schema,
@@ -98,9 +100,7 @@ class Trainer:
             members=members,
             seed=sampling.seed,
             row_bags=rows.with_part(new, sampling.rows),
-            feature_bags=features.with_part(
-                new, sampling.features or BagSampler.unsampled(dataset.n_features)
-            ),
+            feature_bags=features.with_part(new, feature_sampler),
             checksums=checksums | {dataset.checksum},
             saw_float32=dataset.X.dtype == np.float32 and (not previous or previous.saw_float32),
             zero_weight_rows=np.flatnonzero([] if weights is None else weights == 0),
@@ -115,11 +115,8 @@ class Trainer:
         if settings.oob_score or needs_index:
             duplicates = folds.duplicates_drawn_apart(model, dataset)
         if settings.oob_score:  # As in scikit-learn, a row's duplicates may be in the bag.
-            metric = (
-                settings.oob_metric(dataset.outputs.with_integer_labels())
-                if settings.oob_metric
-                else None
-            )
+            outputs = dataset.outputs.with_integer_labels()
+            metric = settings.oob_metric(outputs) if settings.oob_metric else None
             fold = folds.out_of_bag_fold(model, dataset)
             results = out_of_bag_results(fold, metric, settings.n_jobs)
             warn_of_duplicates(duplicates)
@@ -162,3 +159,19 @@ class Trainer:
             raise ValueError("oob_score and quantiles need warm starts on the same rows and y.")
         if previous.members.engine != engine:
             raise ValueError("A warm start cannot change engine_. Fit afresh.")
+
+
+def _prepare_features(rows: TrainingSet, settings: FitSettings) -> TrainingSet:
+    """Return the rows without id-like levels, and with the derived columns that are asked for.
+
+    The result is cached on `rows`, so fits whose settings agree on these steps share it.
+    """
+    takes_missing, constraints = settings.learner.takes_missing, settings.learner.monotonic_cst
+    constrained = () if constraints is None else tuple(np.flatnonzero(constraints).tolist())
+    key = (takes_missing, settings.derive, constrained)
+    if key not in rows.prepared:
+        # A level that is dropped becomes NaN, which some base estimators would refuse.
+        common = with_common_levels(rows) if takes_missing else rows
+        dataset = with_derived(common, settings.derive, constrained)
+        rows.prepared[key] = replace(common, dataset=dataset)
+    return rows.prepared[key]

@@ -25,7 +25,7 @@ class TrainingSet:
     # `sample_weight`, `groups` and `inbag` as the user gave them. Checkpoints are keyed by these.
     arguments: dict[str, Any] = field(default_factory=dict)
     has_final_levels: bool = False  # Whether rare levels and ids have already been dealt with.
-    # What `prepare_features` has made of these rows, by the settings that decide it.
+    # What a `Trainer` has made of these rows, by the settings that decide it.
     prepared: dict[Any, "TrainingSet"] = field(default_factory=dict, init=False)
 
     @classmethod

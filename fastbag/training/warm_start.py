@@ -35,9 +35,8 @@ def with_levels_of(X: RawX, model: FittedModel, fill_empty: bool) -> Schema:
     if not any(column.kind in (TEXT, EMPTY) for column in schema.columns.values()):
         return schema
     table, columns = schema.select(X, None), dict(schema.columns)
-    if table.numeric_matrix(by_rows=False) is not None and all(
-        c.kind == EMPTY for c in columns.values()
-    ):
+    are_all_empty = all(column.kind == EMPTY for column in columns.values())
+    if are_all_empty and table.numeric_matrix(by_rows=False) is not None:
         return schema  # An empty column already accepts plain numbers.
     reader = schema.cell_reader(table)
     for position, (name, cells) in enumerate(schema.named_cells(table)):
@@ -113,9 +112,8 @@ def learn_levels(
         elif column.kind == TEXT:
             wanted = {*before.levels, *kept.levels}
             levels = tuple(level for level in column.levels if level in wanted)
-            columns[position] = (
-                before if levels == before.levels else replace(column, levels=levels)
-            )
+            is_unchanged = levels == before.levels
+            columns[position] = before if is_unchanged else replace(column, levels=levels)
             codes = _new_codes(before, columns[position])
             if forest is not None and codes[-1] >= len(codes):  # Some code has moved.
                 forest = forest.recode_feature(position, codes)
