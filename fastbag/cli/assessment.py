@@ -3,8 +3,6 @@
 The baseline predicts a constant: the mean target, or the share of each class.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +15,6 @@ from fastbag.estimators.fitting import BaggedEnsemble, fit_settings
 from fastbag.estimators.metrics import as_metric, default_scoring
 from fastbag.evaluation import conformal
 from fastbag.evaluation.baselines import baseline_predictions, compare_with_baseline
-from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Predictions, default_metrics, mean_of_defined, squared_losses
 from fastbag.explain.importance import COLUMNS_SHOWN, Importance, ImportanceSums
 from fastbag.plots.drawing import saved_figure
@@ -48,38 +45,28 @@ def cross_validate(
     `intervals` also computes the test rows' conformity scores, and `importance` the permutation
     importances. The estimator only supplies the hyperparameters, and is not fitted.
     """
-    n_jobs = estimator.n_jobs
-    test_rows = data.splits.test_rows(data.dataset.n_rows)
-    ends = np.cumsum([len(rows) for rows in test_rows])
-    clusters_by_split = np.split(data.splits.clusters(test_rows), ends[:-1])
-    predictions, conformity_scores, sums = [], [], None
-    folds = _fit_folds(estimator, data, draw_groups, intervals)
-    for fold, rows, clusters in zip(folds, test_rows, clusters_by_split, strict=True):
-        predictions.append(Predictions.of(rows, fold.means(n_jobs)))
-        if intervals:
-            index = fold.model.quantile_index()
-            conformity_scores.append(conformal.conformity_scores(fold, index, len(ends), n_jobs))
-        if importance:
-            sums = sums or ImportanceSums(fold.model)
-            sums.add(fold, clusters, n_jobs)
-    return Assessment(predictions, conformity_scores, sums.importance() if sums else None)
-
-
-def _fit_folds(
-    estimator: BaggedEnsemble, data: SplitDataset, draw_groups: bool, with_quantiles: bool
-) -> Iterator[Fold]:
-    """Yield each split's model with the rows that score it. Out of bag, there is one."""
+    dataset, splits, n_jobs = data.dataset, data.splits, estimator.n_jobs
     training_set = data.training_set(draw_groups)
-    all_rows = np.arange(data.dataset.n_rows)
-    for train, test in data.splits.pairs or [(all_rows, all_rows)]:
+    train_rows = [train for train, _ in splits.pairs] or [np.arange(dataset.n_rows)]
+    test_rows = splits.test_rows(dataset.n_rows)
+    ends = np.cumsum([len(rows) for rows in test_rows])
+    clusters_by_split = np.split(splits.clusters(test_rows), ends[:-1])
+    predictions, conformity_scores, sums = [], [], None
+    for train, test, clusters in zip(train_rows, test_rows, clusters_by_split, strict=True):
         trainer = Trainer(training_set.take(train), fit_settings(estimator))
         model = trainer.fit_model()
-        if with_quantiles:
-            model = replace(model, quantiles=trainer.quantile_index(model))
-        if data.splits.out_of_bag:
-            yield out_of_bag_fold(model, trainer.dataset)
+        if splits.out_of_bag:
+            fold = out_of_bag_fold(model, trainer.dataset)
         else:
-            yield held_out_fold(model, data.dataset, test)
+            fold = held_out_fold(model, dataset, test)
+        predictions.append(Predictions.of(test, fold.means(n_jobs)))
+        if intervals:
+            index = trainer.quantile_index(model)
+            conformity_scores.append(conformal.conformity_scores(fold, index, len(ends), n_jobs))
+        if importance:
+            sums = sums or ImportanceSums(model)
+            sums.add(fold, clusters, n_jobs)
+    return Assessment(predictions, conformity_scores, sums.importance() if sums else None)
 
 
 def calibrate_intervals(estimator: Ensemble, assessment: Assessment) -> None:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, check_cv
-from sklearn.utils import Tags, indexable
+from sklearn.utils import indexable
 
 from fastbag.data.arrays import MAX_MEMBERS, RawX, check_limit
 from fastbag.data.dataset import Dataset
@@ -149,11 +149,6 @@ class AutoForest(Ensemble):
     def best_score_(self) -> float:
         """The winner's score. It is a little optimistic, since the same rows chose the winner."""
         return float(self.search_results_["score"][0])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
-        return tags
 
 
 def tune_on_splits(estimator: AutoForest, dataset: Dataset, splits: ValidationSplits) -> Tuner:

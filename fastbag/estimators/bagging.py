@@ -154,6 +154,7 @@ class _Bagging(BaggedEnsemble):
         tags, base = super().__sklearn_tags__(), get_tags(self._base_estimator())
         tags.input_tags.sparse = base.input_tags.sparse
         tags.input_tags.allow_nan = base.input_tags.allow_nan
+        tags.target_tags.multi_output = base.target_tags.multi_output and not self._classifies
         return tags
 
 
@@ -188,11 +189,6 @@ class BaggingRegressor(Regressor, _Bagging):
         derive: str | Sequence[str] | None = None,
     ) -> None:
         parameters.store_parameters(self, locals())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = get_tags(self._base_estimator()).target_tags.multi_output
-        return tags
 
 
 @with_parameters

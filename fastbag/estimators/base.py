@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.data.arrays import EncodedX, RawX, as_matrix
@@ -39,6 +39,11 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         """Replace all fitted state at once, so that a failed fit loses nothing."""
         self._model, self._member = model, member
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in self.__dict__
@@ -99,7 +104,7 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         Returns
         -------
         ndarray of shape (n_estimators,)
-            Item k is the error of the first k + 1 members.
+            Item k is the error, or the value of `metric`, for the first k + 1 members.
         """
         model, X, y = self._fitted, self._encode(X), read_y(y, self._classifies)
         weights = read_weights(sample_weight, X.shape[0])

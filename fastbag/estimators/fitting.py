@@ -82,11 +82,13 @@ class BaggedEnsemble(Ensemble, ABC):
         return self._fit(X, y, {}, sample_weight=sample_weight, groups=groups, inbag=inbag)
 
     def _fit(self, X: RawX, y: Any, fit_params: dict[str, Any], **row_arguments: Any) -> Self:
-        previous = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        settings = fit_settings(self, fit_params, previous)
-        if previous is None:
-            dataset = self._input_reader().read(X, y)
-            return self._train(TrainingSet.of(dataset, **row_arguments), settings)
+        self._check_parameters()
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            # The data is read first, so that refusing it does not advance `random_state`.
+            rows = TrainingSet.of(self._input_reader().read(X, y), **row_arguments)
+            return self._train(rows, self._settings(fit_params, previous=None))
+        previous = self._model
+        settings = self._settings(fit_params, previous)
         schema, earlier = previous.schema, getattr(self._member, "monotonic_cst", None)
         check_earlier_trees(settings.learner.monotonic_cst, earlier, schema)
         if self.n_estimators > len(previous.members):
@@ -110,6 +112,36 @@ class BaggedEnsemble(Ensemble, ABC):
         has_no_new_members = previous and len(model.members) == len(previous.members)
         return self._store(model, self._member if has_no_new_members else self._make_member())
 
+    def _settings(self, fit_params: dict[str, Any], previous: FittedModel | None) -> FitSettings:
+        """Return the checked parameters as the settings of one fit.
+
+        This draws the seed, so it advances a `random_state` that is a generator. `fit_params` are
+        for the members' `fit`, and `previous` is the model that a warm start continues.
+        """
+        check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
+        random_state, oob_score = self.random_state, self.oob_score
+        has_fixed_seed = isinstance(random_state, Integral)
+        sampling = SamplingSettings(
+            seed=previous.seed if previous and not has_fixed_seed else draw_seed(random_state),
+            n_members=int(self.n_estimators),
+            bootstrap=self.bootstrap,
+            max_samples=self.max_samples,
+            stratify=getattr(self, "stratify", False),
+            **self._sampling_options(),
+        )
+        has_metric = callable(oob_score) or isinstance(oob_score, str)
+        return FitSettings(
+            learner=self._learner(fit_params, previous),
+            sampling=sampling,
+            derive=read_derive(self.derive),
+            oob_score=bool(oob_score),
+            oob_metric=partial(as_metric, oob_score, self) if has_metric else None,
+            quantiles=getattr(self, "quantiles", False),
+            n_jobs=self.n_jobs,
+            verbose=self.verbose,
+            is_seeded=random_state is not None,
+        )
+
     def _learner(self, fit_params: dict[str, Any], previous: FittedModel | None) -> Learner:
         settings = self._tree_settings()
         continues_sklearn = previous is not None and previous.forest is None
@@ -130,40 +162,10 @@ class BaggedEnsemble(Ensemble, ABC):
         return refitted_fold(fold, dataset, settings.learner, sampling, self.n_jobs)
 
 
-def fit_settings(
-    estimator: BaggedEnsemble,
-    fit_params: dict[str, Any] | None = None,
-    previous: FittedModel | None = None,
-) -> FitSettings:
-    """Check an estimator's parameters, and return them as the settings of one fit.
-
-    This draws the seed, so it advances a `random_state` that is a generator. `fit_params` are for
-    the members' own `fit`, and `previous` is the model that a warm start continues.
-    """
+def fit_settings(estimator: BaggedEnsemble) -> FitSettings:
+    """Check an estimator's parameters, and return them as the settings of a new fit."""
     estimator._check_parameters()
-    check_limit(estimator.n_estimators, MAX_MEMBERS, "members (n_estimators)")
-    random_state, oob_score = estimator.random_state, estimator.oob_score
-    has_fixed_seed = isinstance(random_state, Integral)
-    sampling = SamplingSettings(
-        seed=previous.seed if previous and not has_fixed_seed else draw_seed(random_state),
-        n_members=int(estimator.n_estimators),
-        bootstrap=estimator.bootstrap,
-        max_samples=estimator.max_samples,
-        stratify=getattr(estimator, "stratify", False),
-        **estimator._sampling_options(),
-    )
-    has_metric = callable(oob_score) or isinstance(oob_score, str)
-    return FitSettings(
-        learner=estimator._learner(fit_params or {}, previous),
-        sampling=sampling,
-        derive=read_derive(estimator.derive),
-        oob_score=bool(oob_score),
-        oob_metric=partial(as_metric, oob_score, estimator) if has_metric else None,
-        quantiles=getattr(estimator, "quantiles", False),
-        n_jobs=estimator.n_jobs,
-        verbose=estimator.verbose,
-        is_seeded=random_state is not None,
-    )
+    return estimator._settings({}, previous=None)
 
 
 def tree_settings_of(estimator: BaggedEnsemble) -> TreeSettings | None:

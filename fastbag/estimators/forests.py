@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from sklearn.utils import Tags
-
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.fitting import BaggedEnsemble
 from fastbag.estimators.parameters import check_parameters, store_parameters, tree_constraints
@@ -73,11 +71,6 @@ class ForestEnsemble(BaggedEnsemble):
                 "warm_start, because each call balances only its own rows."
             )
         return {"class_weight": self.class_weight}
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
-        return tags
 
 
 @with_parameters

@@ -30,15 +30,11 @@ from fastbag.sweep.wrappers import Params
 from fastbag.training.training_set import TrainingSet
 from fastbag.training.weights import read_weights
 
+_SEVERAL_SCORERS = parameters.instance("a list, a tuple or a dict", list, tuple, dict)
 _CONSTRAINTS = {
     "estimator": [parameters.with_methods("fit")],
     "param_grid": [parameters.instance("a dict or a list", dict, list)],
-    "scoring": [
-        parameters.SCORER_NAME,
-        parameters.CALLABLE,
-        parameters.instance("a list, a tuple or a dict", list, tuple, dict),
-        parameters.NONE,
-    ],
+    "scoring": [parameters.SCORER_NAME, parameters.CALLABLE, _SEVERAL_SCORERS, parameters.NONE],
     "cv": [parameters.one_of("oob"), *parameters.SPLITS],
     "refit": [parameters.BOOLEAN, parameters.instance("a str", str), parameters.CALLABLE],
     "choose": [parameters.one_of("candidates", "settings")],
@@ -295,7 +291,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
     def _scoring_by_name(self) -> dict[str, Any]:
         """Check `scoring`, and return it as a dict. A single scorer is named "score"."""
         check_scoring(self.estimator, self.scoring)
-        if not isinstance(self.scoring, list | tuple | dict):
+        if not _SEVERAL_SCORERS.accepts(self.scoring):
             return {"score": self.scoring}
         self._check_refit(self.scoring)
         is_dict = isinstance(self.scoring, dict)
@@ -314,7 +310,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         """Set the attributes that describe the scorers and, if there is one, the best candidate."""
         results = self.cv_results_
         scorers = {name: check_scoring(self.estimator, scoring[name]) for name in scoring}
-        has_several = isinstance(self.scoring, list | tuple | dict)
+        has_several = _SEVERAL_SCORERS.accepts(self.scoring)
         self.scorer_ = scorers if has_several else scorers["score"]
         self.multimetric_ = has_several or names != ["score"]
         if self.multimetric_:

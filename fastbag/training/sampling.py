@@ -106,8 +106,8 @@ def _row_sampler(
             drawable = np.flatnonzero(unit_weights)
             n_draws = min(n_draws, len(drawable))
     if settings.stratify:
-        classes = _classes_of_units(rows.dataset.targets, groups)
-        strata = _stratify(settings, classes, drawable, probabilities, n_draws)
+        by_class = _units_by_class(rows.dataset.targets, groups, drawable)
+        strata = _stratify(settings, by_class, probabilities, n_draws)
     else:
         strata = [Stratum.of(n_units if drawable is None else drawable, n_draws, probabilities)]
     return BagSampler(settings.seed, n_units, strata, replace, groups), weights
@@ -142,33 +142,29 @@ def _feature_sampler(settings: SamplingSettings, n_features: int) -> BagSampler 
     return BagSampler(settings.seed, n_features, strata, replace, stream=FEATURE_STREAM)
 
 
-def _classes_of_units(labels: F64, groups: I64 | None) -> I64:
-    """Return each unit's class. With several outputs, each combination of labels is a class."""
-    classes = np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1)
-    if groups is None:
-        return classes
-    by_group = np.empty(groups.max() + 1, np.int64)
-    by_group[groups] = classes
-    if (by_group[groups] != classes).any():
-        raise ValueError("stratify cannot keep class shares when a group holds several classes.")
-    return by_group
+def _units_by_class(labels: F64, groups: I64 | None, drawable: I64 | None) -> list[I64]:
+    """Return each class's drawable units. With several outputs, a class is a tuple of labels."""
+    classes = row_classes = np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1)
+    if groups is not None:
+        classes = np.empty(groups.max() + 1, np.int64)
+        classes[groups] = row_classes
+        if (classes[groups] != row_classes).any():
+            raise ValueError(
+                "stratify cannot keep class shares when a group holds several classes."
+            )
+    units = np.arange(len(classes)) if drawable is None else drawable
+    units = units[np.argsort(classes[units], kind="stable")]
+    return np.split(units, np.flatnonzero(np.diff(classes[units])) + 1)
 
 
 def _stratify(
-    settings: SamplingSettings,
-    classes: I64,
-    drawable: I64 | None,
-    probabilities: F64 | None,
-    n_draws: int,
+    settings: SamplingSettings, by_class: list[I64], probabilities: F64 | None, n_draws: int
 ) -> list[Stratum]:
     """Return one stratum for each class, with draws in proportion to its size or its weight.
 
     "balanced" draws from every class as many units as the rarest has, which gives the balanced
     random forest of Chen, Liaw and Breiman (2004).
     """
-    units = np.arange(len(classes)) if drawable is None else drawable
-    units = units[np.argsort(classes[units], kind="stable")]
-    by_class = np.split(units, np.flatnonzero(np.diff(classes[units])) + 1)
     sizes = np.array(
         [len(part) if probabilities is None else probabilities[part].sum() for part in by_class]
     )
