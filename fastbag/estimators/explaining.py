@@ -46,7 +46,8 @@ class ExplanationMixin(ABC):
         Returns
         -------
         ndarray of shape (n_samples, n_features_in_)
-            A classifier adds a last axis for the classes, and several outputs add one too.
+            A classifier, or a regressor with several outputs, adds one last axis. It lists the
+            outputs of a regressor, or the classes of each output of a classifier in turn.
         """
         return self._shap_values(self._encode(X))
 
