@@ -5,21 +5,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GroupKFold, check_cv
-from sklearn.utils import Tags, indexable
+from sklearn.utils import indexable
 
 from fastbag.data.arrays import MAX_MEMBERS, RawX, check_limit
 from fastbag.data.dataset import Dataset
+from fastbag.estimators import parameters
 from fastbag.estimators.base import Ensemble, draw_seed
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.metrics import PrecomputedPredictor, default_scoring
-from fastbag.estimators.parameters import (
-    CALLABLE,
-    NONE,
-    SCORER_NAME,
-    SPLITS,
-    check_parameters,
-    one_of,
-)
 from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.estimators.validation import InputReader
@@ -36,7 +29,10 @@ from fastbag.tuning.settings import TuningSettings
 from fastbag.tuning.tuner import Tuner
 from fastbag.tuning.zero_weights import with_zero_weight_rows
 
-_CONSTRAINTS = {"cv": [one_of("auto", "oob"), *SPLITS], "scoring": [SCORER_NAME, CALLABLE, NONE]}
+_CONSTRAINTS = {
+    "cv": [parameters.one_of("auto", "oob"), *parameters.SPLITS],
+    "scoring": [parameters.SCORER_NAME, parameters.CALLABLE, parameters.NONE],
+}
 _SHARED_DOC = """It compares random forests and extra trees with several values of `max_features`,
     `shrinkage` and `derive`. Each candidate grows a few trees, and only the best ones grow more
     (successive halving). The winner is grown to full size and calibrated, and it replaces the
@@ -49,7 +45,7 @@ _SHARED_DOC = """It compares random forests and extra trees with several values 
     scoring : str, callable or None
         A scikit-learn scorer to choose by. None means the squared error or the Brier score.
     cv : {"auto", "oob"}, int, cross-validation splitter or iterable of splits
-        Which rows score the candidates and calibrate the intervals. "auto" makes time-series splits
+        Which rows score the candidates and calibrate the forest. "auto" makes time-series splits
         if the rows are sorted by a column of dates, and otherwise scores out of bag."""
 
 
@@ -77,16 +73,15 @@ class AutoForest(Ensemble):
         -------
         self
         """
-        check_parameters(self, _CONSTRAINTS)
+        parameters.check_parameters(self, _CONSTRAINTS)
         dataset = without_numeric_ids(InputReader(self._classifies).read(X, y))
         all_rows = TrainingSet.of(dataset, sample_weight, groups)
         rows = with_common_levels(all_rows.take(all_rows.weighted_rows))
         splits = self._splits(X, all_rows, rows)
         model = self._tuner(rows, splits, self._scorer(X, all_rows)).tune()
         warn_of_ids(model.schema)
-        return self._store_tuned(
-            with_zero_weight_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
-        )
+        model = with_zero_weight_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
+        return self._store_tuned(model)
 
     def _tuner(self, rows: TrainingSet, splits: ValidationSplits, scorer: Scorer | None) -> Tuner:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
@@ -155,11 +150,6 @@ class AutoForest(Ensemble):
         """The winner's score. It is a little optimistic, since the same rows chose the winner."""
         return float(self.search_results_["score"][0])
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
-        return tags
-
 
 def tune_on_splits(estimator: AutoForest, dataset: Dataset, splits: ValidationSplits) -> Tuner:
     """Fit an estimator to rows that are already read and split. Return the finished tuner."""
@@ -192,7 +182,7 @@ class AutoForestRegressor(Regressor, AutoForest):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store_parameters(locals())
+        parameters.store_parameters(self, locals())
 
 
 @with_parameters
@@ -212,4 +202,4 @@ class AutoForestClassifier(Classifier, AutoForest):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self._store_parameters(locals())
+        parameters.store_parameters(self, locals())

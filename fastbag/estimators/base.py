@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from fastbag.data.arrays import EncodedX, RawX, as_matrix
@@ -35,14 +35,15 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
 
     _classifies: ClassVar[bool]
 
-    def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        """Keep each of the constructor's arguments, unchanged, under its own name."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
     def _store(self, model: FittedModel, member: Any) -> Self:
         """Replace all fitted state at once, so that a failed fit loses nothing."""
         self._model, self._member = model, member
         return self
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_model" in self.__dict__
@@ -68,6 +69,8 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
     @with_parameters
     def predict(self, X: RawX) -> Array:
         """Predict the members' mean, or the class with the highest mean probability.
+
+        An AutoForest calibrates the mean first.
 
         Returns
         -------
@@ -101,17 +104,15 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         Returns
         -------
         ndarray of shape (n_estimators,)
-            Item k is the error of the first k + 1 members.
+            Item k is the error, or the value of `metric`, for the first k + 1 members.
         """
-        model, encoded, y = self._fitted, self._encode(X), read_y(y, self._classifies)
-        weights = read_weights(sample_weight, encoded.shape[0])
-        truth = model.outputs.encode(y, encoded.shape[0])
+        model, X, y = self._fitted, self._encode(X), read_y(y, self._classifies)
+        weights = read_weights(sample_weight, X.shape[0])
+        truth = model.outputs.encode(y, X.shape[0])
         if metric is not None:
             truth = y[:, 0] if model.outputs.n_outputs == 1 else y
             metric = as_metric(metric, self, model.outputs)
-        return compute_error_curve(
-            model, encoded, truth, self.n_jobs, weights=weights, metric=metric
-        )[0]
+        return compute_error_curve(model, X, truth, self.n_jobs, weights=weights, metric=metric)[0]
 
     @with_parameters
     def apply(self, X: RawX) -> I64:

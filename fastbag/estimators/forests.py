@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from sklearn.utils import Tags
-
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.fitting import BaggedEnsemble
-from fastbag.estimators.parameters import check_parameters, tree_constraints
+from fastbag.estimators.parameters import check_parameters, store_parameters, tree_constraints
 from fastbag.estimators.sklearn_trees import tree_class
 from fastbag.estimators.tasks import Classifier, Regressor
 from fastbag.model.criteria import is_criterion
@@ -74,11 +72,6 @@ class ForestEnsemble(BaggedEnsemble):
             )
         return {"class_weight": self.class_weight}
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
-        return tags
-
 
 @with_parameters
 class RandomForestRegressor(Regressor, ForestEnsemble):
@@ -117,7 +110,7 @@ class RandomForestRegressor(Regressor, ForestEnsemble):
         derive: str | Sequence[str] | None = None,
     ) -> None:
         criterion = replace_deprecated_criterion(criterion)
-        self._store_parameters(locals())
+        store_parameters(self, locals())
 
 
 @with_parameters
@@ -156,4 +149,4 @@ class RandomForestClassifier(Classifier, ForestEnsemble):
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
     ) -> None:
-        self._store_parameters(locals())
+        store_parameters(self, locals())

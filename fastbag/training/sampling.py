@@ -92,24 +92,22 @@ def _row_sampler(
         )
     drawable = probabilities = None  # By default all units, equally likely.
     if weights is not None:
-        unit_weights = (
-            weights if groups is None else np.bincount(groups, weights) / np.bincount(groups)
-        )
+        unit_weights = weights
+        if groups is not None:
+            unit_weights = np.bincount(groups, weights) / np.bincount(groups)
         if replace and groups is None:
             probabilities, weights = unit_weights, None
         elif replace:
             # A group is drawn by its mean weight. Differences within it weight the criterion.
-            probabilities = unit_weights
-            weights = read_weights(
-                weights / np.where(unit_weights, unit_weights, 1)[groups], n_rows
-            )
+            probabilities, divisors = unit_weights, np.where(unit_weights, unit_weights, 1)
+            weights = read_weights(weights / divisors[groups], n_rows)
         elif n_draws < n_units and not unit_weights.all():
             # Units of zero weight are never drawn, so that no bag consists of them alone.
             drawable = np.flatnonzero(unit_weights)
             n_draws = min(n_draws, len(drawable))
     if settings.stratify:
-        classes = _classes_of_units(rows.dataset.targets, groups)
-        strata = _stratify(settings, classes, drawable, probabilities, n_draws)
+        by_class = _units_by_class(rows.dataset.targets, groups, drawable)
+        strata = _stratify(settings, by_class, probabilities, n_draws)
     else:
         strata = [Stratum.of(n_units if drawable is None else drawable, n_draws, probabilities)]
     return BagSampler(settings.seed, n_units, strata, replace, groups), weights
@@ -129,9 +127,8 @@ def _inbag_sampler(
     has_rows = (counts if weights is None else counts[weights > 0]).any(axis=0)
     if not has_rows.all():
         raise ValueError(f"inbag gives tree {has_rows.argmin()} no row of positive weight.")
-    return BagSampler(
-        settings.seed, shape[0], fixed_counts=readonly(counts.T.astype(np.int32, order="C"))
-    )
+    by_member = readonly(counts.T.astype(np.int32, order="C"))
+    return BagSampler(settings.seed, shape[0], fixed_counts=by_member)
 
 
 def _feature_sampler(settings: SamplingSettings, n_features: int) -> BagSampler | None:
@@ -145,33 +142,29 @@ def _feature_sampler(settings: SamplingSettings, n_features: int) -> BagSampler 
     return BagSampler(settings.seed, n_features, strata, replace, stream=FEATURE_STREAM)
 
 
-def _classes_of_units(labels: F64, groups: I64 | None) -> I64:
-    """Return each unit's class. With several outputs, each combination of labels is a class."""
-    classes = np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1)
-    if groups is None:
-        return classes
-    by_group = np.empty(groups.max() + 1, np.int64)
-    by_group[groups] = classes
-    if (by_group[groups] != classes).any():
-        raise ValueError("stratify cannot keep class shares when a group holds several classes.")
-    return by_group
+def _units_by_class(labels: F64, groups: I64 | None, drawable: I64 | None) -> list[I64]:
+    """Return each class's drawable units. With several outputs, a class is a tuple of labels."""
+    classes = row_classes = np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1)
+    if groups is not None:
+        classes = np.empty(groups.max() + 1, np.int64)
+        classes[groups] = row_classes
+        if (classes[groups] != row_classes).any():
+            raise ValueError(
+                "stratify cannot keep class shares when a group holds several classes."
+            )
+    units = np.arange(len(classes)) if drawable is None else drawable
+    units = units[np.argsort(classes[units], kind="stable")]
+    return np.split(units, np.flatnonzero(np.diff(classes[units])) + 1)
 
 
 def _stratify(
-    settings: SamplingSettings,
-    classes: I64,
-    drawable: I64 | None,
-    probabilities: F64 | None,
-    n_draws: int,
+    settings: SamplingSettings, by_class: list[I64], probabilities: F64 | None, n_draws: int
 ) -> list[Stratum]:
     """Return one stratum for each class, with draws in proportion to its size or its weight.
 
     "balanced" draws from every class as many units as the rarest has, which gives the balanced
     random forest of Chen, Liaw and Breiman (2004).
     """
-    units = np.arange(len(classes)) if drawable is None else drawable
-    units = units[np.argsort(classes[units], kind="stable")]
-    by_class = np.split(units, np.flatnonzero(np.diff(classes[units])) + 1)
     sizes = np.array(
         [len(part) if probabilities is None else probabilities[part].sum() for part in by_class]
     )
