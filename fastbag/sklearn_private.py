@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastbag.data.arrays import RawX
+
 
 def take_rows(table: Any, rows: Any) -> Any:
     """Return the given rows of an array, a sparse matrix, a data frame or a list."""
@@ -18,21 +20,21 @@ def take_rows(table: Any, rows: Any) -> Any:
     return _safe_indexing(table, rows)
 
 
-def split_train_test(estimator: Any, X: Any, y: Any, train: Any, test: Any) -> tuple[Any, Any]:
+def split_train_test(estimator: Any, X: RawX, y: Any, train: Any, test: Any) -> tuple[Any, Any]:
     """Return `(X, y)` for the training rows and for the test rows, as cross-validation does."""
     from sklearn.utils.metaestimators import _safe_split
 
     return _safe_split(estimator, X, y, train), _safe_split(estimator, X, y, test, train)
 
 
-def take_param_rows(X: Any, params: dict[str, Any], rows: Any) -> dict[str, Any]:
+def take_param_rows(X: RawX, params: dict[str, Any], rows: Any) -> dict[str, Any]:
     """Return the parameters, with each that has a value per row of X reduced to the given rows."""
     from sklearn.utils.validation import _check_method_params
 
     return dict(_check_method_params(X, params, rows))
 
 
-def route_search(search: Any, X: Any, params: dict[str, Any]) -> tuple[Any, ...]:
+def route_search(search: Any, X: RawX, params: dict[str, Any]) -> tuple[Any, ...]:
     """Return a search's scorer, and the `params` for the estimator, the splitter and the scorer."""
     routed = search._get_routed_params_for_fit(take_param_rows(X, params, None))
     routes = (routed.estimator.fit, routed.splitter.split, routed.scorer.score)

@@ -7,6 +7,7 @@ from typing import Any
 from sklearn.metrics import accuracy_score, get_scorer, r2_score
 from sklearn.utils.metaestimators import available_if
 
+from fastbag.data.arrays import RawX
 from fastbag.data.outputs import Outputs
 from fastbag.evaluation.metrics import Metric
 from fastbag.kernels.layout import F64, Array
@@ -25,13 +26,13 @@ class PrecomputedPredictor:
             self.classes_ = outputs.public_classes()
 
     @available_if(lambda self: hasattr(self, "classes_"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: RawX) -> Any:
         return self._outputs.probabilities(self._means)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: RawX) -> Array:
         return self._outputs.predictions(self._means)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: RawX, y: Any, sample_weight: Any = None) -> float:
         metric = accuracy_score if self._outputs.classes else r2_score
         return float(metric(y, self.predict(X), sample_weight=sample_weight))
 

@@ -282,7 +282,7 @@ def _locate(samples: LeafSamples, leaves: I64, y: F64, ranks: I64) -> tuple[F64,
     entries = slice(samples.starts[0], samples.starts[-1])
     starts = samples.starts - samples.starts[0]
     keys = np.repeat(np.arange(len(starts) - 1) * n_targets, np.diff(starts))
-    keys += samples.places[entries]
+    keys += samples.target_ranks[entries]
     order = np.argsort(keys)
     keys, cumulative = keys[order], np.append(0, np.cumsum(samples.shares[entries][order]))
     first, stop = starts[leaves], starts[leaves + 1]

@@ -29,7 +29,7 @@ def level_codes(graph: Graph, cells: str, column: Column, options: ParseOptions)
     if all cells are empty, so a dummy cell is put in front and sliced off again.
     """
     codes = _look_up(graph, cells, _iso_time_codes(column) | column.index.exact)
-    if column.literal:
+    if column.is_legacy:
         return codes
     cells = graph("Concat", np.array([["x"]], object), cells, axis=0)
     stripped = graph("Reshape", graph("StringSplit", cells, maxsplit=0, n_results=2), [-1])

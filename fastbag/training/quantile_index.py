@@ -90,7 +90,7 @@ def _stored_samples(index: QuantileIndex, root: int, end: int) -> _TreeSamples:
     """Return the part of an existing index for the tree whose nodes are `root` up to `end`."""
     starts = index.leaf_samples[0].starts[root : end + 1]
     entries = slice(starts[0], starts[-1])
-    ranks = np.array([samples.places[entries] for samples in index.leaf_samples])
+    ranks = np.array([samples.target_ranks[entries] for samples in index.leaf_samples])
     return _TreeSamples(np.diff(starts), ranks, index.leaf_samples[0].shares[entries])
 
 

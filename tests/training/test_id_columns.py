@@ -54,3 +54,12 @@ def test_integers_that_are_named_as_ids_are_left_out_by_commands_and_tuning(cli,
         models = fastbag.load("model"), AutoForestRegressor(random_state=0).fit(X, y)
     for model in models:
         assert (model.oob_score_ < 0.5) == np.isnan(model.encode(X)[:, 1]).all() == is_id
+
+
+def test_very_large_ids_with_a_missing_one_are_left_out_by_the_commands(cli, tmp_path):
+    ids = ["", *(2**60 + row for row in range(1, 200))]
+    rows = (f"{number},{row % 7},{row}" for row, number in enumerate(ids))
+    (tmp_path / "table.csv").write_text("\n".join(["id,x,y", *rows]))
+    status, _, err = cli("fit", "table.csv", "--trees", 30, "--save", "model")
+    assert status == 0
+    assert 'left out the id column "id"' in err

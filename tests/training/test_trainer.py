@@ -1,9 +1,10 @@
-"""Fits share what does not depend on their settings or their targets."""
+"""What fits share, and what a refused fit leaves untouched."""
 
 from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from fastbag import RandomForestRegressor
 from fastbag.data import features
@@ -41,3 +42,11 @@ def test_fits_share_derived_columns_only_if_their_settings_agree(friedman):
     for model, estimator in zip(models, estimators, strict=True):
         expected = estimator.fit(frame, y).predict(frame)
         np.testing.assert_array_equal(model.predict(model.schema.encode(frame, None), 1), expected)
+
+
+def test_refused_data_does_not_advance_the_random_state(friedman):
+    X, y = friedman
+    model, fresh = (RandomForestRegressor(2, random_state=np.random.RandomState(0)) for _ in "ab")
+    with pytest.raises(ValueError, match="inconsistent numbers"):
+        model.fit(X, y[1:])
+    np.testing.assert_array_equal(model.fit(X, y).predict(X), fresh.fit(X, y).predict(X))

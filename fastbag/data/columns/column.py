@@ -34,12 +34,12 @@ class Column:
         The levels of a text column. A level's code is its position here.
     ordered : bool
         Whether the order of the levels has a meaning.
-    style : str
-        The column's format: one of `DECIMAL_MARKS` for numbers, or of `DATE_ORDERS` for times. It
+    format : str
+        One of `DECIMAL_MARKS` for numbers, or of `DATE_ORDERS` for times. It
         is "" if the training table determined none.
     pattern : str
         A `strptime` pattern, if the dates cannot be parsed without it.
-    literal : bool
+    is_legacy : bool
         Whether the column was loaded from model file format 1, and keeps that format's rules: a
         level is never matched by value or regardless of case, and a time column accepts durations.
     zone : str
@@ -54,9 +54,9 @@ class Column:
     offset: int = 0
     levels: tuple[str, ...] = ()
     ordered: bool = False
-    style: str = ""
+    format: str = ""
     pattern: str = ""
-    literal: bool = False
+    is_legacy: bool = False
     zone: str = ""
     level_kind: str = ""
     largest_percentage: float = 0.0

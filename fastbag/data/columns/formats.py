@@ -149,7 +149,7 @@ class FormatResolver:
             cells.raise_first(name, ~parsable, problem, Advice.FIX_CELL)
         formats = self._consistent_formats(name, cells, parsed, column.kind)
         if is_ambiguous(parsed, formats).any():
-            formats = self._narrow(name, parsed, formats, column.style)
+            formats = self._narrow(name, parsed, formats, column.format)
         if (ambiguous := is_ambiguous(parsed, formats)).any():
             if column.kind == TIME:
                 part = "day or the month" if len(without_year_first(formats)) > 1 else "year"
@@ -196,7 +196,7 @@ class FormatResolver:
             formats = without_year_first(formats)
             determined = self._all_rows.determined(formats)
             # A format that training also had is no sign that this table is written differently.
-            formats_at_fit = {column.style for column in self._columns_at_fit}
+            formats_at_fit = {column.format for column in self._columns_at_fit}
             if len(determined) == 1 and not (at_fit in formats and determined <= formats_at_fit):
                 return list(determined)
         return [at_fit] if at_fit in formats else without_year_first(formats)

@@ -89,9 +89,9 @@ class CellReader:
 
     def with_table_format(self, column: Column) -> Column:
         """Give a column without a format that of the table. Call it after inferring all columns."""
-        if column.style or column.kind not in formats.PARSERS:
+        if column.format or column.kind not in formats.PARSERS:
             return column
-        return replace(column, style=self._resolver.table_format(column.kind))
+        return replace(column, format=self._resolver.table_format(column.kind))
 
     def encode(self, name: Any, cells: Cells, column: Column, in_points: bool = False) -> F64:
         """Return a float for each row, with NaN for missing values and new levels.
@@ -134,7 +134,7 @@ class CellReader:
             # An empty column is in no tree, but a warm start may use its numbers.
             expected = NUMBER if column.kind == EMPTY else column.kind
             # Model file format 1 recorded durations as times.
-            if kind == expected or (column.literal and (expected, kind) == (TIME, DURATION)):
+            if kind == expected or (column.is_legacy and (expected, kind) == (TIME, DURATION)):
                 if kind == TIME and column.zone and not cells.zone:
                     cells = cells.with_values(to_utc(cells.present(), column.zone))
                 return cells, self._options.mask_missing_numbers(cells)
@@ -167,7 +167,7 @@ class CellReader:
             column, typed = scale_percentages(name, cells, typed, column, in_points=None)
         typed = typed._replace(zone=column.zone)
         from_values = _typed_column(name, typed)
-        return replace(column, kind=from_values.kind, offset=from_values.offset, style=fmt), typed
+        return replace(column, kind=from_values.kind, offset=from_values.offset, format=fmt), typed
 
     def _are_identifiers(self, name: Any, cells: Cells, numbers: Array) -> bool:
         """Return whether text that parses as `numbers` must stay text to keep its values apart.

@@ -94,7 +94,7 @@ def encode_levels(
         codes[index], is_marker[index] = find_inexact(text_form(values[index]), column, options)
     typed = np.array([not isinstance(value, str) for value in values], bool) & ~is_marker
     has_times = typed.any() and as_numpy_time(values[typed.argmax()]) is not None
-    if has_times and not (column.level_kind or column.ordered or column.literal):
+    if has_times and not (column.level_kind or column.ordered or column.is_legacy):
         # Release 0.2.0 stored no `level_kind`, and took the times of an Arrow dictionary as text.
         column = replace(column, level_kind=_kind_of_levels(column.levels))
     if column.level_kind and (unmatched := np.isnan(codes) & ~is_marker).any():
@@ -104,7 +104,7 @@ def encode_levels(
         codes[is_parsed] = [code_of.get(key, np.nan) for key in _value_keys(parsed.present())]
         if column.level_kind != NUMBER:  # A time that matches no level by value is a new level.
             typed &= ~is_parsed
-    if typed.any() and not column.literal:
+    if typed.any() and not column.is_legacy:
         _match_typed(name, cells, column, typed, codes)
     return cells.by_row(codes, np.nan), cells.mask(~np.isnan(codes) | is_marker)
 
@@ -115,9 +115,9 @@ def find_inexact(text: str, column: Column, options: ParseOptions) -> tuple[floa
     A marker is not matched loosely, so that `na` does not find the level `NA`.
     """
     is_marker = is_missing_marker(text, options)
-    if column.literal and not options.from_file:
+    if column.is_legacy and not options.from_file:
         return np.nan, is_marker
-    return column.index.find(text, loose=not (column.literal or is_marker)), is_marker
+    return column.index.find(text, loose=not (column.is_legacy or is_marker)), is_marker
 
 
 def is_missing_marker(text: str, options: ParseOptions) -> bool:
@@ -135,7 +135,7 @@ def parse_like_levels(name: Any, cells: Cells, column: Column, parse: ParseCells
     value_column, _ = _parsed_levels(column)
     parsed = PARSERS[column.level_kind].parse(cells.present().tolist())
     # The levels' format comes first, so that it wins a tie.
-    valid = max(map(is_valid, [parsed[value_column.style], *parsed.values()]), key=np.sum)
+    valid = max(map(is_valid, [parsed[value_column.format], *parsed.values()]), key=np.sum)
     return parse(name, cells.mask(~valid), value_column)
 
 
@@ -153,7 +153,10 @@ def _parsed_levels(column: Column) -> tuple[Column, dict[Any, int]]:
         keys = _value_keys(parsed[fmt])
         counts = Counter(keys)
         codes = {key: code for code, key in enumerate(keys) if counts[key] == 1}
-        _PARSED_LEVELS[column.index] = Column(column.level_kind, style=fmt, zone=column.zone), codes
+        _PARSED_LEVELS[column.index] = (
+            Column(column.level_kind, format=fmt, zone=column.zone),
+            codes,
+        )
     return _PARSED_LEVELS[column.index]
 
 

@@ -26,11 +26,11 @@ class LeafSamples(NamedTuple):
     """The in-bag training rows of each leaf, in CSR format.
 
     A node's samples are the entries from `starts[node]` up to `starts[node + 1]`. An internal node
-    has none. The names of the fields are keys in model files.
+    has none.
     """
 
     starts: I64
-    places: U32  # The rank of each sample's target, which is its index in `targets`.
+    target_ranks: U32  # The rank of each sample's target, which is its index in `targets`.
     shares: F64  # Each sample's share of its leaf's weight.
     targets: F64  # The distinct training targets, ascending.
 
@@ -78,7 +78,7 @@ def merge_quantiles(
         if leaf < 0:
             continue
         for entry in range(samples.starts[leaf], samples.starts[leaf + 1]):
-            rank = samples.places[entry]
+            rank = samples.target_ranks[entry]
             items[count] = as_int(rank) << 32
             count += weights[rank] == 0  # Keeps the item if its target is new, without a branch.
             weights[rank] += samples.shares[entry]
@@ -117,7 +117,7 @@ def bisect_quantile(
     Each step looks up in `cumulative` how much of each leaf's weight is at or below the middle
     rank. The range that remains to be searched in each leaf narrows along with the ranks.
     """
-    starts, ranks = samples.starts, samples.places
+    starts, ranks = samples.starts, samples.target_ranks
     firsts, stops, middles = windows[0], windows[1], windows[2]
     low, high, total = len(samples.targets), as_int(0), 0.0
     for tree, leaf in enumerate(leaves):

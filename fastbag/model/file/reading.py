@@ -169,7 +169,7 @@ def _schema(description: dict[str, Any], arrays: _StoredArrays, texts: TextReade
         levels = texts.get(stored.get("levels", [0, 0]))
         column = Column(*(COLUMN_DEFAULTS | stored | {"levels": levels}).values())
         _require(column.kind in KINDS and isinstance(column.pattern, str), "column")
-        _require(column.style in ("", *DECIMAL_MARKS, *DATE_ORDERS), "column style")
+        _require(column.format in ("", *DECIMAL_MARKS, *DATE_ORDERS), "column format")
         _require(column.level_kind in ("", *PARSERS), "kind of levels")
         _require(column.levels or column.kind != TEXT, "levels")
         _require(isinstance(column.largest_percentage, float), "percentage")

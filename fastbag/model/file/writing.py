@@ -73,7 +73,7 @@ def _quantiles(index: QuantileIndex) -> dict[str, Array]:
     shared = index.leaf_samples[0]
     arrays: dict[str, Array] = {"starts": shared.starts, "shares": shared.shares}
     for output, samples in enumerate(index.leaf_samples):
-        arrays[f"places{output or ''}"] = samples.places
+        arrays[f"places{output or ''}"] = samples.target_ranks
         arrays[f"targets{output or ''}"] = samples.targets
     if isinstance(index.conformal, LegacyCalibration):
         arrays["held_out_leaves"], arrays["held_out_targets"] = index.conformal
