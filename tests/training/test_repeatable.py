@@ -113,7 +113,7 @@ def test_batch_size_and_regrown_buffers_change_no_bit(large, monkeypatch, module
 def test_predicting_in_pieces_changes_no_label(three_classes, monkeypatch):
     X, y = three_classes
     model = RandomForestClassifier(5, max_depth=3).fit(X, y)
-    monkeypatch.setattr(fitted, "_MEANS_HELD", 100)
+    monkeypatch.setattr(fitted, "_MAX_PROBABILITIES", 100)
     np.testing.assert_array_equal(model.predict(X), model.predict_proba(X).argmax(axis=1))
 
 
