@@ -1,5 +1,6 @@
 """One tree of a compiled forest, with the interface of scikit-learn's decision trees."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -29,12 +30,12 @@ from fastbag.training.training_set import TrainingSet
 
 
 class TreeArrays(ModelPicklingMixin, NodeArrays):
-    __doc__ = f"""{NodeArrays.__doc__}
-    Parameters
-    ----------
-    model : FittedModel
-        The model of one tree.
-    """
+    __doc__ = f"""{inspect.getdoc(NodeArrays)}
+
+Parameters
+----------
+model : FittedModel
+    The model of one tree."""
     __module__ = "fastbag"
 
     def __init__(self, model: FittedModel) -> None:

@@ -101,6 +101,7 @@ def written(frame, how):
     return content.replace("\n", how["end"]).encode(how["encoding"])
 
 
+@pytest.mark.slow
 @examples(25)
 @given(seed=SEEDS, n_rows=st.sampled_from([12, 70]), training=CONVENTIONS, later=CONVENTIONS)
 def test_a_table_in_any_conventions_gives_the_frames_model(

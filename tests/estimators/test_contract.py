@@ -87,6 +87,7 @@ def test_a_search_in_parallel_gives_each_fit_one_thread(friedman):
     assert search.fit(*friedman).best_score_ == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     ["BaggingRegressor", "BaggingClassifier", "RandomForestRegressor", "RandomForestClassifier"],

@@ -149,6 +149,7 @@ def test_the_size_of_the_file_does_not_follow_the_number_of_classes(leaf):
     assert many.ByteSize() < 1.5 * few.ByteSize()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "Etc/GMT-9"])
 def test_the_calendar_is_local(zone):
     random = np.random.default_rng(0)

@@ -38,6 +38,7 @@ def run_uncompiled(tmp_path_factory):
     return partial(run_python, "-c", cwd=copy_package(tmp_path_factory.mktemp("source")))
 
 
+@pytest.mark.slow
 def test_only_the_first_process_compiles_and_it_says_so(run_uncompiled, tmp_path):
     first, second = (run_uncompiled(COUNT_COMPILATIONS, NUMBA_CACHE_DIR=tmp_path) for _ in "ab")
     assert (json.loads(first.stdout), json.loads(second.stdout)) == ([False, True], [False, False])
@@ -45,6 +46,7 @@ def test_only_the_first_process_compiles_and_it_says_so(run_uncompiled, tmp_path
     assert "compiling" not in second.stderr
 
 
+@pytest.mark.slow
 def test_editing_a_called_kernel_invalidates_the_cache(tmp_path):
     copy_package(tmp_path)
     code = (

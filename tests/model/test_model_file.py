@@ -74,6 +74,7 @@ def test_a_file_and_a_pickle_outlive_a_new_parameter_of_scikit_learn(tmp_path, m
     assert_same_trees(fastbag.load(tmp_path / "model"), model)
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same_bits(tmp_path):
     model = rich_model()
     model.save(tmp_path / "model")

@@ -40,6 +40,7 @@ def client():
         yield client
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_bits_and_gets_the_data_once(client):
     client.amm.stop()  # It may drop an idle worker's copy, which a stolen task then fetches again.
     search = SweepCV(MODEL, GRID, cv=3, refit=False)

@@ -233,6 +233,7 @@ def test_the_error_floor_is_the_error_of_a_very_large_ensemble(friedman, cv):
     assert -np.mean([run["mean_test_score"][1] for run in small]) > 1.04 * limit[1]
 
 
+@pytest.mark.slow
 def test_the_reported_number_of_trees_comes_within_one_percent(friedman):
     X, y = friedman
     split, model = [(np.arange(200), np.arange(200, 400))], Regressor(8000, random_state=0)
