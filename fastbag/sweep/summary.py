@@ -76,6 +76,9 @@ class Summary(list[dict[str, Any]]):
         edges = {name: _grid_edge(name, settings) for name in best.params}
         self.edges = {name: edge for name, edge in edges.items() if edge}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"settings": []} | state)  # Pickles of release 0.2.0 have no settings.
+
     def advice(self) -> list[str]:
         """Return the conclusions that are printed below the table.
 

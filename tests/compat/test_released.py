@@ -134,3 +134,9 @@ def test_a_search_pickled_by_the_last_release_gives_its_summary():
     assert [row["params"] for row in summary] == [{"max_depth": 3}, {"max_depth": 1}]
     assert summary[1]["standard_error"] > 0
     assert "leave out the effect of the seed" in str(summary)
+
+
+def test_a_summary_pickled_by_the_last_release_prints():
+    summary = pickle.loads((SAMPLES / "summary-0.2.0.pickle").read_bytes())
+    assert summary.best["params"] == {"max_depth": 3}
+    assert "Best: depth 3" in str(summary)
