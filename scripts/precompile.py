@@ -106,14 +106,19 @@ def run_workload(index: int) -> None:
     WORKLOADS[index]()
 
 
-def build(folder: Path, target: CpuTarget) -> None:
+def compile_kernels() -> None:
+    """Run every workload in new processes, which compile the kernels that their cache lacks."""
     n_jobs = min(n_jobs_within_memory(None, BYTES_PER_COMPILER), len(WORKLOADS))
+    with ProcessPoolExecutor(n_jobs, multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(run_workload, range(len(WORKLOADS))))
+
+
+def build(folder: Path, target: CpuTarget) -> None:
     with TemporaryDirectory() as cache:
         os.environ.update(
             NUMBA_CACHE_DIR=cache, NUMBA_CPU_NAME=target.cpu, NUMBA_CPU_FEATURES=target.features
         )
-        with ProcessPoolExecutor(n_jobs, multiprocessing.get_context("spawn")) as pool:
-            list(pool.map(run_workload, range(len(WORKLOADS))))
+        compile_kernels()
         [compiled] = Path(cache).iterdir()
         shutil.copytree(compiled, folder)
     write_label(folder, target)
