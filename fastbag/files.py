@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,6 +33,25 @@ def reporting_full_disk(destination: Path | str) -> Iterator[None]:
         raise OSError(f"Cannot write {destination}: {error.strerror}.") from None
 
 
+def _temporary_name(neighbour: Path) -> Path:
+    return neighbour.with_name(f".{uuid.uuid4().hex}.part")
+
+
+@contextmanager
+def temporary_folder(neighbour: Path) -> Iterator[Path]:
+    """Yield a new folder beside the file `neighbour`, and remove it afterwards.
+
+    `tempfile.TemporaryDirectory` creates its folder before it arranges the removal, so a signal
+    that arrives in between leaves the folder behind.
+    """
+    folder = _temporary_name(neighbour.resolve())
+    try:
+        folder.mkdir(mode=0o700)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a temporary file that replaces `path` if the block ends without an error.
@@ -40,7 +60,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """
     path = path.resolve()
     check_destination(path)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.part")
+    temporary = _temporary_name(path)
     try:
         with reporting_full_disk(path), temporary.open("wb") as file:
             if path.exists():

@@ -248,6 +248,17 @@ def test_a_full_disk_is_named_and_leaves_nothing(cli, monkeypatch, out):
     assert sorted(path.name for path in Path().iterdir()) == ["model", "train.csv"]
 
 
+def test_a_signal_just_after_the_temporary_folder_is_made_leaves_nothing(cli, monkeypatch):
+    def make_and_exit(*arguments, make=os.mkdir):
+        make(*arguments)
+        sys.exit(128 + signal.SIGTERM)
+
+    fit(cli, "x,y\n1,1\n2,2\n3,4\n")
+    monkeypatch.setattr(os, "mkdir", make_and_exit)
+    assert cli("predict", "model", "train.csv", "-o", "out.parquet")[0] == 128 + signal.SIGTERM
+    assert sorted(path.name for path in Path().iterdir()) == ["model", "train.csv"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
 def test_a_terminated_prediction_leaves_no_partial_file(cli, out):

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, BinaryIO
 import polars as pl
 
 from fastbag.data.tables.parquet import PARQUET_SUFFIXES
-from fastbag.files import atomic_write, reporting_full_disk
+from fastbag.files import atomic_write, reporting_full_disk, temporary_folder
 from fastbag.text import printable
 
 Columns = Mapping[str, Any]  # By name: anything from which Polars can make a series.
@@ -100,12 +99,11 @@ def _parquet_writer(path: Path) -> Iterator[Callable[[Columns], None]]:
     """
     n_rows: dict[Path, int] = {}  # By temporary file.
     names: list[str] = []
-    parent = path.resolve().parent
-    with atomic_write(path) as file, tempfile.TemporaryDirectory(".part", ".", parent) as folder:
+    with atomic_write(path) as file, temporary_folder(path) as folder:
 
         def append(columns: Columns) -> None:
             names[:] = columns
-            frame, part = _numbered_frame(columns), Path(folder, str(len(n_rows)))
+            frame, part = _numbered_frame(columns), folder / str(len(n_rows))
             part.write_bytes(frame.write_ipc(None, compression="lz4").getvalue())
             n_rows[part] = len(frame)
 
