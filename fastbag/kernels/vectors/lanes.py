@@ -2,6 +2,9 @@
 
 Operators work lane by lane. A scalar operand is cast to the vector's dtype and broadcast, and a
 comparison gives a *mask*, which is a vector of booleans. Arrays are indexed as if they were flat.
+`load`, `to_lanes`, `lane_numbers` and `bits_to_mask` take a constant as an optional last argument,
+and then return a vector with that many lanes. Integers are treated as signed, except for uint8 and
+uint16.
 
 Each function here emits portable LLVM IR. The compiler turns that into AVX2, NEON or scalar code,
 all of which give the same bits. The Python signatures are those of the emitters, so each docstring
@@ -17,7 +20,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from fastbag.kernels.vectors.lanes_type import INT32, MASK, Emitter, LanesType, add, primitive
+from fastbag.kernels.vectors.lanes_type import INT32, Emitter, LanesType, add, primitive
 from fastbag.kernels.vectors.lanes_type import LANE_BITS as LANE_BITS
 from fastbag.kernels.vectors.lanes_type import LANES as LANES
 
@@ -29,13 +32,20 @@ def _vector_type(*operands: Any) -> Any:
     return next((operand for operand in operands if isinstance(operand, LanesType)), None)
 
 
+def _sized(dtype: Any, count: Any) -> Any:
+    """Return the vector type for an optional argument `count`, or None if it is not a constant."""
+    if count is None:
+        return LanesType(dtype)
+    return LanesType(dtype, count.literal_value) if hasattr(count, "literal_value") else None
+
+
 def _full_and_half(typer: Any, emit: Any) -> tuple[Any, Any]:
     """Return two primitives, which call `emit` for all eight lanes and for only the first four."""
     define = primitive(typer)
     return define(lambda e: emit(e, LANES)), define(lambda e: emit(e, LANES // 2))
 
 
-@primitive(lambda array, index: LanesType(array.dtype))
+@primitive(lambda array, index, count=None: _sized(array.dtype, count))
 def load(e: Emitter) -> Any:
     """`load(array, index)` returns eight consecutive items."""
     return e.builder.load(e.vector_address(), align=1)
@@ -141,12 +151,15 @@ def negated(e: Emitter) -> Any:
     return e.builder.not_(e.values[0])
 
 
-@primitive(lambda value, dtype: LanesType(dtype.instance_type))
-def to_lanes(e: Emitter) -> Any:
-    """`to_lanes(value, dtype)` broadcasts a scalar, or converts a vector, to a vector of a dtype.
+def _converted_type(value: Any, dtype: Any, count: Any = None) -> Any:
+    if isinstance(value, LanesType):
+        return LanesType(dtype.instance_type, value.count)
+    return _sized(dtype.instance_type, count)
 
-    The integers in a vector are treated as signed when they are widened or converted to floats.
-    """
+
+@primitive(_converted_type)
+def to_lanes(e: Emitter) -> Any:
+    """`to_lanes(value, dtype)` broadcasts a scalar or converts a vector to a vector of a dtype."""
     if not isinstance(e.types[0], LanesType):
         return e.vector(0, e.result)
     source, target = e.types[0].dtype, e.result.dtype
@@ -155,16 +168,18 @@ def to_lanes(e: Emitter) -> Any:
         return e.values[0]
     widens = target.bitwidth > source.bitwidth
     if isinstance(target, types.Float):
-        conversion = ("fpext" if widens else "fptrunc") if e.is_float else "sitofp"
+        from_integer = "uitofp" if e.lanes.is_unsigned else "sitofp"
+        conversion = ("fpext" if widens else "fptrunc") if e.is_float else from_integer
     else:
-        conversion = "fptosi" if e.is_float else ("sext" if widens else "trunc")
+        extension = "zext" if e.lanes.is_unsigned else "sext"
+        conversion = "fptosi" if e.is_float else (extension if widens else "trunc")
     return getattr(e.builder, conversion)(e.values[0], e.context.get_value_type(e.result))
 
 
-@primitive(lambda: LanesType(types.int32))
+@primitive(lambda count=None: _sized(types.int32, count))
 def lane_numbers(e: Emitter) -> Any:
     """`lane_numbers()` returns the int32 vector 0, 1, ..., 7."""
-    return ir.Constant(ir.VectorType(INT32, LANES), list(range(LANES)))
+    return ir.Constant(ir.VectorType(INT32, e.result.count), list(range(e.result.count)))
 
 
 @primitive(lambda condition, if_true, if_false: _vector_type(if_true, if_false) or types.int64)
@@ -231,13 +246,15 @@ def lane_max(e: Emitter) -> Any:
 @primitive(lambda mask: types.int64)
 def mask_to_bits(e: Emitter) -> Any:
     """`mask_to_bits(mask)` returns an integer whose bit k is set if lane k is true."""
-    return e.builder.zext(e.builder.bitcast(e.values[0], ir.IntType(LANES)), ir.IntType(64))
+    bits = e.builder.bitcast(e.values[0], ir.IntType(e.lanes.count))
+    return e.builder.zext(bits, ir.IntType(64))
 
 
-@primitive(lambda bits: MASK)
+@primitive(lambda bits, count=None: _sized(types.boolean, count))
 def bits_to_mask(e: Emitter) -> Any:
     """`bits_to_mask(bits)` returns a mask whose lane k is true if bit k is set."""
-    return e.builder.bitcast(e.scalar(0, types.uint8), e.context.get_value_type(MASK))
+    bits = e.builder.trunc(e.scalar(0, types.int64), ir.IntType(e.result.count))
+    return e.builder.bitcast(bits, e.context.get_value_type(e.result))
 
 
 @primitive(lambda bits: types.int64)
@@ -255,7 +272,10 @@ def count_bits(e: Emitter) -> Any:
 def _bitcast(source: Any, target: Any) -> Any:
     """Return a primitive that reinterprets the bits of a scalar or a vector as another dtype."""
 
-    @primitive(lambda value: LanesType(target) if isinstance(value, LanesType) else target)
+    def typer(value: Any) -> Any:
+        return LanesType(target, value.count) if isinstance(value, LanesType) else target
+
+    @primitive(typer)
     def emit(e: Emitter) -> Any:
         value = e.values[0] if isinstance(e.result, LanesType) else e.scalar(0, source)
         return e.builder.bitcast(value, e.context.get_value_type(e.result))

@@ -15,11 +15,16 @@ LANES = 1 << LANE_BITS
 
 
 class LanesType(types.Type):
-    """The Numba type of a vector with `LANES` elements of one dtype."""
+    """The Numba type of a vector with `count` elements of one dtype."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(name=f"Lanes({dtype})")
+    def __init__(self, dtype: Any, count: int = LANES) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(name=f"Lanes({dtype}, {count})")
+
+    @property
+    def is_unsigned(self) -> bool:
+        """Whether the elements compare and widen as unsigned, which only uint8 and uint16 do."""
+        return self.dtype in (types.uint8, types.uint16, types.boolean)
 
 
 @register_model(LanesType)
@@ -28,10 +33,9 @@ class _LanesModel(models.PrimitiveModel):
 
     def __init__(self, manager: Any, lanes: LanesType) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, LANES))
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-MASK = LanesType(types.boolean)
 INT32 = ir.IntType(32)
 
 
@@ -57,10 +61,10 @@ class Emitter:
         """Return an argument as a vector, broadcasting it if it is a scalar."""
         if isinstance(self.types[position], LanesType):
             return self.values[position]
-        lanes = lanes or self.lanes
+        lanes = self.lanes if lanes is None else lanes
         empty = ir.Constant(self.context.get_value_type(lanes), ir.Undefined)
         first = self.builder.insert_element(empty, self.scalar(position, lanes.dtype), INT32(0))
-        return self.shuffle(first, first, [0] * LANES)
+        return self.shuffle(first, first, [0] * lanes.count)
 
     def shuffle(self, first: Any, second: Any, indices: Sequence[int]) -> Any:
         """Return the elements at some indices of the concatenation of two vectors."""
@@ -68,8 +72,10 @@ class Emitter:
         return self.builder.shuffle_vector(first, second, constant)
 
     def compare(self, left: Any, right: Any, symbol: str) -> Any:
-        """Return a mask. Integers compare as signed, and any comparison with NaN is false."""
-        emit = self.builder.fcmp_ordered if self.is_float else self.builder.icmp_signed
+        """Return a mask. Any comparison with NaN is false."""
+        if self.is_float:
+            return self.builder.fcmp_ordered(symbol, left, right)
+        emit = self.builder.icmp_unsigned if self.lanes.is_unsigned else self.builder.icmp_signed
         return emit(symbol, left, right)
 
     def extremum(self, left: Any, right: Any, symbol: str) -> Any:
@@ -79,7 +85,7 @@ class Emitter:
     def intrinsic(self, name: str, vector: Any, *flags: Any) -> Any:
         """Call the LLVM intrinsic of this name on a vector."""
         signature = ir.FunctionType(vector.type, [value.type for value in (vector, *flags)])
-        name = f"llvm.{name}.v{LANES}{vector.type.element.intrinsic_name}"
+        name = f"llvm.{name}.v{vector.type.count}{vector.type.element.intrinsic_name}"
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, [vector, *flags])
 
@@ -100,9 +106,9 @@ class Emitter:
         return self.builder.gep(array.data, [index], inbounds=True)
 
     def vector_address(self) -> Any:
-        """Return a pointer to the eight items of the array that start at the second argument."""
-        vector = self.context.get_value_type(LanesType(self.types[0].dtype))
-        first = self.address(self.scalar(1, types.intp), LANES)
+        """Return a pointer to the vector of the array's items from the second argument on."""
+        vector = self.context.get_value_type(self.lanes)
+        first = self.address(self.scalar(1, types.intp), self.lanes.count)
         return self.builder.bitcast(first, vector.as_pointer())
 
     def lane_addresses(self, n_lanes: int = LANES) -> list[Any]:
@@ -128,12 +134,14 @@ def primitive(typer: Callable[..., Any]) -> Callable[[Callable[[Emitter], Any]],
     return lambda emit: _register(emit, typer, emit)
 
 
-def _define_operator(name: str, emit: Callable[..., Any], result: Any = None) -> None:
+def _define_operator(name: str, emit: Callable[..., Any], gives_mask: bool = False) -> None:
     """Define an operator, such as "add", for two vectors of one type or a vector and a scalar."""
 
     def typer(left: Any, right: Any) -> Any:
         lanes = {operand for operand in (left, right) if isinstance(operand, LanesType)}
-        return (result or lanes.pop()) if len(lanes) == 1 else None
+        if len(lanes) != 1:
+            return None
+        return LanesType(types.boolean, lanes.pop().count) if gives_mask else lanes.pop()
 
     function = getattr(operator, f"__{name}__")
     signatures = [(LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType)]
@@ -163,4 +171,4 @@ for _name, _emit in _ARITHMETIC.items():
     _define_operator(_name, _emit)
     _define_operator(f"i{_name}", _emit)
 for _name, _symbol in _COMPARISONS.items():
-    _define_operator(_name, partial(Emitter.compare, symbol=_symbol), MASK)
+    _define_operator(_name, partial(Emitter.compare, symbol=_symbol), gives_mask=True)
