@@ -46,10 +46,14 @@ def readonly_fields(arrays: Arrays) -> Arrays:
     return type(arrays)(*(readonly(f) if isinstance(f, np.ndarray) else f for f in arrays))
 
 
+def float_type(X: EncodedX) -> type[np.floating[Any]]:
+    """Return the type in which kernels read X: float32 if it has that dtype, or else float64."""
+    return np.float32 if X.dtype == np.float32 else np.float64
+
+
 def as_matrix(X: EncodedX) -> Array:
-    """Return X as a dense, read-only matrix of float32 if it has that dtype, or else of float64."""
-    dense = X if isinstance(X, np.ndarray) else X.toarray()
-    return readonly(dense, np.float32 if dense.dtype == np.float32 else np.float64)
+    """Return X as a dense, read-only, row-major matrix of its `float_type`."""
+    return readonly(X if isinstance(X, np.ndarray) else X.toarray(), float_type(X))
 
 
 def dense_matrix(X: Array) -> DenseMatrix:

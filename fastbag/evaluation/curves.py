@@ -32,7 +32,7 @@ from fastbag.kernels.traversal.traverse import allocate_traversal
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.calibration import LinearCalibration
 from fastbag.model.fitted import FittedModel
-from fastbag.model.prediction import RowBlocks
+from fastbag.model.row_blocks import RowBlocks
 from fastbag.parallel.threads import map_threads
 
 # Blocks depend on the data alone, so that their totals add up to the same bits for any n_jobs.

@@ -132,18 +132,31 @@ class FittedModel:
 
     def means(self, X: EncodedX, n_jobs: int | None) -> F64:
         """Return the calibrated predictions or probabilities, as an (n_rows, n_values) array."""
-        return self.calibrated(self.members.mean(X, n_jobs))
+        if self.calibration is None or self.forest is None:
+            return self.calibrated(self.members.mean(X, n_jobs))
+
+        def calibrate_in_place(means: F64) -> None:
+            means[:] = self.calibrated(means)
+
+        return self.forest.map_means(calibrate_in_place, X, n_jobs)[0]
 
     def predict(self, X: EncodedX, n_jobs: int | None) -> Array:
         """Return the predicted values or labels, in the shape of y.
 
-        A forest predicts a large X in blocks, since the probabilities of all rows and all classes
+        A forest classifies a large X in parts, since the probabilities of all rows and all classes
         might not fit in memory.
         """
-        size = max(_MAX_PROBABILITIES // self.members.n_values, 1)
-        if X.shape[0] <= size or self.forest is None:
+        if not self.outputs.classes or self.forest is None:
             return self.outputs.predictions(self.means(X, n_jobs))
-        return np.concatenate([self.predict(X[rows], n_jobs) for rows in slices(X.shape[0], size)])
+        size = max(_MAX_PROBABILITIES // self.members.n_values, 1)
+        if X.shape[0] > size:
+            parts = [self.predict(X[rows], n_jobs) for rows in slices(X.shape[0], size)]
+        else:
+            parts = self.forest.map_means(self._classify, X, n_jobs)[1]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _classify(self, means: F64) -> Array:
+        return self.outputs.predictions(self.calibrated(means))
 
     def quantile_index(self) -> QuantileIndex:
         """Return `quantiles`, or raise an error if the model was fitted without them."""

@@ -4,7 +4,7 @@ Outside the kernels, only this module knows how a node is packed (see `kernels/n
 modules ask a `Forest` for the children, features and thresholds of its nodes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from fastbag.kernels.statistics.shrinkage import shrink_values
 from fastbag.kernels.traversal import structure
 from fastbag.model.criteria import CRITERIA, SplitNodes
 from fastbag.model.members import Members
-from fastbag.model.prediction import add_predictions, find_leaves
+from fastbag.model.prediction import Result, add_predictions, find_leaves, map_means
 from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.parallel.memory import WORKING_SHARE, require_memory
 from fastbag.parallel.threads import map_threads
@@ -309,6 +309,16 @@ class Forest(Members):
 
     def add_predictions(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
         add_predictions(self.traversal_arrays(members), X, sums, n_jobs)
+
+    def mean(self, X: EncodedX, n_jobs: int | None) -> F64:
+        return self.map_means(lambda means: None, X, n_jobs)[0]
+
+    def map_means(
+        self, use: Callable[[F64], Result], X: EncodedX, n_jobs: int | None
+    ) -> tuple[F64, list[Result]]:
+        """Return the `mean`, and `use` of each block of its rows, which runs on threads too."""
+        means = np.empty((X.shape[0], self.n_values))
+        return means, map_means(use, self._traversal_arrays, X, means, n_jobs)
 
     def leaves(self, X: EncodedX, n_jobs: int | None) -> I64:
         return find_leaves(self._traversal_arrays, X, n_jobs)

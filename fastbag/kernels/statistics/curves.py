@@ -228,7 +228,7 @@ def accumulate_curves(
             steps = min(points.depths[point], trees.depths[tree]) - previous_depth
             advance(trees.nodes[root:], X, workspace, count, steps)
             sums, errors = running.sums[point], running.squared_errors[point]
-            add_values(trees, root, workspace.all, count, sums[first:])
+            add_values(trees, root, workspace, count, sums[first:])
             for i in range(count if truth.with_variance else 0):
                 row = first + rows[i]
                 add_tree_error(truth, trees, root + nodes[i], row, errors)

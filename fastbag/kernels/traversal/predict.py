@@ -6,8 +6,8 @@ so the rounding of a sum does not depend on how the rows are divided among threa
 
 import numpy as np
 
-from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import F64, I64, U32, Array
+from fastbag.kernels.jit import inline, kernel, subroutine
+from fastbag.kernels.layout import F64, I64, U32, Array, as_int
 from fastbag.kernels.nodes import (
     SparseValueArrays,
     TraversalArrays,
@@ -16,25 +16,21 @@ from fastbag.kernels.nodes import (
     has_sparse_values,
     next_node,
 )
+from fastbag.kernels.traversal.preloading import preload_nodes, preload_values
 from fastbag.kernels.traversal.row_blocks import RowBlock
-from fastbag.kernels.traversal.traverse import RowNodes, TraversalWorkspace, advance
-from fastbag.kernels.vectors.lanes import LANES, lane_numbers, load, store, to_lanes, where
-from fastbag.kernels.vectors.memory import prefetch_range
+from fastbag.kernels.traversal.traverse import (
+    STRIP_ROWS,
+    TraversalWorkspace,
+    copy_pairs,
+    traverse,
+)
+from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes, where
+from fastbag.kernels.vectors.selection import compress
 
-_CACHED_NODES, _NODES_PER_ROW = 1024, 8  # Chosen on benchmarks/test_forests.py: see `add_trees`.
-
-
-@inline
-def prefetch_tree(trees: TraversalArrays, root: int, end: int) -> None:
-    """Start to load one tree's nodes and values into the CPU's cache."""
-    starts, class_indices, shares = trees.sparse_values
-    n_values = trees.values.shape[1]
-    prefetch_range(trees.values, root * n_values, end * n_values)
-    if has_sparse_values(trees):
-        prefetch_range(starts, root, end)
-        prefetch_range(class_indices, starts[root], starts[end])
-        prefetch_range(shares, starts[root], starts[end])
-    prefetch_range(trees.nodes, root, end)
+_ROWS_PER_FINISHED = (
+    8  # See `add_sparse`. Chosen on the repeated rows of benchmarks/test_forests.py.
+)
 
 
 @inline
@@ -42,10 +38,8 @@ def traverse_tree(
     trees: TraversalArrays, tree: int, X: RowBlock, workspace: TraversalWorkspace, n_rows: int
 ) -> None:
     """Write the leaf that each of the first `n_rows` of X reaches in a tree to `workspace.all`."""
-    for first in range(0, n_rows, LANES):
-        store(workspace.all.rows, first, to_lanes(lane_numbers() + first, np.uint32))
-        store(workspace.all.nodes, first, to_lanes(0, np.uint32))
-    advance(trees.nodes[trees.roots[tree] :], X, workspace, n_rows, trees.depths[tree])
+    preload_nodes(trees, tree, n_rows)
+    traverse(trees.nodes[trees.roots[tree] :], X, workspace, n_rows, trees.depths[tree])
 
 
 @inline
@@ -68,31 +62,69 @@ def add_entries(values: SparseValueArrays, first: int, stop: int, sums: F64, row
 
 
 @inline
-def add_sparse(
-    values: SparseValueArrays, root: int, pairs: RowNodes, count: int, sums: F64
-) -> None:
-    """Do what `add_values` does, for sparse node values.
+def add_next_entries(
+    values: SparseValueArrays, n_added: int, workspace: TraversalWorkspace, count: int, sums: F64
+) -> int:
+    """Add one more entry of each active row's node to `sums`, after the `n_added` earlier ones.
 
-    Every node has at least one entry. The first loop adds those without a branch, so that their
-    cache misses overlap. The second loop runs only if some node holds more than one class.
+    Remove the rows that have no further entry, and return how many remain.
     """
-    rows, nodes = pairs
-    starts, longest = values.starts[root:], 0
+    rows, nodes = workspace.active
+    indices, shares, n_remaining = workspace.sum_indices, workspace.thresholds, workspace.lefts
     for i in range(count):
-        entry = np.uint64(starts[nodes[i]])
-        sums[rows[i], values.class_indices[entry]] += values.shares[entry]
-        longest = max(longest, starts[np.uint64(nodes[i] + 1)] - starts[nodes[i]])
-    for i in range(count if longest > 1 else 0):
-        add_entries(values, starts[nodes[i]] + 1, starts[np.uint64(nodes[i] + 1)], sums, rows[i])
+        entry = values.starts[nodes[i]] + n_added
+        indices[i] = rows[i] * sums.shape[1] + values.class_indices[np.uint64(entry)]
+        shares[i] = values.shares[np.uint64(entry)]
+        n_remaining[i] = values.starts[np.uint64(nodes[i] + 1)] - entry - 1
+    store(indices, count, to_lanes(0, np.int64))  # The last vector is padded to have no effect.
+    store(shares, count, to_lanes(0, np.float64))
+    store(n_remaining, count, to_lanes(0, np.uint32))
+    for first in range(0, count, LANES):
+        simd.add_at(sums, load(indices, first), load(shares, first))
+    n_kept = 0
+    for first in range(0, count, LANES):
+        kept = simd.mask_to_bits(load(n_remaining, first) > 0)
+        store(rows, n_kept, compress(load(rows, first), kept))
+        store(nodes, n_kept, compress(load(nodes, first), kept))
+        n_kept += simd.count_bits(kept)
+    return n_kept
+
+
+@subroutine
+def add_sparse(
+    values: SparseValueArrays, workspace: TraversalWorkspace, count: int, sums: F64
+) -> None:
+    """Do what `add_values` does, for sparse node values whose `starts` begin at the tree's root.
+
+    Every node has at least one entry, and most leaves have few. The end of a loop over so few would
+    be mispredicted. So all rows of a strip add their first entry, then their second if they have
+    one, and so on. Once a round finishes under one row in `_ROWS_PER_FINISHED`, the nodes that
+    remain are taken to be large, and get a loop each.
+    """
+    rows, nodes = workspace.active
+    for first in range(0, count, STRIP_ROWS):
+        n_active, n_added = min(STRIP_ROWS, count - first), as_int(0)
+        copy_pairs(workspace.all, first, n_active, workspace.active, as_int(0))
+        while n_active:
+            n_finished = n_active - add_next_entries(values, n_added, workspace, n_active, sums)
+            n_active, n_added = n_active - n_finished, n_added + 1
+            if n_finished * _ROWS_PER_FINISHED < n_active:
+                break
+        for i in range(n_active):
+            start, stop = values.starts[nodes[i]], values.starts[np.uint64(nodes[i] + 1)]
+            add_entries(values, start + n_added, stop, sums, rows[i])
 
 
 @inline
-def add_values(trees: TraversalArrays, root: int, pairs: RowNodes, count: int, sums: F64) -> None:
-    """Add the values of each row's node in one tree to `sums`, for the first `count` pairs."""
-    rows, nodes = pairs
+def add_values(
+    trees: TraversalArrays, root: int, workspace: TraversalWorkspace, count: int, sums: F64
+) -> None:
+    """Add the values of each row's node to `sums`, for the first `count` of `workspace.all`."""
+    rows, nodes = workspace.all
     values, n_values = trees.values[root:], sums.shape[1]
     if has_sparse_values(trees):
-        add_sparse(trees.sparse_values, root, pairs, count, sums)
+        starts, class_indices, shares = trees.sparse_values
+        add_sparse(SparseValueArrays(starts[root:], class_indices, shares), workspace, count, sums)
     elif n_values == 1 and values.shape[1] == 1:  # Testing both tells the compiler both strides.
         for i in range(count):
             sums[rows[i], 0] += values[nodes[i], 0]
@@ -110,11 +142,7 @@ def add_values(trees: TraversalArrays, root: int, pairs: RowNodes, count: int, s
 def add_trees(
     trees: TraversalArrays, X: RowBlock, workspace: TraversalWorkspace, sums: F64
 ) -> None:
-    """Add each tree's predictions to `sums`, for as many rows at a time as the workspace holds.
-
-    A tree is prefetched if it has more than `_CACHED_NODES` nodes, but fewer than `_NODES_PER_ROW`
-    for each row, so that the rows will read most of its cache lines.
-    """
+    """Add each tree's predictions to `sums`, for as many rows at a time as the workspace holds."""
     n_rows, n_values = sums.shape
     capacity = len(workspace.all.nodes) - LANES
     for first in range(0, n_rows, capacity):
@@ -125,10 +153,9 @@ def add_trees(
             if trees.depths[tree] == n_values == 1 and count % LANES == 0:
                 add_stump(trees.nodes[root], trees.values[root:], block, block_sums)
             else:
-                if _CACHED_NODES < trees.ends[tree] - root < _NODES_PER_ROW * count:
-                    prefetch_tree(trees, root, trees.ends[tree])
                 traverse_tree(trees, tree, block, workspace, count)
-                add_values(trees, root, workspace.all, count, block_sums)
+                preload_values(trees, tree, count)
+                add_values(trees, root, workspace, count, block_sums)
 
 
 @kernel

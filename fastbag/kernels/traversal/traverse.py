@@ -15,15 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import F64, U8, U32, Array, as_int
+from fastbag.kernels.layout import F64, I64, U8, U32, Array, as_int
 from fastbag.kernels.nodes import gather_nodes, next_nodes
 from fastbag.kernels.traversal.row_blocks import RowBlock
 from fastbag.kernels.vectors import lanes as simd
-from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, load, store, where
+from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.kernels.vectors.selection import ALL_LANES, compress
 
-STRIP_ROWS = 512
+STRIP_ROWS = 512  # It must be a multiple of `top_levels.COLUMN_LANES`.
 _ROWS_PER_FINISHED = 6
 
 
@@ -48,14 +48,18 @@ class TraversalWorkspace(NamedTuple):
     tests: U32
     cell_indices: U32
     finished: U8  # A bit for each active row, which is set if the last step did not move it.
+    sum_indices: I64  # Used only to add sparse node values: see `predict.add_next_entries`.
 
 
 def allocate_traversal(n_rows: int) -> TraversalWorkspace:
     size = STRIP_ROWS + 2 * LANES
     rows, nodes, lefts, tests, indices = aligned_empty(5 * size, np.uint32).reshape(5, size)
-    pairs = RowNodes(*(aligned_empty(n_rows + LANES, np.uint32) for _ in RowNodes._fields))
-    active, finished = RowNodes(rows, nodes), np.empty(size // LANES, np.uint8)
-    return TraversalWorkspace(pairs, active, aligned_empty(size), lefts, tests, indices, finished)
+    pairs = RowNodes(np.empty(n_rows + LANES, np.uint32), np.empty(n_rows + LANES, np.uint32))
+    finished, sum_indices = np.empty(size // LANES, np.uint8), np.empty(size, np.int64)
+    active, thresholds = RowNodes(rows, nodes), aligned_empty(size)
+    return TraversalWorkspace(
+        pairs, active, thresholds, lefts, tests, indices, finished, sum_indices
+    )
 
 
 @inline
@@ -70,7 +74,7 @@ def step_down(tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: in
         store(workspace.cell_indices, first, X.index_cells(load(rows, first), tests >> 1))
     n_finished = 0
     for first in range(0, count, LANES):
-        cells = X.load_cells(rows, workspace.cell_indices, first)
+        cells = X.load_cells(rows, workspace.tests, workspace.cell_indices, first)
         thresholds, tests = load(workspace.thresholds, first), load(workspace.tests, first)
         children = next_nodes(thresholds, load(workspace.lefts, first), tests, cells)
         stayed = children == load(nodes, first)
@@ -109,6 +113,24 @@ def copy_pairs(source: RowNodes, first: int, count: int, target: RowNodes, start
 
 
 @subroutine
+def descend_strip(
+    tree: Array, X: RowBlock, workspace: TraversalWorkspace, n_active: int, stop: int, steps: int
+) -> None:
+    """Move the active rows down by at most `steps` levels, and write them to `workspace.all`.
+
+    They end at position `stop` there, and the vector of pairs after that is overwritten.
+    """
+    for _ in range(steps):
+        n_finished = step_down(tree, X, workspace, n_active)
+        if n_finished == n_active:
+            break
+        if n_finished * _ROWS_PER_FINISHED >= n_active:
+            remove_finished(workspace, n_active, stop - n_active)
+            n_active -= n_finished
+    copy_pairs(workspace.active, as_int(0), n_active, workspace.all, stop - n_active)
+
+
+@inline
 def advance(
     tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: int, steps: int
 ) -> None:
@@ -116,20 +138,27 @@ def advance(
 
     `tree` is the array of nodes, starting at the tree's root.
     """
-    zero = as_int(0)
     for first in range(0, count if steps > 0 else 0, STRIP_ROWS):
         stop = min(first + STRIP_ROWS, count)
-        n_active = stop - first
-        # Vector stores overrun the end of the strip, so the pairs there are saved and restored.
         saved_rows, saved_nodes = load(workspace.all.rows, stop), load(workspace.all.nodes, stop)
-        copy_pairs(workspace.all, first, n_active, workspace.active, zero)
-        for _ in range(steps):
-            n_finished = step_down(tree, X, workspace, n_active)
-            if n_finished == n_active:
-                break
-            if n_finished * _ROWS_PER_FINISHED >= n_active:
-                remove_finished(workspace, n_active, stop - n_active)
-                n_active -= n_finished
-        copy_pairs(workspace.active, zero, n_active, workspace.all, stop - n_active)
+        copy_pairs(workspace.all, first, stop - first, workspace.active, as_int(0))
+        descend_strip(tree, X, workspace, stop - first, stop, steps)
         store(workspace.all.rows, stop, saved_rows)
         store(workspace.all.nodes, stop, saved_nodes)
+
+
+@subroutine
+def traverse(
+    tree: Array, X: RowBlock, workspace: TraversalWorkspace, n_rows: int, depth: int
+) -> None:
+    """Write each of the first `n_rows` of X, with the leaf that it reaches, to `workspace.all`."""
+    rows, nodes = workspace.active
+    n_levels = X.begin_tree(tree, depth, n_rows)
+    for first in range(0, n_rows, STRIP_ROWS):
+        count = min(STRIP_ROWS, n_rows - first)
+        for offset in range(0, count, LANES):
+            numbers = simd.minimum(simd.lane_numbers() + first + offset, n_rows - 1)
+            store(rows, offset, to_lanes(numbers, np.uint32))
+        X.preload_strip(first, count, n_rows)
+        X.begin_strip(tree, n_levels, first, count, nodes)
+        descend_strip(tree, X, workspace, count, first + count, depth - n_levels)
