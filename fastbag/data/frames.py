@@ -2,8 +2,9 @@
 
 import copy
 import functools
+import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import narwhals.stable.v2 as nw
@@ -14,9 +15,11 @@ from fastbag.data.arrays import EncodedX, RawX, slices
 from fastbag.data.columns.cells import Cells, has_large_integers, object_array
 from fastbag.data.names import match_names, name_key
 from fastbag.kernels.layout import Array
+from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads
 
 _CELLS_PER_BLOCK = 1 << 18
 _MIN_BLOCK_ROWS = 256
+_STEPS_PER_TEXT_CELL = 4  # For `map_threads`. Chosen on adult in benchmarks/test_forests.py.
 
 
 class Table(Protocol):
@@ -32,12 +35,20 @@ class Table(Protocol):
     def columns(self) -> Iterator[Cells]:
         """Yield the cells of each column in turn."""
 
+    def columns_on_threads(self, n_jobs: int | None) -> Iterable[Cells]:
+        """Return what `columns` yields, using threads if that is faster."""
+        return self.columns()
+
     def numeric_matrix(self, by_rows: bool) -> EncodedX | None:
         """Return the table as a matrix if it holds only plain numbers, or else None.
 
         `by_rows` asks a frame for row-major order, which saves a fit a second copy.
         """
         return None
+
+    def numbers_for_trees(self) -> EncodedX | None:
+        """Like `numeric_matrix`, but in any layout, and perhaps with large integers rounded."""
+        return self.numeric_matrix(by_rows=False)
 
     def raw_matrix(self) -> Any:
         """Return the table as a matrix without encoding it, so that text remains text."""
@@ -49,17 +60,29 @@ def open_table(X: RawX, labels: Sequence[str] = ()) -> Table:
         raise TypeError("X is a dict. Pass a list of dicts, with one for each row, or a frame.")
     if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
         return _Records(_unify_keys(X, labels))
-    # Arrays bypass Narwhals, which searches the installed packages for plugins for unknown types.
-    frame = X if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError("X is a lazy frame. Collect it first.")
-    table = _Frame(frame) if isinstance(frame, nw.DataFrame) else _Matrix(X)
+    table = _wrap(X)
     if 0 in table.shape:  # scikit-learn's estimator checks expect this wording.
         raise ValueError(
             f"Found array with 0 {'feature' if table.shape[0] else 'sample'}(s) "
             f"(shape={table.shape}) while a minimum of 1 is required."
         )
     return table
+
+
+def _wrap(X: Any) -> Table:
+    if isinstance(X, np.ndarray):  # For such types, Narwhals would search all packages for plugins.
+        return _Matrix(X)
+    if is_frame_of("pandas", X) and X.columns.is_unique:  # Narwhals refuses repeated labels.
+        return _PandasFrame(X)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect it first.")
+    return _Frame(frame) if isinstance(frame, nw.DataFrame) else _Matrix(X)
+
+
+def is_frame_of(library: str, X: Any) -> bool:
+    """Return whether X is a library's `DataFrame`, without importing that library."""
+    return type(X) is getattr(sys.modules.get(library), "DataFrame", None)
 
 
 class _Matrix(Table):
@@ -110,6 +133,12 @@ class _Frame(Table):
     def columns(self) -> Iterator[Cells]:
         return map(Cells.from_series, self._frame.iter_columns())
 
+    def numbers_for_trees(self) -> EncodedX | None:
+        if set(self._frame.schema.values()) != {nw.Int64(), nw.Float64()}:
+            return super().numbers_for_trees()
+        matrix = self._frame.to_numpy()
+        return matrix if matrix.dtype == np.float64 else None
+
     def numeric_matrix(self, by_rows: bool) -> EncodedX | None:
         frame, dtypes = self._frame, set(self._frame.schema.values())
         if dtypes == {nw.Unknown()} and all(map(_is_pandas_sparse, frame.iter_columns())):
@@ -134,6 +163,58 @@ class _Frame(Table):
         if matrix.dtype == object and all(t.is_numeric() or t == nw.Boolean for t in dtypes):
             return self._frame.select(nw.all().cast(nw.Float64)).to_numpy()
         return matrix
+
+
+class _PandasFrame(Table):
+    """A pandas frame, whose plain numbers and text are read without Narwhals.
+
+    Narwhals takes about 0.1 ms for each column, which is more than the trees take for a few hundred
+    rows.
+    """
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.shape, self.labels = frame, frame.shape, frame.columns.tolist()
+
+    def take(self, positions: Sequence[int]) -> Table:
+        return _PandasFrame(self._frame.iloc[:, list(positions)])
+
+    def columns(self) -> Iterator[Cells]:
+        return (_pandas_cells(series) for _, series in self._frame.items())
+
+    def columns_on_threads(self, n_jobs: int | None) -> Iterable[Cells]:
+        """Most of the time goes to hashing text, for which Arrow releases the GIL."""
+        if self.shape[0] * self.shape[1] * _STEPS_PER_TEXT_CELL < MIN_PARALLEL_STEPS:
+            return self.columns()
+        columns = [series for _, series in self._frame.items()]
+        n_text = sum(getattr(series.dtype, "storage", "") == "pyarrow" for series in columns)
+        steps = self.shape[0] * n_text * _STEPS_PER_TEXT_CELL
+        return map_threads(_pandas_cells, columns, n_jobs, steps)
+
+    def numbers_for_trees(self) -> EncodedX | None:
+        dtypes = set(self._frame.dtypes.tolist())
+        if not all(map(_is_numpy_number, dtypes)):
+            return super().numbers_for_trees()
+        return self._frame.to_numpy(np.float32 if dtypes == {np.dtype(np.float32)} else np.float64)
+
+    def numeric_matrix(self, by_rows: bool) -> EncodedX | None:
+        return _Frame(nw.from_native(self._frame)).numeric_matrix(by_rows)
+
+    def raw_matrix(self) -> Any:
+        return _Frame(nw.from_native(self._frame)).raw_matrix()
+
+
+def _is_numpy_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
+def _pandas_cells(series: Any) -> Cells:
+    """Return `Cells.from_series(series)` for a pandas series."""
+    if _is_numpy_number(series.dtype):
+        return Cells.from_array(series.to_numpy())
+    if isinstance(series.dtype, sys.modules["pandas"].StringDtype):
+        indices, texts = series.array.factorize()
+        return Cells(np.asarray(texts, object), np.zeros(len(texts), bool), indices)
+    return Cells.from_series(series)
 
 
 def _is_pandas_sparse(series: Any) -> bool:

@@ -6,7 +6,6 @@ gives the same floats for the cells that are handled here.
 
 import datetime
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from fastbag.data.columns.cells import MAX_EXACT_INTEGER, as_numpy_time, is_awar
 from fastbag.data.columns.column import ID, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.columns.text import find_inexact
+from fastbag.data.frames import is_frame_of
 
 _DEFAULT_OPTIONS = ParseOptions()
 _PLAIN_NUMBER_TYPES = frozenset([float, int, bool, np.float64, np.int64, np.bool_])
@@ -24,19 +24,14 @@ def as_single_record(X: Any) -> dict[Any, Any] | None:
     """Return X as a dict if it is one record, or one row of pandas or Polars, or else None."""
     if type(X) is list:
         return X[0] if len(X) == 1 and type(X[0]) is dict else None
-    if _is_frame_of("polars", X) and len(X) == 1:
+    if is_frame_of("polars", X) and len(X) == 1:
         # Polars returns Python's times, which would lose the nanoseconds.
         has_nanoseconds = any(getattr(dtype, "time_unit", "") == "ns" for dtype in X.dtypes)
         return None if has_nanoseconds else dict(X.row(0, named=True))
-    if _is_frame_of("pandas", X) and len(X) == 1:
+    if is_frame_of("pandas", X) and len(X) == 1:
         record = dict(zip(X.columns.tolist(), X.to_numpy(object)[0], strict=True))
         return record if len(record) == X.shape[1] else None  # Labels may repeat.
     return None
-
-
-def _is_frame_of(library: str, X: Any) -> bool:
-    """Return whether X is a library's `DataFrame`, without importing that library."""
-    return type(X) is getattr(sys.modules.get(library), "DataFrame", None)
 
 
 def encode_record(record: dict[Any, Any], columns: dict[str, Column]) -> list[float] | None:

@@ -160,7 +160,7 @@ class Schema:
         """
         if not self.derived:
             return self.without_derived(X)
-        matrix = np.empty((len(X), self.n_features))
+        matrix = np.empty_like(X, np.float64, shape=(len(X), self.n_features))  # In the order of X.
         matrix[:, : self.n_columns] = self.without_derived(X)
         for position, feature in enumerate(self.derived, self.n_columns):
             source = feature.source
@@ -181,12 +181,18 @@ class Schema:
             X[:, position] = codes[level_indices(X[:, position], old)]
         return X
 
-    def encode(self, X: RawX, owner: str | None) -> EncodedX:
+    def encode(
+        self, X: RawX, owner: str | None, for_trees: bool = False, n_jobs: int | None = 1
+    ) -> EncodedX:
         """Return new rows as a matrix of the model's features.
 
         `owner` names the estimator in messages. A single tree passes None, and gives no warnings.
+
+        `for_trees` says that the matrix is for one prediction by compiled trees. A frame then stays
+        column-major, which is faster both to encode and to traverse. Other estimators may round
+        differently with it, and a fit would have to transpose it.
         """
-        matrix, reader = self._encode(X, owner)
+        matrix, reader = self._encode(X, owner, for_trees, n_jobs)
         may_have_nan = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
         if owner and may_have_nan and len(matrix) >= _MIN_REPORTED_CELLS:
             is_nan = np.isnan(evenly_spread_rows(matrix)[:, : self.n_columns])
@@ -214,7 +220,9 @@ class Schema:
                 drift = f'{missing[position]:.0%} of the cells of column "{name}" are missing'
                 yield f"{drift}, against {expected[position]:.0%} at fit."
 
-    def _encode(self, X: RawX, owner: str | None) -> tuple[EncodedX, CellReader | None]:
+    def _encode(
+        self, X: RawX, owner: str | None, for_trees: bool, n_jobs: int | None
+    ) -> tuple[EncodedX, CellReader | None]:
         """Return the matrix, and the reader if any cells had to be parsed.
 
         A float array and a single record have fast paths, since the general one takes longer than
@@ -230,10 +238,13 @@ class Schema:
         table = self.select(X, owner)
         if self.raw:
             return table.raw_matrix(), None
-        if self._keeps_numbers and (matrix := table.numeric_matrix(by_rows=False)) is not None:
-            return matrix, None
+        if self._keeps_numbers:
+            matrix = table.numbers_for_trees() if for_trees else table.numeric_matrix(by_rows=False)
+            if matrix is not None:
+                return matrix, None
         reader = self.cell_reader(table)
-        return self.encode_cells(reader, self.named_cells(table), table.shape[0]), reader
+        columns = zip(self._shown_names, table.columns_on_threads(n_jobs), strict=True)
+        return self.encode_cells(reader, columns, table.shape[0], for_trees), reader
 
     @cached_property
     def _keeps_numbers(self) -> bool:
@@ -245,9 +256,11 @@ class Schema:
     def _columns_by_label(self) -> dict[str, Column]:
         return {name: self.column(position) for position, name in enumerate(self.labels or ())}
 
-    def encode_cells(self, reader: CellReader, columns: NamedCells, n_rows: int) -> F64:
+    def encode_cells(
+        self, reader: CellReader, columns: NamedCells, n_rows: int, column_major: bool = False
+    ) -> F64:
         """Return the matrix of features, from the cells of the model's columns in their order."""
-        matrix = np.empty((n_rows, self.n_columns))
+        matrix = np.empty((n_rows, self.n_columns), order="F" if column_major else "C")
         for position, (name, cells) in enumerate(columns):
             in_points = self.profile is None or bool(self.profile.in_points[position])
             matrix[:, position] = reader.encode(name, cells, self.column(position), in_points)

@@ -124,7 +124,7 @@ class _Bagging(BaggedEnsemble):
         ndarray of shape (n_samples,) or (n_samples, n_outputs)
         """
         routed = replace(self._fitted, members=self._members("predict", params))
-        return routed.predict(self._encode(X), self.n_jobs)
+        return routed.predict(self._encode_to_predict(X), self.n_jobs)
 
     @property
     def estimators_features_(self) -> list[I64]:
@@ -232,7 +232,7 @@ class BaggingClassifier(Classifier, _Bagging):
         -------
         ndarray of shape (n_samples, n_classes)
         """
-        return self._members("predict_proba", params).mean(self._encode(X), self.n_jobs)
+        return self._members("predict_proba", params).mean(self._encode_to_predict(X), self.n_jobs)
 
     @with_parameters
     def predict_log_proba(self, X: RawX, **params: Any) -> Any:

@@ -62,6 +62,11 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
     def _encode(self, X: RawX) -> EncodedX:
         return self._fitted.schema.encode(X, type(self).__name__)
 
+    def _encode_to_predict(self, X: RawX) -> EncodedX:
+        """Encode X for a single pass through all members."""
+        model = self._fitted
+        return model.schema.encode(X, type(self).__name__, model.forest is not None, self.n_jobs)
+
     def _staged_means(self, X: RawX) -> Iterator[F64]:
         stages = running_means(self._fitted.members, self._encode(X), self.n_jobs)
         return (self._fitted.calibrated(stage.means()) for stage in stages)
@@ -76,7 +81,7 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         -------
         ndarray of shape (n_samples,) or (n_samples, n_outputs)
         """
-        return self._fitted.predict(self._encode(X), self.n_jobs)
+        return self._fitted.predict(self._encode_to_predict(X), self.n_jobs)
 
     @with_parameters
     def staged_predict(self, X: RawX) -> Iterator[Array]:
@@ -123,7 +128,7 @@ class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEst
         ndarray of shape (n_samples, n_estimators)
             Node indices, counted from each tree's root.
         """
-        return self._fitted.members.leaves(self._encode(X), self.n_jobs)
+        return self._fitted.members.leaves(self._encode_to_predict(X), self.n_jobs)
 
     @with_parameters
     def decision_path(self, X: RawX) -> tuple[Any, I64]:

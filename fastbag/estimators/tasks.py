@@ -83,7 +83,7 @@ class Classifier(ClassifierMixin, Ensemble):
         ndarray of shape (n_samples, n_classes), or a list with one for each output
             The columns are in the order of `classes_`.
         """
-        means = self._fitted.means(self._encode(X), self.n_jobs)
+        means = self._fitted.means(self._encode_to_predict(X), self.n_jobs)
         return self._fitted.outputs.probabilities(means)
 
     @with_parameters

@@ -138,8 +138,8 @@ class Cells(NamedTuple):
     def by_row(self, items: Array, fill_value: Any) -> Array:
         """Expand one item for each present value to one for each row, filling missing cells."""
         expanded = np.full(len(self.values) + 1, fill_value, items.dtype)  # The last is for -1.
-        expanded[:-1][~self.missing] = items
-        return expanded[:-1] if self.indices is None else expanded[self.indices]
+        expanded[:-1][~self.missing if self.missing.any() else slice(None)] = items
+        return expanded[:-1] if self.indices is None else expanded.take(self.indices)
 
     def raise_first(self, name: Any, bad: Array, problem: str, advice: Advice) -> NoReturn:
         """Raise a `CellError` for the first row of the column `name` whose value is `bad`."""
