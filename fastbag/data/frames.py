@@ -70,7 +70,8 @@ def open_table(X: RawX, labels: Sequence[str] = ()) -> Table:
 
 
 def _wrap(X: Any) -> Table:
-    if isinstance(X, np.ndarray):  # For such types, Narwhals would search all packages for plugins.
+    # Arrays bypass Narwhals, which searches the installed packages for plugins for unknown types.
+    if isinstance(X, np.ndarray):
         return _Matrix(X)
     if is_frame_of("pandas", X) and X.columns.is_unique:  # Narwhals refuses repeated labels.
         return _PandasFrame(X)

@@ -26,7 +26,8 @@ def as_csr(X: EncodedX) -> sparse.csr_array:
         csr = csr.copy()
         csr.sum_duplicates()
         csr.eliminate_zeros()
-    return csr.astype(np.float64, copy=False)
+    csr.data = csr.data.astype(np.float64, copy=False)  # `csr.astype` would copy the indices too.
+    return csr
 
 
 def _dense_to_csr(X: Array) -> sparse.csr_array:

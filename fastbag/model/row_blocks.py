@@ -21,9 +21,9 @@ _NO_TREES = np.empty(0, np.int64)
 
 # The cost of a transposition, as the number of steps from a node to its child that must get faster
 # to repay it. Chosen on the prediction benchmarks in benchmarks/test_forests.py.
-_COST_OF_BLOCK, _COST_OF_CELL = 20_000, 4
+_COST_OF_BLOCK, _COST_OF_CELL = 20_000, 6
 # Chosen on the sparse workloads in benchmarks/options.py, at densities from 0.01% to 40%.
-_COST_OF_NON_ZERO = 4
+_COST_OF_NON_ZERO = 12
 _MIN_DENSITY_TO_EXPAND = 0.04
 
 

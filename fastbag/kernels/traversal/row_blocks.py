@@ -74,8 +74,6 @@ class DenseBlock(NamedTuple):
 
     def load_column(self, first: int, feature: int) -> Lanes:
         start = first * self.row_stride + feature * self.feature_stride
-        if self.feature_stride > 1:
-            return to_lanes(load(self.cells, start), np.float64)
         cells = self.cells[np.uint64(start) :]
         return to_lanes(gather(cells, lane_numbers() * self.row_stride), np.float64)
 

@@ -14,7 +14,16 @@ import numpy as np
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import U32, Array
 from fastbag.kernels.nodes import feature_of
-from fastbag.kernels.vectors.lanes import LANES, gather, load, store, to_lanes, where
+from fastbag.kernels.vectors.lanes import (
+    LANES,
+    Lanes,
+    gather,
+    load,
+    lowest_bit,
+    store,
+    to_lanes,
+    where,
+)
 
 # Each further level doubles the tests. Chosen on the prediction benchmarks in
 # benchmarks/test_forests.py, where 5 is no faster and 6 is slower.
@@ -34,6 +43,29 @@ def list_top_nodes(tree: Array, n_levels: int, top_nodes: U32) -> None:
 
 
 @inline
+def find_right_turns(
+    tree: Array, top_nodes: U32, positions: int, missing_right: bool, columns: Array, stride: int
+) -> Lanes:
+    """Return, for each of `COLUMN_LANES` rows, those of the `positions` that would send it right.
+
+    Sets of positions are bit masks. All of these positions send missing values to the same side, so
+    that a test takes a single comparison.
+    """
+    turns = to_lanes(0, np.int64, COLUMN_LANES)
+    while positions:
+        position = lowest_bit(positions)
+        node = tree[top_nodes[np.uint32(position)]]
+        cells = to_lanes(load(columns, feature_of(node) * stride, COLUMN_LANES), np.float64)
+        bit = to_lanes(1 << position, np.int64, COLUMN_LANES)
+        if missing_right:  # Any comparison with NaN is false.
+            turns |= where(cells <= node["threshold"], 0, bit)
+        else:
+            turns |= where(cells > node["threshold"], bit, 0)
+        positions &= positions - 1
+    return turns
+
+
+@inline
 def descend_top(
     tree: Array, top_nodes: U32, n_levels: int, columns: Array, stride: int, count: int, nodes: U32
 ) -> None:
@@ -42,16 +74,14 @@ def descend_top(
     `columns` is X, flattened, with `stride` items for each feature. Both it and `nodes` are
     accessed up to the next multiple of `COLUMN_LANES` rows.
     """
+    missing_right = 0  # Bit k: whether position k sends missing values right.
+    for position in range(1, 1 << n_levels):
+        missing_right |= (tree[top_nodes[position]]["test"] & 1) << position
+    missing_left = missing_right ^ ((1 << (1 << n_levels)) - 2)
     for first in range(0, count, COLUMN_LANES):
-        turns = to_lanes(0, np.int64, COLUMN_LANES)  # Bit k: whether position k sends a row right.
-        for position in range(1, 1 << n_levels):
-            node = tree[top_nodes[np.uint32(position)]]
-            cells = load(columns, feature_of(node) * stride + first, COLUMN_LANES)
-            cells, turned = to_lanes(cells, np.float64), turns | (1 << position)
-            if node["test"] & 1:  # Missing values go right, and any comparison with NaN is false.
-                turns = where(cells <= node["threshold"], turns, turned)
-            else:
-                turns = where(cells > node["threshold"], turned, turns)
+        cells = columns[first:]
+        turns = find_right_turns(tree, top_nodes, missing_left, False, cells, stride)
+        turns |= find_right_turns(tree, top_nodes, missing_right, True, cells, stride)
         positions = to_lanes(1, np.int64, COLUMN_LANES)
         for _ in range(n_levels):
             positions = 2 * positions + (turns >> positions & 1)

@@ -140,6 +140,7 @@ def advance(
     """
     for first in range(0, count if steps > 0 else 0, STRIP_ROWS):
         stop = min(first + STRIP_ROWS, count)
+        # Vector stores overrun the end of the strip, so the pairs there are saved and restored.
         saved_rows, saved_nodes = load(workspace.all.rows, stop), load(workspace.all.nodes, stop)
         copy_pairs(workspace.all, first, stop - first, workspace.active, as_int(0))
         descend_strip(tree, X, workspace, stop - first, stop, steps)
@@ -156,7 +157,7 @@ def traverse(
     n_levels = X.begin_tree(tree, depth, n_rows)
     for first in range(0, n_rows, STRIP_ROWS):
         count = min(STRIP_ROWS, n_rows - first)
-        for offset in range(0, count, LANES):
+        for offset in range(0, count, LANES):  # The last vector is padded with the last row.
             numbers = simd.minimum(simd.lane_numbers() + first + offset, n_rows - 1)
             store(rows, offset, to_lanes(numbers, np.uint32))
         X.preload_strip(first, count, n_rows)
