@@ -54,10 +54,11 @@ def test_a_stored_file_keeps_its_derived_columns_shrinkage_and_calibration(name)
     assert found == expected
 
 
-@pytest.mark.parametrize("version", [5, 6])
-def test_a_stored_tuned_forest_keeps_its_ids_and_intervals(version, tmp_path):
-    sample = VERSION_1.with_name(f"version-{version}-intervals.fastbag")
-    expected, rows = json.loads(sample.with_suffix(".json").read_text()), X.assign(sku=SKUS)[:9]
+@pytest.mark.parametrize(("version", "form"), [(5, ""), (6, ""), (6, "-packed")])
+def test_a_stored_tuned_forest_keeps_its_ids_and_intervals(version, form, tmp_path):
+    sample = VERSION_1.with_name(f"version-{version}-intervals{form}.fastbag")
+    expected = json.loads(sample.with_name(f"version-{version}-intervals.json").read_text())
+    rows = X.assign(sku=SKUS)[:9]
     fastbag.load(sample).save(tmp_path / "again")
     for model in fastbag.load(sample), fastbag.load(tmp_path / "again"):
         assert model.predict(rows).tolist() == expected["answers"]

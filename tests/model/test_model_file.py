@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import json
 import pickle
+import zlib
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from tests.helpers import assert_same_trees, examples, forest_arrays, problems, 
 from tests.released import ROWS, X, Y
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
+PACKED_SAMPLES = VERSION_6.with_name("version-6-intervals-packed.fastbag")
 
 
 def rich_model():
@@ -116,6 +118,40 @@ def test_a_model_holds_at_most_one_share_for_each_row_of_a_tree(settings):
     assert arrays["values"].size + arrays["shares"].size <= 2 * 2000
 
 
+@pytest.mark.parametrize("settings", [{}, {"max_depth": 2}, {"bootstrap": False}])
+@pytest.mark.parametrize("weights", [None, 1 + ROWS % 4, 1 / (1 + ROWS), ROWS % 3])
+@pytest.mark.parametrize("y", [Y, np.c_[Y, ROWS]], ids=["one output", "two"])
+def test_a_file_keeps_every_bit_of_the_leaf_samples(tmp_path, y, weights, settings):
+    model = Regressor(9, quantiles=True, random_state=0, **settings).fit(X, y, weights)
+    model.save(tmp_path / "model")
+    loaded = fastbag.load(tmp_path / "model")
+    np.testing.assert_equal(*(model_of(m).quantiles.leaf_samples for m in (loaded, model)))
+    assert_array_equal(loaded.predict_quantiles(X, 0.3), model.predict_quantiles(X, 0.3))
+    if model.bootstrap:  # Intervals are calibrated out of bag.
+        assert_array_equal(loaded.predict_interval(X, 0.5), model.predict_interval(X, 0.5))
+
+
+def test_intervals_at_most_double_the_file_of_full_trees(tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(3000, 4)), random.random(3000)
+    for name, quantiles in [("plain", False), ("intervals", True)]:
+        Regressor(20, quantiles=quantiles, random_state=0).fit(X, y).save(tmp_path / name)
+    assert (tmp_path / "intervals").stat().st_size <= 2 * (tmp_path / "plain").stat().st_size
+
+
+@pytest.mark.parametrize(
+    ("name", "byte"),
+    [("lengths", 0), ("lengths", 255), ("places", 255), ("counts", 255), ("shares", 128)],
+)
+def test_altered_packed_leaf_samples_are_refused(name, byte):
+    contents, key = container.read_container(PACKED_SAMPLES), f"packed/samples/{name}"
+    intact = zlib.decompress(contents.arrays[key])
+    altered = bytes([byte]) * (len(intact) - (name == "counts"))  # Any count is a valid one.
+    contents.arrays[key] = np.frombuffer(zlib.compress(altered), np.uint8)
+    with pytest.raises(ValueError, match="It is damaged"):
+        from_contents(contents, "It")
+
+
 def test_altered_sparse_node_values_are_refused():
     model = RandomForestClassifier(2).fit(X, ROWS % 5)
     for name, value in [("channels", 5), ("lengths", 0), ("lengths", 5), ("shares", np.nan)]:
@@ -188,8 +224,9 @@ def leaves_of(value):
             VERSION_6.with_name("version-6-columns.fastbag"),
             column_samples.LATER.iloc[[*range(20)] * 3],
         ),
+        (PACKED_SAMPLES, X),
     ],
-    ids=[*"123456", "columns"],
+    ids=[*"123456", "columns", "packed samples"],
 )
 def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample, X):
     random, refused, used = np.random.default_rng(0), 0, 0

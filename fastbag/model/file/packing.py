@@ -1,4 +1,4 @@
-"""Lossless compression of a forest's arrays, for model files. Pickles hold the plain arrays.
+"""Lossless compression of a forest and its leaf samples, for model files. Pickles are not packed.
 
 There are two stages:
 
@@ -27,7 +27,7 @@ _MAX_COUNT = 2.0**32 - 1
 
 
 def pack_forest(contents: ModelContents) -> ModelContents:
-    """Return the contents with most `forest/` arrays replaced by compressed `packed/` arrays."""
+    """Return the contents with the arrays of nodes and leaf samples replaced by `packed/` ones."""
     arrays = dict(contents.arrays)
     is_classifier = bool(contents.description["classes"])
 
@@ -48,14 +48,11 @@ def pack_forest(contents: ModelContents) -> ModelContents:
     }
     if "forest/lengths" in arrays:
         lengths, classes, shares = pop("lengths", "channels", "shares")
-        weights = np.repeat(table[WEIGHT], lengths)
-        counts = np.rint(np.minimum(shares * weights, _MAX_COUNT))
-        # Zero compresses best, so it replaces each count that is not needed or not exact.
-        counts *= (shares < 1) & (_predicted_shares(counts, weights) == shares)
         streams["lengths"] = _compress(lengths, np.uint16)
         streams["channels"] = _compress(classes, np.uint16)
-        streams["counts"] = _compress(counts, np.uint32)
-        streams["shares"] = _compress(_xor(shares, _predicted_shares(counts, weights)), np.float64)
+        streams["counts"], streams["shares"] = _pack_shares(shares, table[WEIGHT], lengths)
+    if "quantiles/starts" in arrays:
+        streams |= _pack_leaf_samples(arrays, table[WEIGHT], values.shape[1])
     if is_classifier and values.shape[1] == 2:  # The second share is about 1 minus the first.
         streams["seconds"] = _compress(_xor(table[-1], 1 - table[-2]), np.float64)
         table = table[:-1]
@@ -109,10 +106,58 @@ def unpack_forest(arrays: dict[str, Array], starts: I64, outputs: Outputs) -> di
         lengths = plain["lengths"] = read("lengths", np.uint16, n_nodes)
         n_entries = int(lengths.sum(dtype=np.int64))
         plain["channels"] = read("channels", np.uint16, n_entries)
-        counts = read("counts", np.uint32, n_entries)
-        predicted = _predicted_shares(counts, np.repeat(table[WEIGHT], lengths))
-        plain["shares"] = _xor(read("shares", np.float64, n_entries), predicted)
+        streams = arrays["packed/counts"], arrays["packed/shares"]
+        plain["shares"] = _unpack_shares(*streams, table[WEIGHT], lengths)
     return {f"forest/{name}": array for name, array in plain.items()}
+
+
+def _pack_leaf_samples(arrays: dict[str, Array], weights: F64, n_outputs: int) -> dict[str, Array]:
+    """Remove the leaf samples from `arrays`, and return their streams. `weights` are by node."""
+    starts = arrays.pop("quantiles/starts")
+    lengths, used = np.diff(starts), slice(starts[0], starts[-1])
+    counts, shares = _pack_shares(arrays.pop("quantiles/shares")[used], weights, lengths)
+    streams = {"lengths": _compress(lengths, np.uint32), "counts": counts, "shares": shares}
+    for name in _names_of_places(n_outputs):
+        streams[name] = _compress(arrays.pop(f"quantiles/{name}")[used], np.uint32)
+    return {f"samples/{name}": stream for name, stream in streams.items()}
+
+
+def unpack_leaf_samples(arrays: dict[str, Array], weights: F64, n_outputs: int) -> dict[str, Array]:
+    """Return the plain `quantiles/` arrays that `pack_forest` replaced, for the caller to check.
+
+    `weights` are those of the nodes.
+    """
+    lengths = _decompress(arrays["packed/samples/lengths"], np.uint32, len(weights))
+    plain = {"starts": np.append(0, np.cumsum(lengths, dtype=np.int64))}
+    for name in _names_of_places(n_outputs):
+        plain[name] = _decompress(
+            arrays[f"packed/samples/{name}"], np.uint32, int(plain["starts"][-1])
+        )
+    streams = arrays["packed/samples/counts"], arrays["packed/samples/shares"]
+    plain["shares"] = _unpack_shares(*streams, weights, lengths)
+    return {f"quantiles/{name}": array for name, array in plain.items()}
+
+
+def _names_of_places(n_outputs: int) -> list[str]:
+    return [f"places{output or ''}" for output in range(n_outputs)]
+
+
+def _pack_shares(shares: F64, weights: F64, lengths: Array) -> tuple[Array, Array]:
+    """Return the streams of counts and of shares, where node i has `lengths[i]` of the shares."""
+    weights = np.repeat(weights, lengths)
+    counts = np.rint(np.minimum(shares * weights, _MAX_COUNT))
+    # Zero compresses best, so it replaces each count that is not needed or not exact.
+    counts *= (shares < 1) & (_predicted_shares(counts, weights) == shares)
+    residuals = _xor(shares, _predicted_shares(counts, weights))
+    return _compress(counts, np.uint32), _compress(residuals, np.float64)
+
+
+def _unpack_shares(counts: Array, residuals: Array, weights: F64, lengths: Array) -> F64:
+    """Return the shares, from the two streams of `_pack_shares`."""
+    n_shares = int(lengths.sum(dtype=np.int64))
+    counts = _decompress(counts, np.uint32, n_shares)  # False lengths fail before any allocation.
+    predicted = _predicted_shares(counts, np.repeat(weights, lengths))
+    return _xor(_decompress(residuals, np.float64, n_shares), predicted)
 
 
 def _compress(array: Array, dtype: DTypeLike) -> Array:
@@ -143,7 +188,7 @@ def _roots_of_splits(starts: I64, splits: Array) -> I64:
 
 
 def _predicted_shares(counts: Array, node_weights: F64) -> F64:
-    """Predict each class share as its count over its node's weight, or as 1 for a count of 0."""
+    """Predict each share as its count over its node's weight, or as 1 for a count of 0."""
     return np.divide(counts, node_weights, out=np.ones(len(counts)), where=counts > 0)
 
 

@@ -29,7 +29,7 @@ from fastbag.model.calibration import Calibration, LinearCalibration, Temperatur
 from fastbag.model.criteria import is_criterion
 from fastbag.model.file import container
 from fastbag.model.file.container import COLUMN_DEFAULTS, ModelContents
-from fastbag.model.file.packing import unpack_forest
+from fastbag.model.file.packing import unpack_forest, unpack_leaf_samples
 from fastbag.model.file.texts import TextReader
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import UNKNOWN_SIDES, Forest
@@ -114,6 +114,8 @@ def _model(
         _require(is_criterion(criterion, bool(outputs.classes)), "criterion")
         _require(schema.n_features <= MAX_FEATURES, "width")
         members = forest = _forest(arrays, schema.n_features, outputs, criterion)
+        if "packed/samples/lengths" in arrays:
+            arrays.update(unpack_leaf_samples(arrays, forest.weights, forest.n_values))
         quantiles = _quantiles(arrays, forest) if "quantiles/starts" in arrays else None
     features = _bags(description["features"], arrays, len(members))
     for _, bags in features.parts:
