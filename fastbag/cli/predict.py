@@ -89,7 +89,9 @@ def _shap_columns(model: FittedModel, means: F64, shap: F64) -> dict[str, Any]:
 
 def _column_per_output(name: str, values: Array) -> dict[str, Any]:
     """Return the column `name` for one output, or `name_0`, `name_1` and so on for several."""
-    columns = values.reshape(len(values), -1).T.tolist()
+    table = values.reshape(len(values), -1).T
+    # Labels become Python objects, so that the type of their column does not depend on NumPy's.
+    columns = list(table) if table.dtype == np.float64 else table.tolist()
     if len(columns) == 1:
         return {name: columns[0]}
     return {f"{name}_{output}": column for output, column in enumerate(columns)}

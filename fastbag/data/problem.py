@@ -18,6 +18,7 @@ from fastbag.data.columns.cells import Cells, object_array
 from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.levels import without_point_zero
 from fastbag.data.columns.normalisation import caseless
+from fastbag.data.columns.plain_numbers import PlainNumbers
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.text import as_levels, text_column
 from fastbag.data.columns.zones import UTC
@@ -166,15 +167,21 @@ class _Parser:
 
     def select_rows(self, rows: I64) -> None:
         """Read only these rows of the file from now on, in this order."""
-        self._rows, self.lines = rows, self._contents.lines[rows]
+        is_whole = np.array_equal(rows, np.arange(len(self._contents.lines)))
+        self._rows, self.lines = None if is_whole else rows, self._contents.lines[rows]
 
     def series(self, name: str) -> pl.Series:
         """Return a column unparsed."""
-        series = self._contents.column(self._positions[name])
-        return series if self._rows is None else series.gather(self._rows)
+        return self._contents.column(self._positions[name], self._rows)
+
+    def _plain_numbers(self, name: str) -> PlainNumbers | None:
+        return self._contents.plain_numbers(self._positions[name], self.table.options, self._rows)
 
     def parse(self, name: str) -> _ParsedColumn:
         """Infer what a column is, and parse it."""
+        plain = self._plain_numbers(name)
+        if plain and (column := self.reader.infer_plain(name, plain)):
+            return _ParsedColumn(column, plain.cells)
         series = self.series(name)
         if series.dtype == pl.Categorical and (order := self.table.level_order(name)):
             series = series.cast(pl.String).cast(pl.Enum(order))
@@ -183,6 +190,17 @@ class _Parser:
         self.check_finite(name, cells)
         is_as_stored = series.dtype != pl.String and not self.table.options.missing
         return _ParsedColumn(column, cells, series if is_as_stored else None)
+
+    def parse_numbers(self, name: str) -> Cells:
+        """Parse a column that must hold numbers."""
+        plain = self._plain_numbers(name)
+        if plain and self.reader.accepts_plain(name, plain):
+            return plain.cells
+        cells = cells_of(name, self.series(name))
+        with self.table.reporting_lines(self.lines):
+            numbers = self.reader.parse(name, cells, Column(NUMBER), None)
+        self.check_finite(name, numbers)
+        return numbers
 
     def parse_levels(self, name: str) -> _ParsedColumn:
         """Parse a column as categorical, with a level for each distinct text."""
@@ -194,7 +212,10 @@ class _Parser:
         parsed = self.parse_levels(name) if is_categorical else self.parse(name)
         if parsed.column.kind != NUMBER:
             return parsed
-        values = parsed.cells.present().repeat(parsed.cells.counts())
+        cells = parsed.cells
+        values = (
+            cells.present() if cells.indices is None else cells.present().repeat(cells.counts())
+        )
         return self.parse_levels(name) if is_numeric_id(name, values) else parsed
 
     def check_finite(self, name: str, cells: Cells) -> None:
@@ -253,12 +274,9 @@ def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: b
 
     Without a `task`, it is classification if the target is text or has only two values.
     """
-    cells = cells_of(name, parser.series(name))
     if task == "regression":
-        with parser.table.reporting_lines(parser.lines):
-            numbers = parser.reader.parse(name, cells, Column(NUMBER), None)
-        parser.check_finite(name, numbers)
-        return _to_series(numbers).cast(pl.Float64).fill_nan(None)
+        return _to_series(parser.parse_numbers(name)).cast(pl.Float64).fill_nan(None)
+    cells = None
     if task is None and not is_categorical:
         parsed = parser.parse(name)
         if parsed.column.kind in (TIME, DURATION):
@@ -269,7 +287,7 @@ def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: b
                 return y
             # The labels keep the file's text, but a cell that is missing as a number stays so.
             cells = Cells.from_series(parser.series(name).set(y.is_null(), None))
-    cells = as_levels(cells, parser.table.options)
+    cells = as_levels(cells or cells_of(name, parser.series(name)), parser.table.options)
     cells = cells.with_values(object_array(list(map(without_point_zero, cells.present()))))
     if not is_categorical:
         cells = parser.reader.infer_levels(name, cells)[1]

@@ -166,6 +166,19 @@ class FormatResolver:
         typed = self._options.mask_missing_numbers(cells.with_values(parsed[fmt]))
         return (fmt if fmt in parser.formats and not alternatives else ""), typed
 
+    def resolve_plain(self, name: Any, example: str) -> str | None:
+        """Return the format of plain numbers like `example`, as `resolve` would.
+
+        If they contradict the options or the column's earlier cells, this returns None and
+        records nothing, so that `resolve` can find the cell to blame.
+        """
+        parsed, requested = parse_numbers([example]), self._requested[NUMBER]
+        allowed = [requested] if requested else self._so_far.get(name, parsed)
+        if not (formats := [fmt for fmt in allowed if is_valid(parsed[fmt][0])]):
+            return None
+        self._so_far.update(name, parsed)
+        return formats[0] if len(formats) == 1 else ""
+
     def _consistent_formats(self, name: Any, cells: Cells, parsed: Parsed, kind: str) -> list[str]:
         """Return the requested format, or else all formats that parse the column so far.
 

@@ -17,6 +17,7 @@ from fastbag.data.columns.cells import NUMBER_TYPES, integer_array
 from fastbag.kernels.layout import Array
 
 DECIMAL_MARKS = POINT, COMMA = ".", ","
+LEADING_ZERO = "[+-]?0[0-9]"  # A pattern for the start of a cell.
 
 
 def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -34,6 +35,7 @@ _TO_ASCII = str.maketrans("\u2212\u2013\xa0\u202f\u2009\u2019", "--   '")
 _TO_ASCII |= {0xFEE0 + ord(character): ord(character) for character in "0123456789+-.,%"}
 _CURRENCY = "(?:[a-z]{0,2}[$]|[€£¥₹₽₩₺]|(?<![a-z])(?:usd|eur|gbp|chf)(?= |$))"
 _UNITS = re.compile(rf"^([+-]?){_CURRENCY} ?| ?(?:{_CURRENCY}|%)$")
+_LONG_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]{4,}")  # Its point cannot be a thousands mark.
 _ACCOUNTING_NEGATIVE = re.compile(r"\((.*)\)|(.*[0-9])-")
 _WORDS = {"true": 1.0, "false": 0.0, "-inf": -math.inf, "-infinity": -math.inf}
 _WORDS |= dict.fromkeys(("inf", "+inf", "infinity"), math.inf)
@@ -41,7 +43,7 @@ _WORDS |= dict.fromkeys(("inf", "+inf", "infinity"), math.inf)
 # These search a whole column at once, with one value on each line.
 _PLAIN_CHARACTERS = re.compile(r"[0-9+\-.eE\n]*")
 _DECIMAL_POINT = re.compile(r"^(?![+-]?[1-9][0-9]{0,2}\.[0-9]{3}(?:[eE].*)?$).*\.", re.MULTILINE)
-_LEADING_ZERO = re.compile(r"\n[+-]?0[0-9]")
+_LEADING_ZERO = re.compile(rf"\n{LEADING_ZERO}")
 
 
 def parse_numbers(values: list[Any]) -> dict[str, Array]:
@@ -56,24 +58,31 @@ def parse_numbers(values: list[Any]) -> dict[str, Array]:
 def _parse_plain(values: list[str]) -> dict[str, Array] | None:
     """Parse a column as programs write it, without matching a pattern against each cell.
 
-    All values must be integers, or one must have a point that cannot be a thousands mark (`1.5`,
-    but not `1.500`). Otherwise this returns None, or raises TypeError or ValueError.
+    All values must be integers, or one must have a decimal point (`1.5`, but not `1.500`).
+    Otherwise this returns None, or raises TypeError or ValueError.
     """
     text = "\n".join(values)
     if not _PLAIN_CHARACTERS.fullmatch(text):
         return None
     if not any(character in text for character in ".eE"):
         return dict.fromkeys(DECIMAL_MARKS, integer_array(list(map(int, values))))
-    if not _DECIMAL_POINT.search(text):
+    if not has_decimal_point(text):
         return None
     numbers = np.fromiter(map(float, values), np.float64, len(values))
     return {POINT: numbers, COMMA: np.where(["." in value for value in values], np.nan, numbers)}
+
+
+def has_decimal_point(text: str) -> bool:
+    """Return whether a line has a point that cannot be a thousands mark, as `1.5` does."""
+    return bool(_DECIMAL_POINT.search(text))
 
 
 def parse_number(value: Any) -> tuple[float, ...]:
     """Parse one normalised value with each of `DECIMAL_MARKS`: `1,5` gives (nan, 1.5)."""
     if not isinstance(value, str):
         return (float(value) if isinstance(value, NUMBER_TYPES) else math.nan,) * len(DECIMAL_MARKS)
+    if _LONG_DECIMAL.fullmatch(value):  # These rarely repeat, so no caller's cache saves the work.
+        return float(value), math.nan
     text = value.lower().translate(_TO_ASCII)
     if text in _WORDS:
         return (_WORDS[text],) * len(DECIMAL_MARKS)

@@ -18,6 +18,7 @@ from fastbag.data.columns.normalisation import normalise_cells, text_form
 from fastbag.data.columns.numbers import any_leading_zero
 from fastbag.data.columns.parse_options import ParseOptions, mask_markers
 from fastbag.data.columns.percentages import scale_percentages
+from fastbag.data.columns.plain_numbers import PlainNumbers
 from fastbag.data.columns.text import as_levels, encode_levels, text_column
 from fastbag.data.columns.times import DAY_FIRST, date_order_of, infer_zone, parse_timestamps
 from fastbag.data.columns.zones import stored_zone, to_utc
@@ -75,6 +76,17 @@ class CellReader:
             return self._infer_from_text(name, normalise_cells(cells))
         cells = self._options.mask_missing_numbers(cells)
         return _typed_column(name, cells), cells
+
+    def infer_plain(self, name: Any, numbers: PlainNumbers) -> Column | None:
+        """Return the column of a file's plain numbers, or None if `infer` must see their text."""
+        if self._options.date_format or numbers.may_be_codes():
+            return None
+        fmt = self._resolver.resolve_plain(name, numbers.example)
+        return None if fmt is None else Column(NUMBER, format=fmt)
+
+    def accepts_plain(self, name: Any, numbers: PlainNumbers) -> bool:
+        """Return whether `encode` may be given a numeric column's numbers in place of its text."""
+        return self._resolver.resolve_plain(name, numbers.example) is not None
 
     def infer_levels(self, name: Any, cells: Cells) -> tuple[Column, Cells]:
         """Treat a column as text, and merge variants of a level such as `paris` and `Paris`."""

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from fastbag.data.arrays import slices
-from fastbag.data.columns.normalisation import PADDING
 from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.tables.footer import MAX_FOOTER_ROWS, find_footer
 from fastbag.data.tables.layout import TableLayout
@@ -101,11 +100,7 @@ class TextTable(TableFile):
         n_columns, n_pending_empty, is_below_header = len(self.names), 0, self.has_header
         for block in self._read_blocks(self._layout):
             starts, lengths = block.starts, block.lengths
-            has_text = (block.fields.str.strip_chars(PADDING) != "").to_numpy()
-            n_texts_before = np.append(0, np.cumsum(has_text))  # By field.
-            n_texts_to_end = n_texts_before[starts + lengths]  # By record.
-            is_blank = n_texts_to_end == n_texts_before[starts]
-            overflows = n_texts_to_end > n_texts_before[starts + np.minimum(lengths, n_columns)]
+            is_blank, overflows = ~block.has_text_from(0), block.has_text_from(n_columns)
             kept = ~is_blank & ~self._repeats_header(block)
             if is_below_header and kept.any():
                 first, is_below_header = int(kept.argmax()), False

@@ -1,17 +1,20 @@
 """Split a delimited text file, which may be gzipped, into records.
 
 The parser is Python's `csv`, because it reports the line on which each record begins and how many
-fields it has. Polars' reader silently pads a short record.
+fields it has. Polars' reader silently pads a short record. A block of lines without quotes needs no
+parser, and is split at its delimiters, which is several times faster.
 """
 
 import gzip
 import io
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from fastbag.data.columns.normalisation import PADDING
 from fastbag.data.tables.layout import COMMENT, SAMPLE_SIZE, TableLayout
@@ -50,6 +53,19 @@ class Dialect(NamedTuple):
             start = reader.line_num
         return records
 
+    def can_split(self, text: str) -> bool:
+        """Return whether every delimiter in the text ends a field, and every line a record."""
+        return self.delimiter != SPACES and self.quote not in text
+
+    def split(self, text: str, first_line: int) -> RecordBlock:
+        """Return the records of whole lines that pass `can_split`."""
+        lines = pl.Series("cells", text.split("\n"), pl.String)
+        records = lines.head(len(lines) - text.endswith("\n")).str.split(self.delimiter)
+        fields, lengths = records.explode(), records.list.len().to_numpy()
+        if " " in text:  # As `skipinitialspace` does in the parser.
+            fields = fields.str.strip_chars_start(" ")
+        return RecordBlock.of(fields, lengths, first_line + np.arange(len(records)))
+
     def _without_lone_quote(self, line: str) -> str:
         """Keep an unmatched quote in a comment, as in 5", from swallowing the lines below."""
         is_unmatched = line.startswith(COMMENT) and line.count(self.quote) % 2
@@ -72,53 +88,91 @@ class DelimitedFile:
     def sample(self, skip: int) -> Lines:
         """Return the first lines after `skip` that hold more than padding and delimiters."""
         blank = PADDING + "".join(DELIMITERS) + '"'
-        sample, size = [], 0
-        for first_line, lines in self._line_blocks(skip):
+        sample, size, first_line = [], 0, 1
+        for block in self._text_blocks():
+            lines = self._lines(block, first_line)
             for number, text in enumerate(lines, first_line):
-                if text.strip(blank):
+                if number > skip and text.strip(blank):
                     sample.append((number, text))
                     size += len(text)
                 is_large = size > _MAX_SAMPLE_CHARACTERS and len(sample) >= MIN_SAMPLE_LINES
                 if is_large or len(sample) == SAMPLE_SIZE:
                     return sample
+            first_line += len(lines)
         return sample
 
     def blocks(self, dialect: Dialect, layout: TableLayout) -> Iterator[RecordBlock]:
         """Yield every record from the first line of data on.
 
-        A block of lines can end inside a quoted field. To find out, a sentinel line is parsed
-        after it. The last record is then the sentinel, preceded by the lines of any unfinished
-        record, and those lines are carried over to the next block.
+        A thread reads the next block while the caller works on this one. Its errors are raised in
+        their turn, so the first mistake in the file is the one reported.
+        """
+        blocks, thread = self._record_blocks(dialect, layout), ThreadPoolExecutor(1)
+        try:
+            pending = thread.submit(next, blocks, None)
+            while (block := pending.result()) is not None:
+                pending = thread.submit(next, blocks, None)
+                yield block
+        finally:
+            thread.shutdown(wait=False)  # The garbage collector may run this in that very thread.
+
+    def _record_blocks(self, dialect: Dialect, layout: TableLayout) -> Iterator[RecordBlock]:
+        """Yield the records of each block of text.
+
+        A block of lines can end inside a quoted field. The lines of that unfinished record are
+        carried over to the next block.
         """
         unfinished: list[str] = []
-        for first_new_line, new_lines in self._line_blocks(layout.first_line - 1):
-            first_line, lines = first_new_line - len(unfinished), unfinished + new_lines
-            reader = dialect.reader([*lines, _SENTINEL])
-            fields, lengths, bounds = [], [], [0]  # Record i is lines[bounds[i] : bounds[i + 1]].
-            for record in reader:
-                fields += record
-                lengths.append(len(record))
-                bounds.append(reader.line_num)
-            del fields[len(fields) - lengths.pop() :], bounds[-1]
-            unfinished, unfinished_line = lines[bounds[-1] :], first_line + bounds[-1]
-            self._check_length(unfinished, unfinished_line)
-            for index in np.flatnonzero(np.diff(bounds) > 1):
-                if _has_stray_quote(lines[bounds[index] : bounds[index + 1]], dialect, layout):
-                    raise self._stray_quote_error(first_line + bounds[index])
-            yield RecordBlock.of(fields, lengths, first_line + np.array(bounds[:-1], np.int64))
+        next_line = 1
+        for text in self._text_blocks():
+            n_skipped = max(layout.first_line - next_line, 0)
+            needs_lines = n_skipped or unfinished or len(text) > MAX_ROW_CHARACTERS
+            if not needs_lines and dialect.can_split(text):
+                yield (block := dialect.split(text, next_line))
+                next_line += len(block.lines)
+                continue
+            new_lines = self._lines(text, next_line)
+            next_line += len(new_lines)
+            if lines := unfinished + new_lines[n_skipped:]:
+                block, unfinished = self._parse(lines, next_line - len(lines), dialect, layout)
+                yield block
         if unfinished:
-            raise self._stray_quote_error(unfinished_line)
+            raise self._stray_quote_error(next_line - len(unfinished))
 
-    def _line_blocks(self, skip: int) -> Iterator[tuple[int, list[str]]]:
-        """Yield blocks of the lines after the first `skip`, each with its first line's number."""
-        first_line = 1
+    def _parse(
+        self, lines: list[str], first_line: int, dialect: Dialect, layout: TableLayout
+    ) -> tuple[RecordBlock, list[str]]:
+        """Return the complete records in some lines, and the lines of any unfinished one.
+
+        A sentinel line is parsed after the others. The last record is then the sentinel, preceded
+        by the lines of the unfinished record.
+        """
+        reader = dialect.reader([*lines, _SENTINEL])
+        fields, lengths, bounds = [], [], [0]  # Record i is lines[bounds[i] : bounds[i + 1]].
+        for record in reader:
+            fields += record
+            lengths.append(len(record))
+            bounds.append(reader.line_num)
+        del fields[len(fields) - lengths.pop() :], bounds[-1]
+        unfinished = lines[bounds[-1] :]
+        self._check_length(unfinished, first_line + bounds[-1])
+        for index in np.flatnonzero(np.diff(bounds) > 1):
+            if _has_stray_quote(lines[bounds[index] : bounds[index + 1]], dialect, layout):
+                raise self._stray_quote_error(first_line + bounds[index])
+        first_lines = first_line + np.array(bounds[:-1], np.int64)
+        return RecordBlock.of(fields, lengths, first_lines), unfinished
+
+    def _text_blocks(self) -> Iterator[str]:
+        """Yield the text in blocks of whole lines. Only a line that is too long is cut short."""
         with open_file(self.path, "rt", self.encoding) as file:
             while text := file.read(_BLOCK_CHARACTERS):
-                lines = io.StringIO(text + file.readline(MAX_ROW_CHARACTERS + 1)).readlines()
-                self._check_length(lines[-1:], first_line + len(lines) - 1)
-                if (n_skipped := max(skip + 1 - first_line, 0)) < len(lines):
-                    yield first_line + n_skipped, lines[n_skipped:]
-                first_line += len(lines)
+                yield text + file.readline(MAX_ROW_CHARACTERS + 1)
+
+    def _lines(self, block: str, first_line: int) -> list[str]:
+        """Return the lines of a block, or raise if the last one is too long."""
+        lines = io.StringIO(block).readlines()
+        self._check_length(lines[-1:], first_line + len(lines) - 1)
+        return lines
 
     def _check_length(self, record_lines: list[str], line: int) -> None:
         if sum(map(len, record_lines)) > MAX_ROW_CHARACTERS:

@@ -77,7 +77,8 @@ def _has_numeric_names(record: TextRecord, below: Records, value_columns: list[i
         return False
     low, high = np.nanmin(body, axis=0), np.nanmax(body, axis=0)
     is_outlier = (high > low) & ((first > high + (high - low)) | (first < low - (high - low)))
-    is_only_integer = (first % 1 == 0) & ((body % 1 == 0).mean(axis=0) < 1 / 10)
+    with np.errstate(invalid="ignore"):  # Infinity has no remainder, and is no integer.
+        is_only_integer = (first % 1 == 0) & ((body % 1 == 0).mean(axis=0) < 1 / 10)
     return bool(is_outlier.mean() > 1 / 2 or (len(first) > 1 and is_only_integer.all()))
 
 

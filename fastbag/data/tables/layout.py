@@ -1,5 +1,6 @@
 """Find the preamble, the header and the first row of data in a sample of a file's records."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -35,9 +36,16 @@ class TableLayout:
 
 def count_model_names(record: TextRecord, names: Sequence[str]) -> int:
     """Return how many of a model's column names a record holds, or 0 unless it is most of them."""
-    keys = {name_key(name) for name in names if not is_positional(name)}
-    count = len(keys.intersection(map(name_key, _uncommented(record).fields))) if keys else 0
+    keys = _name_keys(tuple(names))
+    if not keys or 2 * len(record.fields) <= len(keys):
+        return 0
+    count = len(keys.intersection(map(name_key, _uncommented(record).fields)))
     return count if 2 * count > len(keys) else 0
+
+
+@functools.lru_cache(1)  # Sniffing asks for every record in every dialect.
+def _name_keys(names: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(name_key(name) for name in names if not is_positional(name))
 
 
 def find_layout(

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fastbag.data.columns.cells import Cells
-from fastbag.data.columns.column import ID, TEXT
+from fastbag.data.columns.column import ID, NUMBER, TEXT
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.names import is_positional, match_names, no_column_error
 from fastbag.data.schema import Schema
@@ -25,6 +25,7 @@ class ModelInput:
         self.table, self._schema = source.open(schema), schema
         self._positions = self._match_columns()
         options = replace(self.table.options, missing=schema.missing + self.table.options.missing)
+        self._options = options
         self.reader = CellReader(self._format_evidence, options, schema.columns.values())
         self._n_rows, self._n_missing = 0, np.zeros(schema.n_columns)
 
@@ -32,7 +33,7 @@ class ModelInput:
         """Yield each chunk of the file with its encoded matrix."""
         for chunk in self.table.chunks():
             with self.table.reporting_lines(chunk.lines):
-                columns = (self._column(chunk, position) for position in self._positions)
+                columns = (self._model_column(chunk, k) for k in range(self._schema.n_columns))
                 matrix = self._schema.encode_cells(self.reader, columns, len(chunk.lines))
             self._n_rows += len(matrix)
             self._n_missing += np.isnan(matrix[:, : self._schema.n_columns]).sum(axis=0)
@@ -44,9 +45,17 @@ class ModelInput:
         schema = replace(self._schema, labels=names)  # The warnings use the file's names.
         return schema.drift_warnings(self._n_missing / self._n_rows, self._n_rows, self.reader)
 
-    def _column(self, chunk: TableChunk, position: int | None) -> tuple[str, Cells]:
-        if position is None:
+    def _model_column(self, chunk: TableChunk, index: int) -> tuple[str, Cells]:
+        """Return the name and cells of one of the model's columns, as numbers if they are plain."""
+        if (position := self._positions[index]) is None:
             return "", Cells.from_array(np.full(len(chunk.lines), np.nan))
+        if self._schema.column(index).kind == NUMBER:
+            name, plain = self.table.names[position], chunk.plain_numbers(position, self._options)
+            if plain and self.reader.accepts_plain(name, plain):
+                return name, plain.cells
+        return self._column(chunk, position)
+
+    def _column(self, chunk: TableChunk, position: int) -> tuple[str, Cells]:
         name = self.table.names[position]
         return name, cells_of(name, chunk.column(position))
 

@@ -13,7 +13,7 @@ import polars as pl
 from fastbag.data.columns.normalisation import PADDING, is_missing_among_values, normalise
 from fastbag.data.columns.numbers import parse_number
 from fastbag.data.columns.times import parse_duration, parse_timestamp
-from fastbag.kernels.layout import I64
+from fastbag.kernels.layout import I64, Array
 
 MAX_ROW_CHARACTERS = 10_000_000
 MISSING, VALUE, WORD = range(3)  # The types of field.
@@ -84,15 +84,32 @@ class RecordBlock(NamedTuple):
     lines: I64
 
     @classmethod
-    def of(cls, fields: list[str], lengths: list[int], lines: Sequence[int] | I64) -> "RecordBlock":
+    def of(
+        cls, fields: list[str] | pl.Series, lengths: list[int] | Array, lines: Sequence[int] | I64
+    ) -> "RecordBlock":
         """Build a block from the concatenated fields, and each record's length and first line."""
         sizes = np.array(lengths, np.int64)
         series = pl.Series("cells", fields, pl.String)
         return cls(series, np.cumsum(sizes) - sizes, sizes, np.asarray(lines, np.int64))
 
+    def has_text_from(self, position: int) -> Array:
+        """Return a mask of the records with more than padding in a field from `position` on."""
+        found = np.zeros(len(self.lines), bool)
+        reaching = np.flatnonzero(self.lengths > position)
+        found[reaching] = _has_text(self.fields[self.starts[reaching] + position])
+        if (~found & (self.lengths > position + 1)).any():  # Usually one field settles it.
+            n_texts_before = np.append(0, np.cumsum(_has_text(self.fields)))
+            firsts = self.starts + np.minimum(self.lengths, position)
+            return n_texts_before[self.starts + self.lengths] > n_texts_before[firsts]
+        return found
+
     def record(self, index: int) -> TextRecord:
         fields = self.fields.slice(self.starts[index], self.lengths[index])
         return TextRecord(int(self.lines[index]), fields.to_list())
+
+
+def _has_text(fields: pl.Series) -> Array:
+    return (fields.str.strip_chars(PADDING) != "").to_numpy()
 
 
 def field_type(field: str) -> int:

@@ -5,6 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,14 @@ import polars as pl
 
 from fastbag.data.columns.cells import Advice, CellError, Cells, object_array
 from fastbag.data.columns.parse_options import ParseOptions
+from fastbag.data.columns.plain_numbers import PlainNumbers, as_floats, plain_numbers
 from fastbag.data.tables.records import CSV
-from fastbag.kernels.layout import I64
+from fastbag.kernels.layout import F64, I64
 
 UNCALCULATED = "\0formula "  # Followed by an address, it stands for a formula that has no value.
 _MIN_FACTORISED_ROWS, _DISTINCT_SAMPLE, _MAX_DISTINCT_SHARE = 1000, 20_000, 0.8
 _MAX_SHOWN_CHARACTERS = 80
+_MIN_PLAIN_ROWS = 100  # With fewer, the calls to Polars cost more than parsing each cell.
 _ADVICE_FOR_FILES = {
     Advice.FIX_CELL: 'Correct it, pass --missing "{value}", or fit with --categorical "{column}".',
     Advice.SET_DECIMAL: "Pass --decimal . or --decimal ,",
@@ -31,16 +34,38 @@ class TableChunk(NamedTuple):
     """Consecutive rows of a table, and the line on which each begins.
 
     `cells` is one series of text in row-major order, or for Parquet a frame of typed columns.
+    With text, `floats` holds `as_floats` of the cells, with the shape (columns, rows).
     """
 
     cells: pl.Series | pl.DataFrame
     lines: I64
+    floats: F64 | None = None
 
-    def column(self, position: int) -> pl.Series:
+    def with_floats(self) -> "TableChunk":
+        """Return the chunk with `floats`. Converting all cells at once reads the text in order."""
         if isinstance(self.cells, pl.DataFrame):
-            return self.cells.to_series(position).alias("cells")
+            return self
+        return self._replace(floats=as_floats(self.cells).reshape(len(self.lines), -1).T.copy())
+
+    def column(self, position: int, rows: I64 | None = None) -> pl.Series:
+        """Return a column's cells in some rows, or by default in all."""
+        if isinstance(self.cells, pl.DataFrame):
+            series = self.cells.to_series(position).alias("cells")
+            return series if rows is None else series.gather(rows)
         n_columns = len(self.cells) // len(self.lines)
-        return self.cells.gather(np.arange(position, len(self.cells), n_columns))
+        rows = np.arange(len(self.lines)) if rows is None else rows
+        return self.cells[rows * n_columns + position]
+
+    def plain_numbers(
+        self, position: int, options: ParseOptions, rows: I64 | None = None
+    ) -> PlainNumbers | None:
+        """Return the numbers in the same cells as `column`, if those are plain numbers as text."""
+        if self.floats is None or len(self.lines) < _MIN_PLAIN_ROWS:
+            return None
+        if rows is None:
+            return plain_numbers(self.floats[position], partial(self.column, position), options)
+        floats = self.floats[position][rows]
+        return plain_numbers(floats, lambda at: self.column(position, rows[at]), options)
 
 
 class TableFile(ABC):
@@ -71,14 +96,15 @@ class TableFile(ABC):
         chunk = None
         with reporting_read_errors(self.name):
             for chunk in self._chunks(keep_empty_rows):
-                yield chunk
+                yield chunk.with_floats()
         if chunk is None:
             raise ValueError(f"{self.name} has no rows of data.")
 
     def read(self) -> TableChunk:
         """Return the whole table as one chunk, without empty rows of text."""
-        cells, lines = zip(*self.chunks(keep_empty_rows=False), strict=True)
-        return TableChunk(pl.concat(cells, rechunk=True), np.concatenate(lines))
+        cells, lines, floats = zip(*self.chunks(keep_empty_rows=False), strict=True)
+        all_floats = None if floats[0] is None else np.hstack(floats)
+        return TableChunk(pl.concat(cells, rechunk=True), np.concatenate(lines), all_floats)
 
     @contextmanager
     def reporting_lines(self, lines: I64) -> Iterator[None]:
