@@ -1,4 +1,4 @@
-"""Reading a table file beside Polars, and the memory of `fastbag predict` on awkward input."""
+"""Reading and predicting a table file beside Polars, memory on awkward input, and model files."""
 
 import gzip
 import re
@@ -8,8 +8,10 @@ import sys
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.datasets import make_friedman1
 
-from fastbag import RandomForestClassifier
+from fastbag import RandomForestClassifier, RandomForestRegressor, load
+from fastbag.cli.app import main
 from fastbag.data.problem import ColumnRoles, read_problem
 from fastbag.data.tables.source import TableSource
 
@@ -26,6 +28,46 @@ def test_reading_flights(timed, settings, library):
         "polars": lambda: pl.read_csv(path, infer_schema_length=None),
     }
     assert len(timed("reading", library, read[library], rounds=5)) == 336_776
+
+
+@pytest.fixture(scope="module")
+def floats(settings, tmp_path_factory):
+    """A clean CSV file of 400,000 × 16 floats."""
+    path = tmp_path_factory.mktemp("floats") / "floats.csv"
+    pl.DataFrame(np.random.default_rng(0).normal(size=(settings.rows(400_000), 16))).write_csv(path)
+    return path
+
+
+@pytest.mark.parametrize("library", ["fastbag", "polars"])
+def test_reading_floats(timed, floats, library):
+    read = {
+        "fastbag": lambda: read_problem(TableSource(floats), ColumnRoles()),
+        "polars": lambda: pl.read_csv(floats),
+    }
+    timed("reading floats", library, read[library], rounds=5)
+
+
+@pytest.mark.parametrize("library", ["fastbag", "polars"])
+def test_predicting_floats(timed, floats, tmp_path, library):
+    """The command runs in this process, to leave out its start-up. Polars only reads the file."""
+    X, model = pl.read_csv(floats, n_rows=3000), tmp_path / "model"
+    RandomForestRegressor(20, max_depth=4, random_state=0).fit(X, X.sum_horizontal()).save(model)
+
+    def predict():
+        with pytest.raises(SystemExit, match="0"):
+            main(["predict", str(model), str(floats), "-o", str(tmp_path / "out.csv")])
+
+    run = {"fastbag": predict, "polars": lambda: pl.read_csv(floats)}
+    timed("predicting floats", library, run[library], rounds=5)
+
+
+@pytest.mark.parametrize("name", ["with intervals", "without intervals"])
+def test_loading_a_model_file(benchmark, timed, settings, tmp_path, name):
+    X, y = make_friedman1(settings.rows(22_000), noise=1, random_state=0)
+    model = RandomForestRegressor(quantiles=name == "with intervals", random_state=0).fit(X, y)
+    model.save(path := tmp_path / "model")
+    timed(f"model file {name}", "fastbag", lambda: load(path))
+    benchmark.extra_info["megabytes"] = path.stat().st_size / 1e6
 
 
 PREDICT_UNDER_A_CAP = f"""
