@@ -17,7 +17,7 @@ import numpy as np
 from fastbag.data.arrays import readonly, slices
 from fastbag.kernels.layout import F64, I32, I64, U32, U64, Array
 from fastbag.kernels.sampling.bootstrap import draw_uniform, draw_weighted, draw_without_replacement
-from fastbag.kernels.sampling.hashing import random_bits
+from fastbag.kernels.sampling.hashing import random_bits, write_tree_keys
 
 # The independent random streams of a fit. Stratum k of the rows uses `ROW_STREAM + k`.
 NODE_STREAM, FEATURE_STREAM, SHUFFLE_STREAM, ROW_STREAM = range(4)
@@ -32,8 +32,9 @@ def hash_bits(keys: U64, indices: Array | int) -> U64:
 
 def tree_keys(seed: int, stream: int, trees: slice) -> U64:
     """Return a random key for each tree. It depends only on the seed, stream and tree's index."""
-    key = hash_bits(np.array([seed], np.uint64), stream)
-    return hash_bits(key, np.arange(trees.start, trees.stop))
+    keys = np.empty(trees.stop - trees.start, np.uint64)
+    write_tree_keys(np.uint64(seed), int(stream), int(trees.start), keys)
+    return keys
 
 
 class Stratum(NamedTuple):

@@ -14,9 +14,11 @@ from fastbag.data.arrays import readonly
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.nodes import SparseValueArrays
 from fastbag.kernels.traversal.structure import sum_children
+from fastbag.parallel.threads import map_threads
 
 MAX_DENSE_CLASSES = 2
 _COUNT_TOLERANCE = 1e-12
+_STEPS_PER_NODE = 2  # Of copying into new memory, in the unit of `map_threads`.
 
 
 class SparseValues(NamedTuple):
@@ -47,12 +49,25 @@ class SparseValues(NamedTuple):
         return cls.of(n_values, lengths, classes[order], shares[order])
 
     @classmethod
-    def join(cls, parts: Sequence["SparseValues"]) -> "SparseValues":
+    def join(cls, parts: Sequence["SparseValues"], n_jobs: int | None = 1) -> "SparseValues":
         """Concatenate the values of several forests."""
         if len(parts) == 1 or not parts[0].n_values:
             return parts[0]
-        by_field = zip(*(part.entries() for part in parts), strict=True)
-        return cls.of(parts[0].n_values, *map(np.concatenate, by_field))
+        nodes = np.cumsum([0, *(len(part.arrays.starts) - 1 for part in parts)])
+        entries = np.cumsum(
+            [0, *(part.arrays.starts[-1] - part.arrays.starts[0] for part in parts)]
+        )
+        starts = np.zeros(nodes[-1] + 1, np.int64)
+        classes, shares = np.empty(entries[-1], np.uint16), np.empty(entries[-1])
+
+        def copy(k: int) -> None:
+            old, new = parts[k].arrays, slice(entries[k], entries[k + 1])
+            first, stop = old.starts[0], old.starts[-1]
+            np.add(old.starts[1:], new.start - first, out=starts[nodes[k] + 1 : nodes[k + 1] + 1])
+            classes[new], shares[new] = old.class_indices[first:stop], old.shares[first:stop]
+
+        map_threads(copy, range(len(parts)), n_jobs, _STEPS_PER_NODE * len(starts))
+        return cls(parts[0].n_values, SparseValueArrays(*map(readonly, (starts, classes, shares))))
 
     def entries(self) -> tuple[I64, Array, F64]:
         """Return the number of entries of each node, and the class and share of each entry."""

@@ -26,13 +26,15 @@ class _ForestBuffer:
         self.depths: list[I64] = []
         self.sparse_values: list[SparseValues] = []
 
-    def to_forest(self) -> Forest:
+    def to_forest(self, n_jobs: int | None) -> Forest:
         """Shrink the arrays in place to the nodes that are used, and return them as a forest."""
         for array in self.trees:
             array.resize((self.used, *array.shape[1:]), refcheck=False)
         starts = np.concatenate([*self.roots, [self.used]])
-        depths, sparse_values = np.concatenate(self.depths), SparseValues.join(self.sparse_values)
-        return Forest(self.trees, starts, depths, self.criterion, sparse_values)
+        sparse_values = SparseValues.join(self.sparse_values, n_jobs)
+        return Forest(
+            self.trees, starts, np.concatenate(self.depths), self.criterion, sparse_values
+        )
 
 
 class ForestCollector:
@@ -76,5 +78,5 @@ class ForestCollector:
 
     def forest(self, n_jobs: int | None) -> Forest:
         """Return all trees, once every `add` has returned."""
-        parts = [buffer.to_forest() for buffer in self._buffers]
+        parts = [buffer.to_forest(n_jobs) for buffer in self._buffers]
         return parts[0] if len(parts) == 1 else Forest.join(parts, n_jobs)

@@ -6,8 +6,8 @@ the same whichever thread grows it, and a node is the same whatever the depth li
 
 import numpy as np
 
-from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import as_int
+from fastbag.kernels.jit import inline, kernel
+from fastbag.kernels.layout import U64, as_int
 from fastbag.kernels.vectors.lanes import Lanes, to_lanes
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
@@ -22,6 +22,13 @@ def random_bits(key: np.uint64, index: int) -> np.uint64:
     bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_MIX
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND_MIX
     return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def write_tree_keys(seed: np.uint64, stream: int, first: int, out: U64) -> None:
+    """Write the keys of one random stream for consecutive trees, from tree number `first` on."""
+    for tree in range(len(out)):
+        out[tree] = random_bits(random_bits(seed, stream), first + tree)
 
 
 @inline
