@@ -9,10 +9,11 @@ from scipy import sparse
 from fastbag.data import arrays, nonzeros
 from fastbag.data.arrays import EncodedX, as_matrix, dense_matrix, readonly
 from fastbag.data.nonzeros import as_csr, sparse_matrix
-from fastbag.data.ranking import rank_columns
+from fastbag.data.ranking import as_rank_rows, rank_columns
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import I64, RankTiles
-from fastbag.kernels.matrix import Matrix
+from fastbag.kernels.matrix import DenseMatrix, Matrix
+from fastbag.kernels.ranking.rank_rows import RankRows
 from fastbag.kernels.splitters.sparse.entries import SparseRanks
 
 
@@ -30,6 +31,7 @@ class Features:
     def __init__(self, schema: Schema, X: EncodedX) -> None:
         self.schema, self.X = schema, X
         self._ranked: dict[bool, RankedFeatures] = {}
+        self._rank_rows: list[RankRows | None] = []  # Empty until they are computed.
         self._lock = threading.Lock()
 
     def ranked(self, n_jobs: int | None, best_splits: bool = True) -> RankedFeatures:
@@ -38,6 +40,25 @@ class Features:
             if best_splits not in self._ranked:
                 self._ranked[best_splits] = self._rank(n_jobs, best_splits)
             return self._ranked[best_splits]
+
+    @property
+    def has_ranks(self) -> bool:
+        return True in self._ranked
+
+    @property
+    def has_rank_rows(self) -> bool:
+        return bool(self._rank_rows)
+
+    def rank_rows(self, n_jobs: int | None) -> RankRows | None:
+        """Return the ranks in the form that the Gini grower reads, if X has such a form."""
+        X, tiles, _ = self.ranked(n_jobs)
+        with self._lock:
+            if not self._rank_rows:
+                if isinstance(X, DenseMatrix) and isinstance(tiles, RankTiles):
+                    self._rank_rows.append(as_rank_rows(tiles, X, n_jobs))
+                else:
+                    self._rank_rows.append(None)
+            return self._rank_rows[0]
 
     def _rank(self, n_jobs: int | None, best_splits: bool) -> RankedFeatures:
         n_rows, n_features = self.X.shape

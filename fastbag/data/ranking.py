@@ -6,9 +6,18 @@ integers rather than floats.
 
 import numpy as np
 
-from fastbag.data.arrays import infinity_error, readonly, slices
-from fastbag.kernels.layout import I32, I64, Array
+from fastbag.data.arrays import infinity_error, readonly, readonly_fields, slices
+from fastbag.kernels.layout import I32, I64, Array, RankTiles
+from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.ranking.keys import pack_keys, write_ranks
+from fastbag.kernels.ranking.rank_rows import (
+    FEATURES_PER_LOAD,
+    MAX_CELLS,
+    MAX_DISTINCT_VALUES,
+    RankRows,
+    fill_rank_rows,
+    find_max_ranks,
+)
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.parallel.memory import n_jobs_within_memory
@@ -16,6 +25,7 @@ from fastbag.parallel.threads import map_threads
 
 # X is row-major, so a task reads a cache line from every row. Several columns share that cost.
 _CELLS_PER_TASK = 1 << 19
+_CELLS_PER_BLOCK = 1 << 17
 _STEPS_PER_CELL = 10  # In the unit of `map_threads`.
 _BYTES_PER_CELL = 12  # An int64 key and an int32 tail.
 
@@ -54,3 +64,25 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
     columns_per_task = max(min(_CELLS_PER_TASK // n_rows, n_features // (2 * n_jobs)), 1)
     map_threads(rank, slices(n_features, columns_per_task), n_jobs, X.size * _STEPS_PER_CELL)
     return readonly(ranks)
+
+
+def as_rank_rows(tiles: RankTiles, X: DenseMatrix, n_jobs: int | None) -> RankRows | None:
+    """Return the ranks row by row in 16 bits, or None if a feature has too many distinct values."""
+    if len(tiles.ranks) > MAX_CELLS:
+        return None
+    stride = len(tiles.ranks) // tiles.n_rows
+    max_ranks = np.empty(stride, np.int32)
+    find_max_ranks(tiles, max_ranks)
+    if max_ranks.max() >= MAX_DISTINCT_VALUES:
+        return None
+    starts = np.append(0, np.cumsum(max_ranks[: tiles.n_features] + 2))  # With NaN's place.
+    ranks = aligned_empty(len(tiles.ranks) + 2 * FEATURES_PER_LOAD, np.uint16)
+    table = RankRows(ranks, stride, np.full(starts[-1], np.nan), starts)
+    blocks = slices(tiles.n_rows, max(_CELLS_PER_BLOCK // stride, 1))
+    map_threads(
+        lambda rows: fill_rank_rows(tiles, X, rows.start, rows.stop, table),
+        blocks,
+        n_jobs,
+        len(ranks),
+    )
+    return readonly_fields(table)

@@ -42,6 +42,13 @@ class DenseMatrix(NamedTuple):
             return to_lanes(load(self.singles, index), np.float64)
         return load(self.doubles, index)
 
+    def gather_column(self, rows: Lanes, feature: int) -> Lanes:
+        """Return a feature's values in any eight rows, as float64."""
+        indices = to_lanes(rows, np.int64) * self.n_features + feature
+        if len(self.singles):
+            return to_lanes(gather(self.singles, indices), np.float64)
+        return gather(self.doubles, indices)
+
     def gather_cells(self, row: int, features: Lanes, half: bool) -> Lanes:
         """Return a row's values of any eight features, as float64.
 

@@ -9,10 +9,12 @@ from fastbag.data.arrays import readonly, readonly_fields
 from fastbag.data.features import RankedFeatures
 from fastbag.kernels import layout
 from fastbag.kernels.criteria.summary import Criterion
+from fastbag.kernels.growing.gini.grow import GiniGrower, allocate_gini_grower
 from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch
 from fastbag.kernels.growing.workspace import GrowerWorkspace, allocate_workspace
 from fastbag.kernels.layout import F64, U8, GrowthRules, RankTiles
 from fastbag.kernels.matrix import DenseMatrix
+from fastbag.kernels.ranking.rank_rows import RankRows
 from fastbag.kernels.splitters.features import allocate_pool
 from fastbag.kernels.splitters.integer.pairwise import MAX_PAIRWISE_ROWS
 from fastbag.kernels.splitters.interface import Splitter, allocate_splitter
@@ -32,6 +34,7 @@ class GrowJob:
     settings: TreeSettings  # As `TreeSettings.resolved` returns them.
     sampling: Sampling
     prunable: bool  # Whether the trees may be pruned or truncated after the fit, as in a sweep.
+    rank_rows: RankRows | None = None  # If there are any, the Gini grower is used.
 
     @property
     def n_rows(self) -> int:
@@ -78,8 +81,16 @@ class GrowJob:
             criterion=readonly_fields(self.criterion),
         )
 
-    def workspace(self, integer_sums: bool, n_rows: int, cancel: U8) -> GrowerWorkspace:
+    def workspace(
+        self, integer_sums: bool, n_rows: int, cancel: U8
+    ) -> GrowerWorkspace | GiniGrower:
         """Return a new workspace for bags of up to `n_rows` distinct rows."""
+        if self.rank_rows is not None:
+            ranks, pool = (
+                readonly_fields(self.rank_rows),
+                allocate_pool(self.pool_size, self.features.n_features),
+            )
+            return allocate_gini_grower(ranks, pool, cancel, n_rows, self.n_values, self.rules())
         splitter = self.splitter(integer_sums, n_rows, cancel)
         return allocate_workspace(n_rows, self.n_values, self.rules(), splitter)
 
@@ -101,7 +112,7 @@ class GrowJob:
         n_trees, sampler = trees.stop - trees.start, self.sampling.features
         all_features = np.arange(self.features.n_features, dtype=np.uint32)
         if sampler is None:
-            features = np.tile(all_features, (n_trees, 1))
+            features = all_features[None].repeat(n_trees, axis=0)
         else:
             features = np.array([np.repeat(all_features, bag) for bag in sampler.counts(trees)])
         return TreeBatch(

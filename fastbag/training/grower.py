@@ -1,12 +1,14 @@
 """One thread's part of a fit: run the kernel `grow_trees` on one batch of trees after another."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 import numpy as np
 
 from fastbag.data.arrays import slices
 from fastbag.kernels.criteria.integer_sums import MAX_INTEGER_WEIGHT
-from fastbag.kernels.growing.grow import TreeBatch, TreeBuffers, grow_trees
+from fastbag.kernels.growing.gini.grow import grow_gini_trees
+from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch, TreeBuffers, grow_trees
 from fastbag.kernels.growing.sparse_values import allocate_sparse_values
 from fastbag.kernels.growing.workspace import GrowerWorkspace, count_bytes
 from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
@@ -36,9 +38,10 @@ class Grower:
 
     def __init__(self, job: GrowJob, batch_size: int, cancel: U8) -> None:
         self._job, self._cancel, self._rules = job, cancel, job.rules()
-        self._weights, are_integers = as_counts(job.sampling.weights)
+        weights, are_integers = as_counts(job.sampling.weights)
+        self._data = job.training_arrays(weights)
         self._integer_sums = are_integers and allows_integer_sums(job.criterion, self._rules)
-        max_bag_weight = job.sampling.rows.max_bag_size() * self._weights.max(initial=1)
+        max_bag_weight = job.sampling.rows.max_bag_size() * weights.max(initial=1)
         may_be_too_heavy = self._integer_sums and max_bag_weight > MAX_INTEGER_WEIGHT
         self._one_by_one = job.sampling.balance or may_be_too_heavy
         self._workspaces: dict[bool, tuple[GrowerWorkspace, int]] = {}  # With their capacities.
@@ -47,7 +50,8 @@ class Grower:
         max_capacity = max(_SLAB_BYTES // node_bytes(self._n_dense_values), _STUMP_NODES)
         self._new_slab(min(batch_size * self._max_tree_nodes, max_capacity))
         n_entries = batch_size * job.criterion.targets.size if job.has_sparse_values else 0
-        keep_inner = job.prunable or is_pruned(job.settings)
+        self._is_pruned = is_pruned(job.settings)
+        keep_inner = job.prunable or self._is_pruned
         self._sparse_values = allocate_sparse_values(min(n_entries, max_capacity), keep_inner)
 
     def grow(self, trees: slice) -> Forest:
@@ -61,13 +65,15 @@ class Grower:
         if self._one_by_one:
             for tree in slices(len(batch.keys), 1):
                 weights, integer_sums = self._bag_weights(batch.counts[tree.start])
-                parts += self._run_kernel(_slice_batch(batch, tree), weights, integer_sums)
+                data = job.training_arrays(weights)
+                parts += self._run_kernel(_slice_batch(batch, tree), data, integer_sums)
         else:
-            parts += self._run_kernel(batch, self._weights, self._integer_sums)
+            parts += self._run_kernel(batch, self._data, self._integer_sums)
         forest = parts[0] if len(parts) == 1 else Forest.join(parts, 1)
         if self._rules.max_leaves != NO_LEAF_LIMIT:
             forest = forest.depth_first()
-        forest = transform(forest, as_grown(job.settings), job.settings)
+        if self._is_pruned:
+            forest = transform(forest, as_grown(job.settings), job.settings)
         if self._sparse_values.keep_inner and not job.prunable:
             return forest.without_inner_values()
         return forest
@@ -104,16 +110,19 @@ class Grower:
             cache[integer_sums] = self._job.workspace(integer_sums, size, self._cancel), size
         return cache[integer_sums][0]
 
-    def _run_kernel(self, batch: TreeBatch, weights: F64, integer_sums: bool) -> Iterator[Forest]:
+    def _run_kernel(
+        self, batch: TreeBatch, data: TrainingArrays, integer_sums: bool
+    ) -> Iterator[Forest]:
         """Yield a batch's trees in one or more parts, replacing any buffer that fills up."""
-        data = self._job.training_arrays(weights)
         workspace = self._workspace(integer_sums, batch.counts)
         if len(data.weights) and not batch.counts[:, data.weights > 0].any(axis=1).all():
             raise ValueError("A bag holds only rows of zero weight. Give their class some weight.")
         while len(batch.keys):
             values = self._sparse_values
             values.size[0] = 0
-            done = grow_trees(data, self._rules, workspace, batch, TreeBuffers(self._free, values))
+            done = (grow_gini_trees if self._job.rank_rows else grow_trees)(
+                data, self._rules, workspace, batch, TreeBuffers(self._free, values)
+            )
             if self._cancel[0]:
                 raise InterruptedError("The fit was cancelled.")
             if done:
@@ -128,7 +137,7 @@ class Grower:
 
     def _take_trees(self, grown: TreeBatch) -> Forest:
         """Return the trees that the kernel has just finished, and mark their nodes as used."""
-        job, starts = self._job, np.append(0, np.cumsum(grown.sizes))
+        job, starts = self._job, np.array([0, *accumulate(grown.sizes.tolist())])
         trees = TreeNodes._make(array[: starts[-1]] for array in self._free)
         self._free = TreeNodes._make(array[starts[-1] :] for array in self._free)
         sparse_values = NO_SPARSE_VALUES

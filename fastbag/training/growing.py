@@ -15,6 +15,7 @@ from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.memory import n_jobs_within_memory
 from fastbag.parallel.threads import map_threads, new_cancel_flag, resolve_n_jobs
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
+from fastbag.training.choose_grower import can_use_gini_grower, is_gini_grower_faster
 from fastbag.training.collecting import ForestCollector
 from fastbag.training.criteria import criterion_for
 from fastbag.training.grow_job import GrowJob
@@ -64,6 +65,9 @@ class TreeLearner:
             sampling=replace(sampling, weights=weights),
             prunable=self.prunable,
         )
+        n_steps = _steps_per_tree(job) * (members.stop - members.start)
+        if can_use_gini_grower(job) and is_gini_grower_faster(job, dataset.features, n_steps):
+            job = replace(job, rank_rows=dataset.features.rank_rows(n_jobs))
         grow = _grow_on_workers if uses_workers(n_jobs) else _grow_on_threads
         return grow(job, members, n_jobs, report).with_shrinkage(settings.shrinkage)
 

@@ -24,6 +24,7 @@ from fastbag.kernels.criteria.summary import (
     ENTROPY,
     POISSON,
     Criterion,
+    Moments,
     in_node,
     load_targets,
     load_weights,
@@ -205,9 +206,9 @@ def write_residuals(
         store(residuals, offset, weights * centred)
         store(row_scores, offset, scores + load(row_scores, offset) if output else scores)
         losses += scores
-    start, has_zeros = row_stats.starts[output], simd.lane_max(zeros) > 0
+    start, has_zeros = row_stats.starts[output], kind == POISSON and simd.lane_max(zeros) > 0
     row_stats.totals[start] = simd.lane_sum(positives) if has_zeros else weight
-    row_stats.totals[start + 1] = simd.lane_sum(zeros)
+    row_stats.totals[start + 1] = simd.lane_sum(zeros) if has_zeros else 0.0
     row_stats.totals[start + 1 + has_zeros] = 0.0
     row_stats.starts[output + 1] = start + 2 + has_zeros
     return float(simd.lane_sum(losses))
@@ -215,11 +216,16 @@ def write_residuals(
 
 @inline
 def summarise_regression(
-    criterion: Criterion, row_stats: RowStatistics, sorter: Sorter, node: Node, weight: float
+    criterion: Criterion, row_stats: RowStatistics, sorter: Sorter, node: Node, moments: Moments
 ) -> FloatSummary:
     """Write the prediction and `row_stats` of a regression node, and summarise it."""
-    kind, n_outputs = criterion.kind, len(node.value)
-    span = find_means(criterion, row_stats, node, weight)
+    kind, n_outputs, weight = criterion.kind, len(node.value), moments.weight
+    if n_outputs == 1:
+        node.value[0], span = moments.mean, moments.high - moments.low
+        for offset in range(0, node.size, LANES):
+            store(row_stats.residuals, offset, load_targets(criterion, node, offset, as_int(0)))
+    else:
+        span = find_means(criterion, row_stats, node, weight)
     if span == 0:
         return pure_float_summary(weight)
     scale = power_of_two_scale(as_int(0), span)
@@ -261,7 +267,7 @@ class FloatSums(NamedTuple):
             node.value[0] = moments.low
             if pure:
                 return pure_float_summary(moments.weight)
-            return summarise_regression(criterion, self.row_stats, sorter, node, moments.weight)
+            return summarise_regression(criterion, self.row_stats, sorter, node, moments)
         node.value[0] = node.value[-1] = 0.0
         if pure:
             set_single_class(node, moments.low)

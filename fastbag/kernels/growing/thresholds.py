@@ -20,19 +20,24 @@ def pending_threshold(below: int, above: int) -> float:
 
 
 @inline
-def set_thresholds(nodes: Array, close_sides: U8, X: Matrix) -> None:
-    """Replace each pending threshold in `nodes` by the midpoint of its two rows' values.
+def set_threshold(node: Array, low: float, high: float, is_leaf: bool) -> int:
+    """Put a node's threshold midway between two values, and return its `close_sides`.
 
-    If the midpoint rounds up to the higher value, the lower value is used. `close_sides` is an
-    output. The choices are made without branches, which would stall on the reads of X.
+    If the midpoint rounds up to the higher value, the lower value is used. The choices are made
+    without branches, which would stall on the reads of the values.
     """
+    middle = low / 2 + high / 2
+    bits = where((low <= middle) & (middle < high), float_bits(middle), float_bits(low))
+    unbounded = is_leaf | math.isnan(high)  # In the latter case, only NaN goes right.
+    node["threshold"] = threshold = float_from_bits(where(unbounded, float_bits(math.inf), bits))
+    return close_side(low, threshold) | close_side(high, threshold)
+
+
+@inline
+def set_thresholds(nodes: Array, close_sides: U8, X: Matrix) -> None:
+    """Replace each pending threshold in `nodes` by a real one, and write `close_sides`."""
     for index in range(len(nodes)):
         node = nodes[index]
         rows, feature = float_bits(node["threshold"]), feature_of(node)
         low, high = X.cell(rows >> 32, feature), X.cell(rows & LOW_32_BITS, feature)
-        middle = low / 2 + high / 2
-        bits = where((low <= middle) & (middle < high), float_bits(middle), float_bits(low))
-        unbounded = (node["left"] == index) | math.isnan(high)  # A leaf, or only NaN goes right.
-        node["threshold"] = float_from_bits(where(unbounded, float_bits(math.inf), bits))
-        threshold = node["threshold"]
-        close_sides[index] = close_side(low, threshold) | close_side(high, threshold)
+        close_sides[index] = set_threshold(node, low, high, node["left"] == index)

@@ -5,7 +5,8 @@ the node do not count towards `max_features`.
 """
 
 import math
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, Lanes, load, to_lanes, where
 
 NO_FEATURE = -1
+
+Rows = TypeVar("Rows")
 
 
 class FeaturePool(NamedTuple):
@@ -88,8 +91,9 @@ def source_varies(source: FeatureSource | None, node: Node, feature: int) -> boo
 
 
 @inline
-def varies(pool: FeaturePool, source: FeatureSource | None, node: Node, feature: int) -> bool:
-    """Return whether a feature varies in the node. One that was constant above it is not read."""
+def node_varies(rows: tuple[FeaturePool, FeatureSource | None, Node], feature: int) -> bool:
+    """Return whether a feature varies in a node. One that was constant above it is not read."""
+    pool, source, node = rows
     # A node that starts within the rows of an earlier node is its descendant. The unsigned
     # difference tests both ends of that range at once.
     if np.uint32(node.start - pool.constant_in[feature, 0]) < pool.constant_in[feature, 1]:
@@ -102,20 +106,24 @@ def varies(pool: FeaturePool, source: FeatureSource | None, node: Node, feature:
 
 @inline
 def draw_features(
-    pool: FeaturePool, source: FeatureSource | None, node: Node, max_features: int
+    pool: FeaturePool,
+    key: np.uint64,
+    max_features: int,
+    varies: Callable[[Rows, int], bool],
+    rows: Rows,
 ) -> FeatureSubset:
-    """Draw features at random until `max_features` of them vary in the node, or none are left."""
+    """Draw features until `varies(rows, feature)` holds for `max_features`, or none are left."""
     features = pool.features
     n_drawn = n_varying = 0
     while n_varying < max_features and n_drawn < len(features):
-        pick = n_drawn + random_below(node.key, FEATURE_KEY + n_drawn, len(features) - n_drawn)
+        pick = n_drawn + random_below(key, FEATURE_KEY + n_drawn, len(features) - n_drawn)
         feature = features[pick]
         pool.picks[n_drawn] = pick
         pool.picked[n_drawn] = feature
         features[pick] = features[n_drawn]
         n_drawn += 1
         pool.varying[n_varying] = feature
-        n_varying += varies(pool, source, node, as_int(feature))
+        n_varying += varies(rows, as_int(feature))
     # Undo the shuffle: a node's draw must not depend on which nodes were grown before it.
     while n_drawn > 0:
         n_drawn -= 1
@@ -130,7 +138,25 @@ def choose_features(
     """Return the features that the node tries: all of them, or a random draw."""
     if max_features == ALL_FEATURES:
         return FeatureSubset(len(pool.features), False, pool.varying)
-    return draw_features(pool, source, node, max_features)
+    return draw_features(pool, node.key, max_features, node_varies, (pool, source, node))
+
+
+@inline
+def choose_varying(
+    pool: FeaturePool,
+    key: np.uint64,
+    max_features: int,
+    varies: Callable[[Rows, int], bool],
+    rows: Rows,
+) -> FeatureSubset:
+    """Do as `choose_features` does, but leave out constant features even if all are tried."""
+    if max_features != ALL_FEATURES:
+        return draw_features(pool, key, max_features, varies, rows)
+    count = as_int(0)
+    for feature in range(len(pool.features)):
+        pool.varying[np.uint32(count)] = feature
+        count += varies(rows, feature)
+    return FeatureSubset(count, True, pool.varying)
 
 
 @inline

@@ -104,5 +104,12 @@ def allocate_splitter(
         return SparseFloatSplitter(*float_shared, allocate_entries(X, pool))
     if isinstance(X, DenseMatrix):
         values = aligned_empty((n_rows + LANES) * LANES)
-        return RandomSplitter(*float_shared, allocate_float_histogram(0, n_values), X, values)
+        return RandomSplitter(
+            *float_shared,
+            allocate_float_histogram(0, n_values),
+            X,
+            values,
+            *np.zeros((2, n_slots)),
+            np.zeros(n_slots, np.uint8),
+        )
     return FloatSplitter(*float_shared, allocate_float_bounds(n_rows, n_values, n_slots))

@@ -21,7 +21,7 @@ def split_two_rows(node: Node, loss: float, subset: FeatureSubset) -> Split:
     for slot in range(subset.size):
         feature = feature_in(subset, slot)
         start = column_start(node.tiles, feature)
-        order = tie_order(node, feature)
+        order = tie_order(node.key, feature)
         differs = ranks[np.uint64(start + first)] != ranks[np.uint64(start + second)]
         wins = differs & (order < min_order)
         chosen, min_order = where(wins, feature, chosen), where(wins, order, min_order)

@@ -136,8 +136,19 @@ def gather_pairs(e: Emitter) -> Any:
 
 @primitive(lambda lanes, order: lanes)
 def permuted(e: Emitter) -> Any:
-    """`permuted(lanes, order)` returns the vector whose lane k is `lanes[order[k]]`."""
+    """`permuted(lanes, order)` returns the vector whose lane k is `lanes[order[k]]`.
+
+    LLVM recognises the portable form as one instruction only if `order` changes within the loop.
+    So where that instruction exists, it is named.
+    """
     lanes, order = e.values
+    integers = ir.VectorType(INT32, LANES)
+    if lanes.type == order.type == integers and "+avx2" in e.context.codegen().magic_tuple()[2]:
+        signature = ir.FunctionType(integers, [integers, integers])
+        function = cgutils.get_or_insert_function(
+            e.builder.module, signature, "llvm.x86.avx2.permd"
+        )
+        return e.builder.call(function, [lanes, order])
     result = ir.Constant(lanes.type, None)
     for lane in map(INT32, range(LANES)):
         element = e.builder.extract_element(lanes, e.builder.extract_element(order, lane))
@@ -166,7 +177,7 @@ def to_lanes(e: Emitter) -> Any:
     are_integers = isinstance(source, types.Integer) and isinstance(target, types.Integer)
     if source == target or (are_integers and source.bitwidth == target.bitwidth):
         return e.values[0]
-    widens = target.bitwidth > source.bitwidth
+    widens = source == types.boolean or target.bitwidth > source.bitwidth
     if isinstance(target, types.Float):
         from_integer = "uitofp" if e.lanes.is_unsigned else "sitofp"
         conversion = ("fpext" if widens else "fptrunc") if e.is_float else from_integer
@@ -243,6 +254,29 @@ def lane_max(e: Emitter) -> Any:
     return e.reduce(partial(e.extremum, symbol=">"))
 
 
+@primitive(lambda lanes: lanes)
+def prefix_sums(e: Emitter) -> Any:
+    """`prefix_sums(lanes)` returns the vector whose lane k is the sum of the lanes up to k."""
+    vector, count, distance = e.values[0], e.lanes.count, 1
+    zeros = ir.Constant(vector.type, None)
+    while distance < count:
+        shifted = e.shuffle(zeros, vector, range(count - distance, 2 * count - distance))
+        vector, distance = add(e, vector, shifted), 2 * distance
+    return vector
+
+
+@primitive(lambda lanes: lanes)
+def last_lane(e: Emitter) -> Any:
+    """`last_lane(lanes)` returns a vector that repeats the last lane."""
+    return e.shuffle(e.values[0], e.values[0], [e.lanes.count - 1] * e.lanes.count)
+
+
+@primitive(lambda lanes: LanesType(types.int32, lanes.count // 2))
+def as_pairs(e: Emitter) -> Any:
+    """`as_pairs(lanes)` joins each two 16-bit lanes into an int32, with the first in its low half."""
+    return e.builder.bitcast(e.values[0], e.context.get_value_type(e.result))
+
+
 @primitive(lambda mask: types.int64)
 def mask_to_bits(e: Emitter) -> Any:
     """`mask_to_bits(mask)` returns an integer whose bit k is set if lane k is true."""
@@ -261,6 +295,13 @@ def bits_to_mask(e: Emitter) -> Any:
 def lowest_bit(e: Emitter) -> Any:
     """`lowest_bit(bits)` returns the position of the lowest set bit of a non-zero integer."""
     return e.builder.cttz(e.scalar(0, types.int64), cgutils.true_bit)
+
+
+@primitive(lambda bits: types.int64)
+def highest_bit(e: Emitter) -> Any:
+    """`highest_bit(bits)` returns the position of the highest set bit of a non-zero integer."""
+    zeros = e.builder.ctlz(e.scalar(0, types.int64), cgutils.true_bit)
+    return e.builder.sub(zeros.type(63), zeros)
 
 
 @primitive(lambda bits: types.int64)

@@ -26,7 +26,7 @@ from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 
-_TIE_TOLERANCE = 2.0**-34  # Times the node's loss. It is far above rounding, and below 1e-9.
+TIE_TOLERANCE = 2.0**-34  # Times the node's loss. It is far above rounding, and below 1e-9.
 _SUM_ROUNDING = 1e-12  # A weight or a mean that equals its limit must not fail by rounding.
 _FLOAT_ROUNDING = 2.0**-50
 _MIN_FLOAT = math.ulp(0)
@@ -73,7 +73,7 @@ def allocate_sides(n_splits: int) -> SideScores:
 @inline
 def tie_tolerance(ctx: NodeContext) -> float:
     """Return the largest difference at which two gains in this node count as tied."""
-    return ctx.summary.loss * _TIE_TOLERANCE
+    return ctx.summary.loss * TIE_TOLERANCE
 
 
 @inline

@@ -12,7 +12,7 @@ import numpy as np
 from fastbag.kernels.criteria.float_sums import FloatSums
 from fastbag.kernels.criteria.row_statistics import FloatSummary, OutputStats, output_stats
 from fastbag.kernels.criteria.scores import OutputSums
-from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, Criterion
+from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, Criterion, in_node
 from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import (
     F64,
@@ -30,7 +30,6 @@ from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.nodes import close_side
 from fastbag.kernels.sampling.hashing import random_bits, random_lanes
 from fastbag.kernels.splitters.features import (
-    NO_FEATURE,
     FeaturePool,
     FeatureSubset,
     choose_features,
@@ -45,10 +44,8 @@ from fastbag.kernels.splitters.floating.gains import (
     SideScores,
     SplitPoint,
     as_split,
-    better_point,
     directions_of,
     gains_of,
-    is_unconstrained_pair,
     min_tied_gain,
     penalise_few_rows,
     record_sides,
@@ -61,7 +58,7 @@ from fastbag.kernels.splitters.floating.histogram import (
     score_output,
 )
 from fastbag.kernels.splitters.floating.scan import RowSequence, score_binary
-from fastbag.kernels.splitters.ties import THRESHOLD_KEY, first_in_tie_order, tie_order
+from fastbag.kernels.splitters.ties import THRESHOLD_KEY, tie_orders
 from fastbag.kernels.splitters.window import ScanBuffers
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
@@ -83,6 +80,9 @@ class RandomSplitter(NamedTuple):
     histogram: FloatHistogram
     X: DenseMatrix
     values: F64  # Shape (index, lane), flattened: the node's values in the current block.
+    gains: F64  # By slot, like the next two.
+    thresholds: F64
+    missing_left: U8
 
     def varies(self, node: Node, feature: int) -> bool:
         first = self.X.cell(node.rows[0], feature)
@@ -95,17 +95,24 @@ class RandomSplitter(NamedTuple):
         self, criterion: Criterion, rules: GrowthRules, node: Node, summary: FloatSummary
     ) -> Split:
         ctx = NodeContext(criterion, self.sums.row_stats, node, summary, self.sides)
-        best = NO_POINT
         subset = choose_features(self.pool, self, node, rules.max_features)
-        if is_unconstrained_pair(ctx) and node.min_weight == 0 and subset.size > LANES:
-            subset = first_that_varies(self, node, subset)
+        max_gains = to_lanes(-math.inf, np.float64)
         for first in range(0, subset.size, LANES):
             if self.cancel[0]:
                 return NO_SPLIT
-            # Overlapping the last block with the one before costs less than gathering its features.
-            start = first if subset.drawn else max(min(first, subset.size - LANES), 0)
-            best = try_block(self, ctx, subset, start, best)
-        return NO_SPLIT if best.gain < 0 else as_split(ctx, self.scan, best)
+            max_gains = simd.maximum(max_gains, try_block(self, ctx, subset, first))
+        max_gain = simd.lane_max(max_gains)
+        if max_gain < 0:
+            return NO_SPLIT
+        slot = winning_slot(self, node, subset, min_tied_gain(ctx, max_gain, NO_POINT))
+        feature, column = feature_in(subset, slot), self.scan.column
+        column.threshold[0] = self.thresholds[slot]
+        column.close_sides[0] = write_binary_ranks(
+            self, node, feature, column.threshold[0], column.ranks
+        )
+        return as_split(
+            ctx, self.scan, SplitPoint(max_gain, feature, 0, self.missing_left[slot] != 0)
+        )
 
 
 class RandomSplits(NamedTuple):
@@ -124,42 +131,41 @@ def differ(one: float, other: float) -> bool:
 
 
 @inline
-def first_that_varies(splitter: RandomSplitter, node: Node, subset: FeatureSubset) -> FeatureSubset:
-    """Narrow the subset of a two-row node to the first feature in tie order that varies.
-
-    All splits of two rows have the same gain, so that feature would win.
-    """
-    chosen, min_order = NO_FEATURE, MAX_INT64
-    for slot in range(subset.size):
-        feature = feature_in(subset, slot)
-        order = tie_order(node, feature)
-        one, other = splitter.X.cell(node.rows[0], feature), splitter.X.cell(node.rows[1], feature)
-        wins = differ(one, other) & (order < min_order)
-        chosen, min_order = where(wins, feature, chosen), where(wins, order, min_order)
-    subset.features[0] = chosen
-    return FeatureSubset(as_int(chosen != NO_FEATURE), True, subset.features)
+def winning_slot(
+    splitter: RandomSplitter, node: Node, subset: FeatureSubset, min_gain: float
+) -> int:
+    """Return the first slot in tie order among those whose gain is at least `min_gain`."""
+    min_orders, winners = to_lanes(MAX_INT64, np.int64), to_lanes(0, np.int32)
+    for first in range(0, subset.size, LANES):
+        slots, orders = (
+            simd.lane_numbers() + first,
+            tie_orders(node.key, features_of_block(subset, first)),
+        )
+        wins = (
+            (load(splitter.gains, first) >= min_gain)
+            & (slots < subset.size)
+            & (orders <= min_orders)
+        )
+        min_orders, winners = where(wins, orders, min_orders), where(wins, slots, winners)
+    return as_int(simd.lane_max(where(min_orders == simd.lane_min(min_orders), winners, 0)))
 
 
 @inline
 def write_binary_ranks(
-    splitter: RandomSplitter, node: Node, lane: int, thresholds: Lanes, ranks: I32
-) -> tuple[float, int]:
-    """Write `ranks` for one lane of `splitter.values`: 0 up to its threshold, and 1 above it.
-
-    The result is that threshold, and its `close_sides` as in `TreeNodes`.
-    """
-    threshold = simd.lane_max(where(simd.lane_numbers() == lane, thresholds, -math.inf))
+    splitter: RandomSplitter, node: Node, feature: int, threshold: float, ranks: I32
+) -> int:
+    """Write a feature's `ranks`: 0 up to the threshold, and 1 above it. Return the `close_sides`."""
     close_lanes = sides = as_int(0)
     for offset in range(0, node.size, LANES):
-        lane_values = splitter.values[np.uint64(offset * LANES + lane) :]
-        values = simd.gather(lane_values, simd.lane_numbers() * LANES)
+        rows = where(in_node(node, offset), load(node.rows, offset), node.rows[0])
+        values = splitter.X.gather_column(rows, feature)
         above = where(values > threshold, to_lanes(1, np.int32), MISSING)
         store(ranks, offset, where(values <= threshold, 0, above))
         close_lanes |= simd.mask_to_bits(to_lanes(values, np.float32) == np.float32(threshold))
     if close_lanes:  # This is rare.
         for index in range(node.size):
-            sides |= close_side(splitter.values[index * LANES + lane], threshold)
-    return float(threshold), sides
+            sides |= close_side(splitter.X.cell(node.rows[index], feature), threshold)
+    return sides
 
 
 @inline
@@ -171,6 +177,13 @@ def fetch_values(
     adjacent = not subset.drawn and first + LANES <= subset.size
     half = subset.size - first <= LANES // 2
     low, high = to_lanes(math.inf, np.float64), to_lanes(-math.inf, np.float64)
+    if adjacent and len(X.doubles):  # The usual case gets a loop without branches.
+        cells = X.doubles[first:]
+        for index in range(node.size):
+            values = load(cells, node.rows[index] * X.n_features)
+            store(splitter.values, index * LANES, values)
+            low, high = simd.minimum(values, low), simd.maximum(values, high)
+        return low, high
     for index in range(node.size):
         row = node.rows[index]
         values = (
@@ -195,7 +208,14 @@ def score_two_groups(
     """Add the scores of an output with one or two groups, whose sums fit in registers."""
     node, zeros = ctx.node, to_lanes(0, np.float64)
     left_first = left_others = left_total = right_first = right_others = right_total = zeros
-    for index in range(node.size):
+    is_plain = output.n_groups == 1  # Squared error gets a loop without branches.
+    for index in range(node.size if is_plain else 0):
+        right = go_right(splitter, index, splits)
+        left_first = where(right, left_first, left_first + node.weights[index])
+        right_first = where(right, right_first + node.weights[index], right_first)
+        left_total = where(right, left_total, left_total + output.residuals[index])
+        right_total = where(right, right_total + output.residuals[index], right_total)
+    for index in range(0 if is_plain else node.size):
         right = go_right(splitter, index, splits)
         first = to_lanes(node.weights[index], np.float64)
         if output.n_groups > 1:
@@ -252,8 +272,9 @@ def gains_by_medians(splitter: RandomSplitter, ctx: NodeContext, splits: RandomS
     """Return the gains of a block's random splits for absolute error, one lane at a time."""
     gains, ranks = to_lanes(-math.inf, np.float64), splitter.scan.inside
     for lane in range(splits.size):
-        write_binary_ranks(splitter, ctx.node, lane, splits.thresholds, ranks)
         feature = simd.lane_max(where(simd.lane_numbers() == lane, splits.features, 0))
+        threshold = simd.lane_max(where(simd.lane_numbers() == lane, splits.thresholds, -math.inf))
+        write_binary_ranks(splitter, ctx.node, feature, threshold, ranks)
         missing_left = sends_nan_left(splits, lane)
         point = score_binary(ctx, ranks, splitter.sequence, feature, missing_left, NO_POINT)
         gains = where(simd.lane_numbers() == lane, point.gain, gains)
@@ -267,43 +288,36 @@ def sends_nan_left(splits: RandomSplits, lane: int) -> bool:
 
 @inline
 def try_block(
-    splitter: RandomSplitter, ctx: NodeContext, subset: FeatureSubset, first: int, best: SplitPoint
-) -> SplitPoint:
-    """Return the better of `best` and the random splits of the block that begins at slot `first`.
-
-    The winner's threshold and ranks are left in `splitter.scan.column`.
-    """
+    splitter: RandomSplitter, ctx: NodeContext, subset: FeatureSubset, first: int
+) -> Lanes:
+    """Draw, score and store the random splits of the block at slot `first`. Return their gains."""
+    # Overlapping the last block with the one before costs less than gathering its features.
+    first = first if subset.drawn else max(min(first, subset.size - LANES), 0)
     node, features = ctx.node, features_of_block(subset, first)
     low, high = fetch_values(splitter, node, subset, first)
-    thresholds, missing_left = draw_thresholds(node, features, low, high)
+    thresholds, missing_left = draw_thresholds(node.key, features, low, high)
     splits = RandomSplits(min(subset.size - first, LANES), features, thresholds, missing_left)
     if ctx.criterion.kind == ABSOLUTE_ERROR:
         gains = gains_by_medians(splitter, ctx, splits)
     else:
         gains = gains_by_sums(splitter, ctx, splits)
     gains = where(simd.lane_numbers() < splits.size, gains, -math.inf)
-    max_gain = simd.lane_max(gains)
-    min_gain = min_tied_gain(ctx, max_gain, best)
-    if max_gain < min_gain:
-        return best
-    lane = first_in_tie_order(node, features, gains >= min_gain)
-    feature = feature_in(subset, first + lane)
-    best = better_point(ctx, best, SplitPoint(max_gain, feature, 0, sends_nan_left(splits, lane)))
-    if best.feature == feature:
-        column = splitter.scan.column
-        threshold, close_sides = write_binary_ranks(splitter, node, lane, thresholds, column.ranks)
-        column.threshold[0], column.close_sides[0] = threshold, close_sides
-    return best
+    store(splitter.gains, first, gains)
+    store(splitter.thresholds, first, thresholds)
+    store(splitter.missing_left, first, to_lanes(missing_left, np.uint8))
+    return gains
 
 
 @inline
-def draw_thresholds(node: Node, features: Lanes, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
+def draw_thresholds(
+    key: np.uint64, features: Lanes, low: Lanes, high: Lanes
+) -> tuple[Lanes, Lanes]:
     """Return uniform thresholds in [low, high) for eight features, and which send NaN left.
 
     A draw depends only on the node and the feature. Where all present values are equal, the only
     possible split sends NaN right.
     """
-    bits = random_lanes(random_bits(node.key, as_int(THRESHOLD_KEY)), features)
+    bits = random_lanes(random_bits(key, as_int(THRESHOLD_KEY)), features)
     fraction = to_lanes(bits >> (64 - _FLOAT_BITS), np.float64) * 2.0**-_FLOAT_BITS
     drawn = low * (1 - fraction) + high * fraction  # `high - low` could overflow.
     return where((low <= drawn) & (drawn < high), drawn, low), (bits & 1 == 1) & (low < high)

@@ -178,7 +178,7 @@ def draw_threshold(X: SparseRanks, node: Node, feature: int, items: I64) -> tupl
         low = min(low, X.values[rank_of(items[0])])
         high = max(high, X.values[rank_of(items[n_present - 1])])
     thresholds, missing_left = draw_thresholds(
-        node, to_lanes(feature, np.int64), to_lanes(low, np.float64), to_lanes(high, np.float64)
+        node.key, to_lanes(feature, np.int64), to_lanes(low, np.float64), to_lanes(high, np.float64)
     )
     return lane_max(thresholds), mask_to_bits(missing_left) != 0
 

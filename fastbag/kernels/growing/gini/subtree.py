@@ -1,0 +1,154 @@
+"""Grow the whole subtree of a node of at most 32 rows, from one transposed copy of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbag.kernels.growing.gini.bag import NodeRows, Partition, class_of
+from fastbag.kernels.growing.gini.node import NO_CANDIDATE, ClassSums, GiniNode, is_pure
+from fastbag.kernels.growing.gini.small_search import (
+    SmallSearch,
+    allocate_small_search,
+    search_best_lanes,
+    search_random_lanes,
+)
+from fastbag.kernels.growing.gini.transposed import (
+    ROW_LANES,
+    TransposedRows,
+    allocate_transposed,
+    column_varies,
+    lanes_on_left,
+    list_classes,
+    load_rows,
+    lowest_rank,
+    sum_sides,
+    transpose,
+)
+from fastbag.kernels.growing.gini.writing import (
+    GrowingTree,
+    append_share,
+    append_shares,
+    gains_enough,
+    may_split,
+    write_leaf,
+    write_split,
+)
+from fastbag.kernels.jit import inline
+from fastbag.kernels.layout import Array, as_int
+from fastbag.kernels.nodes import has_sparse_values
+from fastbag.kernels.ranking.rank_rows import NAN_RANK
+from fastbag.kernels.sampling.hashing import random_bits
+from fastbag.kernels.splitters.features import FeaturePool, choose_varying
+from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
+from fastbag.kernels.vectors import lanes as simd
+
+
+class LaneNode(NamedTuple):
+    """A node of the subtree."""
+
+    key: np.uint64
+    lanes: int
+    number: int
+    depth: int
+
+
+class SubtreeBuffers(NamedTuple):
+    """The buffers for one subtree."""
+
+    rows: TransposedRows
+    search: SmallSearch
+    stack: Array  # Of records like `LaneNode`: the nodes that are waiting for a search.
+
+
+def allocate_subtree(n_features: int, n_slots: int, is_random: bool) -> SubtreeBuffers:
+    record = np.dtype([("key", np.uint64), *((name, np.int64) for name in LaneNode._fields[1:])])
+    rows = allocate_transposed(n_features, with_values=is_random)
+    return SubtreeBuffers(rows, allocate_small_search(n_slots), np.empty(ROW_LANES + 1, record))
+
+
+@inline
+def put_node(stack: Array, position: int, node: LaneNode) -> None:
+    entry = stack[np.uint32(position)]
+    entry["key"], entry["lanes"], entry["number"], entry["depth"] = node
+
+
+@inline
+def add_child(
+    buffers: SubtreeBuffers,
+    tree: GrowingTree,
+    top: int,
+    child: LaneNode,
+    sums: ClassSums,
+    last_class: int,
+) -> int:
+    """Write a child as a leaf, and stack it unless it is pure. Return the new size of the stack.
+
+    `sums.last` is the weight of `last_class`. Purity is unpredictable, so it causes no branch.
+    """
+    if has_sparse_values(tree.nodes):
+        class_index = as_int(buffers.rows.class_indices[np.uint32(simd.lowest_bit(child.lanes))])
+        append_share(tree, child.number, class_index, 1.0, is_pure(sums))
+    write_leaf(tree, child.number, simd.count_bits(child.lanes), sums, last_class)
+    put_node(buffers.stack, top, child)
+    return top + (not is_pure(sums))
+
+
+@inline
+def grow_subtree(
+    buffers: SubtreeBuffers,
+    pool: FeaturePool,
+    tree: GrowingTree,
+    view: NodeRows,
+    root: LaneNode,
+    n_nodes: int,
+) -> tuple[int, int]:
+    """Grow the subtree of an impure node that is already written as a leaf, depth first.
+
+    The result is the new number of nodes in the tree, or 0 if they do not fit, and the depth of the
+    subtree's deepest node.
+    """
+    rows, rules = buffers.rows, tree.rules
+    transpose(rows, tree.ranks, view)
+    put_node(buffers.stack, as_int(0), root)
+    top, max_depth = as_int(1), root.depth
+    while top:
+        top -= 1
+        entry = buffers.stack[np.uint32(top)]
+        key, lanes, number, depth = entry["key"], entry["lanes"], entry["number"], entry["depth"]
+        sums, n_classes, class_span = list_classes(rows, lanes)
+        size = simd.count_bits(lanes)
+        node = GiniNode(
+            key, size, sums, n_classes, class_span, rules.min_rows_leaf, tree.min_weight
+        )
+        split = NO_CANDIDATE
+        if may_split(tree, size, depth):
+            subset = choose_varying(
+                pool, key, rules.max_features, column_varies, (rows.ranks, lanes)
+            )
+            if rules.random:
+                split = search_random_lanes(buffers.search, rows, tree.ranks, node, lanes, subset)
+            else:
+                split = search_best_lanes(buffers.search, rows, node, lanes, subset)
+        is_leaf = not gains_enough(tree, node, split)
+        append_shares(tree, number, rows.classes[:n_classes], sums.weight, is_leaf)
+        if is_leaf:
+            continue
+        if n_nodes + 2 > len(tree.nodes.nodes):
+            return as_int(0), max_depth
+
+        place, ranks = split.place, load_rows(rows.ranks, split.place.feature)
+        left_lanes = lanes_on_left(rows, place) & lanes
+        left, right = sum_sides(rows, node, left_lanes)
+        has_missing = simd.mask_to_bits(ranks == NAN_RANK) & lanes != 0
+        above = lowest_rank(ranks, lanes ^ left_lanes)
+        sides = Partition(simd.count_bits(left_lanes), place.rank, above, has_missing)
+        write_split(tree, number, n_nodes, place, sides, left.weight <= right.weight)
+        last_class = as_int(class_of(rows.classes[np.uint32(n_classes - 1)]))
+        child = LaneNode(
+            random_bits(key, as_int(RIGHT_KEY)), lanes ^ left_lanes, n_nodes + 1, depth + 1
+        )
+        top = add_child(buffers, tree, top, child, right, last_class)
+        child = LaneNode(random_bits(key, as_int(LEFT_KEY)), left_lanes, n_nodes, depth + 1)
+        top = add_child(buffers, tree, top, child, left, last_class)
+        n_nodes, max_depth = n_nodes + 2, max(max_depth, depth + 1)
+    return n_nodes, max_depth
