@@ -24,15 +24,18 @@ LIBRARIES = {
     "scikit-learn-intelex": "sklearnex.ensemble",
     "ydf": "ydf",
     "fastforest": "fastforest",
+    "snapml": "snapml",
     "lightgbm": "lightgbm",
     "xgboost": "xgboost",
     "onnxruntime": "benchmarks.onnx_peer",  # It only predicts, with scikit-learn's forest.
 }
 PEERS = list(LIBRARIES)[2:]
 _DEFAULTS = " defaults"
-# The defaults of scikit-learn-intelex are scikit-learn's, and LightGBM has none for a forest.
+# The defaults of scikit-learn-intelex and Snap ML grow scikit-learn's trees, and LightGBM has no
+# defaults for a forest.
 AT_DEFAULTS = [name + _DEFAULTS for name in ("ydf", "fastforest", "xgboost")]
-_REFUSE_NAN = ("scikit-learn-intelex", "fastforest")  # The first silently runs scikit-learn.
+# Given NaN, the first silently runs scikit-learn, and the last may abort the process.
+_REFUSE_NAN = ("scikit-learn-intelex", "fastforest", "snapml")
 
 
 def unsuitable(library: str, workload: Workload) -> str | None:
@@ -143,6 +146,8 @@ class Contender:
                 replacement=True, max_node_samples=n_rows, seed=0,
                 max_features=self._tried(n_features) / n_features,
             )  # fmt: skip
+        if self.library == "snapml":  # Its histograms are faster for shallow trees only.
+            shared |= {"max_features": self._tried(n_features), "use_histograms": bool(work.depth)}
         name = work.family + ("Classifier" if work.classifies else "Regressor")
         return getattr(self.module, name)(**shared, **work.params)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from benchmarks.workloads import (
+    WORKLOADS,
     Settings,
     Split,
     Workload,
@@ -75,6 +76,10 @@ _CLASSES = {
     "five": _forest("synthetic, 5 classes", lambda s: classes(s, _ROWS, 5), True),
     "adult": _forest("adult", table("adult"), True),
 }
+_MORE_TABLES = {
+    name: _forest(name, table(name), WORKLOADS[name].classifies)
+    for name in ("letter", "bank", "electricity", "magic", "pendigits", "bike", "parkinsons")
+}
 _OUTPUTS = {
     "synthetic": _forest("synthetic", four_synthetic_outputs),
     "diamonds": _forest("diamonds", four_real_outputs),
@@ -110,6 +115,7 @@ def _monotonic(name: str, directions: list[int]) -> dict[str, Any]:
 
 OPTIONS = {
     **_with("extra", "Extra trees", _VALUES | _CLASSES, family="ExtraTrees"),
+    **_with("extra", "Extra trees", _MORE_TABLES, family="ExtraTrees", trees=100),
     **_with("entropy", "Entropy", _CLASSES, params={"criterion": "entropy"}),
     **_with(
         "balanced", "`balanced_subsample`", _CLASSES, params={"class_weight": "balanced_subsample"}

@@ -19,7 +19,7 @@ from benchmarks.options import OPTIONS
 from benchmarks.test_explaining import EXPLAINED
 from benchmarks.test_reading import AWKWARD
 from benchmarks.test_sweeps import SCORERS
-from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS
+from benchmarks.workloads import DEFAULTS_TABLES, PREDICTED, SERIAL_TABLES, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
 BEGIN, END = "<!-- figures: written by a benchmark -->", "<!-- end of figures -->"
@@ -134,15 +134,21 @@ def pair_rows(works):
             yield [words, cells[0], f"{other} {cells[1]}", f"{speedup(results, other):.1f}×"]
 
 
+def serial_rows(works):
+    for name in SERIAL_TABLES:
+        results = [works[f"serial {task} {name}"] for task in ("fit", "predict", "sweep", "tune")]
+        if all(results):
+            shares = [result["fastbag"]["share"] for result in results]
+            projected = 1 / (shares[0] + (1 - shares[0]) / 16)
+            yield [table_name(name), *(f"{share:.1%}" for share in shares), f"{projected:.0f}×"]
+
+
 def scale_rows(works):
     def ours(work, key="seconds"):
         return works[work]["fastbag"][key]
 
     def ratio(first, second):
         return f"{ours(first) / ours(second):.2f}×"
-
-    def projected(cores):
-        return 1 / (ours("serial share", "share") * (1 - 1 / cores) + 1 / cores)
 
     def pickled():
         sizes = [works["fit full"][name]["pickle_bytes"] for name in ("fastbag", "scikit-learn")]
@@ -155,10 +161,6 @@ def scale_rows(works):
     figures = {
         "One row's interval, 100 trees": lambda: duration(ours("one interval")),
         "Two threads against one, 20 full trees": lambda: ratio("threads 1", "threads 2"),
-        "Serial share of that fit": lambda: f"{ours('serial share', 'share'):.1%}",
-        "*Projection* by Amdahl's law, 16 and 64 cores": lambda: (
-            f"{projected(16):.0f}× and {projected(64):.0f}×"
-        ),
         "Time of 1,000,000 rows over 100,000, depth 12": lambda: ratio(
             "rows 1000000 depth 12", "rows 100000 depth 12"
         ),
@@ -204,9 +206,9 @@ def scale_rows(works):
 
 def draw_chart(works, path):
     shown = [work for work in COMPARISONS if "scikit-learn" in works[work] and "proba" not in work]
-    figure = Figure((8.5, 1.2 + 0.36 * len(shown)), dpi=110, layout="constrained")
+    figure = Figure((8.5, 1.2 + 0.24 * len(shown)), dpi=110, layout="constrained")
     axes = figure.subplots()
-    for library, marker in zip(["fastbag", *PEERS], "osD^v<>", strict=True):
+    for library, marker in zip(["fastbag", *PEERS], "osD^Pv<>", strict=True):
         ran = [(row, works[work]) for row, work in enumerate(shown) if library in works[work]]
         ratios = [found["scikit-learn"]["seconds"] / found[library]["seconds"] for _, found in ran]
         size = 70 if library == "fastbag" else 28
@@ -234,7 +236,7 @@ def write_figures(works, machine):
         for found in metadata.distributions()
     }
     versions = ", ".join(f"{name} {installed.get(name)}" for name in [*used, "numba", "numpy"])
-    tables, defaults = [f"fit {name}" for name in TABLES], ["fastbag", *AT_DEFAULTS]
+    tables, defaults = [f"fit {name}" for name in DEFAULTS_TABLES], ["fastbag", *AT_DEFAULTS]
     libraries = [name for name in LIBRARIES if name in used]
     return "\n\n".join(
         [
@@ -256,6 +258,11 @@ def write_figures(works, machine):
             table(["Work", *libraries[:2], "Ratio"], [*option_rows(works)]),
             "### Sweeps, single rows and explanations",
             table(["Work", "fastbag", "Other", "Ratio"], [*pair_rows(works)]),
+            "### Serial share",
+            table(
+                ["Table", "Fit", "Predict", "Sweep", "AutoForest", "*Projected* fit on 16 cores"],
+                [*serial_rows(works)],
+            ),
             "### Scale and memory",
             table(["Measure", "Figure"], [*scale_rows(works)]),
         ]

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS, Contender
-from benchmarks.workloads import PREDICTED, TABLES, WORKLOADS, Workload
+from benchmarks.workloads import DEFAULTS_TABLES, PREDICTED, WORKLOADS, Workload
 
 COMPARISONS = [
     (name, library)
     for name in WORKLOADS
-    for library in [*LIBRARIES, *AT_DEFAULTS * (name in TABLES)]
+    for library in [*LIBRARIES, *AT_DEFAULTS * (name in DEFAULTS_TABLES)]
     if library != "onnxruntime"
 ]
 PREDICTIONS = [

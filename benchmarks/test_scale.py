@@ -2,9 +2,7 @@
 
 import subprocess
 import sys
-import time
 import tracemalloc
-from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -14,45 +12,14 @@ import pytest
 from benchmarks.libraries import THREADS
 from benchmarks.steps import forest
 from benchmarks.workloads import friedman
-from fastbag.data import ranking
 from fastbag.data.arrays import as_matrix
 from fastbag.estimators.validation import InputReader
-from fastbag.model import bags
-from fastbag.model.forest import Forest
-from fastbag.training import grower
 
 
 @pytest.mark.parametrize("threads", [1, THREADS])
 def test_threads(timed, load, threads):
     data, model = load("full"), forest(20).set_params(n_jobs=threads)
     assert len(timed(f"threads {threads}", "fastbag", lambda: model.fit(data.X, data.y))) == 20
-
-
-def test_serial_share(benchmark, timed, load, monkeypatch):
-    """On one thread, the share of a fit that is spent holding the GIL or outside parallel work."""
-    data, model = load("full"), forest(20).set_params(n_jobs=1)
-    model.fit(data.X, data.y)
-    seconds = Counter()
-
-    def clocked(name, function):
-        def call(*arguments):
-            began = time.perf_counter()
-            result = function(*arguments)
-            seconds[name] += time.perf_counter() - began
-            return result
-
-        return call
-
-    for module, name in [
-        (grower, "grow_trees"),
-        (bags, "draw_uniform"),
-        (Forest, "copy_to"),
-        (ranking, "map_threads"),
-    ]:
-        monkeypatch.setattr(module, name, clocked("parallel", getattr(module, name)))
-    timed("serial share", "fastbag", clocked("all", lambda: model.fit(data.X, data.y)), rounds=1)
-    benchmark.extra_info["share"] = 1 - seconds["parallel"] / seconds["all"]
-    assert 0 < benchmark.extra_info["share"] < 1
 
 
 @pytest.mark.parametrize("depth", [12, None])

@@ -75,6 +75,19 @@ def with_nan(random: Any, shape: tuple[int, int]) -> Any:
     return np.where(random.random(shape) < 0.2, np.nan, random.normal(size=shape))
 
 
+_MEDIUM_CLASSIFICATION = [
+    "bank",
+    "credit-default",
+    "eeg",
+    "electricity",
+    "jm1",
+    "magic",
+    "pendigits",
+    "phoneme",
+    "theorem",
+]
+_MEDIUM = [*_MEDIUM_CLASSIFICATION, "air-quality", "bike", "parkinsons", "sarah-diamonds"]
+# The file, the target or None for the last column, and how to read it.
 _TABLES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "california": ("california-housing.csv", "median_house_value", {}),
     "diamonds": ("diamonds.csv", "price", {}),
@@ -82,7 +95,7 @@ _TABLES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "adult": ("adult.data", 14, {"header": None, "skipinitialspace": True, "na_values": "?"}),
     "letter": ("letter-recognition.data", 0, {"header": None}),
     "mammographic": ("small/mammographic.csv", "Severity", {}),
-}
+} | {name: (f"medium/{name}.csv.gz", None, {}) for name in _MEDIUM}
 
 
 def read_table(name: str, settings: Settings) -> tuple[pd.DataFrame, Any]:
@@ -93,7 +106,9 @@ def read_table(name: str, settings: Settings) -> tuple[pd.DataFrame, Any]:
         raise FileNotFoundError(f"{name} needs --tables")
     else:
         file, target, options = _TABLES[name]
-        frame = pd.read_csv(settings.tables / file, **options).dropna(subset=target)
+        frame = pd.read_csv(settings.tables / file, **options)
+        target = frame.columns[-1] if target is None else target
+        frame = frame.dropna(subset=target)
     frame = frame.drop(columns=["arr_time", "air_time"], errors="ignore")  # They leak the delay.
     frame = frame.sample(min(settings.rows(len(frame)), len(frame)), random_state=0)
     return frame.drop(columns=target).rename(columns=str), frame[target].to_numpy()
@@ -131,6 +146,10 @@ WORKLOADS = {
     "adult": Workload("adult, 100 trees", table("adult"), 100, classifies=True),
     "letter": Workload("letter, 100 trees", table("letter"), 100, classifies=True),
     "repeated": Workload("repeated rows (generated), 40 trees", repeated, 40, classifies=True),
+    **{
+        name: Workload(f"{name}, 100 trees", table(name), 100, None, name in _MEDIUM_CLASSIFICATION)
+        for name in _MEDIUM
+    },
 } | {
     name: Workload(title, load, trees, classifies=classifies, headline=False)
     for name, title, load, trees, classifies in [
@@ -154,7 +173,9 @@ WORKLOADS = {
         ("wide", "2,000 × 5,000", generated(2000, 5000, lambda r, s: r.random(s)), 2, False),
     ]
 }
-TABLES = ("wine", "california", "diamonds", "flights", "adult", "letter", "repeated")
+DEFAULTS_TABLES = ("wine", "california", "diamonds", "flights", "adult", "letter", "repeated")
+TABLES = (*DEFAULTS_TABLES, *_MEDIUM)
+SERIAL_TABLES = ("letter", "adult", "electricity", "california", "diamonds")
 PREDICTED = {name: WORKLOADS[name] for name in ("stumps", "depth8", "full")} | {
     name: replace(work, title=work.title.partition(",")[0] + ", 100 trees", trees=100)
     for name, work in WORKLOADS.items()
