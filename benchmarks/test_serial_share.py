@@ -63,13 +63,12 @@ def test_serial_share(benchmark, load, settings, clock_parallel_calls, name, tas
     X, y = read_table(name, settings)
     kind = "Classifier" if WORKLOADS[name].classifies else "Regressor"
     forest = getattr(fastbag, f"RandomForest{kind}")(n_jobs=THREADS, random_state=0).fit(X, y)
+    tuned = getattr(fastbag, f"AutoForest{kind}")(n_jobs=THREADS, random_state=0)
     run = {
         "fit": lambda: forest.fit(X, y),
         "predict": lambda: forest.predict(X),
         "sweep": lambda: fastbag.SweepCV(forest, GRID, cv=3, refit=False, n_jobs=THREADS).fit(X, y),
-        "tune": lambda: getattr(fastbag, f"AutoForest{kind}")(n_jobs=THREADS, random_state=0).fit(
-            X, y
-        ),
+        "tune": lambda: tuned.fit(X, y),
     }[task]
     run()  # Kernels must be compiled before they are wrapped.
     parallel, shares = clock_parallel_calls(), []

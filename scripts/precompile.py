@@ -89,6 +89,15 @@ def use_forests() -> None:
         votes.add(forest, cells, slice(None), model.row_bags.counts(slice(0, len(forest))), 1)
         shap_values(model, cells, 1)
         out_of_bag_importance(out_of_bag_fold(model, table(cells, n_classes=2)), 1)
+    # Narrow sparse X is expanded for a prediction, so only this reaches the sparse traversal.
+    wide = sparse.hstack([SPARSE, sparse.csr_array((len(X), 1000))], format="csr")
+    forest.leaves(wide, 1)
+    forest.mean(wide, 1)
+
+
+def use_gini_grower() -> None:
+    """Fit enough trees for the Gini grower to be chosen."""
+    fit(table(X, n_classes=3))
 
 
 # The slowest come first. One grower serves Poisson and all else that needs floating-point sums.
@@ -97,6 +106,7 @@ WORKLOADS: list[Callable[[], Any]] = [
     partial(fit, table(X), criterion="poisson"),
     partial(fit, table(SPARSE), criterion="poisson"),
     partial(fit, table(X), splitter="random"),
+    use_gini_grower,
     partial(fit, table(SPARSE)),
 ]
 
