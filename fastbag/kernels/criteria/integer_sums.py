@@ -103,6 +103,16 @@ def quantise(node: Node, moments: Moments, factor: float) -> IntSummary:
 
 
 @inline
+def summarise_regression(node: Node) -> IntSummary:
+    """Write the node's mean as its prediction, and return its summary for squared error."""
+    moments = target_moments(node)
+    node.value[0] = moments.mean
+    if moments.low == moments.high:
+        return pure_int_summary(moments.weight)
+    return quantise(node, moments, 1.0)
+
+
+@inline
 def one_sum_gain(summary: IntSummary, left: SideSums) -> float:
     """Return the gain of a split in `ONE_SUM` mode.
 
@@ -146,24 +156,23 @@ class IntegerSums(NamedTuple):
 
     def summarise(self, criterion: Criterion, sorter: Sorter, node: Node) -> IntSummary:
         """Choose the node's mode, write its prediction, and return its summary."""
+        if criterion.kind == SQUARED_ERROR:
+            return summarise_regression(node)
         moments, value = target_moments(node), node.value
         pure = moments.low == moments.high
-        factor = 1.0
-        if criterion.kind == SQUARED_ERROR:
-            value[0] = moments.mean
+        if len(value) == 2:
+            value[0] = (moments.weight - moments.total) / moments.weight
+            value[1] = moments.mean
+        elif pure:
+            set_single_class(node, moments.low)
         else:
-            if len(value) == 2:
-                value[0] = (moments.weight - moments.total) / moments.weight
-                value[1] = moments.mean
-            elif pure:
-                set_single_class(node, moments.low)
-            else:
-                summary = count_classes(criterion, node, moments.weight)
-                if summary.n_classes > 2:
-                    return summary
-            # With two classes, Gini impurity is proportional to the variance of the targets.
-            factor = math.sqrt(2) / (moments.high - moments.low)
-        return pure_int_summary(moments.weight) if pure else quantise(node, moments, factor)
+            summary = count_classes(criterion, node, moments.weight)
+            if summary.n_classes > 2:
+                return summary
+        if pure:
+            return pure_int_summary(moments.weight)
+        # With two classes, Gini impurity is proportional to the variance of the targets.
+        return quantise(node, moments, math.sqrt(2) / (moments.high - moments.low))
 
 
 @inline

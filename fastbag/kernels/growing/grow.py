@@ -2,7 +2,7 @@
 
 `grow_tree` is the main loop. It takes a node from the queue, summarises it, asks the splitter for
 its best split, partitions its rows and queues its children. Numba compiles the loop once for each
-type of splitter.
+type of splitter. Where it can, it hands a whole regression subtree to the faster `presorted/`.
 """
 
 import math
@@ -19,9 +19,16 @@ from fastbag.kernels.growing.node_queue import (
     has_next,
     pop_node,
     push_root,
-    write_entry,
 )
+from fastbag.kernels.growing.presorted.subtree import Subtree, can_presort, grow_subtree
 from fastbag.kernels.growing.sparse_values import SparseValueBuffer, append_classes
+from fastbag.kernels.growing.steps import (
+    gains_enough,
+    needs_search,
+    sends_missing_right,
+    write_children,
+    write_summary,
+)
 from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
 from fastbag.kernels.growing.workspace import GrowerWorkspace
 from fastbag.kernels.jit import inline, kernel
@@ -36,18 +43,11 @@ from fastbag.kernels.layout import (
     GrowthRules,
     Node,
     RankTiles,
-    Split,
     as_int,
 )
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import TreeNodes, has_sparse_values, write_node
-from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.features import reset_pool
-from fastbag.kernels.splitters.interface import NodeSummary
-from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
-
-# A decrease that equals `min_decrease` must not fail by rounding.
-_DECREASE_TOLERANCE = 1e-12
 
 
 class TrainingArrays(NamedTuple):
@@ -75,33 +75,6 @@ class TreeBuffers(NamedTuple):
 
     trees: TreeNodes
     sparse_values: SparseValueBuffer
-
-
-@inline
-def gains_enough(split: Split, summary: NodeSummary, rules: GrowthRules, bag_weight: float) -> bool:
-    """Return whether a split is valid and satisfies `min_impurity_decrease`."""
-    decrease = split.gain * summary.unit * summary.unit / bag_weight
-    return not (split.gain < 0 or decrease < rules.min_decrease * (1 - _DECREASE_TOLERANCE))
-
-
-@inline
-def sends_missing_right(split: Split, summary: NodeSummary) -> bool:
-    """Return whether NaN goes right. If the node has none, NaN follows the heavier child."""
-    if split.n_missing_left + split.n_missing_right == 0:
-        return 2 * split.weight_left <= summary.weight
-    return split.n_missing_right > 0
-
-
-@inline
-def write_children(
-    left: Array, right: Array, node: Node, split: Split, number: int, depth: int
-) -> None:
-    """Fill in the queue entries `left` and `right`. `number` is the left child's node number."""
-    n_left = split.n_present_left + split.n_missing_left
-    left_key = random_bits(node.key, as_int(LEFT_KEY))
-    right_key = random_bits(node.key, as_int(RIGHT_KEY))
-    write_entry(left, left_key, number, node.start, n_left, depth)
-    write_entry(right, right_key, number + 1, node.start + n_left, node.size - n_left, depth)
 
 
 @inline
@@ -177,19 +150,26 @@ def grow_tree(
             residuals=workspace.residuals,
             classes=workspace.classes,
         )
+        if can_presort(workspace.presorted, criterion, rules, node, depth):
+            rows_in_x = compact.rows[: tiles.n_rows if start < compacted_until else 0]
+            subtree = Subtree(node, bag_weight, rows_in_x, queue.entries[position:], bag, out)
+            n_nodes, depth = grow_subtree(
+                workspace.presorted, splitter.scan, splitter.cancel, rules, subtree, n_nodes
+            )
+            if n_nodes == 0:
+                return 0, 0
+            tree_depth = max(tree_depth, depth)
+            continue
         summary = splitter.sums.summarise(criterion, splitter.scan.sorter, node)
         if len(criterion.directions):
             clip_value(node)
-        out.sizes[number] = size
-        out.weights[number] = summary.weight
-        out.impurities[number] = summary.impurity
+        write_summary(out, number, size, summary)
         tree_depth = max(tree_depth, depth)
         if depth == 0:
             root_loss, root_unit = summary.loss, summary.unit
 
         split = NO_SPLIT
-        may_split &= depth < rules.max_depth and size >= rules.min_rows_split
-        if may_split and not summary.pure:
+        if may_split and needs_search(rules, size, depth) and not summary.pure:
             split = splitter.find_split(criterion, rules, node, summary)
             if splitter.cancel[0] or n_nodes + 2 > len(out.nodes):
                 return 0, 0

@@ -8,7 +8,9 @@ from fastbag.kernels.criteria.classes import allocate_classes
 from fastbag.kernels.growing.bag import Bag, allocate_bag
 from fastbag.kernels.growing.compact import CompactTiles, allocate_compact
 from fastbag.kernels.growing.node_queue import NodeQueue, allocate_node_queue
+from fastbag.kernels.growing.presorted.subtree import PresortedBuffers, allocate_presorted
 from fastbag.kernels.layout import F64, GrowthRules, NodeClasses
+from fastbag.kernels.splitters.integer.splitter import IntegerSplitter
 from fastbag.kernels.splitters.interface import Splitter
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_empty
@@ -24,12 +26,16 @@ class GrowerWorkspace(NamedTuple):
     residuals: F64
     classes: NodeClasses
     splitter: Splitter
+    presorted: PresortedBuffers | None  # None keeps that code out of the other splitters' kernels.
 
 
 def allocate_workspace(
     n_rows: int, n_values: int, rules: GrowthRules, splitter: Splitter
 ) -> GrowerWorkspace:
     """Return a workspace for bags of up to `n_rows` distinct rows."""
+    presorted = None
+    if isinstance(splitter, IntegerSplitter):
+        presorted = allocate_presorted(n_rows, len(splitter.pool.features), n_values, rules)
     return GrowerWorkspace(
         bag=allocate_bag(n_rows),
         queue=allocate_node_queue(n_rows, rules),
@@ -38,6 +44,7 @@ def allocate_workspace(
         residuals=aligned_empty(n_rows + LANES),
         classes=allocate_classes(n_values),
         splitter=splitter,
+        presorted=presorted,
     )
 
 

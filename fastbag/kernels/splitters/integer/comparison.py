@@ -2,31 +2,38 @@
 
 import math
 
+import numpy as np
+
 from fastbag.kernels.criteria.integer_sums import IntSummary, one_sum_gain
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Node, SideSums, Split
 from fastbag.kernels.splitters.ties import wins_tie
+from fastbag.kernels.vectors.lanes import Lanes, rounded, to_lanes
 
 # The relative error allowed for a gain in float32. Each of its few operations loses 6e-8 at most.
 FLOAT32_MARGIN = 1e-5
+ROW_ROUNDING = 0.51  # 1/2 for rounding a residual, and a little for computing it.
 
 
 @inline
-def better_split(node: Node, best: Split, other: Split) -> Split:
-    """Return the split with the higher gain.
+def is_better(node: Node, other: Split, best: Split) -> bool:
+    """Return whether `other` has a higher gain than `best`, or wins a tie with it.
 
     A tie goes to the feature that is first in the node's tie order, then to the lower threshold,
     and then to the split that sends missing values right.
     """
     if other.gain != best.gain:
-        wins = other.gain > best.gain
-    elif other.feature != best.feature:
-        wins = wins_tie(node, other.feature, best.feature)
-    elif other.n_present_left != best.n_present_left:
-        wins = other.n_present_left < best.n_present_left
-    else:
-        wins = other.n_missing_left < best.n_missing_left
-    return other if wins else best
+        return other.gain > best.gain
+    if other.feature != best.feature:
+        return wins_tie(node, other.feature, best.feature)
+    if other.n_present_left != best.n_present_left:
+        return other.n_present_left < best.n_present_left
+    return other.n_missing_left < best.n_missing_left
+
+
+@inline
+def better_split(node: Node, best: Split, other: Split) -> Split:
+    return other if is_better(node, other, best) else best
 
 
 @inline
@@ -81,3 +88,22 @@ def coarse_scale(summary: IntSummary, max_sum: float) -> float:
     inequality, their sum before scaling is at most sqrt(weight * squared error).
     """
     return max_sum / math.sqrt(summary.weight * summary.squares + 1)
+
+
+@inline
+def coarse_residuals(summary: IntSummary, weights: Lanes, residuals: Lanes, scale: float) -> Lanes:
+    """Return eight of `Node.residuals` as coarse integers: centred, scaled and rounded."""
+    mean = summary.total / summary.weight
+    return to_lanes(rounded((residuals - weights * mean) * scale), np.int32)
+
+
+@inline
+def min_coarse_gain(node: Node, max_gain: float) -> float:
+    """Return the lowest coarse gain that the best split can have, given the highest of any split.
+
+    Rounding moves the square root of a gain by at most sqrt(n) / 2, and so a difference of two
+    such roots by at most sqrt(n). docs/splitters.md has the proof.
+    """
+    max_root = math.sqrt(max(max_gain, 0.0))
+    margin = 2 * ROW_ROUNDING * math.sqrt(node.size)
+    return max(max_root * (1 - FLOAT32_MARGIN) - margin, 0.0) ** 2

@@ -18,7 +18,11 @@ from fastbag.kernels.layout import I32, I64, MISSING, TOP_RANK, Node, as_int
 from fastbag.kernels.splitters.binning import MIN_BIN_BITS, choose_bin_bits
 from fastbag.kernels.splitters.columns import fetch_block
 from fastbag.kernels.splitters.features import FeatureSubset
-from fastbag.kernels.splitters.integer.comparison import coarse_scale
+from fastbag.kernels.splitters.integer.comparison import (
+    ROW_ROUNDING,
+    coarse_residuals,
+    coarse_scale,
+)
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
@@ -32,7 +36,6 @@ MAX_CLASSES = _MAX_SUMS >> MIN_BIN_BITS
 CHUNK_ROWS = 1 << 16
 
 _MAX_COARSE_SUM = 2.0**30  # Half the range of int32, so that rounding cannot overflow it.
-_ROW_ROUNDING = 0.51  # 1/2 for rounding a residual, and a little for computing it.
 _SHARE_ROUNDING = 2e-6  # Times the node's weight: the margin for float32 class proportions.
 
 
@@ -110,12 +113,10 @@ def group_rows(hist: IntHistogram, chunk: Node, summary: IntSummary, scale: floa
             store(hist.groups, offset, positions * LANES)
             store(hist.amounts, offset, load_counts(chunk, offset))
         return 0
-    mean = summary.total / summary.weight
     totals = to_lanes(0, np.int32)
     for offset in range(0, chunk.size, LANES):
         weights = load_weights(chunk, offset)
-        residuals = simd.rounded((load(chunk.residuals, offset) - weights * mean) * scale)
-        coarse = to_lanes(residuals, np.int32)
+        coarse = coarse_residuals(summary, weights, load(chunk.residuals, offset), scale)
         totals += coarse
         magnitudes = to_lanes(simd.maximum(coarse, 0 - coarse), np.int64)
         counts = to_lanes(to_lanes(weights, np.int32), np.int64)
@@ -136,7 +137,7 @@ def prepare_histogram(hist: IntHistogram, node: Node, summary: IntSummary) -> Hi
         margin = _SHARE_ROUNDING * summary.weight
     else:
         n_groups, max_residual = 2, summary.max_residual * scale + 1
-        margin = _ROW_ROUNDING * math.sqrt(node.size)
+        margin = ROW_ROUNDING * math.sqrt(node.size)
     rows_per_two_bins = _ROWS_PER_BIN * n_groups
     bin_bits = choose_bin_bits(2 * node.size, rows_per_two_bins, n_groups, MAX_INT_BINS, _MAX_SUMS)
     return HistParams(summary, n_groups, bin_bits, scale, margin, max_residual, total)

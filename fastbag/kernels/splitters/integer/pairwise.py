@@ -28,7 +28,12 @@ from fastbag.kernels.layout import (
 )
 from fastbag.kernels.splitters.columns import fetch_block
 from fastbag.kernels.splitters.features import FeatureSubset, feature_in
-from fastbag.kernels.splitters.integer.comparison import FLOAT32_MARGIN, coarse_scale, score_rank
+from fastbag.kernels.splitters.integer.comparison import (
+    coarse_residuals,
+    coarse_scale,
+    min_coarse_gain,
+    score_rank,
+)
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
@@ -63,15 +68,18 @@ def allocate_pairwise(n_slots: int) -> PairwiseBuffers:
 
 
 @inline
+def pack_lanes(summary: IntSummary, weights: Lanes, residuals: Lanes) -> Lanes:
+    """Return the packed sums that each of eight rows adds to a side."""
+    coarse = coarse_residuals(summary, weights, residuals, coarse_scale(summary, _MAX_COARSE_SUM))
+    return coarse << _RESIDUAL_SHIFT | to_lanes(weights, np.int32) << _ROW_BITS | 1
+
+
+@inline
 def pack_rows(buffers: PairwiseBuffers, node: Node, summary: IntSummary) -> int:
     """Fill `buffers.packed`, and return the packed sums of the whole node."""
-    mean = summary.total / summary.weight
-    scale = coarse_scale(summary, _MAX_COARSE_SUM)
     for offset in range(0, node.size, LANES):
-        weights = load(node.weights, offset)
-        coarse = simd.rounded((load(node.residuals, offset) - weights * mean) * scale)
-        packed = to_lanes(coarse, np.int32) << _RESIDUAL_SHIFT
-        store(buffers.packed, offset, packed | to_lanes(weights, np.int32) << _ROW_BITS | 1)
+        packed = pack_lanes(summary, load(node.weights, offset), load(node.residuals, offset))
+        store(buffers.packed, offset, packed)
     node_sums = 0
     for index in range(node.size):
         node_sums += buffers.packed[index]
@@ -159,10 +167,7 @@ def search_pairwise(
         max_gains = simd.maximum(max_gains, max_gain)
         any_missing |= missing_lanes
 
-    # Rounding moves the square root of a gain by at most sqrt(n) / 2, and so a difference of two
-    # such roots by at most sqrt(n). docs/splitters.md has the proof.
-    max_root = math.sqrt(max(simd.lane_max(max_gains), 0.0))
-    min_gain = max(max_root * (1 - FLOAT32_MARGIN) - math.sqrt(node.size), 0.0) ** 2
+    min_gain = min_coarse_gain(node, simd.lane_max(max_gains))
     best = NO_SPLIT
     for first in range(0, subset.size, LANES):
         if not simd.mask_to_bits(load(buffers.max_gains, first) >= min_gain):

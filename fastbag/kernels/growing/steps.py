@@ -1,0 +1,85 @@
+"""The steps of growing a node that do not depend on how its split was found."""
+
+import numpy as np
+
+from fastbag.kernels.growing.node_queue import write_entry
+from fastbag.kernels.growing.thresholds import pending_threshold
+from fastbag.kernels.jit import inline
+from fastbag.kernels.layout import F64, U32, Array, GrowthRules, Node, Split, as_int
+from fastbag.kernels.nodes import TreeNodes, write_node
+from fastbag.kernels.sampling.hashing import random_bits
+from fastbag.kernels.splitters.interface import NodeSummary
+from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
+
+# A decrease that equals `min_decrease` must not fail by rounding.
+_DECREASE_TOLERANCE = 1e-12
+
+
+@inline
+def write_summary(out: TreeNodes, number: int, size: int, summary: NodeSummary) -> None:
+    out.sizes[number] = size
+    out.weights[number] = summary.weight
+    out.impurities[number] = summary.impurity
+
+
+@inline
+def needs_search(rules: GrowthRules, size: int, depth: int) -> bool:
+    """Return whether the limits on depth and size let a node split."""
+    return depth < rules.max_depth and size >= rules.min_rows_split
+
+
+@inline
+def gains_enough(split: Split, summary: NodeSummary, rules: GrowthRules, bag_weight: float) -> bool:
+    """Return whether a split is valid and satisfies `min_impurity_decrease`."""
+    decrease = split.gain * summary.unit * summary.unit / bag_weight
+    return not (split.gain < 0 or decrease < rules.min_decrease * (1 - _DECREASE_TOLERANCE))
+
+
+@inline
+def sends_missing_right(split: Split, summary: NodeSummary) -> bool:
+    """Return whether NaN goes right. If the node has none, NaN follows the heavier child."""
+    if split.n_missing_left + split.n_missing_right == 0:
+        return 2 * split.weight_left <= summary.weight
+    return split.n_missing_right > 0
+
+
+@inline
+def write_children(
+    left: Array, right: Array, node: Node, split: Split, number: int, depth: int
+) -> None:
+    """Fill in the queue entries `left` and `right`. `number` is the left child's node number."""
+    n_left = split.n_present_left + split.n_missing_left
+    left_key = random_bits(node.key, as_int(LEFT_KEY))
+    right_key = random_bits(node.key, as_int(RIGHT_KEY))
+    write_entry(left, left_key, number, node.start, n_left, depth)
+    write_entry(right, right_key, number + 1, node.start + n_left, node.size - n_left, depth)
+
+
+@inline
+def write_leaf(out: TreeNodes, number: int) -> None:
+    """Make a node a leaf of a tree whose thresholds are pending."""
+    zero = as_int(0)
+    write_node(out.nodes[number], pending_threshold(zero, zero), as_int(number), zero, False)
+
+
+@inline
+def view_node(
+    ancestor: Node, key: np.uint64, start: int, size: int, arrays: tuple[U32, F64, F64], value: F64
+) -> Node:
+    """Return a node with an ancestor's limits and buffers, and these rows, weights and targets."""
+    return Node(
+        key=key,
+        start=start,
+        size=size,
+        tiles=ancestor.tiles,
+        rows=arrays[0],
+        weights=arrays[1],
+        targets=arrays[2],
+        min_rows=ancestor.min_rows,
+        min_weight=ancestor.min_weight,
+        min_value=ancestor.min_value,
+        max_value=ancestor.max_value,
+        value=value,
+        residuals=ancestor.residuals,
+        classes=ancestor.classes,
+    )

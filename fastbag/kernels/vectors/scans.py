@@ -1,0 +1,58 @@
+"""The vector functions with which a sorted list is scanned. They follow the rules of `lanes.py`."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+
+from fastbag.kernels.vectors.lanes_type import INT32, LANES, Emitter, LanesType, primitive
+
+_HALF = LANES // 2
+
+
+@primitive(lambda lanes: lanes)
+def prefix_sum(e: Emitter) -> Any:
+    """`prefix_sum(lanes)` returns the running totals of eight integers, like `np.cumsum`.
+
+    Each half is summed on its own first, because AVX2 and NEON shift cheaply only within 128 bits.
+    """
+    sums = e.values[0]
+    zeros = ir.Constant(sums.type, None)  # In a shuffle, index `LANES` picks one of these.
+    steps = [[k - shift if k % _HALF >= shift else LANES for k in range(LANES)] for shift in (1, 2)]
+    for sources in (*steps, [LANES] * _HALF + [_HALF - 1] * _HALF):
+        sums = e.builder.add(sums, e.shuffle(sums, zeros, sources))
+    return sums
+
+
+@primitive(lambda lanes: lanes)
+def broadcast_last(e: Emitter) -> Any:
+    """`broadcast_last(lanes)` returns a vector with the last lane's value in every lane."""
+    return e.shuffle(e.values[0], e.values[0], [e.lanes.count - 1] * e.lanes.count)
+
+
+@primitive(lambda array, keys, first: LanesType(array.dtype))
+def gather_by_low_half(e: Emitter) -> Any:
+    """`gather_by_low_half(array, keys, first)` returns `array[keys[first : first + 8] & 0xFFFF]`.
+
+    It loads the keys one by one, which is faster than extracting them from a vector for `gather`.
+    """
+    from_keys = Emitter(e.context, e.builder, e.result(*e.types[1:]), e.values[1:])
+    first, int64 = e.scalar(2, types.intp), ir.IntType(64)
+    vector = ir.Constant(e.context.get_value_type(e.result), None)
+    for lane in range(LANES):
+        key = e.builder.load(from_keys.address(e.builder.add(first, int64(lane)), 1))
+        index = e.builder.zext(e.builder.trunc(key, ir.IntType(16)), int64)
+        vector = e.builder.insert_element(vector, e.builder.load(e.address(index, 1)), INT32(lane))
+    return vector
+
+
+@primitive(lambda lanes: LanesType(types.int32, lanes.count))
+def float32_bits(e: Emitter) -> Any:
+    """`float32_bits(lanes)` reinterprets float32 as int32. Non-negative floats keep their order."""
+    return e.builder.bitcast(e.values[0], e.context.get_value_type(e.result))
+
+
+@primitive(lambda lanes: LanesType(types.float32, lanes.count))
+def float32_from_bits(e: Emitter) -> Any:
+    """`float32_from_bits(lanes)` undoes `float32_bits`."""
+    return e.builder.bitcast(e.values[0], e.context.get_value_type(e.result))
