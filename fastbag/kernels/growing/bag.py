@@ -7,7 +7,7 @@ import numpy as np
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I32, MISSING, TOP_RANK, U32, Node, Split, as_int
 from fastbag.kernels.vectors import lanes as simd
-from fastbag.kernels.vectors.lanes import LANES, load, to_lanes, where
+from fastbag.kernels.vectors.lanes import LANES, gather, load, store, to_lanes, where
 from fastbag.kernels.vectors.selection import append_selected
 
 _NO_INDEX = -1
@@ -69,6 +69,12 @@ def fill_bag(bag: Bag, counts: I32, weights: F64, targets: F64) -> tuple[int, fl
 
 
 @inline
+def rank_mask(split: Split) -> int:
+    """Return the mask for which a row goes left if `rank & mask <= split.rank`."""
+    return TOP_RANK if split.n_missing_right else -1  # `TOP_RANK` ranks missing rows last.
+
+
+@inline
 def partition(
     bag: Bag, node: Node, split: Split, ranks: I32, destination: np.uint32
 ) -> tuple[int, int]:
@@ -78,7 +84,7 @@ def partition(
     highest rank on the left and the row with the lowest rank on the right, between which the
     threshold will lie.
     """
-    mask = TOP_RANK if split.n_missing_right else -1  # `TOP_RANK` ranks missing rows last.
+    mask = rank_mask(split)
     n_left = split.n_present_left + split.n_missing_left
     left, right = as_int(0), n_left + LANES  # The gap absorbs vector writes past the left list.
     highest_left = to_lanes(MISSING, np.int32)
@@ -95,13 +101,14 @@ def partition(
         highest_left, below = where(nearer, row_ranks, highest_left), where(nearer, indices, below)
         nearer = goes_right & (row_ranks <= lowest_right)
         lowest_right, above = where(nearer, row_ranks, lowest_right), where(nearer, indices, above)
-    for index in range(node.size):
-        item = np.uint32(where(index < n_left, index, index + LANES))
-        source = np.uint32(bag.selected[item])
-        target = np.uint32(destination + index)
-        bag.rows[target] = node.rows[source]
-        bag.weights[target] = node.weights[source]
-        bag.targets[target] = node.targets[source]
+    for offset in range(0, node.size, LANES):
+        indices, at = simd.lane_numbers() + offset, as_int(destination) + offset
+        lefts, rights = load(bag.selected, offset), load(bag.selected, offset + LANES)
+        inside = indices < node.size  # The other lanes belong to another node, and must be kept.
+        sources = where(inside, where(indices < n_left, lefts, rights), 0)
+        store(bag.rows, at, where(inside, gather(node.rows, sources), load(bag.rows, at)))
+        store(bag.weights, at, where(inside, gather(node.weights, sources), load(bag.weights, at)))
+        store(bag.targets, at, where(inside, gather(node.targets, sources), load(bag.targets, at)))
     is_highest = highest_left == simd.lane_max(highest_left)
     last_left = simd.lane_max(where(is_highest, below, _NO_INDEX))
     is_lowest = lowest_right == simd.lane_min(lowest_right)

@@ -152,7 +152,9 @@ def grow_tree(
         )
         if can_presort(workspace.presorted, criterion, rules, node, depth):
             rows_in_x = compact.rows[: tiles.n_rows if start < compacted_until else 0]
-            subtree = Subtree(node, bag_weight, rows_in_x, queue.entries[position:], bag, out)
+            subtree = Subtree(
+                node, bag_weight, rows_in_x, queue.entries[position:], bag, out, data.X
+            )
             n_nodes, depth = grow_subtree(
                 workspace.presorted, splitter.scan, splitter.cancel, rules, subtree, n_nodes
             )

@@ -46,6 +46,13 @@ def gather_by_low_half(e: Emitter) -> Any:
     return vector
 
 
+@primitive(lambda array, indices, lanes: types.none if lanes.dtype == array.dtype else None)
+def scatter(e: Emitter) -> None:
+    """`scatter(array, indices, lanes)` overwrites the items at eight indices, in lane order."""
+    for lane, address in enumerate(e.lane_addresses()):
+        e.builder.store(e.builder.extract_element(e.values[2], INT32(lane)), address)
+
+
 @primitive(lambda lanes: LanesType(types.int32, lanes.count))
 def float32_bits(e: Emitter) -> Any:
     """`float32_bits(lanes)` reinterprets float32 as int32. Non-negative floats keep their order."""

@@ -12,17 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import I32, LOW_32_BITS, MISSING, U32, RankTiles, as_int
+from fastbag.kernels.layout import I32, LOW_32_BITS, MISSING, TOP_RANK, U32, Node, RankTiles, as_int
+from fastbag.kernels.splitters.columns import NodeColumn
 from fastbag.kernels.splitters.features import column_start
 from fastbag.kernels.vectors import lanes as simd
-from fastbag.kernels.vectors.lanes import LANES, load, store, where
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, where
 from fastbag.kernels.vectors.memory import aligned_empty
-from fastbag.kernels.vectors.scans import gather_by_low_half
+from fastbag.kernels.vectors.scans import gather_by_low_half, scatter
 from fastbag.kernels.vectors.selection import ALL_LANES, compress
 from fastbag.kernels.vectors.sorting import Sorter, allocate_sorter, sort_by_rank
 
 ROW_BITS = 16
 MAX_LIST_ROWS = 2**ROW_BITS - 1  # The highest 16-bit rank is left for `MISSING`.
+_NO_ROW = MAX_LIST_ROWS
 LIST_OVERHEAD = 1 + LANES  # Also the size of the smallest node that has lists.
 
 
@@ -109,24 +111,49 @@ def sort_tiles(lists: SortedLists, tiles: RankTiles) -> None:
 
 
 @inline
-def mark_sides(lists: SortedLists, rows: U32, n_left: int, size: int) -> None:
-    """Prepare `partition_lists` to send the first `n_left` of `size` rows left."""
-    for index in range(size):
-        lists.by_row[rows[index]] = index - n_left
+def rank_of(entries: Lanes) -> Lanes:
+    """Return the rank of an entry, or of each of eight."""
+    return (((entries >> ROW_BITS) + 1) & MAX_LIST_ROWS) - 1  # The highest becomes `MISSING`.
 
 
 @inline
-def partition_entries(lists: SortedLists, source: int, size: int, left: int, right: int) -> None:
-    """Copy the entries at `source`, in order, to `left` if marked negative and else to `right`."""
-    entries, sides = lists.entries, lists.by_row
+def write_by_row(lists: SortedLists, rows: Lanes, count: int, items: Lanes) -> None:
+    """Write the first `count` of eight items to `lists.by_row`."""
+    scatter(lists.by_row, where(simd.lane_numbers() < count, rows, _NO_ROW), items)
+
+
+@inline
+def fetch_ranks(lists: SortedLists, at: int, node: Node, column: NodeColumn) -> bool:
+    """Do as `fetch_column` does with the list at `at`, and leave its ranks in `lists.by_row` too."""
+    for offset in range(0, node.size, LANES):
+        entries = load(lists.entries, at + 1 + offset)
+        write_by_row(lists, entries & MAX_LIST_ROWS, node.size - offset, rank_of(entries))
+    for offset in range(0, node.size, LANES):
+        store(column.ranks, offset, gather_by_low_half(lists.by_row, node.rows, offset))
+    return bool(rank_of(lists.entries[np.uint64(at + node.size)]) == MISSING)
+
+
+@inline
+def left_lanes(lists: SortedLists, first: int, test: tuple[int, int]) -> int:
+    """Return a bit for each of eight entries that go left. `test` is a rank mask and a rank."""
+    ranks = gather_by_low_half(lists.by_row, lists.entries, first)
+    return int(simd.mask_to_bits(ranks & test[0] <= test[1]))
+
+
+@inline
+def partition_entries(
+    lists: SortedLists, test: tuple[int, int], source: int, size: int, left: int, right: int
+) -> None:
+    """Copy `size` entries from `source`, in order, to `left` or `right`."""
+    entries = lists.entries
     # Loads run one step ahead. `vectors/selection.py` explains why they would stall otherwise.
     following = load(entries, source)
-    goes_left = simd.mask_to_bits(gather_by_low_half(sides, entries, source) < 0)
+    goes_left = left_lanes(lists, source, test)
     for ahead in range(source + LANES, source + LANES + size, LANES):
         current, bits = following, goes_left
         to_left, to_right = compress(current, bits), compress(current, bits ^ ALL_LANES)
         following = load(entries, ahead)
-        goes_left = simd.mask_to_bits(gather_by_low_half(sides, entries, ahead) < 0)
+        goes_left = left_lanes(lists, ahead, test)
         store(entries, left, to_left)
         store(entries, right, to_right)
         left += simd.count_bits(bits)
@@ -141,7 +168,12 @@ def list_varies(entries: I32, at: int, size: int) -> bool:
 
 @inline
 def partition_lists(
-    lists: SortedLists, parent: NodeLists, count: int, left: NodeLists, right: NodeLists
+    lists: SortedLists,
+    test: tuple[int, int],
+    parent: NodeLists,
+    count: int,
+    left: NodeLists,
+    right: NodeLists,
 ) -> tuple[int, int]:
     """Divide a node's `count` lists between its children, and return how many each keeps."""
     entries = lists.entries
@@ -150,7 +182,7 @@ def partition_lists(
         source = parent.first + slot * parent.stride
         to_left, to_right = left.first + n_left * left.stride, right.first + n_right * right.stride
         entries[np.uint64(to_left)] = entries[np.uint64(to_right)] = entries[np.uint64(source)]
-        partition_entries(lists, source + 1, parent.size, to_left + 1, to_right + 1)
+        partition_entries(lists, test, source + 1, parent.size, to_left + 1, to_right + 1)
         n_left += list_varies(entries, to_left, left.size)
         n_right += list_varies(entries, to_right, right.size)
     return n_left, n_right
@@ -160,9 +192,13 @@ def partition_lists(
 def select_root(lists: SortedLists, tiles: RankTiles, rows: U32, size: int, depth: int) -> None:
     """Give the root of a subtree its lists, from those that `sort_tiles` wrote."""
     for row in range(tiles.n_rows):
-        lists.by_row[row] = 0
-    mark_sides(lists, rows, size, size)
+        lists.by_row[row] = 1
+    for index in range(size):
+        lists.by_row[rows[index]] = 0
+    is_in_root = as_int(TOP_RANK), as_int(0)
     root = lists_of_node(lists, as_int(0), size, depth)
     others = NodeLists(lists.discarded, as_int(0), tiles.n_rows - size)
     all_rows = lists_of_tiles(lists, tiles)
-    lists.counts[0] = partition_lists(lists, all_rows, tiles.n_features, root, others)[0]
+    lists.counts[0] = partition_lists(lists, is_in_root, all_rows, tiles.n_features, root, others)[
+        0
+    ]

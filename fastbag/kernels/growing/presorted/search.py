@@ -17,12 +17,13 @@ from fastbag.kernels.growing.presorted.lists import (
     ROW_BITS,
     NodeLists,
     SortedLists,
+    fetch_ranks,
+    rank_of,
     row_of,
+    write_by_row,
 )
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import F32, I32, INVALID_GAIN, MISSING, NO_SPLIT, Node, Split, as_int
-from fastbag.kernels.splitters.columns import fetch_column
-from fastbag.kernels.splitters.features import column_start
+from fastbag.kernels.layout import F32, INVALID_GAIN, MISSING, NO_SPLIT, Node, Split, as_int
 from fastbag.kernels.splitters.integer.comparison import (
     coarse_residuals,
     coarse_scale,
@@ -48,7 +49,6 @@ class ListGains(NamedTuple):
 
     gains: F32  # Shape (slot, position), flattened: of the split after that entry of that list.
     max_gains: F32  # By slot: the highest of them.
-    packed: I32  # By index: the row's coarse residual and weight.
 
 
 class CoarseSums(NamedTuple):
@@ -62,13 +62,12 @@ class CoarseSums(NamedTuple):
 def allocate_gains(n_rows: int, n_features: int) -> ListGains:
     return ListGains(
         gains=aligned_empty((n_rows + LIST_OVERHEAD) * n_features if n_rows else 0, np.float32),
-        max_gains=np.empty(n_features, np.float32),
-        packed=aligned_empty(n_rows + LANES, np.int32),
+        max_gains=np.empty(n_features + LANES, np.float32),
     )
 
 
 @inline
-def pack_by_row(lists: SortedLists, packed: I32, node: Node, summary: IntSummary) -> CoarseSums:
+def pack_by_row(lists: SortedLists, node: Node, summary: IntSummary) -> CoarseSums:
     """Write each row's packed residual and weight to `lists.by_row`, and return their sums."""
     max_scale = _MAX_COARSE_RESIDUAL / (MAX_ROW_WEIGHT * summary.max_residual)
     scale = min(coarse_scale(summary, _MAX_COARSE_SUM), max_scale)
@@ -77,9 +76,8 @@ def pack_by_row(lists: SortedLists, packed: I32, node: Node, summary: IntSummary
         weights = load_weights(node, offset)
         coarse = coarse_residuals(summary, weights, load(node.residuals, offset), scale)
         totals += coarse
-        store(packed, offset, coarse << _WEIGHT_BITS | to_lanes(weights, np.int32))
-    for index in range(node.size):
-        lists.by_row[node.rows[index]] = packed[index]
+        packed = coarse << _WEIGHT_BITS | to_lanes(weights, np.int32)
+        write_by_row(lists, load(node.rows, offset), node.size - offset, packed)
     return CoarseSums(node.size, as_int(summary.weight), as_int(simd.lane_sum(totals)))
 
 
@@ -147,13 +145,6 @@ def surviving_range(gains: F32, node: Node, min_gain: float) -> tuple[int, int]:
 
 
 @inline
-def rank_of(node: Node, feature: int, entry: int) -> int:
-    """Return the rank that an entry's row has in the tiles."""
-    at = column_start(node.tiles, feature) + row_of(entry) * LANES
-    return as_int(node.tiles.ranks[np.uint64(at)])
-
-
-@inline
 def search_lists(
     lists: SortedLists,
     buffers: ListGains,
@@ -164,7 +155,7 @@ def search_lists(
     count: int,
 ) -> Split:
     """Return the best split of a node with `count` lists, and leave its ranks in `scan.column`."""
-    sums, zero = pack_by_row(lists, buffers.packed, node, summary), as_int(0)
+    sums, zero = pack_by_row(lists, node, summary), as_int(0)
     max_gain = INVALID_GAIN
     for slot in range(count):
         first, gains = place.first + slot * place.stride + 1, buffers.gains[slot * place.stride :]
@@ -176,16 +167,25 @@ def search_lists(
         max_gain = max(max_gain, buffers.max_gains[slot])
 
     min_gain = np.float32(min_coarse_gain(node, max_gain * summary.weight) / summary.weight)
-    best = NO_SPLIT
-    for slot in range(count):
-        if buffers.max_gains[slot] >= min_gain:
-            entries = lists.entries[place.first + slot * place.stride :]
-            feature = as_int(entries[0])
-            first, last = surviving_range(buffers.gains[slot * place.stride :], node, min_gain)
-            low = rank_of(node, feature, entries[1 + first]) + 1
-            high = rank_of(node, feature, entries[1 + last])
-            window = Window(feature, low, high, fetch_column(node, feature, scan.column))
+    best, best_at, at = NO_SPLIT, zero, zero
+    for group in range(0, count, LANES):
+        survive = (load(buffers.max_gains, group) >= min_gain) & (
+            simd.lane_numbers() < count - group
+        )
+        slots = simd.mask_to_bits(survive)
+        while slots:
+            offset = (group + simd.lowest_bit(slots)) * place.stride
+            slots &= slots - 1
+            at = place.first + offset
+            first, last = surviving_range(buffers.gains[offset:], node, min_gain)
+            low, high = (
+                rank_of(lists.entries[at + 1 + first]) + 1,
+                rank_of(lists.entries[at + 1 + last]),
+            )
+            has_missing = fetch_ranks(lists, at, node, scan.column)
+            window = Window(as_int(lists.entries[at]), low, high, has_missing)
             best = scan_one_sum(scan, node, summary, window, best)
-    if best.gain >= 0 and scan.column.feature[0] != best.feature:
-        fetch_column(node, best.feature, scan.column)
+            best_at = where(best.feature == window.feature, at, best_at)
+    if best_at != at:
+        fetch_ranks(lists, best_at, node, scan.column)
     return best

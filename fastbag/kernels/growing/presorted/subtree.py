@@ -6,14 +6,13 @@ import numpy as np
 
 from fastbag.kernels.criteria.integer_sums import summarise_regression
 from fastbag.kernels.criteria.summary import SQUARED_ERROR, Criterion, load_weights
-from fastbag.kernels.growing.bag import Bag, bag_offset, partition
+from fastbag.kernels.growing.bag import Bag, bag_offset, partition, rank_mask
 from fastbag.kernels.growing.compact import COMPACT_RANKS
 from fastbag.kernels.growing.presorted.lists import (
     MAX_LIST_ROWS,
     SortedLists,
     allocate_lists,
     lists_of_node,
-    mark_sides,
     partition_lists,
     select_root,
     sort_tiles,
@@ -50,13 +49,17 @@ from fastbag.kernels.layout import (
     Array,
     GrowthRules,
     Node,
+    RankTiles,
+    Split,
     as_int,
 )
-from fastbag.kernels.nodes import TreeNodes, write_node
+from fastbag.kernels.matrix import DenseMatrix
+from fastbag.kernels.nodes import TreeNodes, feature_of, write_node
 from fastbag.kernels.splitters.window import ScanBuffers
-from fastbag.kernels.vectors.lanes import LANES, float_bits, mask_to_bits
+from fastbag.kernels.vectors.lanes import LANES, float_bits, mask_to_bits, prefetch
 
 _MAX_SORTED_CELLS = 1 << 20
+_PREFETCH_ROWS = 48
 _MIN_LEVELS = 1
 _MAX_SORTED_PER_ROW = 4
 
@@ -80,6 +83,7 @@ class Subtree(NamedTuple):
     stack: Array  # The root's entry in the `NodeQueue`, followed by the free entries.
     bag: Bag
     out: TreeNodes
+    X: DenseMatrix
 
 
 def allocate_presorted(
@@ -135,15 +139,33 @@ def renumber_rows(nodes: Array, rows_in_x: U32) -> None:
 
 
 @inline
-def partition_node(
-    lists: SortedLists, rows: U32, start: int, n_left: int, size: int, depth: int
-) -> None:
-    """Give a node's children their lists. `rows` are the left child's and then the right's."""
-    mark_sides(lists, rows, n_left, size)
+def prefetch_cells(nodes: Array, X: DenseMatrix) -> None:
+    """Start to load the cells that `set_thresholds` will read, since the lists have evicted X."""
+    for node in nodes:
+        rows = float_bits(node["threshold"])
+        for row in rows >> 32, rows & LOW_32_BITS:
+            if len(X.singles):
+                prefetch(X.singles, row * X.n_features + feature_of(node))
+            else:
+                prefetch(X.doubles, row * X.n_features + feature_of(node))
+
+
+@inline
+def prefetch_ranks(tiles: RankTiles, rows: U32, size: int) -> None:
+    """Start to load the ranks of some rows, which only their small subtrees will read."""
+    for tile in range(0, tiles.n_features * tiles.n_rows, LANES * tiles.n_rows):
+        for index in range(size):
+            prefetch(tiles.ranks, tile + rows[index] * LANES)
+
+
+@inline
+def partition_node(lists: SortedLists, split: Split, start: int, size: int, depth: int) -> None:
+    """Give a node's children their lists. `lists.by_row` must hold the split feature's ranks."""
+    n_left, test = split.n_present_left + split.n_missing_left, (rank_mask(split), split.rank)
     parent = lists_of_node(lists, start, size, depth)
     left = lists_of_node(lists, start, n_left, depth + 1)
     right = lists_of_node(lists, start + n_left, size - n_left, depth + 1)
-    counts = partition_lists(lists, parent, as_int(lists.counts[start]), left, right)
+    counts = partition_lists(lists, test, parent, as_int(lists.counts[start]), left, right)
     lists.counts[start], lists.counts[start + n_left] = counts
 
 
@@ -157,7 +179,7 @@ def grow_nodes(
     n_nodes: int,
 ) -> tuple[int, int]:
     """Grow a subtree depth first, once its root has lists. Return as `grow_subtree` does."""
-    root, bag_weight, _, stack, bag, out = subtree
+    root, bag_weight, _, stack, bag, out, _ = subtree
     lists, n_stacked, max_depth = buffers.lists, 1, as_int(0)
     while n_stacked:
         n_stacked -= 1
@@ -202,9 +224,13 @@ def grow_nodes(
         n_stacked += 2
         n_nodes += 2
         n_left = split.n_present_left + split.n_missing_left
+        if size > _PREFETCH_ROWS >= n_left:
+            prefetch_ranks(node.tiles, bag.rows[offset:], n_left)
+        if size > _PREFETCH_ROWS >= size - n_left:
+            prefetch_ranks(node.tiles, bag.rows[offset + n_left :], size - n_left)
         larger = max(n_left, size - n_left)
         if larger > MAX_SMALL_ROWS and needs_search(rules, larger, depth + 1):
-            partition_node(lists, bag.rows[offset:], start, n_left, size, depth)
+            partition_node(lists, split, start, size, depth)
     return n_nodes, max_depth
 
 
@@ -234,4 +260,6 @@ def grow_subtree(
     if is_copy and end:
         renumber_rows(nodes[number : number + 1], subtree.rows_in_x)
         renumber_rows(nodes[n_nodes:end], subtree.rows_in_x)
+    else:
+        prefetch_cells(nodes[n_nodes:end], subtree.X)
     return end, max_depth
