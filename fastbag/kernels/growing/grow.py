@@ -5,7 +5,6 @@ its best split, partitions its rows and queues its children. Numba compiles the 
 type of splitter. Where it can, it hands a whole regression subtree to the faster `presorted/`.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +19,19 @@ from fastbag.kernels.growing.node_queue import (
     pop_node,
     push_root,
 )
-from fastbag.kernels.growing.presorted.subtree import Subtree, can_presort, grow_subtree
+from fastbag.kernels.growing.presorted.choice import can_presort, note_leaf_size
+from fastbag.kernels.growing.presorted.output import GrowingTree
+from fastbag.kernels.growing.presorted.subtree import Subtree, grow_subtree
 from fastbag.kernels.growing.sparse_values import SparseValueBuffer, append_classes
 from fastbag.kernels.growing.steps import (
     gains_enough,
     needs_search,
     sends_missing_right,
     write_children,
+    write_leaf,
     write_summary,
 )
-from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
+from fastbag.kernels.growing.threshold_queue import flush_thresholds, queue_threshold
 from fastbag.kernels.growing.workspace import GrowerWorkspace
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import (
@@ -115,13 +117,15 @@ def grow_tree(
     """
     out = nodes_from(buffers.trees, root)
     bag, queue, splitter = workspace.bag, workspace.queue, workspace.splitter
+    thresholds, presorted = workspace.thresholds, workspace.presorted
     criterion, sparse_values = data.criterion, buffers.sparse_values
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
     tiles, compact, column = data.tiles, workspace.compact, splitter.scan.column
     max_rows = max_rows_to_compact(tiles, rules, criterion)
-    tree_depth = compacted_until = zero = as_int(0)
-    n_nodes = zero + 1
+    tree_depth = compacted_until = as_int(0)
+    n_nodes = as_int(1)
     root_loss = root_unit = 1.0
+    thresholds.size[0] = 0
     push_root(queue, rules, key, bag_size)
     while has_next(queue):
         position, may_split = pop_node(queue)
@@ -150,14 +154,11 @@ def grow_tree(
             residuals=workspace.residuals,
             classes=workspace.classes,
         )
-        if can_presort(workspace.presorted, criterion, rules, node, depth):
+        if can_presort(presorted, criterion, node):
             rows_in_x = compact.rows[: tiles.n_rows if start < compacted_until else 0]
-            subtree = Subtree(
-                node, bag_weight, rows_in_x, queue.entries[position:], bag, out, data.X
-            )
-            n_nodes, depth = grow_subtree(
-                workspace.presorted, splitter.scan, splitter.cancel, rules, subtree, n_nodes
-            )
+            tree = GrowingTree(out, bag_weight, data.X, rows_in_x, thresholds)
+            subtree = Subtree(node, queue.entries[position:], bag, splitter.scan, splitter.cancel)
+            n_nodes, depth = grow_subtree(presorted, rules, subtree, tree, n_nodes)
             if n_nodes == 0:
                 return 0, 0
             tree_depth = max(tree_depth, depth)
@@ -180,17 +181,17 @@ def grow_tree(
         if is_recorded and not append_classes(sparse_values, root + number, node):
             return 0, 0
         if is_leaf:
-            threshold = math.inf if rules.random else pending_threshold(zero, zero)
-            write_node(out.nodes[number], threshold, number, zero, False)
+            write_leaf(out, number)
             continue
 
         below, above = partition(bag, node, split, column.ranks, bag_offset(bag, start, depth + 1))
         if start < compacted_until:
             below, above = as_int(compact.rows[below]), as_int(compact.rows[above])
-        threshold = column.threshold[0] if rules.random else pending_threshold(below, above)
         out.close_sides[number] = column.close_sides[0]
         missing_right = sends_missing_right(split, summary)
-        write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
+        write_node(out.nodes[number], column.threshold[0], n_nodes, split.feature, missing_right)
+        if not rules.random:
+            queue_threshold(thresholds, out, data.X, number, below, above)
         relative_gain = split.gain / root_loss * (summary.unit / root_unit) ** 2
         children = add_children(queue, n_nodes, relative_gain)
         left, right = queue.entries[children[0]], queue.entries[children[1]]
@@ -198,8 +199,8 @@ def grow_tree(
         direction = direction_of(criterion, split.feature)
         bound_children(left, right, node, direction, column.middle_value[0])
         n_nodes += 2
-    if not rules.random:
-        set_thresholds(out.nodes[:n_nodes], out.close_sides, data.X)
+    flush_thresholds(thresholds, out.nodes, out.close_sides, data.X)
+    note_leaf_size(presorted, bag_size, n_nodes)
     return n_nodes, tree_depth
 
 

@@ -1,9 +1,10 @@
 """The steps of growing a node that do not depend on how its split was found."""
 
+import math
+
 import numpy as np
 
 from fastbag.kernels.growing.node_queue import write_entry
-from fastbag.kernels.growing.thresholds import pending_threshold
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, U32, Array, GrowthRules, Node, Split, as_int
 from fastbag.kernels.nodes import TreeNodes, write_node
@@ -57,9 +58,8 @@ def write_children(
 
 @inline
 def write_leaf(out: TreeNodes, number: int) -> None:
-    """Make a node a leaf of a tree whose thresholds are pending."""
-    zero = as_int(0)
-    write_node(out.nodes[number], pending_threshold(zero, zero), as_int(number), zero, False)
+    write_node(out.nodes[number], math.inf, as_int(number), as_int(0), False)
+    out.close_sides[number] = 0
 
 
 @inline

@@ -8,7 +8,8 @@ from fastbag.kernels.criteria.classes import allocate_classes
 from fastbag.kernels.growing.bag import Bag, allocate_bag
 from fastbag.kernels.growing.compact import CompactTiles, allocate_compact
 from fastbag.kernels.growing.node_queue import NodeQueue, allocate_node_queue
-from fastbag.kernels.growing.presorted.subtree import PresortedBuffers, allocate_presorted
+from fastbag.kernels.growing.presorted.choice import PresortedBuffers, allocate_presorted
+from fastbag.kernels.growing.threshold_queue import ThresholdQueue, allocate_threshold_queue
 from fastbag.kernels.layout import F64, GrowthRules, NodeClasses
 from fastbag.kernels.splitters.integer.splitter import IntegerSplitter
 from fastbag.kernels.splitters.interface import Splitter
@@ -21,6 +22,7 @@ class GrowerWorkspace(NamedTuple):
 
     bag: Bag
     queue: NodeQueue
+    thresholds: ThresholdQueue
     compact: CompactTiles
     value: F64
     residuals: F64
@@ -39,6 +41,7 @@ def allocate_workspace(
     return GrowerWorkspace(
         bag=allocate_bag(n_rows),
         queue=allocate_node_queue(n_rows, rules),
+        thresholds=allocate_threshold_queue(),
         compact=allocate_compact(),
         value=np.empty(n_values),
         residuals=aligned_empty(n_rows + LANES),

@@ -2,7 +2,7 @@
 
 The rows are sorted once. A stable partition then gives each child its lists, still sorted.
 
-A *list* is the number of a feature, an entry for each row, and eight items of padding. An *entry*
+A *list* is the number of a feature, an entry for each row, and eight copies of the last entry. An *entry*
 holds the row's number in its lower 16 bits, and its rank among the sorted rows in its upper 16.
 Missing rows come last. A node's lists lie end to end, and those of constant features are left out.
 """
@@ -16,7 +16,7 @@ from fastbag.kernels.layout import I32, LOW_32_BITS, MISSING, TOP_RANK, U32, Nod
 from fastbag.kernels.splitters.columns import NodeColumn
 from fastbag.kernels.splitters.features import column_start
 from fastbag.kernels.vectors import lanes as simd
-from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, where
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.kernels.vectors.scans import gather_by_low_half, scatter
 from fastbag.kernels.vectors.selection import ALL_LANES, compress
@@ -124,7 +124,7 @@ def write_by_row(lists: SortedLists, rows: Lanes, count: int, items: Lanes) -> N
 
 @inline
 def fetch_ranks(lists: SortedLists, at: int, node: Node, column: NodeColumn) -> bool:
-    """Do as `fetch_column` does with the list at `at`, and leave its ranks in `lists.by_row` too."""
+    """Do as `fetch_column` does, from the list at `at`. `lists.by_row` gets the ranks too."""
     for offset in range(0, node.size, LANES):
         entries = load(lists.entries, at + 1 + offset)
         write_by_row(lists, entries & MAX_LIST_ROWS, node.size - offset, rank_of(entries))
@@ -161,9 +161,11 @@ def partition_entries(
 
 
 @inline
-def list_varies(entries: I32, at: int, size: int) -> bool:
-    """Return whether the list that begins at `at` holds more than one rank."""
-    return bool((entries[np.uint64(at + 1)] ^ entries[np.uint64(at + size)]) >> ROW_BITS != 0)
+def finish_list(entries: I32, at: int, size: int) -> bool:
+    """Write the padding of the list at `at`, and return whether it holds more than one rank."""
+    first, last = entries[np.uint64(at + 1)], entries[np.uint64(at + size)]
+    store(entries, at + 1 + size, to_lanes(last, np.int32))
+    return bool((first ^ last) >> ROW_BITS != 0)
 
 
 @inline
@@ -183,8 +185,8 @@ def partition_lists(
         to_left, to_right = left.first + n_left * left.stride, right.first + n_right * right.stride
         entries[np.uint64(to_left)] = entries[np.uint64(to_right)] = entries[np.uint64(source)]
         partition_entries(lists, test, source + 1, parent.size, to_left + 1, to_right + 1)
-        n_left += list_varies(entries, to_left, left.size)
-        n_right += list_varies(entries, to_right, right.size)
+        n_left += finish_list(entries, to_left, left.size)
+        n_right += finish_list(entries, to_right, right.size)
     return n_left, n_right
 
 

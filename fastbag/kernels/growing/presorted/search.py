@@ -111,7 +111,7 @@ def scan_list(
     lowest = node.min_rows - missing.rows - 1
     stop = node.size - missing.rows - node.min_rows
     totals, weights = to_lanes(missing.total, np.int32), to_lanes(missing.weight, np.int32)
-    positions = simd.lane_numbers()
+    has_limits = missing.rows > 0 or node.min_rows > 1 or min_weight > 1
     max_gain = to_lanes(INVALID_GAIN, np.float32)
     for offset in range(0, stop, LANES):
         at = first + offset
@@ -122,14 +122,15 @@ def scan_list(
         right_weight = sums.weight - left_weight
         left_total = to_lanes(totals, np.float32) - left_weight * mean
         allowed = (load(entries, at) ^ load(entries, at + 1)) >> ROW_BITS != 0
-        allowed &= (positions >= lowest) & (positions < stop)
-        allowed &= simd.minimum(left_weight, right_weight) >= min_weight
+        if has_limits:  # Otherwise it is enough that the padding repeats the last rank.
+            positions = simd.lane_numbers() + offset
+            allowed &= (positions >= lowest) & (positions < stop)
+            allowed &= simd.minimum(left_weight, right_weight) >= min_weight
         gain = where(allowed, left_total * left_total / (left_weight * right_weight), INVALID_GAIN)
         if missing.rows:
             gain = simd.maximum(gain, load(gains, offset))
         store(gains, offset, gain)
         max_gain = simd.maximum(max_gain, gain)
-        positions += LANES
     return max_gain
 
 

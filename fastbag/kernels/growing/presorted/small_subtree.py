@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.criteria.integer_sums import pure_int_summary, summarise_regression
+from fastbag.kernels.growing.presorted.output import GrowingTree, write_split
 from fastbag.kernels.growing.presorted.small_search import (
     SplitMasks,
     allocate_masks,
@@ -17,15 +18,13 @@ from fastbag.kernels.growing.presorted.small_search import (
 from fastbag.kernels.growing.steps import (
     gains_enough,
     needs_search,
-    sends_missing_right,
     view_node,
     write_leaf,
     write_summary,
 )
-from fastbag.kernels.growing.thresholds import pending_threshold
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, U32, Array, GrowthRules, Node, as_int
-from fastbag.kernels.nodes import TreeNodes, write_node
+from fastbag.kernels.nodes import TreeNodes
 from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
 from fastbag.kernels.vectors import lanes as simd
@@ -78,12 +77,11 @@ def grow_small_subtree(
     rules: GrowthRules,
     root: Node,
     entry: Array,
-    bag_weight: float,
-    out: TreeNodes,
+    tree: GrowingTree,
     n_nodes: int,
 ) -> tuple[int, int]:
     """Grow the subtree of `root`, whose queue entry is `entry`. Return as `grow_subtree` does."""
-    subtree, stack = read_subtree(buffers.masks, root), buffers.stack
+    subtree, stack, out = read_subtree(buffers.masks, root), buffers.stack, tree.out
     max_depth = as_int(entry["depth"])
     write_pending(stack[0], root.key, as_int(entry["number"]), (1 << root.size) - 1, max_depth)
     n_stacked = 1
@@ -104,16 +102,12 @@ def grow_small_subtree(
         if summary.pure or not needs_search(rules, size, depth):
             continue
         split, left, below, above = search_masks(buffers.masks, subtree, node, summary, members)
-        if not gains_enough(split, summary, rules, bag_weight):
+        if not gains_enough(split, summary, rules, tree.bag_weight):
             continue
         if n_nodes + 2 > len(out.nodes):
             return 0, 0
-        below, above = as_int(root.rows[np.uint32(below)]), as_int(root.rows[np.uint32(above)])
-        threshold, missing_right = (
-            pending_threshold(below, above),
-            sends_missing_right(split, summary),
-        )
-        write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
+        rows = as_int(root.rows[np.uint32(below)]), as_int(root.rows[np.uint32(above)])
+        write_split(tree, number, n_nodes, split, summary, rows)
         # To avoid a branch, each child is both written as a single row and put on the stack. It
         # stays there, and is written again later, only if it has more rows.
         for child, side, stream in (
