@@ -12,7 +12,7 @@ Each node is scored in one of two modes:
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,7 +36,7 @@ INTEGER_CRITERIA = (SQUARED_ERROR, GINI)
 # Up to this bag weight, squared class counts are exact and quantised targets keep at least 25 bits.
 MAX_INTEGER_WEIGHT = 2.0**26
 ONE_SUM, CLASS_COUNTS = range(2)
-_SUM_BITS = 52  # Rounding adds at most 1/2 to each row, so sums stay below 2**53.
+SUM_BITS = 52  # Rounding adds at most 1/2 to each row, so sums stay below 2**53.
 
 
 class IntSummary(NamedTuple):
@@ -52,6 +52,16 @@ class IntSummary(NamedTuple):
     squares: float = 0.0  # `ONE_SUM`: an upper bound on the squared error of the quantised targets.
     max_residual: float = 0.0  # `ONE_SUM`: an upper bound on their distance from their mean.
     n_classes: int = 0  # `CLASS_COUNTS`: the number of classes present.
+
+
+class NodeSums(Protocol):
+    """The sums of a whole node in `ONE_SUM` mode, or vectors of them for several nodes."""
+
+    @property
+    def weight(self) -> float: ...
+
+    @property
+    def total(self) -> float: ...
 
 
 _PURE_DEFAULTS = IntSummary(weight=0.0)[1:]  # Kernels do not apply a named tuple's defaults.
@@ -72,7 +82,7 @@ def quantise(node: Node, moments: Moments, factor: float) -> IntSummary:
     and 1e-170 safe to square. The impurity is the variance of the targets times `factor**2`.
     """
     weight, low, high = moments.weight, moments.low, moments.high
-    scale = power_of_two_scale(as_int(_SUM_BITS), weight * (high - low))
+    scale = power_of_two_scale(as_int(SUM_BITS), weight * (high - low))
     centre = (moments.mean - low) * scale
     totals = errors = to_lanes(0, np.float64)
     for offset in range(0, node.size, LANES):
@@ -113,7 +123,7 @@ def summarise_regression(node: Node) -> IntSummary:
 
 
 @inline
-def one_sum_gain(summary: IntSummary, left: SideSums) -> float:
+def one_sum_gain(summary: NodeSums, left: SideSums) -> float:
     """Return the gain of a split in `ONE_SUM` mode.
 
     With sums L and R and weights Wl and Wr, it is (L Wr - R Wl)**2 / (Wl Wr W). In this form,

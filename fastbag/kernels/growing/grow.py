@@ -2,7 +2,7 @@
 
 `grow_tree` is the main loop. It takes a node from the queue, summarises it, asks the splitter for
 its best split, partitions its rows and queues its children. Numba compiles the loop once for each
-type of splitter. Where it can, it hands a whole regression subtree to the faster `presorted/`.
+type of splitter. Where it can, it hands a regression subtree to `presorted/` or to `batched/`.
 """
 
 from typing import NamedTuple
@@ -12,6 +12,12 @@ import numpy as np
 from fastbag.kernels.criteria.monotonic import clip_value, direction_of
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.growing.bag import bag_offset, fill_bag, partition
+from fastbag.kernels.growing.batched.grow import (
+    defer_subtree,
+    finish_batches,
+    start_batches,
+)
+from fastbag.kernels.growing.batched.output import GrowingTree
 from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, max_rows_to_compact
 from fastbag.kernels.growing.node_queue import (
     add_children,
@@ -20,7 +26,6 @@ from fastbag.kernels.growing.node_queue import (
     push_root,
 )
 from fastbag.kernels.growing.presorted.choice import can_presort, note_leaf_size
-from fastbag.kernels.growing.presorted.output import GrowingTree
 from fastbag.kernels.growing.presorted.subtree import Subtree, grow_subtree
 from fastbag.kernels.growing.sparse_values import SparseValueBuffer, append_classes
 from fastbag.kernels.growing.steps import (
@@ -117,7 +122,7 @@ def grow_tree(
     """
     out = nodes_from(buffers.trees, root)
     bag, queue, splitter = workspace.bag, workspace.queue, workspace.splitter
-    thresholds, presorted = workspace.thresholds, workspace.presorted
+    thresholds, batches, presorted = workspace.thresholds, workspace.batches, workspace.presorted
     criterion, sparse_values = data.criterion, buffers.sparse_values
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
     tiles, compact, column = data.tiles, workspace.compact, splitter.scan.column
@@ -126,6 +131,8 @@ def grow_tree(
     n_nodes = as_int(1)
     root_loss = root_unit = 1.0
     thresholds.size[0] = 0
+    tree = GrowingTree(out, bag_weight, data.X, data.tiles, bag, thresholds)
+    max_deferred = start_batches(batches, criterion, bag_weight)
     push_root(queue, rules, key, bag_size)
     while has_next(queue):
         position, may_split = pop_node(queue)
@@ -154,11 +161,16 @@ def grow_tree(
             residuals=workspace.residuals,
             classes=workspace.classes,
         )
-        if can_presort(presorted, criterion, node):
+        is_small = 2 <= size <= max_deferred
+        if is_small or (max_deferred > 0 and can_presort(presorted, node)):
             rows_in_x = compact.rows[: tiles.n_rows if start < compacted_until else 0]
-            tree = GrowingTree(out, bag_weight, data.X, rows_in_x, thresholds)
-            subtree = Subtree(node, queue.entries[position:], bag, splitter.scan, splitter.cancel)
-            n_nodes, depth = grow_subtree(presorted, rules, subtree, tree, n_nodes)
+            if is_small:
+                n_nodes, depth = defer_subtree(batches, rules, tree, entry, rows_in_x, n_nodes)
+            else:
+                subtree = Subtree(
+                    node, queue.entries[position:], splitter.scan, splitter.cancel, rows_in_x
+                )
+                n_nodes, depth = grow_subtree(presorted, batches, rules, subtree, tree, n_nodes)
             if n_nodes == 0:
                 return 0, 0
             tree_depth = max(tree_depth, depth)
@@ -199,6 +211,9 @@ def grow_tree(
         direction = direction_of(criterion, split.feature)
         bound_children(left, right, node, direction, column.middle_value[0])
         n_nodes += 2
+    if max_deferred:
+        n_nodes, depth = finish_batches(batches, rules, tree, n_nodes)
+        tree_depth = max(tree_depth, depth)
     flush_thresholds(thresholds, out.nodes, out.close_sides, data.X)
     note_leaf_size(presorted, bag_size, n_nodes)
     return n_nodes, tree_depth

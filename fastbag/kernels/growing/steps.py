@@ -12,12 +12,14 @@ from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.interface import NodeSummary
 from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
 
+NodeNumber = int | np.uint32  # As an index, an unsigned number needs no test for wrapping around.
+
 # A decrease that equals `min_decrease` must not fail by rounding.
 _DECREASE_TOLERANCE = 1e-12
 
 
 @inline
-def write_summary(out: TreeNodes, number: int, size: int, summary: NodeSummary) -> None:
+def write_summary(out: TreeNodes, number: NodeNumber, size: int, summary: NodeSummary) -> None:
     out.sizes[number] = size
     out.weights[number] = summary.weight
     out.impurities[number] = summary.impurity
@@ -57,7 +59,7 @@ def write_children(
 
 
 @inline
-def write_leaf(out: TreeNodes, number: int) -> None:
+def write_leaf(out: TreeNodes, number: NodeNumber) -> None:
     write_node(out.nodes[number], math.inf, as_int(number), as_int(0), False)
     out.close_sides[number] = 0
 

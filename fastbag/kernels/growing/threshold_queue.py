@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbag.kernels.growing.steps import NodeNumber
 from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import I64, U8, U32, Array
@@ -37,7 +38,7 @@ def flush_thresholds(queue: ThresholdQueue, nodes: Array, close_sides: U8, X: Ma
 
 @inline
 def queue_threshold(
-    queue: ThresholdQueue, out: TreeNodes, X: Matrix, number: int, below: int, above: int
+    queue: ThresholdQueue, out: TreeNodes, X: Matrix, number: NodeNumber, below: int, above: int
 ) -> None:
     """Arrange for a node's threshold to be set between the values of two rows of X."""
     out.nodes[number]["threshold"] = pending_threshold(below, above)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastbag.kernels.criteria.classes import allocate_classes
 from fastbag.kernels.growing.bag import Bag, allocate_bag
+from fastbag.kernels.growing.batched.grow import Batches, allocate_batches
 from fastbag.kernels.growing.compact import CompactTiles, allocate_compact
 from fastbag.kernels.growing.node_queue import NodeQueue, allocate_node_queue
 from fastbag.kernels.growing.presorted.choice import PresortedBuffers, allocate_presorted
@@ -28,16 +29,18 @@ class GrowerWorkspace(NamedTuple):
     residuals: F64
     classes: NodeClasses
     splitter: Splitter
-    presorted: PresortedBuffers | None  # None keeps that code out of the other splitters' kernels.
+    batches: Batches | None  # None keeps this code out of the other splitters' kernels.
+    presorted: PresortedBuffers | None
 
 
 def allocate_workspace(
     n_rows: int, n_values: int, rules: GrowthRules, splitter: Splitter
 ) -> GrowerWorkspace:
     """Return a workspace for bags of up to `n_rows` distinct rows."""
-    presorted = None
+    presorted = batches = None
     if isinstance(splitter, IntegerSplitter):
-        presorted = allocate_presorted(n_rows, len(splitter.pool.features), n_values, rules)
+        batches = allocate_batches(n_rows, n_values, rules)
+        presorted = allocate_presorted(n_rows, len(splitter.pool.features), rules, batches)
     return GrowerWorkspace(
         bag=allocate_bag(n_rows),
         queue=allocate_node_queue(n_rows, rules),
@@ -47,6 +50,7 @@ def allocate_workspace(
         residuals=aligned_empty(n_rows + LANES),
         classes=allocate_classes(n_values),
         splitter=splitter,
+        batches=batches,
         presorted=presorted,
     )
 

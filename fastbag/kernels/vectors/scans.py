@@ -1,4 +1,4 @@
-"""The vector functions with which a sorted list is scanned. They follow the rules of `lanes.py`."""
+"""Vector functions for prefix sums and for moving items. They follow the rules of `lanes.py`."""
 
 from typing import Any
 
@@ -53,13 +53,26 @@ def scatter(e: Emitter) -> None:
         e.builder.store(e.builder.extract_element(e.values[2], INT32(lane)), address)
 
 
-@primitive(lambda lanes: LanesType(types.int32, lanes.count))
-def float32_bits(e: Emitter) -> Any:
-    """`float32_bits(lanes)` reinterprets float32 as int32. Non-negative floats keep their order."""
-    return e.builder.bitcast(e.values[0], e.context.get_value_type(e.result))
+@primitive(lambda lanes, lane: lanes.dtype)
+def lane_at(e: Emitter) -> Any:
+    """`lane_at(lanes, lane)` returns one lane, as a scalar."""
+    return e.builder.extract_element(e.values[0], e.scalar(1, types.int64))
 
 
-@primitive(lambda lanes: LanesType(types.float32, lanes.count))
-def float32_from_bits(e: Emitter) -> Any:
-    """`float32_from_bits(lanes)` undoes `float32_bits`."""
-    return e.builder.bitcast(e.values[0], e.context.get_value_type(e.result))
+@primitive(lambda array, rows: types.UniTuple(LanesType(array.dtype), LANES))
+def gather_transposed(e: Emitter) -> Any:
+    """`gather_transposed(array, rows)` returns the eight columns of eight rows of a matrix."""
+    pointer = e.context.get_value_type(e.result.dtype).as_pointer()
+    vectors = []
+    for lane in range(LANES):
+        row = e.builder.zext(e.builder.extract_element(e.values[1], INT32(lane)), ir.IntType(64))
+        address = e.address(e.builder.mul(row, row.type(LANES)), LANES)
+        vectors.append(e.builder.load(e.builder.bitcast(address, pointer), align=1))
+    for bit in (4, 2, 1):  # Each round exchanges one bit of the row's and the column's number.
+        lower = [k - bit + LANES if k & bit else k for k in range(LANES)]
+        upper = [k + LANES if k & bit else k + bit for k in range(LANES)]
+        vectors = [
+            e.shuffle(vectors[k & ~bit], vectors[k | bit], upper if k & bit else lower)
+            for k in range(LANES)
+        ]
+    return e.context.make_tuple(e.builder, e.result, vectors)

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.criteria.summary import SQUARED_ERROR, Criterion, load_weights
+from fastbag.kernels.criteria.summary import load_weights
+from fastbag.kernels.growing.batched.grow import Batches
 from fastbag.kernels.growing.compact import COMPACT_RANKS
 from fastbag.kernels.growing.presorted.lists import (
+    LIST_OVERHEAD,
     MAX_LIST_ROWS,
     SortedLists,
     allocate_lists,
@@ -21,16 +23,9 @@ from fastbag.kernels.growing.presorted.search import (
     ListGains,
     allocate_gains,
 )
-from fastbag.kernels.growing.presorted.small_subtree import (
-    MAX_SMALL_ROWS,
-    SmallBuffers,
-    allocate_small,
-)
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import (
-    ALL_FEATURES,
     F64,
-    NO_LEAF_LIMIT,
     U8,
     GrowthRules,
     Node,
@@ -52,21 +47,19 @@ class PresortedBuffers(NamedTuple):
     holds_x: U8  # One element: 1 if the rows that were sorted last are all those of X.
     lists: SortedLists
     gains: ListGains
-    small: SmallBuffers
 
 
 def allocate_presorted(
-    n_rows: int, n_features: int, n_values: int, rules: GrowthRules
+    n_rows: int, n_features: int, rules: GrowthRules, batches: Batches
 ) -> PresortedBuffers:
     """Return the buffers for bags of up to `n_rows` distinct rows."""
-    leaf_size = max(n_rows >> rules.max_depth, rules.min_rows_split / 2)
-    applies = n_values == 1 and rules.max_features == ALL_FEATURES
-    applies &= rules.max_leaves == NO_LEAF_LIMIT and leaf_size <= MAX_LEAF_SIZE
-    applies &= rules.screen and rules.max_pairwise_rows >= MAX_SMALL_ROWS
+    leaf_size = rules.min_rows_split / 2
+    # The nodes that are too small to have lists must be grown in batches.
+    applies = batches.max_rows >= LIST_OVERHEAD - 1 and rules.screen and leaf_size <= MAX_LEAF_SIZE
     max_sorted = min(MAX_LIST_ROWS, _MAX_SORTED_CELLS // n_features, _MAX_SORTED_PER_ROW * n_rows)
     if n_rows > max_sorted:  # X is too large, so only compact copies will be sorted.
         max_sorted = min(max_sorted, COMPACT_RANKS // n_features)
-    if not applies or max_sorted <= MAX_SMALL_ROWS:
+    if not applies or max_sorted <= batches.max_rows:
         max_sorted = n_features = 0
     n_rows = min(n_rows, max_sorted)
     return PresortedBuffers(
@@ -76,7 +69,6 @@ def allocate_presorted(
         holds_x=np.zeros(1, np.uint8),
         lists=allocate_lists(max_sorted, n_rows, n_features),
         gains=allocate_gains(n_rows, n_features),
-        small=allocate_small(n_features),
     )
 
 
@@ -88,13 +80,13 @@ def note_leaf_size(buffers: PresortedBuffers | None, n_rows: int, n_nodes: int) 
 
 
 @inline
-def can_presort(buffers: PresortedBuffers | None, criterion: Criterion, node: Node) -> bool:
+def can_presort(buffers: PresortedBuffers | None, node: Node) -> bool:
     """Return whether `grow_subtree` can grow the subtree of a node, and is likely to be faster."""
     if buffers is None:
         return False
     if node.tiles.n_rows > min(buffers.max_sorted, _MAX_SORTED_PER_ROW * node.size):
         return False
-    if criterion.kind != SQUARED_ERROR or buffers.leaf_size[0] > buffers.max_leaf_size:
+    if buffers.leaf_size[0] > buffers.max_leaf_size:
         return False
     too_heavy = 0
     for offset in range(0, node.size, LANES):

@@ -1,10 +1,10 @@
-"""Keep each node's rows sorted by every feature, as SPRINT does (Shafer et al., 1996).
+"""Keep each node's rows sorted by every feature.
 
 The rows are sorted once. A stable partition then gives each child its lists, still sorted.
 
-A *list* is the number of a feature, an entry for each row, and eight copies of the last entry. An *entry*
-holds the row's number in its lower 16 bits, and its rank among the sorted rows in its upper 16.
-Missing rows come last. A node's lists lie end to end, and those of constant features are left out.
+A *list* is the number of a feature, an entry for each row, and eight copies of the last entry. An
+*entry* holds the row's number in its lower 16 bits, and its rank among the sorted rows in its upper
+16. Missing rows come last. A node's lists lie end to end, without those of constant features.
 """
 
 from typing import NamedTuple

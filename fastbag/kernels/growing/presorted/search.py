@@ -155,7 +155,10 @@ def search_lists(
     place: NodeLists,
     count: int,
 ) -> Split:
-    """Return the best split of a node with `count` lists, and leave its ranks in `scan.column`."""
+    """Return the best split of a node with `count` lists, and fetch its feature's ranks.
+
+    Those ranks, like the split's, are the lists' own and not those of the tiles.
+    """
     sums, zero = pack_by_row(lists, node, summary), as_int(0)
     max_gain = INVALID_GAIN
     for slot in range(count):
@@ -167,7 +170,7 @@ def search_lists(
         buffers.max_gains[slot] = simd.lane_max(highest)
         max_gain = max(max_gain, buffers.max_gains[slot])
 
-    min_gain = np.float32(min_coarse_gain(node, max_gain * summary.weight) / summary.weight)
+    min_gain = min_coarse_gain(node, max_gain * summary.weight) / summary.weight
     best, best_at, at = NO_SPLIT, zero, zero
     for group in range(0, count, LANES):
         survive = (load(buffers.max_gains, group) >= min_gain) & (

@@ -1,11 +1,13 @@
-"""The main loop of a presorted subtree. Nodes of at most eight rows go to `small_subtree.py`."""
+"""The main loop of a presorted subtree. It hands its small nodes to `batched/`."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbag.kernels.criteria.integer_sums import summarise_regression
-from fastbag.kernels.growing.bag import Bag, bag_offset, partition, rank_mask
+from fastbag.kernels.growing.bag import bag_offset, partition, rank_mask
+from fastbag.kernels.growing.batched.grow import Batches, defer_subtree
+from fastbag.kernels.growing.batched.output import GrowingTree, write_split
 from fastbag.kernels.growing.presorted.choice import PresortedBuffers
 from fastbag.kernels.growing.presorted.lists import (
     SortedLists,
@@ -14,13 +16,8 @@ from fastbag.kernels.growing.presorted.lists import (
     select_root,
     sort_tiles,
 )
-from fastbag.kernels.growing.presorted.output import GrowingTree, write_split
 from fastbag.kernels.growing.presorted.search import (
     search_lists,
-)
-from fastbag.kernels.growing.presorted.small_subtree import (
-    MAX_SMALL_ROWS,
-    grow_small_subtree,
 )
 from fastbag.kernels.growing.steps import (
     gains_enough,
@@ -37,14 +34,10 @@ from fastbag.kernels.layout import (
     Array,
     GrowthRules,
     Node,
-    RankTiles,
     Split,
     as_int,
 )
 from fastbag.kernels.splitters.window import ScanBuffers
-from fastbag.kernels.vectors.lanes import LANES, prefetch
-
-_PREFETCH_ROWS = 48  # A node this small is a few microseconds away from its small subtrees.
 
 
 class Subtree(NamedTuple):
@@ -52,17 +45,9 @@ class Subtree(NamedTuple):
 
     root: Node
     stack: Array  # The root's entry in the `NodeQueue`, followed by the free entries.
-    bag: Bag
     scan: ScanBuffers
     cancel: U8
-
-
-@inline
-def prefetch_ranks(tiles: RankTiles, rows: U32, size: int) -> None:
-    """Start to load the ranks of some rows, which only their small subtrees will read."""
-    for tile in range(0, tiles.n_features * tiles.n_rows, LANES * tiles.n_rows):
-        for index in range(size):
-            prefetch(tiles.ranks, tile + rows[index] * LANES)
+    rows_in_x: U32  # By row of the root's tiles, if they are a compact copy. Otherwise empty.
 
 
 @inline
@@ -78,33 +63,36 @@ def partition_node(lists: SortedLists, split: Split, start: int, size: int, dept
 
 @inline
 def grow_nodes(
-    buffers: PresortedBuffers, rules: GrowthRules, subtree: Subtree, tree: GrowingTree, n_nodes: int
+    buffers: PresortedBuffers,
+    batches: Batches,
+    rules: GrowthRules,
+    subtree: Subtree,
+    tree: GrowingTree,
+    n_nodes: int,
 ) -> tuple[int, int]:
     """Grow a subtree depth first, once its root has lists. Return as `grow_subtree` does."""
-    root, stack, bag, scan, cancel = subtree
-    lists, out = buffers.lists, tree.out
+    root, stack, scan, cancel, rows_in_x = subtree
+    lists, bag, out = buffers.lists, tree.bag, tree.out
     n_stacked, max_depth = 1, as_int(0)
     while n_stacked:
         n_stacked -= 1
         entry = stack[np.uint32(n_stacked)]
         number, depth = entry["number"], as_int(entry["depth"])
         start, size = as_int(entry["start"]), as_int(entry["size"])
-        offset = bag_offset(bag, start, depth)
-        arrays = bag.rows[offset:], bag.weights[offset:], bag.targets[offset:]
-        node = view_node(root, entry["key"], start, size, arrays, out.values[number])
-        may_split = needs_search(rules, size, depth)
-        if may_split and size <= MAX_SMALL_ROWS:
-            n_nodes, depth = grow_small_subtree(buffers.small, rules, node, entry, tree, n_nodes)
+        if 2 <= size <= batches.max_rows:
+            n_nodes, depth = defer_subtree(batches, rules, tree, entry, rows_in_x, n_nodes)
             if n_nodes == 0:
                 return 0, 0
             max_depth = max(max_depth, depth)
             continue
 
-        max_depth = max(max_depth, depth)
+        max_depth, offset = max(max_depth, depth), bag_offset(bag, start, depth)
+        arrays = bag.rows[offset:], bag.weights[offset:], bag.targets[offset:]
+        node = view_node(root, entry["key"], start, size, arrays, out.values[number])
         summary = summarise_regression(node)
         write_summary(out, number, size, summary)
         write_leaf(out, number)
-        if summary.pure or not may_split:
+        if summary.pure or not needs_search(rules, size, depth):
             continue
         start -= root.start
         place, count = lists_of_node(lists, start, size, depth), as_int(lists.counts[start])
@@ -116,17 +104,15 @@ def grow_nodes(
 
         offset = bag_offset(bag, node.start, depth + 1)
         nearest_rows = partition(bag, node, split, scan.column.ranks, offset)
+        if len(rows_in_x):
+            nearest_rows = as_int(rows_in_x[nearest_rows[0]]), as_int(rows_in_x[nearest_rows[1]])
         write_split(tree, number, n_nodes, split, summary, nearest_rows)
         write_children(stack[np.uint32(n_stacked + 1)], entry, node, split, n_nodes, depth + 1)
         n_stacked += 2
         n_nodes += 2
         n_left = split.n_present_left + split.n_missing_left
-        if size > _PREFETCH_ROWS >= n_left:
-            prefetch_ranks(node.tiles, bag.rows[offset:], n_left)
-        if size > _PREFETCH_ROWS >= size - n_left:
-            prefetch_ranks(node.tiles, bag.rows[offset + n_left :], size - n_left)
         larger = max(n_left, size - n_left)
-        if larger > MAX_SMALL_ROWS and needs_search(rules, larger, depth + 1):
+        if larger > batches.max_rows and needs_search(rules, larger, depth + 1):
             partition_node(lists, split, start, size, depth)
     return n_nodes, max_depth
 
@@ -134,6 +120,7 @@ def grow_nodes(
 @subroutine
 def grow_subtree(
     buffers: PresortedBuffers | None,
+    batches: Batches | None,
     rules: GrowthRules,
     subtree: Subtree,
     tree: GrowingTree,
@@ -144,11 +131,11 @@ def grow_subtree(
     Return the tree's new number of nodes, and the depth of the subtree's deepest node. The number
     is 0 if the buffer for nodes is full or the fit was cancelled.
     """
-    if buffers is None:
+    if buffers is None or batches is None:
         return 0, 0
-    root, is_copy = subtree.root, len(tree.rows_in_x) > 0
+    root, is_copy = subtree.root, len(subtree.rows_in_x) > 0
     if is_copy or buffers.holds_x[0] != 1:
         sort_tiles(buffers.lists, root.tiles)
         buffers.holds_x[0] = not is_copy
     select_root(buffers.lists, root.tiles, root.rows, root.size, as_int(subtree.stack[0]["depth"]))
-    return grow_nodes(buffers, rules, subtree, tree, n_nodes)
+    return grow_nodes(buffers, batches, rules, subtree, tree, n_nodes)

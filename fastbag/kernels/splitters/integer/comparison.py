@@ -16,24 +16,21 @@ ROW_ROUNDING = 0.51  # 1/2 for rounding a residual, and a little for computing i
 
 
 @inline
-def is_better(node: Node, other: Split, best: Split) -> bool:
-    """Return whether `other` has a higher gain than `best`, or wins a tie with it.
+def better_split(node: Node, best: Split, other: Split) -> Split:
+    """Return the split with the higher gain.
 
     A tie goes to the feature that is first in the node's tie order, then to the lower threshold,
     and then to the split that sends missing values right.
     """
     if other.gain != best.gain:
-        return other.gain > best.gain
-    if other.feature != best.feature:
-        return wins_tie(node, other.feature, best.feature)
-    if other.n_present_left != best.n_present_left:
-        return other.n_present_left < best.n_present_left
-    return other.n_missing_left < best.n_missing_left
-
-
-@inline
-def better_split(node: Node, best: Split, other: Split) -> Split:
-    return other if is_better(node, other, best) else best
+        wins = other.gain > best.gain
+    elif other.feature != best.feature:
+        wins = wins_tie(node, other.feature, best.feature)
+    elif other.n_present_left != best.n_present_left:
+        wins = other.n_present_left < best.n_present_left
+    else:
+        wins = other.n_missing_left < best.n_missing_left
+    return other if wins else best
 
 
 @inline

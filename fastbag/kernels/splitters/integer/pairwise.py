@@ -68,17 +68,13 @@ def allocate_pairwise(n_slots: int) -> PairwiseBuffers:
 
 
 @inline
-def pack_lanes(summary: IntSummary, weights: Lanes, residuals: Lanes) -> Lanes:
-    """Return the packed sums that each of eight rows adds to a side."""
-    coarse = coarse_residuals(summary, weights, residuals, coarse_scale(summary, _MAX_COARSE_SUM))
-    return coarse << _RESIDUAL_SHIFT | to_lanes(weights, np.int32) << _ROW_BITS | 1
-
-
-@inline
 def pack_rows(buffers: PairwiseBuffers, node: Node, summary: IntSummary) -> int:
     """Fill `buffers.packed`, and return the packed sums of the whole node."""
+    scale = coarse_scale(summary, _MAX_COARSE_SUM)
     for offset in range(0, node.size, LANES):
-        packed = pack_lanes(summary, load(node.weights, offset), load(node.residuals, offset))
+        weights = load(node.weights, offset)
+        coarse = coarse_residuals(summary, weights, load(node.residuals, offset), scale)
+        packed = coarse << _RESIDUAL_SHIFT | to_lanes(weights, np.int32) << _ROW_BITS | 1
         store(buffers.packed, offset, packed)
     node_sums = 0
     for index in range(node.size):
