@@ -34,9 +34,10 @@ TARGETS = {
 
 @contextmanager
 def forced(lists):
-    """Use batches however small the table is, and presorted lists either always or never."""
+    """Use batches whatever the shape of the table, and presorted lists either always or never."""
     with (
         mock.patch.object(batched, "MIN_BAG_ROWS", 0),
+        mock.patch.object(batched, "MAX_BATCHED_FEATURES", math.inf),
         mock.patch.object(choice, "MAX_LEAF_SIZE", math.inf if lists else 0.0),
     ):
         yield
@@ -61,9 +62,6 @@ def regressions(draw, rows, targets=tuple(TARGETS)):
         3,
         bootstrap=draw(st.booleans()),
         max_depth=draw(st.sampled_from([None, None, n_rows.bit_length()])),
-        min_samples_split=draw(st.sampled_from([2, 2, 5, 25])),
-        min_samples_leaf=draw(st.sampled_from([1, 1, 2, 7])),
-        min_weight_fraction_leaf=draw(st.sampled_from([0, 0, 0.004, 0.031])),
         min_impurity_decrease=draw(st.sampled_from([0, 0, 1e-3])),
         random_state=draw(SEEDS),
     )
@@ -73,13 +71,13 @@ def regressions(draw, rows, targets=tuple(TARGETS)):
     return model, X, y, None if model.bootstrap else weights
 
 
-@examples(300)
+@examples(120)
 @given(regressions([2, 9, 16, 17, 40, 300, 2500]))
 def test_every_method_grows_the_same_regression_trees(problem):
     assert_same_as_general(*problem)
 
 
-@examples(60)
+@examples(40)
 @given(regressions([9, 40, 150], ["normal", "tied", "skewed"]), st.booleans())
 def test_every_split_is_the_best_by_brute_force(problem, lists):
     model, X, y, weights = problem

@@ -30,7 +30,6 @@ from fastbag.kernels.growing.presorted.subtree import Subtree, grow_subtree
 from fastbag.kernels.growing.sparse_values import SparseValueBuffer, append_classes
 from fastbag.kernels.growing.steps import (
     gains_enough,
-    needs_search,
     sends_missing_right,
     write_children,
     write_leaf,
@@ -132,7 +131,7 @@ def grow_tree(
     root_loss = root_unit = 1.0
     thresholds.size[0] = 0
     tree = GrowingTree(out, bag_weight, data.X, data.tiles, bag, thresholds)
-    max_deferred = start_batches(batches, criterion, bag_weight)
+    max_deferred = start_batches(batches, criterion)
     push_root(queue, rules, key, bag_size)
     while has_next(queue):
         position, may_split = pop_node(queue)
@@ -184,7 +183,8 @@ def grow_tree(
             root_loss, root_unit = summary.loss, summary.unit
 
         split = NO_SPLIT
-        if may_split and needs_search(rules, size, depth) and not summary.pure:
+        may_split &= depth < rules.max_depth and size >= rules.min_rows_split
+        if may_split and not summary.pure:
             split = splitter.find_split(criterion, rules, node, summary)
             if splitter.cancel[0] or n_nodes + 2 > len(out.nodes):
                 return 0, 0

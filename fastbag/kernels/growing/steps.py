@@ -26,12 +26,6 @@ def write_summary(out: TreeNodes, number: NodeNumber, size: int, summary: NodeSu
 
 
 @inline
-def needs_search(rules: GrowthRules, size: int, depth: int) -> bool:
-    """Return whether the limits on depth and size let a node split."""
-    return depth < rules.max_depth and size >= rules.min_rows_split
-
-
-@inline
 def gains_enough(split: Split, summary: NodeSummary, rules: GrowthRules, bag_weight: float) -> bool:
     """Return whether a split is valid and satisfies `min_impurity_decrease`."""
     decrease = split.gain * summary.unit * summary.unit / bag_weight

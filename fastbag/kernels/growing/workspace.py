@@ -39,8 +39,9 @@ def allocate_workspace(
     """Return a workspace for bags of up to `n_rows` distinct rows."""
     presorted = batches = None
     if isinstance(splitter, IntegerSplitter):
-        batches = allocate_batches(n_rows, n_values, rules)
-        presorted = allocate_presorted(n_rows, len(splitter.pool.features), rules, batches)
+        n_features = len(splitter.pool.features)
+        batches = allocate_batches(n_rows, n_features, n_values, rules)
+        presorted = allocate_presorted(n_rows, n_features, rules, batches)
     return GrowerWorkspace(
         bag=allocate_bag(n_rows),
         queue=allocate_node_queue(n_rows, rules),

@@ -23,7 +23,6 @@ from fastbag.kernels.growing.batched.queues import (
     push_small,
 )
 from fastbag.kernels.growing.batched.search import (
-    MAX_BATCHED_WEIGHT,
     BatchRanks,
     BatchSearch,
     BatchSides,
@@ -60,9 +59,10 @@ from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, where
 from fastbag.kernels.vectors.scans import lane_at
 
-# benchmarks/test_forests.py chose these. docs/presorted.md has the measurements.
+# Timings of fits on real and synthetic tables chose these. docs/presorted.md has the figures.
 MAX_BATCHED_ROWS = 16
-MIN_BAG_ROWS = 1000  # A smaller tree leaves most lanes empty.
+MIN_BAG_ROWS = 200  # A smaller tree leaves most lanes empty.
+MAX_BATCHED_FEATURES = 24  # With more, it is as fast to give each feature a lane.
 
 
 class Batches(NamedTuple):
@@ -75,13 +75,28 @@ class Batches(NamedTuple):
     gaps: I32  # By pair: see `close_gaps`.
 
 
-def allocate_batches(n_rows: int, n_values: int, rules: GrowthRules) -> Batches:
+def suits_batches(n_rows: int, n_features: int, rules: GrowthRules) -> bool:
+    """Return whether trees try every feature, and grow on until their leaves are about one row.
+
+    Other trees have too few small nodes to gain, so the batches need not obey limits on the size of
+    a node. The limit on depth must leave the buffer for nodes room for all the reserved numbers.
+    """
+    return (
+        n_rows >= MIN_BAG_ROWS
+        and n_features <= MAX_BATCHED_FEATURES
+        and rules.max_features == ALL_FEATURES
+        and rules.max_leaves == NO_LEAF_LIMIT
+        and rules.max_depth >= math.log2(n_rows)
+        and rules.min_rows_split == 2
+        and rules.min_rows_leaf == 1
+        and rules.min_weight_fraction == 0
+        and rules.max_pairwise_rows >= MAX_BATCHED_ROWS
+    )
+
+
+def allocate_batches(n_rows: int, n_features: int, n_values: int, rules: GrowthRules) -> Batches:
     """Return the buffers for bags of up to `n_rows` distinct rows."""
-    applies = n_values == 1 and rules.max_features == ALL_FEATURES
-    applies &= rules.max_leaves == NO_LEAF_LIMIT and n_rows >= MIN_BAG_ROWS
-    applies &= rules.max_pairwise_rows >= MAX_BATCHED_ROWS
-    # A shallower tree has few small nodes, and its buffer has no room for the numbers they reserve.
-    applies &= rules.max_depth >= math.log2(max(n_rows, 1))
+    applies = n_values == 1 and suits_batches(n_rows, n_features, rules)
     return Batches(
         max_rows=MAX_BATCHED_ROWS if applies else 0,
         queues=allocate_size_queues(),
@@ -92,14 +107,13 @@ def allocate_batches(n_rows: int, n_values: int, rules: GrowthRules) -> Batches:
 
 
 @inline
-def start_batches(batches: Batches | None, criterion: Criterion, bag_weight: float) -> int:
+def start_batches(batches: Batches | None, criterion: Criterion) -> int:
     """Prepare for a new tree, and return the size of the largest node to defer, or 0."""
     if batches is None:
         return 0
     batches.queues.counts.fill(0)
     batches.gaps.fill(0)
-    applies = criterion.kind == SQUARED_ERROR and bag_weight <= MAX_BATCHED_WEIGHT
-    return batches.max_rows if applies else 0
+    return batches.max_rows if criterion.kind == SQUARED_ERROR else 0
 
 
 @inline
@@ -145,9 +159,8 @@ def grow_batch(batches: Batches, rules: GrowthRules, tree: GrowingTree, size: in
     read_rows(batches.rows, tree.bag, nodes, size)
     summary, splits = summarise_batch(batches.rows, size), no_splits()
     may_split = summary.varies & (nodes.depth < rules.max_depth)
-    if size >= rules.min_rows_split and simd.mask_to_bits(may_split):
-        min_weight = math.ceil(rules.min_weight_fraction * tree.bag_weight)
-        search = BatchSearch(batches.rows, summary, size, rules.min_rows_leaf, min_weight)
+    if simd.mask_to_bits(may_split):
+        search = BatchSearch(batches.rows, summary, size)
         splits = search_batch(batches.ranks, search, tree.tiles, nodes.key)
     gains = summary.loss if size == 2 else splits.gain  # As `split_two_rows` rounds it.
     gains = where(may_split & (splits.gain >= 0), gains, INVALID_GAIN)

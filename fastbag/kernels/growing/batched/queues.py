@@ -12,8 +12,7 @@ from fastbag.kernels.layout import I32, U64, as_int
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, where
 
-SIZE_BITS = 5
-N_SIZES = 1 << SIZE_BITS  # A mask is an int32.
+N_SIZES = 32  # A mask is an int32.
 # The smallest full queue is served first, so seven nodes can be joined by at most sixteen children.
 _CAPACITY = 3 * LANES
 

@@ -5,13 +5,12 @@ other row's. All sums and gains are exact, so nothing is screened, and the tie r
 `better_split`.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbag.kernels.criteria.integer_sums import one_sum_gain
-from fastbag.kernels.growing.batched.queues import N_SIZES, SIZE_BITS
+from fastbag.kernels.growing.batched.queues import N_SIZES
 from fastbag.kernels.growing.batched.summaries import BatchRows, BatchSummary
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import (
@@ -32,14 +31,13 @@ from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.kernels.vectors.scans import gather_transposed
 
 _COLUMN = N_SIZES * LANES
-MAX_BATCHED_WEIGHT = 2 ** (31 - SIZE_BITS) - 1
 
 
 class BatchRanks(NamedTuple):
     """The buffers for searching a batch."""
 
     ranks: I32  # Shape (feature of one tile, index, lane), flattened.
-    amounts: I32  # Shape (index, lane), flattened: the row's weight, above a count of one.
+    weights: I32  # Shape (index, lane), flattened. Integers take half the registers of floats.
 
 
 class BatchSearch(NamedTuple):
@@ -48,8 +46,6 @@ class BatchSearch(NamedTuple):
     rows: BatchRows
     summary: BatchSummary
     size: int
-    min_rows: int  # Of each child.
-    min_weight: int
 
 
 class BatchSplits(NamedTuple):
@@ -97,36 +93,24 @@ def has_missing(ranks: I32, size: int) -> bool:
 
 
 @inline
-def gain_of(search: BatchSearch, amount: Lanes, total: Lanes) -> Lanes:
-    """Return the gains for these sums of left sides. An empty right side gives NaN, which loses."""
-    weight = to_lanes(amount >> SIZE_BITS, np.float64)
-    gain = one_sum_gain(search.summary, SideSums(as_int(0), weight, total))
-    if search.min_rows > 1 or search.min_weight > 1:
-        rows = amount & (N_SIZES - 1)
-        allowed = simd.minimum(rows, search.size - rows) >= search.min_rows
-        allowed &= simd.minimum(weight, search.summary.weight - weight) >= search.min_weight
-        gain = where(allowed, gain, math.nan)
-    return gain
-
-
-@inline
-def scan_feature(ranks: I32, amounts: I32, search: BatchSearch) -> tuple[Lanes, Lanes]:
+def scan_feature(ranks: I32, weights: I32, search: BatchSearch) -> tuple[Lanes, Lanes]:
     """Return each node's highest gain in one feature, and the lowest rank that achieves it."""
     best_gain, best_rank = to_lanes(INVALID_GAIN, np.float64), to_lanes(0, np.int32)
     end = search.size * LANES
     for at in range(0, end, 2 * LANES):  # Two candidates share the loads of each pass.
         one, other = load(ranks, at), load(ranks, min(at + LANES, end - LANES))
-        one_amount = other_amount = to_lanes(0, np.int32)
+        one_weight = other_weight = to_lanes(0, np.int32)
         one_total = other_total = to_lanes(0, np.float64)
         for row in range(0, end, LANES):
-            rank, amount = load(ranks, row), load(amounts, row)
+            rank, weight = load(ranks, row), load(weights, row)
             residual = load(search.rows.residuals, row)
-            one_amount = where(rank <= one, one_amount + amount, one_amount)
+            one_weight = where(rank <= one, one_weight + weight, one_weight)
             one_total += where(rank <= one, residual, 0)
-            other_amount = where(rank <= other, other_amount + amount, other_amount)
+            other_weight = where(rank <= other, other_weight + weight, other_weight)
             other_total += where(rank <= other, residual, 0)
-        for rank, amount, total in (one, one_amount, one_total), (other, other_amount, other_total):
-            gain = gain_of(search, amount, total)
+        for rank, weight, total in (one, one_weight, one_total), (other, other_weight, other_total):
+            left = SideSums(as_int(0), to_lanes(weight, np.float64), total)
+            gain = one_sum_gain(search.summary, left)  # An empty right side gives NaN, which loses.
             wins = (gain > best_gain) | ((gain == best_gain) & (rank < best_rank))
             wins &= rank != MISSING  # That would mirror the split with only missing rows right.
             best_gain, best_rank = where(wins, gain, best_gain), where(wins, rank, best_rank)
@@ -161,10 +145,9 @@ def no_splits() -> BatchSplits:
 def search_batch(
     buffers: BatchRanks, search: BatchSearch, tiles: RankTiles, keys: Lanes
 ) -> BatchSplits:
-    """Return the best allowed split of each node, or a negative gain if it has none."""
+    """Return the best split of each node, or a negative gain if it has none."""
     for at in range(0, search.size * LANES, LANES):
-        weights = to_lanes(load(search.rows.weights, at), np.int32)
-        store(buffers.amounts, at, weights << SIZE_BITS | 1)
+        store(buffers.weights, at, to_lanes(load(search.rows.weights, at), np.int32))
     best, tie_keys = no_splits(), random_bits(keys, _TIE_KEY)
     for first in range(0, tiles.n_features, LANES):
         any_missing = fetch_tile(buffers, search, tiles.ranks[first * tiles.n_rows :])
@@ -173,7 +156,7 @@ def search_batch(
             order = to_lanes(random_bits(tie_keys, feature), np.int64)
             missing_left = any_missing and has_missing(ranks, search.size)
             while True:  # Missing rows are tried on the left first, so that the right wins a tie.
-                gain, rank = scan_feature(ranks, buffers.amounts, search)
+                gain, rank = scan_feature(ranks, buffers.weights, search)
                 mask = to_lanes(-1 if missing_left else TOP_RANK, np.int32)
                 best = keep_better(
                     best, BatchSplits(gain, order, to_lanes(feature, np.int32), rank, mask)

@@ -1,8 +1,8 @@
 """Decide which subtrees to grow from presorted lists, and allocate the buffers for them.
 
 The choice changes only the speed. Lists beat histograms in small nodes and lose in large ones, so
-they pay if a tree has small leaves. Their size is estimated from the rules for a thread's first
-tree, and measured on the previous tree after that.
+they pay if a tree has small leaves. A thread's first tree is taken to have them, and each later one
+to be like the one before.
 """
 
 from typing import NamedTuple
@@ -32,8 +32,8 @@ from fastbag.kernels.layout import (
 )
 from fastbag.kernels.vectors.lanes import LANES, mask_to_bits
 
-# benchmarks/test_forests.py and test_scale.py chose these. docs/presorted.md has the measurements.
-MAX_LEAF_SIZE = 16.0  # The mean number of distinct rows.
+# Timings of fits on real and synthetic tables chose these. docs/presorted.md has the figures.
+MAX_LEAF_SIZE = 4.0  # The mean number of distinct rows.
 _MAX_SORTED_CELLS = 1 << 20
 _MAX_SORTED_PER_ROW = 4  # Each subtree filters its rows out of all those that were sorted.
 
@@ -53,9 +53,8 @@ def allocate_presorted(
     n_rows: int, n_features: int, rules: GrowthRules, batches: Batches
 ) -> PresortedBuffers:
     """Return the buffers for bags of up to `n_rows` distinct rows."""
-    leaf_size = rules.min_rows_split / 2
     # The nodes that are too small to have lists must be grown in batches.
-    applies = batches.max_rows >= LIST_OVERHEAD - 1 and rules.screen and leaf_size <= MAX_LEAF_SIZE
+    applies = batches.max_rows >= LIST_OVERHEAD - 1 and rules.screen
     max_sorted = min(MAX_LIST_ROWS, _MAX_SORTED_CELLS // n_features, _MAX_SORTED_PER_ROW * n_rows)
     if n_rows > max_sorted:  # X is too large, so only compact copies will be sorted.
         max_sorted = min(max_sorted, COMPACT_RANKS // n_features)
@@ -65,7 +64,7 @@ def allocate_presorted(
     return PresortedBuffers(
         max_sorted=max_sorted,
         max_leaf_size=MAX_LEAF_SIZE,
-        leaf_size=np.full(1, leaf_size, np.float64),
+        leaf_size=np.ones(1),
         holds_x=np.zeros(1, np.uint8),
         lists=allocate_lists(max_sorted, n_rows, n_features),
         gains=allocate_gains(n_rows, n_features),

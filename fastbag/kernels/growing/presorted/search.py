@@ -5,7 +5,6 @@ These gains only screen: the splits that come within the rounding margin of the 
 exactly, by the integer splitter's scan.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -107,13 +106,9 @@ def scan_list(
     """
     entries = lists.entries
     mean = sums.total / sums.weight  # Without rounding, it would be zero.
-    min_weight = math.ceil(node.min_weight)
-    lowest = node.min_rows - missing.rows - 1
-    stop = node.size - missing.rows - node.min_rows
     totals, weights = to_lanes(missing.total, np.int32), to_lanes(missing.weight, np.int32)
-    has_limits = missing.rows > 0 or node.min_rows > 1 or min_weight > 1
     max_gain = to_lanes(INVALID_GAIN, np.float32)
-    for offset in range(0, stop, LANES):
+    for offset in range(0, node.size - missing.rows - 1, LANES):
         at = first + offset
         packed = prefix_sum(gather_by_low_half(lists.by_row, entries, at))
         totals = broadcast_last(totals) + (packed >> _WEIGHT_BITS)
@@ -121,11 +116,8 @@ def scan_list(
         left_weight = to_lanes(weights, np.float32)
         right_weight = sums.weight - left_weight
         left_total = to_lanes(totals, np.float32) - left_weight * mean
-        allowed = (load(entries, at) ^ load(entries, at + 1)) >> ROW_BITS != 0
-        if has_limits:  # Otherwise it is enough that the padding repeats the last rank.
-            positions = simd.lane_numbers() + offset
-            allowed &= (positions >= lowest) & (positions < stop)
-            allowed &= simd.minimum(left_weight, right_weight) >= min_weight
+        is_boundary = (load(entries, at) ^ load(entries, at + 1)) >> ROW_BITS != 0
+        allowed = is_boundary & (right_weight > 0)
         gain = where(allowed, left_total * left_total / (left_weight * right_weight), INVALID_GAIN)
         if missing.rows:
             gain = simd.maximum(gain, load(gains, offset))
@@ -138,7 +130,7 @@ def scan_list(
 def surviving_range(gains: F32, node: Node, min_gain: float) -> tuple[int, int]:
     """Return the first and the last position in a list whose gain is at least `min_gain`."""
     lowest, highest = to_lanes(node.size, np.int32), to_lanes(0, np.int32)
-    for offset in range(0, node.size - node.min_rows, LANES):
+    for offset in range(0, node.size - 1, LANES):
         survives, positions = load(gains, offset) >= min_gain, simd.lane_numbers() + offset
         lowest = where(survives, simd.minimum(lowest, positions), lowest)
         highest = where(survives, positions, highest)

@@ -21,7 +21,6 @@ from fastbag.kernels.growing.presorted.search import (
 )
 from fastbag.kernels.growing.steps import (
     gains_enough,
-    needs_search,
     view_node,
     write_children,
     write_leaf,
@@ -92,7 +91,7 @@ def grow_nodes(
         summary = summarise_regression(node)
         write_summary(out, number, size, summary)
         write_leaf(out, number)
-        if summary.pure or not needs_search(rules, size, depth):
+        if summary.pure or depth >= rules.max_depth:
             continue
         start -= root.start
         place, count = lists_of_node(lists, start, size, depth), as_int(lists.counts[start])
@@ -112,7 +111,7 @@ def grow_nodes(
         n_nodes += 2
         n_left = split.n_present_left + split.n_missing_left
         larger = max(n_left, size - n_left)
-        if larger > batches.max_rows and needs_search(rules, larger, depth + 1):
+        if larger > batches.max_rows and depth + 1 < rules.max_depth:
             partition_node(lists, split, start, size, depth)
     return n_nodes, max_depth
 
