@@ -119,10 +119,8 @@ def start_batches(batches: Batches | None, criterion: Criterion) -> int:
 @inline
 def add_child(batches: Batches, tree: GrowingTree, child: SmallNodes) -> None:
     """Write a child as the leaf of its first row. If it has more, its batch will write it again."""
-    number, position = (
-        np.uint32(child.number),
-        np.uint32(child.offset + simd.lowest_bit(child.members)),
-    )
+    number = np.uint32(child.number)
+    position = np.uint32(child.offset + simd.lowest_bit(child.members))
     write_summary(tree.out, number, as_int(1), pure_int_summary(tree.bag.weights[position]))
     tree.out.values[number, 0] = tree.bag.targets[position]
     write_leaf(tree.out, number)
@@ -169,10 +167,8 @@ def grow_batch(batches: Batches, rules: GrowthRules, tree: GrowingTree, size: in
     left_keys, right_keys = random_bits(nodes.key, LEFT_KEY), random_bits(nodes.key, RIGHT_KEY)
     max_depth = 0
     for lane in range(count):
-        number, first = (
-            np.uint32(lane_at(nodes.number, lane)),
-            as_int(lane_at(nodes.first_child, lane)),
-        )
+        number = np.uint32(lane_at(nodes.number, lane))
+        first = as_int(lane_at(nodes.first_child, lane))
         node_summary, split = summary_in(summary, lane), split_in(splits, sides, lane)
         write_summary(tree.out, number, size, node_summary)
         tree.out.values[number, 0] = lane_at(summary.mean, lane)
@@ -183,20 +179,11 @@ def grow_batch(batches: Batches, rules: GrowthRules, tree: GrowingTree, size: in
         write_split(tree, number, first, split, node_summary, rows)
         depth, offset = lane_at(nodes.depth, lane) + 1, as_int(lane_at(nodes.offset, lane))
         left = as_int(lane_at(sides.left, lane))
-        right, after_left = (
-            lane_at(nodes.members, lane) ^ left,
-            first + 2 + n_reserved(simd.count_bits(left)),
-        )
-        add_child(
-            batches,
-            tree,
-            SmallNodes(lane_at(left_keys, lane), first, first + 2, depth, offset, left),
-        )
-        add_child(
-            batches,
-            tree,
-            SmallNodes(lane_at(right_keys, lane), first + 1, after_left, depth, offset, right),
-        )
+        right = lane_at(nodes.members, lane) ^ left
+        after_left = first + 2 + n_reserved(simd.count_bits(left))
+        left_key, right_key = lane_at(left_keys, lane), lane_at(right_keys, lane)
+        add_child(batches, tree, SmallNodes(left_key, first, first + 2, depth, offset, left))
+        add_child(batches, tree, SmallNodes(right_key, first + 1, after_left, depth, offset, right))
         max_depth = max(max_depth, depth)
     return max_depth
 
