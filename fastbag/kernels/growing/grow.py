@@ -2,10 +2,9 @@
 
 `grow_tree` is the main loop. It takes a node from the queue, summarises it, asks the splitter for
 its best split, partitions its rows and queues its children. Numba compiles the loop once for each
-type of splitter.
+type of splitter. Where it can, it hands a regression subtree to `presorted/` or to `batched/`.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,16 +12,30 @@ import numpy as np
 from fastbag.kernels.criteria.monotonic import clip_value, direction_of
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.growing.bag import bag_offset, fill_bag, partition
+from fastbag.kernels.growing.batched.grow import (
+    defer_subtree,
+    finish_batches,
+    start_batches,
+)
+from fastbag.kernels.growing.batched.output import GrowingTree
 from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, max_rows_to_compact
 from fastbag.kernels.growing.node_queue import (
     add_children,
     has_next,
     pop_node,
     push_root,
-    write_entry,
 )
+from fastbag.kernels.growing.presorted.choice import can_presort, note_leaf_size
+from fastbag.kernels.growing.presorted.subtree import Subtree, grow_subtree
 from fastbag.kernels.growing.sparse_values import SparseValueBuffer, append_classes
-from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
+from fastbag.kernels.growing.steps import (
+    gains_enough,
+    sends_missing_right,
+    write_children,
+    write_leaf,
+    write_summary,
+)
+from fastbag.kernels.growing.threshold_queue import flush_thresholds, queue_threshold
 from fastbag.kernels.growing.workspace import GrowerWorkspace
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import (
@@ -36,18 +49,11 @@ from fastbag.kernels.layout import (
     GrowthRules,
     Node,
     RankTiles,
-    Split,
     as_int,
 )
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import TreeNodes, has_sparse_values, write_node
-from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.features import reset_pool
-from fastbag.kernels.splitters.interface import NodeSummary
-from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
-
-# A decrease that equals `min_decrease` must not fail by rounding.
-_DECREASE_TOLERANCE = 1e-12
 
 
 class TrainingArrays(NamedTuple):
@@ -75,33 +81,6 @@ class TreeBuffers(NamedTuple):
 
     trees: TreeNodes
     sparse_values: SparseValueBuffer
-
-
-@inline
-def gains_enough(split: Split, summary: NodeSummary, rules: GrowthRules, bag_weight: float) -> bool:
-    """Return whether a split is valid and satisfies `min_impurity_decrease`."""
-    decrease = split.gain * summary.unit * summary.unit / bag_weight
-    return not (split.gain < 0 or decrease < rules.min_decrease * (1 - _DECREASE_TOLERANCE))
-
-
-@inline
-def sends_missing_right(split: Split, summary: NodeSummary) -> bool:
-    """Return whether NaN goes right. If the node has none, NaN follows the heavier child."""
-    if split.n_missing_left + split.n_missing_right == 0:
-        return 2 * split.weight_left <= summary.weight
-    return split.n_missing_right > 0
-
-
-@inline
-def write_children(
-    left: Array, right: Array, node: Node, split: Split, number: int, depth: int
-) -> None:
-    """Fill in the queue entries `left` and `right`. `number` is the left child's node number."""
-    n_left = split.n_present_left + split.n_missing_left
-    left_key = random_bits(node.key, as_int(LEFT_KEY))
-    right_key = random_bits(node.key, as_int(RIGHT_KEY))
-    write_entry(left, left_key, number, node.start, n_left, depth)
-    write_entry(right, right_key, number + 1, node.start + n_left, node.size - n_left, depth)
 
 
 @inline
@@ -142,13 +121,17 @@ def grow_tree(
     """
     out = nodes_from(buffers.trees, root)
     bag, queue, splitter = workspace.bag, workspace.queue, workspace.splitter
+    thresholds, batches, presorted = workspace.thresholds, workspace.batches, workspace.presorted
     criterion, sparse_values = data.criterion, buffers.sparse_values
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
     tiles, compact, column = data.tiles, workspace.compact, splitter.scan.column
     max_rows = max_rows_to_compact(tiles, rules, criterion)
-    tree_depth = compacted_until = zero = as_int(0)
-    n_nodes = zero + 1
+    tree_depth = compacted_until = as_int(0)
+    n_nodes = as_int(1)
     root_loss = root_unit = 1.0
+    thresholds.size[0] = 0
+    tree = GrowingTree(out, bag_weight, data.X, data.tiles, bag, thresholds)
+    max_deferred = start_batches(batches, criterion)
     push_root(queue, rules, key, bag_size)
     while has_next(queue):
         position, may_split = pop_node(queue)
@@ -177,12 +160,24 @@ def grow_tree(
             residuals=workspace.residuals,
             classes=workspace.classes,
         )
+        is_small = 2 <= size <= max_deferred
+        if is_small or (max_deferred > 0 and can_presort(presorted, node)):
+            rows_in_x = compact.rows[: tiles.n_rows if start < compacted_until else 0]
+            if is_small:
+                n_nodes, depth = defer_subtree(batches, rules, tree, entry, rows_in_x, n_nodes)
+            else:
+                subtree = Subtree(
+                    node, queue.entries[position:], splitter.scan, splitter.cancel, rows_in_x
+                )
+                n_nodes, depth = grow_subtree(presorted, batches, rules, subtree, tree, n_nodes)
+            if n_nodes == 0:
+                return 0, 0
+            tree_depth = max(tree_depth, depth)
+            continue
         summary = splitter.sums.summarise(criterion, splitter.scan.sorter, node)
         if len(criterion.directions):
             clip_value(node)
-        out.sizes[number] = size
-        out.weights[number] = summary.weight
-        out.impurities[number] = summary.impurity
+        write_summary(out, number, size, summary)
         tree_depth = max(tree_depth, depth)
         if depth == 0:
             root_loss, root_unit = summary.loss, summary.unit
@@ -198,17 +193,17 @@ def grow_tree(
         if is_recorded and not append_classes(sparse_values, root + number, node):
             return 0, 0
         if is_leaf:
-            threshold = math.inf if rules.random else pending_threshold(zero, zero)
-            write_node(out.nodes[number], threshold, number, zero, False)
+            write_leaf(out, number)
             continue
 
         below, above = partition(bag, node, split, column.ranks, bag_offset(bag, start, depth + 1))
         if start < compacted_until:
             below, above = as_int(compact.rows[below]), as_int(compact.rows[above])
-        threshold = column.threshold[0] if rules.random else pending_threshold(below, above)
         out.close_sides[number] = column.close_sides[0]
         missing_right = sends_missing_right(split, summary)
-        write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
+        write_node(out.nodes[number], column.threshold[0], n_nodes, split.feature, missing_right)
+        if not rules.random:
+            queue_threshold(thresholds, out, data.X, number, below, above)
         relative_gain = split.gain / root_loss * (summary.unit / root_unit) ** 2
         children = add_children(queue, n_nodes, relative_gain)
         left, right = queue.entries[children[0]], queue.entries[children[1]]
@@ -216,8 +211,11 @@ def grow_tree(
         direction = direction_of(criterion, split.feature)
         bound_children(left, right, node, direction, column.middle_value[0])
         n_nodes += 2
-    if not rules.random:
-        set_thresholds(out.nodes[:n_nodes], out.close_sides, data.X)
+    if max_deferred:
+        n_nodes, depth = finish_batches(batches, rules, tree, n_nodes)
+        tree_depth = max(tree_depth, depth)
+    flush_thresholds(thresholds, out.nodes, out.close_sides, data.X)
+    note_leaf_size(presorted, bag_size, n_nodes)
     return n_nodes, tree_depth
 
 

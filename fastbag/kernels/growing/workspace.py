@@ -6,9 +6,13 @@ import numpy as np
 
 from fastbag.kernels.criteria.classes import allocate_classes
 from fastbag.kernels.growing.bag import Bag, allocate_bag
+from fastbag.kernels.growing.batched.grow import Batches, allocate_batches
 from fastbag.kernels.growing.compact import CompactTiles, allocate_compact
 from fastbag.kernels.growing.node_queue import NodeQueue, allocate_node_queue
+from fastbag.kernels.growing.presorted.choice import PresortedBuffers, allocate_presorted
+from fastbag.kernels.growing.threshold_queue import ThresholdQueue, allocate_threshold_queue
 from fastbag.kernels.layout import F64, GrowthRules, NodeClasses
+from fastbag.kernels.splitters.integer.splitter import IntegerSplitter
 from fastbag.kernels.splitters.interface import Splitter
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_empty
@@ -19,25 +23,36 @@ class GrowerWorkspace(NamedTuple):
 
     bag: Bag
     queue: NodeQueue
+    thresholds: ThresholdQueue
     compact: CompactTiles
     value: F64
     residuals: F64
     classes: NodeClasses
     splitter: Splitter
+    batches: Batches | None  # None keeps this code out of the other splitters' kernels.
+    presorted: PresortedBuffers | None
 
 
 def allocate_workspace(
     n_rows: int, n_values: int, rules: GrowthRules, splitter: Splitter
 ) -> GrowerWorkspace:
     """Return a workspace for bags of up to `n_rows` distinct rows."""
+    presorted = batches = None
+    if isinstance(splitter, IntegerSplitter):
+        n_features = len(splitter.pool.features)
+        batches = allocate_batches(n_rows, n_features, n_values, rules)
+        presorted = allocate_presorted(n_rows, n_features, rules, batches)
     return GrowerWorkspace(
         bag=allocate_bag(n_rows),
         queue=allocate_node_queue(n_rows, rules),
+        thresholds=allocate_threshold_queue(),
         compact=allocate_compact(),
         value=np.empty(n_values),
         residuals=aligned_empty(n_rows + LANES),
         classes=allocate_classes(n_values),
         splitter=splitter,
+        batches=batches,
+        presorted=presorted,
     )
 
 
