@@ -42,8 +42,8 @@ class DenseMatrix(NamedTuple):
             return to_lanes(load(self.singles, index), np.float64)
         return load(self.doubles, index)
 
-    def gather_column(self, rows: Lanes, feature: int) -> Lanes:
-        """Return a feature's values in any eight rows, as float64."""
+    def gather_column(self, rows: Lanes, feature: Lanes) -> Lanes:
+        """Return the values of any eight rows in one feature, or in one for each, as float64."""
         indices = to_lanes(rows, np.int64) * self.n_features + feature
         if len(self.singles):
             return to_lanes(gather(self.singles, indices), np.float64)

@@ -9,9 +9,9 @@ from fastbag.data.arrays import readonly, readonly_fields
 from fastbag.data.features import RankedFeatures
 from fastbag.kernels import layout
 from fastbag.kernels.criteria.summary import Criterion
-from fastbag.kernels.growing.gini.grow import GiniGrower, allocate_gini_grower
-from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch
-from fastbag.kernels.growing.workspace import GrowerWorkspace, allocate_workspace
+from fastbag.kernels.growing.gini.grow import allocate_gini_grower
+from fastbag.kernels.growing.grow import allocate_general_grower
+from fastbag.kernels.growing.trees import TrainingArrays, TreeBatch, TreeGrower
 from fastbag.kernels.layout import F64, U8, GrowthRules, RankTiles
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.ranking.rank_rows import RankRows
@@ -81,9 +81,7 @@ class GrowJob:
             criterion=readonly_fields(self.criterion),
         )
 
-    def workspace(
-        self, integer_sums: bool, n_rows: int, cancel: U8
-    ) -> GrowerWorkspace | GiniGrower:
+    def workspace(self, integer_sums: bool, n_rows: int, cancel: U8) -> TreeGrower:
         """Return a new workspace for bags of up to `n_rows` distinct rows."""
         if self.rank_rows is not None:
             ranks, pool = (
@@ -92,7 +90,7 @@ class GrowJob:
             )
             return allocate_gini_grower(ranks, pool, cancel, n_rows, self.n_values, self.rules())
         splitter = self.splitter(integer_sums, n_rows, cancel)
-        return allocate_workspace(n_rows, self.n_values, self.rules(), splitter)
+        return allocate_general_grower(n_rows, self.n_values, self.rules(), splitter)
 
     def splitter(self, integer_sums: bool, n_rows: int, cancel: U8) -> Splitter:
         """Return a new splitter for bags of up to `n_rows` distinct rows."""

@@ -7,13 +7,18 @@ import numpy as np
 
 from fastbag.data.arrays import slices
 from fastbag.kernels.criteria.integer_sums import MAX_INTEGER_WEIGHT
-from fastbag.kernels.growing.gini.grow import grow_gini_trees
-from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch, TreeBuffers, grow_trees
 from fastbag.kernels.growing.sparse_values import allocate_sparse_values
-from fastbag.kernels.growing.workspace import GrowerWorkspace, count_bytes
+from fastbag.kernels.growing.trees import (
+    TrainingArrays,
+    TreeBatch,
+    TreeBuffers,
+    TreeGrower,
+    grow_trees,
+)
 from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
 from fastbag.kernels.nodes import TreeNodes
 from fastbag.kernels.splitters.interface import allows_integer_sums
+from fastbag.kernels.vectors.memory import count_bytes
 from fastbag.model.forest import Forest, empty_trees, node_bytes
 from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.model.transforms import as_grown, is_pruned, transform
@@ -44,7 +49,7 @@ class Grower:
         max_bag_weight = job.sampling.rows.max_bag_size() * weights.max(initial=1)
         may_be_too_heavy = self._integer_sums and max_bag_weight > MAX_INTEGER_WEIGHT
         self._one_by_one = job.sampling.balance or may_be_too_heavy
-        self._workspaces: dict[bool, tuple[GrowerWorkspace, int]] = {}  # With their capacities.
+        self._workspaces: dict[bool, tuple[TreeGrower, int]] = {}  # With their capacities.
         self._max_tree_nodes = 2 * min(job.n_rows, 2 ** min(self._rules.max_depth, 31)) + 1
         self._n_dense_values = 0 if job.has_sparse_values else job.n_values
         max_capacity = max(_SLAB_BYTES // node_bytes(self._n_dense_values), _STUMP_NODES)
@@ -98,7 +103,7 @@ class Grower:
         total = (counts * weights if len(weights) else counts).sum()
         return weights, bool(total <= MAX_INTEGER_WEIGHT)
 
-    def _workspace(self, integer_sums: bool, counts: I32) -> GrowerWorkspace:
+    def _workspace(self, integer_sums: bool, counts: I32) -> TreeGrower:
         """Return a workspace that is large enough for these bags, reusing the last if possible.
 
         It is sized for a bag's distinct rows, which in a bootstrap sample are 63% of all rows.
@@ -120,9 +125,7 @@ class Grower:
         while len(batch.keys):
             values = self._sparse_values
             values.size[0] = 0
-            done = (grow_gini_trees if self._job.rank_rows else grow_trees)(
-                data, self._rules, workspace, batch, TreeBuffers(self._free, values)
-            )
+            done = grow_trees(data, self._rules, workspace, batch, TreeBuffers(self._free, values))
             if self._cancel[0]:
                 raise InterruptedError("The fit was cancelled.")
             if done:

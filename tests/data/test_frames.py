@@ -16,7 +16,7 @@ from scipy import sparse
 
 import fastbag
 from fastbag import RandomForestClassifier, RandomForestRegressor
-from fastbag.kernels.growing import grow
+from fastbag.kernels.growing.trees import grow_trees
 from fastbag.kernels.ranking import keys
 from fastbag.kernels.traversal import predict
 
@@ -292,7 +292,7 @@ def test_every_layout_gives_the_same_model_from_the_same_compiled_code(tmp_path)
     model = RandomForestRegressor(3, random_state=0)
     model.fit(X.astype(np.float32), y).predict(X.astype(np.float32))
     expected = model.fit(X, y).predict(X)
-    kernels = (grow.grow_trees, keys.pack_keys, keys.write_ranks, predict.add_trees)
+    kernels = (grow_trees, keys.pack_keys, keys.write_ranks, predict.add_trees)
     compiled = [list(kernel.signatures) for kernel in kernels]
     np.save(tmp_path / "X.npy", X)
     unaligned = np.frombuffer(b"." + X.tobytes(), offset=1).reshape(X.shape)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn import clone
 from sklearn.datasets import make_friedman1
 
-from fastbag import RandomForestRegressor
+from fastbag import ExtraTreesRegressor, RandomForestRegressor
 from fastbag.kernels.growing.batched import grow as batched
 from fastbag.kernels.growing.presorted import choice
 from fastbag.kernels.growing.presorted.lists import MAX_LIST_ROWS
@@ -75,6 +75,17 @@ def regressions(draw, rows, targets=tuple(TARGETS)):
 @given(regressions([2, 9, 16, 17, 40, 300, 2500]))
 def test_every_method_grows_the_same_regression_trees(problem):
     assert_same_as_general(*problem)
+
+
+@examples(120)
+@given(regressions([2, 9, 16, 17, 40, 300, 2500]), st.sampled_from([None, 1, 1e-19]), st.booleans())
+def test_batches_grow_the_same_extra_trees(problem, light, single):
+    forest, X, y, weights = problem
+    model = ExtraTreesRegressor(**forest.get_params())
+    if light and weights is not None:
+        weights = weights * np.where(y > np.median(y), light, 1) * np.linspace(1, 2, len(y))
+    X = np.clip(X, -1e30, 1e30).astype(np.float32) if single else X
+    assert_same_as_general(model, X, y, weights)
 
 
 @examples(40)

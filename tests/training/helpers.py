@@ -14,4 +14,4 @@ def with_rules(**fields):
 
 def with_gini_grower(is_used):
     """Use the Gini grower wherever it can be used, or nowhere."""
-    return mock.patch.object(growing, "is_gini_grower_faster", lambda *_: is_used)
+    return mock.patch.object(growing, "is_gini_grower_faster", return_value=is_used)

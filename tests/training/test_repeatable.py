@@ -70,9 +70,9 @@ def test_what_the_workspace_held_before_changes_no_bit(problem):
                 item.reshape(-1).view(np.uint8)[:] = 0x3F
         return workspace
 
-    (model, *data), allocate = problem, grow_job.allocate_workspace
+    (model, *data), allocate = problem, grow_job.allocate_general_grower
     usual = clone(model).fit(*data)
-    with mock.patch.object(grow_job, "allocate_workspace", filled_with_junk):
+    with mock.patch.object(grow_job, "allocate_general_grower", filled_with_junk):
         assert_same_trees(usual, model.fit(*data))
 
 

@@ -138,11 +138,11 @@ def summarise_classes(
 
 @inline
 def heaviest_row(node: Node) -> int:
-    """Return the index of a row of maximum weight."""
+    """Return the index of the last row of maximum weight."""
     max_weights, indices = load_weights(node, as_int(0)), simd.lane_numbers()
     for offset in range(LANES, node.size, LANES):
         weights = load_weights(node, offset)
-        indices = where(weights > max_weights, simd.lane_numbers() + offset, indices)
+        indices = where(weights >= max_weights, simd.lane_numbers() + offset, indices)
         max_weights = simd.maximum(max_weights, weights)
     return as_int(simd.lane_max(where(max_weights == simd.lane_max(max_weights), indices, 0)))
 

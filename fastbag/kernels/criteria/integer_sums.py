@@ -55,7 +55,7 @@ class IntSummary(NamedTuple):
 
 
 class NodeSums(Protocol):
-    """The sums of a whole node in `ONE_SUM` mode, or vectors of them for several nodes."""
+    """The sums of a whole node, as in `SideSums`, or vectors of them for several nodes."""
 
     @property
     def weight(self) -> float: ...
@@ -135,15 +135,21 @@ def one_sum_gain(summary: NodeSums, left: SideSums) -> float:
 
 
 @inline
+def gini_impurity(weight: float, squares: float) -> float:
+    """Return 1 - sum(p**2) from the sum of the squared class weights, without cancellation."""
+    return (weight * weight - squares) / weight / weight
+
+
+@inline
 def count_classes(criterion: Criterion, node: Node, weight: float) -> IntSummary:
     """Write the node's class distribution, and return a `CLASS_COUNTS` summary."""
     sum_class_counts(node)
     n_classes = write_class_shares(criterion, node, weight)
-    impurity = squares = 0.0
+    squares = 0.0
     for position in range(n_classes):
         class_index = np.uint32(node.classes.present[position])
-        impurity += node.value[class_index] * (1 - node.value[class_index])
         squares += node.classes.weights[class_index] * node.classes.weights[class_index]
+    impurity = gini_impurity(weight, squares)
     return IntSummary(
         weight=weight,
         mode=CLASS_COUNTS,
@@ -182,11 +188,15 @@ class IntegerSums(NamedTuple):
         if pure:
             return pure_int_summary(moments.weight)
         # With two classes, Gini impurity is proportional to the variance of the targets.
-        return quantise(node, moments, math.sqrt(2) / (moments.high - moments.low))
+        summary = quantise(node, moments, math.sqrt(2) / (moments.high - moments.low))
+        second = (moments.total - moments.weight * moments.low) / (moments.high - moments.low)
+        squares = second * second + (moments.weight - second) * (moments.weight - second)
+        impurity = gini_impurity(moments.weight, squares)
+        return IntSummary(summary.weight, summary.mode, impurity, *summary[3:])
 
 
 @inline
-def class_gain(summary: IntSummary, one: SideSums, other: SideSums) -> float:
+def class_gain(summary: NodeSums, one: SideSums, other: SideSums) -> float:
     """Return the gain of a split in `CLASS_COUNTS` mode. The sides may come in either order.
 
     With Q as the sum of squared class weights, it is Ql / Wl + Qr / Wr - Q / W.

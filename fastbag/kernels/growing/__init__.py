@@ -1,1 +1,1 @@
-"""Grow complete trees, node by node. The entry point is `grow_trees` in `grow.py`."""
+"""Grow complete trees, node by node. The entry point is `grow_trees` in `trees.py`."""

@@ -37,9 +37,9 @@ def allocate_bag(n_rows: int) -> Bag:
 
 
 @inline
-def bag_offset(bag: Bag, start: int, depth: int) -> np.uint32:
-    """Return where the rows of a node with this `Node.start` and depth begin in the bag."""
-    return np.uint32(start + (depth & 1) * (len(bag.rows) >> 1))
+def bag_offset(rows: U32, start: int, depth: int) -> np.uint32:
+    """Return where the rows of a node with this `Node.start` and depth begin in `rows`."""
+    return np.uint32(start + (depth & 1) * (len(rows) >> 1))
 
 
 @inline

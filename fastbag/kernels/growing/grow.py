@@ -9,78 +9,117 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastbag.kernels.criteria.classes import allocate_classes
 from fastbag.kernels.criteria.monotonic import clip_value, direction_of
-from fastbag.kernels.criteria.summary import Criterion
-from fastbag.kernels.growing.bag import bag_offset, fill_bag, partition
+from fastbag.kernels.growing.bag import Bag, allocate_bag, bag_offset, fill_bag, partition
 from fastbag.kernels.growing.batched.grow import (
+    Batches,
+    allocate_batches,
     defer_subtree,
     finish_batches,
     start_batches,
 )
 from fastbag.kernels.growing.batched.output import GrowingTree
-from fastbag.kernels.growing.compact import compact_rows, is_worth_compacting, max_rows_to_compact
+from fastbag.kernels.growing.compact import (
+    CompactTiles,
+    allocate_compact,
+    compact_rows,
+    is_worth_compacting,
+    max_rows_to_compact,
+)
 from fastbag.kernels.growing.node_queue import (
+    NodeQueue,
     add_children,
+    allocate_node_queue,
     has_next,
     pop_node,
     push_root,
 )
-from fastbag.kernels.growing.presorted.choice import can_presort, note_leaf_size
+from fastbag.kernels.growing.presorted.choice import (
+    PresortedBuffers,
+    allocate_presorted,
+    can_presort,
+    note_leaf_size,
+)
 from fastbag.kernels.growing.presorted.subtree import Subtree, grow_subtree
-from fastbag.kernels.growing.sparse_values import SparseValueBuffer, append_classes
+from fastbag.kernels.growing.sparse_values import append_classes
 from fastbag.kernels.growing.steps import (
     gains_enough,
+    rows_on_left,
     sends_missing_right,
     write_children,
     write_leaf,
     write_summary,
 )
-from fastbag.kernels.growing.threshold_queue import flush_thresholds, queue_threshold
-from fastbag.kernels.growing.workspace import GrowerWorkspace
-from fastbag.kernels.jit import inline, kernel
+from fastbag.kernels.growing.threshold_queue import (
+    ThresholdQueue,
+    allocate_threshold_queue,
+    flush_thresholds,
+    queue_threshold,
+)
+from fastbag.kernels.growing.trees import TrainingArrays, TreeTask
+from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import (
     F64,
-    I32,
-    I64,
     NO_SPLIT,
-    U32,
-    U64,
     Array,
     GrowthRules,
     Node,
-    RankTiles,
+    NodeClasses,
     as_int,
 )
-from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import TreeNodes, has_sparse_values, write_node
+from fastbag.kernels.nodes import has_sparse_values, write_node
 from fastbag.kernels.splitters.features import reset_pool
+from fastbag.kernels.splitters.floating.random_splitter import RandomSplitter
+from fastbag.kernels.splitters.integer.splitter import IntegerSplitter
+from fastbag.kernels.splitters.interface import Splitter
+from fastbag.kernels.vectors.lanes import LANES
+from fastbag.kernels.vectors.memory import aligned_empty
 
 
-class TrainingArrays(NamedTuple):
-    """The training set, in the form that the grower reads."""
+@with_methods
+class GeneralGrower(NamedTuple):
+    """The general `TreeGrower`. Every `Node` borrows its `value`, `residuals` and `classes`."""
 
-    tiles: RankTiles  # Empty if the splitter reads X in another form.
-    X: Matrix
-    weights: F64  # By row: its weight in the criterion. Empty if all weights are equal.
-    criterion: Criterion
+    bag: Bag
+    queue: NodeQueue
+    thresholds: ThresholdQueue
+    compact: CompactTiles
+    value: F64
+    residuals: F64
+    classes: NodeClasses
+    splitter: Splitter
+    batches: Batches | None  # None keeps this code out of the other splitters' kernels.
+    presorted: PresortedBuffers | None
+
+    def grow_tree(
+        self, data: TrainingArrays, rules: GrowthRules, task: TreeTask
+    ) -> tuple[int, int]:
+        return grow_tree(self, data, rules, task)
 
 
-class TreeBatch(NamedTuple):
-    """The trees to grow, with an element or a row for each. The last three fields are outputs."""
-
-    keys: U64  # The random key of the root.
-    counts: I32  # Shape (trees, rows): how often each row was drawn.
-    features: U32  # Shape (trees, pool size): the features that the tree may use.
-    sizes: I64  # The number of nodes.
-    depths: I64
-    value_ends: I64  # The size of the `SparseValueBuffer` once the tree is finished.
-
-
-class TreeBuffers(NamedTuple):
-    """The buffers to which finished trees are written."""
-
-    trees: TreeNodes
-    sparse_values: SparseValueBuffer
+def allocate_general_grower(
+    n_rows: int, n_values: int, rules: GrowthRules, splitter: Splitter
+) -> GeneralGrower:
+    """Return a grower for bags of up to `n_rows` distinct rows."""
+    presorted = batches = None
+    n_features = len(splitter.pool.features)
+    if isinstance(splitter, IntegerSplitter | RandomSplitter):
+        batches = allocate_batches(n_rows, n_features, n_values, rules)
+    if batches and not rules.random:
+        presorted = allocate_presorted(n_rows, n_features, rules, batches)
+    return GeneralGrower(
+        bag=allocate_bag(n_rows),
+        queue=allocate_node_queue(n_rows, rules),
+        thresholds=allocate_threshold_queue(),
+        compact=allocate_compact(),
+        value=np.empty(n_values),
+        residuals=aligned_empty(n_rows + LANES),
+        classes=allocate_classes(n_values),
+        splitter=splitter,
+        batches=batches,
+        presorted=presorted,
+    )
 
 
 @inline
@@ -93,38 +132,17 @@ def bound_children(left: Array, right: Array, node: Node, direction: float, midd
 
 
 @inline
-def nodes_from(trees: TreeNodes, root: int) -> TreeNodes:
-    """Return views of the node arrays that begin at `root`."""
-    return TreeNodes(
-        trees.nodes[root:],
-        trees.values[root:],
-        trees.sizes[root:],
-        trees.weights[root:],
-        trees.impurities[root:],
-        trees.close_sides[root:],
-    )
-
-
-@inline
 def grow_tree(
-    data: TrainingArrays,
-    rules: GrowthRules,
-    workspace: GrowerWorkspace,
-    key: np.uint64,
-    counts: I32,
-    buffers: TreeBuffers,
-    root: int,
+    grower: GeneralGrower, data: TrainingArrays, rules: GrowthRules, task: TreeTask
 ) -> tuple[int, int]:
-    """Grow one tree into `buffers` from node `root` on, and return its node count and depth.
-
-    The count is 0 if a buffer is full or the fit was cancelled.
-    """
-    out = nodes_from(buffers.trees, root)
-    bag, queue, splitter = workspace.bag, workspace.queue, workspace.splitter
-    thresholds, batches, presorted = workspace.thresholds, workspace.batches, workspace.presorted
-    criterion, sparse_values = data.criterion, buffers.sparse_values
+    """Do what `TreeGrower.grow_tree` describes."""
+    key, counts, features, out, sparse_values, root = task
+    bag, queue, splitter = grower.bag, grower.queue, grower.splitter
+    thresholds, batches, presorted = grower.thresholds, grower.batches, grower.presorted
+    criterion = data.criterion
+    reset_pool(splitter.pool, features)
     bag_size, bag_weight = fill_bag(bag, counts, data.weights, criterion.targets)
-    tiles, compact, column = data.tiles, workspace.compact, splitter.scan.column
+    tiles, compact, column = data.tiles, grower.compact, splitter.scan.column
     max_rows = max_rows_to_compact(tiles, rules, criterion)
     tree_depth = compacted_until = as_int(0)
     n_nodes = as_int(1)
@@ -138,7 +156,7 @@ def grow_tree(
         entry = queue.entries[position]
         number, depth = as_int(entry["number"]), as_int(entry["depth"])
         start, size = as_int(entry["start"]), as_int(entry["size"])
-        offset = bag_offset(bag, start, depth)
+        offset = bag_offset(bag.rows, start, depth)
         if start >= compacted_until:  # The node is outside the last compacted subtree.
             tiles = data.tiles
             if is_worth_compacting(size, rules.max_depth - depth, max_rows):
@@ -156,9 +174,9 @@ def grow_tree(
             min_weight=rules.min_weight_fraction * bag_weight,
             min_value=entry["min_value"],
             max_value=entry["max_value"],
-            value=workspace.value if has_sparse_values(out) else out.values[number],
-            residuals=workspace.residuals,
-            classes=workspace.classes,
+            value=grower.value if has_sparse_values(out) else out.values[number],
+            residuals=grower.residuals,
+            classes=grower.classes,
         )
         is_small = 2 <= size <= max_deferred
         if is_small or (max_deferred > 0 and can_presort(presorted, node)):
@@ -196,7 +214,9 @@ def grow_tree(
             write_leaf(out, number)
             continue
 
-        below, above = partition(bag, node, split, column.ranks, bag_offset(bag, start, depth + 1))
+        below, above = partition(
+            bag, node, split, column.ranks, bag_offset(bag.rows, start, depth + 1)
+        )
         if start < compacted_until:
             below, above = as_int(compact.rows[below]), as_int(compact.rows[above])
         out.close_sides[number] = column.close_sides[0]
@@ -207,7 +227,15 @@ def grow_tree(
         relative_gain = split.gain / root_loss * (summary.unit / root_unit) ** 2
         children = add_children(queue, n_nodes, relative_gain)
         left, right = queue.entries[children[0]], queue.entries[children[1]]
-        write_children(left, right, node, split, n_nodes, depth + 1)
+        write_children(
+            left,
+            right,
+            node.key,
+            range(start, start + size),
+            rows_on_left(split),
+            n_nodes,
+            depth + 1,
+        )
         direction = direction_of(criterion, split.feature)
         bound_children(left, right, node, direction, column.middle_value[0])
         n_nodes += 2
@@ -217,31 +245,3 @@ def grow_tree(
     flush_thresholds(thresholds, out.nodes, out.close_sides, data.X)
     note_leaf_size(presorted, bag_size, n_nodes)
     return n_nodes, tree_depth
-
-
-@kernel
-def grow_trees(
-    data: TrainingArrays,
-    rules: GrowthRules,
-    workspace: GrowerWorkspace,
-    batch: TreeBatch,
-    buffers: TreeBuffers,
-) -> int:
-    """Grow a batch of trees into `buffers`, end to end, and return how many were finished.
-
-    That is fewer than asked for if a buffer is full or the fit was cancelled. The outputs in
-    `batch` are filled in for the finished trees.
-    """
-    root = as_int(0)
-    for tree in range(len(batch.keys)):
-        if root == len(buffers.trees.nodes):
-            return tree
-        reset_pool(workspace.splitter.pool, batch.features[tree])
-        key, counts = batch.keys[tree], batch.counts[tree]
-        size, depth = grow_tree(data, rules, workspace, key, counts, buffers, root)
-        if size == 0:
-            return tree
-        batch.sizes[tree], batch.depths[tree] = size, depth
-        batch.value_ends[tree] = buffers.sparse_values.size[0]
-        root += size
-    return len(batch.keys)

@@ -26,10 +26,21 @@ def write_summary(out: TreeNodes, number: NodeNumber, size: int, summary: NodeSu
 
 
 @inline
+def decreases_enough(gain: float, unit: float, rules: GrowthRules, bag_weight: float) -> bool:
+    """Return whether a gain is valid and satisfies `min_impurity_decrease`."""
+    if gain < 0 or rules.min_decrease == 0:
+        return gain >= 0
+    return not gain * unit * unit / bag_weight < rules.min_decrease * (1 - _DECREASE_TOLERANCE)
+
+
+@inline
 def gains_enough(split: Split, summary: NodeSummary, rules: GrowthRules, bag_weight: float) -> bool:
-    """Return whether a split is valid and satisfies `min_impurity_decrease`."""
-    decrease = split.gain * summary.unit * summary.unit / bag_weight
-    return not (split.gain < 0 or decrease < rules.min_decrease * (1 - _DECREASE_TOLERANCE))
+    return decreases_enough(split.gain, summary.unit, rules, bag_weight)
+
+
+@inline
+def rows_on_left(split: Split) -> int:
+    return split.n_present_left + split.n_missing_left
 
 
 @inline
@@ -42,14 +53,17 @@ def sends_missing_right(split: Split, summary: NodeSummary) -> bool:
 
 @inline
 def write_children(
-    left: Array, right: Array, node: Node, split: Split, number: int, depth: int
+    left: Array, right: Array, key: np.uint64, rows: range, n_left: int, number: int, depth: int
 ) -> None:
-    """Fill in the queue entries `left` and `right`. `number` is the left child's node number."""
-    n_left = split.n_present_left + split.n_missing_left
-    left_key = random_bits(node.key, as_int(LEFT_KEY))
-    right_key = random_bits(node.key, as_int(RIGHT_KEY))
-    write_entry(left, left_key, number, node.start, n_left, depth)
-    write_entry(right, right_key, number + 1, node.start + n_left, node.size - n_left, depth)
+    """Fill in the queue entries of the children of a node with this key and range of the bag.
+
+    `number` is the left child's node number.
+    """
+    middle = rows.start + n_left
+    write_entry(left, random_bits(key, as_int(LEFT_KEY)), number, rows.start, n_left, depth)
+    write_entry(
+        right, random_bits(key, as_int(RIGHT_KEY)), number + 1, middle, rows.stop - middle, depth
+    )
 
 
 @inline

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.growing.steps import NodeNumber
-from fastbag.kernels.growing.thresholds import pending_threshold, set_thresholds
+from fastbag.kernels.growing.thresholds import pending_threshold, set_pending_threshold
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import I64, U8, U32, Array
 from fastbag.kernels.matrix import Matrix
@@ -32,7 +32,7 @@ def allocate_threshold_queue() -> ThresholdQueue:
 def flush_thresholds(queue: ThresholdQueue, nodes: Array, close_sides: U8, X: Matrix) -> None:
     """Set the threshold of every split in the queue, and empty it."""
     for number in queue.numbers[: queue.size[0]]:
-        set_thresholds(nodes[number:][:1], close_sides[number:], X)
+        close_sides[number] = set_pending_threshold(nodes[number], X)
     queue.size[0] = 0
 
 

@@ -1,13 +1,13 @@
-"""Turn the splits of a finished tree from ranks into thresholds on the values of X.
+"""Turn splits from ranks into thresholds on the values of X.
 
-This is a separate pass so that the reads of X, which mostly miss the cache, can overlap. Until
-then, a node's threshold field holds the numbers of the two rows on either side of its split.
+While a split waits in a `ThresholdQueue`, its threshold field holds the numbers of the two rows on
+either side of it.
 """
 
 import math
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import LOW_32_BITS, U8, Array
+from fastbag.kernels.layout import LOW_32_BITS, Array
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import close_side, feature_of
 from fastbag.kernels.vectors.lanes import float_bits, float_from_bits, where
@@ -20,7 +20,7 @@ def pending_threshold(below: int, above: int) -> float:
 
 
 @inline
-def set_threshold(node: Array, low: float, high: float, is_leaf: bool) -> int:
+def set_threshold(node: Array, low: float, high: float) -> int:
     """Put a node's threshold midway between two values, and return its `close_sides`.
 
     If the midpoint rounds up to the higher value, the lower value is used. The choices are made
@@ -28,16 +28,13 @@ def set_threshold(node: Array, low: float, high: float, is_leaf: bool) -> int:
     """
     middle = low / 2 + high / 2
     bits = where((low <= middle) & (middle < high), float_bits(middle), float_bits(low))
-    unbounded = is_leaf | math.isnan(high)  # In the latter case, only NaN goes right.
+    unbounded = math.isnan(high)  # Only NaN goes right.
     node["threshold"] = threshold = float_from_bits(where(unbounded, float_bits(math.inf), bits))
     return close_side(low, threshold) | close_side(high, threshold)
 
 
 @inline
-def set_thresholds(nodes: Array, close_sides: U8, X: Matrix) -> None:
-    """Replace each pending threshold in `nodes` by a real one, and write `close_sides`."""
-    for index in range(len(nodes)):
-        node = nodes[index]
-        rows, feature = float_bits(node["threshold"]), feature_of(node)
-        low, high = X.cell(rows >> 32, feature), X.cell(rows & LOW_32_BITS, feature)
-        close_sides[index] = set_threshold(node, low, high, node["left"] == index)
+def set_pending_threshold(node: Array, X: Matrix) -> int:
+    """Replace a node's pending threshold by a real one, and return its `close_sides`."""
+    rows, feature = float_bits(node["threshold"]), feature_of(node)
+    return set_threshold(node, X.cell(rows >> 32, feature), X.cell(rows & LOW_32_BITS, feature))

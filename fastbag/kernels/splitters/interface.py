@@ -22,7 +22,7 @@ from fastbag.kernels.splitters.features import FeaturePool
 from fastbag.kernels.splitters.floating.bounds import allocate_float_bounds
 from fastbag.kernels.splitters.floating.gains import allocate_sides
 from fastbag.kernels.splitters.floating.histogram import MAX_FLOAT_BINS, allocate_float_histogram
-from fastbag.kernels.splitters.floating.random_splitter import RandomSplitter
+from fastbag.kernels.splitters.floating.random_splitter import RandomSplitter, allocate_slot_splits
 from fastbag.kernels.splitters.floating.scan import allocate_sequence
 from fastbag.kernels.splitters.floating.splitter import FloatSplitter
 from fastbag.kernels.splitters.integer.bounds import allocate_int_bounds
@@ -104,12 +104,6 @@ def allocate_splitter(
         return SparseFloatSplitter(*float_shared, allocate_entries(X, pool))
     if isinstance(X, DenseMatrix):
         values = aligned_empty((n_rows + LANES) * LANES)
-        return RandomSplitter(
-            *float_shared,
-            allocate_float_histogram(0, n_values),
-            X,
-            values,
-            *np.zeros((2, n_slots)),
-            np.zeros(n_slots, np.uint8),
-        )
+        histogram, by_slot = allocate_float_histogram(0, n_values), allocate_slot_splits(n_slots)
+        return RandomSplitter(*float_shared, histogram, X, values, by_slot)
     return FloatSplitter(*float_shared, allocate_float_bounds(n_rows, n_values, n_slots))

@@ -11,19 +11,19 @@ from fastbag.kernels.sampling.hashing import random_bits, random_lanes
 from fastbag.kernels.vectors.lanes import Lanes, lane_min, lowest_bit, mask_to_bits, to_lanes, where
 
 # The positions in a node's random stream. Feature draws use all positions from the last one on.
-THRESHOLD_KEY, LEFT_KEY, RIGHT_KEY, _TIE_KEY, FEATURE_KEY = range(-1, 4)
+THRESHOLD_KEY, LEFT_KEY, RIGHT_KEY, TIE_KEY, FEATURE_KEY = range(-1, 4)
 
 
 @inline
 def tie_order(key: np.uint64, feature: int) -> int:
     """Return a random number for a node's key and a feature. The lowest number wins a tie."""
-    return as_int(random_bits(random_bits(key, _TIE_KEY), feature))
+    return as_int(random_bits(random_bits(key, TIE_KEY), feature))
 
 
 @inline
 def tie_orders(key: np.uint64, features: Lanes) -> Lanes:
     """Return `tie_order` for eight features."""
-    return to_lanes(random_lanes(random_bits(key, _TIE_KEY), features), np.int64)
+    return to_lanes(random_lanes(random_bits(key, TIE_KEY), features), np.int64)
 
 
 @inline

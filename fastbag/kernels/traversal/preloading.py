@@ -11,8 +11,8 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Array
 from fastbag.kernels.nodes import TraversalArrays, has_sparse_values
 from fastbag.kernels.vectors.lanes_type import Emitter, primitive
+from fastbag.kernels.vectors.memory import CACHE_LINE_BYTES
 
-_CACHE_LINE_BYTES = 64
 # Chosen on the prediction benchmarks in benchmarks/test_forests.py, with 100 to 30,000 rows.
 _MAX_BYTES_PER_READ = 128  # Beyond this, the rows would read too little of a tree's array.
 _DEEP_NODES_PER_ROW = 4  # About this many nodes of a row's path are not cached by other rows.
@@ -30,7 +30,7 @@ def _touch(e: Emitter) -> None:
 @inline
 def preload(array: Array, first: int, stop: int) -> None:
     """Load a range of items into the cache."""
-    for index in range(first, stop, _CACHE_LINE_BYTES // array.itemsize):
+    for index in range(first, stop, CACHE_LINE_BYTES // array.itemsize):
         _touch(array, index)
 
 

@@ -254,26 +254,9 @@ def lane_max(e: Emitter) -> Any:
     return e.reduce(partial(e.extremum, symbol=">"))
 
 
-@primitive(lambda lanes: lanes)
-def prefix_sums(e: Emitter) -> Any:
-    """`prefix_sums(lanes)` returns the vector whose lane k is the sum of the lanes up to k."""
-    vector, count, distance = e.values[0], e.lanes.count, 1
-    zeros = ir.Constant(vector.type, None)
-    while distance < count:
-        shifted = e.shuffle(zeros, vector, range(count - distance, 2 * count - distance))
-        vector, distance = add(e, vector, shifted), 2 * distance
-    return vector
-
-
-@primitive(lambda lanes: lanes)
-def last_lane(e: Emitter) -> Any:
-    """`last_lane(lanes)` returns a vector that repeats the last lane."""
-    return e.shuffle(e.values[0], e.values[0], [e.lanes.count - 1] * e.lanes.count)
-
-
 @primitive(lambda lanes: LanesType(types.int32, lanes.count // 2))
 def as_pairs(e: Emitter) -> Any:
-    """`as_pairs(lanes)` joins each two 16-bit lanes into an int32, with the first in its low half."""
+    """`as_pairs(lanes)` joins each two 16-bit lanes into an int32, the first in its low half."""
     return e.builder.bitcast(e.values[0], e.context.get_value_type(e.result))
 
 

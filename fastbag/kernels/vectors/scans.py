@@ -7,19 +7,20 @@ from numba.core import types
 
 from fastbag.kernels.vectors.lanes_type import INT32, LANES, Emitter, LanesType, primitive
 
-_HALF = LANES // 2
-
 
 @primitive(lambda lanes: lanes)
 def prefix_sum(e: Emitter) -> Any:
-    """`prefix_sum(lanes)` returns the running totals of eight integers, like `np.cumsum`.
+    """`prefix_sum(lanes)` returns the running totals of integers, like `np.cumsum`.
 
-    Each half is summed on its own first, because AVX2 and NEON shift cheaply only within 128 bits.
+    Each four lanes are summed on their own first, because AVX2 and NEON shift cheaply only within
+    128 bits. Each later step adds the last lane of one group to the next group, which doubles them.
     """
-    sums = e.values[0]
-    zeros = ir.Constant(sums.type, None)  # In a shuffle, index `LANES` picks one of these.
-    steps = [[k - shift if k % _HALF >= shift else LANES for k in range(LANES)] for shift in (1, 2)]
-    for sources in (*steps, [LANES] * _HALF + [_HALF - 1] * _HALF):
+    sums, count = e.values[0], e.lanes.count
+    zeros = ir.Constant(sums.type, None)  # In a shuffle, index `count` picks one of these.
+    steps = [[k - shift if k % 4 >= shift else count for k in range(count)] for shift in (1, 2)]
+    for size in (2**bit for bit in range(2, count.bit_length() - 1)):
+        steps.append([k - k % size - 1 if k & size else count for k in range(count)])
+    for sources in steps:
         sums = e.builder.add(sums, e.shuffle(sums, zeros, sources))
     return sums
 

@@ -5,7 +5,7 @@ enough, and last `finish_batches`.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,7 +13,12 @@ from fastbag.kernels.criteria.integer_sums import ONE_SUM, IntSummary, pure_int_
 from fastbag.kernels.criteria.summary import SQUARED_ERROR, Criterion
 from fastbag.kernels.growing.bag import bag_offset
 from fastbag.kernels.growing.batched.numbering import close_gaps, n_reserved
-from fastbag.kernels.growing.batched.output import GrowingTree, prefetch_nodes, write_split
+from fastbag.kernels.growing.batched.output import (
+    BatchOutcome,
+    GrowingTree,
+    prefetch_nodes,
+    write_split,
+)
 from fastbag.kernels.growing.batched.queues import (
     SizeQueues,
     SmallNodes,
@@ -22,30 +27,25 @@ from fastbag.kernels.growing.batched.queues import (
     pop_batch,
     push_small,
 )
-from fastbag.kernels.growing.batched.search import (
-    BatchRanks,
-    BatchSearch,
-    BatchSides,
-    BatchSplits,
-    allocate_batch_ranks,
-    divide_rows,
-    no_splits,
-    search_batch,
-)
+from fastbag.kernels.growing.batched.random_search import allocate_random_batch
+from fastbag.kernels.growing.batched.search import allocate_best_batch
 from fastbag.kernels.growing.batched.summaries import (
     BatchRows,
     BatchSummary,
     allocate_batch_rows,
     read_rows,
-    summarise_batch,
 )
-from fastbag.kernels.growing.steps import gains_enough, write_leaf, write_summary
+from fastbag.kernels.growing.steps import (
+    gains_enough,
+    sends_missing_right,
+    write_leaf,
+    write_summary,
+)
 from fastbag.kernels.growing.threshold_queue import flush_thresholds
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import (
     ALL_FEATURES,
     I32,
-    INVALID_GAIN,
     NO_LEAF_LIMIT,
     U32,
     Array,
@@ -53,10 +53,11 @@ from fastbag.kernels.layout import (
     Split,
     as_int,
 )
+from fastbag.kernels.nodes import write_node
 from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
 from fastbag.kernels.vectors import lanes as simd
-from fastbag.kernels.vectors.lanes import LANES, where
+from fastbag.kernels.vectors.lanes import LANES, Lanes
 from fastbag.kernels.vectors.scans import lane_at
 
 # Timings of fits on real and synthetic tables chose these. docs/presorted.md has the figures.
@@ -65,13 +66,25 @@ MIN_BAG_ROWS = 200  # A smaller tree leaves most lanes empty.
 MAX_BATCHED_FEATURES = 24  # With more, it is as fast to give each feature a lane.
 
 
+class BatchSplitter(Protocol):
+    """A method of splitting eight nodes that each have `size` rows, together with its buffers."""
+
+    def summarise_nodes(self, rows: BatchRows, size: int) -> BatchSummary:
+        """Write `rows.residuals`, and return the nodes' summaries."""
+
+    def split_nodes(
+        self, tree: GrowingTree, rows: BatchRows, summary: BatchSummary, keys: Lanes, size: int
+    ) -> BatchOutcome:
+        """Return the split of each node. Its gain is negative if there is none."""
+
+
 class Batches(NamedTuple):
     """The buffers of one thread."""
 
     max_rows: int  # The largest node to defer, or 0.
     queues: SizeQueues
     rows: BatchRows
-    ranks: BatchRanks
+    splitter: BatchSplitter
     gaps: I32  # By pair: see `close_gaps`.
 
 
@@ -101,7 +114,9 @@ def allocate_batches(n_rows: int, n_features: int, n_values: int, rules: GrowthR
         max_rows=MAX_BATCHED_ROWS if applies else 0,
         queues=allocate_size_queues(),
         rows=allocate_batch_rows(),
-        ranks=allocate_batch_ranks(),
+        splitter=allocate_random_batch(n_features if applies else 0)
+        if rules.random
+        else allocate_best_batch(),
         gaps=np.empty(n_rows if applies else 0, np.int32),
     )
 
@@ -113,7 +128,8 @@ def start_batches(batches: Batches | None, criterion: Criterion) -> int:
         return 0
     batches.queues.counts.fill(0)
     batches.gaps.fill(0)
-    return batches.max_rows if criterion.kind == SQUARED_ERROR else 0
+    is_plain = criterion.kind == SQUARED_ERROR and len(criterion.directions) == 0
+    return batches.max_rows if is_plain else 0
 
 
 @inline
@@ -137,16 +153,17 @@ def summary_in(summary: BatchSummary, lane: int) -> IntSummary:
 
 
 @inline
-def split_in(splits: BatchSplits, sides: BatchSides, lane: int) -> Split:
-    left, missing = as_int(lane_at(sides.left, lane)), as_int(lane_at(sides.missing, lane))
+def split_in(outcome: BatchOutcome, lane: int) -> Split:
+    """Return as much of one node's split as is needed to write the node."""
+    left, missing = as_int(lane_at(outcome.left, lane)), as_int(lane_at(outcome.missing, lane))
     return Split(
-        gain=lane_at(splits.gain, lane),
-        feature=as_int(lane_at(splits.feature, lane)),
-        rank=as_int(lane_at(splits.rank, lane)),
+        gain=lane_at(outcome.gain, lane),
+        feature=as_int(lane_at(outcome.feature, lane)),
+        rank=as_int(0),
         n_present_left=simd.count_bits(left & ~missing),
         n_missing_left=simd.count_bits(left & missing),
         n_missing_right=simd.count_bits(missing & ~left),
-        weight_left=lane_at(sides.weight_left, lane),
+        weight_left=lane_at(outcome.weight_left, lane),
     )
 
 
@@ -155,30 +172,34 @@ def grow_batch(batches: Batches, rules: GrowthRules, tree: GrowingTree, size: in
     """Grow up to eight waiting nodes of a size by one level, and return their children's depth."""
     nodes, count = pop_batch(batches.queues, size)
     read_rows(batches.rows, tree.bag, nodes, size)
-    summary, splits = summarise_batch(batches.rows, size), no_splits()
-    may_split = summary.varies & (nodes.depth < rules.max_depth)
-    if simd.mask_to_bits(may_split):
-        search = BatchSearch(batches.rows, summary, size)
-        splits = search_batch(batches.ranks, search, tree.tiles, nodes.key)
-    gains = summary.loss if size == 2 else splits.gain  # As `split_two_rows` rounds it.
-    gains = where(may_split & (splits.gain >= 0), gains, INVALID_GAIN)
-    splits = BatchSplits(gains, splits.order, splits.feature, splits.rank, splits.rank_mask)
-    sides = divide_rows(batches.rows, size, tree.tiles, splits)
+    summary = batches.splitter.summarise_nodes(batches.rows, size)
+    outcome = batches.splitter.split_nodes(tree, batches.rows, summary, nodes.key, size)
+    may_split = simd.mask_to_bits(summary.varies & (nodes.depth < rules.max_depth))
     left_keys, right_keys = random_bits(nodes.key, LEFT_KEY), random_bits(nodes.key, RIGHT_KEY)
     max_depth = 0
     for lane in range(count):
         number = np.uint32(lane_at(nodes.number, lane))
         first = as_int(lane_at(nodes.first_child, lane))
-        node_summary, split = summary_in(summary, lane), split_in(splits, sides, lane)
+        node_summary, split = summary_in(summary, lane), split_in(outcome, lane)
         write_summary(tree.out, number, size, node_summary)
         tree.out.values[number, 0] = lane_at(summary.mean, lane)
-        if not gains_enough(split, node_summary, rules, tree.bag_weight):
+        if not (
+            may_split >> lane & 1 and gains_enough(split, node_summary, rules, tree.bag_weight)
+        ):
             batches.gaps[first >> 1] = size - 1  # The node was already written as a leaf.
             continue
-        rows = as_int(lane_at(sides.below, lane)), as_int(lane_at(sides.above, lane))
-        write_split(tree, number, first, split, node_summary, rows)
+        if rules.random:
+            threshold, missing_right = (
+                lane_at(outcome.threshold, lane),
+                sends_missing_right(split, node_summary),
+            )
+            write_node(tree.out.nodes[number], threshold, first, split.feature, missing_right)
+            tree.out.close_sides[number] = lane_at(outcome.close_sides, lane)
+        else:
+            rows = as_int(lane_at(outcome.below, lane)), as_int(lane_at(outcome.above, lane))
+            write_split(tree, number, first, split, node_summary, rows)
         depth, offset = lane_at(nodes.depth, lane) + 1, as_int(lane_at(nodes.offset, lane))
-        left = as_int(lane_at(sides.left, lane))
+        left = as_int(lane_at(outcome.left, lane))
         right = lane_at(nodes.members, lane) ^ left
         after_left = first + 2 + n_reserved(simd.count_bits(left))
         left_key, right_key = lane_at(left_keys, lane), lane_at(right_keys, lane)
@@ -217,7 +238,7 @@ def defer_subtree(
     size, depth = as_int(entry["size"]), as_int(entry["depth"])
     if n_nodes + n_reserved(size) > len(tree.out.nodes):
         return 0, 0
-    offset, tiles = as_int(bag_offset(tree.bag, as_int(entry["start"]), depth)), tree.tiles
+    offset, tiles = as_int(bag_offset(tree.bag.rows, as_int(entry["start"]), depth)), tree.tiles
     rows = tree.bag.rows[offset:]
     for index in range(size):
         if len(rows_in_x):

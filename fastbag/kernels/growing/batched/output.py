@@ -11,7 +11,7 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import RankTiles, Split
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.nodes import TreeNodes, write_node
-from fastbag.kernels.vectors.lanes import prefetch
+from fastbag.kernels.vectors.lanes import Lanes, prefetch
 from fastbag.kernels.vectors.memory import prefetch_range
 
 
@@ -24,6 +24,20 @@ class GrowingTree(NamedTuple):
     tiles: RankTiles
     bag: Bag
     thresholds: ThresholdQueue
+
+
+class BatchOutcome(NamedTuple):
+    """The split of each node of a batch. Sets of rows are masks, like `SmallNodes.members`."""
+
+    gain: Lanes
+    feature: Lanes
+    left: Lanes
+    missing: Lanes
+    weight_left: Lanes
+    below: Lanes  # Of a best split, like the next: the two rows between which the threshold lies.
+    above: Lanes
+    threshold: Lanes  # Of a random split, like the next.
+    close_sides: Lanes
 
 
 @inline

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.criteria.integer_sums import one_sum_gain
+from fastbag.kernels.growing.batched.output import BatchOutcome, GrowingTree
 from fastbag.kernels.growing.batched.queues import N_SIZES
-from fastbag.kernels.growing.batched.summaries import BatchRows, BatchSummary
-from fastbag.kernels.jit import inline
+from fastbag.kernels.growing.batched.summaries import BatchRows, BatchSummary, summarise_batch
+from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import (
     I32,
     INVALID_GAIN,
@@ -24,7 +25,7 @@ from fastbag.kernels.layout import (
 )
 from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.features import column_start
-from fastbag.kernels.splitters.ties import _TIE_KEY
+from fastbag.kernels.splitters.ties import TIE_KEY
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
@@ -33,11 +34,23 @@ from fastbag.kernels.vectors.scans import gather_transposed
 _COLUMN = N_SIZES * LANES
 
 
-class BatchRanks(NamedTuple):
-    """The buffers for searching a batch."""
+@with_methods
+class BestBatchSplitter(NamedTuple):
+    """The `BatchSplitter` for best splits."""
 
     ranks: I32  # Shape (feature of one tile, index, lane), flattened.
     weights: I32  # Shape (index, lane), flattened. Integers take half the registers of floats.
+
+    def summarise_nodes(self, rows: BatchRows, size: int) -> BatchSummary:
+        return summarise_batch(rows, size)
+
+    def split_nodes(
+        self, tree: GrowingTree, rows: BatchRows, summary: BatchSummary, keys: Lanes, size: int
+    ) -> BatchOutcome:
+        splits = search_batch(self, BatchSearch(rows, summary, size), tree.tiles, keys)
+        # `split_two_rows` takes the loss as the gain, which rounds differently.
+        gains = where(splits.gain >= 0, summary.loss, INVALID_GAIN) if size == 2 else splits.gain
+        return divide_rows(rows, size, tree.tiles, splits, gains)
 
 
 class BatchSearch(NamedTuple):
@@ -58,22 +71,14 @@ class BatchSplits(NamedTuple):
     rank_mask: Lanes
 
 
-class BatchSides(NamedTuple):
-    """How the best splits divide the rows. Sets of rows are masks, like `SmallNodes.members`."""
-
-    left: Lanes
-    missing: Lanes
-    weight_left: Lanes
-    below: Lanes  # The two rows between which the threshold lies.
-    above: Lanes
-
-
-def allocate_batch_ranks() -> BatchRanks:
-    return BatchRanks(aligned_empty(LANES * _COLUMN, np.int32), aligned_empty(_COLUMN, np.int32))
+def allocate_best_batch() -> BestBatchSplitter:
+    return BestBatchSplitter(
+        aligned_empty(LANES * _COLUMN, np.int32), aligned_empty(_COLUMN, np.int32)
+    )
 
 
 @inline
-def fetch_tile(buffers: BatchRanks, search: BatchSearch, tile: I32) -> bool:
+def fetch_tile(buffers: BestBatchSplitter, search: BatchSearch, tile: I32) -> bool:
     """Fill `buffers.ranks` from one tile, and return whether any rank is missing."""
     signs = to_lanes(0, np.int32)
     for at in range(0, search.size * LANES, LANES):
@@ -143,12 +148,12 @@ def no_splits() -> BatchSplits:
 
 @inline
 def search_batch(
-    buffers: BatchRanks, search: BatchSearch, tiles: RankTiles, keys: Lanes
+    buffers: BestBatchSplitter, search: BatchSearch, tiles: RankTiles, keys: Lanes
 ) -> BatchSplits:
     """Return the best split of each node, or a negative gain if it has none."""
     for at in range(0, search.size * LANES, LANES):
         store(buffers.weights, at, to_lanes(load(search.rows.weights, at), np.int32))
-    best, tie_keys = no_splits(), random_bits(keys, _TIE_KEY)
+    best, tie_keys = no_splits(), random_bits(keys, TIE_KEY)
     for first in range(0, tiles.n_features, LANES):
         any_missing = fetch_tile(buffers, search, tiles.ranks[first * tiles.n_rows :])
         for feature in range(first, min(first + LANES, tiles.n_features)):
@@ -170,7 +175,9 @@ def search_batch(
 
 
 @inline
-def divide_rows(batch: BatchRows, size: int, tiles: RankTiles, splits: BatchSplits) -> BatchSides:
+def divide_rows(
+    batch: BatchRows, size: int, tiles: RankTiles, splits: BatchSplits, gains: Lanes
+) -> BatchOutcome:
     """Return the sides that the splits make."""
     columns = column_start(tiles, to_lanes(splits.feature, np.int64))
     left = missing = to_lanes(0, np.int32)
@@ -188,4 +195,7 @@ def divide_rows(batch: BatchRows, size: int, tiles: RankTiles, splits: BatchSpli
         below = where(ranks == splits.rank, rows, below)
         nearer = (ranks > splits.rank) & (ranks <= lowest_right)
         lowest_right, above = where(nearer, ranks, lowest_right), where(nearer, rows, above)
-    return BatchSides(left, missing, weight_left, below, above)
+    no_threshold, no_sides = to_lanes(0, np.float64), to_lanes(0, np.int32)
+    return BatchOutcome(
+        gains, splits.feature, left, missing, weight_left, below, above, no_threshold, no_sides
+    )

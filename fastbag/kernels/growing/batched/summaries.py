@@ -1,7 +1,7 @@
 """Read the rows of a batch, and summarise its nodes.
 
-This is `target_moments` and `quantise` with a node in each lane. It does the same operations in the
-same order, so a node gets the same bits whichever way it is grown.
+This is what `IntegerSums` and `FloatSums` do, with a node in each lane. It does the same operations
+in the same order, so a node gets the same bits whichever way it is grown.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from fastbag.kernels.growing.batched.queues import N_SIZES, SmallNodes
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, I32, TINY, U32
 from fastbag.kernels.vectors import lanes as simd
-from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes
+from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
 
 _EXPONENT_MASK = 0x7FF << 52
@@ -75,24 +75,57 @@ def sum_terms(terms: F64, size: int) -> Lanes:
 
 
 @inline
-def quantising_scale(span: Lanes) -> Lanes:
-    """Return `power_of_two_scale(SUM_BITS, span)` for each lane."""
+def power_of_two_scales(limit: int, span: Lanes) -> Lanes:
+    """Return `power_of_two_scale` for each lane."""
     power = simd.float_from_bits(simd.float_bits(span) & _EXPONENT_MASK)
-    return simd.minimum(2.0 ** (SUM_BITS - 1) / power, 1 / TINY)
+    return simd.minimum(2.0 ** (limit - 1) / power, 1 / TINY)
+
+
+@inline
+def mean_and_range(batch: BatchRows, size: int, weight: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Return the `mean`, `low` and `high` of `target_moments`."""
+    low = high = load(batch.targets, 0)
+    for at in range(0, size * LANES, LANES):
+        targets = load(batch.targets, at)
+        low, high = simd.minimum(low, targets), simd.maximum(high, targets)
+        store(batch.terms, at, load(batch.weights, at) * targets)
+    return simd.minimum(high, simd.maximum(low, sum_terms(batch.terms, size) / weight)), low, high
+
+
+@inline
+def summarise_float_batch(batch: BatchRows, size: int) -> BatchSummary:
+    """Write `batch.residuals`, and return the summaries, for floating-point sums."""
+    origin = max_weight = zeros = to_lanes(0, np.float64)
+    for at in range(0, size * LANES, LANES):
+        weights = load(batch.weights, at)
+        origin = where(weights >= max_weight, load(batch.targets, at), origin)
+        max_weight = simd.maximum(max_weight, weights)
+        store(batch.terms, at, weights)
+    weight = sum_terms(batch.terms, size)
+    mean, low, high = mean_and_range(batch, size, weight)
+    scale = power_of_two_scales(0, high - low)
+    for at in range(0, size * LANES, LANES):
+        store(
+            batch.terms, at, load(batch.weights, at) * ((load(batch.targets, at) - origin) * scale)
+        )
+    centre = sum_terms(batch.terms, size) / weight
+    for at in range(0, size * LANES, LANES):
+        centred = (load(batch.targets, at) - origin) * scale - centre
+        residuals = load(batch.weights, at) * centred
+        store(batch.residuals, at, residuals)
+        store(batch.terms, at, residuals * centred)
+    loss, unit = sum_terms(batch.terms, size), 1 / scale
+    return BatchSummary(mean, weight, loss / weight * unit * unit, low < high, unit, loss, zeros)
 
 
 @inline
 def summarise_batch(batch: BatchRows, size: int) -> BatchSummary:
-    """Write `batch.residuals`, and return the summaries."""
+    """Write `batch.residuals`, and return the summaries, for integer sums."""
     weight = total = to_lanes(0, np.float64)
-    low = high = load(batch.targets, 0)
     for at in range(0, size * LANES, LANES):
-        weights, targets = load(batch.weights, at), load(batch.targets, at)
-        weight += weights
-        low, high = simd.minimum(low, targets), simd.maximum(high, targets)
-        store(batch.terms, at, weights * targets)
-    mean = simd.minimum(high, simd.maximum(low, sum_terms(batch.terms, size) / weight))
-    scale = quantising_scale(weight * (high - low))
+        weight += load(batch.weights, at)
+    mean, low, high = mean_and_range(batch, size, weight)
+    scale = power_of_two_scales(SUM_BITS, weight * (high - low))
     centre = (mean - low) * scale
     for at in range(0, size * LANES, LANES):
         weights = load(batch.weights, at)

@@ -144,7 +144,7 @@ def add_two_class_weights(bag: LabelledBag, offset: int, size: int, classes: U32
 def list_child_classes(
     bag: LabelledBag, classes: U32, destination: int, n_left: int, size: int
 ) -> int:
-    """Write the class lists of two children that begin at `destination`, and return the left weight.
+    """Write the class lists of two children at `destination`, and return the left one's weight.
 
     `classes` is their parent's list. The smaller child is counted, and the other is the rest.
     """
@@ -210,13 +210,13 @@ def range_varies(ranges: RankRanges, feature: int) -> bool:
 
 @inline
 def load_column(column: U16, rows: U32, first: int) -> Lanes:
-    """Return one feature's ranks in eight rows. `column` is `RankRows.ranks` from the feature on."""
+    """Return a feature's ranks in eight rows. `column` is `RankRows.ranks` from the feature on."""
     return to_lanes(simd.gather(column, load(rows, first)), np.int32)
 
 
 @inline
 def partition_rows(
-    table: RankRows, bag: LabelledBag, offset: int, size: int, split: SplitPlace, destination: int
+    table: RankRows, bag: LabelledBag, view: NodeRows, split: SplitPlace, destination: int
 ) -> Partition:
     """Copy a node's rows to two children that begin at `destination` in the bag.
 
@@ -226,7 +226,7 @@ def partition_rows(
     as that is a multiple of eight rows. So the odd rows are copied first.
     """
     column = table.ranks[np.uint32(split.feature) :]
-    rows, labels = bag.rows[np.uint32(offset) :], bag.labels[np.uint32(offset) :]
+    rows, labels, size = view.rows, view.labels, view.size
     left, right = destination, destination + size
     # Subtracting one ranks NaN last, since it wraps around.
     shift = as_int(not split.missing_left)

@@ -1,8 +1,8 @@
 """The main loop of the Gini grower.
 
 It takes a node from the queue, finds the ranges of its features, searches a contingency table for
-its best split, partitions its rows and queues its children. A small node's whole subtree is grown at
-once by `subtree.py`.
+its best split, partitions its rows and queues its children. A small node's whole subtree is grown
+at once by `subtree.py`.
 """
 
 import math
@@ -26,7 +26,14 @@ from fastbag.kernels.growing.gini.bag import (
     range_varies,
     read_classes,
 )
-from fastbag.kernels.growing.gini.node import NO_CANDIDATE, GiniNode, is_pure, loss_of
+from fastbag.kernels.growing.gini.node import (
+    NO_CANDIDATE,
+    Candidate,
+    GiniNode,
+    gain_unit,
+    is_pure,
+    loss_of,
+)
 from fastbag.kernels.growing.gini.random_search import (
     RandomSearch,
     allocate_random_search,
@@ -37,19 +44,17 @@ from fastbag.kernels.growing.gini.subtree import (
     LaneNode,
     SubtreeBuffers,
     allocate_subtree,
-    grow_subtree,
+    grow_small_subtree,
 )
 from fastbag.kernels.growing.gini.transposed import MAX_TRANSPOSED_WEIGHT, ROW_LANES
 from fastbag.kernels.growing.gini.writing import (
-    GrowingTree,
+    GiniTree,
     append_shares,
-    gains_enough,
-    loss_reduction,
+    gini_node,
     may_split,
-    write_leaf,
-    write_split,
+    write_class_leaf,
+    write_rank_split,
 )
-from fastbag.kernels.growing.grow import TrainingArrays, TreeBatch, TreeBuffers, nodes_from
 from fastbag.kernels.growing.node_queue import (
     NodeQueue,
     add_children,
@@ -57,18 +62,19 @@ from fastbag.kernels.growing.node_queue import (
     has_next,
     pop_node,
     push_root,
-    write_entry,
 )
-from fastbag.kernels.jit import inline, kernel
-from fastbag.kernels.layout import I32, NO_LEAF_LIMIT, U8, GrowthRules, as_int
+from fastbag.kernels.growing.steps import decreases_enough, write_children
+from fastbag.kernels.growing.trees import TrainingArrays, TreeTask
+from fastbag.kernels.jit import inline, with_methods
+from fastbag.kernels.layout import NO_LEAF_LIMIT, U8, GrowthRules, as_int
 from fastbag.kernels.ranking.rank_rows import RankRows
-from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.features import FeaturePool, choose_varying, reset_pool
-from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
+from fastbag.kernels.splitters.floating.gains import SUM_ROUNDING
 
 
+@with_methods
 class GiniGrower(NamedTuple):
-    """The ranks that the Gini grower reads, and the buffers of one thread."""
+    """The `TreeGrower` for Gini impurity: the ranks that it reads, and one thread's buffers."""
 
     ranks: RankRows
     pool: FeaturePool
@@ -79,6 +85,11 @@ class GiniGrower(NamedTuple):
     search: TableSearch
     subtree: SubtreeBuffers
     random: RandomSearch
+
+    def grow_tree(
+        self, data: TrainingArrays, rules: GrowthRules, task: TreeTask
+    ) -> tuple[int, int]:
+        return grow_gini_tree(self, data, rules, task)
 
 
 def allocate_gini_grower(
@@ -99,118 +110,85 @@ def allocate_gini_grower(
 
 
 @inline
+def start_tree(
+    grower: GiniGrower, data: TrainingArrays, rules: GrowthRules, task: TreeTask
+) -> GiniTree:
+    """Fill the bag, and queue the root."""
+    bag, ranks, criterion = grower.bag, grower.ranks, data.criterion
+    size = fill_labelled_bag(bag, task.counts, data.weights, criterion.targets, ranks.stride)
+    list_root_classes(bag, size, criterion.class_ends[0])
+    reset_pool(grower.pool, task.features)
+    push_root(grower.queue, rules, task.key, size)
+    sums = read_classes(bag, as_int(0), size)[1]
+    min_weight = rules.min_weight_fraction * sums.weight
+    if rules.random:  # As the floating-point splitters do.
+        min_weight *= 1 - SUM_ROUNDING
+    min_weight = max(rules.min_rows_leaf, math.ceil(min_weight))
+    return GiniTree(task.out, task.sparse_values, task.root, ranks, rules, sums, min_weight)
+
+
+@inline
+def find_split(grower: GiniGrower, rules: GrowthRules, node: GiniNode, view: NodeRows) -> Candidate:
+    """Draw the features of a node outside any small subtree, and return its best split."""
+    ranks, ranges, cancel = grower.ranks, grower.ranges, grower.cancel
+    find_ranges(ranks, view.rows[: view.size], ranges)
+    subset = choose_varying(grower.pool, node.key, rules.max_features, range_varies, ranges)
+    if rules.random:
+        return search_random(grower.random, node, ranks, view, ranges, subset, cancel)
+    return search_tables(grower.search, node, ranks, view, ranges, subset, cancel)
+
+
+@inline
 def grow_gini_tree(
-    grower: GiniGrower,
-    data: TrainingArrays,
-    rules: GrowthRules,
-    key: np.uint64,
-    counts: I32,
-    buffers: TreeBuffers,
-    root: int,
+    grower: GiniGrower, data: TrainingArrays, rules: GrowthRules, task: TreeTask
 ) -> tuple[int, int]:
-    bag, queue, ranks, zero = grower.bag, grower.queue, grower.ranks, as_int(0)
-    bag_size = fill_labelled_bag(bag, counts, data.weights, data.criterion.targets, ranks.stride)
-    list_root_classes(bag, bag_size, data.criterion.class_ends[0])
-    sums = read_classes(bag, zero, bag_size)[1]
-    root_loss = loss_of(sums)
-    min_weight = max(rules.min_rows_leaf, math.ceil(rules.min_weight_fraction * sums.weight))
-    out = nodes_from(buffers.trees, root)
-    tree = GrowingTree(
-        out, buffers.sparse_values, root, ranks, rules, float(sums.weight), min_weight
-    )
+    """Do what `TreeGrower.grow_tree` describes."""
+    bag, queue, tree = grower.bag, grower.queue, start_tree(grower, data, rules, task)
+    # Best-first growth interleaves many subtrees.
     max_subtree_rows = ROW_LANES if rules.max_leaves == NO_LEAF_LIMIT else 0
-    n_nodes, tree_depth = zero + 1, zero
-    push_root(queue, rules, key, bag_size)
+    n_nodes, tree_depth = as_int(1), as_int(0)
     while has_next(queue):
         position, is_open = pop_node(queue)
         entry = queue.entries[position]
         key, number, depth = entry["key"], as_int(entry["number"]), as_int(entry["depth"])
         start, size = as_int(entry["start"]), as_int(entry["size"])
-        offset = bag_offset(bag, start, depth)
+        offset = bag_offset(bag.rows, start, depth)
         classes, sums = read_classes(bag, as_int(offset), size)
-        lowest, highest = as_int(class_of(classes[0])), as_int(class_of(classes[len(classes) - 1]))
-        write_leaf(tree, number, size, sums, highest)
+        lowest, highest = as_int(class_of(classes[0])), as_int(class_of(classes[-1]))
+        write_class_leaf(tree, number, size, sums, highest)
         tree_depth = max(tree_depth, depth)
         view = NodeRows(bag.rows[offset:], bag.labels[offset:], classes, size)
-        node = GiniNode(
-            key, size, sums, len(classes), highest - lowest, rules.min_rows_leaf, min_weight
-        )
+        node = gini_node(tree, key, size, sums, len(classes), highest - lowest)
         split = NO_CANDIDATE
-        if is_open and may_split(tree, size, depth) and not is_pure(sums):
+        if is_open and may_split(rules, size, depth) and not is_pure(sums):
             if size <= max_subtree_rows and sums.weight <= MAX_TRANSPOSED_WEIGHT:
-                n_nodes, depth = grow_subtree(
-                    grower.subtree,
-                    grower.pool,
-                    tree,
-                    view,
-                    LaneNode(key, (1 << size) - 1, number, depth),
-                    n_nodes,
+                root = LaneNode(key, (1 << size) - 1, number, depth)
+                n_nodes, depth = grow_small_subtree(
+                    grower.subtree, grower.pool, tree, view, root, n_nodes
                 )
                 tree_depth = max(tree_depth, depth)
                 if n_nodes == 0 or grower.cancel[0]:
                     return 0, 0
                 continue
-            find_ranges(ranks, view.rows[:size], grower.ranges)
-            subset = choose_varying(
-                grower.pool, key, rules.max_features, range_varies, grower.ranges
-            )
-            if rules.random:
-                split = search_random(
-                    grower.random, node, ranks, view, grower.ranges, subset, grower.cancel
-                )
-            else:
-                split = search_tables(
-                    grower.search, node, ranks, view, grower.ranges, subset, grower.cancel
-                )
-            if grower.cancel[0] or n_nodes + 2 > len(out.nodes):
+            split = find_split(grower, rules, node, view)
+            if grower.cancel[0] or n_nodes + 2 > len(task.out.nodes):
                 return 0, 0
-        is_leaf = not gains_enough(tree, node, split)
+        is_leaf = not decreases_enough(split.gain, gain_unit(node), rules, float(tree.sums.weight))
         append_shares(tree, number, classes, sums.weight, is_leaf)
         if is_leaf:
             continue
 
-        destination = as_int(bag_offset(bag, start, depth + 1))
-        sides = partition_rows(ranks, bag, as_int(offset), size, split.place, destination)
+        destination = as_int(bag_offset(bag.rows, start, depth + 1))
+        sides = partition_rows(grower.ranks, bag, view, split.place, destination)
         left_weight = list_child_classes(bag, classes, destination, sides.n_left, size)
-        write_split(tree, number, n_nodes, split.place, sides, 2 * left_weight <= sums.weight)
-        left, right = add_children(queue, n_nodes, loss_reduction(node, split) / root_loss)
-        left_key, right_key = (
-            random_bits(key, as_int(LEFT_KEY)),
-            random_bits(key, as_int(RIGHT_KEY)),
+        write_rank_split(tree, number, n_nodes, split.place, sides, 2 * left_weight <= sums.weight)
+        children = add_children(
+            queue, n_nodes, split.gain * gain_unit(node) ** 2 / loss_of(tree.sums)
         )
-        write_entry(queue.entries[left], left_key, n_nodes, start, sides.n_left, depth + 1)
-        write_entry(
-            queue.entries[right],
-            right_key,
-            n_nodes + 1,
-            start + sides.n_left,
-            size - sides.n_left,
-            depth + 1,
+        left, right = queue.entries[children[0]], queue.entries[children[1]]
+        write_children(
+            left, right, key, range(start, start + size), sides.n_left, n_nodes, depth + 1
         )
         n_nodes += 2
-    if buffers.sparse_values.size[0] > len(buffers.sparse_values.nodes):
-        return 0, 0
-    return n_nodes, tree_depth
-
-
-@kernel
-def grow_gini_trees(
-    data: TrainingArrays,
-    rules: GrowthRules,
-    workspace: GiniGrower,
-    batch: TreeBatch,
-    buffers: TreeBuffers,
-) -> int:
-    root = as_int(0)
-    for tree in range(len(batch.keys)):
-        if root == len(buffers.trees.nodes):
-            return tree
-        reset_pool(workspace.pool, batch.features[tree])
-        key, counts = batch.keys[tree], batch.counts[tree]
-        size, depth = grow_gini_tree(workspace, data, rules, key, counts, buffers, root)
-        if size == 0:
-            return tree
-        batch.sizes[tree], batch.depths[tree] = size, depth
-        batch.value_ends[tree] = buffers.sparse_values.size[0]
-        root += size
-    return len(batch.keys)
+    has_overflowed = task.sparse_values.size[0] > len(task.sparse_values.nodes)
+    return 0 if has_overflowed else n_nodes, tree_depth

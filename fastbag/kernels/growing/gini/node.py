@@ -6,14 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.criteria.integer_sums import (
-    CLASS_COUNTS,
-    ONE_SUM,
-    IntSummary,
     class_gain,
     one_sum_gain,
 )
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import INVALID_GAIN, SideSums, as_int
+from fastbag.kernels.layout import INVALID_GAIN, SideSums
 from fastbag.kernels.splitters.floating.gains import TIE_TOLERANCE
 from fastbag.kernels.splitters.ties import tie_order
 from fastbag.kernels.vectors.lanes import float_bits, float_from_bits, where
@@ -93,18 +90,15 @@ def exact_gain(node: GiniNode, left: ClassSums, right: ClassSums, n_left: int) -
     has_rows = node.min_rows == 1 or min(n_left, node.size - n_left) >= node.min_rows
     if not has_rows or min(left.weight, right.weight) < node.min_weight:
         return INVALID_GAIN
-    weight, zero = float(node.sums.weight), as_int(0)
+    weight, span = float(node.sums.weight), node.class_span
     if node.n_classes == 2:
-        total, left_total = (
-            float(node.sums.last * node.class_span),
-            float(left.last * node.class_span),
-        )
-        summary = IntSummary(weight, as_int(ONE_SUM), 0.0, False, 1.0, 0.0, total, 0.0, 0.0, zero)
-        return one_sum_gain(summary, SideSums(zero, float(left.weight), left_total))
-    total = float(node.sums.squares)
-    summary = IntSummary(weight, as_int(CLASS_COUNTS), 0.0, False, 1.0, 0.0, total, 0.0, 0.0, zero)
-    one = SideSums(zero, float(left.weight), float(left.squares))
-    return class_gain(summary, one, SideSums(zero, float(right.weight), float(right.squares)))
+        whole = SideSums(node.size, weight, float(node.sums.last * span))
+        return one_sum_gain(whole, SideSums(n_left, float(left.weight), float(left.last * span)))
+    return class_gain(
+        SideSums(node.size, weight, float(node.sums.squares)),
+        SideSums(n_left, float(left.weight), float(left.squares)),
+        SideSums(node.size - n_left, float(right.weight), float(right.squares)),
+    )
 
 
 @inline

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.growing.gini.bag import NodeRows, Partition, class_of
-from fastbag.kernels.growing.gini.node import NO_CANDIDATE, ClassSums, GiniNode, is_pure
+from fastbag.kernels.growing.gini.node import NO_CANDIDATE, ClassSums, gain_unit, is_pure
 from fastbag.kernels.growing.gini.small_search import (
     SmallSearch,
     allocate_small_search,
@@ -25,14 +25,15 @@ from fastbag.kernels.growing.gini.transposed import (
     transpose,
 )
 from fastbag.kernels.growing.gini.writing import (
-    GrowingTree,
+    GiniTree,
     append_share,
     append_shares,
-    gains_enough,
+    gini_node,
     may_split,
-    write_leaf,
-    write_split,
+    write_class_leaf,
+    write_rank_split,
 )
+from fastbag.kernels.growing.steps import decreases_enough
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import Array, as_int
 from fastbag.kernels.nodes import has_sparse_values
@@ -75,7 +76,7 @@ def put_node(stack: Array, position: int, node: LaneNode) -> None:
 @inline
 def add_child(
     buffers: SubtreeBuffers,
-    tree: GrowingTree,
+    tree: GiniTree,
     top: int,
     child: LaneNode,
     sums: ClassSums,
@@ -88,16 +89,16 @@ def add_child(
     if has_sparse_values(tree.nodes):
         class_index = as_int(buffers.rows.class_indices[np.uint32(simd.lowest_bit(child.lanes))])
         append_share(tree, child.number, class_index, 1.0, is_pure(sums))
-    write_leaf(tree, child.number, simd.count_bits(child.lanes), sums, last_class)
+    write_class_leaf(tree, child.number, simd.count_bits(child.lanes), sums, last_class)
     put_node(buffers.stack, top, child)
     return top + (not is_pure(sums))
 
 
 @inline
-def grow_subtree(
+def grow_small_subtree(
     buffers: SubtreeBuffers,
     pool: FeaturePool,
-    tree: GrowingTree,
+    tree: GiniTree,
     view: NodeRows,
     root: LaneNode,
     n_nodes: int,
@@ -117,11 +118,9 @@ def grow_subtree(
         key, lanes, number, depth = entry["key"], entry["lanes"], entry["number"], entry["depth"]
         sums, n_classes, class_span = list_classes(rows, lanes)
         size = simd.count_bits(lanes)
-        node = GiniNode(
-            key, size, sums, n_classes, class_span, rules.min_rows_leaf, tree.min_weight
-        )
+        node = gini_node(tree, key, size, sums, n_classes, class_span)
         split = NO_CANDIDATE
-        if may_split(tree, size, depth):
+        if may_split(rules, size, depth):
             subset = choose_varying(
                 pool, key, rules.max_features, column_varies, (rows.ranks, lanes)
             )
@@ -129,7 +128,7 @@ def grow_subtree(
                 split = search_random_lanes(buffers.search, rows, tree.ranks, node, lanes, subset)
             else:
                 split = search_best_lanes(buffers.search, rows, node, lanes, subset)
-        is_leaf = not gains_enough(tree, node, split)
+        is_leaf = not decreases_enough(split.gain, gain_unit(node), rules, float(tree.sums.weight))
         append_shares(tree, number, rows.classes[:n_classes], sums.weight, is_leaf)
         if is_leaf:
             continue
@@ -142,7 +141,7 @@ def grow_subtree(
         has_missing = simd.mask_to_bits(ranks == NAN_RANK) & lanes != 0
         above = lowest_rank(ranks, lanes ^ left_lanes)
         sides = Partition(simd.count_bits(left_lanes), place.rank, above, has_missing)
-        write_split(tree, number, n_nodes, place, sides, left.weight <= right.weight)
+        write_rank_split(tree, number, n_nodes, place, sides, left.weight <= right.weight)
         last_class = as_int(class_of(rows.classes[np.uint32(n_classes - 1)]))
         child = LaneNode(
             random_bits(key, as_int(RIGHT_KEY)), lanes ^ left_lanes, n_nodes + 1, depth + 1

@@ -5,8 +5,8 @@ each class present, then a line of their sums, and then a line that counts rows 
 `min_samples_leaf` needs one. The features lie end to end in each line. A feature has one cell for
 NaN, followed by a cell for each rank in its range, or for each bin of ranks if the range is wide.
 
-The finished table holds prefix sums along its lines. So the weight of a class on the left of a split
-is the difference of two cells.
+The finished table holds prefix sums along its lines. So the weight of a class on the left of a
+split is the difference of two cells.
 """
 
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from fastbag.kernels.splitters.binning import bin_shift, choose_bin_bits
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
+from fastbag.kernels.vectors.scans import broadcast_last, prefix_sum
 
 CELLS_PER_LOAD = 16
 FIRST_CELL = 2  # A line begins with an empty cell, so that every prefix sum has one before it.
@@ -104,7 +105,7 @@ def lay_out(
     shifts = where(spans < max_ranks, 0, bin_shift(spans, bits))
     n_cells = where(simd.lane_numbers() < n_features, (spans >> shifts) + 2, 0)
     layout.starts[0] = FIRST_CELL
-    store(layout.starts, 1, simd.prefix_sums(n_cells) + FIRST_CELL)
+    store(layout.starts, 1, prefix_sum(n_cells) + FIRST_CELL)
     store(layout.lows, 0, lows)
     store(layout.shifts, 0, shifts)
     return line_width(as_int(simd.lane_sum(n_cells)))
@@ -207,7 +208,7 @@ def count_rows(
         for lane in range(0, n_features, LANES // 2):
             strip = table.strip[np.uint32(lane) :]
             for index in range(count):
-                line = table.lines[class_of(labels[index])] + (index & 1) * second_table
+                line = as_int(table.lines[class_of(labels[index])]) + (index & 1) * second_table
                 cells = strip[np.uint32(index * LANES) :]
                 add_row(
                     table.cells[np.uint32(line) :],
@@ -238,12 +239,12 @@ def accumulate(table: ContingencyTable, node: GiniNode, width: int) -> None:
         is_class = position < node.n_classes
         line, carry = (position + (not is_class)) * width, to_lanes(0, np.int32, CELLS_PER_LOAD)
         for cell in range(0, width, CELLS_PER_LOAD):
-            sums = simd.prefix_sums(load(cells, line + cell, CELLS_PER_LOAD))
+            sums = prefix_sum(load(cells, line + cell, CELLS_PER_LOAD))
             store(cells, line + cell, sums + carry)
             if is_class:
                 at = weights_line + cell
                 store(cells, at, load(cells, at, CELLS_PER_LOAD) + sums + carry)
-            carry += simd.last_lane(sums)
+            carry += broadcast_last(sums)
 
 
 @inline

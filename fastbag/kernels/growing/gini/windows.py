@@ -101,8 +101,8 @@ def fill_window_table(
 ) -> Segment:
     """Fill the table for the cells from `first` to `last` of a segment of `bins`.
 
-    The first rank's cell also gets the weights of all lower ranks, so that the prefix sums are those
-    of the whole node. The result is the only segment of the new table.
+    The first rank's cell also gets the weights of all lower ranks, so that the prefix sums are
+    those of the whole node. The result is the only segment of the new table.
     """
     coarse, segment = bins
     low = segment.low + (first - segment.start << segment.shift)

@@ -1,20 +1,18 @@
 """Write the nodes of a tree from their class weights."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fastbag.kernels.criteria.integer_sums import gini_impurity
 from fastbag.kernels.growing.gini.bag import Partition, class_of, weight_of
 from fastbag.kernels.growing.gini.node import (
-    Candidate,
     ClassSums,
     GiniNode,
     SplitPlace,
-    gain_unit,
-    loss_of,
 )
 from fastbag.kernels.growing.sparse_values import SparseValueBuffer
+from fastbag.kernels.growing.steps import write_leaf
 from fastbag.kernels.growing.thresholds import set_threshold
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import U32, GrowthRules, as_int
@@ -22,10 +20,8 @@ from fastbag.kernels.nodes import TreeNodes, close_side, has_sparse_values, writ
 from fastbag.kernels.ranking.rank_rows import RankRows, value_of
 from fastbag.kernels.vectors.lanes import where
 
-_DECREASE_TOLERANCE = 1e-12
 
-
-class GrowingTree(NamedTuple):
+class GiniTree(NamedTuple):
     """One tree that is being grown: where its nodes go, and the rules that they obey."""
 
     nodes: TreeNodes  # From the tree's root on.
@@ -33,44 +29,41 @@ class GrowingTree(NamedTuple):
     root: int  # The number of the root among the nodes of its batch.
     ranks: RankRows
     rules: GrowthRules
-    weight: float  # Of its bag.
+    sums: ClassSums  # Of its bag.
     min_weight: int  # Of a leaf.
 
 
 @inline
-def write_leaf(tree: GrowingTree, number: int, size: int, sums: ClassSums, last_class: int) -> None:
-    """Write a node as a leaf, which `write_split` may then change. Its sparse values are left out.
+def write_class_leaf(
+    tree: GiniTree, number: int, size: int, sums: ClassSums, last_class: int
+) -> None:
+    """Write a node as a leaf, but not its sparse values. `write_rank_split` may then change it.
 
     `sums.last` is the weight of `last_class`.
     """
-    out, at, weight, zero = tree.nodes, np.uint32(number), float(sums.weight), as_int(0)
-    write_node(out.nodes[at], math.inf, number, zero, False)
-    out.sizes[at], out.weights[at], out.close_sides[at] = size, weight, 0
-    out.impurities[at] = loss_of(sums) / weight
+    out, at, weight = tree.nodes, np.uint32(number), float(sums.weight)
+    write_leaf(out, at)
+    out.sizes[at], out.weights[at] = size, weight
+    out.impurities[at] = gini_impurity(weight, float(sums.squares))
     if not has_sparse_values(out):
         out.values[at, np.uint32(last_class)] = sums.last / weight
         out.values[at, np.uint32(1 - last_class)] = (sums.weight - sums.last) / weight
 
 
 @inline
-def append_share(
-    tree: GrowingTree, number: int, class_index: int, share: float, keep: bool
-) -> None:
+def append_share(tree: GiniTree, number: int, class_index: int, share: float, keep: bool) -> None:
     """Append a sparse value if `keep` is true, without a branch. An overflow writes nothing new."""
     values = tree.sparse_values
     size = values.size[0]
     if size < len(values.nodes):
         at = np.uint64(size)
-        values.nodes[at], values.classes[at], values.shares[at] = (
-            tree.root + number,
-            class_index,
-            share,
-        )
+        values.nodes[at], values.classes[at] = tree.root + number, class_index
+        values.shares[at] = share
     values.size[0] = size + keep
 
 
 @inline
-def append_shares(tree: GrowingTree, number: int, classes: U32, weight: int, is_leaf: bool) -> None:
+def append_shares(tree: GiniTree, number: int, classes: U32, weight: int, is_leaf: bool) -> None:
     """Append the sparse values of a node with this class list, if it needs any."""
     if has_sparse_values(tree.nodes) and (is_leaf or tree.sparse_values.keep_inner):
         for label in classes:
@@ -78,28 +71,23 @@ def append_shares(tree: GrowingTree, number: int, classes: U32, weight: int, is_
 
 
 @inline
-def may_split(tree: GrowingTree, size: int, depth: int) -> bool:
-    return (depth < tree.rules.max_depth) & (size >= tree.rules.min_rows_split)
+def may_split(rules: GrowthRules, size: int, depth: int) -> bool:
+    return (depth < rules.max_depth) & (size >= rules.min_rows_split)
 
 
 @inline
-def loss_reduction(node: GiniNode, split: Candidate) -> float:
-    unit = gain_unit(node)
-    return split.gain * unit * unit
+def gini_node(
+    tree: GiniTree, key: np.uint64, size: int, sums: ClassSums, n_classes: int, class_span: int
+) -> GiniNode:
+    """Return a node with the tree's limits on its children."""
+    return GiniNode(
+        key, size, sums, n_classes, class_span, tree.rules.min_rows_leaf, tree.min_weight
+    )
 
 
 @inline
-def gains_enough(tree: GrowingTree, node: GiniNode, split: Candidate) -> bool:
-    """Return whether a split is valid and satisfies `min_impurity_decrease`."""
-    if split.gain < 0 or tree.rules.min_decrease == 0:
-        return split.gain >= 0
-    decrease = loss_reduction(node, split) / tree.weight
-    return decrease >= tree.rules.min_decrease * (1 - _DECREASE_TOLERANCE)
-
-
-@inline
-def write_split(
-    tree: GrowingTree,
+def write_rank_split(
+    tree: GiniTree,
     number: int,
     left: int,
     place: SplitPlace,
@@ -111,12 +99,10 @@ def write_split(
     # If the node has no missing value, NaN follows the heavier child.
     missing_right = where(sides.has_missing, not place.missing_left, is_left_lighter) != 0
     write_node(node, place.threshold, left, feature, missing_right)
-    low, high = (
-        value_of(tree.ranks, feature, sides.below),
-        value_of(tree.ranks, feature, sides.above),
-    )
+    low = value_of(tree.ranks, feature, sides.below)
+    high = value_of(tree.ranks, feature, sides.above)
     if tree.rules.random:
         close_sides = close_side(low, place.threshold) | close_side(high, place.threshold)
     else:
-        close_sides = set_threshold(node, low, high, False)
+        close_sides = set_threshold(node, low, high)
     tree.nodes.close_sides[np.uint32(number)] = close_sides

@@ -21,6 +21,7 @@ from fastbag.kernels.growing.presorted.search import (
 )
 from fastbag.kernels.growing.steps import (
     gains_enough,
+    rows_on_left,
     view_node,
     write_children,
     write_leaf,
@@ -52,7 +53,7 @@ class Subtree(NamedTuple):
 @inline
 def partition_node(lists: SortedLists, split: Split, start: int, size: int, depth: int) -> None:
     """Give a node's children their lists. `lists.by_row` must hold the split feature's ranks."""
-    n_left, test = split.n_present_left + split.n_missing_left, (rank_mask(split), split.rank)
+    n_left, test = rows_on_left(split), (rank_mask(split), split.rank)
     parent = lists_of_node(lists, start, size, depth)
     left = lists_of_node(lists, start, n_left, depth + 1)
     right = lists_of_node(lists, start + n_left, size - n_left, depth + 1)
@@ -85,7 +86,7 @@ def grow_nodes(
             max_depth = max(max_depth, depth)
             continue
 
-        max_depth, offset = max(max_depth, depth), bag_offset(bag, start, depth)
+        max_depth, offset = max(max_depth, depth), bag_offset(bag.rows, start, depth)
         arrays = bag.rows[offset:], bag.weights[offset:], bag.targets[offset:]
         node = view_node(root, entry["key"], start, size, arrays, out.values[number])
         summary = summarise_regression(node)
@@ -101,15 +102,17 @@ def grow_nodes(
         if cancel[0] or n_nodes + 2 > len(out.nodes):
             return 0, 0
 
-        offset = bag_offset(bag, node.start, depth + 1)
+        offset = bag_offset(bag.rows, node.start, depth + 1)
         nearest_rows = partition(bag, node, split, scan.column.ranks, offset)
         if len(rows_in_x):
             nearest_rows = as_int(rows_in_x[nearest_rows[0]]), as_int(rows_in_x[nearest_rows[1]])
         write_split(tree, number, n_nodes, split, summary, nearest_rows)
-        write_children(stack[np.uint32(n_stacked + 1)], entry, node, split, n_nodes, depth + 1)
+        rows, n_left = range(node.start, node.start + size), rows_on_left(split)
+        write_children(
+            stack[np.uint32(n_stacked + 1)], entry, node.key, rows, n_left, n_nodes, depth + 1
+        )
         n_stacked += 2
         n_nodes += 2
-        n_left = split.n_present_left + split.n_missing_left
         larger = max(n_left, size - n_left)
         if larger > batches.max_rows and depth + 1 < rules.max_depth:
             partition_node(lists, split, start, size, depth)

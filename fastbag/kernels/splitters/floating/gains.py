@@ -27,7 +27,7 @@ from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, w
 from fastbag.kernels.vectors.memory import aligned_empty
 
 TIE_TOLERANCE = 2.0**-34  # Times the node's loss. It is far above rounding, and below 1e-9.
-_SUM_ROUNDING = 1e-12  # A weight or a mean that equals its limit must not fail by rounding.
+SUM_ROUNDING = 1e-12  # A weight or a mean that equals its limit must not fail by rounding.
 _FLOAT_ROUNDING = 2.0**-50
 _MIN_FLOAT = math.ulp(0)
 LEFT, RIGHT = range(2)
@@ -79,7 +79,7 @@ def tie_tolerance(ctx: NodeContext) -> float:
 @inline
 def min_side_weight(node: Node) -> float:
     """Return the minimum weight of a side. It is positive, so an empty side is never allowed."""
-    return max(node.min_weight * (1 - _SUM_ROUNDING), _MIN_FLOAT)
+    return max(node.min_weight * (1 - SUM_ROUNDING), _MIN_FLOAT)
 
 
 @inline
@@ -140,7 +140,7 @@ def is_monotonic(ctx: NodeContext, at: int, directions: Lanes) -> Lanes:
     node, origin, step = ctx.node, ctx.summary.origin, ctx.summary.step
     left = load(ctx.sides.means[LEFT], at) * step + origin
     right = load(ctx.sides.means[RIGHT], at) * step + origin
-    tolerance = _SUM_ROUNDING * abs(step) + _FLOAT_ROUNDING * abs(origin)
+    tolerance = SUM_ROUNDING * abs(step) + _FLOAT_ROUNDING * abs(origin)
     in_order = (left - right) * directions <= tolerance
     above = simd.minimum(left, right) >= node.min_value - tolerance
     below = simd.maximum(left, right) <= node.max_value + tolerance

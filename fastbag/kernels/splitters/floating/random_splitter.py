@@ -67,6 +67,18 @@ _FLOAT_BITS = 53  # The number of random bits that a float64 in [0, 1) can hold.
 _TWO_BINS = BinRange(0, 1, False)  # The left rows are bin 0, and the right ones bin 1.
 
 
+class SlotSplits(NamedTuple):
+    """The random split of each feature that a node tries. Each array is indexed by slot."""
+
+    gains: F64
+    thresholds: F64
+    missing_left: U8
+
+
+def allocate_slot_splits(n_slots: int) -> SlotSplits:
+    return SlotSplits(np.empty(n_slots), np.empty(n_slots), np.empty(n_slots, np.uint8))
+
+
 @with_methods
 class RandomSplitter(NamedTuple):
     """The `Splitter` for random splits of dense X. It is also its own `FeatureSource`."""
@@ -80,9 +92,7 @@ class RandomSplitter(NamedTuple):
     histogram: FloatHistogram
     X: DenseMatrix
     values: F64  # Shape (index, lane), flattened: the node's values in the current block.
-    gains: F64  # By slot, like the next two.
-    thresholds: F64
-    missing_left: U8
+    by_slot: SlotSplits
 
     def varies(self, node: Node, feature: int) -> bool:
         first = self.X.cell(node.rows[0], feature)
@@ -106,12 +116,12 @@ class RandomSplitter(NamedTuple):
             return NO_SPLIT
         slot = winning_slot(self, node, subset, min_tied_gain(ctx, max_gain, NO_POINT))
         feature, column = feature_in(subset, slot), self.scan.column
-        column.threshold[0] = self.thresholds[slot]
+        column.threshold[0] = self.by_slot.thresholds[slot]
         column.close_sides[0] = write_binary_ranks(
             self, node, feature, column.threshold[0], column.ranks
         )
         return as_split(
-            ctx, self.scan, SplitPoint(max_gain, feature, 0, self.missing_left[slot] != 0)
+            ctx, self.scan, SplitPoint(max_gain, feature, 0, self.by_slot.missing_left[slot] != 0)
         )
 
 
@@ -142,7 +152,7 @@ def winning_slot(
             tie_orders(node.key, features_of_block(subset, first)),
         )
         wins = (
-            (load(splitter.gains, first) >= min_gain)
+            (load(splitter.by_slot.gains, first) >= min_gain)
             & (slots < subset.size)
             & (orders <= min_orders)
         )
@@ -154,7 +164,7 @@ def winning_slot(
 def write_binary_ranks(
     splitter: RandomSplitter, node: Node, feature: int, threshold: float, ranks: I32
 ) -> int:
-    """Write a feature's `ranks`: 0 up to the threshold, and 1 above it. Return the `close_sides`."""
+    """Write a feature's `ranks`: 0 up to the threshold, and 1 above it. Return its close sides."""
     close_lanes = sides = as_int(0)
     for offset in range(0, node.size, LANES):
         rows = where(in_node(node, offset), load(node.rows, offset), node.rows[0])
@@ -302,9 +312,9 @@ def try_block(
     else:
         gains = gains_by_sums(splitter, ctx, splits)
     gains = where(simd.lane_numbers() < splits.size, gains, -math.inf)
-    store(splitter.gains, first, gains)
-    store(splitter.thresholds, first, thresholds)
-    store(splitter.missing_left, first, to_lanes(missing_left, np.uint8))
+    store(splitter.by_slot.gains, first, gains)
+    store(splitter.by_slot.thresholds, first, thresholds)
+    store(splitter.by_slot.missing_left, first, to_lanes(missing_left, np.uint8))
     return gains
 
 
@@ -318,6 +328,12 @@ def draw_thresholds(
     possible split sends NaN right.
     """
     bits = random_lanes(random_bits(key, as_int(THRESHOLD_KEY)), features)
+    return thresholds_from_bits(bits, low, high)
+
+
+@inline
+def thresholds_from_bits(bits: Lanes, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
+    """Return what `draw_thresholds` does, given 64 random bits for each lane."""
     fraction = to_lanes(bits >> (64 - _FLOAT_BITS), np.float64) * 2.0**-_FLOAT_BITS
     drawn = low * (1 - fraction) + high * fraction  # `high - low` could overflow.
     return where((low <= drawn) & (drawn < high), drawn, low), (bits & 1 == 1) & (low < high)
