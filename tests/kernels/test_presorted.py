@@ -82,7 +82,7 @@ def test_every_method_grows_the_same_regression_trees(problem):
 def test_every_split_is_the_best_by_brute_force(problem, lists):
     model, X, y, weights = problem
     with forced(lists):
-        model.set_params(min_impurity_decrease=0).fit(X, y, weights)
+        model.set_params(max_depth=None, min_impurity_decrease=0).fit(X, y, weights)
     counts = np.bincount(model.estimators_samples_[-1], minlength=len(y)).astype(float)
     Oracle(model, len(model) - 1, X, y, counts if weights is None else counts * weights).check()
 
