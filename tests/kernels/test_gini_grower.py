@@ -17,7 +17,7 @@ from fastbag.kernels.growing.gini.grow import GiniGrower
 from fastbag.kernels.layout import RankTiles
 from fastbag.kernels.ranking.rank_rows import MAX_DISTINCT_VALUES, NAN_RANK
 from fastbag.training import grow_job, grower
-from tests.helpers import SEEDS, assert_same_trees, columns, examples
+from tests.helpers import SEEDS, assert_same_trees, columns, examples, forest_arrays
 from tests.oracle import Oracle
 from tests.training.helpers import with_gini_grower
 
@@ -38,6 +38,7 @@ def assert_same_as_general(model, *data):
     with with_gini_grower(True):
         is_used = uses_gini_grower(model, *data)
     assert_same_trees(model, general)
+    np.testing.assert_equal(forest_arrays(model), forest_arrays(general))
     assert [tree.get_depth() for tree in model] == [tree.get_depth() for tree in general]
     return is_used
 

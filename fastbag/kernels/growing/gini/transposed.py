@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.kernels.growing.gini.bag import CLASS_BITS, RANK_MASK, NodeRows, class_of, weight_of
+from fastbag.kernels.growing.gini.bag import (
+    CLASS_BITS,
+    MAX_CLASSES,
+    RANK_MASK,
+    NodeRows,
+    class_of,
+    weight_of,
+)
 from fastbag.kernels.growing.gini.node import NO_SUMS, ClassSums, GiniNode, SplitPlace, with_class
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F64, U8, U16, U32, Array, as_int
@@ -28,7 +35,7 @@ class TransposedRows(NamedTuple):
     values: F64  # The same shape. It is empty unless the splits are random.
     weights: U8  # By lane.
     class_indices: U8  # By lane.
-    classes: U32  # The current node's class list, as in `LabelledBag` but in any order.
+    classes: U32  # The current node's class list, as in `LabelledBag`.
     class_lanes: U32  # The lanes of each of those classes.
 
 
@@ -109,16 +116,16 @@ def weight_in(rows: TransposedRows, lanes: int) -> int:
 @inline
 def list_classes(rows: TransposedRows, lanes: int) -> tuple[ClassSums, int, int]:
     """Make these lanes the current node. Return its sums, and its number and span of classes."""
-    sums, count, lowest, highest = NO_SUMS, as_int(0), as_int(RANK_MASK), as_int(0)
+    sums, count, class_index = NO_SUMS, as_int(0), as_int(0)
+    class_indices = load_rows(rows.class_indices, as_int(0))
     while lanes:
-        class_index = as_int(rows.class_indices[np.uint32(simd.lowest_bit(lanes))])
-        members = simd.mask_to_bits(load_rows(rows.class_indices, as_int(0)) == class_index) & lanes
+        class_index = as_int(simd.lane_min(where(as_mask(lanes), class_indices, MAX_CLASSES - 1)))
+        members = simd.mask_to_bits(class_indices == class_index) & lanes
         sums = with_class(sums, weight_in(rows, members))
         rows.classes[np.uint32(count)] = sums.last << CLASS_BITS | class_index
         rows.class_lanes[np.uint32(count)] = members
-        count, lowest, highest = count + 1, min(lowest, class_index), max(highest, class_index)
-        lanes ^= members
-    return sums, count, highest - lowest
+        count, lanes = count + 1, lanes ^ members
+    return sums, count, class_index - as_int(class_of(rows.classes[0]))
 
 
 @inline
