@@ -2,5 +2,5 @@
 
 Most nodes of a full tree have only a few rows. One at a time, they spend longer on mispredicted
 branches and on reductions across lanes than on sums. Eight nodes of one size need neither. The
-entry points are in `grow.py`, and docs/presorted.md derives the method.
+entry points are in `grow.py`, and docs/growers.md derives the method.
 """

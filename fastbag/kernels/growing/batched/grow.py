@@ -60,7 +60,7 @@ from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes
 from fastbag.kernels.vectors.scans import lane_at
 
-# Timings of fits on real and synthetic tables chose these. docs/presorted.md has the figures.
+# These were chosen on the real tables and on benchmarks/test_growers.py: see docs/growers.md.
 MAX_BATCHED_ROWS = 16
 MIN_BAG_ROWS = 400  # A smaller tree leaves most lanes empty.
 MAX_BATCHED_FEATURES = 24  # With more, it is as fast to give each feature a lane.

@@ -143,9 +143,8 @@ def grow_small_subtree(
         sides = Partition(simd.count_bits(left_lanes), place.rank, above, has_missing)
         write_rank_split(tree, number, n_nodes, place, sides, left.weight <= right.weight)
         last_class = as_int(class_of(rows.classes[np.uint32(n_classes - 1)]))
-        child = LaneNode(
-            random_bits(key, as_int(RIGHT_KEY)), lanes ^ left_lanes, n_nodes + 1, depth + 1
-        )
+        right_lanes = lanes ^ left_lanes
+        child = LaneNode(random_bits(key, as_int(RIGHT_KEY)), right_lanes, n_nodes + 1, depth + 1)
         top = add_child(buffers, tree, top, child, right, last_class)
         child = LaneNode(random_bits(key, as_int(LEFT_KEY)), left_lanes, n_nodes, depth + 1)
         top = add_child(buffers, tree, top, child, left, last_class)

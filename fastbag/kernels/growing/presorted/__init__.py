@@ -1,4 +1,4 @@
-"""Grow regression subtrees from presorted lists, as docs/presorted.md derives.
+"""Grow regression subtrees from presorted lists, as docs/growers.md derives.
 
 The entry point is `grow_subtree` in `subtree.py`. The trees are those of the general grower.
 """

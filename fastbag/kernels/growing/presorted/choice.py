@@ -32,7 +32,7 @@ from fastbag.kernels.layout import (
 )
 from fastbag.kernels.vectors.lanes import LANES, mask_to_bits
 
-# Timings of fits on real and synthetic tables chose these. docs/presorted.md has the figures.
+# These were chosen on the real tables and on benchmarks/test_growers.py: see docs/growers.md.
 MAX_LEAF_SIZE = 4.0  # The mean number of distinct rows.
 _MAX_SORTED_CELLS = 1 << 20
 _MAX_SORTED_PER_ROW = 4  # Each subtree filters its rows out of all those that were sorted.
