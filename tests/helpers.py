@@ -146,11 +146,11 @@ def _shifted(y):
     return y + 1e6
 
 
-def assert_same_trees(first, second):
+def assert_same_trees(first, second, but=()):
     assert len(first) == len(second)
     for one, other in zip(first, second, strict=True):
         for name, array in vars(one.tree_).items():
-            if not name.startswith("_"):
+            if not name.startswith("_") and name not in but:
                 np.testing.assert_array_equal(array, getattr(other.tree_, name), err_msg=name)
 
 

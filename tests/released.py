@@ -129,3 +129,5 @@ if __name__ == "__main__":
     (folder / "model.pickle").write_bytes(pickle.dumps(stored_objects()["warm"]))
     (folder / "answers.json").write_text(json.dumps(answers(stored_objects())))
     (folder / "expected.json").write_text(json.dumps({"scores": scores, "trees": tree_digests()}))
+    impurities = [tree.tree_.impurity.tolist() for tree in stored_objects()["warm"]]
+    (folder / "impurities.json").write_text(json.dumps(impurities))

@@ -20,6 +20,7 @@ WITHOUT_EXAMPLES = {
     "CHANGELOG.md",
     "architecture.md",
     "splitters.md",
+    "growers.md",
     "performance.md",
     "growth.md",
 }

@@ -1,7 +1,7 @@
 """Convert between y and the value vectors that the nodes of trees hold."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -83,8 +83,7 @@ class Outputs:
             if isinstance(classes[0], str) != isinstance(labels[0], str):
                 raise ValueError("y mixes text and numbers with the labels that the model knows.")
             if labels.dtype.kind == "O":
-                index_of = {label: index for index, label in enumerate(classes.tolist(), start)}
-                targets[:, output] = np.fromiter(map(index_of.get, labels, repeat(-1)), float)
+                targets[:, output] = label_indices(labels, classes.tolist(), start)
             else:
                 indices = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
                 targets[:, output] = np.where(classes[indices] == labels, start + indices, -1)
@@ -135,6 +134,12 @@ class Outputs:
             return self.classes[0].take(means.argmax(axis=1))
         by_output = zip(self.classes, self.probabilities(means), strict=True)
         return np.column_stack([labels.take(proba.argmax(axis=1)) for labels, proba in by_output])
+
+
+def label_indices(labels: Array, classes: list[Any], start: int = 0) -> I64:
+    """Return the index of each object among the classes, counted from `start`, or else -1."""
+    index_of = defaultdict(lambda: -1, {label: index for index, label in enumerate(classes, start)})
+    return np.fromiter(map(index_of.__getitem__, labels.tolist()), np.int64, len(labels))
 
 
 def _distinct_labels(labels: Array) -> Array:

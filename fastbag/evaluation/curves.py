@@ -40,6 +40,7 @@ _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 256, 4096
 _MIN_BLOCKS, _MAX_BLOCKS = 8, 256
 _TREES_PER_BATCH = 256
 _SHARES_PER_BATCH = 2**22  # The most probabilities that are held at once, to sort for the AUC.
+_STEPS_PER_SUM = 4  # For `map_threads`: the cost of scoring one running sum with NumPy.
 _CONSTANT_TOLERANCE = 1e-14  # A variance below this share of the mean square is only rounding.
 
 
@@ -169,7 +170,7 @@ class Curves:
         """Return the (n_depths, n_rows, n_values) mean of all trees, or NaN if a row has none."""
         return _divide(self.running.sums, self.running.n_trees[:, None])
 
-    def floor_and_variance(self) -> tuple[F64, F64]:
+    def floor_and_variance(self, n_jobs: int | None) -> tuple[F64, F64]:
         """Return, for each depth, the error floor and the variance of a single tree.
 
         The expected squared error or Brier score of T trees is `floor + variance / T`. Both are
@@ -180,11 +181,19 @@ class Curves:
         """
         rows = self.running.n_trees > 1
         counts, weights = self.running.n_trees[rows], self.truth.weights[rows]
-        expected = targets = self.truth.targets[rows]
-        if self.outputs.classes:
-            expected = targets == np.arange(self.running.sums.shape[2])
-        errors = ((self.final_means()[:, rows] - expected) ** 2).sum(axis=-1)
         tree_errors = self.running.squared_errors[:, rows].sum(axis=-1)
+        errors, indices = np.empty_like(tree_errors), np.flatnonzero(rows)
+        sums, targets = self.running.sums, self.truth.targets[rows]
+
+        def measure_errors(block: slice) -> None:
+            expected = targets[block]
+            if self.outputs.classes:
+                expected = expected == np.arange(sums.shape[2])
+            means = sums[:, indices[block]] / counts[block, None]
+            errors[:, block] = ((means - expected) ** 2).sum(axis=-1)
+
+        blocks = slices(len(indices), _MAX_BLOCK_ROWS // len(sums) + 1)
+        map_threads(measure_errors, blocks, n_jobs, sums.size * _STEPS_PER_SUM)
         variances = np.maximum(tree_errors - counts * errors, 0) / (counts - 1)
         if self.outputs.classes:  # Every tree gives an unknown class 0, which adds an error of 1.
             errors += targets[:, 0] < 0

@@ -1,6 +1,5 @@
 """Accumulate the members' predictions, on held-out rows or out of bag."""
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -12,8 +11,13 @@ from fastbag.kernels.statistics import shrinkage as kernel
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
+from fastbag.model.prediction import add_predictions
 from fastbag.model.sparse_values import NO_SPARSE_VALUES
-from fastbag.parallel.threads import map_threads, resolve_n_jobs
+from fastbag.parallel.threads import map_threads, thread_slices
+
+# A thread that predicts tree by tree needs this many rows times values, or else its calls hold the
+# GIL for longer than its arrays release it.
+_MIN_CELLS_PER_THREAD = 1 << 15
 
 
 class RunningMean:
@@ -84,29 +88,62 @@ class OutOfBagPredictions:
 
         `counts` has shape (n_trees, len(X)). A tree predicts the rows for which its count is 0.
         """
-        sums, squares, tree_counts = self._sums[rows], self._squares[rows], self.tree_counts[rows]
+        totals = kernel.PredictionSums(
+            self._sums[rows], self._squares[rows], self.tree_counts[rows]
+        )
         self._is_classifier = forest.is_classifier
-        if len(self._shrinkages) == 1:  # Unlike the kernel, this needs no dense node values.
-            for tree, bag in enumerate(counts):
-                if len(unseen := np.flatnonzero(bag == 0)):
-                    predicted = self._standardise(forest[tree : tree + 1].mean(X[unseen], n_jobs))
+        if len(self._shrinkages) == 1:
+            self._add_unshrunk(forest, X, counts, totals, n_jobs)
+        else:
+            self._add_shrunk(forest, X, counts, totals, n_jobs)
+
+    def _add_unshrunk(
+        self,
+        forest: Forest,
+        X: EncodedX,
+        counts: I32,
+        totals: kernel.PredictionSums,
+        n_jobs: int | None,
+    ) -> None:
+        """Add one tree after another. Unlike the kernel, this needs no dense node values."""
+        sums, squares, tree_counts = totals
+        trees = [forest.traversal_arrays(tree) for tree in slices(len(forest), 1)]
+
+        def add_block(block: slice) -> None:
+            for tree, bag in zip(trees, counts[:, block], strict=True):
+                if len(unseen := block.start + np.flatnonzero(bag == 0)):
+                    predicted = np.zeros((len(unseen), forest.n_values))
+                    add_predictions(tree, X[unseen], predicted, n_jobs=1)
+                    predicted = self._standardise(predicted)
                     sums[unseen, :, 0] += predicted
                     squares[unseen, 0] += (predicted**2).sum(axis=1)
                     tree_counts[unseen] += 1
-            return
+
+        blocks = thread_slices(len(sums), n_jobs, _MIN_CELLS_PER_THREAD // forest.n_values + 1)
+        map_threads(add_block, blocks, n_jobs, counts.size * forest.n_values)
+
+    def _add_shrunk(
+        self,
+        forest: Forest,
+        X: EncodedX,
+        counts: I32,
+        totals: kernel.PredictionSums,
+        n_jobs: int | None,
+    ) -> None:
+        """Add the predictions under all eight shrinkages, in one traversal."""
         values = readonly(self._standardise(forest.values()))
         arrays = forest.traversal_arrays(slice(0, len(forest)))
         arrays = arrays._replace(values=values, sparse_values=NO_SPARSE_VALUES.arrays)
         shrinkages = np.outer(forest.shrinkage_units(), self._shrinkages)
         trees = kernel.ShrinkageTrees(arrays, forest.weights, shrinkages, readonly(counts))
-        matrix, totals = as_kernel_matrix(X), kernel.PredictionSums(sums, squares, tree_counts)
+        matrix, n_rows = as_kernel_matrix(X), X.shape[0]
 
         def add_block(block: slice) -> None:
             workspace = kernel.allocate_shrinkage(forest.n_values)
             kernel.add_shrunk_predictions(trees, matrix, block.start, block.stop, workspace, totals)
 
-        blocks = slices(len(sums), math.ceil(len(sums) / resolve_n_jobs(n_jobs)))
-        map_threads(add_block, blocks, n_jobs, len(sums) * int(forest.depths.sum()) // 2)
+        steps = n_rows * int(forest.depths.sum()) // 2
+        map_threads(add_block, thread_slices(n_rows, n_jobs), n_jobs, steps)
 
     def means(self, mask: Array) -> F64:
         """Return the (n_shrinkages, n_values, n_rows) mean predictions for the rows in `mask`."""

@@ -78,6 +78,12 @@ def resolve_n_jobs(n_jobs: int | None) -> int:
     return int(n_jobs if n_jobs > 0 else max(joblib.cpu_count() + 1 + n_jobs, 1))
 
 
+def thread_slices(length: int, n_jobs: int | None, min_size: int = 1) -> list[slice]:
+    """Divide a range into a slice for each thread, or into fewer that have at least `min_size`."""
+    count = max(min(resolve_n_jobs(n_jobs), length // min_size), 1)
+    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
+
+
 def new_cancel_flag() -> U8:
     """Return a flag for `map_threads` to set. It is an array so that kernels can poll it."""
     return np.zeros(1, np.uint8)

@@ -31,6 +31,7 @@ from fastbag.evaluation.predictions import RunningMean, running_means
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
+from fastbag.parallel.threads import map_threads
 from fastbag.sklearn_private import call_scorer, takes_weights
 from fastbag.sweep import keys
 from fastbag.sweep.job import Rows, Sweep
@@ -40,6 +41,8 @@ from fastbag.warning import warn
 
 _DEPTHS_PER_TRAVERSAL = 8  # Limits the memory, since each depth has a running sum for every row.
 _BAGS_SAMPLED = 8  # Enough to estimate the fraction of the trees that leave a row out.
+_NODES_PER_BATCH = 1 << 17  # The depths of this many nodes stay in the cache.
+_STEPS_PER_NODE = 4  # For `map_threads`.
 
 
 class _CompiledScorer(NamedTuple):
@@ -160,12 +163,9 @@ class GroupScorer:
 
     def _count_nodes(self, forest: Forest, by_depth: CandidatesByDepth) -> None:
         """Record the number of nodes in each candidate's first trees, down to its depth."""
-        node_depths = forest.node_depths() if min(by_depth) < forest.depths.max() else None
-        for depth, indices in by_depth.items():
-            n_nodes = forest.starts[self._n_trees[indices]]
-            if node_depths is not None:
-                n_nodes = np.cumsum(node_depths <= depth)[n_nodes - 1]
-            self.scores[keys.NODES][indices] = n_nodes
+        totals = _nodes_by_depth(forest, list(by_depth), self._fit.n_jobs).cumsum(axis=0)
+        for column, indices in enumerate(by_depth.values()):
+            self.scores[keys.NODES][indices] = totals[self._n_trees[indices] - 1, column]
 
     def _compute_curves(
         self, model: FittedModel, depths: list[int], counts: list[int], block: I64 | None = None
@@ -189,7 +189,7 @@ class GroupScorer:
         curves = self._compute_curves(model, list(by_depth), list(counts))
         tables = {name: scorer.read(curves) for name, scorer in self._compiled.items()}
         shares = {} if self._bags is None else {keys.SCORED_SHARE: curves.scored_share()}
-        floors, variances = curves.floor_and_variance()
+        floors, variances = curves.floor_and_variance(self._fit.n_jobs)
         for column, indices in enumerate(by_depth.values()):
             for name, table in (tables | shares).items():
                 self.scores[name][indices] = table[self._n_trees[indices] - 1, column]
@@ -316,3 +316,17 @@ class GroupScorer:
         for name, scorer in self._compiled.items():
             if scorer.is_corrected:
                 self.scores[keys.CORRECTED + name] = np.ones(len(self._n_trees))
+
+
+def _nodes_by_depth(forest: Forest, depths: list[int], n_jobs: int | None) -> I64:
+    """Return the (n_trees, n_depths) number of nodes that each tree has down to each depth."""
+    if min(depths) >= forest.depths.max():
+        return np.outer(np.diff(forest.starts), np.ones(len(depths), np.int64))
+
+    def count(batch: slice) -> I64:
+        trees = forest[batch]
+        node_depths = trees.node_depths()
+        return np.column_stack([np.add.reduceat(node_depths <= d, trees.roots) for d in depths])
+
+    batches = slices(len(forest), _NODES_PER_BATCH * len(forest) // forest.n_nodes + 1)
+    return np.concatenate(map_threads(count, batches, n_jobs, forest.n_nodes * _STEPS_PER_NODE))

@@ -2,7 +2,7 @@
 
 import os
 import time
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV, check_cv
 from sklearn.utils import indexable
 
 from fastbag.data.arrays import RawX
+from fastbag.data.outputs import label_indices
 from fastbag.estimators import parameters
 from fastbag.estimators.fitting import BaggedEnsemble, input_reader
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
@@ -267,8 +268,10 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         scorer, fit_params, split_params, score_params = route_search(self, X, params)
         splits: list[TrainTestRows] = [None]
         if not out_of_bag:
-            splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
-            splits = list(splitter.split(X, y, **split_params))
+            # scikit-learn sorts the labels several times, which is slow for text.
+            labels = _numbered_text(y) if self.cv is None or isinstance(self.cv, Integral) else y
+            splitter = check_cv(self.cv, labels, classifier=is_classifier(self.estimator))
+            splits = list(splitter.split(X, labels, **split_params))
         if not grid or not splits:
             raise ValueError("No fits were performed: there is no candidate or no split.")
         sweep = Sweep(
@@ -342,3 +345,11 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         self.refit_time_ = time.perf_counter() - start
         if hasattr(best, "feature_names_in_"):
             self.feature_names_in_ = best.feature_names_in_
+
+
+def _numbered_text(y: Any) -> Any:
+    """Return a column of text labels as numbers, which stratify alike, and any other y as it is."""
+    labels = np.asarray(y)
+    if labels.dtype != object or labels.ndim != 1 or set(map(type, labels.tolist())) != {str}:
+        return y
+    return label_indices(labels, sorted(set(labels.tolist())))

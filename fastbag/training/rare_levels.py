@@ -107,8 +107,10 @@ def _count_levels(codes: F64, column: Column, rows: I64, groups: I64 | None) -> 
     n_rows = np.bincount(levels, minlength=size)[:-1]
     if groups is None:
         return n_rows, n_rows
-    group_level_pairs = np.unique(groups[rows] * size + levels)
-    return n_rows, np.bincount(group_level_pairs % size, minlength=size)[:-1]
+    # On many distinct integers, a sort is much faster than the hash table of `np.unique`.
+    pairs = np.sort(groups[rows] * size + levels)
+    distinct_pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+    return n_rows, np.bincount(distinct_pairs % size, minlength=size)[:-1]
 
 
 def _common_levels(column: Column, n_rows: I64, n_groups: I64) -> Column:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -78,15 +79,21 @@ def all_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     if race.out_of_bag and not validation.scorer:
         errors = validation.average(mask, expected_losses(validation, mask, means, excess))
         tried = sorted({0, *errors.argsort()[:_N_SHRINKAGES]})
-    calibrators, finalists = _calibrators(validation, mask, means[0]), []
-    unscored = unscored_finalist(race, candidate)
-    for k in tried:
+    calibrators, unscored = (
+        _calibrators(validation, mask, means[0]),
+        unscored_finalist(race, candidate),
+    )
+
+    def with_shrinkage(k: int) -> list[Finalist]:
         shrunk = unscored._replace(shrinkage=race.shrinkages[k], mask=mask, means=means[k])
         uncalibrated = _scored(validation, shrunk, excess[k])
         calibrated = (_scored(validation, shrunk, excess[k], fit) for fit in calibrators)
-        finalists.append(uncalibrated)
-        finalists += [f for f in calibrated if _always_helps(validation, f, uncalibrated)]
-    return finalists
+        return [
+            uncalibrated,
+            *(f for f in calibrated if _always_helps(validation, f, uncalibrated)),
+        ]
+
+    return list(chain.from_iterable(race.map_scoring(with_shrinkage, tried)))
 
 
 def bin_by_prediction(means: F64) -> I64:

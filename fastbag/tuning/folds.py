@@ -10,10 +10,11 @@ from fastbag.data.dataset import Dataset
 from fastbag.data.features import take_encoded_rows
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.splits import Pair
-from fastbag.kernels.layout import I64
+from fastbag.kernels.layout import I32, I64
 from fastbag.model.calibration import Calibration
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
+from fastbag.parallel.threads import map_threads, thread_slices
 from fastbag.training import folds
 from fastbag.training.growing import TreeLearner
 from fastbag.training.rare_levels import with_common_levels
@@ -26,6 +27,7 @@ from fastbag.tuning.settings import TuningSettings
 
 # Scoring more rows, or more rows times classes, would slow the race and seldom change its result.
 _MAX_ROWS, _MAX_CELLS, _MIN_ROWS = 1 << 14, 1 << 17, 1000
+_STEPS_PER_DRAW = 4  # For `map_threads`.
 
 
 class TuningFold:
@@ -63,6 +65,17 @@ class TuningFold:
     ) -> Forest:
         """Grow the trees of a candidate that have these indices."""
         return cast(Forest, self.trainer(params).fit_members(trees, n_jobs, report))
+
+    def scored_counts(self, params: Hyperparameters, trees: slice, n_jobs: int | None) -> I32:
+        """Return how often these trees draw each scored row, as an (n_trees, n_rows) array."""
+        bags, n_trees = self.trainer(params).sampling.rows, trees.stop - trees.start
+
+        def draw(batch: slice) -> I32:
+            numbers = slice(trees.start + batch.start, trees.start + batch.stop)
+            return bags.counts_of_rows(numbers, self.scored)
+
+        steps = n_trees * bags.n_rows * _STEPS_PER_DRAW
+        return np.concatenate(map_threads(draw, thread_slices(n_trees, n_jobs), n_jobs, steps))
 
     def scored_matrix(self, params: Hyperparameters) -> EncodedX:
         """Return the scored rows, with a candidate's derived columns."""

@@ -5,6 +5,7 @@ Talwalkar, 2016). As in racing (Maron and Moore, 1993), a paired test also drops
 is clearly behind the leader. The constants were chosen on benchmarks/tuning.py.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -16,7 +17,7 @@ from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.forest import Forest
-from fastbag.parallel.threads import MIN_PARALLEL_STEPS, map_threads
+from fastbag.parallel.threads import MIN_PARALLEL_STEPS, Item, Result, map_threads
 from fastbag.parallel.workers import uses_workers
 from fastbag.training.settings import Report, report_nothing
 from fastbag.training.training_set import TrainingSet
@@ -38,6 +39,7 @@ _MAX_LOSS_SHARE, _MAX_MEAN_LOSSES = 0.01, 5
 # needs only a third of the trees.
 _HELD_OUT_FACTOR = 3
 _SMALL_TABLE_CELLS = 1 << 17  # Up to here, a thread per candidate beats a thread per tree.
+_STEPS_PER_SCORE = 4  # For `map_threads`: the cost of scoring one value of one row.
 
 
 @dataclass(eq=False)
@@ -154,6 +156,16 @@ class Race:
         """Return how many trees each fold grows for a candidate that counts as `n_trees`."""
         return n_trees if self.out_of_bag else n_trees // _HELD_OUT_FACTOR
 
+    def map_scoring(self, score: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Return `score(item)` for each item, where `score` works on the whole validation set.
+
+        It uses threads unless the user gave a scorer, which may not be thread-safe.
+        """
+        if self.validation.scorer:
+            return [score(item) for item in items]
+        steps = len(items) * len(self.shrinkages) * self.validation.targets.size * _STEPS_PER_SCORE
+        return map_threads(score, items, self._n_jobs, steps)
+
     def _grow(self, n_trees: int, n_jobs: int | None, candidate: Candidate) -> None:
         params, start = candidate.params, 0
         trees = slice(self.trees_per_fold(candidate.n_trees), self.trees_per_fold(n_trees))
@@ -162,7 +174,7 @@ class Race:
                 break
             if self.out_of_bag:
                 forest = fold.grow(params, trees, n_jobs, self.report)
-                counts = fold.trainer(params).sampling.rows.counts_of_rows(trees, fold.scored)
+                counts = fold.scored_counts(params, trees, n_jobs)
                 candidate.forests.append(forest)
             else:
                 forest = fold.grow(params, trees, n_jobs, report_nothing)
@@ -181,7 +193,7 @@ class Race:
         if not mask.any():
             return candidates, candidates
         validation = self.validation
-        losses = np.array([self._score(candidate, mask) for candidate in candidates])
+        losses = np.array(self.map_scoring(partial(self._score, mask=mask), candidates))
         if validation.scorer:
             ranked = sorted(candidates, key=lambda c: sort_key(c.score, c.error))
             return ranked, ranked

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sklearn
 from hypothesis import given
-from numpy.testing import assert_array_equal, assert_equal
+from numpy.testing import assert_array_equal, assert_array_max_ulp, assert_equal
 
 from fastbag import RandomForestRegressor
 from tests import released
@@ -24,6 +24,7 @@ pytestmark = [
 ]
 RELEASE = SAMPLES / "0.1.0"
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+STORED_IMPURITIES = json.loads((RELEASE / "impurities.json").read_text())
 
 
 class NameRecorder(pickle.Unpickler):
@@ -36,6 +37,14 @@ class NameRecorder(pickle.Unpickler):
         return super().find_class(module, name)
 
 
+def assert_released_gini_trees(stored, fresh):
+    """A stored tree keeps the impurities of its release, which rounded Gini's differently."""
+    assert_same_trees(stored, fresh, but=["impurity"])
+    assert [tree.tree_.impurity.tolist() for tree in stored[:3]] == STORED_IMPURITIES
+    for one, other in zip(stored, fresh, strict=True):
+        assert_array_max_ulp(one.tree_.impurity, other.tree_.impurity, 2)
+
+
 def assert_intact(stored, answers):
     fresh = released.stored_objects()
     assert_equal(released.answers(stored), answers)
@@ -43,7 +52,7 @@ def assert_intact(stored, answers):
         assert repr(stored[name].get_params()) == repr(model.get_params())
         assert_equal(*(getattr(m, "estimators_samples_", None) for m in (stored[name], model)))
     assert_same_trees([stored["tree"].fit(X, -Y)], [fresh["tree"].fit(X, -Y)])
-    assert_same_trees(
+    assert_released_gini_trees(
         *(o["warm"].set_params(n_estimators=5).fit(X, LABELS) for o in (stored, fresh))
     )
     poisson = stored["poisson"].set_params(warm_start=True, n_estimators=4)
@@ -68,7 +77,7 @@ def test_released_pickles_open_intact():
 
 def test_a_released_pickle_of_compiled_trees_opens_with_any_scikit_learn():
     warm = pickle.loads((RELEASE / "model.pickle").read_bytes())
-    assert_same_trees(warm, released.stored_objects()["warm"])
+    assert_released_gini_trees(warm, released.stored_objects()["warm"])
     assert_equal(warm.to_sklearn(X).predict(warm.encode(X)), warm.predict(X))
     assert len(warm.set_params(n_estimators=5).fit(X, LABELS)) == 5
 

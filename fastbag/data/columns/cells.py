@@ -136,7 +136,12 @@ class Cells(NamedTuple):
         return self.values.dtype != object or all(type(value) is int for value in self.present())
 
     def by_row(self, items: Array, fill_value: Any) -> Array:
-        """Expand one item for each present value to one for each row, filling missing cells."""
+        """Expand one item for each present value to one for each row, filling missing cells.
+
+        If there is nothing to expand, the result is `items` itself.
+        """
+        if self.indices is None and len(items) == len(self.values):
+            return items
         expanded = np.full(len(self.values) + 1, fill_value, items.dtype)  # The last is for -1.
         expanded[:-1][~self.missing if self.missing.any() else slice(None)] = items
         return expanded[:-1] if self.indices is None else expanded.take(self.indices)

@@ -27,9 +27,9 @@ from fastbag.kernels.growing.gini.bag import (
     read_classes,
 )
 from fastbag.kernels.growing.gini.node import (
-    NO_CANDIDATE,
-    Candidate,
+    NO_RANK_SPLIT,
     GiniNode,
+    RankSplit,
     gain_unit,
     is_pure,
     loss_of,
@@ -128,7 +128,7 @@ def start_tree(
 
 
 @inline
-def find_split(grower: GiniGrower, rules: GrowthRules, node: GiniNode, view: NodeRows) -> Candidate:
+def find_split(grower: GiniGrower, rules: GrowthRules, node: GiniNode, view: NodeRows) -> RankSplit:
     """Draw the features of a node outside any small subtree, and return its best split."""
     ranks, ranges, cancel = grower.ranks, grower.ranges, grower.cancel
     find_ranges(ranks, view.rows[: view.size], ranges)
@@ -159,7 +159,7 @@ def grow_gini_tree(
         tree_depth = max(tree_depth, depth)
         view = NodeRows(bag.rows[offset:], bag.labels[offset:], classes, size)
         node = gini_node(tree, key, size, sums, len(classes), highest - lowest)
-        split = NO_CANDIDATE
+        split = NO_RANK_SPLIT
         if is_open and may_split(rules, size, depth) and not is_pure(sums):
             if size <= max_subtree_rows and sums.weight <= MAX_TRANSPOSED_WEIGHT:
                 root = LaneNode(key, (1 << size) - 1, number, depth)

@@ -45,7 +45,7 @@ class SplitPlace(NamedTuple):
     threshold: float  # Of a random split. That of a best split is chosen later.
 
 
-class Candidate(NamedTuple):
+class RankSplit(NamedTuple):
     """A split, with what is needed to compare it with another."""
 
     gain: float  # Times `gain_unit` squared, it is the reduction in loss.
@@ -54,7 +54,7 @@ class Candidate(NamedTuple):
 
 
 NO_SUMS = ClassSums(0, 0, 0)
-NO_CANDIDATE = Candidate(INVALID_GAIN, 0, SplitPlace(0, 0, False, 0.0))
+NO_RANK_SPLIT = RankSplit(INVALID_GAIN, 0, SplitPlace(0, 0, False, 0.0))
 
 
 @inline
@@ -108,9 +108,9 @@ def random_tie_tolerance(node: GiniNode) -> float:
 
 
 @inline
-def better_candidate(
-    node: GiniNode, best: Candidate, gain: float, place: SplitPlace, tolerance: float
-) -> Candidate:
+def better_rank_split(
+    node: GiniNode, best: RankSplit, gain: float, place: SplitPlace, tolerance: float
+) -> RankSplit:
     """Return the better of `best` and another split, without a branch.
 
     The tie rule is that of `better_split`, for gains that differ by at most `tolerance`.
@@ -125,4 +125,4 @@ def better_candidate(
         where(wins, place.missing_left, old.missing_left) != 0,
         float_from_bits(where(wins, float_bits(place.threshold), float_bits(old.threshold))),
     )
-    return Candidate(max(gain, best.gain), where(wins, order, best.order), winner)
+    return RankSplit(max(gain, best.gain), where(wins, order, best.order), winner)

@@ -17,12 +17,12 @@ from fastbag.kernels.growing.gini.bag import (
     weight_of,
 )
 from fastbag.kernels.growing.gini.node import (
-    NO_CANDIDATE,
+    NO_RANK_SPLIT,
     NO_SUMS,
-    Candidate,
     GiniNode,
+    RankSplit,
     SplitPlace,
-    better_candidate,
+    better_rank_split,
     exact_gain,
     random_tie_tolerance,
     with_class,
@@ -125,9 +125,9 @@ def search_random(
     ranges: RankRanges,
     subset: FeatureSubset,
     cancel: U8,
-) -> Candidate:
+) -> RankSplit:
     """Return the best random split among the features of `subset`, which must vary in the node."""
-    best, tolerance = NO_CANDIDATE, random_tie_tolerance(node)
+    best, tolerance = NO_RANK_SPLIT, random_tie_tolerance(node)
     for first in range(0, subset.size, LANES):
         if cancel[0]:
             break
@@ -156,5 +156,5 @@ def search_random(
                 threshold=search.thresholds[lane],
             )
             gain = exact_gain(node, left, right, as_int(search.left_rows[lane]))
-            best = better_candidate(node, best, gain, place, tolerance)
+            best = better_rank_split(node, best, gain, place, tolerance)
     return best

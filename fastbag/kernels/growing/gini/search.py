@@ -11,12 +11,12 @@ import numpy as np
 from fastbag.kernels.growing.gini.bag import MAX_CLASSES, NodeRows, RankRanges, weight_of
 from fastbag.kernels.growing.gini.bounds import bound_segment, min_winning_bound, surviving_cells
 from fastbag.kernels.growing.gini.node import (
-    NO_CANDIDATE,
+    NO_RANK_SPLIT,
     NO_SUMS,
-    Candidate,
     GiniNode,
+    RankSplit,
     SplitPlace,
-    better_candidate,
+    better_rank_split,
     exact_gain,
     with_class,
 )
@@ -80,8 +80,8 @@ def score_cell(
     segment: Segment,
     cell: int,
     rank: int,
-    best: Candidate,
-) -> Candidate:
+    best: RankSplit,
+) -> RankSplit:
     """Return the better of `best` and the splits at a cell that holds this single rank."""
     for nan_pass in range(1 + segment.has_missing):
         origin = segment.start - 1 - nan_pass
@@ -94,7 +94,7 @@ def score_cell(
             node, left, right, cells_between(table, line + segment.width, origin, cell)
         )
         place = SplitPlace(segment.feature, rank, nan_pass == 1, 0.0)
-        best = better_candidate(node, best, gain, place, 0.0)
+        best = better_rank_split(node, best, gain, place, 0.0)
     return best
 
 
@@ -105,8 +105,8 @@ def search_ranks(
     classes: U32,
     segment: Segment,
     min_bound: float,
-    best: Candidate,
-) -> Candidate:
+    best: RankSplit,
+) -> RankSplit:
     """Return the better of `best` and the surviving splits of a feature that is not binned."""
     for first in range(segment.start, segment.stop, CELLS_PER_LOAD):
         bits = surviving_cells(search.bounds, segment, first, min_bound)
@@ -126,8 +126,8 @@ def search_window(
     classes: U32,
     segment: Segment,
     min_bound: float,
-    best: Candidate,
-) -> tuple[Candidate, float]:
+    best: RankSplit,
+) -> tuple[RankSplit, float]:
     """Screen and score the segment of `search.window`. Return the new `best` and `min_bound`."""
     table = search.window.table
     max_gains = bound_segment(table.cells, search.shares, node, segment, search.window_gains)
@@ -157,8 +157,8 @@ def search_bins(
     view: NodeRows,
     segment: Segment,
     min_bound: float,
-    best: Candidate,
-) -> tuple[Candidate, float]:
+    best: RankSplit,
+) -> tuple[RankSplit, float]:
     """Search the surviving bins of a feature. Return the new `best` and `min_bound`.
 
     One window reaches from the first surviving bin to the last.
@@ -187,9 +187,9 @@ def search_tables(
     ranges: RankRanges,
     subset: FeatureSubset,
     cancel: U8,
-) -> Candidate:
+) -> RankSplit:
     """Return the best split among the features of `subset`, all of which must vary in the node."""
-    table, layout, best, min_bound = search.table, search.layout, NO_CANDIDATE, 0.0
+    table, layout, best, min_bound = search.table, search.layout, NO_RANK_SPLIT, 0.0
     for position in range(node.n_classes):
         search.shares[position] = weight_of(view.classes[position]) / node.sums.weight
     for first in range(0, subset.size, LANES):

@@ -10,11 +10,11 @@ import numpy as np
 
 from fastbag.kernels.growing.gini.bag import weight_of
 from fastbag.kernels.growing.gini.node import (
-    NO_CANDIDATE,
-    Candidate,
+    NO_RANK_SPLIT,
     GiniNode,
+    RankSplit,
     SplitPlace,
-    better_candidate,
+    better_rank_split,
     exact_gain,
     random_tie_tolerance,
 )
@@ -159,7 +159,7 @@ def score_group(
 @inline
 def search_best_lanes(
     search: SmallSearch, rows: TransposedRows, node: GiniNode, lanes: int, subset: FeatureSubset
-) -> Candidate:
+) -> RankSplit:
     """Return the best split of the current node, which has these lanes."""
     count = list_orderings(search, rows, subset, lanes)
     max_scores = to_lanes(0, np.float32, ROW_LANES)
@@ -169,7 +169,7 @@ def search_best_lanes(
     for ordering in range(count):
         search.hits[np.uint32(n_hits)] = ordering
         n_hits += simd.mask_to_bits(load_rows(search.scores, ordering) == max_score) != 0
-    best = NO_CANDIDATE
+    best = NO_RANK_SPLIT
     for hit in range(n_hits):
         ordering = as_int(search.hits[hit])
         feature, nan_last = (
@@ -183,7 +183,7 @@ def search_best_lanes(
             place = SplitPlace(as_int(feature), as_int(rank + nan_last), nan_last == 0, 0.0)
             left_lanes = lanes_on_left(rows, place) & lanes
             gain = exact_gain(node, *sum_sides(rows, node, left_lanes), simd.count_bits(left_lanes))
-            best = better_candidate(node, best, gain, place, 0.0)
+            best = better_rank_split(node, best, gain, place, 0.0)
     return best
 
 
@@ -195,9 +195,9 @@ def search_random_lanes(
     node: GiniNode,
     lanes: int,
     subset: FeatureSubset,
-) -> Candidate:
+) -> RankSplit:
     """Return the best random split of the current node, which has these lanes."""
-    best, tolerance = NO_CANDIDATE, random_tie_tolerance(node)
+    best, tolerance = NO_RANK_SPLIT, random_tie_tolerance(node)
     for first in range(0, subset.size, LANES):
         n_features = min(subset.size - first, LANES)
         for slot in range(n_features):
@@ -220,5 +220,5 @@ def search_random_lanes(
             left_lanes = (left_lanes | simd.mask_to_bits(column == NAN_RANK) & -nan_left) & lanes
             gain = exact_gain(node, *sum_sides(rows, node, left_lanes), simd.count_bits(left_lanes))
             place = SplitPlace(feature, highest_rank(column, left_lanes), nan_left == 1, threshold)
-            best = better_candidate(node, best, gain, place, tolerance)
+            best = better_rank_split(node, best, gain, place, tolerance)
     return best

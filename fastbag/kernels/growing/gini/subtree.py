@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.growing.gini.bag import NodeRows, Partition, class_of
-from fastbag.kernels.growing.gini.node import NO_CANDIDATE, ClassSums, gain_unit, is_pure
+from fastbag.kernels.growing.gini.node import NO_RANK_SPLIT, ClassSums, gain_unit, is_pure
 from fastbag.kernels.growing.gini.small_search import (
     SmallSearch,
     allocate_small_search,
@@ -119,7 +119,7 @@ def grow_small_subtree(
         sums, n_classes, class_span = list_classes(rows, lanes)
         size = simd.count_bits(lanes)
         node = gini_node(tree, key, size, sums, n_classes, class_span)
-        split = NO_CANDIDATE
+        split = NO_RANK_SPLIT
         if may_split(rules, size, depth):
             subset = choose_varying(
                 pool, key, rules.max_features, column_varies, (rows.ranks, lanes)
