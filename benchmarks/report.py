@@ -61,6 +61,10 @@ def speedup(results, library):
     return results[library]["seconds"] / results["fastbag"]["seconds"]
 
 
+def ratio_text(ratio):
+    return f"{ratio:,.{1 if ratio >= 1 else 2}f}×"
+
+
 def table_name(name):
     return WORKLOADS[name].title.partition(",")[0]
 
@@ -122,6 +126,8 @@ def pair_rows(works):
         ("sweep realistic", "Sweep of 450 candidates by AUC, mammographic masses"),
         ("quantiles", "Fit 40 trees and predict 3 quantiles, 20,000 rows"),
         ("reading", "Read `flights.csv.gz`, inferring types from all rows"),
+        ("reading floats", "Read a CSV file of 400,000 × 16 floats"),
+        ("predicting floats", "`fastbag predict` on that file, beside only reading it"),
         ("importance", "Permutation importance, 40 trees, 7,358 rows for each"),
         *(
             (f"shap {name}", f"SHAP of 256 rows, one thread: {table_name(name)}, {trees} trees")
@@ -131,7 +137,7 @@ def pair_rows(works):
         for other in works[work].keys() - {"fastbag"}:
             results = works[work]
             cells = [timing(results[k]) + best_score(results[k]) for k in ("fastbag", other)]
-            yield [words, cells[0], f"{other} {cells[1]}", f"{speedup(results, other):.1f}×"]
+            yield [words, cells[0], f"{other} {cells[1]}", ratio_text(speedup(results, other))]
 
 
 def serial_rows(works):
@@ -153,6 +159,10 @@ def scale_rows(works):
     def pickled():
         sizes = [works["fit full"][name]["pickle_bytes"] for name in ("fastbag", "scikit-learn")]
         return f"{sizes[0] / sizes[1]:.2f}×"
+
+    def with_intervals():
+        sizes = [ours(f"model file {word} intervals", "megabytes") for word in ("with", "without")]
+        return f"{sizes[0]:.1f} MB, and {sizes[1]:.1f} MB without them"
 
     def awkward():
         columns = [work for work in works if work.startswith("column")] or ["column"]
@@ -183,6 +193,7 @@ def scale_rows(works):
             f"{duration(ours('memory sparse'))}, {ours('memory sparse', 'peak') / 1e9:.2f} GB"
         ),
         "Pickle of 20 full trees over scikit-learn's": pickled,
+        "Model file with intervals, 100 full trees on 22,000 rows": with_intervals,
         "Sweep of every count to 200 over five counts, red wine": lambda: ratio(
             "sweep wine every count", "sweep wine"
         ),

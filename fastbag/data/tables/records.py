@@ -96,6 +96,8 @@ class RecordBlock(NamedTuple):
         """Return a mask of the records with more than padding in a field from `position` on."""
         found = np.zeros(len(self.lines), bool)
         reaching = np.flatnonzero(self.lengths > position)
+        if not len(reaching):
+            return found
         found[reaching] = _has_text(self.fields[self.starts[reaching] + position])
         if (~found & (self.lengths > position + 1)).any():  # Usually one field settles it.
             n_texts_before = np.append(0, np.cumsum(_has_text(self.fields)))
