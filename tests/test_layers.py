@@ -37,6 +37,20 @@ def test_training_and_the_predict_command_need_no_scikit_learn(tmp_path):
     assert sorted(result.stdout.splitlines()) == ["0.5 0.5 2.5 2.5", "5.0", "7.0", "prediction"]
 
 
+FIT_THEN_LIST_IMPORTS = """
+import sys
+from fastbag import RandomForestRegressor
+RandomForestRegressor(3).fit([[1], [2]], [5, 7]).predict([[1]])
+print("polars" in sys.modules)
+"""
+
+
+def test_a_fit_does_not_import_polars():
+    """The environment that builds a wheel lacks it, and it would slow the start of a program."""
+    result = run_python("-c", FIT_THEN_LIST_IMPORTS)
+    assert result.stdout == "False\n", result.stderr
+
+
 RENAME_THEN_FIT = """
 import sklearn.ensemble, sklearn.model_selection
 del sklearn.tree._tree.NODE_DTYPE, sklearn.utils._safe_indexing

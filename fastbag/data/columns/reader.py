@@ -6,7 +6,7 @@ Files, frames and records all go through `CellReader`, so a value means the same
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from fastbag.data.columns.normalisation import normalise_cells, text_form
 from fastbag.data.columns.numbers import any_leading_zero
 from fastbag.data.columns.parse_options import ParseOptions, mask_markers
 from fastbag.data.columns.percentages import scale_percentages
-from fastbag.data.columns.plain_numbers import PlainNumbers
 from fastbag.data.columns.text import as_levels, encode_levels, text_column
 from fastbag.data.columns.times import DAY_FIRST, date_order_of, infer_zone, parse_timestamps
 from fastbag.data.columns.zones import stored_zone, to_utc
 from fastbag.kernels.layout import F64, Array
+
+if TYPE_CHECKING:  # That module imports Polars, which only the reading of files needs.
+    from fastbag.data.columns.plain_numbers import PlainNumbers
 
 # `_are_typos` and `_is_zero_padding` explain these thresholds.
 _MAX_TYPO_SHARE = 0.05
@@ -77,14 +79,14 @@ class CellReader:
         cells = self._options.mask_missing_numbers(cells)
         return _typed_column(name, cells), cells
 
-    def infer_plain(self, name: Any, numbers: PlainNumbers) -> Column | None:
+    def infer_plain(self, name: Any, numbers: "PlainNumbers") -> Column | None:
         """Return the column of a file's plain numbers, or None if `infer` must see their text."""
         if self._options.date_format or numbers.may_be_codes():
             return None
         fmt = self._resolver.resolve_plain(name, numbers.example)
         return None if fmt is None else Column(NUMBER, format=fmt)
 
-    def accepts_plain(self, name: Any, numbers: PlainNumbers) -> bool:
+    def accepts_plain(self, name: Any, numbers: "PlainNumbers") -> bool:
         """Return whether `encode` may be given a numeric column's numbers in place of its text."""
         return self._resolver.resolve_plain(name, numbers.example) is not None
 
