@@ -27,6 +27,21 @@ def legend(columns: Iterable[TableColumn]) -> list[str]:
     return [f"  {column.heading}: {column.meaning}" for column in columns if column.meaning]
 
 
+def text_table(columns: Sequence[TableColumn]) -> list[str]:
+    """Return the lines of a table and of its legend. The first column labels the rows."""
+    labels = [printable(cell) for cell in (columns[0].heading, *columns[0].cells)]
+    lines = [label.ljust(max(map(len, labels))) for label in labels]
+    for column in columns[1:]:
+        cells = [printable(cell) for cell in (column.heading, *column.cells)]
+        for position, cell in enumerate(cells):
+            lines[position] += cell.rjust(2 + max(map(len, cells)))
+    return [*lines, "", *map(printable, legend(columns))]
+
+
+def format_p_value(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
 def format_numbers(values: Collection[float], like: Iterable[float] = ()) -> list[str]:
     """Write a column of numbers in one format. `like` is another column whose format it takes.
 

@@ -27,10 +27,17 @@ from fastbag.evaluation.predictions import running_means
 from fastbag.export.onnx import to_onnx
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.model.fitted import FittedModel
+from fastbag.sklearn_private import CachedParameterNamesMixin
 from fastbag.training.weights import read_weights
 
 
-class Ensemble(ExplanationMixin, ModelPicklingMixin, MetaEstimatorMixin, BaseEstimator):
+class Ensemble(
+    ExplanationMixin,
+    ModelPicklingMixin,
+    CachedParameterNamesMixin,
+    MetaEstimatorMixin,
+    BaseEstimator,
+):
     """The base of all estimators. Its fitted state is one immutable `FittedModel`."""
 
     _classifies: ClassVar[bool]

@@ -8,8 +8,11 @@ from sklearn.metrics import accuracy_score, get_scorer, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from fastbag.data.arrays import RawX
+from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
-from fastbag.evaluation.metrics import Metric
+from fastbag.evaluation.baselines import baseline_predictions
+from fastbag.evaluation.metrics import Metric, Predictions, mean_of_defined, squared_losses
+from fastbag.evaluation.splits import ValidationSplits
 from fastbag.kernels.layout import F64, Array
 
 # The names that scikit-learn's metrics give their second argument if it takes probabilities.
@@ -56,6 +59,28 @@ def as_metric(metric: Any, estimator: Any, outputs: Outputs) -> Metric:
     if all(len(labels) == 2 for labels in outputs.classes):  # Scorers pass the positive class.
         columns = 1 if outputs.n_outputs == 1 else slice(1, None, 2)
     return lambda truth, means, **weights: metric(truth, means[:, columns], **weights)
+
+
+def score_predictions(
+    estimator: Any, dataset: Dataset, scoring: str, predictions: list[Predictions]
+) -> float:
+    """Return the score of some predictions, averaged over the splits. Higher is better."""
+    outputs = dataset.outputs
+    # With very few trees, there may be no out-of-bag rows.
+    splits = [split for split in predictions if len(split.rows)]
+    if scoring == default_scoring(bool(outputs.classes)):
+        return -mean_of_defined(
+            squared_losses(outputs, dataset.targets[rows], means).mean() for rows, means in splits
+        )
+    metric = as_metric(scoring, estimator, outputs)
+    return mean_of_defined(metric(dataset.y[rows, 0], means) for rows, means in splits)
+
+
+def score_baseline(
+    estimator: Any, dataset: Dataset, splits: ValidationSplits, scoring: str
+) -> float:
+    """Return the score of always predicting the mean, or the share of each class."""
+    return score_predictions(estimator, dataset, scoring, baseline_predictions(dataset, splits))
 
 
 def _arguments(function: Any) -> list[str]:

@@ -121,11 +121,15 @@ def is_valid(name: str, value: Any) -> bool:
 def check_parameters(estimator: Any, constraints: Constraints) -> None:
     """Raise unless each parameter meets these constraints, or where it has none the shared ones."""
     for name, value in estimator.get_params(deep=False).items():
-        allowed = constraints.get(name) or SHARED.get(name)
-        if allowed and not any(constraint.accepts(value) for constraint in allowed):
-            *others, last = (constraint.description for constraint in allowed)
-            expected = f"{', '.join(others)} or {last}" if others else last
-            raise InvalidParameterError(
-                f"The {name!r} parameter of {type(estimator).__name__} must be {expected}. "
-                f"Got {value!r} instead."
-            )
+        if allowed := constraints.get(name) or SHARED.get(name):
+            check_parameter(type(estimator).__name__, name, value, allowed)
+
+
+def check_parameter(owner: str, name: str, value: Any, allowed: list[Constraint]) -> None:
+    """Raise unless a value meets one of these constraints."""
+    if not any(constraint.accepts(value) for constraint in allowed):
+        *others, last = (constraint.description for constraint in allowed)
+        expected = f"{', '.join(others)} or {last}" if others else last
+        raise InvalidParameterError(
+            f"The {name!r} parameter of {owner} must be {expected}. Got {value!r} instead."
+        )

@@ -3,8 +3,8 @@
 A difference of scores varies for two reasons, and each has its own estimators:
 
 - The sample of rows. For a mean of per-row losses, `clustered_mean` gives a cluster-robust
-  standard error. Across the splits of a cross-validation, `Replicates` uses the corrected variance
-  of Nadeau and Bengio (2003).
+  standard error. Across the splits of a cross-validation, `variance_over_rows` uses the corrected
+  variance of Nadeau and Bengio (2003).
 - The random seed. `tree_effects` estimates this from a single forest, by batch means.
 """
 
@@ -75,6 +75,22 @@ def mean_of_replicates(differences: F64) -> Difference:
     if len(finite) < 2:
         return Difference(float(finite[0]) if len(finite) else math.nan, math.nan)
     return Difference(float(finite.mean()), float(finite.std(ddof=1)) / math.sqrt(len(finite)))
+
+
+def variance_over_rows(by_split: F64, by_block: F64, overlap: float) -> float:
+    """Return the variance of a mean difference of scores that comes from the sample of rows.
+
+    Splits share training rows, so their differences d are correlated. For J splits, the corrected
+    variance of Nadeau and Bengio (2003) is
+
+        var(d) * (1 / J + n_test / n_train)
+
+    and no number of splits removes its second term, the `overlap`. A single split uses the
+    differences on its blocks of test rows instead.
+    """
+    if len(by_split) == 1:
+        return mean_of_replicates(by_block).standard_error ** 2
+    return float(np.var(by_split, ddof=1)) * (1 / len(by_split) + overlap)
 
 
 def row_blocks(clusters: I64) -> I64:
@@ -169,23 +185,10 @@ class Replicates:
 
         It adds the variances over new rows and over new seeds, and is NaN if neither is known.
         """
-        variances = [self._variance_over_rows(other), self._variance_over_seeds(other)]
+        by_split, by_block = self.by_split - other.by_split, self.by_block - other.by_block
+        over_rows = variance_over_rows(by_split, by_block, self.overlap)
+        variances = [over_rows, self._variance_over_seeds(other)]
         return math.nan if np.isnan(variances).all() else math.sqrt(np.nansum(variances))
-
-    def _variance_over_rows(self, other: "Replicates") -> float:
-        """Return the variance of the mean difference that comes from the sample of rows.
-
-        Splits share training rows, so their differences d are correlated. For J splits, the
-        corrected variance of Nadeau and Bengio (2003) is
-
-            var(d) * (1 / J + n_test / n_train)
-
-        and no number of splits removes its second term. A single split uses its blocks instead.
-        """
-        if len(self.by_split) == 1:
-            return mean_of_replicates(self.by_block - other.by_block).standard_error ** 2
-        variance = float(np.var(self.by_split - other.by_split, ddof=1))
-        return variance * (1 / len(self.by_split) + self.overlap)
 
     def _variance_over_seeds(self, other: "Replicates") -> float:
         """Return the variance of the mean difference that comes from the seed.

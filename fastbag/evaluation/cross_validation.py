@@ -5,6 +5,7 @@ on one side of a split, as do groups where the kind of split allows for them, an
 are tested only on models of their past.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,6 +13,7 @@ from itertools import pairwise
 import numpy as np
 from sklearn import model_selection
 
+from fastbag.data.arrays import check_limit
 from fastbag.data.dataset import Dataset
 from fastbag.evaluation.duplicates import count_duplicates, merge_groups
 from fastbag.evaluation.splits import Pair, Pairs, ValidationSplits, is_forward_in_time
@@ -20,6 +22,7 @@ from fastbag.kernels.layout import I64
 from fastbag.text import counted
 
 N_SPLITS = 5
+_MAX_REPEATS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,21 +70,28 @@ class CrossValidation:
         pair = model_selection.train_test_split(rows, test_size=share, random_state=self.seed)
         return self._splits([self._with_duplicates(*pair)], f"a random {share:.0%} of rows")
 
-    def shuffled_folds(self, n_folds: int) -> ValidationSplits:
+    def folds(self, n_folds: int, n_repeats: int = 1) -> ValidationSplits:
+        """Return k-fold splits, of whole groups if there are any."""
+        make = self.shuffled_folds if self.groups is None else self.group_folds
+        return make(n_folds, n_repeats)
+
+    def shuffled_folds(self, n_folds: int, n_repeats: int = 1) -> ValidationSplits:
         """Return shuffled k-fold splits of the distinct rows, stratified for classification."""
         rows, classes = self._distinct_rows, self.dataset.outputs.classes
-        kind = model_selection.StratifiedKFold if classes else model_selection.KFold
-        folds = kind(n_folds, shuffle=True, random_state=self.seed)
+        kind = model_selection.RepeatedStratifiedKFold if classes else model_selection.RepeatedKFold
+        folds = kind(n_splits=n_folds, n_repeats=n_repeats, random_state=self.seed)
         positions = folds.split(rows, self.dataset.targets[rows, 0])
         pairs = [self._with_duplicates(rows[train], rows[test]) for train, test in positions]
-        return self._splits(pairs, f"{n_folds} shuffled folds", baseline=self._all_rows)
+        description = f"{n_folds} shuffled folds{_times(n_repeats)}"
+        return self._splits(pairs, description, baseline=self._all_rows)
 
-    def group_folds(self, n_folds: int) -> ValidationSplits:
+    def group_folds(self, n_folds: int, n_repeats: int = 1) -> ValidationSplits:
         """Return k-fold splits of whole groups, with fewer folds if there are too few groups."""
-        pairs = self._group_pairs(n_folds)
+        pairs = self._group_pairs(n_folds, n_repeats)
         if not pairs:
             raise ValueError("Folds of whole groups need two or more groups, but there is one.")
-        return self._splits(pairs, f"{len(pairs)} folds of whole groups")
+        description = f"{len(pairs) // n_repeats} folds of whole groups{_times(n_repeats)}"
+        return self._splits(pairs, description)
 
     def out_of_bag(self) -> ValidationSplits:
         """Return no splits, for a model that is scored out of bag.
@@ -132,13 +142,16 @@ class CrossValidation:
         is_tested = np.isin(self.duplicates, test)
         return np.flatnonzero(~is_tested), np.flatnonzero(is_tested)
 
-    def _group_pairs(self, n_folds: int) -> Pairs:
+    def _group_pairs(self, n_folds: int, n_repeats: int = 1) -> Pairs:
         """Return folds of whole groups, or none if there are fewer than two groups."""
         if self.groups is None or not self.groups.any():
             return []
         n_folds = min(int(self.groups.max()) + 1, n_folds)
-        folds = model_selection.GroupKFold(n_folds, shuffle=True, random_state=self.seed)
-        return list(folds.split(self._rows, groups=self.groups))
+        random = np.random.RandomState(self.seed)  # Each repeat draws on from it.
+        folds = model_selection.GroupKFold(n_folds, shuffle=True, random_state=random)
+        return [
+            pair for _ in range(n_repeats) for pair in folds.split(self._rows, None, self.groups)
+        ]
 
     def _without_shared_groups(self, pairs: Pairs) -> Pairs:
         """Drop rows from splits in time, so that no group is on both sides.
@@ -157,6 +170,19 @@ class CrossValidation:
             is_tested = ~np.isin(groups[test], np.setdiff1d(shared, tested))
             separated.append((train[is_trained], test[is_tested]))
         return _non_empty(separated) or pairs
+
+
+def parse_folds(text: str) -> tuple[int, int] | None:
+    """Return the numbers of folds and repeats in a text such as "5" or "5x3", if they are valid."""
+    if not (match := re.fullmatch(r"([0-9]{1,9})(?:[x×]([0-9]{1,9}))?", text, re.IGNORECASE)):
+        return None
+    n_folds, n_repeats = int(match[1]), int(match[2] or 1)
+    check_limit(n_repeats, _MAX_REPEATS, "repeats of the folds")
+    return (n_folds, n_repeats) if n_folds >= 2 and n_repeats >= 1 else None
+
+
+def _times(n_repeats: int) -> str:
+    return f", {n_repeats} times over" if n_repeats > 1 else ""
 
 
 def _non_empty(pairs: Iterable[Pair]) -> Pairs:

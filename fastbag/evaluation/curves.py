@@ -9,8 +9,8 @@ variance s2, the mean of v of them has
 
     expected squared error = floor + s2 / v
 
-where the *error floor* is the error of infinitely many trees. `Curves` uses this to estimate the
-floor, and to correct out-of-bag squared errors to the full number of trees.
+where the *error floor* is the error of infinitely many trees. `Curves` uses this to
+correct out-of-bag squared errors to the full number of trees.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ import numpy as np
 
 from fastbag.data.arrays import EncodedX, readonly, slices
 from fastbag.data.outputs import Outputs
+from fastbag.evaluation.error_floor import ErrorFloor, estimate_floor
 from fastbag.evaluation.metrics import Metric, error_rate, squared_error
 from fastbag.evaluation.predictions import running_means
 from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT, Array
@@ -40,7 +41,6 @@ _MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 256, 4096
 _MIN_BLOCKS, _MAX_BLOCKS = 8, 256
 _TREES_PER_BATCH = 256
 _SHARES_PER_BATCH = 2**22  # The most probabilities that are held at once, to sort for the AUC.
-_STEPS_PER_SUM = 4  # For `map_threads`: the cost of scoring one running sum with NumPy.
 _CONSTANT_TOLERANCE = 1e-14  # A variance below this share of the mean square is only rounding.
 
 
@@ -56,7 +56,7 @@ class CurveExtras(Flag):
     LOG_LOSS
         The log loss.
     BY_CLASS
-        The totals of each class, for F1 and balanced accuracy. Every label must be a known class.
+        The totals of each class, for F1 and balanced accuracy.
     AUC
         The ROC AUC and the average precision. There must be two classes.
     """
@@ -88,6 +88,8 @@ class Curves:
         Each row's sums after the last tree.
     truth
         The targets and weights of the rows.
+    n_unknown_classes
+        How many distinct labels of the rows the model lacks. `truth` gives them all one code.
     """
 
     totals: F64
@@ -96,6 +98,7 @@ class Curves:
     running: kernel.RunningSums
     truth: CurveTargets
     outputs: Outputs
+    n_unknown_classes: int = 0
 
     def _mean(self, total: int) -> F64:
         """Return one of the totals as a weighted mean, with a last axis for the outputs."""
@@ -147,11 +150,16 @@ class Curves:
         return _divide(2 * correct, actual + predicted)
 
     def macro_f1(self) -> F64:
-        return _mean_over_classes(self.f1_by_class())
+        return self._mean_over_classes(self.f1_by_class())
 
     def balanced_accuracy(self) -> F64:
         actual, _, correct = np.moveaxis(self.by_class, 2, 0)
-        return _mean_over_classes(_divide(correct, actual))
+        return self._mean_over_classes(_divide(correct, actual))
+
+    def _mean_over_classes(self, scores: F64) -> F64:
+        """Return the mean over the last axis, ignoring NaN. Each unknown class scores 0."""
+        n_classes = (~np.isnan(scores)).sum(axis=-1) + self.n_unknown_classes
+        return _divide(np.nansum(scores, axis=-1), n_classes)
 
     def roc_auc(self) -> F64:
         return self.areas[..., auc.AUC]
@@ -170,47 +178,15 @@ class Curves:
         """Return the (n_depths, n_rows, n_values) mean of all trees, or NaN if a row has none."""
         return _divide(self.running.sums, self.running.n_trees[:, None])
 
-    def floor_and_variance(self, n_jobs: int | None) -> tuple[F64, F64]:
-        """Return, for each depth, the error floor and the variance of a single tree.
-
-        The expected squared error or Brier score of T trees is `floor + variance / T`. Both are
-        means over the rows that have v > 1 trees. If a row's mean prediction has the squared error
-        e, and the squared errors of its single trees add up to S, then
-
-            variance = (S - v * e) / (v - 1)    and    floor = e - variance / v
-        """
-        rows = self.running.n_trees > 1
-        counts, weights = self.running.n_trees[rows], self.truth.weights[rows]
-        tree_errors = self.running.squared_errors[:, rows].sum(axis=-1)
-        errors, indices = np.empty_like(tree_errors), np.flatnonzero(rows)
-        sums, targets = self.running.sums, self.truth.targets[rows]
-
-        def measure_errors(block: slice) -> None:
-            expected = targets[block]
-            if self.outputs.classes:
-                expected = expected == np.arange(sums.shape[2])
-            means = sums[:, indices[block]] / counts[block, None]
-            errors[:, block] = ((means - expected) ** 2).sum(axis=-1)
-
-        blocks = slices(len(indices), _MAX_BLOCK_ROWS // len(sums) + 1)
-        map_threads(measure_errors, blocks, n_jobs, sums.size * _STEPS_PER_SUM)
-        variances = np.maximum(tree_errors - counts * errors, 0) / (counts - 1)
-        if self.outputs.classes:  # Every tree gives an unknown class 0, which adds an error of 1.
-            errors += targets[:, 0] < 0
-        total = weights.sum() * self.outputs.error_divisor or np.nan
-        floors = ((errors - variances / counts) * weights).sum(axis=1) / total
-        return np.maximum(floors, 0), (variances * weights).sum(axis=1) / total
+    def error_floor(self, n_jobs: int | None) -> ErrorFloor:
+        """Return the error floor at each depth."""
+        return estimate_floor(self.running, self.truth, self.outputs, n_jobs)
 
 
 def _divide(numerators: Array, denominators: Array) -> F64:
     """Divide without a warning where the denominator is zero."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return numerators / denominators
-
-
-def _mean_over_classes(scores: F64) -> F64:
-    """Return the mean over the last axis, ignoring NaN."""
-    return _divide(np.nansum(scores, axis=-1), (~np.isnan(scores)).sum(axis=-1))
 
 
 def curve_targets(

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastbag.data.arrays import EncodedX, readonly, slices
 from fastbag.data.features import as_kernel_matrix
-from fastbag.kernels.layout import F64, I32, Array
+from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.kernels.statistics import shrinkage as kernel
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.forest import Forest
@@ -21,20 +21,37 @@ _MIN_CELLS_PER_THREAD = 1 << 15
 
 
 class RunningMean:
-    """The sum of some members' predictions for each row, and the number of those members."""
+    """The sum of some members' predictions for each row, and the number of those members.
+
+    `scatter` is each row's sum of the squared distances of those predictions from their mean. Only
+    `add` keeps it.
+    """
 
     def __init__(self, n_rows: int, n_values: int) -> None:
         self.sums = np.zeros((n_rows, n_values))
         self.counts = np.zeros(n_rows, np.int64)
+        self.scatter = np.zeros(n_rows)
 
     def means(self) -> F64:
         """Return the (n_rows, n_values) means, with NaN for a row that no member has predicted."""
         with np.errstate(invalid="ignore"):
             return self.sums / self.counts[:, None]
 
+    def add(self, rows: I64 | slice, predictions: F64) -> None:
+        """Add one member's predictions for some rows, by the update of Welford (1962)."""
+        counts = self.counts[rows]
+        deviations = predictions - self.sums[rows] / np.maximum(counts, 1)[:, None]
+        self.scatter[rows] += (deviations**2).sum(axis=1) * counts / (counts + 1)
+        self.sums[rows] += predictions
+        self.counts[rows] += 1
+
 
 def running_means(
-    members: Members, X: EncodedX, n_jobs: int | None, bags: EnsembleBags | None = None
+    members: Members,
+    X: EncodedX,
+    n_jobs: int | None,
+    bags: EnsembleBags | None = None,
+    with_scatter: bool = False,
 ) -> Iterator[RunningMean]:
     """Yield the running mean after each member. It is the same object, updated in place.
 
@@ -42,12 +59,13 @@ def running_means(
     """
     running = RunningMean(X.shape[0], members.n_values)
     for member in slices(len(members), 1):
-        if bags is None:
-            members.add_predictions(running.sums, X, member, n_jobs)
-            running.counts += 1
-        elif len(rows := np.flatnonzero(bags.counts(member)[0] == 0)):
-            sums = running.sums[rows]
-            members.add_predictions(sums, X[rows], member, n_jobs)
+        rows = slice(None) if bags is None else np.flatnonzero(bags.counts(member)[0] == 0)
+        sums = np.zeros_like(running.sums[rows]) if with_scatter else running.sums[rows]
+        if len(sums):
+            members.add_predictions(sums, X if bags is None else X[rows], member, n_jobs)
+        if with_scatter:
+            running.add(rows, sums)
+        else:
             running.sums[rows] = sums
             running.counts[rows] += 1
         yield running

@@ -40,6 +40,8 @@ class Forest(Members):
     ----------
     starts, roots
         The first node of each tree. `starts` also ends with the number of nodes.
+    tree_sizes
+        The number of nodes in each tree.
     depths, shrinkage
         The depth of each tree, and the strength of its hierarchical shrinkage.
     sizes, weights, impurities, close_sides
@@ -65,6 +67,7 @@ class Forest(Members):
         self.n_nodes, self.n_values = len(values), sparse_values.n_values or values.shape[1]
         self.starts = readonly(starts, np.int64)
         self.roots = self.starts[:-1]
+        self.tree_sizes = self.starts[1:] - self.roots
         self.depths = readonly(depths, np.int64)
         self.criterion, self.sparse_values = criterion, sparse_values
         self.shrinkage = np.full(len(self.depths), shrinkage, np.float64)
@@ -117,14 +120,14 @@ class Forest(Members):
 
     def tree_indices(self) -> I64:
         """Return the index of the tree that each node belongs to."""
-        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+        return np.repeat(np.arange(len(self)), self.tree_sizes)
 
     def children(self) -> tuple[I64, Array]:
         """Return each node's left child, and a mask of the nodes that are splits.
 
         The right child is the node after the left child. A leaf is its own left child.
         """
-        lefts = self._trees.nodes["left"] + np.repeat(self.roots, np.diff(self.starts))
+        lefts = self._trees.nodes["left"] + np.repeat(self.roots, self.tree_sizes)
         return lefts, lefts != np.arange(len(lefts))
 
     def features(self) -> I64:
@@ -218,7 +221,7 @@ class Forest(Members):
         same bits whether or not the forest stores them.
         """
         values = np.require(self.unshrunk.without_inner_values().values(), requirements="W")
-        by_node = np.repeat(self.shrinkage * self.shrinkage_units(), np.diff(self.starts))
+        by_node = np.repeat(self.shrinkage * self.shrinkage_units(), self.tree_sizes)
         shrink_values(self.children()[0], self.weights, by_node, values)
         return values.clip(0, 1, out=values) if self.is_classifier else values
 
@@ -234,12 +237,13 @@ class Forest(Members):
         gains[splits], scales = CRITERIA[self.criterion].gains(self._trees, nodes)
         return gains, scales
 
-    def keep_splits(self, keep: Array) -> "Forest":
+    def keep_splits(self, keep: Array, children: tuple[I64, Array] | None = None) -> "Forest":
         """Return the pruned forest, in which each split outside the mask `keep` has become a leaf.
 
-        If the node values are sparse, the forest must still have those of its inner nodes.
+        If the node values are sparse, the forest must still have those of its inner nodes. A caller
+        that has the result of `children` can pass it.
         """
-        lefts, splits = self.children()
+        lefts, splits = children or self.children()
         depths = self._depths_through(lefts, splits & keep)
         new_indices = np.empty(self.n_nodes, np.int64)
         structure.renumber_reachable(depths, new_indices)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastbag.kernels.heap import allocate_heap
-from fastbag.kernels.layout import F64, I64
+from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.traversal.structure import accumulate_net_gains, mark_best_first
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
@@ -42,6 +42,13 @@ class _ForestTransformer:
     def _depths(self) -> I64:
         return self.forest.node_depths()
 
+    @cached_property
+    def _children(self) -> tuple[I64, Array]:
+        return self.forest.children()
+
+    def _keep_splits(self, keep: Array) -> Forest:
+        return self.forest.keep_splits(keep, self._children)
+
     def _as_gains(self, impurity: float) -> F64:
         """Return, for each node, the scaled gain that lowers its tree's impurity by this much.
 
@@ -51,29 +58,31 @@ class _ForestTransformer:
         forest, scales = self.forest, self._gains_and_scales[1]
         with np.errstate(over="ignore"):
             by_tree = impurity * forest.weights[forest.roots] / scales / scales
-        return np.repeat(by_tree, np.diff(forest.starts))
+        return np.repeat(by_tree, forest.tree_sizes)
 
     def prune_by_size(self, min_rows: int) -> Forest:
         """Keep the splits of nodes that have at least `min_rows` distinct in-bag rows."""
-        return self.forest.keep_splits(self.forest.sizes >= min_rows)
+        return self._keep_splits(self.forest.sizes >= min_rows)
 
     def prune_by_gain(self, min_decrease: float) -> Forest:
         """Keep the splits for which `gain / root weight >= min_decrease`."""
         min_gains = self._as_gains(min_decrease) * (1 - _GAIN_TOLERANCE)
-        return self.forest.keep_splits(self._gains_and_scales[0] >= min_gains)
+        return self._keep_splits(self._gains_and_scales[0] >= min_gains)
 
     def truncate(self, max_depth: int) -> Forest:
         """Turn the nodes at `max_depth` into leaves."""
-        return self.forest.keep_splits(self._depths < max_depth)
+        if max_depth >= self.forest.depths.max():
+            return self.forest
+        return self._keep_splits(self._depths < max_depth)
 
     def prune_best_first(self, max_leaves: int) -> Forest:
         """Keep the `max_leaves - 1` splits of each tree that best-first growth would make."""
         forest, gains = self.forest, self._gains_and_scales[0]
-        heap = allocate_heap(int(np.diff(forest.starts).max()))
+        heap = allocate_heap(int(forest.tree_sizes.max()))
         n_splits = int(min(max_leaves - 1, forest.n_nodes))
         keep = np.zeros(forest.n_nodes, bool)
-        mark_best_first(forest.children()[0], gains, forest.roots, n_splits, heap, keep)
-        return forest.keep_splits(keep)
+        mark_best_first(self._children[0], gains, forest.roots, n_splits, heap, keep)
+        return self._keep_splits(keep)
 
     def prune_by_cost_complexity(self, alpha: float) -> Forest:
         """Apply minimal cost-complexity pruning (Breiman, Friedman, Olshen and Stone, 1984).
@@ -85,10 +94,10 @@ class _ForestTransformer:
 
         where a leaf has `net = 0`. A split is kept if its `net` is positive.
         """
-        lefts, splits = self.forest.children()
+        lefts, splits = self._children
         net_gains = np.where(splits, self._gains_and_scales[0] - self._as_gains(alpha), 0.0)
         accumulate_net_gains(lefts, splits, net_gains)
-        return self.forest.keep_splits(net_gains > 0)
+        return self._keep_splits(net_gains > 0)
 
     def shrink(self, shrinkage: float) -> Forest:
         """Apply hierarchical shrinkage (Agarwal, Tan, Ronen, Singh and Yu, 2022).
@@ -171,7 +180,7 @@ def as_grown(settings: TreeSettings) -> TreeSettings:
 
 def is_pruned(settings: TreeSettings) -> bool:
     """Return whether trees with these settings are pruned after they are grown."""
-    return replace(settings, shrinkage=_DEFAULTS.shrinkage) != as_grown(settings)
+    return settings.max_leaf_nodes is not None or settings.ccp_alpha != 0
 
 
 def shared_settings(candidates: Sequence[TreeSettings]) -> TreeSettings:

@@ -55,7 +55,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class Setting:
-    """The results of one setting. The fields from `index` on are for its largest forest."""
+    """The results of one setting. The fields from `index` to `floor` are of its largest forest."""
 
     params: dict[str, Any]  # Only those that vary in the grid.
     trees: I64  # The numbers of trees, ascending. It is [0] if the grid does not set them.
@@ -67,6 +67,9 @@ class Setting:
     nodes: float
     floor: float  # The squared error or Brier score of infinitely many trees.
     trees_to_floor: float  # The number of trees that comes within 1% of the floor.
+    # Earlier pickles lack these two.
+    seed_range: F64 | None = None  # The lowest and the highest of the seeds' `scores`, if several.
+    is_dropped: bool = False  # Whether a race stopped it before its largest forest.
 
     @property
     def score(self) -> float:

@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
 from fastbag.kernels.layout import F64
-from fastbag.plots.drawing import saved_figure, styled_axes
+from fastbag.plots.drawing import saved_figure, scale_for_trees, styled_axes
 from fastbag.plots.setting import Measure, Setting, describe_params, differ_in_trees, sorted_values
 from fastbag.text import counted
 
 _LABELLED_CURVES = 8
 _DASHES = ("-", "-", (0, (5, 1.5)), (0, (1.5, 1.5)))  # So that equal curves do not hide each other.
-_LOG_AXIS_RATIO = 10  # The axis is logarithmic if the numbers of trees span this factor.
 _MARGIN = 0.08
 _MAX_POINTS = 12  # The most markers on a curve, and values of a parameter in the effects plot.
 
@@ -45,14 +44,14 @@ def plot_curves(axes: Axes | None, settings: list[Setting], measure: Measure) ->
     close_up = _y_limits(near_best, measure, skipped_fraction=0.15)
     with styled_axes(axes, curves_size(settings)) as axes:
         _draw_curves(axes, settings, measure, limits)
-        trees = np.concatenate([setting.trees for setting in labelled])
-        if trees.max() >= _LOG_AXIS_RATIO * trees.min() > 0:
-            axes.set_xscale("log")
-            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            axes.xaxis.set(major_formatter="{x:,.0f}", minor_locator=NullLocator())
+        scale_for_trees(axes, np.concatenate([setting.trees for setting in labelled]))
         # These empty lines only add entries to the legend.
         if not all(math.isnan(measure.floor(setting)) for setting in labelled):
             axes.plot([], [], "<", color="0.4", label="error floor (infinitely many trees)")
+        if any(setting.seed_range is not None for setting in labelled):
+            axes.fill_between(
+                [], [], color="0.4", alpha=0.18, linewidth=0, label="range over seeds"
+            )
         if others:
             axes.plot([], [], color="0.85", label=counted(len(others), "worse setting"))
         axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1), frameon=False, fontsize=8)
@@ -93,6 +92,9 @@ def _draw_curves(
         dashes = _DASHES[rank % len(_DASHES)] if len(settings) > _LABELLED_CURVES else "-"
         marker = "o" if len(setting.trees) <= _MAX_POINTS else ""
         line.set(linestyle=dashes, zorder=3 + rank % len(_DASHES), marker=marker, markersize=3)
+        if setting.seed_range is not None:
+            band = measure.shown(setting.seed_range)
+            axes.fill_between(setting.trees, *band, color=line.get_color(), alpha=0.18, linewidth=0)
         floor = measure.floor(setting)
         if limits is None or limits[0] <= floor <= limits[1]:
             transform = axes.get_yaxis_transform()  # Under this, x = 1 is the right edge.
@@ -179,3 +181,4 @@ def plot_steps(path: Path, x: F64, y: F64, panels: dict[str, dict[int, F64]]) ->
             axes.set(xlabel="x", ylabel="y", title=title)
             axes.label_outer()
             axes.legend(frameon=False)
+            axes.spines[["top", "right"]].set_visible(False)

@@ -12,6 +12,7 @@ truncated at depth d is the tree that `max_depth=d` would grow. The package uses
 - A *model* is a fastbag estimator. It is *bare* if it is not inside a *wrapper*, such as a
   pipeline.
 
-`search.py` plans the jobs, `runner.py` runs each by `fast_path.py` or `general_path.py`, and
-`results.py` gathers their outcomes into `cv_results_`.
+`search.py` plans the jobs, and `runner.py` looks them up in any checkpoint. `execution.py` runs the
+rest, each by `fast_path.py` or `general_path.py`, and `results.py` gathers their outcomes into
+`cv_results_`.
 """

@@ -1,12 +1,18 @@
-"""Store each job's outcome on disk, and reuse only those that a fresh run would reproduce.
+"""Store the scores of each fit on disk, and reuse only those that a fresh run would reproduce.
 
-A change to the user's code, or to fastbag, cannot be detected directly, but its effect on the
-scores can. So every run repeats at least one *reference job*, and the scores of that job are part
-of the key of the others. A file is named `<key>-<content>.json`, after two digests.
+A change to the user's code, or to fastbag, cannot be detected directly, but its effects can. So
+every run checks each candidate group on the first split, in one of two ways.
 
-- The key covers the data, the split, the candidates, the scorers' names, the seed offset and the
-  scores of the reference job.
-- The content digest covers the data and settings that reached the model, and the job's own scores.
+- If only fastbag's code runs after the model gets its data, a *probe* fits the first member. An
+  unseeded group has no probe, since one random draw of trees is as good as another.
+- If a wrapper or a scorer of the user's runs, the whole job is repeated as the group's *reference*.
+  A stored fit is used only if its candidates' reference scores are as they were.
+
+A file is named `fit-<key>-<content>.json`, after two digests.
+
+- The key covers the data, the split, the scorers' names, the seed offset, the probe, and the
+  estimator without its nested parameters. It does not depend on the rest of the grid.
+- The content digest covers what reached the model, the candidates and their scores.
 
 docs/sweeps.md describes the format. What goes into the digests, and in which order, cannot change
 without making the stored files useless.
@@ -14,132 +20,130 @@ without making the stored files useless.
 
 import json
 from collections import defaultdict
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from fastbag.compat.checkpoints import Format1Folder, scores_agree
-from fastbag.estimators.fitting import tree_settings_of
+from fastbag.compat.checkpoints import read_checkpoint_file, reporting_damage
 from fastbag.files import atomic_write
 from fastbag.sweep import keys
 from fastbag.sweep.fingerprint import fingerprint
-from fastbag.sweep.job import Job, Outcome, Sweep
+from fastbag.sweep.grid import CandidateGroup
+from fastbag.sweep.job import STORED_FIELDS, Job, Outcome, Sweep
+from fastbag.sweep.stored_fit import CandidateName, StoredFit, candidate_names, find_candidates
 from fastbag.sweep.wrappers import configure, find_models
 
-FORMAT = 2
+FORMAT = 3
+_REFERENCE_DIGITS = 16
 
 
 class Checkpoint:
     """One sweep's view of a checkpoint folder, which any number of sweeps can share.
 
-    Run the `reference_jobs` and `save` their outcomes before loading anything. No file is ever
-    overwritten.
+    Run the `probed_jobs` and the `reference_jobs`, and pass on their results, before loading or
+    saving a job of their groups. No file is ever overwritten.
     """
 
     def __init__(self, folder: Path, sweep: Sweep) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._folder, self._sweep = folder, sweep
+        self.folder, self._sweep = folder, sweep
         self._paths_by_key: dict[str, list[Path]] = defaultdict(list)
-        for path in sorted(folder.glob("*-*.json")):
-            self._paths_by_key[path.stem.split("-")[0]].append(path)
+        for path in sorted(folder.glob("fit-*-*.json")):
+            self._paths_by_key[path.stem.split("-")[1]].append(path)
         options = [sweep.fit_params, sweep.score_params, sweep.scoring, sweep.train_scores]
         if sweep.out_of_bag:  # Excludes the files of releases that did not correct these scores.
             options.append(keys.CORRECTED)
-        self._data_digest = fingerprint([sweep.X, sweep.y, sweep.groups, *options])
-        self._split_digests = [fingerprint(split) for split in sweep.splits]
-        self._group_digests = [
-            fingerprint([group.estimator, [candidate.params for candidate in group.candidates]])
-            for group in sweep.candidate_groups
+        self.data_digest = fingerprint([sweep.X, sweep.y, sweep.groups, *options])
+        self.split_digests = [fingerprint(split) for split in sweep.splits]
+        self._group_digests = [_group_digest(group) for group in sweep.candidate_groups]
+        self._probes: dict[int, str] = {}  # These two are by the index of the group.
+        self._references: dict[int, dict[CandidateName, str]] = {}
+        self.probed_jobs, self.reference_jobs = [], []
+        for index, group in enumerate(sweep.candidate_groups):
+            if sweep.runs_user_code(group):
+                self.reference_jobs.append(Job(0, index, 0))
+            elif is_seeded(group):
+                self.probed_jobs.append(Job(0, index, 0))
+
+    def set_probe(self, job: Job, digest: str) -> None:
+        self._probes[job.group_index] = digest
+
+    def set_reference(self, job: Job, outcome: Outcome) -> None:
+        """Record a digest of each candidate's figures, except those that depend on the grid."""
+        names = candidate_names(self._sweep.candidate_groups[job.group_index])
+        scores = outcome.main_scores()
+        compared = sorted(scores.keys() - {keys.FLOOR, keys.VARIANCE, keys.OOB_TREES})
+        rows = np.array([scores[key] for key in compared]).reshape(-1, len(names)).T
+        digests = [fingerprint(row)[:_REFERENCE_DIGITS] for row in rows]
+        self._references[job.group_index] = dict(zip(names, digests, strict=True))
+
+    def holds(self, job: Job) -> bool:
+        """Return whether all of a job's candidates are stored, for some input digest."""
+        group = self._sweep.candidate_groups[job.group_index]
+        return len(group.candidates) in map(len, find_candidates(group, self.load(job)).values())
+
+    def load(self, job: Job) -> list[StoredFit]:
+        """Return a job's stored fits that match their file's name and the current reference."""
+        fits = {path: _read(path) for path in self._paths_by_key[self._key(job)]}
+        current = self._references.get(job.group_index, {})
+        return [
+            fit
+            for path, fit in fits.items()
+            if path == self._path(job, fit)
+            and all(
+                current.get(c, d) == d for c, d in zip(fit.candidates, fit.references, strict=False)
+            )
         ]
-        self._references = _choose_references(sweep)
-        self.reference_jobs = [job for job in dict.fromkeys(self._references) if job is not None]
-        self._reference_digests: dict[Job | None, str] = {None: ""}
-        self._agrees_with_format_1: dict[Job | None, bool] = {None: True}
-        self._format_1 = Format1Folder(
-            folder, X=sweep.X, y=sweep.y, fit_params=sweep.fit_params, groups=sweep.groups,
-            scoring=sweep.scoring, train_scores=sweep.train_scores, fingerprint=fingerprint,
-            read_file=lambda path, version: vars(read_outcome(path, version)),
-        )  # fmt: skip
 
-    def load(self, job: Job) -> dict[str, Outcome]:
-        """Return a job's stored outcomes by their `inputs`. A file must match its own name."""
-        stored = {path: read_outcome(path, FORMAT) for path in self._paths_by_key[self._key(job)]}
-        return {o.inputs: o for path, o in stored.items() if path == self._path(job, o)}
-
-    def load_format_1(self, job: Job) -> Outcome | None:
-        """Return a job's outcome from format 1, if its reference job reproduced that format's."""
-        is_valid = self._agrees_with_format_1[self._references[job.group_index]]
-        return self._read_format_1(job) if is_valid else None
-
-    def save(self, job: Job, outcome: Outcome) -> bool:
-        """Store a job's outcome, and return whether the folder held it already."""
-        if job == self._references[job.group_index]:
-            self._reference_digests[job] = fingerprint(json.dumps(outcome.main_scores()))
-            old = self._read_format_1(job)
-            self._agrees_with_format_1[job] = bool(old and scores_agree(old.scores, outcome.scores))
+    def save(self, job: Job, indices: Sequence[int], outcome: Outcome) -> StoredFit:
+        """Store the outcome of some candidates of a job, unless it has errors. Return the fit."""
+        names = candidate_names(self._sweep.candidate_groups[job.group_index].take(indices))
+        references = self._references.get(job.group_index)
+        fit = StoredFit(outcome, names, [references[name] for name in names] if references else [])
         if outcome.errors:  # The cause may be temporary, so the next run tries again.
-            return False
-        path = self._path(job, outcome)
-        if path.exists():
-            return True
-        with atomic_write(path) as file:
-            file.write(json.dumps({"format": FORMAT, **asdict(outcome)}).encode())
-        return self._agrees_with_format_1.get(job, False)
+            return fit
+        if not (path := self._path(job, fit)).exists():
+            fields = {name: getattr(outcome, name) for name in STORED_FIELDS}
+            contents = {"format": FORMAT, **_candidate_fields(fit), **fields}
+            with atomic_write(path) as file:
+                file.write(json.dumps(contents).encode())
+            self._paths_by_key[self._key(job)].append(path)
+        return fit
 
     def _key(self, job: Job) -> str:
-        split, group = self._split_digests[job.split_index], self._group_digests[job.group_index]
-        reference = self._reference_digests[self._references[job.group_index]]
-        return fingerprint([self._data_digest, split, group, job.seed_offset, reference])
+        split, group = self.split_digests[job.split_index], self._group_digests[job.group_index]
+        probe = self._probes.get(job.group_index, "")
+        return fingerprint([self.data_digest, split, group, job.seed_offset, probe])
 
-    def _path(self, job: Job, outcome: Outcome) -> Path:
-        content = fingerprint([outcome.inputs, json.dumps(outcome.main_scores())])
-        return self._folder / f"{self._key(job)}-{content}.json"
-
-    def _read_format_1(self, job: Job) -> Outcome | None:
-        sweep = self._sweep
-        split, group = sweep.splits[job.split_index], sweep.candidate_groups[job.group_index]
-        if not (self._format_1.may_hold(split, job.seed_offset) and sweep.is_bare_model(group)):
-            return None
-        common = vars(tree_settings_of(group.estimator)) if any(group.tree_params) else {}
-        trees = [common | params for params in group.tree_params]
-        candidates = [(c.params, trees[c.tree_params_index]) for c in group.candidates]
-        stored = self._format_1.load(split, candidates, partial(configure, group.estimator))
-        return None if stored is None else Outcome(**stored)
+    def _path(self, job: Job, fit: StoredFit) -> Path:
+        scores = json.dumps([_candidate_fields(fit), fit.outcome.main_scores()])
+        return (
+            self.folder / f"fit-{self._key(job)}-{fingerprint([fit.outcome.inputs, scores])}.json"
+        )
 
 
-def _choose_references(sweep: Sweep) -> list[Job | None]:
-    """Return the reference job of each candidate group. It is always on the first split.
-
-    If the user's code runs in a wrapper or a scorer, each group is its own reference. Otherwise
-    only fastbag's code runs after the model's inputs, so one job can check it for all the seeded
-    groups. An unseeded group then has no reference, since its scores cannot be reproduced, and
-    one random draw of trees is as good as another.
-    """
-    references: list[Job | None] = []
-    first_seeded = None
-    for index, group in enumerate(sweep.candidate_groups):
-        job = Job(split_index=0, group_index=index, seed_offset=0)
-        if not (sweep.has_named_scorers and sweep.takes_fast_path(group)):
-            references.append(job)
-        elif any(model.random_state is None for model in find_models(group.estimator).values()):
-            references.append(None)
-        else:
-            first_seeded = first_seeded or job
-            references.append(first_seeded)
-    return references
+def is_seeded(group: CandidateGroup) -> bool:
+    return all(model.random_state is not None for model in find_models(group.estimator).values())
 
 
-def read_outcome(path: Path, expected: int) -> Outcome:
-    """Read a checkpoint file. Raise a `ValueError` if it is damaged or not in this format."""
-    try:
-        stored = json.loads(path.read_bytes())
-        actual = stored.pop("format")
-        if actual == expected:
-            outcome = Outcome(**stored)
-            np.array(list(outcome.scores.values()), float)  # Raises unless they are numbers.
-            return outcome
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise ValueError(f"{path} is damaged. Delete it to have that fit redone.") from None
-    raise ValueError(f"{path} has format {actual!r}, from a newer fastbag. Upgrade to read it.")
+def _group_digest(group: CandidateGroup) -> str:
+    """Return a digest of a group's estimator without its nested parameters."""
+    nested = [group.prefix + name for name in group.nested_names.values()]
+    return fingerprint([configure(group.estimator, dict.fromkeys(nested)), group.prefix])
+
+
+def _candidate_fields(fit: StoredFit) -> dict[str, list[str] | list[int]]:
+    return {
+        "settings": [setting for setting, _ in fit.candidates],
+        "trees": [int(n_trees) for _, n_trees in fit.candidates],
+        "references": fit.references,
+    }
+
+
+def _read(path: Path) -> StoredFit:
+    fields = read_checkpoint_file(path, FORMAT)
+    with reporting_damage(path):
+        candidates = list(zip(fields.pop("settings"), fields.pop("trees"), strict=True))
+        references = list(fields.pop("references"))
+        return StoredFit(Outcome(**fields, resumed_fits=fields["fits"]), candidates, references)

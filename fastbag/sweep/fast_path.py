@@ -6,21 +6,34 @@ same: see `Sweep.takes_fast_path`.
 
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from fastbag.estimators.fitting import fit_settings, input_reader
+from fastbag.estimators.fitting import BaggedEnsemble, fit_settings, input_reader
 from fastbag.estimators.validation import read_y
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.sweep import keys
-from fastbag.sweep.fingerprint import canonical_matrix, fingerprint, fit_digest
+from fastbag.sweep.fingerprint import (
+    canonical_matrix,
+    data_digest,
+    fingerprint,
+    fit_digest,
+    resolved_settings_digest,
+)
+from fastbag.sweep.grid import NESTED_TREE_PARAMS
 from fastbag.sweep.job import Job, Outcome, Rows, Sweep
 from fastbag.sweep.replicates import ReplicateScores
 from fastbag.sweep.scoring import GroupScorer, ScoredRows
-from fastbag.sweep.shared_fit import SharedFit
+from fastbag.sweep.shared_fit import GrownMembers, SharedFit, shared_trainer
 from fastbag.sweep.wrappers import Params, configure, find_models, split_pipeline
 from fastbag.training.folds import out_of_bag_matrix
+from fastbag.training.growing import TreeLearner
+from fastbag.training.settings import FitSettings
 from fastbag.training.trainer import Trainer
 from fastbag.training.training_set import TrainingSet
 
@@ -53,6 +66,7 @@ class _PreparedSplit:
             self._scored_rows[keys.TRAIN] = encode(train, out_of_bag=False)
         self._training_sets: dict[tuple[str, ...], TrainingSet] = {}
         self._recoded_rows: dict[TrainingSet, dict[str, ScoredRows]] = {}
+        self._digests: dict[TrainingSet, str] = {}
 
     def training_set(self, fit_params: Params) -> TrainingSet:
         """Return the training rows, with the `sample_weight` and `groups` in `fit_params`.
@@ -84,13 +98,43 @@ class _PreparedSplit:
             self._recoded_rows[training] = recoded
         return self._recoded_rows[training]
 
+    def digest(self, trainer: Trainer) -> str:
+        """Return a digest of a trainer's rows and of the rows to score, as its model sees them."""
+        if trainer.rows not in self._digests:
+            scored = _as_digested(self.scored_rows(trainer))
+            self._digests[trainer.rows] = fingerprint([data_digest(trainer), scored])
+        return self._digests[trainer.rows]
+
+
+def _as_digested(scored_rows: dict[str, ScoredRows]) -> list[Any]:
+    return [(canonical_matrix(rows.X), rows.y) for rows in scored_rows.values()]
+
 
 class SplitCache:
-    """Keeps only the split that was prepared last, since the jobs that share one are adjacent."""
+    """What the jobs of one sweep share. Those of a split are adjacent, so it keeps only one."""
 
     def __init__(self) -> None:
         self._latest: dict[Any, _PreparedSplit] = {}
         self._lock = threading.Lock()
+        self._configured: dict[Any, tuple[Any, BaggedEnsemble, FitSettings]] = {}
+
+    def configured(self, sweep: Sweep, job: Job) -> tuple[Any, BaggedEnsemble, FitSettings]:
+        """Return a job's estimator, and the model and the settings of its first candidate.
+
+        A bare model with a seed is never changed, so all splits share it.
+        """
+        key = (job.group_index, job.seed_offset, sweep.n_jobs)
+        if found := self._configured.get(key):
+            return found
+        estimator, first = (
+            sweep.make_estimator(job),
+            sweep.candidate_groups[job.group_index].candidates[0],
+        )
+        model = configure(split_pipeline(estimator)[1], first.params)
+        found = estimator, model, replace(fit_settings(model), verbose=sweep.show_tree_progress)
+        if not isinstance(estimator, Pipeline) and isinstance(model.random_state, Integral):
+            self._configured[key] = found
+        return found
 
     def prepare(self, sweep: Sweep, job: Job, estimator: Any) -> _PreparedSplit:
         steps, model = split_pipeline(estimator)
@@ -110,28 +154,55 @@ class FastPathJob:
 
     def __init__(self, sweep: Sweep, job: Job, cache: SplitCache) -> None:
         self._sweep, self._job, self._group = sweep, job, sweep.candidate_groups[job.group_index]
-        estimator = sweep.make_estimator(job)
-        split = cache.prepare(sweep, job, estimator)
+        estimator, self._model, settings = cache.configured(sweep, job)
+        self._split = split = cache.prepare(sweep, job, estimator)
         rows = split.training_set(sweep.train_params(job, estimator))
-        self._model = configure(split_pipeline(estimator)[1], self._group.candidates[0].params)
-        settings = replace(fit_settings(self._model), verbose=sweep.show_tree_progress)
         self._trainer = Trainer(rows, settings)
         if sweep.out_of_bag and not self._trainer.leaves_rows_out:
             raise ValueError('cv="oob" needs bootstrap=True, or max_samples that leaves rows out.')
-        self._scored_rows = split.scored_rows(self._trainer)
+        self.scored_rows = split.scored_rows(self._trainer)
+        self.grown: GrownMembers | None = None  # `run` continues these, and replaces them.
 
+    @cached_property
     def input_digest(self) -> str:
-        """Return a digest of the model's training data and settings, and of the rows to score."""
-        scored = [(canonical_matrix(rows.X), rows.y) for rows in self._scored_rows.values()]
-        return fingerprint([fit_digest(self._trainer, include_nested=True), scored])
+        """A digest of the data, the rows to score and the settings that are not nested."""
+        settings = resolved_settings_digest(self._trainer)
+        return fingerprint([self._split.digest(self._trainer), settings])
 
-    def run(self) -> Outcome:
+    @property
+    def format_2_digest(self) -> str:
+        """What `input_digest` was in checkpoint format 2."""
+        fit = fit_digest(self._trainer, include_nested=True)
+        return fingerprint([fit, _as_digested(self.scored_rows)])
+
+    @property
+    def is_decided_by_digest(self) -> bool:
+        """Whether equal digests mean equal scores, which the user's code would not guarantee."""
+        return self._sweep.has_named_scorers and isinstance(
+            self._trainer.settings.learner, TreeLearner
+        )
+
+    def first_member_digest(self) -> str:
+        """Fit one member with the nested parameters at their defaults, and return its digest."""
+        defaults = {name: getattr(TreeSettings(), name) for name in NESTED_TREE_PARAMS}
+        quiet = self._trainer.with_settings(replace(self._trainer.settings, verbose=0))
+        model = shared_trainer(quiet, [defaults], 1)[0].fit_model()
+        gains = [] if model.forest is None else model.forest.split_gains()  # Pruning uses them.
+        return fingerprint([model.members.mean(self.scored_rows[""].X, 1), gains])
+
+    def fit(self, indices: Sequence[int]) -> SharedFit:
+        """Return the fit that some candidates of the group share."""
+        return SharedFit(self._model, self._trainer, self._group.take(indices), self.grown)
+
+    def run(self, indices: Sequence[int]) -> Outcome:
+        """Fit and score some candidates of the group."""
         start = time.perf_counter()
-        fit = SharedFit(self._model, self._trainer, self._group)
+        fit = self.fit(indices)
+        self.grown = fit.grown_members()
         outcome = Outcome(fits=1, fit_seconds=time.perf_counter() - start)
-        for prefix, rows in self._scored_rows.items():
+        for prefix, rows in self.scored_rows.items():
             is_test = prefix != keys.TRAIN
-            replicates = ReplicateScores(self._sweep, self._job, enabled=is_test)
+            replicates = ReplicateScores(self._sweep, self._job, indices, enabled=is_test)
             scorer = GroupScorer(fit, rows, self._sweep, replicates)
             scorer.run()
             for name, values in scorer.scores.items():

@@ -9,7 +9,7 @@ import hashlib
 import inspect
 import types
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import joblib
@@ -23,6 +23,7 @@ from fastbag.data.columns.zones import UTC
 from fastbag.estimators.sklearn_members import SklearnLearner
 from fastbag.sweep.grid import NESTED_TREE_PARAMS
 from fastbag.training.growing import TreeLearner
+from fastbag.training.settings import FitSettings
 from fastbag.training.trainer import Trainer
 
 # These change how a fit runs, never its result.
@@ -38,8 +39,8 @@ _TREE_DEFAULTS = {
 _SAMPLING_DEFAULTS = {
     "bootstrap": True, "max_samples": None, "stratify": False, "class_weight": None,
     "bootstrap_features": False, "max_features": 1.0,
-    "sample_weight": None, "groups": None, "inbag": None,
 }  # fmt: skip
+_ROW_ARGUMENT_DEFAULTS = {"sample_weight": None, "groups": None, "inbag": None}
 
 
 def fingerprint(value: Any) -> str:
@@ -62,7 +63,43 @@ def fit_digest(trainer: Trainer, include_nested: bool = False) -> str:
     Without `include_nested`, fits that differ only in nested parameters have the same digest. A
     seed that was drawn at random is left out, since any other would do.
     """
-    dataset, settings = trainer.dataset, trainer.settings
+    X, dataset = canonical_matrix(trainer.dataset.X), trainer.dataset
+    learner_key, sampling_key = _settings_keys(trainer.settings, include_nested)
+    sampling_key |= _non_defaults(trainer.rows.arguments, _ROW_ARGUMENT_DEFAULTS)
+    n_values = dataset.outputs.n_values
+    return fingerprint([X, dataset.targets, n_values, [learner_key], [sampling_key]])
+
+
+def data_digest(trainer: Trainer) -> str:
+    """Return a digest of the rows that a model is trained on, with their weights and groups."""
+    dataset, arguments = trainer.dataset, trainer.rows.arguments
+    parts = [canonical_matrix(dataset.X), dataset.targets, dataset.outputs.n_values]
+    return fingerprint([*parts, _non_defaults(arguments, _ROW_ARGUMENT_DEFAULTS)])
+
+
+def resolved_settings_digest(trainer: Trainer) -> str:
+    """Return a digest of the settings that are not nested, as counts for this training set.
+
+    So it is the same for two values of `max_features` that both mean two columns.
+    """
+    settings, dataset, bags = trainer.settings, trainer.dataset, trainer.sampling
+    n_draws = sum(stratum.draws for stratum in bags.rows.strata)
+    n_features = bags.features.strata[0].draws if bags.features else dataset.n_features
+    sampling = replace(settings.sampling, max_samples=n_draws, max_features=n_features)
+    learner = settings.learner
+    if isinstance(learner, TreeLearner):
+        tree = learner.settings.resolved(dataset.n_rows)
+        criterion = "entropy" if tree.criterion == "log_loss" else tree.criterion
+        tree = replace(tree, criterion=criterion, max_features=tree.features_tried(n_features))
+        learner = TreeLearner(tree)
+    resolved = replace(settings, learner=learner, sampling=sampling)
+    return fingerprint(_settings_keys(resolved, include_nested=False))
+
+
+def _settings_keys(
+    settings: FitSettings, include_nested: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the settings of the learner and of the sampling that differ from their defaults."""
     learner, sampling = settings.learner, settings.sampling
     if isinstance(learner, TreeLearner):
         ignored = () if include_nested else NESTED_TREE_PARAMS
@@ -71,11 +108,10 @@ def fit_digest(trainer: Trainer, include_nested: bool = False) -> str:
     else:
         assert isinstance(learner, SklearnLearner)
         learner_key = {"template": learner.template, "fit_params": learner.fit_params}
-    sampling_key = _non_defaults(vars(sampling) | trainer.rows.arguments, _SAMPLING_DEFAULTS)
+    sampling_key = _non_defaults(vars(sampling), _SAMPLING_DEFAULTS)
     sampling_key["n_members"] = sampling.n_members if include_nested else 0
     sampling_key["seed"] = sampling.seed if settings.is_seeded else 0
-    X, n_values = canonical_matrix(dataset.X), dataset.outputs.n_values
-    return fingerprint([X, dataset.targets, n_values, [learner_key], [sampling_key]])
+    return learner_key, sampling_key
 
 
 def _non_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +119,7 @@ def _non_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
     return {
         name: values[name]
         for name, default in defaults.items()
-        if type(values[name]) is not type(default) or values[name] != default
+        if name in values and (type(values[name]) is not type(default) or values[name] != default)
     }
 
 

@@ -7,8 +7,10 @@ settings reach a model again, its trees are extracted from an earlier forest ins
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -106,14 +108,17 @@ class _ReusingHook:
 class GeneralPathJob:
     """A job that fits the whole estimator for each candidate."""
 
+    is_decided_by_digest = False  # The user's code runs after the model gets its data.
+
     def __init__(self, sweep: Sweep, job: Job) -> None:
         self._sweep, self._job, self._group = sweep, job, sweep.candidate_groups[job.group_index]
         self._estimator = sweep.make_estimator(job)
         self._train, self._test = sweep.train_test_rows(job, self._estimator)
         self._fit_params = sweep.train_params(job, self._estimator)
 
+    @cached_property
     def input_digest(self) -> str:
-        """Fit until a model is reached, and return a digest of its data and settings, or ""."""
+        """A digest of the data and settings of the first model that a fit reaches, or else ""."""
 
         def stop(estimator: BaggedEnsemble, trainer: Trainer) -> NoReturn:
             raise _ModelReached(fit_digest(trainer))
@@ -125,15 +130,21 @@ class GeneralPathJob:
             return str(reached)
         return ""
 
-    def run(self) -> Outcome:
-        sweep, candidates, outcome = self._sweep, self._group.candidates, Outcome()
+    @property
+    def format_2_digest(self) -> str:
+        return self.input_digest
+
+    def run(self, indices: Sequence[int]) -> Outcome:
+        """Fit and score some candidates of the group."""
+        group = self._group.take(indices)
+        sweep, candidates, outcome = self._sweep, group.candidates, Outcome()
         scores: dict[str, list[float]] = defaultdict(sweep.error_scores(len(candidates)).tolist)
         n_nodes = [np.nan] * len(candidates)
         shared: _SharedModels = {}
         scored = {"": self._test} | ({keys.TRAIN: self._train} if sweep.train_scores else {})
-        replicates = ReplicateScores(sweep, self._job)
+        replicates = ReplicateScores(sweep, self._job, indices)
         for index, candidate in enumerate(candidates):
-            start, hook = time.perf_counter(), _ReusingHook(self._group, candidate, shared)
+            start, hook = time.perf_counter(), _ReusingHook(group, candidate, shared)
             try:
                 wrapper = self._fit(candidate, hook)
             except Exception as error:

@@ -12,6 +12,7 @@ from fastbag.data.arrays import MAX_MEMBERS, check_limit
 from fastbag.estimators.fitting import BaggedEnsemble, tree_settings_of
 from fastbag.estimators.parameters import is_valid
 from fastbag.model.transforms import TRANSFORMS
+from fastbag.model.tree_settings import TreeSettings
 from fastbag.sweep.wrappers import Params, configure, find_models
 
 MAX_CANDIDATES = 1_000_000
@@ -37,6 +38,50 @@ class CandidateGroup(NamedTuple):
     preprocessing_id: int  # Equal for groups whose parameters differ only inside that model.
     candidates: list[GridCandidate]
     tree_params: list[Params]  # The distinct combinations of nested `TreeSettings` fields.
+    nested_names: dict[str, str]  # The model's name for each nested parameter that it has.
+
+    def take(self, indices: Sequence[int]) -> "CandidateGroup":
+        """Return the group of only some candidates, whose shared fit may be smaller."""
+        if len(indices) == len(self.candidates):
+            return self
+        chosen = [self.candidates[index] for index in indices]
+        used = sorted({candidate.tree_params_index for candidate in chosen})
+        new_indices = {old: new for new, old in enumerate(used)}
+        return self._replace(
+            candidates=[
+                c._replace(tree_params_index=new_indices[c.tree_params_index]) for c in chosen
+            ],
+            tree_params=[self.tree_params[index] for index in used],
+        )
+
+    def by_setting(self) -> list[list[int]]:
+        """Return the indices of the candidates that have each of `tree_params`."""
+        indices: list[list[int]] = [[] for _ in self.tree_params]
+        for index, candidate in enumerate(self.candidates):
+            indices[candidate.tree_params_index].append(index)
+        return indices
+
+    def setting_names(self) -> list[str]:
+        """Return a text such as "max_depth=3" for each of `tree_params`, whatever the grid holds.
+
+        It lists the nested parameters that differ from their defaults, whether the grid or the
+        estimator sets them. Checkpoints store these texts.
+        """
+        own = self.estimator.get_params()
+        common = {name: own[self.prefix + full] for name, full in self.nested_names.items()}
+        names = []
+        for params in self.tree_params:
+            values = {name: _literal(value) for name, value in (common | params).items()}
+            changed = [n for n in NESTED_TREE_PARAMS if values.get(n, _DEFAULTS[n]) != _DEFAULTS[n]]
+            names.append(", ".join(f"{name}={values[name]}" for name in sorted(changed)))
+        return names
+
+
+def _literal(value: Any) -> str:
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+_DEFAULTS = {name: _literal(getattr(TreeSettings(), name)) for name in NESTED_TREE_PARAMS}
 
 
 def list_candidates(grid: Any, n_iter: int | None = None, random_state: Any = None) -> list[Params]:
@@ -92,7 +137,9 @@ def group_candidates(estimator: Any, grid: Sequence[Params]) -> list[CandidateGr
         if group_key not in groups:
             outside = {name: value for name, value in common.items() if not name.startswith(prefix)}
             number = preprocessing_ids.setdefault(params_key(outside), len(preprocessing_ids))
-            groups[group_key] = CandidateGroup(configure(estimator, common), prefix, number, [], [])
+            groups[group_key] = CandidateGroup(
+                configure(estimator, common), prefix, number, [], [], model_names
+            )
         group = groups[group_key]
 
         n_trees = nested.pop("n_estimators", default_n_trees)

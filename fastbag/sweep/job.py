@@ -26,7 +26,7 @@ class Job(NamedTuple):
 
 @dataclass
 class Outcome:
-    """The result of a job. The field names are the JSON keys of a checkpoint file.
+    """The result of a job. Its `STORED_FIELDS` are JSON keys of a checkpoint file.
 
     `scores` has a value for each candidate of the group, under each scorer's name and under the
     keys in `keys.py`. `fits` counts the forests that were grown.
@@ -38,6 +38,8 @@ class Outcome:
     score_seconds: float = 0.0
     errors: list[str] = field(default_factory=list)
     inputs: str = ""  # A digest of the data and settings that reached the model.
+    resumed_fits: int = 0  # How many of the fits a checkpoint already held.
+    is_copy: bool = False  # Whether it is that of an equal job, whose fits must count only once.
 
     def main_scores(self) -> dict[str, list[float]]:
         """Return the scores without the replicates, which a stored outcome may lack."""
@@ -45,6 +47,7 @@ class Outcome:
 
 
 Outcomes = dict[Job, Outcome]
+STORED_FIELDS = ("scores", "fits", "fit_seconds", "score_seconds", "errors", "inputs")
 
 
 class Rows(NamedTuple):
@@ -79,10 +82,20 @@ class Sweep:
     sklearn_config: Params  # Worker processes do not inherit it.
     test_blocks: list[I64]  # See `replicates.blocks_of_test_rows`.
     show_tree_progress: bool = False
+    has_checkpoint: bool = False
 
     @property
     def out_of_bag(self) -> bool:
         return self.splits[0] is None
+
+    @property
+    def has_one_setting(self) -> bool:
+        return len(self.candidate_groups) == len(self.candidate_groups[0].tree_params) == 1
+
+    def jobs(self) -> list[Job]:
+        """Return all the jobs, with those of one split adjacent."""
+        shape = (len(self.splits), len(self.candidate_groups), self.n_seeds)
+        return [Job(*indices) for indices in np.ndindex(shape)]
 
     @property
     def has_named_scorers(self) -> bool:
@@ -103,6 +116,10 @@ class Sweep:
         if group.prefix != prefix or (routing and (self.fit_params or self.score_params)):
             return False
         return set(self.routed_params(estimator)) <= {prefix + "sample_weight", prefix + "groups"}
+
+    def runs_user_code(self, group: CandidateGroup) -> bool:
+        """Return whether a wrapper or a scorer of the user's runs after the model gets its data."""
+        return not (self.has_named_scorers and self.takes_fast_path(group))
 
     def is_bare_model(self, group: CandidateGroup) -> bool:
         """Return whether a group takes the fast path with no pipeline around its model."""

@@ -31,27 +31,32 @@ Scores = dict[str, float]  # By the name of the score.
 class ReplicateScores:
     """Collects the replicates of one job.
 
-    `sizes` has the subensemble sizes of each candidate that needs replicates, by its index in the
-    group. The list is empty for a forest of fewer than three trees, which is only scored on
-    blocks. No candidate needs replicates if the sweep has just one setting, as there is then
-    nothing to compare. `scores` has the replicates in the form of `Outcome.scores`.
+    The job scores the candidates of its group that have the given `indices`, and here they are
+    numbered in that order. `sizes` has the subensemble sizes of each one that needs replicates. The
+    list is empty for a forest of fewer than three trees, which is only scored on blocks. `scores`
+    has the replicates in the form of `Outcome.scores`.
+
+    A sweep with one setting has nothing to compare, but a later one may use its checkpoint.
     """
 
-    def __init__(self, sweep: Sweep, job: Job, enabled: bool = True) -> None:
+    def __init__(
+        self, sweep: Sweep, job: Job, indices: Sequence[int], enabled: bool = True
+    ) -> None:
         group = sweep.candidate_groups[job.group_index]
-        self.scores: dict[str, list[float]] = defaultdict(lambda: [np.nan] * len(group.candidates))
+        self.scores: dict[str, list[float]] = defaultdict(lambda: [np.nan] * len(indices))
         self.sizes: dict[int, list[int]] = {}
-        has_one_setting = len(sweep.candidate_groups) == len(group.tree_params) == 1
-        if not enabled or has_one_setting or job.split_index >= _SPLITS_WITH_REPLICATES:
+        is_needless = sweep.has_one_setting and not sweep.has_checkpoint
+        if not enabled or is_needless or job.split_index >= _SPLITS_WITH_REPLICATES:
             return
-        by_setting: dict[int, dict[int, int]] = defaultdict(dict)
-        for index, candidate in enumerate(group.candidates):
+        counts: dict[int, set[int]] = defaultdict(set)
+        for candidate in group.candidates:
             if isinstance(candidate.n_trees, Integral):
-                by_setting[candidate.tree_params_index][index] = int(candidate.n_trees)
-        for n_trees in by_setting.values():
-            counts = tuple(sorted(set(n_trees.values())))
-            largest = [index for index in n_trees if n_trees[index] == counts[-1]]
-            self.sizes |= dict.fromkeys(largest, subensemble_sizes(counts))
+                counts[candidate.tree_params_index].add(int(candidate.n_trees))
+        ascending = {setting: tuple(sorted(each)) for setting, each in counts.items()}
+        for number, index in enumerate(indices):
+            _, n_trees, setting, _ = group.candidates[index]
+            if setting in ascending and n_trees == ascending[setting][-1]:
+                self.sizes[number] = subensemble_sizes(ascending[setting])
 
     def add_subensembles(self, index: int, name: str, scores: F64) -> None:
         """Record a candidate's score at each of its `sizes`."""

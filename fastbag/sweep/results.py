@@ -10,11 +10,13 @@ from sklearn.exceptions import FitFailedWarning
 
 from fastbag.kernels.layout import F64, Array
 from fastbag.sweep import keys
-from fastbag.sweep.job import Job, Outcomes, Sweep
+from fastbag.sweep.grid import CandidateGroup
+from fastbag.sweep.job import Outcomes, Sweep
 from fastbag.sweep.wrappers import Params
 from fastbag.warning import warn
 
 OVERLAP = "overlap"  # The key, among the replicates, of the ratio of test rows to training rows.
+TIMES = ("fit_time", "score_time")
 _NEAR_FLOOR = 0.01  # `trees_to_floor` trees come within this fraction of the error floor.
 _MIN_RELATIVE_SHARE = 0.99  # A comparable candidate's `oob_share`, relative to the highest.
 _MAX_EXCESS_VARIANCE = 1 / 40  # In units of one tree's variance. See `_comparable_columns`.
@@ -39,22 +41,32 @@ def report_failures(outcomes: Outcomes, error_score: Any) -> None:
         warn(message, FitFailedWarning)
 
 
-def build_cv_results(grid: Sequence[Params], sweep: Sweep, outcomes: Outcomes) -> dict[str, Any]:
-    """Return the columns of `GridSearchCV.cv_results_`, and those that a sweep adds."""
+def score_tables(
+    sweep: Sweep, outcomes: Outcomes, with_diagnostics: bool = False
+) -> tuple[dict[str, F64], dict[str, F64]]:
+    """Return the scores by their key, and the `TIMES`, as (candidates, splits, seeds) arrays."""
     names = score_names(outcomes, sweep.scoring)
     prefixes = ("", keys.TRAIN) if sweep.train_scores else ("",)
-    shape = (len(grid), len(sweep.splits), sweep.n_seeds)
+    positions = [_positions(group) for group in sweep.candidate_groups]
+    shape = (sum(map(len, positions)), len(sweep.splits), sweep.n_seeds)
     tables = {prefix + name: sweep.error_scores(shape) for prefix in prefixes for name in names}
-    tables |= {key: np.full(shape, np.nan) for key in keys.DIAGNOSTICS}
-    tables |= {keys.CORRECTED + name: np.zeros(shape) for name in names if sweep.out_of_bag}
-    times = {name: np.zeros(shape) for name in ("fit_time", "score_time")}
+    if with_diagnostics:
+        tables |= {key: np.full(shape, np.nan) for key in keys.DIAGNOSTICS}
+        tables |= {keys.CORRECTED + name: np.zeros(shape) for name in names if sweep.out_of_bag}
+    times = {name: np.zeros(shape) for name in TIMES}
     for job, outcome in outcomes.items():
-        cells = (_positions(sweep, job), job.split_index, job.seed_offset)
+        cells = (positions[job.group_index], job.split_index, job.seed_offset)
         for key in outcome.scores.keys() & tables.keys():
             tables[key][cells] = outcome.scores[key]
         times["fit_time"][cells] = outcome.fit_seconds
         times["score_time"][cells] = outcome.score_seconds
+    return tables, times
 
+
+def build_cv_results(grid: Sequence[Params], sweep: Sweep, outcomes: Outcomes) -> dict[str, Any]:
+    """Return the columns of `GridSearchCV.cv_results_`, and those that a sweep adds."""
+    names = score_names(outcomes, sweep.scoring)
+    tables, times = score_tables(sweep, outcomes, with_diagnostics=True)
     results: dict[str, Any] = {}
     for name, table in times.items():
         results |= {f"mean_{name}": table.mean(axis=(1, 2)), f"std_{name}": table.std(axis=(1, 2))}
@@ -82,9 +94,9 @@ def build_cv_results(grid: Sequence[Params], sweep: Sweep, outcomes: Outcomes) -
     return results
 
 
-def _positions(sweep: Sweep, job: Job) -> Array:
-    """Return the rows of `cv_results_` that a job's candidates have."""
-    return np.array([c.position for c in sweep.candidate_groups[job.group_index].candidates])
+def _positions(group: CandidateGroup) -> Array:
+    """Return the rows of `cv_results_` that a group's candidates have."""
+    return np.array([candidate.position for candidate in group.candidates])
 
 
 def _score_columns(name: str, table: F64) -> dict[str, F64]:
@@ -155,19 +167,27 @@ def average_replicates(n_candidates: int, sweep: Sweep, outcomes: Outcomes) -> d
     """
     sums: dict[str, F64] = defaultdict(lambda: np.zeros(n_candidates))
     counts: dict[str, F64] = defaultdict(lambda: np.zeros(n_candidates))
-    for job, outcome in sorted(outcomes.items()):
-        positions = _positions(sweep, job)
+    # With one setting, only a checkpoint has replicates, and it must not change the results.
+    for job, outcome in [] if sweep.has_one_setting else sorted(outcomes.items()):
+        positions = _positions(sweep.candidate_groups[job.group_index])
         for key, values in outcome.scores.items():
             if key.startswith(keys.REPLICATE):
                 sums[key][positions] += values
                 counts[key][positions] += 1
-    means = {key: sums[key] / np.where(counts[key], counts[key], np.nan) for key in sums}
+    means: dict[str, Any] = {
+        key: sums[key] / np.where(counts[key], counts[key], np.nan) for key in sums
+    }
     if not sweep.out_of_bag:
-        all_rows = np.arange(len(sweep.y))  # A split may consist of boolean masks.
-        sizes = [[len(all_rows[part]) for part in split] for split in sweep.splits if split]
-        n_train, n_test = np.sum(sizes, axis=0)
-        means[OVERLAP] = n_test / n_train
+        means[OVERLAP] = overlap_of_splits(sweep)
     return means
+
+
+def overlap_of_splits(sweep: Sweep) -> float:
+    """Return the ratio of test rows to training rows, or 0 out of bag."""
+    all_rows = np.arange(len(sweep.y))  # A split may consist of boolean masks.
+    sizes = [[len(all_rows[part]) for part in split] for split in sweep.splits if split]
+    n_train, n_test = np.sum(sizes, axis=0) if sizes else (1, 0)
+    return float(n_test / n_train)
 
 
 def rank_scores(means: F64, comparable: Array) -> Array:

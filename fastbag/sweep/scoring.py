@@ -10,6 +10,8 @@ A scorer is evaluated in the cheapest of three ways that gives its exact result.
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +28,11 @@ from fastbag.evaluation.curves import (
     curve_targets,
     has_compiled_curves,
 )
+from fastbag.evaluation.error_floor import floor_of_members
 from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.evaluation.predictions import RunningMean, running_means
 from fastbag.kernels.layout import F64, I64, Array
+from fastbag.kernels.statistics.curves import CurveTargets
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.parallel.threads import map_threads
@@ -65,18 +69,18 @@ _REGRESSION = {
     "neg_root_mean_squared_error": _negated(Curves.root_squared_error, is_corrected=True),
     "neg_mean_absolute_error": _negated(Curves.absolute_error),
 }
-_ANY_LABELS = {"neg_brier_score": _negated(Curves.brier_score, is_corrected=True)}
-_KNOWN_LABELS = _ANY_LABELS | {
+_CLASSIFICATION = {
     None: _CompiledScorer(Curves.accuracy),
     "accuracy": _CompiledScorer(Curves.accuracy),
-    "neg_log_loss": _negated(Curves.log_loss, needs=CurveExtras.LOG_LOSS),
+    "neg_brier_score": _negated(Curves.brier_score, is_corrected=True),
 }
-_POSITIVE_WEIGHTS = _KNOWN_LABELS | {
+_KNOWN_LABELS = {"neg_log_loss": _negated(Curves.log_loss, needs=CurveExtras.LOG_LOSS)}
+_POSITIVE_WEIGHTS = {
     "balanced_accuracy": _CompiledScorer(Curves.balanced_accuracy, CurveExtras.BY_CLASS),
     "f1_macro": _CompiledScorer(Curves.macro_f1, CurveExtras.BY_CLASS),
 }
-_BINARY = _POSITIVE_WEIGHTS | {"roc_auc": _CompiledScorer(Curves.roc_auc, CurveExtras.AUC)}
-_SECOND_LABEL_IS_ONE = _BINARY | {  # These two take the label 1 as the positive class.
+_BINARY = {"roc_auc": _CompiledScorer(Curves.roc_auc, CurveExtras.AUC)}
+_SECOND_LABEL_IS_ONE = {  # These two take the label 1 as the positive class.
     "average_precision": _CompiledScorer(Curves.average_precision, CurveExtras.AUC),
     "f1": _CompiledScorer(lambda curves: curves.f1_by_class()[..., 1], CurveExtras.BY_CLASS),
 }
@@ -145,40 +149,62 @@ class GroupScorer:
     def _available_compiled_scorers(self) -> dict[Any, _CompiledScorer]:
         """Return the compiled scorers that agree with scikit-learn's on these rows.
 
-        Edge cases are left to scikit-learn: a single row, a class that was not in the training
-        set, a weight of zero, and rows that are all of one class.
+        Some edge cases are left to scikit-learn: a single row, and for some scorers a class that
+        was not in the training set, a weight of zero, or rows that are all of one class.
         """
         targets = self._targets
         if len(targets) < 2 or not has_compiled_curves(self._fit.model):
             return {}
         if not self._outputs.classes:
             return _REGRESSION
-        if targets.min() < 0:  # The code of an unknown class.
-            return _ANY_LABELS
-        if self._weights is not None and self._weights.min() <= 0:
-            return _KNOWN_LABELS
-        if self._outputs.n_values != 2 or targets.min() == targets.max():
-            return _POSITIVE_WEIGHTS
-        return _SECOND_LABEL_IS_ONE if self._outputs.class_labels()[1] == 1 else _BINARY
+        available: dict[Any, _CompiledScorer] = dict(_CLASSIFICATION)
+        lowest = targets.min()  # An unknown class has code -1.
+        if lowest >= 0:
+            available |= _KNOWN_LABELS
+        if self._weights is None or self._weights.min() > 0:
+            available |= _POSITIVE_WEIGHTS
+            if self._outputs.n_values == 2 and lowest == 0 and targets.max() == 1:
+                available |= _BINARY
+                if self._outputs.class_labels()[1] == 1:
+                    available |= _SECOND_LABEL_IS_ONE
+        return available
 
     def _count_nodes(self, forest: Forest, by_depth: CandidatesByDepth) -> None:
         """Record the number of nodes in each candidate's first trees, down to its depth."""
-        totals = _nodes_by_depth(forest, list(by_depth), self._fit.n_jobs).cumsum(axis=0)
-        for column, indices in enumerate(by_depth.values()):
-            self.scores[keys.NODES][indices] = totals[self._n_trees[indices] - 1, column]
+        if min(by_depth) >= forest.depths.max():
+            totals = [forest.starts[1:]] * len(by_depth)
+        else:
+            totals = list(
+                _nodes_by_depth(forest, list(by_depth), self._fit.n_jobs).cumsum(axis=0).T
+            )
+        for by_trees, indices in zip(totals, by_depth.values(), strict=True):
+            self.scores[keys.NODES][indices] = by_trees[self._n_trees[indices] - 1]
 
     def _compute_curves(
         self, model: FittedModel, depths: list[int], counts: list[int], block: I64 | None = None
     ) -> Curves:
         """Traverse the forest with all the rows or one block, and score it at these tree counts."""
-        X, targets, weights, bags = self._rows.X, self._targets, self._weights, self._bags
+        X, y, truth, bags = self._rows.X, self._rows.y, self._truth, self._bags
         if block is not None:
-            X, targets = take_encoded_rows(X, block), targets[block]
-            weights = None if weights is None else weights[block]
+            X, y, truth = take_encoded_rows(X, block), y[block], self._truth_of(block)
             bags = None if bags is None else bags.take_rows(block)
-        truth = curve_targets(targets, weights, bool(self._outputs.classes), self._extras)
         n_jobs = self._fit.n_jobs
-        return compute_curves(model, X, truth, n_jobs, bags=bags, depths=depths, tree_counts=counts)
+        curves = compute_curves(
+            model, X, truth, n_jobs, bags=bags, depths=depths, tree_counts=counts
+        )
+        if truth.with_class_totals:
+            return replace(curves, n_unknown_classes=len(set(y[truth.targets < 0].tolist())))
+        return curves
+
+    def _truth_of(self, rows: I64 | slice) -> CurveTargets:
+        weights = None if self._weights is None else self._weights[rows]
+        return curve_targets(
+            self._targets[rows], weights, bool(self._outputs.classes), self._extras
+        )
+
+    @cached_property
+    def _truth(self) -> CurveTargets:
+        return self._truth_of(slice(None))
 
     def _score_compiled(self, model: FittedModel, by_depth: CandidatesByDepth) -> None:
         """Record the compiled scores, their subensemble replicates and the error floor."""
@@ -189,7 +215,7 @@ class GroupScorer:
         curves = self._compute_curves(model, list(by_depth), list(counts))
         tables = {name: scorer.read(curves) for name, scorer in self._compiled.items()}
         shares = {} if self._bags is None else {keys.SCORED_SHARE: curves.scored_share()}
-        floors, variances = curves.floor_and_variance(self._fit.n_jobs)
+        floors, variances = curves.error_floor(self._fit.n_jobs)
         for column, indices in enumerate(by_depth.values()):
             for name, table in (tables | shares).items():
                 self.scores[name][indices] = table[self._n_trees[indices] - 1, column]
@@ -233,8 +259,8 @@ class GroupScorer:
             for size in sizes.get(index, ())[:-1]:  # The last size is the candidate itself.
                 by_subensemble_size[size].append(index)
         subensembles = defaultdict(list)
-        members = model.members[0 : max(by_count)]
-        means = running_means(members, self._rows.X, self._fit.n_jobs, self._bags)
+        members, needs_floor = model.members[0 : max(by_count)], not has_compiled_curves(model)
+        means = running_means(members, self._rows.X, self._fit.n_jobs, self._bags, needs_floor)
         for count, mean in enumerate(means, 1):
             for index in by_subensemble_size.get(count, ()):
                 subensembles[index].append(self._call(model, index, count, mean)[0])
@@ -251,6 +277,10 @@ class GroupScorer:
                 if index in sizes:
                     by_block = [self._call(model, index, count, mean, block)[0] for block in blocks]
                     self._replicates.add_scores(index, [*subensembles[index], scores], by_block)
+        if needs_floor and (self._weights is None or self._weights.any()):
+            floors, variances = floor_of_members(mean, self._truth, self._outputs)
+            self.scores[keys.FLOOR][indices] = floors[0]
+            self.scores[keys.VARIANCE][indices] = variances[0]
 
     def _call(
         self,
@@ -320,8 +350,6 @@ class GroupScorer:
 
 def _nodes_by_depth(forest: Forest, depths: list[int], n_jobs: int | None) -> I64:
     """Return the (n_trees, n_depths) number of nodes that each tree has down to each depth."""
-    if min(depths) >= forest.depths.max():
-        return np.outer(np.diff(forest.starts), np.ones(len(depths), np.int64))
 
     def count(batch: slice) -> I64:
         trees = forest[batch]

@@ -20,8 +20,11 @@ from fastbag.estimators.fitting import BaggedEnsemble, input_reader
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.sklearn_private import route_search
 from fastbag.sweep import wrappers
+from fastbag.sweep.execution import KeptMembers
 from fastbag.sweep.grid import check_sweep_size, group_candidates, list_candidates
-from fastbag.sweep.job import Sweep, TrainTestRows
+from fastbag.sweep.job import Outcomes, Sweep, TrainTestRows
+from fastbag.sweep.race import SweepRace
+from fastbag.sweep.records import SweepInterrupted, fit_tables
 from fastbag.sweep.replicates import blocks_of_test_rows
 from fastbag.sweep.report import SweepReportMixin
 from fastbag.sweep.results import average_replicates, build_cv_results, report_failures, score_names
@@ -43,6 +46,7 @@ _CONSTRAINTS = {
     "return_train_score": [parameters.BOOLEAN],
     "error_score": [parameters.one_of("raise"), parameters.instance("a number", Real)],
     "n_iter": [parameters.integer(1), parameters.NONE],
+    "race": [parameters.BOOLEAN],
     "checkpoint": [parameters.instance("a path", str, os.PathLike), parameters.NONE],
 }
 
@@ -52,13 +56,14 @@ class SweepCV(SweepReportMixin, GridSearchCV):
 
     One fit serves every value of `n_estimators`, `max_depth`, `min_samples_split`,
     `min_impurity_decrease`, `max_leaf_nodes`, `ccp_alpha` and `shrinkage`. Each combination of the
-    other parameters needs one fit for each split and seed.
+    other parameters needs one fit for each split and seed, unless it resolves to the same trees as
+    another.
 
     A *candidate* is one point of the grid. A *setting* is a combination of all the parameters
     except `n_estimators` and `random_state`. `summary` compares the settings, with standard errors,
-    and `plot_curves`, `plot_heatmap` and `plot_effects` draw them. After a refit, the search also
-    has the methods of its best model, such as `predict`, `predict_interval` and `save`.
-    docs/sweeps.md has the details.
+    and `plot_curves`, `plot_heatmap` and `plot_effects` draw them. `results` gives every score as a
+    tidy record. After a refit, the search also has the methods of its best model, such as
+    `predict`, `predict_interval` and `save`. docs/sweeps.md has the details.
 
     Parameters
     ----------
@@ -102,9 +107,13 @@ class SweepCV(SweepReportMixin, GridSearchCV):
     random_state : int, RandomState instance or None, default=None
         The seed for sampling candidates with `n_iter`. It does not seed the models or the splits.
     checkpoint : str or path-like, default=None
-        A folder in which to store the scores of each fit as soon as it finishes. Running the same
-        sweep again then repeats at least one fit as a check, and otherwise does only the remaining
-        work. Different sweeps can share a folder.
+        A folder in which to store the scores of each fit as soon as it finishes. A later sweep
+        checks that it would get the same, and then scores only the candidates that the folder
+        lacks, even if its grid is another. Different sweeps can share a folder.
+    race : bool, default=False
+        Score a few trees of every fit first, and grow more only for the leading settings. The
+        candidates that this leaves unscored get NaN. With several scorers, the one that `refit`
+        names decides, or else the first.
 
     Attributes
     ----------
@@ -114,6 +123,8 @@ class SweepCV(SweepReportMixin, GridSearchCV):
 
         - `nodes`: the number of nodes in all of the candidate's trees.
         - `error_floor`, `trees_to_floor`: see the attributes of these names.
+        - `dropped_at`, with `race`: the number of trees at which the race dropped the
+          candidate's setting, or 0 if it did not.
         - `seed0_test_score` and so on, with several seeds: each seed's mean over the splits.
         - `oob_share`, with `cv="oob"`: the fraction of the rows that had a prediction.
         - `oob_votes`, with `cv="oob"`: the mean number of trees that predicted each row.
@@ -131,8 +142,8 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         that candidate. Absent if `refit` is a callable.
     error_floor_ : float
         The mean squared error, or the Brier score for a classifier, that the best candidate would
-        reach with infinitely many trees. It needs compiled trees, in a model that is unwrapped or
-        at the end of a `Pipeline`.
+        reach with infinitely many trees. It needs a model that is unwrapped or at the end of a
+        `Pipeline`.
     trees_to_floor_ : float
         The number of trees whose expected error is within 1% of `error_floor_`.
     scorer_ : callable or dict
@@ -166,8 +177,8 @@ class SweepCV(SweepReportMixin, GridSearchCV):
     """
 
     __module__ = "fastbag"
-    # Pickles from release 0.1 lack these parameters, and get their values from here.
-    choose, n_seeds, return_train_score = "candidates", 1, False
+    # Pickles from earlier releases lack these parameters, and get their values from here.
+    choose, n_seeds, return_train_score, race = "candidates", 1, False, False
 
     def __init__(
         self,
@@ -186,6 +197,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         n_iter: int | None = None,
         random_state: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        race: bool = False,
     ) -> None:
         parameters.store_parameters(self, locals())
 
@@ -217,17 +229,23 @@ class SweepCV(SweepReportMixin, GridSearchCV):
         check_sweep_size(len(grid), self.n_seeds)
         params = {name: value for name, value in params.items() if value is not None}
         sweep = self._plan(grid, X, y, params)
-        folder = None if self.checkpoint is None else Path(self.checkpoint)
-        outcomes, n_resumed = run_jobs(sweep, folder, self.verbose)
+        outcomes, trees_grown = self._run(grid, sweep)
         report_failures(outcomes, self.error_score)
 
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)  # This fit may not set all the attributes that an earlier one did.
         self.cv_results_ = build_cv_results(grid, sweep, outcomes)
+        if self.race:
+            self.cv_results_["dropped_at"] = np.zeros(len(grid), int)
+            for index, n_trees in trees_grown.items():
+                positions = [c.position for c in sweep.candidate_groups[index].candidates]
+                self.cv_results_["dropped_at"][positions] = n_trees
+        self._fit_tables = fit_tables(sweep, outcomes, trees_grown)
         self._replicates = average_replicates(len(grid), sweep, outcomes)
         self.n_splits_ = len(sweep.splits)
-        self.n_fits_ = sum(outcome.fits for outcome in outcomes.values())
-        self.n_resumed_ = n_resumed
+        distinct = [outcome for outcome in outcomes.values() if not outcome.is_copy]
+        self.n_fits_ = sum(outcome.fits for outcome in distinct)
+        self.n_resumed_ = sum(outcome.resumed_fits for outcome in distinct)
         self._choose_best(score_names(outcomes, sweep.scoring), sweep.scoring)
         if self.refit:
             self._refit(sweep)
@@ -248,6 +266,29 @@ class SweepCV(SweepReportMixin, GridSearchCV):
             if callable(method):
                 return method
         return object.__getattribute__(self, name)  # Raises the usual error.
+
+    def _run(self, grid: list[Params], sweep: Sweep) -> tuple[Outcomes, dict[int, int]]:
+        """Return each job's outcome, and the `trees_grown` of any race."""
+        folder = None if self.checkpoint is None else Path(self.checkpoint)
+        outcomes: Outcomes = {}
+
+        def run(sweep: Sweep, outcomes: Outcomes, kept: KeptMembers | None = None) -> None:
+            run_jobs(sweep, outcomes, folder, self.verbose, kept)
+
+        race = SweepRace(sweep, self.refit, run, outcomes) if self.race else None
+        try:
+            if race:
+                race.run()
+            else:
+                run(sweep, outcomes)
+        except KeyboardInterrupt:
+            if folder is None:
+                raise
+            tables = fit_tables(sweep, outcomes, race.trees_grown if race else {})
+            message = f"The finished fits are in {folder}. Run the sweep again to resume."
+            scored = [each for each in self._records(grid, tables) if not np.isnan(each["value"])]
+            raise SweepInterrupted(message, scored) from None
+        return outcomes, race.trees_grown if race else {}
 
     def _plan(self, grid: list[Params], X: RawX, y: Any, params: Params) -> Sweep:
         """Check the inputs, group the candidates and split the rows."""

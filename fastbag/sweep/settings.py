@@ -5,7 +5,7 @@ A setting is all the candidates that differ only in their number of trees and th
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,14 @@ from fastbag.plots.setting import Setting
 from fastbag.sweep.grid import params_key
 from fastbag.sweep.replicates import ROW_BLOCKS, TREE_EFFECTS, replicate_key
 from fastbag.sweep.results import OVERLAP, comparable_candidates, rank_scores
+from fastbag.sweep.wrappers import Params
 
 
-def trees_param_name(results: dict[str, Any]) -> str | None:
+def trees_param_name(candidates: Sequence[Params]) -> str | None:
     """Return the grid's name for `n_estimators`. Of several, take the one with the most values."""
-    keys = [key for key in results if re.fullmatch("param_(.*__)?n_estimators", key)]
-    key = max(keys, key=lambda key: len(set(results[key].compressed())), default="")
-    return key.removeprefix("param_") or None
+    names = sorted({name for keys in set(map(tuple, candidates)) for name in keys})
+    names = [name for name in names if name.split("__")[-1] == "n_estimators"]
+    return max(names, key=lambda n: len({repr(p[n]) for p in candidates if n in p}), default=None)
 
 
 def collect_settings(
@@ -51,6 +52,12 @@ def collect_settings(
     overlap = replicates.get(OVERLAP, 1 / max(len(by_split) - 1, 1))  # The default is k-fold's.
     comparable = comparable_candidates(results, name)
 
+    def seed_range(by_trees: list[list[int]]) -> F64 | None:
+        table = by_seed if len(by_seed) else means[None]
+        if len(table) == len(by_trees[-1]) == 1:
+            return None
+        return np.array([[table[:, k].min(), table[:, k].max()] for k in by_trees]).T
+
     settings = []
     groups, varied = _group_candidates(results)
     for by_trees in groups:
@@ -77,6 +84,8 @@ def collect_settings(
             nodes=results.get("nodes", unknown)[largest].mean(),
             floor=results.get("error_floor", unknown)[largest].mean(),
             trees_to_floor=results.get("trees_to_floor", unknown)[largest].mean(),
+            seed_range=seed_range([by_trees[n] for n in trees]),
+            is_dropped="dropped_at" in results and bool(results["dropped_at"][index]),
         )
         settings.append(setting)
     scores = np.array([setting.score for setting in settings])
@@ -90,7 +99,7 @@ def _group_candidates(results: dict[str, Any]) -> tuple[list[dict[int, list[int]
     A setting's dict maps a number of trees to positions in `cv_results_`. That number is 0 where
     the grid does not set it.
     """
-    candidates, trees_param = results["params"], trees_param_name(results)
+    candidates, trees_param = results["params"], trees_param_name(results["params"])
     names = [key.removeprefix("param_") for key in results if key.startswith("param_")]
     names = [n for n in names if n != trees_param and n.split("__")[-1] != "random_state"]
     groups: dict[Any, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from fastbag.estimators.fitting import BaggedEnsemble, set_model
 from fastbag.kernels.layout import NO_DEPTH_LIMIT
 from fastbag.model import transforms
 from fastbag.model.fitted import FittedModel
+from fastbag.model.members import Members
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.sweep.grid import CandidateGroup
 from fastbag.sweep.wrappers import Params, configure
@@ -55,18 +57,51 @@ class TraversalBatch(NamedTuple):
         return transform_model(self.model, self.settings, replace(self.settings, max_depth=depth))
 
 
+class GrownMembers(NamedTuple):
+    """What a race keeps of a shared fit, to add more members in its next round."""
+
+    members: Members
+    seed: int
+    limits: tuple[Any, ...]  # The values of the trees' nested parameters.
+
+
 class SharedFit:
     """The one fit that serves all the candidates of a group. Creating it runs the fit.
 
     `estimator` is the unfitted model of any of these candidates, and `trainer` is its trainer.
+    `earlier` is a fit with the same data and settings, whose trees need not be grown again.
     """
 
-    def __init__(self, estimator: BaggedEnsemble, trainer: Trainer, group: CandidateGroup) -> None:
+    def __init__(
+        self,
+        estimator: BaggedEnsemble,
+        trainer: Trainer,
+        group: CandidateGroup,
+        earlier: GrownMembers | None = None,
+    ) -> None:
         self.estimator, self.candidates = estimator, group.candidates
         self.n_jobs = trainer.settings.n_jobs
-        n_trees = max(candidate.n_trees for candidate in group.candidates)
+        n_trees = int(max(candidate.n_trees for candidate in group.candidates))
         self._trainer, self._tree_settings = shared_trainer(trainer, group.tree_params, n_trees)
-        self.model = self._trainer.fit_model()
+        self._limits = transforms.transform_values(self._shared) if self._tree_settings else ()
+        if earlier and earlier.limits == self._limits and len(earlier.members) < n_trees:
+            self.model = self._continue(earlier, n_trees)
+        else:
+            self.model = self._trainer.fit_model()
+
+    @cached_property
+    def _shared(self) -> TreeSettings:
+        return transforms.shared_settings(self._tree_settings)
+
+    def _continue(self, earlier: GrownMembers, n_trees: int) -> FittedModel:
+        settings = self._trainer.settings
+        sampling = replace(settings.sampling, seed=earlier.seed)  # It may have been random.
+        trainer = self._trainer = self._trainer.with_settings(replace(settings, sampling=sampling))
+        later = trainer.fit_members(slice(len(earlier.members), n_trees), self.n_jobs)
+        return trainer.assemble(earlier.members.concatenate(later, self.n_jobs))
+
+    def grown_members(self) -> GrownMembers:
+        return GrownMembers(self.model.members, self.model.seed, self._limits)
 
     def batches(self) -> Iterator[TraversalBatch]:
         """Yield the candidates in batches, pruning and shrinking the forest once for each."""
@@ -74,7 +109,7 @@ class SharedFit:
             indices = list(range(len(self.candidates)))
             yield TraversalBatch(self.model, None, {NO_DEPTH_LIMIT: indices})
             return
-        shared = transforms.shared_settings(self._tree_settings)
+        shared = self._shared
         # A traversal can stop at any depth. That gives the shallower tree only without leaf-count
         # or cost-complexity pruning, whose result depends on the depth that it starts from.
         batch_settings = [

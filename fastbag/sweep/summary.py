@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from fastbag.plots.setting import Measure, Setting, differ_in_trees, format_param, sorted_values
-from fastbag.text import TableColumn, counted, format_counts, format_numbers, legend, printable
+from fastbag.text import TableColumn, counted, format_counts, format_numbers, printable, text_table
 
 # The smallest valid value of some parameters. A grid cannot be extended below these.
 _MIN_VALUES = {"max_depth": 1, "min_samples_split": 2, "min_samples_leaf": 1, "max_leaf_nodes": 2}
@@ -99,9 +99,12 @@ class Summary(list[dict[str, Any]]):
             lines.append("There are no standard errors. Use several splits or seeds to get them.")
         elif len(self) > 1 and not math.isnan(self.best["nodes"]):
             lines.append(f"{smallest}: the best itself.")
-        if len(self) > 1 and not all(setting.replicates.covers_seeds for setting in self.settings):
+        finished = [setting for setting in self.settings if not setting.is_dropped]
+        if len(self) > 1 and not all(setting.replicates.covers_seeds for setting in finished):
             lines.append("Some standard errors leave out the effect of the seed. Use more seeds.")
-        if n_unranked := sum(not setting.comparable for setting in self.settings):
+        if n_dropped := len(self.settings) - len(finished):
+            lines.append(f"The race dropped {counted(n_dropped, 'setting')} before the last round.")
+        if n_unranked := sum(not setting.comparable for setting in finished):
             unranked = counted(n_unranked, "setting")
             lines.append(f"The last {unranked} had too few out-of-bag predictions to be ranked.")
         if differ_in_trees(self.settings):
@@ -112,22 +115,18 @@ class Summary(list[dict[str, Any]]):
         return lines
 
     def __repr__(self) -> str:
-        rows = self[:_MAX_PRINTED_ROWS]
+        n_finished = len(self) - sum(setting.is_dropped for setting in self.settings)
+        rows = self[: min(n_finished, _MAX_PRINTED_ROWS)]
         columns = comparison_columns(rows, self._measure)
         verdict = f"Best: {self._labels[0]}"
         if self.best["trees"]:
             trees = format_counts(row["trees"] or math.nan for row in rows)
             columns.insert(0, TableColumn("trees", trees))
             verdict += f", {counted(self.best['trees'], 'tree')}"
-        labels = [printable(label) for label in ("setting", *self._labels[: len(rows)])]
-        lines = [label.ljust(max(map(len, labels))) for label in labels]
-        for column in columns:
-            cells = [column.heading, *column.cells]
-            for position, cell in enumerate(cells):
-                lines[position] += cell.rjust(2 + max(map(len, cells)))
-        if len(self) > len(rows):
-            lines.append(f"... and {len(self) - len(rows)} more")
-        lines += ["", *legend(columns), "", f"{verdict}.", *self.advice()]
+        lines = text_table([TableColumn("setting", self._labels[: len(rows)]), *columns])
+        if n_finished > len(rows):
+            lines.insert(1 + len(rows), f"... and {n_finished - len(rows)} more")
+        lines += ["", f"{verdict}.", *self.advice()]
         return "\n".join(map(printable, lines))
 
 

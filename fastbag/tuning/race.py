@@ -1,8 +1,6 @@
 """Grow a few trees for each candidate, and more only for those that may still win.
 
-Each round keeps a fixed number of candidates at most, as in successive halving (Jamieson and
-Talwalkar, 2016). As in racing (Maron and Moore, 1993), a paired test also drops any candidate that
-is clearly behind the leader. The constants were chosen on benchmarks/tuning.py.
+`halving.py` has the rounds. The constants were chosen on benchmarks/tuning.py.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,6 +22,7 @@ from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.calibration import expected_losses
 from fastbag.tuning.candidates import Hyperparameters, shrinkages_for
 from fastbag.tuning.folds import TuningFold
+from fastbag.tuning.halving import Ranking, Round, is_clearly_behind, run_rounds
 from fastbag.tuning.settings import TuningSettings
 
 _ROUND_SIZES = (1, 2.5, 4)  # Each round's trees, as a multiple of the first round's.
@@ -32,7 +31,6 @@ _FIRST_TREES, _FIRST_TREES_FOR_MANY_ROWS, _MANY_ROWS = 16, 8, 4000
 _FIRST_TREES_FOR_A_SCORER = 32  # A custom score cannot be corrected for having few trees.
 _FIRST_TREES_FOR_SPLITS = 24  # Later rows all share a tree's extrapolation error, which is noisy.
 _N_LEADERS = 2  # These many also try the other derived columns.
-_CLEARLY_BEHIND = 2.5  # In standard errors of the paired difference.
 # A row's loss is capped at this share of the total, or at this many mean losses if that is more.
 _MAX_LOSS_SHARE, _MAX_MEAN_LOSSES = 0.01, 5
 # A tree predicts all held-out rows but only a third of its training rows out of bag, so a split
@@ -125,18 +123,18 @@ class Race:
             known = {candidate.params for candidate in running}
             added = [params for params in dict.fromkeys(varied) if params not in known]
             running = [*running, *map(self.new_candidate, added)]
-        dropped: list[Candidate] = []
-        for n_trees, n_survivors in zip(self.round_sizes, _SURVIVORS, strict=True):
-            if len(running) == 1:
-                break
-            self.grow(running, n_trees)
-            ranked, contenders = self._rank(running)
-            running = contenders[:n_survivors]
-            dropped = [candidate for candidate in ranked if candidate not in running] + dropped
-            for candidate in dropped:
-                if candidate is not default:
-                    candidate.forests.clear()
-        return running + dropped
+
+        def grow_and_rank(candidates: list[Candidate], n_trees: int) -> Ranking[Candidate]:
+            self.grow(candidates, n_trees)
+            return self._rank(candidates)
+
+        def drop(candidate: Candidate) -> None:
+            if candidate is not default:
+                candidate.forests.clear()
+
+        rounds = map(Round, self.round_sizes, _SURVIVORS)
+        survivors, dropped = run_rounds(running, rounds, grow_and_rank, drop)
+        return survivors + dropped
 
     def grow(self, candidates: list[Candidate], n_trees: int) -> None:
         """Grow each candidate to this many trees, or to the equivalent in each split."""
@@ -186,7 +184,7 @@ class Race:
             self.report(n_trees - candidate.n_trees)
         candidate.n_trees = n_trees
 
-    def _rank(self, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
+    def _rank(self, candidates: list[Candidate]) -> Ranking[Candidate]:
         """Score candidates on the same rows. Return all, and those not clearly behind, by rank."""
         # The variance between trees, which corrects the losses, needs two predictions of a row.
         mask = np.all([candidate.predictions.tree_counts > 1 for candidate in candidates], axis=0)
@@ -200,7 +198,7 @@ class Race:
         losses *= _outlier_factors(validation.normalised_weights(mask), losses)
         order = np.argsort(validation.average(mask, losses), kind="stable")
         deficits = [validation.difference(mask, loss - losses[order[0]]) for loss in losses]
-        contenders = [candidates[k] for k in order if not deficits[k].exceeds(_CLEARLY_BEHIND)]
+        contenders = [candidates[k] for k in order if not is_clearly_behind(deficits[k])]
         return [candidates[k] for k in order], contenders
 
     def _score(self, candidate: Candidate, mask: Array) -> F64:

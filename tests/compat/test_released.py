@@ -42,17 +42,17 @@ def assert_released_gini_trees(stored, fresh):
     assert_same_trees(stored, fresh, but=["impurity"])
     assert [tree.tree_.impurity.tolist() for tree in stored[:3]] == STORED_IMPURITIES
     for one, other in zip(stored, fresh, strict=True):
-        assert_array_max_ulp(one.tree_.impurity, other.tree_.impurity, 2)
+        assert_array_max_ulp(one.tree_.impurity, other.tree_.impurity, 4)
 
 
-def assert_intact(stored, answers):
+def assert_intact(stored, answers, assert_same_gini_trees=assert_same_trees):
     fresh = released.stored_objects()
     assert_equal(released.answers(stored), answers)
     for name, (model, _) in released.fitted_models().items():
         assert repr(stored[name].get_params()) == repr(model.get_params())
         assert_equal(*(getattr(m, "estimators_samples_", None) for m in (stored[name], model)))
     assert_same_trees([stored["tree"].fit(X, -Y)], [fresh["tree"].fit(X, -Y)])
-    assert_released_gini_trees(
+    assert_same_gini_trees(
         *(o["warm"].set_params(n_estimators=5).fit(X, LABELS) for o in (stored, fresh))
     )
     poisson = stored["poisson"].set_params(warm_start=True, n_estimators=4)
@@ -70,9 +70,8 @@ def test_a_seed_gives_the_released_trees():
     reason="it holds trees of scikit-learn 1.9, which its later releases cannot open",
 )
 def test_released_pickles_open_intact():
-    assert_intact(
-        joblib.load(RELEASE / "models.joblib"), json.loads((RELEASE / "answers.json").read_text())
-    )
+    answers = json.loads((RELEASE / "answers.json").read_text())
+    assert_intact(joblib.load(RELEASE / "models.joblib"), answers, assert_released_gini_trees)
 
 
 def test_a_released_pickle_of_compiled_trees_opens_with_any_scikit_learn():

@@ -42,21 +42,23 @@ def assert_fresh(search, X, y, before):
 
 def test_an_interrupted_sweep_does_only_what_is_left(friedman, tmp_path, monkeypatch):
     grid = {**SMALL, "max_features": [1, 2]}
-    search = SweepCV(Regressor(random_state=0), grid, cv=3, refit=False)
+    search = SweepCV(Regressor(random_state=0), grid, cv=3, refit=False, n_jobs=1)
     expected, fits = scores_of(search.fit(*friedman)), []
 
     def interrupted(*arguments):
-        fits.append(None)
-        if len(fits) == 5:
+        fits.append(arguments[0].settings.sampling.n_members)
+        if fits.count(5) == 5 and len(fits) == 7:
             raise KeyboardInterrupt
         return FIT_MODEL(*arguments)
 
     monkeypatch.setattr(Trainer, "fit_model", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="again to resume") as interrupt:
         search.set_params(checkpoint=tmp_path).fit(*friedman)
-    assert scores_of(search.set_params(n_jobs=1).fit(*friedman)) == expected
-    # The second run fits the two that are left, and one that verifies the checkpoint.
-    assert (len(fits), search.n_fits_, search.n_resumed_) == (5 + 3, 6, 4)
+    assert scores_of(search.fit(*friedman)) == expected
+    # Each run checks the two values of max_features with one tree. The second has two fits left.
+    assert fits == [1, 1, 5, 5, 5, 5, 5, 1, 1, 5, 5]
+    assert (search.n_fits_, search.n_resumed_) == (6, 4)
+    assert interrupt.value.results == [r for r in search.results() if r["split"] < 2]
 
 
 def test_other_data_or_settings_are_never_mixed_in(friedman, tmp_path):
@@ -74,7 +76,7 @@ def test_other_data_or_settings_are_never_mixed_in(friedman, tmp_path):
         ({"cv": 3}, {}),
         ({"return_train_score": True}, {}),
         ({"estimator__random_state": 1}, {}),
-        ({"param_grid": {**SMALL, "max_depth": [3, None]}}, {}),
+        ({"param_grid": {**SMALL, "max_depth": [3, 4]}}, {}),
         ({"scoring": MSE}, {}),
         ({"scoring": lambda *_: 1.0}, {}),
         ({"scoring": lambda *_: 2.0}, {}),
@@ -151,15 +153,22 @@ def test_a_stored_checkpoint_of_each_format_needs_only_the_fit_that_verifies_it(
 ):
     folder, fits = shutil.copytree(sample, tmp_path / "fits"), []
     expected = [search.cv_results_["mean_test_score"].tolist() for search in released.sweeps(None)]
-    monkeypatch.setattr(Trainer, "fit_model", lambda *a: fits.append(a) or FIT_MODEL(*a))
+    monkeypatch.setattr(Trainer, "fit_model", lambda t: fits.append(t) or FIT_MODEL(t))
     searches = released.sweeps(folder)
     assert [search.cv_results_["mean_test_score"].tolist() for search in searches] == expected
-    assert len(fits) == 2 * len(searches)  # Each has its reference job, and its refit.
+    assert [search.n_resumed_ for search in searches] == [4, 2, 2]
+    # Each sweep has its reference job and its refit, and each of the four groups checks one tree.
+    assert len(fits) == 2 * len(searches) + 4
+    fits.clear()
+    released.sweeps(folder)  # They are now stored in the current format.
+    assert len(fits) == len(searches) + 4
 
 
-@pytest.mark.parametrize("sample", [SAMPLES / "0.1.0" / "fits", SAMPLES / "checkpoint-2"])
 @pytest.mark.parametrize(
-    ("text", "cause"), [(json.dumps({"format": 3}), "newer fastbag"), ('{"form', "damaged")]
+    "sample", [SAMPLES / "0.1.0" / "fits", SAMPLES / "checkpoint-2", SAMPLES / "checkpoint-3"]
+)
+@pytest.mark.parametrize(
+    ("text", "cause"), [(json.dumps({"format": 4}), "newer fastbag"), ('{"form', "damaged")]
 )
 def test_a_file_that_cannot_be_read_is_named(tmp_path, sample, text, cause):
     folder = shutil.copytree(sample, tmp_path / "fits")
@@ -167,6 +176,12 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path, sample, text, cause):
         path.write_text(text)
     with pytest.raises(ValueError, match=cause):
         released.sweeps(folder)
+
+
+def test_the_stored_sample_of_format_3_is_used(tmp_path):
+    searches = released.sweeps(shutil.copytree(SAMPLES / "checkpoint-3", tmp_path / "fits"))
+    assert [search.n_resumed_ for search in searches] == [search.n_fits_ for search in searches]
+    assert list(map(scores_of, searches)) == list(map(scores_of, released.sweeps(None)))
 
 
 def test_stored_replicates_give_the_standard_errors_of_a_fresh_sweep(tmp_path):

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster, get_worker
 from sklearn import clone, config_context, get_config
 from sklearn.datasets import make_friedman1
 
-from fastbag import RandomForestRegressor, SweepCV
+from fastbag import RandomForestRegressor, Study, SweepCV
 from fastbag.parallel import workers
 from tests.helpers import assert_same_trees
 
@@ -120,3 +120,19 @@ def test_a_timeout_of_zero_waits_for_workers_without_limit(monkeypatch):
     ):
         threading.Timer(1.5, cluster.scale, [1]).start()
         assert len(clone(MODEL).fit(X, y)) == 10
+
+
+@pytest.mark.slow
+def test_a_study_and_a_race_on_a_cluster_give_the_local_results(client, tmp_path):
+    tables = {"all": (X, y), "classes": (X[:300], y[:300] > 14)}
+    grid = {"n_estimators": [40], "max_features": [1, 2, 0.25, 8], "max_depth": [3]}
+
+    def run(checkpoint):
+        study = Study(["forest", "extra"], grid, cv=2, checkpoint=checkpoint).run(tables)
+        race = SweepCV(MODEL, grid, cv=2, race=True, refit=False).fit(X, y)
+        return study.errors(), study.n_fits_, race.cv_results_["mean_test_score"]
+
+    with joblib.parallel_config(backend="dask"):
+        on_cluster = run(tmp_path)
+    assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 24
+    np.testing.assert_equal(on_cluster, run(None))

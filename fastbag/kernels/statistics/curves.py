@@ -129,8 +129,9 @@ def score_classification(
             wrong += truth.weights[row] * (predicted != label)
             squared += truth.weights[row] * squared_error
             if truth.with_class_totals:
-                class_totals[ACTUAL, label] += truth.weights[row]
                 class_totals[PREDICTED, predicted] += truth.weights[row]
+            if truth.with_class_totals and label >= 0:
+                class_totals[ACTUAL, label] += truth.weights[row]
                 class_totals[TRUE_POSITIVES, label] += truth.weights[row] * (predicted == label)
             if truth.with_log_loss:
                 p_true = sums[row, label] / n_trees[row] if label >= 0 else 0.0
