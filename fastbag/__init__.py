@@ -2,7 +2,8 @@
 
 `RandomForest*`, `ExtraTrees*` and `Bagging*` stand in for scikit-learn's classes, and read raw
 frames. `AutoForest*` tune themselves, `SweepCV` scores a grid from few fits, and `load` reads what
-`model.save` wrote.
+`model.save` wrote. `Study` compares ensembles over many tables, and `bias_variance` splits their
+error into its parts.
 """
 
 from importlib import import_module
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from fastbag.estimators.extra_trees import ExtraTreesClassifier, ExtraTreesRegressor
     from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
     from fastbag.estimators.loading import load
+    from fastbag.studies.bias_variance import bias_variance
+    from fastbag.studies.study import Study
     from fastbag.sweep.search import SweepCV
 
 __version__ = "0.3.0"
@@ -28,7 +31,9 @@ __all__ = [
     "ExtraTreesRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "Study",
     "SweepCV",
+    "bias_variance",
     "load",
 ]
 
@@ -39,9 +44,12 @@ _NAMES_BY_MODULE = {
     "estimators.extra_trees": ["ExtraTreesClassifier", "ExtraTreesRegressor"],
     "estimators.forests": ["RandomForestClassifier", "RandomForestRegressor"],
     "estimators.loading": ["load"],
+    "studies.bias_variance": ["bias_variance"],
+    "studies.study": ["Study"],
     "sweep.search": ["SweepCV"],
     # Classes that methods return. Pickles name them here, so that their modules are free to move.
     "explain.importance": ["Importance"],
+    "studies.decomposition": ["BiasVariance"],
     "estimators.tree": ["Tree", "TreeArrays", "LazyTrees"],
 }
 

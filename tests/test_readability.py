@@ -11,7 +11,14 @@ import fastbag
 from fastbag.sweep.summary import Summary
 from tests.helpers import ROOT
 
-RETURNED = [fastbag.Importance, fastbag.Tree, fastbag.TreeArrays, fastbag.LazyTrees, Summary]
+RETURNED = [
+    fastbag.Importance,
+    fastbag.Tree,
+    fastbag.TreeArrays,
+    fastbag.LazyTrees,
+    Summary,
+    fastbag.BiasVariance,
+]
 PUBLIC = [*(getattr(fastbag, name) for name in fastbag.__all__), *RETURNED]
 
 
