@@ -15,7 +15,15 @@ from typing import Annotated, Any
 import typer
 
 from fastbag import __version__
-from fastbag.cli.options import ExportOptions, FitOptions, PredictOptions, SweepOptions, TuneOptions
+from fastbag.cli.options import (
+    ARGUMENTS,
+    ExportOptions,
+    FitOptions,
+    PredictOptions,
+    StudyOptions,
+    SweepOptions,
+    TuneOptions,
+)
 from fastbag.cli.printing import Printer
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -36,6 +44,7 @@ def _add_command(name: str, options_class: type, help: str) -> None:
 
 
 _add_command("sweep", SweepOptions, "Compare a grid of hyperparameters. Run it again to resume.")
+_add_command("study", StudyOptions, "Compare families of ensembles over many tables, by rank.")
 _add_command("fit", FitOptions, "Fit a forest, save it, score it, and show which columns matter.")
 _add_command("tune", TuneOptions, "Tune a forest, save it, and compare it with a default one.")
 _add_command("predict", PredictOptions, "Predict each row of a table. Columns are matched by name.")
@@ -82,6 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if hasattr(stream, "reconfigure"):  # Escape characters that the terminal cannot encode.
             stream.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if arguments is None else arguments
+    ARGUMENTS.set(arguments)
     printer = Printer(stderr=True)
     with warnings.catch_warnings(), _exit_on_termination():
         print_once = functools.cache(printer.line)  # Several fits may give the same warning.

@@ -12,10 +12,10 @@ from fastbag.cli.printing import Printer
 from fastbag.cli.validation import SplitDataset
 from fastbag.estimators.base import Ensemble, model_of, update_model
 from fastbag.estimators.fitting import BaggedEnsemble, fit_settings
-from fastbag.estimators.metrics import as_metric, default_scoring
+from fastbag.estimators.metrics import score_baseline
 from fastbag.evaluation import conformal
 from fastbag.evaluation.baselines import baseline_predictions, compare_with_baseline
-from fastbag.evaluation.metrics import Predictions, default_metrics, mean_of_defined, squared_losses
+from fastbag.evaluation.metrics import Predictions, default_metrics
 from fastbag.explain.importance import COLUMNS_SHOWN, Importance, ImportanceSums
 from fastbag.plots.drawing import saved_figure
 from fastbag.plots.importance import importance_size
@@ -76,25 +76,10 @@ def calibrate_intervals(estimator: Ensemble, assessment: Assessment) -> None:
     update_model(estimator, quantiles=index)
 
 
-def mean_score(
-    estimator: Ensemble, data: SplitDataset, scoring: str, predictions: list[Predictions]
-) -> float:
-    """Return the score of some predictions, averaged over the splits. Higher is better."""
-    dataset, outputs = data.dataset, data.dataset.outputs
-    # With very few trees, there may be no out-of-bag rows.
-    splits = [split for split in predictions if len(split.rows)]
-    if scoring == default_scoring(bool(outputs.classes)):
-        return -mean_of_defined(
-            squared_losses(outputs, dataset.targets[rows], means).mean() for rows, means in splits
-        )
-    metric = as_metric(scoring, estimator, outputs)
-    return mean_of_defined(metric(dataset.y[rows, 0], means) for rows, means in splits)
-
-
 def baseline_score(estimator: Ensemble, data: SplitDataset, scoring: str) -> float:
     """Score the baseline. This needs no fit, so it finds an unsuitable scorer early."""
     try:
-        return mean_score(estimator, data, scoring, baseline_predictions(data.dataset, data.splits))
+        return score_baseline(estimator, data.dataset, data.splits, scoring)
     except (ValueError, AttributeError, TypeError) as error:
         task = "classification" if data.dataset.outputs.classes else "regression"
         cause = "it needs probabilities" if isinstance(error, AttributeError) else error

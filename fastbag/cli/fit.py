@@ -55,7 +55,7 @@ def _build_forest(options: FitOptions, problem: Problem) -> ForestEnsemble:
     """Return the unfitted forest that the options describe, after checking its parameters."""
     forest = new_forest(problem, options.seed).set_params(n_jobs=options.jobs, verbose=1)
     forest.set_params(n_estimators=options.trees, max_depth=parse_value(options.depth))
-    grid = parse_assignments(options.assignments or (), forest, "--set")
+    grid = parse_assignments(options.assignments or (), [forest], "--set")
     n_candidates, _ = check_grid(forest, grid, problem.dataset)
     if n_candidates > 1:
         raise ValueError("--set takes one value. To compare several, use fastbag sweep --grid.")

@@ -7,15 +7,15 @@ from typing import Any
 
 from sklearn.metrics import get_scorer_names
 
+from fastbag.cli.options import GridOptions
 from fastbag.data.arrays import MAX_MEMBERS
-from fastbag.data.columns.column import TIME
 from fastbag.data.dataset import Dataset
-from fastbag.data.derived import CALENDAR
 from fastbag.data.problem import Problem
-from fastbag.estimators.fitting import fit_settings
-from fastbag.estimators.forests import ForestEnsemble, RandomForestClassifier, RandomForestRegressor
+from fastbag.estimators.fitting import BaggedEnsemble, fit_settings
 from fastbag.estimators.metrics import default_scoring
+from fastbag.estimators.parameters import SHARED, check_parameter
 from fastbag.plots.setting import Measure
+from fastbag.studies.families import Family
 from fastbag.sweep.grid import group_candidates, list_candidates
 from fastbag.sweep.wrappers import configure
 from fastbag.training.constraints import check_constraints
@@ -24,25 +24,27 @@ from fastbag.training.training_set import TrainingSet
 
 _KEYWORDS = {"none": None, "true": True, "false": False}
 # The commands set these parameters themselves.
-_RESERVED = ("n_jobs", "verbose", "warm_start", "oob_score", "quantiles")
+_RESERVED = {"estimator", "n_jobs", "verbose", "warm_start", "oob_score", "quantiles"}
 
 
-def new_forest(problem: Problem, seed: int) -> ForestEnsemble:
-    """Return a default random forest for the task, with calendar features if there are dates."""
-    forest_class = RandomForestRegressor if problem.task == "regression" else RandomForestClassifier
-    # Without dates `derive` stays None, so that existing checkpoints of such tables still match.
-    has_dates = any(column.kind == TIME for column in problem.dataset.schema.columns.values())
-    return forest_class(derive=CALENDAR if has_dates else None, random_state=seed)
+def new_forest(problem: Problem, seed: int, family: str = "forest") -> Any:
+    """Return a family's default ensemble for the task, with calendar features for any dates."""
+    return Family.built_in(family).estimator(problem.dataset, seed)
+
+
+def check_scorer_name(name: str) -> None:
+    if name not in get_scorer_names():
+        raise ValueError(
+            f"--scoring takes the name of a scikit-learn scorer, such as r2, accuracy, roc_auc or "
+            f'neg_mean_absolute_error, not "{name}".'
+        )
 
 
 def parse_scoring(scoring: str | None, problem: Problem) -> Measure:
     """Return the scorer that `--scoring` names, or else the default for the task."""
-    if scoring and scoring not in get_scorer_names():
-        raise ValueError(
-            f"--scoring takes the name of a scikit-learn scorer, such as r2, accuracy, roc_auc or "
-            f'neg_mean_absolute_error, not "{scoring}".'
-        )
-    return Measure(scoring or default_scoring(problem.task == "classification"))
+    scoring = scoring or default_scoring(problem.task == "classification")
+    check_scorer_name(scoring)
+    return Measure(scoring)
 
 
 def parse_value(text: str) -> Any:
@@ -71,10 +73,10 @@ def parse_trees(text: str) -> list[int]:
 
 
 def parse_assignments(
-    assignments: Sequence[str], forest: ForestEnsemble, flag: str
+    assignments: Sequence[str], models: Sequence[BaggedEnsemble], flag: str
 ) -> dict[str, list[Any]]:
     """Parse texts of the form `NAME=V1,V2` into a grid. Errors name the option `flag`."""
-    known = [name for name in forest.get_params() if name not in _RESERVED]
+    known = sorted({name for model in models for name in model.get_params()} - _RESERVED)
     grid: dict[str, list[Any]] = {}
     for assignment in assignments:
         name, equals, values = (part.strip() for part in assignment.partition("="))
@@ -90,7 +92,32 @@ def parse_assignments(
     return grid
 
 
-def check_grid(forest: ForestEnsemble, grid: dict[str, Any], dataset: Dataset) -> tuple[int, int]:
+def parse_grid(
+    options: GridOptions, models: Sequence[BaggedEnsemble], default_trees: str, default_depths: str
+) -> dict[str, list[Any]]:
+    """Return the grid of `--depths`, `--trees` and `--grid`, for parameters of these models."""
+    extra = parse_assignments(options.grid or (), models, "--grid")
+    for name, option in (("max_depth", options.depths), ("n_estimators", options.trees)):
+        if option and name in extra:
+            raise ValueError(f"{name} is set twice: by --grid and by its own option.")
+    grid = {
+        "max_depth": parse_values(options.depths or default_depths),
+        "n_estimators": parse_trees(options.trees or default_trees),
+        **extra,
+    }
+    if all(isinstance(count, int) for count in grid["n_estimators"]):
+        grid["n_estimators"].sort()
+    return grid
+
+
+def check_values(grid: dict[str, list[Any]]) -> None:
+    """Raise if a grid has a value that no model accepts, whatever its data."""
+    for name in grid.keys() & SHARED.keys():
+        for value in grid[name]:
+            check_parameter("an ensemble", name, value, SHARED[name])
+
+
+def check_grid(forest: BaggedEnsemble, grid: dict[str, Any], dataset: Dataset) -> tuple[int, int]:
     """Raise if a fit would reject the grid's parameters, without growing any trees.
 
     Return the number of candidates, and the number of fits that they need for each split.

@@ -7,6 +7,8 @@ this module, so it must import nothing that loads slowly.
 # ruff: noqa: RUF009
 # As in any Typer command, a default declares the option, and Typer always passes the real value.
 
+from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,6 +18,8 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from fastbag.data.problem import ColumnRoles
     from fastbag.data.tables.source import TableSource
+
+ARGUMENTS: ContextVar[Sequence[str]] = ContextVar("arguments", default=())  # As they were typed.
 
 
 def _option(metavar: str | None, help: str, *names: str, default: Any = None, **limits: Any) -> Any:
@@ -28,11 +32,16 @@ def _flag(name: str, help: str, default: bool | None = False) -> Any:
 
 
 _FILE_HELP = "A table: delimited text (which may be gzipped), .xlsx or Parquet."
+_CV_HELP = (
+    "A number of folds, repeated folds such as 5x3, oob (out of bag), holdout:0.3, time:3 or "
+    "group:COLUMN."
+)
 _SCORING = _option(
     "NAME", "A scikit-learn scorer. Default: neg_mean_squared_error or neg_brier_score."
 )
 _SPLIT_COPIES = _flag("--split-copies", "Allow duplicate rows on both sides of a train/test split.")
 _JOBS = _option("N", "The number of threads. Default: all cores.")
+_SEED = _option("N", "The random seed.", default=0, min=0, max=2**32 - 1)
 
 
 @dataclass(frozen=True)
@@ -73,12 +82,12 @@ class TrainingOptions:
     )
     cv: str | None = _option(
         "HOW",
-        "A number of folds, oob (out of bag), holdout:0.3, time:3 or group:COLUMN. Default: time "
-        "order if the rows follow a date column, else 5 folds for sweep and oob for fit and tune.",
+        f"{_CV_HELP} Default: time order if the rows follow a date column, else 5 folds for sweep "
+        "and oob for fit and tune.",
     )
     order_by: str | None = _option("COLUMN", "Sort the rows by this, for --cv time or holdout.")
     intervals: bool = _flag("--intervals", "Let the saved model give prediction intervals.")
-    seed: int = _option("N", "The random seed.", default=0, min=0, max=2**32 - 1)
+    seed: int = _SEED
     jobs: int | None = _JOBS
 
     def column_roles(self, group: str | None = None) -> "ColumnRoles":
@@ -95,19 +104,56 @@ class TrainingOptions:
 
 
 @dataclass(frozen=True)
-class SweepOptions(ReadingOptions, TrainingOptions):
-    file: Path | None = Argument(None, help=_FILE_HELP)
-    dataset: Literal["wine", "line"] | None = _option(None, "Built-in data to use. Default: wine.")
-    trees: str | None = _option("N", "Try 1 to N trees, or a list such as 10,50,200. Default: 100.")
+class GridOptions:
+    """The options that `sweep` and `study` share."""
+
+    trees: str | None = _option(
+        "N", "Try 1 to N trees, or a list such as 10,50,200. Default: to 100."
+    )
     depths: str | None = _option("LIST", "The maximum depths. Default for a file: 1,5,12,none.")
     grid: list[str] | None = _option("NAME=V1,V2", "Values of another parameter. Repeatable.")
     split_copies: bool = _SPLIT_COPIES
-    scoring: str | None = _SCORING
     seeds: int = _option("N", "Average the scores over this many seeds.", default=1, min=1)
     out: Path | None = _option("DIR", "The folder for results. Default: one in ./fastbag-results.")
+    plot_format: Literal["png", "pdf", "svg"] = _option(None, "Of the plots.", default="png")
     dask: str | None = _option("ADDRESS", "Run on the cluster of this Dask scheduler.")
-    save: Path | None = _option("MODEL", "Refit the best setting on all rows, and save it here.")
     as_json: bool = _flag("--json", "Print only one JSON object.")
+
+
+@dataclass(frozen=True)
+class SweepOptions(ReadingOptions, GridOptions, TrainingOptions):
+    file: Path | None = Argument(None, help=_FILE_HELP)
+    dataset: Literal["wine", "line"] | None = _option(None, "Built-in data to use. Default: wine.")
+    family: Literal["bagging", "forest", "extra"] = _option(
+        None, "Bagged trees, a random forest or extra trees.", default="forest"
+    )
+    scoring: str | None = _SCORING
+    race: bool = _flag("--race", "Drop the settings that are behind after a few trees.")
+    bias_variance: bool = _flag("--bias-variance", "Also split the error into bias and variance.")
+    save: Path | None = _option("MODEL", "Refit the best setting on all rows, and save it here.")
+
+
+@dataclass(frozen=True)
+class StudyOptions(ReadingOptions, GridOptions):
+    files: list[Path] = Argument(help="Tables: delimited text, .xlsx or Parquet.")
+    family: str = _option(
+        "LIST", "Any of bagging, forest and extra (trees).", default="bagging,forest,extra"
+    )
+    target: list[str] | None = _option(
+        "[TABLE=]COLUMN", "The column to predict, in all tables or in one. Default: the last."
+    )
+    task: list[str] | None = _option(
+        "[TABLE=]TASK",
+        "regression or classification. Default: the latter for text or for two values.",
+    )
+    cv: str | None = _option(
+        "HOW", f"{_CV_HELP} Default: time order if the rows follow a date column, else 5 folds."
+    )
+    scoring: str | None = _option(
+        "NAMES", "scikit-learn scorers. The first that is for a table's task ranks its settings."
+    )
+    seed: int = _SEED
+    jobs: int | None = _JOBS
 
 
 @dataclass(frozen=True)

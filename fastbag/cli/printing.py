@@ -3,7 +3,8 @@
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -48,6 +49,17 @@ class Printer:
         self._console.print(table)
         for line in legend(columns):
             self.line(line)
+
+    def reused_fits(self, n_resumed: int, n_fits: int) -> None:
+        if n_resumed:
+            new = f", and made {n_fits - n_resumed:,} more" if n_fits > n_resumed else ""
+            self.line(f"Reused {counted(n_resumed, 'fit')} from an earlier run{new}.")
+
+    def files(self, paths: Mapping[str, Path]) -> None:
+        """Print the paths of the files that were written, by their names."""
+        self.line()
+        for name, path in paths.items():
+            self.line(f"{name.capitalize()}:".ljust(2 + max(map(len, paths))) + str(path))
 
     def describe(self, problem: "Problem") -> None:
         """Print what was read: the rows, the task and the kinds of column."""

@@ -26,13 +26,13 @@ def print_settings(
     printer: Printer, summary: Summary, measure: Measure, data: SplitDataset, baseline: float
 ) -> None:
     """Print the two tables of the best settings, then the baseline and the summary's advice."""
-    settings = summary.settings[:_MAX_SETTINGS]
+    settings = [each for each in summary.settings[:_MAX_SETTINGS] if not each.is_dropped]
     trees = counted(int(settings[0].trees[-1]), "tree")
     labels = TableColumn("setting", [setting.label for setting in settings])
     title = f"{measure.name[0].upper()}{measure.name[1:]} with {trees}"
     if len(settings) < len(summary):
         title += f", for the best {len(settings)} of {len(summary):,} settings"
-    printer.table(title, [labels, *comparison_columns(summary[:_MAX_SETTINGS], measure)])
+    printer.table(title, [labels, *comparison_columns(summary[: len(settings)], measure)])
     printer.table("The effect of the number of trees", [labels, *_curve_columns(settings, measure)])
     printer.line()
     baseline_text = format_number(measure.shown(baseline))

@@ -11,6 +11,7 @@ from fastbag.cli.validation import SplitDataset, Validation
 from fastbag.data.problem import read_problem
 from fastbag.estimators import auto
 from fastbag.estimators.explaining import importance_on_training_set
+from fastbag.estimators.metrics import score_predictions
 from fastbag.evaluation.metrics import Predictions
 from fastbag.text import TableColumn, counted
 
@@ -60,7 +61,7 @@ def _score_or_nan(
     forest: auto.AutoForest, data: SplitDataset, scoring: str, predictions: list[Predictions]
 ) -> float:
     try:
-        return assessment.mean_score(forest, data, scoring, predictions)
+        return score_predictions(forest, data.dataset, scoring, predictions)
     except ValueError:  # For example, the Poisson deviance rejects a prediction of zero.
         return np.nan
 

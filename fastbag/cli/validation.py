@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastbag.cli.hyperparameters import parse_value
 from fastbag.data.dataset import Dataset
 from fastbag.data.problem import ColumnRoles, Problem
-from fastbag.evaluation.cross_validation import N_SPLITS, CrossValidation
+from fastbag.evaluation.cross_validation import N_SPLITS, CrossValidation, parse_folds
 from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.evaluation.splits import ValidationSplits
-from fastbag.kernels.layout import I64
+from fastbag.kernels.layout import I64, Array
 from fastbag.training.rare_levels import warn_of_ids, with_common_levels
 from fastbag.training.training_set import TrainingSet, number_groups
 
@@ -38,15 +40,17 @@ class Validation:
     argument: Any = N_SPLITS  # The number of splits, the test fraction or the group column.
     is_sorted: bool = False  # Whether `--order-by` was given.
     split_duplicates: bool = False
+    n_repeats: int = 1  # Of folds.
 
     @classmethod
     def parse(
         cls, text: str | None, roles: ColumnRoles, split_duplicates: bool = False
     ) -> "Validation":
-        """Parse the value of `--cv`, which is a number of folds or `KIND[:ARGUMENT]`."""
+        """Parse the value of `--cv`, which is `FOLDS[xREPEATS]` or `KIND[:ARGUMENT]`."""
         kind, _, suffix = (text or "auto").partition(":")
-        if kind.isdecimal() and not suffix:
-            kind, suffix = "folds", kind
+        n_repeats = 1
+        if not suffix and (folds := parse_folds(kind)):
+            kind, suffix, n_repeats = "folds", str(folds[0]), folds[1]
         argument = suffix if kind == "group" else parse_value(suffix)
         is_valid = {
             "auto": not suffix,
@@ -58,14 +62,14 @@ class Validation:
         }
         if not is_valid.get(kind):
             raise ValueError(
-                "--cv takes 2 or more folds, oob, holdout:0.3, time:3 or group:COLUMN, "
-                f'not "{text}".'
+                "--cv takes 2 or more folds, repeated folds such as 5x3, oob, holdout:0.3, time:3 "
+                f'or group:COLUMN, not "{text}".'
             )
         if roles.order_by and kind not in ("auto", "time", "holdout"):
             raise ValueError(
                 "--order-by needs --cv time:N or holdout:SHARE; the others ignore order."
             )
-        return cls(kind, argument or N_SPLITS, bool(roles.order_by), split_duplicates)
+        return cls(kind, argument or N_SPLITS, bool(roles.order_by), split_duplicates, n_repeats)
 
     def with_group(self, roles: ColumnRoles) -> ColumnRoles:
         """Return the roles with the column of `--cv group:COLUMN`, if any, as the group column."""
@@ -96,6 +100,18 @@ class Validation:
         kind = otherwise if kind == "auto" else kind
         if kind == "oob":
             return cv.out_of_bag()
-        if kind == "group" or cv.groups is not None:
-            return cv.group_folds(self.argument if kind == "folds" else N_SPLITS)
-        return cv.shuffled_folds(self.argument)
+        return cv.folds(self.argument if kind == "folds" else N_SPLITS, self.n_repeats)
+
+
+def groups_for_search(problem: Problem, data: SplitDataset) -> Array | None:
+    """Return the `groups` to pass to `SweepCV`.
+
+    They divide the rows as `data.splits.groups` does. But checkpoints are named after the labels,
+    so groups that come only from the file, or only from duplicates, keep their original labels.
+    """
+    if data.splits.groups is None:
+        # Out of bag, a group for each row stops `SweepCV` from grouping duplicates itself.
+        return np.arange(data.dataset.n_rows) if data.splits.out_of_bag else None
+    if problem.groups is None:
+        return data.duplicates
+    return problem.groups if data.duplicates is None else data.splits.groups

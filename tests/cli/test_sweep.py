@@ -14,7 +14,7 @@ import pytest
 from sklearn.model_selection import KFold, cross_val_score
 
 from fastbag import RandomForestRegressor
-from fastbag.cli import sweep
+from fastbag.cli import cluster
 from fastbag.data.tables.writing import as_csv
 from fastbag.datasets import RED_WINE
 from fastbag.plots.drawing import fonts_for
@@ -123,7 +123,7 @@ def test_a_mistake_gives_one_line_before_any_work(cli, options, cause):
 
 
 def test_an_unreachable_scheduler_is_an_error(cli, monkeypatch):
-    monkeypatch.setattr(sweep, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))
         status, _, err = cli("sweep", "--dask", f"tcp://127.0.0.1:{ours.getsockname()[1]}")
