@@ -18,7 +18,7 @@ from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS
 from benchmarks.options import OPTIONS
 from benchmarks.test_explaining import EXPLAINED
 from benchmarks.test_reading import AWKWARD
-from benchmarks.test_sweeps import SCORERS
+from benchmarks.test_sweeps import RACED_TABLES, SCORERS
 from benchmarks.workloads import DEFAULTS_TABLES, PREDICTED, SERIAL_TABLES, WORKLOADS
 
 ROOT = Path(__file__).parent.parent
@@ -140,6 +140,14 @@ def pair_rows(works):
             yield [words, cells[0], f"{other} {cells[1]}", ratio_text(speedup(results, other))]
 
 
+def race_rows(works):
+    for name in RACED_TABLES:
+        if raced := works[f"race {name}"].get("fastbag"):
+            seconds = raced["full_seconds"], raced["seconds"]
+            ratio = ratio_text(seconds[0] / seconds[1])
+            yield [table_name(name), *map(duration, seconds), ratio, f"{raced['gap']:.1f}"]
+
+
 def serial_rows(works):
     for name in SERIAL_TABLES:
         results = [works[f"serial {task} {name}"] for task in ("fit", "predict", "sweep", "tune")]
@@ -202,6 +210,9 @@ def scale_rows(works):
         ),
         "400 candidates by the slowest of AUC, F1 and their kin, over accuracy": lambda: (
             f"{max(ours(f'scorer {name}') for name in SCORERS) / ours('scorer accuracy'):.2f}×"
+        ),
+        "Those candidates by accuracy with a class of one row, over without it": lambda: ratio(
+            "accuracy a class of one row", "accuracy two classes"
         ),
         "Peak memory of `fastbag predict`, at most, on the awkward files": lambda: (
             f"{max(ours(f'capped {name}', 'megabytes') for name in AWKWARD)} MB"
@@ -269,6 +280,11 @@ def write_figures(works, machine):
             table(["Work", *libraries[:2], "Ratio"], [*option_rows(works)]),
             "### Sweeps, single rows and explanations",
             table(["Work", "fastbag", "Other", "Ratio"], [*pair_rows(works)]),
+            "### Races of 40 settings",
+            table(
+                ["Table", "Full sweep", "Race", "Ratio", "Winner's gap, in standard errors"],
+                [*race_rows(works)],
+            ),
             "### Serial share",
             table(
                 ["Table", "Fit", "Predict", "Sweep", "AutoForest", "*Projected* fit on 16 cores"],

@@ -6,12 +6,16 @@ import timeit
 import numpy as np
 import pytest
 
+from benchmarks.measuring import call_and_error
 from benchmarks.steps import STEPS, forest
 
 
 @pytest.mark.parametrize("name", STEPS)
 def test_step(timed, settings, name):
-    assert timed(f"step {name}", "fastbag", STEPS[name](settings), rounds=7) is not None
+    call, error = call_and_error(STEPS[name](settings))
+    result = timed(f"step {name}", "fastbag", call, rounds=7)
+    assert result is not None
+    assert error is None or 0 <= error(result) < np.inf
 
 
 COLUMNS = {

@@ -1,14 +1,18 @@
-"""SweepCV against GridSearchCV over scikit-learn's forest."""
+"""SweepCV against GridSearchCV over scikit-learn's forest, and races against full sweeps."""
 
+import statistics
+import timeit
+
+import numpy as np
 import pytest
 from sklearn import ensemble
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.preprocessing import OrdinalEncoder
 
 import fastbag
 from benchmarks.libraries import THREADS
-from benchmarks.workloads import read_table
+from benchmarks.workloads import WORKLOADS, read_table
 
 GRID = {
     "n_estimators": [10, 20, 50, 100, 200],
@@ -16,6 +20,7 @@ GRID = {
     "max_samples": [0.5, 1.0],
 }
 SCORERS = ("roc_auc", "average_precision", "f1", "f1_macro", "balanced_accuracy")
+RACED_TABLES = ("wine", "phoneme", "pendigits", "california")
 SEARCH = {"cv": 3, "refit": False, "n_jobs": THREADS}
 
 
@@ -72,3 +77,38 @@ def test_scorers(timed, settings, scoring):
     search = fastbag.SweepCV(model, grid, scoring=scoring, **{**SEARCH, "cv": 5})
     timed(f"scorer {scoring}", "fastbag", lambda: search.fit(X, y > 5), rounds=9)
     assert search.best_score_ > 0.5
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize("classes", ["two classes", "a class of one row"])
+def test_accuracy_with_a_rare_class(timed, settings, classes):
+    X, y = read_table("wine", settings)
+    labels = np.where(np.arange(len(y)) < (classes != "two classes"), 2, y > 5)
+    grid = {"n_estimators": range(1, 101), "max_depth": [1, 5, 12, None]}
+    search = fastbag.SweepCV(fastbag.RandomForestClassifier(random_state=0), grid, **SEARCH)
+    timed(f"accuracy {classes}", "fastbag", lambda: search.fit(X, labels), rounds=9)
+    assert search.best_score_ > 0.5
+
+
+SEPARATE_FITS = {
+    "max_features": [1, 2, 3, 5],
+    "min_samples_leaf": [1, 2, 4, 8, 16],
+    "max_samples": [0.5, None],
+}
+
+
+@pytest.mark.parametrize("name", RACED_TABLES)
+def test_race(benchmark, timed, load, settings, name):
+    """40 settings that share no fit. The winner's gap is in standard errors of the full sweep."""
+    load(name)
+    X, y = read_table(name, settings)
+    kind = "Classifier" if WORKLOADS[name].classifies else "Regressor"
+    model = getattr(fastbag, f"RandomForest{kind}")(random_state=0)
+    options = {**SEARCH, "cv": KFold(5, shuffle=True, random_state=0)}
+    full, raced = (fastbag.SweepCV(model, SEPARATE_FITS, race=r, **options) for r in (False, True))
+    timed(f"race {name}", "fastbag", lambda: raced.fit(X, y), rounds=1)
+    seconds = timeit.repeat(lambda: full.fit(X, y), number=1, repeat=3 if benchmark.enabled else 1)
+    [winner] = [row for row in full.summary() if row["params"] == raced.best_params_]
+    gap = -winner["difference"] and -winner["difference"] / winner["standard_error"]
+    benchmark.extra_info.update(full_seconds=statistics.median(seconds), gap=abs(gap))
+    assert raced.best_score_ == winner["score"]
