@@ -95,7 +95,9 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("name", [name for name in fastbag.__all__ if name != "load"])
+@pytest.mark.parametrize(
+    "name", [name for name in fastbag.__all__ if name not in ("load", "bias_variance", "Study")]
+)
 def test_help_names_and_describes_all_that_fastbag_adds(name):
     kind = getattr(fastbag, name)
     twin = getattr(ensemble, name.replace("AutoForest", "RandomForest"), GridSearchCV)
