@@ -16,6 +16,7 @@ import tarfile
 import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 
@@ -69,6 +70,16 @@ def baseline_folder(root, revision):
                 files.extractall(Path(partial, "complete"), filter="data")
             Path(partial, "complete").rename(folder)
     return folder
+
+
+@contextmanager
+def processes_using(folders, workloads=(), scale=1.0):
+    """Yield a process for each of two folders with a fastbag, and the futures of their `load`."""
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
+        sides = [first, second]
+        pairs = zip(sides, folders, strict=True)
+        yield sides, [side.submit(measuring.load, path, workloads, scale) for side, path in pairs]
 
 
 def timed_pairs(sides, name, rounds):
@@ -139,12 +150,8 @@ def overall_status(steps):
 
 def compare(folders, options, parser):
     """Print each step's results as they come, and return them by the step's name."""
-    spawn, steps = multiprocessing.get_context("spawn"), {}
-    with ProcessPoolExecutor(1, spawn) as old, ProcessPoolExecutor(1, spawn) as new:
-        loads = [
-            side.submit(measuring.load, folder, options.workload, options.scale)
-            for side, folder in zip((old, new), folders, strict=True)
-        ]
+    steps = {}
+    with processes_using(folders, options.workload, options.scale) as (sides, loads):
         known = loads[1].result()
         if unknown := [name for name in options.only or () if name not in known]:
             parser.error(f'there is no step "{unknown[0]}". The steps are: {", ".join(known)}')
@@ -152,7 +159,7 @@ def compare(folders, options, parser):
             if error := loads[0].exception():
                 steps[name] = {"skipped": repr(error)}
             else:
-                steps[name] = compare_step([old, new], name, options)
+                steps[name] = compare_step(sides, name, options)
             print(f"{name:15} {describe(steps[name])}", flush=True)
     return steps
 

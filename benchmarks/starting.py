@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from benchmarks.compare import ROOT, paired_ratios, processes_using, step_names
+from benchmarks.compare import ROOT, median_ratio, processes_using, timed_pairs
 
 ROUNDS = 15
 WINE = ROOT / "fastbag" / "datasets" / "winequality-red.csv"
@@ -84,9 +84,9 @@ def main():
         pairs["With no machine code, the first `fastbag sweep`, against the second"] = [
             seconds_of([*SWEEP, out], folder, PYTHONPATH=str(plain)) for out in "ab"
         ]
-        with processes_using(plain, built) as sides:
-            steps = sides[1].submit(step_names).result()
-            ratios = [median(paired_ratios(sides, step, 1.0, 2 * ROUNDS + 1)) for step in steps]
+        with processes_using([plain, built]) as (sides, loads):
+            steps = loads[1].result()
+            ratios = [median_ratio(timed_pairs(sides, step, 2 * ROUNDS + 1)) for step in steps]
         if any((built / "fastbag").rglob("__pycache__/*.nbc")):
             sys.exit("The install compiled on first use, so these figures would mislead.")
     rows = [[name, *map(duration, (a, b)), f"{a / b:.2f}"] for name, (a, b) in pairs.items()]

@@ -51,6 +51,7 @@ def collect_settings(
     tree_effects = replicate_columns(TREE_EFFECTS, N_TREE_EFFECTS)
     overlap = replicates.get(OVERLAP, 1 / max(len(by_split) - 1, 1))  # The default is k-fold's.
     comparable = comparable_candidates(results, name)
+    dropped_at = results.get("dropped_at", np.zeros(len(candidates)))
 
     def seed_range(by_trees: list[list[int]]) -> F64 | None:
         table = by_seed if len(by_seed) else means[None]
@@ -85,7 +86,7 @@ def collect_settings(
             floor=results.get("error_floor", unknown)[largest].mean(),
             trees_to_floor=results.get("trees_to_floor", unknown)[largest].mean(),
             seed_range=seed_range([by_trees[n] for n in trees]),
-            is_dropped="dropped_at" in results and bool(results["dropped_at"][index]),
+            is_dropped=bool(dropped_at[index] and np.isnan(scores[-1])),
         )
         settings.append(setting)
     scores = np.array([setting.score for setting in settings])

@@ -61,20 +61,18 @@ def find_standings(
         few, now = group.candidates[half].n_trees, group.candidates[full].n_trees
         most = max(whole.candidates[index].n_trees for index in indices)
         factor = (1 / now - 1 / most) / (1 / few - 1 / now) if few < now else 0.0
-        score, errors = (
-            scores[:, full],
-            [floors[:, full] + variances[:, full] / n for n in (now, most)],
-        )
+        score = scores[:, full]
+        error_now, final_error = (floors[:, full] + variances[:, full] / n for n in (now, most))
         with np.errstate(invalid="ignore"):
             extrapolated = score + np.nan_to_num(factor * (score - scores[:, half]))
-            ratio = np.nan_to_num(errors[1] / errors[0], nan=1)
-        if np.isnan(errors[1]).any():
+            ratio = np.nan_to_num(final_error / error_now, nan=1)
+        if np.isnan(final_error).any():
             expected = Standing(score, by_block[:, full])
         elif rescale:
             extrapolated = rescale(score, ratio)
             expected = Standing(extrapolated, by_block[:, full])
         else:
-            expected = Standing(np.where(np.isnan(score), np.nan, -errors[1]), np.empty(0))
+            expected = Standing(np.where(np.isnan(score), np.nan, -final_error), np.empty(0))
         first.append(expected)
         second.append(Standing(extrapolated, by_block[:, full]))
     return [first, second]
