@@ -10,6 +10,7 @@ import pytest
 from benchmarks.libraries import AT_DEFAULTS, LIBRARIES, PEERS, Contender
 from benchmarks.workloads import DEFAULTS_TABLES, PREDICTED, WORKLOADS, Workload
 
+MAX_ONNX_NODES = 15_000_000  # With the forest of flights, which has more, a run takes 17 GB.
 COMPARISONS = [
     (name, library)
     for name in WORKLOADS
@@ -53,6 +54,8 @@ def fitted(load):
         data = load(name, library)
         if library == "onnxruntime":
             source = fitted(name, "scikit-learn")
+            if sum(tree.tree_.node_count for tree in source.model) > MAX_ONNX_NODES:
+                pytest.skip("the forest is too large to convert to ONNX")
             converted, rows = source.in_onnx(data.X_test), (data.X_test, data.y_test)
             assert converted.error(*rows) == pytest.approx(source.error(*rows), rel=0.02)
             return converted
