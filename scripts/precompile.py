@@ -33,6 +33,7 @@ from fastbag.model.file.packing import pack_forest
 from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
+from fastbag.model.row_blocks import RowBlocks
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.memory import n_jobs_within_memory
 from fastbag.training.folds import out_of_bag_fold
@@ -93,6 +94,7 @@ def use_forests() -> None:
     wide = sparse.hstack([SPARSE, sparse.csr_array((len(X), 1000))], format="csr")
     forest.leaves(wide, 1)
     forest.mean(wide, 1)
+    RowBlocks(wide, depths=np.array([1000]))[slice(0, len(X))]  # Only deep trees transpose it.
 
 
 def use_gini_grower() -> None:
