@@ -73,9 +73,8 @@ class OutputFolder:
             return
         path, folder = model_path.resolve(), folder.resolve()
         names = ("", self._manifest_name, CHECKPOINT, *self._names)
-        reserved = {
-            str(folder / name).casefold() for name in names
-        }  # File systems may ignore case.
+        # File systems may ignore case.
+        reserved = {str(folder / name).casefold() for name in names}
         if str(path).casefold() in reserved or path.is_relative_to(folder / CHECKPOINT):
             raise FileExistsError(
                 f"{model_path} is where the sweep keeps its results. Choose another --save."

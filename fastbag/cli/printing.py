@@ -1,11 +1,12 @@
 """Print lines and tables. Users' text is never interpreted as markup or as control codes."""
 
+import math
 import sys
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -76,3 +77,12 @@ class Printer:
             by_kind[kind].append(name)
         for kind, names in sorted(by_kind.items()):
             self.line(f"  {counted(len(names), f'{kind} column')}: {join_names(names, _MAX_NAMES)}")
+
+
+def without_nan(value: Any) -> Any:
+    """Return nested dicts and lists with None in place of NaN and infinity, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: without_nan(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

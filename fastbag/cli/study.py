@@ -1,7 +1,6 @@
 """`fastbag study`: compare families of ensembles over many table files."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from fastbag.cli.cluster import dask_backend
 from fastbag.cli.interruption import reporting_interruption
 from fastbag.cli.options import StudyOptions
 from fastbag.cli.output_folder import CHECKPOINT, Manifest, OutputFolder, describe_file
-from fastbag.cli.printing import Printer
+from fastbag.cli.printing import Printer, without_nan
 from fastbag.cli.validation import Validation, groups_for_search
 from fastbag.data.problem import ColumnRoles, read_problem
 from fastbag.plots import studies as plots
@@ -67,7 +66,7 @@ def run(options: StudyOptions) -> None:
     _print_results(printer, study)
     printer.files(written)
     if options.as_json:
-        print(json.dumps(_without_nan(_as_json(study, written))))
+        print(json.dumps(without_nan(_as_json(study, written))))
 
 
 def _name_tables(paths: Sequence[Path]) -> dict[str, Path]:
@@ -180,12 +179,3 @@ def _as_json(study: Study, files: dict[str, Path]) -> dict[str, Any]:
         "friedman_test": study.friedman_test(),
         "files": {name: str(path) for name, path in files.items()},
     }
-
-
-def _without_nan(value: Any) -> Any:
-    """Return nested dicts and lists with None in place of NaN and infinity, which JSON lacks."""
-    if isinstance(value, dict):
-        return {key: _without_nan(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_nan(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.cli.assessment import Assessment, baseline_name, report_baseline_test, task_metrics
-from fastbag.cli.printing import Printer
+from fastbag.cli.printing import Printer, without_nan
 from fastbag.cli.validation import SplitDataset
 from fastbag.data.problem import Problem
 from fastbag.evaluation.metrics import Predictions, confusion_matrix
@@ -95,7 +95,7 @@ def _report_classification(
         printer.table("Confusion matrix, with a column for each predicted class", columns)
     return {
         "accuracy": metrics["accuracy"],
-        "auc": _finite_or_none(metrics["AUC"]),
+        "auc": without_nan(metrics["AUC"]),
         "classes": classes.tolist(),
         "confusion_matrix": confusion.tolist(),
     }
@@ -117,11 +117,6 @@ def as_json(problem: Problem, search: SweepCV, summary: Summary, baseline: float
         "best_score": search.best_score_,
         "cheapest_params": summary.cheapest["params"],
         "edges": summary.edges,
-        "baseline_score": _finite_or_none(baseline),
-        "error_floor": _finite_or_none(getattr(search, "error_floor_", np.nan)),
+        "baseline_score": without_nan(baseline),
+        "error_floor": without_nan(getattr(search, "error_floor_", np.nan)),
     }
-
-
-def _finite_or_none(value: float) -> float | None:
-    """Return None in place of NaN and infinity, which JSON lacks."""
-    return float(value) if np.isfinite(value) else None

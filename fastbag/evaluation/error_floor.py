@@ -10,6 +10,7 @@ import numpy as np
 
 from fastbag.data.arrays import slices
 from fastbag.data.outputs import Outputs
+from fastbag.evaluation.metrics import as_value_vectors
 from fastbag.evaluation.predictions import RunningMean
 from fastbag.kernels.layout import F64
 from fastbag.kernels.statistics.curves import CurveTargets, RunningSums
@@ -44,7 +45,7 @@ def estimate_floor(
 
     def measure_errors(block: slice) -> None:
         means = sums.take(rows[block], axis=1) / counts[block, None]
-        errors[:, block] = ((means - _value_vectors(targets[block], outputs)) ** 2).sum(axis=-1)
+        errors[:, block] = ((means - as_value_vectors(outputs, targets[block])) ** 2).sum(axis=-1)
 
     blocks = slices(len(rows), _BLOCK_ROWS // len(sums) + 1)
     map_threads(measure_errors, blocks, n_jobs, sums.size * _STEPS_PER_SUM)
@@ -59,16 +60,9 @@ def estimate_floor(
 def floor_of_members(mean: RunningMean, truth: CurveTargets, outputs: Outputs) -> ErrorFloor:
     """Return the error floor of any members, from a mean that has kept their `scatter`."""
     is_predicted = mean.counts > 0
-    errors = ((mean.means() - _value_vectors(truth.targets, outputs)) ** 2).sum(axis=-1)
+    errors = ((mean.means() - as_value_vectors(outputs, truth.targets)) ** 2).sum(axis=-1)
     member_errors = np.where(is_predicted, mean.scatter + mean.counts * errors, 0)
     running = RunningSums(
         mean.sums[None], member_errors[None, :, None], mean.counts.astype(np.int32)
     )
     return estimate_floor(running, truth, outputs, n_jobs=1)
-
-
-def _value_vectors(targets: F64, outputs: Outputs) -> F64:
-    """Return regression targets as they are, and classes one-hot. An unknown class is all 0."""
-    if not outputs.classes:
-        return targets
-    return (targets[:, :, None] == np.arange(outputs.n_values)).any(axis=1)

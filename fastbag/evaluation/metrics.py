@@ -28,12 +28,13 @@ class Predictions(NamedTuple):
 
 
 def as_value_vectors(outputs: Outputs, targets: F64) -> F64:
-    """Return encoded targets as an (n_rows, n_values) array, with the classes one-hot."""
+    """Return encoded targets as an (n_rows, n_values) array, with the classes one-hot.
+
+    An unknown class is all 0.
+    """
     if not outputs.classes:
         return targets
-    one_hot = np.zeros((len(targets), outputs.n_values))
-    np.put_along_axis(one_hot, targets.astype(np.intp), 1, axis=1)
-    return one_hot
+    return (targets[:, :, None] == np.arange(outputs.n_values)).any(axis=1).astype(np.float64)
 
 
 def squared_losses(outputs: Outputs, targets: F64, means: F64) -> F64:

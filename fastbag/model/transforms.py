@@ -138,6 +138,7 @@ TRANSFORMS = (
     Transform("shrinkage", _ForestTransformer.shrink),
 )
 _DEFAULTS = TreeSettings()
+_AFTER_GROWING = [step.parameter for step in TRANSFORMS if step.loosest is None]
 
 
 def transform_values(settings: TreeSettings) -> tuple[Any, ...]:
@@ -174,13 +175,13 @@ def transform(forest: Forest, current: TreeSettings, wanted: TreeSettings) -> Fo
 
 def as_grown(settings: TreeSettings) -> TreeSettings:
     """Return the settings with the transforms that come after growing turned off."""
-    later = [step.parameter for step in TRANSFORMS if step.loosest is None]
-    return replace(settings, **{name: getattr(_DEFAULTS, name) for name in later})
+    return replace(settings, **{name: getattr(_DEFAULTS, name) for name in _AFTER_GROWING})
 
 
 def is_pruned(settings: TreeSettings) -> bool:
     """Return whether trees with these settings are pruned after they are grown."""
-    return settings.max_leaf_nodes is not None or settings.ccp_alpha != 0
+    pruning = (name for name in _AFTER_GROWING if name != "shrinkage")
+    return any(getattr(settings, name) != getattr(_DEFAULTS, name) for name in pruning)
 
 
 def shared_settings(candidates: Sequence[TreeSettings]) -> TreeSettings:

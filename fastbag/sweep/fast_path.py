@@ -16,7 +16,6 @@ from sklearn.pipeline import Pipeline
 
 from fastbag.estimators.fitting import BaggedEnsemble, fit_settings, input_reader
 from fastbag.estimators.validation import read_y
-from fastbag.model.tree_settings import TreeSettings
 from fastbag.sweep import keys
 from fastbag.sweep.fingerprint import (
     canonical_matrix,
@@ -25,7 +24,7 @@ from fastbag.sweep.fingerprint import (
     fit_digest,
     resolved_settings_digest,
 )
-from fastbag.sweep.grid import NESTED_TREE_PARAMS
+from fastbag.sweep.grid import NESTED_DEFAULTS
 from fastbag.sweep.job import Job, Outcome, Rows, Sweep
 from fastbag.sweep.replicates import ReplicateScores
 from fastbag.sweep.scoring import GroupScorer, ScoredRows
@@ -126,10 +125,8 @@ class SplitCache:
         key = (job.group_index, job.seed_offset, sweep.n_jobs)
         if found := self._configured.get(key):
             return found
-        estimator, first = (
-            sweep.make_estimator(job),
-            sweep.candidate_groups[job.group_index].candidates[0],
-        )
+        estimator = sweep.make_estimator(job)
+        first = sweep.candidate_groups[job.group_index].candidates[0]
         model = configure(split_pipeline(estimator)[1], first.params)
         found = estimator, model, replace(fit_settings(model), verbose=sweep.show_tree_progress)
         if not isinstance(estimator, Pipeline) and isinstance(model.random_state, Integral):
@@ -184,9 +181,8 @@ class FastPathJob:
 
     def first_member_digest(self) -> str:
         """Fit one member with the nested parameters at their defaults, and return its digest."""
-        defaults = {name: getattr(TreeSettings(), name) for name in NESTED_TREE_PARAMS}
         quiet = self._trainer.with_settings(replace(self._trainer.settings, verbose=0))
-        model = shared_trainer(quiet, [defaults], 1)[0].fit_model()
+        model = shared_trainer(quiet, [NESTED_DEFAULTS], 1)[0].fit_model()
         gains = [] if model.forest is None else model.forest.split_gains()  # Pruning uses them.
         return fingerprint([model.members.mean(self.scored_rows[""].X, 1), gains])
 

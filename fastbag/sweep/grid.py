@@ -17,6 +17,7 @@ from fastbag.sweep.wrappers import Params, configure, find_models
 
 MAX_CANDIDATES = 1_000_000
 NESTED_TREE_PARAMS = tuple(step.parameter for step in TRANSFORMS)
+NESTED_DEFAULTS = {name: getattr(TreeSettings(), name) for name in NESTED_TREE_PARAMS}
 _NESTED = ("n_estimators", *NESTED_TREE_PARAMS)
 _SCALARS = (str, int, float, np.generic)
 
@@ -69,19 +70,17 @@ class CandidateGroup(NamedTuple):
         """
         own = self.estimator.get_params()
         common = {name: own[self.prefix + full] for name, full in self.nested_names.items()}
+        defaults = {name: _literal(NESTED_DEFAULTS[name]) for name in sorted(NESTED_DEFAULTS)}
         names = []
         for params in self.tree_params:
-            values = {name: _literal(value) for name, value in (common | params).items()}
-            changed = [n for n in NESTED_TREE_PARAMS if values.get(n, _DEFAULTS[n]) != _DEFAULTS[n]]
-            names.append(", ".join(f"{name}={values[name]}" for name in sorted(changed)))
+            values = defaults | {name: _literal(value) for name, value in (common | params).items()}
+            changed = [name for name in defaults if values[name] != defaults[name]]
+            names.append(", ".join(f"{name}={values[name]}" for name in changed))
         return names
 
 
 def _literal(value: Any) -> str:
     return repr(value.item() if isinstance(value, np.generic) else value)
-
-
-_DEFAULTS = {name: _literal(getattr(TreeSettings(), name)) for name in NESTED_TREE_PARAMS}
 
 
 def list_candidates(grid: Any, n_iter: int | None = None, random_state: Any = None) -> list[Params]:

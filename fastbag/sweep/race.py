@@ -1,7 +1,7 @@
 """Race the candidate groups of a sweep: score few trees of each, and more only of the leaders.
 
 Each round is a sweep of its own with smaller forests, so it can use any scorer, a checkpoint and
-workers. The constants were chosen on `test_race` in benchmarks/test_sweeps.py.
+workers. `test_race` in benchmarks/test_sweeps.py measures the effect of the constants.
 """
 
 import math

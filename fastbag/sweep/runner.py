@@ -77,10 +77,8 @@ class _ResumedSweep:
 
     def _finish(self, task: Task, outcome: Outcome) -> None:
         job, sweep = task.job, self._sweep
-        group, indices = (
-            sweep.candidate_groups[job.group_index],
-            task.missing(sweep, outcome.inputs),
-        )
+        group = sweep.candidate_groups[job.group_index]
+        indices = task.missing(sweep, outcome.inputs)
         fits = [fit for fit in self._stored.pop(job) if fit.outcome.inputs == outcome.inputs]
         if indices:
             fits.append(self._checkpoint.save(job, indices, outcome))

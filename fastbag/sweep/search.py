@@ -109,7 +109,7 @@ class SweepCV(SweepReportMixin, GridSearchCV):
     checkpoint : str or path-like, default=None
         A folder in which to store the scores of each fit as soon as it finishes. A later sweep
         checks that it would get the same, and then scores only the candidates that the folder
-        lacks, even if its grid is another. Different sweeps can share a folder.
+        lacks, even if the grid has changed. Different sweeps can share a folder.
     race : bool, default=False
         Score a few trees of every fit first, and grow more only for the leading settings. The
         candidates that this leaves unscored get NaN. With several scorers, the one that `refit`

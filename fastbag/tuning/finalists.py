@@ -79,10 +79,8 @@ def all_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     if race.out_of_bag and not validation.scorer:
         errors = validation.average(mask, expected_losses(validation, mask, means, excess))
         tried = sorted({0, *errors.argsort()[:_N_SHRINKAGES]})
-    calibrators, unscored = (
-        _calibrators(validation, mask, means[0]),
-        unscored_finalist(race, candidate),
-    )
+    calibrators = _calibrators(validation, mask, means[0])
+    unscored = unscored_finalist(race, candidate)
 
     def with_shrinkage(k: int) -> list[Finalist]:
         shrunk = unscored._replace(shrinkage=race.shrinkages[k], mask=mask, means=means[k])
