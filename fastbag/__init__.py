@@ -1,9 +1,9 @@
 """Exact bagged trees and random forests, compiled and parallel.
 
 `RandomForest*`, `ExtraTrees*` and `Bagging*` stand in for scikit-learn's classes, and read raw
-frames. `AutoForest*` tune themselves, `SweepCV` scores a grid from few fits, and `load` reads what
-`model.save` wrote. `Study` compares ensembles over many tables, and `bias_variance` splits their
-error into its parts.
+frames. `BaggedBoosting*` average boosted trees, and `AutoForest*` tune a forest and blend it with
+those. `SweepCV` scores a grid from few fits, and `load` reads what `model.save` wrote. `Study`
+compares ensembles over many tables, and `bias_variance` splits their error into its parts.
 """
 
 from importlib import import_module
@@ -14,6 +14,7 @@ from fastbag.compat import pickled_classes
 if TYPE_CHECKING:
     from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
     from fastbag.estimators.bagging import BaggingClassifier, BaggingRegressor
+    from fastbag.estimators.boosting import BaggedBoostingClassifier, BaggedBoostingRegressor
     from fastbag.estimators.extra_trees import ExtraTreesClassifier, ExtraTreesRegressor
     from fastbag.estimators.forests import RandomForestClassifier, RandomForestRegressor
     from fastbag.estimators.loading import load
@@ -25,6 +26,8 @@ __version__ = "0.3.0"
 __all__ = [
     "AutoForestClassifier",
     "AutoForestRegressor",
+    "BaggedBoostingClassifier",
+    "BaggedBoostingRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
     "ExtraTreesClassifier",
@@ -41,6 +44,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "estimators.auto": ["AutoForestClassifier", "AutoForestRegressor"],
     "estimators.bagging": ["BaggingClassifier", "BaggingRegressor"],
+    "estimators.boosting": ["BaggedBoostingClassifier", "BaggedBoostingRegressor"],
     "estimators.extra_trees": ["ExtraTreesClassifier", "ExtraTreesRegressor"],
     "estimators.forests": ["RandomForestClassifier", "RandomForestRegressor"],
     "estimators.loading": ["load"],

@@ -36,6 +36,8 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.row_blocks import RowBlocks
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.memory import n_jobs_within_memory
+from fastbag.training.boosting.learner import BoostingLearner
+from fastbag.training.boosting.settings import BoostingSettings
 from fastbag.training.folds import out_of_bag_fold
 from fastbag.training.growing import TreeLearner
 from fastbag.training.sampling import SamplingSettings
@@ -97,6 +99,11 @@ def use_forests() -> None:
     RowBlocks(wide, depths=np.array([1000]))[slice(0, len(X))]  # Only deep trees transpose it.
 
 
+def use_boosting() -> None:
+    settings = FitSettings(BoostingLearner(BoostingSettings(3)), replace(SAMPLING, n_folds=5))
+    Trainer(TrainingSet.of(table(X)), replace(settings, n_jobs=1)).train()
+
+
 def use_gini_grower() -> None:
     """Fit enough trees for the Gini grower to be chosen."""
     fit(table(X, n_classes=3))
@@ -110,6 +117,7 @@ WORKLOADS: list[Callable[[], Any]] = [
     partial(fit, table(X), splitter="random"),
     use_gini_grower,
     partial(fit, table(SPARSE)),
+    use_boosting,
 ]
 
 

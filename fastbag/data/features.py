@@ -9,12 +9,17 @@ from scipy import sparse
 from fastbag.data import arrays, nonzeros
 from fastbag.data.arrays import EncodedX, as_matrix, dense_matrix, readonly
 from fastbag.data.nonzeros import as_csr, sparse_matrix
-from fastbag.data.ranking import as_rank_rows, rank_columns
+from fastbag.data.ranking import as_rank_rows, rank_columns, sort_columns
 from fastbag.data.schema import Schema
+from fastbag.kernels.growing.boosting.grow import SortedColumns
 from fastbag.kernels.layout import I64, RankTiles
 from fastbag.kernels.matrix import DenseMatrix, Matrix
 from fastbag.kernels.ranking.rank_rows import RankRows
 from fastbag.kernels.splitters.sparse.entries import SparseRanks
+from fastbag.parallel.memory import WORKING_SHARE, require_memory
+
+_MAX_SORTED_CELLS = 4_000_000_000  # A traversal numbers the cells in 32 bits.
+_BYTES_PER_SORTED_CELL = 24  # While sorting: X by rows and by columns, its ranks and its order.
 
 
 class RankedFeatures(NamedTuple):
@@ -32,6 +37,7 @@ class Features:
         self.schema, self.X = schema, X
         self._ranked: dict[bool, RankedFeatures] = {}
         self._rank_rows: list[RankRows | None] = []  # Empty until they are computed.
+        self._sorted_columns: SortedColumns | None = None
         self._lock = threading.Lock()
 
     def ranked(self, n_jobs: int | None, best_splits: bool = True) -> RankedFeatures:
@@ -59,6 +65,25 @@ class Features:
                 else:
                     self._rank_rows.append(None)
             return self._rank_rows[0]
+
+    def sorted_columns(self, n_jobs: int | None) -> SortedColumns:
+        """Return X in the form that boosting reads, which is dense even if X is sparse."""
+        n_rows, n_features = self.X.shape
+        if self._sorted_columns is None:
+            arrays.check_limit(n_rows * n_features, _MAX_SORTED_CELLS, "cells for boosting")
+            require_memory(
+                n_rows * n_features * _BYTES_PER_SORTED_CELL,
+                "Boosting sorts a dense copy of X",
+                "Use fewer rows or columns, or a forest.",
+                WORKING_SHARE,
+            )
+        tiles = self.ranked(n_jobs).ranks
+        with self._lock:
+            if self._sorted_columns is None:
+                X = as_matrix(self.X)
+                ranks = tiles.ranks if isinstance(tiles, RankTiles) else rank_columns(X, n_jobs)
+                self._sorted_columns = sort_columns(X, ranks, n_jobs)
+            return self._sorted_columns
 
     def _rank(self, n_jobs: int | None, best_splits: bool) -> RankedFeatures:
         n_rows, n_features = self.X.shape

@@ -23,7 +23,7 @@ from fastbag.estimators.to_sklearn import sklearn_forest
 from fastbag.estimators.tree import LazyTrees, as_configured
 from fastbag.estimators.validation import read_y
 from fastbag.evaluation.curves import compute_error_curve
-from fastbag.evaluation.predictions import running_means
+from fastbag.evaluation.predictions import blend_means, running_means
 from fastbag.export.onnx import to_onnx
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.model.fitted import FittedModel
@@ -72,17 +72,19 @@ class Ensemble(
     def _encode_to_predict(self, X: RawX) -> EncodedX:
         """Encode X for a single pass through all members."""
         model = self._fitted
-        return model.schema.encode(X, type(self).__name__, model.forest is not None, self.n_jobs)
+        return model.schema.encode(X, type(self).__name__, model.is_compiled, self.n_jobs)
 
     def _staged_means(self, X: RawX) -> Iterator[F64]:
-        stages = running_means(self._fitted.members, self._encode(X), self.n_jobs)
-        return (self._fitted.calibrated(stage.means()) for stage in stages)
+        model, X = self._fitted, self._encode(X)
+        boosted = blend_means(model, X, self.n_jobs)
+        stages = running_means(model.members, X, self.n_jobs)
+        return (model.calibrated(stage.means(), boosted) for stage in stages)
 
     @with_parameters
     def predict(self, X: RawX) -> Array:
         """Predict the members' mean, or the class with the highest mean probability.
 
-        An AutoForest calibrates the mean first.
+        An AutoForest first blends the mean with that of its boosted members, and calibrates it.
 
         Returns
         -------
@@ -132,8 +134,9 @@ class Ensemble(
 
         Returns
         -------
-        ndarray of shape (n_samples, n_estimators)
-            Node indices, counted from each tree's root.
+        ndarray of shape (n_samples, n_trees)
+            Node indices, counted from each tree's root. Bagged boosting lists the trees of one
+            member after another. An AutoForest lists those of its forest.
         """
         return self._fitted.members.leaves(self._encode_to_predict(X), self.n_jobs)
 
@@ -145,7 +148,7 @@ class Ensemble(
         -------
         indicator : sparse matrix of shape (n_samples, n_nodes)
             Non-zero where a row passes through a node, for the nodes of all trees.
-        n_nodes_ptr : ndarray of shape (n_estimators + 1,)
+        n_nodes_ptr : ndarray of shape (n_trees + 1,)
             The first column of each tree.
         """
         visits, starts = self._fitted.members.decision_paths(self._encode(X), self.n_jobs)

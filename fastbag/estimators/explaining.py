@@ -39,9 +39,9 @@ class ExplanationMixin(ABC):
         """Compute each input column's contribution to each prediction.
 
         These are the exact values of path-dependent TreeSHAP (Lundberg et al., 2020). Together with
-        `expected_value_` they add up to the prediction or the probabilities. For an AutoForest,
-        that is before probabilities are calibrated or predictions are clipped to the targets'
-        range.
+        `expected_value_` they add up to the prediction or the probabilities. For an AutoForest
+        or bagged boosting, that is before probabilities are calibrated or predictions are clipped
+        to the targets' range.
 
         Returns
         -------
@@ -58,7 +58,7 @@ class ExplanationMixin(ABC):
     @property
     def expected_value_(self) -> Any:
         """The baseline of the SHAP values: a number, or one for each output or class."""
-        if self._fitted.forest is None:
+        if not self._fitted.is_compiled:
             raise AttributeError("expected_value_ needs compiled trees.")
         return self._squeeze_output(expected_values(self._fitted))
 
@@ -102,7 +102,8 @@ class ExplanationMixin(ABC):
         X : array-like, sparse matrix or data frame
             The background rows together with the rows to explain. With background data, shap rounds
             thresholds to float32, and they are adjusted so that these rows are still split alike.
-            A warning names any column where that may fail.
+            A warning names any column where that may fail. A linear term becomes a step function,
+            which is exact only on these rows.
 
         Returns
         -------
@@ -112,7 +113,7 @@ class ExplanationMixin(ABC):
         return to_shap(self._fitted, None if X is None else as_matrix(self._encode(X)))
 
     def oob_permutation_importance(self, X: RawX, y: Any) -> Importance:
-        """Measure how much shuffling each column increases the forest's out-of-bag error.
+        """Measure how much shuffling each column increases the model's out-of-bag error.
 
         The error is the mean squared error, or the Brier score for a classifier.
 
@@ -129,7 +130,7 @@ class ExplanationMixin(ABC):
             It has a `mean` and a `standard_error` for each column, and a `plot` method.
         """
         model = self._fitted
-        model.require_forest("oob_permutation_importance")
+        model.components("oob_permutation_importance")
         dataset = read_with_schema(X, y, model.schema, model.outputs, type(self).__name__)
         return importance_on_training_set(self, dataset)
 
@@ -138,7 +139,7 @@ class ExplanationMixin(ABC):
 
     @property
     def feature_importances_(self) -> F64:
-        """The mean decrease in impurity: each column's share of it, averaged over the trees."""
+        """The mean decrease in impurity: each column's share of it, averaged over the members."""
         return self._fitted.feature_importances()
 
 

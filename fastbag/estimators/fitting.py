@@ -37,7 +37,7 @@ _HOOK: ContextVar[TrainingHook] = ContextVar("hook", default=lambda _, trainer: 
 
 
 class BaggedEnsemble(Ensemble, ABC):
-    """The base of random forests, extra trees and bagging. Subclasses say what a member is."""
+    """The base of forests, bagging and bagged boosting. Subclasses say what a member is."""
 
     __metadata_request__fit: ClassVar = {"groups": False, "inbag": False}
 
@@ -56,7 +56,7 @@ class BaggedEnsemble(Ensemble, ABC):
 
     @abstractmethod
     def _tree_settings(self) -> TreeSettings | None:
-        """Return the settings of the trees, or None if scikit-learn must fit the members."""
+        """Return the settings of the trees, or None unless each member is one compiled tree."""
 
     @abstractmethod
     def _sampling_options(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fastbag.estimators import auto, bagging, extra_trees, forests
+from fastbag.estimators import auto, bagging, boosting, extra_trees, forests
 from fastbag.estimators.parameters import check_parameters, tree_constraints
 from fastbag.estimators.sklearn_trees import tree_class, tree_settings
 from fastbag.model.file.container import read_container, reporting_damage
@@ -15,6 +15,7 @@ _CLASSES: dict[str, Any] = {
     for module, method in [
         (auto, "AutoForest"),
         (bagging, "Bagging"),
+        (boosting, "BaggedBoosting"),
         (extra_trees, "ExtraTrees"),
         (forests, "RandomForest"),
     ]
@@ -54,11 +55,14 @@ def load(path: str | os.PathLike[str]) -> Any:
             check_parameters(estimator, {})
         else:
             estimator._check_parameters()
-        member = _parameter(description["template"], classifies)
-        suits_model = estimator._classifies == classifies and is_tuned == bool(model.search_results)
-        if not suits_model or tree_settings(member, classifies) is None:
+        is_boosted = isinstance(estimator, boosting.BaggedBoosting)
+        has_class_trees = classifies and not is_boosted
+        member = _parameter(description["template"], has_class_trees)
+        kind = estimator._classifies, is_tuned, is_boosted
+        suits_model = kind == (classifies, bool(model.search_results), model.forest is None)
+        if not suits_model or tree_settings(member, has_class_trees) is None:
             raise ValueError("invalid kind or template")
-        check_parameters(member, tree_constraints(classifies))
+        check_parameters(member, tree_constraints(has_class_trees))
     return estimator._store(model, member)
 
 

@@ -60,6 +60,7 @@ SCORER_NAME = Constraint(
     lambda value: isinstance(value, str) and value in get_scorer_names(),
 )
 FRACTION = _real("(0.0, 1.0]", lambda value: 0 < value <= 1)
+SHARE = _real("(0.0, 1.0]", lambda value: 0 < value <= 1, Real)
 _ITERABLE = Constraint("an iterable", lambda v: isinstance(v, Iterable) and not isinstance(v, str))
 SPLITS = [integer(2), with_methods("split", "get_n_splits"), _ITERABLE, NONE]
 _NON_NEGATIVE = _real("[0.0, inf)", lambda value: 0 <= value < math.inf, Real)
@@ -75,6 +76,7 @@ _CRITERION_OBJECT = Constraint(
 # These mean the same in every estimator and tree that has them.
 SHARED: Constraints = {
     "n_estimators": [integer(1)],
+    "n_rounds": [integer(1)],
     "splitter": [one_of("best", "random")],
     "max_depth": [integer(1), NONE],
     "min_samples_split": [integer(2), FRACTION],

@@ -34,7 +34,7 @@ class ModelPicklingMixin:
             if "estimators" in contents.description:
                 make_members = partial(SklearnMembers.from_description, contents.description)
             state["_model"] = from_contents(contents, "The pickle", make_members)
-            if "_member" in state and state["_model"].forest is not None:
+            if "_member" in state and state["_model"].is_compiled:
                 # This release of scikit-learn may have parameters that the stored tree lacks.
                 state["_member"] = type(state["_member"])(**tree_parameters(state["_member"]))
         self.__dict__.update(state)

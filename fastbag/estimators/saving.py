@@ -17,7 +17,7 @@ from fastbag.model.fitted import FittedModel
 
 def save_model(path: Path, model: FittedModel, kind: str, params: Any, member: Any) -> None:
     """Write a model with its estimator's class name, parameters and unfitted member."""
-    if model.forest is None:
+    if not model.is_compiled:
         raise ValueError(
             "This model's members are scikit-learn estimators, which cannot be saved without "
             "pickle. Use joblib.dump."

@@ -1,5 +1,6 @@
 """Convert compiled trees to fitted scikit-learn estimators."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from fastbag.data.outputs import Outputs
 from fastbag.export.nodes import NodeArrays
 from fastbag.export.sklearn_thresholds import thresholds_for_float32
 from fastbag.kernels.layout import F64
+from fastbag.model.boosted import BoostedMembers
 from fastbag.model.calibration import LinearCalibration, TemperatureScaling
 from fastbag.model.fitted import FittedModel
 from fastbag.model.tree_settings import TreeSettings
@@ -28,9 +30,10 @@ def sklearn_tree(member: Any, arrays: NodeArrays, outputs: Outputs) -> Any:
 
 def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
     """Return a scikit-learn forest, each of whose trees takes all of the encoded columns."""
-    forest = model.require_forest("to_sklearn")
+    forest = model.components("to_sklearn")[0].members.trees
     outputs, n_features = model.outputs, model.schema.n_features
     line = _calibration_for_leaves(model)
+    model = replace(model, members=forest)
     by_tree, trees = np.split(thresholds_for_float32(model, X), forest.starts[1:-1]), []
     for number, thresholds in enumerate(by_tree):
         arrays = NodeArrays(forest[number : number + 1], outputs, n_features, thresholds)
@@ -58,10 +61,21 @@ def _with_fitted_attributes(estimator: Any, n_features: int, outputs: Outputs) -
 def _calibration_for_leaves(model: FittedModel) -> LinearCalibration | None:
     """Return the calibration to apply to the leaves, if any. Raise if the leaves cannot hold it.
 
-    They can hold a linear one, provided that no prediction of the forest could need clipping.
+    They can hold a linear one, provided that no prediction of the forest could need clipping. Such
+    a line also turns the sum of boosted trees into their mean.
     """
-    if isinstance(model.calibration, TemperatureScaling) and model.calibration.exponent != 1:
+    if model.blend is not None:
+        raise _not_a_mean("blends its forest with boosting (see boosting=False)")
+    calibration, members = model.calibration, model.members
+    is_scaled = isinstance(calibration, TemperatureScaling) and calibration.exponent != 1
+    if is_scaled or (model.outputs.classes and isinstance(members, BoostedMembers)):
         raise _not_a_mean("calibrates its probabilities")
+    if isinstance(members, BoostedMembers):
+        if any(len(term.features) for term in members.linear_terms):
+            raise _not_a_mean("has a linear term")
+        intercepts = np.mean([term.intercepts for term in members.linear_terms], axis=0)
+        slopes = np.full(len(intercepts), len(members.trees) / len(members))
+        return model.linear_calibration._replace(intercepts=intercepts, slopes=slopes)
     if not model.calibration or model.outputs.classes:
         return None
     forest, line = model.require_forest("to_sklearn"), model.linear_calibration

@@ -142,7 +142,7 @@ class Tree(ModelPicklingMixin):
         sampling = SamplingSettings(self._model.seed, 1, bootstrap=False)
         trainer = Trainer(rows, FitSettings(TreeLearner(self._settings()), sampling))
         tree = cast(Forest, trainer.fit_members(slice(self._number, self._number + 1), n_jobs=1))
-        self._model = FittedModel.of_tree(dataset.schema, dataset.outputs, tree, sampling.seed)
+        self._model = FittedModel.of_trees(dataset.schema, dataset.outputs, tree, sampling.seed)
         self.__dict__.pop("tree_", None)
         return self
 

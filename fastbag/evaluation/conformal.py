@@ -36,6 +36,7 @@ import numpy as np
 
 from fastbag.data.features import take_encoded_rows
 from fastbag.evaluation.folds import Fold
+from fastbag.evaluation.predictions import blend_means
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.quantiles import LeafSamples
 from fastbag.model.bags import SHUFFLE_STREAM
@@ -122,7 +123,9 @@ def conformity_scores(
     tree_counts = np.sum(tree_masks, axis=2)
     leaves = forest.leaves(take_encoded_rows(fold.X, rows), n_jobs) + forest.roots
     if index.shifted_outputs is not None:
-        predictions = model.calibrated(forest.values()[leaves].mean(axis=1, where=mask[..., None]))
+        boosted = blend_means(model, fold.X, n_jobs, fold.out_of_bag)
+        means = forest.values()[leaves].mean(axis=1, where=mask[..., None])
+        predictions = model.calibrated(means, None if boosted is None else boosted[rows])
         unshrunk = forest.unshrunk.values()[leaves].mean(axis=1, where=mask[..., None])
     scores = []
     for output, samples in enumerate(index.leaf_samples):

@@ -24,7 +24,7 @@ from fastbag.data.arrays import EncodedX, readonly, slices
 from fastbag.data.outputs import Outputs
 from fastbag.evaluation.error_floor import ErrorFloor, estimate_floor
 from fastbag.evaluation.metrics import Metric, error_rate, squared_error
-from fastbag.evaluation.predictions import running_means
+from fastbag.evaluation.predictions import blend_means, running_means
 from fastbag.kernels.layout import F64, NO_DEPTH_LIMIT, Array
 from fastbag.kernels.statistics import auc
 from fastbag.kernels.statistics import curves as kernel
@@ -208,7 +208,9 @@ def curve_targets(
     centres = np.empty(0) if is_classification else np.average(targets, axis=0, weights=weights)
     lines = np.column_stack(calibration or LinearCalibration.identity(len(centres)))
     arrays = readonly(targets, np.float64), readonly(weights), readonly(centres), readonly(lines)
-    return CurveTargets(*arrays, *(flag in extras for flag in CurveExtras))
+    return CurveTargets(
+        *arrays, 1.0, readonly(np.empty((0, 0))), *(flag in extras for flag in CurveExtras)
+    )
 
 
 def compute_curves(
@@ -305,15 +307,20 @@ def compute_error_curve(
 
     This works for any model, and uses the kernel where it can. The error is `metric`, or by default
     the error rate or the mean squared error. `targets` are encoded, unless there is a `metric`, in
-    which case they are passed to it as they are. With `bags`, the rows are scored out of bag.
+    which case they are passed to it as they are. With `bags`, the rows are scored out of bag. In a
+    blend, only the forest grows along the curve.
     """
     outputs, classifies = model.outputs, bool(model.outputs.classes)
+    boosted = blend_means(model, X, n_jobs, out_of_bag=bags is not None)
     if has_compiled_curves(model) and metric is None:
         # Temperature scaling is left out, since it does not change the most probable class.
         truth = curve_targets(targets, weights, classifies, calibration=model.linear_calibration)
+        if model.blend is not None:
+            offsets = readonly(model.blend.weight * np.asarray(boosted))
+            truth = truth._replace(forest_weight=1 - model.blend.weight, offsets=offsets)
         curves = compute_curves(model, X, truth, n_jobs, bags=bags)
         errors = curves.error_rate() if classifies else curves.squared_error()
-        return errors[:, 0], model.calibrated(curves.final_means()[0])
+        return errors[:, 0], model.calibrated(curves.final_means()[0], boosted)
 
     def default_metric(encoded: F64, means: F64, sample_weight: F64 | None = None) -> float:
         y_true = outputs.label_encoded(encoded)
@@ -322,7 +329,7 @@ def compute_error_curve(
 
     errors = np.full(len(model.members), np.nan)
     for index, running in enumerate(running_means(model.members, X, n_jobs, bags)):
-        means = model.calibrated(running.means())
+        means = model.calibrated(running.means(), boosted)
         rows = running.counts > 0 if weights is None else (running.counts > 0) & (weights > 0)
         if rows.any():
             options = {} if weights is None else {"sample_weight": weights[rows]}

@@ -9,6 +9,7 @@ from fastbag.data.features import as_kernel_matrix
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.kernels.statistics import shrinkage as kernel
 from fastbag.model.bags import EnsembleBags
+from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.prediction import add_predictions
@@ -69,6 +70,17 @@ def running_means(
             running.sums[rows] = sums
             running.counts[rows] += 1
         yield running
+
+
+def blend_means(
+    model: FittedModel, X: EncodedX, n_jobs: int | None, out_of_bag: bool = False
+) -> F64 | None:
+    """Return the mean of the members in a model's `blend`, or None if it has no blend."""
+    if model.blend is None:
+        return None
+    members, _, bags = model.blend
+    *_, running = running_means(members, X, n_jobs, bags if out_of_bag else None)
+    return running.means()
 
 
 class OutOfBagPredictions:

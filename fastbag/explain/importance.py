@@ -11,14 +11,15 @@ rows, form one cluster.
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import readonly, slices
-from fastbag.data.features import as_kernel_matrix
+from fastbag.data.arrays import EncodedX, readonly, slices
+from fastbag.data.features import as_kernel_matrix, take_encoded_rows
 from fastbag.data.nonzeros import as_csr
 from fastbag.evaluation.comparisons import clustered_mean
 from fastbag.evaluation.duplicates import merge_groups
@@ -29,7 +30,10 @@ from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics import permutation as kernel
 from fastbag.kernels.statistics.permutation import Permutation, PermutationSums
 from fastbag.model.bags import SHUFFLE_STREAM
+from fastbag.model.boosted import BoostedMembers
+from fastbag.model.calibration import TemperatureScaling
 from fastbag.model.fitted import FittedModel
+from fastbag.model.linear_term import LinearTerm
 from fastbag.parallel.threads import map_threads, resolve_n_jobs
 
 COLUMNS_SHOWN = 25
@@ -72,7 +76,8 @@ class Importance(_ImportanceFields):
         The name of the error that was measured: "mean squared error" or "Brier score". It is
         "error" in older pickles.
     subject : str
-        Whose error was measured: "the forest", or "a tree" in older pickles.
+        Whose error was measured: "the forest", "the model" with boosting, or "a tree" in older
+        pickles.
     meaning : str
         A phrase that describes the importances.
     """
@@ -146,6 +151,7 @@ class ImportanceSums:
 
     def __init__(self, model: FittedModel) -> None:
         self._schema, self._outputs = model.schema, model.outputs
+        self._is_forest = model.forest is not None and model.blend is None
         n_clusters = np.clip(_MAX_CELLS // model.schema.n_columns, _MIN_CLUSTERS, _MAX_CLUSTERS)
         self._sums = np.zeros((n_clusters, model.schema.n_columns))
         self._counts = np.zeros(n_clusters)
@@ -175,7 +181,7 @@ class ImportanceSums:
         importance = Importance(mean, standard_error * np.sqrt(self._variance_factor))
         importance.names = self._schema.feature_names()[: self._schema.n_columns]
         importance.error = "Brier score" if self._outputs.classes else "mean squared error"
-        importance.subject = "the forest"
+        importance.subject = "the forest" if self._is_forest else "the model"
         return importance
 
 
@@ -216,11 +222,19 @@ def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I6
 
 def _loss_increases(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
     """Return the rows that some tree predicts, and their (n_rows, n_columns) increases in loss."""
+    model = fold.model
     n_trees, predictions, changes = _sum_by_halves(fold, permutation, n_jobs)
-    truth = as_value_vectors(fold.model.outputs, fold.targets[permutation.rows])
+    truth = as_value_vectors(model.outputs, fold.targets[permutation.rows])
+    if model.blend is not None:  # Blend each tree with the mean of the row's boosted members.
+        counts, *boosted = _sum_by_halves(
+            replace(fold, model=model.only(model.blend)), permutation, n_jobs
+        )
+        factors = (n_trees / np.maximum(counts.sum(axis=0), 1))[..., None]
+        predictions = model.blended(predictions, factors * boosted[0].sum(axis=0))
+        changes = model.blended(changes, factors[..., None] * boosted[1].sum(axis=0))
 
     def block_increases(block: slice) -> F64:
-        loss = partial(_expected_losses, fold.model, n_trees=n_trees[:, block], truth=truth[block])
+        loss = partial(_expected_losses, model, n_trees=n_trees[:, block], truth=truth[block])
         unpermuted = predictions[:, block, None]
         return loss(unpermuted + changes[:, block]) - loss(unpermuted)
 
@@ -244,7 +258,8 @@ def _expected_losses(model: FittedModel, sums: F64, n_trees: I64, truth: F64) ->
         means = sums / np.maximum(counts, 1)[:, None, None]
         if model.calibration is None:
             return means
-        if model.outputs.classes:  # Temperature scaling cannot take negative values or all zeros.
+        if isinstance(model.calibration, TemperatureScaling) and model.calibration.floors is None:
+            # Without floors, it cannot take negative values or all zeros.
             means = np.maximum(means, 0) + (counts == 0)[:, None, None]
         return model.calibrated(means.reshape(-1, means.shape[-1])).reshape(means.shape)
 
@@ -256,27 +271,48 @@ def _expected_losses(model: FittedModel, sums: F64, n_trees: I64, truth: F64) ->
 
 
 def _sum_by_halves(fold: Fold, chunk: Permutation, n_jobs: int | None) -> tuple[I64, F64, F64]:
-    """Return each row's number of trees, and the `predictions` and `changes` of `PermutationSums`.
+    """Return each row's number of members, and their sums as in `PermutationSums`.
 
-    Each array has a first axis of length 2, for the even-numbered and the odd-numbered trees.
+    Each array has a first axis of length 2, for the even-numbered and the odd-numbered members.
     """
-    forest = fold.model.require_forest("Importance")
-    n_rows, n_columns = len(chunk.rows), int(chunk.sources.max()) + 1
-    n_trees, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, forest.n_values))
-    changes = np.zeros((2, n_rows, n_columns, forest.n_values))
+    members = fold.model.members
+    n_rows, n_columns, n_values = len(chunk.rows), int(chunk.sources.max()) + 1, members.n_values
+    counts, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, n_values))
+    changes = np.zeros((2, n_rows, n_columns, n_values))
 
-    def add_trees(trees: slice, masks: Array, block: slice) -> None:
+    def add_members(batch: slice, masks: Array, block: slice) -> None:
         permutation = chunk._replace(rows=chunk.rows[block], donors=chunk.donors[block])
         last_rows = np.empty(n_columns, np.int64)
-        for tree, mask in enumerate(masks[:, block], trees.start):
-            half = tree % 2
+        for member, mask in enumerate(masks[:, block], batch.start):
+            half, positions = member % 2, np.flatnonzero(mask)
             sums = PermutationSums(predictions[half, block], changes[half, block], last_rows)
-            arrays = forest.traversal_arrays(slice(tree, tree + 1))
-            kernel.add_permuted_predictions(arrays, permutation, np.flatnonzero(mask), sums)
-            n_trees[half, block] += mask
+            if isinstance(members, BoostedMembers):
+                term, forest, _ = members.sequences[member]
+                _add_linear_term(term, fold.X, permutation, positions, sums)
+                trees = forest.traversal_arrays(slice(0, len(forest)))
+            else:
+                trees = fold.model.require_forest("Importance").traversal_arrays(
+                    slice(member, member + 1)
+                )
+            kernel.add_permuted_predictions(trees, permutation, positions, sums)
+            counts[half, block] += mask
 
     blocks = slices(n_rows, math.ceil(n_rows / resolve_n_jobs(n_jobs)))
-    for trees, masks in fold.tree_masks(chunk.rows):
-        steps = n_rows * _TRAVERSALS_PER_ROW * int(forest.depths[trees].sum())
-        map_threads(partial(add_trees, trees, masks), blocks, n_jobs, steps)
-    return n_trees, predictions, changes
+    levels = int(fold.model.components("Importance")[0].members.trees.depths.sum())
+    for batch, masks in fold.tree_masks(chunk.rows):
+        steps = n_rows * _TRAVERSALS_PER_ROW * levels * len(masks) / len(members)
+        map_threads(partial(add_members, batch, masks), blocks, n_jobs, steps)
+    return counts, predictions, changes
+
+
+def _add_linear_term(
+    term: LinearTerm, X: EncodedX, block: Permutation, positions: I64, sums: PermutationSums
+) -> None:
+    """Do for a linear term what `add_permuted_predictions` does for trees."""
+    own, donated = (
+        term.contributions(take_encoded_rows(X, rows[positions]))
+        for rows in (block.rows, block.donors)
+    )
+    sums.predictions[positions] += term.intercepts + own.sum(axis=1)
+    for index, column in enumerate(block.sources[term.features]):
+        sums.changes[positions, column] += donated[:, index] - own[:, index]

@@ -1,8 +1,11 @@
-"""Exact path-dependent SHAP values of a forest, by TreeSHAP (Lundberg et al., 2020).
+"""Exact path-dependent SHAP values of a model, by TreeSHAP (Lundberg et al., 2020).
 
 The players are the input columns, each together with the features that are derived from it.
 `kernels/statistics/shapley.py` derives the algorithm. This module chooses its quadrature, and
 divides the rows among threads.
+
+SHAP values are linear in the model, so those of a weighted sum of trees are the same sum of theirs.
+In a linear term, whose features are centred, a feature's value is simply its own summand.
 """
 
 import functools
@@ -18,6 +21,7 @@ from fastbag.kernels.statistics.shapley import ShapTree, Subtrees, add_shap_valu
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.model.fitted import FittedModel
+from fastbag.model.forest import Forest
 from fastbag.parallel.threads import map_threads, new_cancel_flag, resolve_n_jobs
 
 _BLOCK_ROWS = 256  # Chosen on benchmarks/test_explaining.py.
@@ -27,8 +31,11 @@ _POINTS_PER_PASS = 32  # A deep tree takes several passes, so that memory is lin
 
 def expected_values(model: FittedModel) -> F64:
     """Return the base value of each output or class: the prediction when no column is known."""
-    line = model.linear_calibration
-    return line.intercepts + line.slopes * model.require_forest("expected_value_").mean_of_leaves()
+    line, total = model.linear_calibration, np.zeros(model.outputs.n_values)
+    for members, weight, _ in model.components("expected_value_"):
+        total += weight * len(members.trees) / len(members) * members.trees.mean_of_leaves()
+        total += weight / len(members) * sum(term.intercepts for term in members.linear_terms)
+    return line.intercepts + line.slopes * total
 
 
 def shap_values(
@@ -41,10 +48,11 @@ def shap_values(
 
     `report` is called with the number of rows in each finished block, to show progress.
     """
-    forest, schema, cancel = model.require_forest("shap_values"), model.schema, new_cancel_flag()
-    n_rows, depth = X.shape[0], int(forest.depths.max())
+    components, schema, cancel = model.components("shap_values"), model.schema, new_cancel_flag()
+    forests = [component.members.trees for component in components]
+    n_rows, depth = X.shape[0], max(int(forest.depths.max()) for forest in forests)
     X = X if isinstance(X, np.ndarray) else X.tocsr()
-    values = np.empty((n_rows, schema.n_columns, forest.n_values))
+    values = np.zeros((n_rows, schema.n_columns, model.outputs.n_values))
     n_points = min(_count_points(depth, schema.n_columns), _POINTS_PER_PASS)
     floats_per_row = 2 * depth * n_points + schema.n_features + values[0].size
     max_rows = min(_BLOCK_ROWS, _MAX_FLOATS // floats_per_row + 1)
@@ -52,20 +60,25 @@ def shap_values(
     blocks = slices(n_rows, _pad_to_lanes(min(rows_per_thread, max_rows)))
 
     def explain(rows: slice) -> None:
-        values[rows] = _explain_block(model, as_matrix(X[rows]), n_points, cancel)
+        block = as_matrix(X[rows])
+        for members, weight, _ in components:
+            sums = _explain_block(model, members.trees, block, n_points, cancel)
+            for term in members.linear_terms:
+                columns = schema.feature_sources()[term.features]
+                np.add.at(sums.swapaxes(0, 1), columns, term.contributions(block).swapaxes(0, 1))
+            values[rows] += sums * (model.linear_calibration.slopes * weight / len(members))
         report(rows.stop - rows.start)
 
-    map_threads(explain, blocks, n_jobs, n_rows * forest.n_nodes, cancel)
-    values *= model.linear_calibration.slopes / len(forest)
+    map_threads(explain, blocks, n_jobs, n_rows * sum(f.n_nodes for f in forests), cancel)
     return values
 
 
-def _explain_block(model: FittedModel, X: F64, max_points: int, cancel: U8) -> F64:
-    """Return the SHAP values of some rows, summed over the trees in their order.
+def _explain_block(model: FittedModel, forest: Forest, X: F64, max_points: int, cancel: U8) -> F64:
+    """Return the SHAP values of some rows, summed over some of the model's trees in their order.
 
     With two classes, only the second is computed. The values of the first are its negatives.
     """
-    forest, n_columns = model.require_forest("SHAP"), model.schema.n_columns
+    n_columns = model.schema.n_columns
     sources, n_rows = model.schema.feature_sources(), _pad_to_lanes(len(X))
     cells = _aligned_zeros(X.shape[1], n_rows)
     cells[:, : len(X)] = X.T

@@ -21,6 +21,7 @@ class Graph:
     """
 
     def __init__(self, reserved: Collection[str]) -> None:
+        self.tree_bytes = 0  # An upper bound on the size of the trees so far.
         self._reserved = reserved
         self._names = (f"_{k}" for k in count() if f"_{k}" not in reserved)
         self._parts: dict[str, Any] = {"nodes": [], "inputs": [], "outputs": [], "initializer": []}

@@ -9,22 +9,26 @@ from fastbag.export.onnx_columns import encode
 from fastbag.export.onnx_graph import Graph
 from fastbag.export.onnx_trees import sum_of_trees
 from fastbag.model.calibration import LinearCalibration, TemperatureScaling
-from fastbag.model.fitted import FittedModel
+from fastbag.model.fitted import Component, FittedModel
+from fastbag.model.linear_term import LinearTerm
 
 
 def build_model(model: FittedModel) -> Any:
-    """Return an `onnx.ModelProto` that encodes X, averages the trees and applies any calibration.
+    """Return an `onnx.ModelProto` that encodes X, sums the trees and applies any calibration.
 
     Its outputs are "prediction" and, for a classifier, "probabilities".
     """
-    forest, outputs, calibration = model.require_forest("ONNX"), model.outputs, model.calibration
+    components, outputs, calibration = model.components("ONNX"), model.outputs, model.calibration
     graph = Graph(reserved=set(model.schema.labels or ["X"]))
-    sums = sum_of_trees(graph, forest, encode(graph, model.schema))
-    means = graph("Div", sums, float(len(forest)))
+    X = encode(graph, model.schema)
+    means = graph("Sum", *(_weighted_mean(graph, component, X) for component in components))
     if isinstance(calibration, LinearCalibration):
         means = graph("Add", calibration.intercepts, graph("Mul", calibration.slopes, means))
         means = graph("Min", graph("Max", means, calibration.lowest), calibration.highest)
     elif isinstance(calibration, TemperatureScaling):
+        if (floors := calibration.floors) is not None:
+            below = graph("Div", floors**2, graph("Sub", 2 * floors, graph("Min", means, floors)))
+            means = graph("Where", graph("GreaterOrEqual", means, floors), means, below)
         powers = _split_by_output(graph, graph("Pow", means, calibration.exponent), outputs)
         normalised = [graph("Div", part, graph("ReduceSum", part, [1])) for part in powers]
         means = graph("Concat", *normalised, axis=1)
@@ -36,6 +40,24 @@ def build_model(model: FittedModel) -> Any:
     if outputs.classes:
         graph.output("probabilities", means, np.float64, [outputs.n_values])
     return graph.model()
+
+
+def _weighted_mean(graph: Graph, component: Component, X: str) -> str:
+    """Return the mean of a component's members, times its weight."""
+    members, weight, _ = component
+    terms = [_linear_term(graph, term, X) for term in members.linear_terms]
+    sums = graph("Sum", sum_of_trees(graph, members.trees, X), *terms)
+    return graph("Mul", graph("Div", sums, float(len(members))), weight)
+
+
+def _linear_term(graph: Graph, term: LinearTerm, X: str) -> str:
+    if not len(term.features):
+        return graph("Identity", term.intercepts)
+    cells = graph("Gather", X, term.features, axis=1)
+    cells = graph("Where", graph("IsNaN", cells), term.means, cells)
+    clipped = graph("Min", graph("Max", cells, term.lowest), term.highest)
+    z = graph("Div", graph("Sub", clipped, term.means), term.deviations)
+    return graph("Add", graph("MatMul", z, term.coefficients), term.intercepts)
 
 
 def _split_by_output(graph: Graph, probabilities: str, outputs: Outputs) -> list[str]:

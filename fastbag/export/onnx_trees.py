@@ -28,12 +28,13 @@ def sum_of_trees(graph: Graph, forest: Forest, X: str) -> str:
     values = _leaf_values(forest)
     lengths, n_values = np.diff(values.indptr), forest.n_values
     if lengths.max() <= 1:
-        _check_size(forest, 0)
+        _check_size(graph, forest, 0)
         targets = np.zeros(len(lengths), np.int64)
         targets[lengths > 0] = values.indices
         return _tree_ensemble(graph, forest, X, values.sum(axis=1), targets, n_values)
     is_dense = values.nnz >= _MIN_DENSITY * len(lengths) * n_values
-    _check_size(forest, len(lengths) * n_values // 2 if is_dense else values.nnz + len(lengths))
+    n_entries = len(lengths) * n_values // 2 if is_dense else values.nnz + len(lengths)
+    _check_size(graph, forest, n_entries)
     indices, sum_leaves = (_dense_lookup if is_dense else _sparse_lookup)(graph, values)
     trees = forest.tree_indices()[~forest.children()[1]]
 
@@ -55,9 +56,10 @@ def _leaf_values(forest: Forest) -> sparse.csr_array:
     return sparse.csr_array((shares, class_indices, starts), (len(starts) - 1, forest.n_values))
 
 
-def _check_size(forest: Forest, n_entries: int) -> None:
-    """Raise if the trees and a lookup table of `n_entries` may not fit in an ONNX file."""
-    if (size := forest.n_nodes * _BYTES_PER_NODE + n_entries * _BYTES_PER_ENTRY) > _MAX_BYTES:
+def _check_size(graph: Graph, forest: Forest, n_entries: int) -> None:
+    """Raise if the graph may not fit in a file, with these trees and a table of `n_entries`."""
+    graph.tree_bytes += forest.n_nodes * _BYTES_PER_NODE + n_entries * _BYTES_PER_ENTRY
+    if (size := graph.tree_bytes) > _MAX_BYTES:
         raise ValueError(
             f"An ONNX file holds 2 GB, but this model may take {size / 2**30:,.1f}. Fit fewer or "
             "smaller trees."

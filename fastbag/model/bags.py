@@ -108,6 +108,9 @@ class BagSampler:
         The unit of each row, if whole groups are drawn. Otherwise each row is a unit.
     fixed_counts
         An (n_trees, n_rows) array that is used in place of random draws.
+    n_folds
+        If it is not 0, the bags are the training sets of repeated k-fold cross-validation. Bag m
+        has every unit of the strata once, except those in fold `m % n_folds`.
     """
 
     seed: int
@@ -117,6 +120,7 @@ class BagSampler:
     groups: I64 | None = None
     fixed_counts: I32 | None = None
     stream: int = ROW_STREAM
+    n_folds: int = 0
 
     @classmethod
     def unsampled(cls, n_units: int) -> "BagSampler":
@@ -127,6 +131,10 @@ class BagSampler:
         """Return how often some trees draw each row, as a read-only (n_trees, n_rows) array."""
         if self.fixed_counts is not None:
             return readonly(self.fixed_counts[trees])
+        counts = self._fold_counts(trees) if self.n_folds else self._drawn_counts(trees)
+        return readonly(counts if self.groups is None else counts.take(self.groups, axis=1))
+
+    def _drawn_counts(self, trees: slice) -> I32:
         by_stratum = [
             stratum.draw(tree_keys(self.seed, self.stream + index, trees), self.replace)
             for index, stratum in enumerate(self.strata)
@@ -136,7 +144,20 @@ class BagSampler:
             counts = np.zeros((len(counts), self.n_units), np.int32)
             for stratum, stratum_counts in zip(self.strata, by_stratum, strict=True):
                 counts[:, stratum.units] = stratum_counts
-        return readonly(counts if self.groups is None else counts.take(self.groups, axis=1))
+        return counts
+
+    def _fold_counts(self, members: slice) -> I32:
+        """Shuffle each stratum, and deal the units of one after another into the folds in turn."""
+        counts = np.zeros((members.stop - members.start, self.n_units), np.int32)
+        strata = [np.arange(self.n_units)[stratum.units] for stratum in self.strata]
+        for member, bag in enumerate(counts, members.start):
+            repeat, fold = divmod(member, self.n_folds)
+            if fold == 0 or member == members.start:
+                key = tree_keys(self.seed, self.stream, slice(repeat, repeat + 1))
+                order = np.concatenate([units[hash_bits(key, units).argsort()] for units in strata])
+            bag[order] = 1
+            bag[order[fold :: self.n_folds]] = 0
+        return counts
 
     def counts_of_rows(self, trees: slice, rows: I64) -> I32:
         """Return `counts(trees)[:, rows]`, without holding all the counts in memory at once."""
@@ -157,7 +178,7 @@ class BagSampler:
     @property
     def is_subsample(self) -> bool:
         """Whether a bag has fewer draws than there are units."""
-        return sum(stratum.draws for stratum in self.strata) < self.n_units
+        return self.n_folds > 0 or sum(stratum.draws for stratum in self.strata) < self.n_units
 
     def max_bag_size(self) -> int:
         """Return an upper bound on the sum of any bag's counts."""
@@ -220,6 +241,12 @@ class EnsembleBags:
         counts_per_member = max(max(bags.n_rows, bags.n_units) for _, bags in self.parts)
         size = min(max_size, _COUNTS_PER_BATCH // counts_per_member)
         return ((members, self.counts(members)) for members in slices(n_members, max(size, 1)))
+
+    def of_member(self, member: int) -> "EnsembleBags":
+        """Return the bag of one member, as that of an ensemble of one."""
+        counts = self.counts(slice(member, member + 1))
+        sampler = BagSampler(0, counts.shape[1], fixed_counts=counts)
+        return EnsembleBags().with_part(slice(0, 1), sampler)
 
     def take_rows(self, rows: I64) -> "EnsembleBags":
         """Return the same bags for `X[rows]`."""

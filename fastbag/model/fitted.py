@@ -1,10 +1,15 @@
 """The fitted model that estimators, sweeps and commands all build on.
 
-It is immutable, and knows nothing of scikit-learn.
+It is immutable, and knows nothing of scikit-learn. It predicts
+
+    calibration(sum over its components of weight * mean of the component's members)
+
+A forest or bagged boosting has one *component*, with a weight of 1. An AutoForest may blend the
+two. Compiled members are sums of trees and linear terms, and so the whole model is one too.
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +19,21 @@ from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.bags import BagSampler, EnsembleBags
+from fastbag.model.boosted import CompiledMembers
 from fastbag.model.calibration import Calibration, LinearCalibration
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
 
 _MAX_PROBABILITIES = 1 << 23  # The most that `predict` holds in memory at once.
+
+
+class Component(NamedTuple):
+    """An ensemble within a model, with its weight there and the rows that its members drew."""
+
+    members: CompiledMembers
+    weight: float
+    row_bags: EnsembleBags
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +56,8 @@ class FittedModel:
         Whether X was float32 at every fit.
     zero_weight_rows
         The training rows of weight zero. They count in no score, interval or importance.
+    blend
+        Bagged boosting that is blended with the `members`, which get the rest of the weight.
     """
 
     schema: Schema
@@ -57,17 +73,19 @@ class FittedModel:
     search_results: dict[str, list[Any]] = field(default_factory=dict)
     saw_float32: bool = False
     zero_weight_rows: I64 = field(default_factory=lambda: np.empty(0, np.int64))
+    blend: Component | None = None
 
     @classmethod
-    def of_tree(cls, schema: Schema, outputs: Outputs, tree: Forest, seed: int) -> "FittedModel":
-        """Return the model of one tree, as if it had been fitted without any sampling."""
-        rows = EnsembleBags().with_part(slice(0, 1), BagSampler.unsampled(int(tree.sizes[0])))
-        features = EnsembleBags().with_part(slice(0, 1), BagSampler.unsampled(schema.n_features))
-        return cls(schema, outputs, tree, seed, rows, features)
+    def of_trees(cls, schema: Schema, outputs: Outputs, trees: Forest, seed: int) -> "FittedModel":
+        """Return the model of some trees, as if they had been fitted without any sampling."""
+        members = slice(0, len(trees))
+        rows = EnsembleBags().with_part(members, BagSampler.unsampled(int(trees.sizes[0])))
+        features = EnsembleBags().with_part(members, BagSampler.unsampled(schema.n_features))
+        return cls(schema, outputs, trees, seed, rows, features)
 
     @property
     def forest(self) -> Forest | None:
-        """The members, if they are compiled trees, or else None."""
+        """The members, if each is one compiled tree, or else None."""
         return self.members if isinstance(self.members, Forest) else None
 
     def require_forest(self, purpose: str) -> Forest:
@@ -76,6 +94,25 @@ class FittedModel:
             engine = self.members.engine
             raise ValueError(f"{purpose} needs compiled trees, but engine_ is {engine!r}.")
         return self.forest
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether the model is a weighted sum of compiled trees and linear terms."""
+        return isinstance(self.members, CompiledMembers)
+
+    def components(self, purpose: str) -> list[Component]:
+        """Return the components that have weight. Raise an error if they are not compiled."""
+        if not isinstance(members := self.members, CompiledMembers):
+            members = self.require_forest(purpose)
+        if self.blend is None:
+            return [Component(members, 1.0, self.row_bags)]
+        own = Component(members, 1 - self.blend.weight, self.row_bags)
+        return [own, self.blend] if own.weight else [self.blend]
+
+    def only(self, component: Component) -> "FittedModel":
+        """Return the uncalibrated model of one component alone."""
+        members, _, row_bags = component
+        return replace(self, members=members, row_bags=row_bags, blend=None, calibration=None)
 
     def was_fitted_on(self, dataset: Dataset) -> bool:
         """Return whether all members were fitted on these rows, judging by y and their number."""
@@ -112,11 +149,16 @@ class FittedModel:
         schema, columns = self.schema, self.feature_bags.indices(index)
         if schema.derived or not np.array_equal(columns, np.arange(schema.n_columns)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
-        return FittedModel.of_tree(schema, self.outputs.with_integer_labels(), tree, self.seed)
+        return FittedModel.of_trees(schema, self.outputs.with_integer_labels(), tree, self.seed)
 
     def feature_importances(self) -> F64:
         """Return each input column's mean decrease in impurity, with its derived features'."""
-        importances = self.members.feature_importances(self.schema.n_features)
+        n_features = self.schema.n_features
+        importances = self.members.feature_importances(n_features)
+        if self.blend is not None:
+            boosted = self.blend.members.feature_importances(n_features)
+            importances = self.blended(importances, boosted)
+            importances /= importances.sum() or 1.0
         return np.asarray(np.bincount(self.schema.feature_sources(), importances), np.float64)
 
     @property
@@ -126,12 +168,22 @@ class FittedModel:
             return self.calibration
         return LinearCalibration.identity(self.outputs.n_values)
 
-    def calibrated(self, means: F64) -> F64:
-        """Apply the model's calibration, if it has one, to the members' mean predictions."""
+    def blended(self, own: F64, boosted: F64 | None) -> F64:
+        """Return the weighted mean of a result of the `members`, and that of any `blend`."""
+        if self.blend is None or boosted is None:
+            return own
+        return (1 - self.blend.weight) * own + self.blend.weight * boosted
+
+    def calibrated(self, means: F64, boosted: F64 | None = None) -> F64:
+        """Return the predictions, given the means of the `members` and those of any `blend`."""
+        means = self.blended(means, boosted)
         return means if self.calibration is None else self.calibration.apply(means)
 
     def means(self, X: EncodedX, n_jobs: int | None) -> F64:
         """Return the calibrated predictions or probabilities, as an (n_rows, n_values) array."""
+        if self.blend is not None:
+            parts = self.components("A blend")
+            return self.calibrated(np.sum([c.weight * c.members.mean(X, n_jobs) for c in parts], 0))
         if self.calibration is None or self.forest is None:
             return self.calibrated(self.members.mean(X, n_jobs))
 
@@ -143,14 +195,16 @@ class FittedModel:
     def predict(self, X: EncodedX, n_jobs: int | None) -> Array:
         """Return the predicted values or labels, in the shape of y.
 
-        A forest classifies a large X in parts, since the probabilities of all rows and all classes
-        might not fit in memory.
+        Compiled members classify a large X in parts, since the probabilities of all rows and all
+        classes might not fit in memory.
         """
-        if not self.outputs.classes or self.forest is None:
+        if not self.outputs.classes or not self.is_compiled:
             return self.outputs.predictions(self.means(X, n_jobs))
         size = max(_MAX_PROBABILITIES // self.members.n_values, 1)
         if X.shape[0] > size:
             parts = [self.predict(X[rows], n_jobs) for rows in slices(X.shape[0], size)]
+        elif self.forest is None or self.blend is not None:
+            parts = [self.outputs.predictions(self.means(X, n_jobs))]
         else:
             parts = self.forest.map_means(self._classify, X, n_jobs)[1]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -161,7 +215,7 @@ class FittedModel:
     def quantile_index(self) -> QuantileIndex:
         """Return `quantiles`, or raise an error if the model was fitted without them."""
         if self.quantiles is None:
-            raise ValueError("Quantiles and intervals need a model fitted with quantiles=True.")
+            raise ValueError("Quantiles and intervals need a forest fitted with quantiles=True.")
         return self.quantiles
 
     def predict_quantiles(self, X: EncodedX, quantiles: Any, n_jobs: int | None) -> F64:

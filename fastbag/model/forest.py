@@ -17,6 +17,7 @@ from fastbag.kernels.nodes import NODE, TraversalArrays, TreeNodes
 from fastbag.kernels.statistics.shrinkage import shrink_values
 from fastbag.kernels.traversal import structure
 from fastbag.model.criteria import CRITERIA, SplitNodes
+from fastbag.model.linear_term import LinearTerm
 from fastbag.model.members import Members
 from fastbag.model.prediction import Result, add_predictions, find_leaves, map_means
 from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
@@ -52,6 +53,7 @@ class Forest(Members):
     """
 
     engine = "compiled"
+    linear_terms: Sequence[LinearTerm] = ()  # This and `trees` are for `CompiledMembers`.
 
     def __init__(
         self,
@@ -113,6 +115,10 @@ class Forest(Members):
         for old, new in zip(list(self._trees), list(target), strict=True):
             # As bytes, because NumPy copies records slowly, field by field.
             new[offset : offset + len(old)].view(np.uint8)[:] = old.view(np.uint8)
+
+    @property
+    def trees(self) -> "Forest":
+        return self
 
     @property
     def is_classifier(self) -> bool:

@@ -46,7 +46,7 @@ class Members(ABC):
 
     @abstractmethod
     def leaves(self, X: EncodedX, n_jobs: int | None) -> I64:
-        """Return the leaf that each row reaches in each tree, as an (n_rows, n_members) array.
+        """Return the leaf that each row reaches in each tree, as an (n_rows, n_trees) array.
 
         Nodes are numbered within their tree, whose root is 0.
         """
@@ -62,7 +62,7 @@ class Members(ABC):
     def feature_importances(self, n_features: int) -> F64:
         """Return the mean decrease in impurity of each feature.
 
-        This is the feature's share of a tree's total gain, averaged over the trees.
+        This is the feature's share of a member's total gain, averaged over the members.
         """
 
     @abstractmethod

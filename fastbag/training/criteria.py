@@ -31,7 +31,7 @@ def criterion_for(settings: TreeSettings, dataset: Dataset) -> Criterion:
         targets=targets,
         class_ends=dataset.outputs.class_ends,
         target_ranks=_ranks(targets) if kind == ABSOLUTE_ERROR else np.empty((0, 0), np.int32),
-        directions=_directions(settings.monotonic_cst, dataset),
+        directions=monotonic_directions(settings.monotonic_cst, dataset),
     )
 
 
@@ -41,7 +41,7 @@ def _ranks(targets: F64) -> I32:
     return np.column_stack(columns).astype(np.int32)
 
 
-def _directions(constraints: ArrayLike | None, dataset: Dataset) -> F64:
+def monotonic_directions(constraints: ArrayLike | None, dataset: Dataset) -> F64:
     """Check `monotonic_cst`, and return it as `Criterion.directions`.
 
     Derived features are not constrained.

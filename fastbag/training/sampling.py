@@ -33,6 +33,7 @@ class SamplingSettings:
     bootstrap_features: bool = False
     max_features: float = 1.0  # For each member, as in bagging, and not for each node.
     class_weight: Any = None
+    n_folds: int = 0  # If not 0, each bag leaves out one fold, in place of a random draw.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,9 @@ def plan_sampling(rows: TrainingSet, settings: SamplingSettings) -> Sampling:
         weights = combine_weights(weights, class_weights(settings.class_weight, dataset))
     elif not balance:
         weights = combine_weights(weights, balance_classes(None, dataset.targets, weights))
-    if rows.inbag is None:
+    if rows.inbag is None and settings.n_folds:
+        row_sampler = _fold_sampler(rows, settings, weights)
+    elif rows.inbag is None:
         row_sampler, weights = _row_sampler(rows, settings, weights)
     elif rows.groups is None and not settings.stratify:
         row_sampler = _inbag_sampler(rows, settings, weights)
@@ -113,6 +116,25 @@ def _row_sampler(
     return BagSampler(settings.seed, n_units, strata, replace, groups), weights
 
 
+def _fold_sampler(rows: TrainingSet, settings: SamplingSettings, weights: F64 | None) -> BagSampler:
+    """Return a sampler whose bags each leave out one fold of the units that have weight.
+
+    Each class is spread evenly over the folds. A group counts under the class of one of its rows.
+    """
+    dataset, groups = rows.dataset, rows.groups
+    units = np.arange(dataset.n_rows) if groups is None else groups
+    labels = np.zeros((units.max() + 1, 1))
+    if dataset.outputs.classes:
+        labels[units, 0] = dataset.targets[:, 0]
+    drawable = np.flatnonzero(np.bincount(units, weights))
+    by_class = _units_by_class(labels, None, drawable) if labels.any() else [drawable]
+    strata = [Stratum.of(part, len(part)) for part in by_class]
+    if len(by_class[0]) == len(labels):
+        strata = [Stratum.of(len(labels), len(labels))]
+    n_folds = min(settings.n_folds, len(drawable)) if len(drawable) > 1 else 0
+    return BagSampler(settings.seed, len(labels), strata, False, groups, n_folds=n_folds)
+
+
 def _inbag_sampler(
     rows: TrainingSet, settings: SamplingSettings, weights: F64 | None
 ) -> BagSampler:
@@ -144,7 +166,8 @@ def _feature_sampler(settings: SamplingSettings, n_features: int) -> BagSampler 
 
 def _units_by_class(labels: F64, groups: I64 | None, drawable: I64 | None) -> list[I64]:
     """Return each class's drawable units. With several outputs, a class is a tuple of labels."""
-    classes = row_classes = np.unique(labels, axis=0, return_inverse=True)[1].reshape(-1)
+    axis = 0 if labels.shape[1] > 1 else None  # Without an axis, the sort is far faster.
+    classes = row_classes = np.unique(labels, axis=axis, return_inverse=True)[1].reshape(-1)
     if groups is not None:
         classes = np.empty(groups.max() + 1, np.int64)
         classes[groups] = row_classes

@@ -6,15 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from fastbag.evaluation import conformal
+from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.out_of_bag import out_of_bag_results, warn_of_duplicates
 from fastbag.model.bags import BagSampler, EnsembleBags
+from fastbag.model.boosted import BoostedMembers
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar
 from fastbag.training import folds
+from fastbag.training.boosting.learner import score_calibration
 from fastbag.training.constraints import check_constraints
 from fastbag.training.derived_columns import with_derived
 from fastbag.training.quantile_index import build_quantile_index
@@ -74,7 +77,8 @@ class Trainer:
         if previous and new.start == new.stop:
             warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
             return previous
-        with progress_bar(new.stop - new.start, "tree", settings.verbose) as report:
+        unit = "member" if settings.sampling.n_folds else "tree"
+        with progress_bar(new.stop - new.start, unit, settings.verbose) as report:
             return self.assemble(self.fit_members(new, settings.n_jobs, report))
 
     def fit_members(
@@ -94,6 +98,7 @@ class Trainer:
             rows, features, checksums = previous.row_bags, previous.feature_bags, previous.checksums
         feature_sampler = sampling.features or BagSampler.unsampled(dataset.n_features)
         weights = self.rows.weights
+        has_scores = isinstance(members, BoostedMembers) and dataset.outputs.classes
         return FittedModel(
             schema=dataset.schema,
             outputs=dataset.outputs,
@@ -102,6 +107,7 @@ class Trainer:
             row_bags=rows.with_part(new, sampling.rows),
             feature_bags=features.with_part(new, feature_sampler),
             checksums=checksums | {dataset.checksum},
+            calibration=score_calibration(dataset, sampling.weights) if has_scores else None,
             saw_float32=dataset.X.dtype == np.float32 and (not previous or previous.saw_float32),
             zero_weight_rows=np.flatnonzero([] if weights is None else weights == 0),
         )
@@ -118,7 +124,9 @@ class Trainer:
             outputs = dataset.outputs.with_integer_labels()
             metric = settings.oob_metric(outputs) if settings.oob_metric else None
             fold = folds.out_of_bag_fold(model, dataset)
-            results = out_of_bag_results(fold, metric, settings.n_jobs)
+            # With fewer members than folds, some rows are never out of bag. That is by design.
+            quiet = settings.sampling.n_folds > 0
+            results = out_of_bag_results(fold, metric, settings.n_jobs, quiet)
             warn_of_duplicates(duplicates)
         if needs_index:
             index = self._calibrated_index(folds.out_of_bag_fold(model, dataset, duplicates))
@@ -141,7 +149,7 @@ class Trainer:
     def _check_settings(self) -> None:
         settings, previous, engine = self.settings, self.previous, self.settings.learner.engine
         check_constraints(settings.learner.monotonic_cst, self.dataset.schema, settings.quantiles)
-        if settings.oob_score and not self.leaves_rows_out:
+        if settings.oob_score and not (settings.sampling.n_folds or self.leaves_rows_out):
             raise ValueError(
                 "Out of bag estimation only available if bootstrap=True, or if max_samples leaves "
                 "rows out."
@@ -166,6 +174,8 @@ def _prepare_features(rows: TrainingSet, settings: FitSettings) -> TrainingSet:
 
     The result is cached on `rows`, so fits whose settings agree on these steps share it.
     """
+    if settings.sampling.n_folds and rows.inbag is None:
+        rows = _with_duplicates_grouped(rows)
     takes_missing, constraints = settings.learner.takes_missing, settings.learner.monotonic_cst
     constrained = () if constraints is None else tuple(np.flatnonzero(constraints).tolist())
     key = (takes_missing, settings.derive, constrained)
@@ -174,4 +184,18 @@ def _prepare_features(rows: TrainingSet, settings: FitSettings) -> TrainingSet:
         common = with_common_levels(rows) if takes_missing else rows
         dataset = with_derived(common, settings.derive, constrained)
         rows.prepared[key] = replace(common, dataset=dataset)
+    return rows.prepared[key]
+
+
+def _with_duplicates_grouped(rows: TrainingSet) -> TrainingSet:
+    """Return the rows with groups that keep duplicates in one fold.
+
+    A member that had seen a duplicate of its out-of-bag rows would stop too late.
+    """
+    key = "duplicates grouped"
+    if key not in rows.prepared:
+        groups, duplicates = rows.groups, find_duplicates(rows.dataset, rows.weighted_rows)
+        if duplicates is None or (groups is not None and (groups[duplicates] == groups).all()):
+            return rows
+        rows.prepared[key] = replace(rows, groups=merge_groups(groups, duplicates))
     return rows.prepared[key]

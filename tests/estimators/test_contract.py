@@ -17,15 +17,16 @@ from fastbag.parallel.threads import resolve_n_jobs
 FAMILIES = ("Bagging", "RandomForest", "ExtraTrees")
 NAMES = [family + task for family in FAMILIES for task in ("Regressor", "Classifier")]
 TUNED = ["AutoForestRegressor", "AutoForestClassifier"]
+BOOSTED = ["BaggedBoostingRegressor", "BaggedBoostingClassifier"]
 RANDOM_DRAWS = "Rows are drawn at random, so weights equal repeated rows only on average."
 
 
 @parametrize_with_checks(
-    [getattr(fastbag, name)(n_estimators=5) for name in NAMES + TUNED],
+    [getattr(fastbag, name)(n_estimators=5) for name in NAMES + TUNED + BOOSTED],
     expected_failed_checks=lambda estimator: {
         f"check_sample_weight_equivalence_on_{form}_data": RANDOM_DRAWS
         for form in ("dense", "sparse")
-        if getattr(estimator, "bootstrap", True)
+        if getattr(estimator, "bootstrap", True) or hasattr(estimator, "n_folds")
     },
 )
 def test_scikit_learn_check(estimator, check):
@@ -68,7 +69,7 @@ def test_works_in_scikit_learn_tools(name, routing, three_classes):
             assert CalibratedClassifierCV(model).fit(X, y).score(X, y) > 0.8
 
 
-@pytest.mark.parametrize("name", NAMES + TUNED)
+@pytest.mark.parametrize("name", NAMES + TUNED + BOOSTED)
 def test_requested_metadata_reaches_fit(name, three_classes):
     X, y = three_classes
     metadata = {"groups": np.arange(len(y)) // 4}

@@ -42,6 +42,9 @@ class CurveTargets(NamedTuple):
     weights: F64
     target_means: F64  # (n_outputs,). It is empty for classification.
     calibration: F64  # (n_outputs, 4): the intercept, slope and bounds of a linear calibration.
+    # In a blend, the prediction is `forest_weight * mean + offsets[row]` before its calibration.
+    forest_weight: float
+    offsets: F64  # (n_rows, n_values). It is empty for a forest alone.
     with_variance: bool
     with_log_loss: bool
     with_class_totals: bool
@@ -90,6 +93,8 @@ def score_regression(
         for row in rows:
             if n_trees[row]:
                 prediction = sums[row, output] / n_trees[row]
+                if len(truth.offsets):
+                    prediction = truth.forest_weight * prediction + truth.offsets[row, output]
                 if lower > -math.inf:  # Skips the identity calibration, which would slow the loop.
                     prediction = min(max(intercept + slope * prediction, lower), upper)
                 error = prediction - truth.targets[row, output]
@@ -122,6 +127,10 @@ def score_classification(
             highest, squared_error = 0.0, 1.0 * (label < 0)
             for class_index in range(sums.shape[1]):
                 probability = sums[row, class_index] / n_trees[row]
+                if len(truth.offsets):
+                    probability = (
+                        truth.forest_weight * probability + truth.offsets[row, class_index]
+                    )
                 squared_error += (probability - (class_index == label)) ** 2
                 predicted = class_index if probability > highest else predicted
                 highest = max(highest, probability)

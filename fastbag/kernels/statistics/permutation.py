@@ -1,4 +1,4 @@
-"""Compute how a tree's predictions change when one input column is permuted.
+"""Compute how the trees' predictions change when one input column is permuted.
 
 This is the inner loop of permutation importance (Breiman, 2001). Each row has a *donor*, which is
 the row that it takes the permuted column's value from. All columns use the same permutation.
@@ -33,9 +33,8 @@ class PermutationSums(NamedTuple):
 
 
 @inline
-def add_leaf(tree: TraversalArrays, leaf: np.uint32, sign: float, sums: F64) -> None:
+def add_leaf(tree: TraversalArrays, node: int, sign: float, sums: F64) -> None:
     """Add `sign` times a leaf's values to `sums`, which is (n_values,)."""
-    node = tree.roots[0] + leaf
     for value_index in range(tree.values.shape[1]):
         sums[value_index] += sign * tree.values[node, value_index]
     if has_sparse_values(tree):
@@ -46,14 +45,23 @@ def add_leaf(tree: TraversalArrays, leaf: np.uint32, sign: float, sums: F64) -> 
 
 @kernel
 def add_permuted_predictions(
-    tree: TraversalArrays, block: Permutation, positions: I64, sums: PermutationSums
+    trees: TraversalArrays, block: Permutation, positions: I64, sums: PermutationSums
 ) -> None:
-    """Add one tree's predictions and their changes to `sums`, for some `positions` in a block.
+    """Add the trees' predictions and their changes to `sums`, for some `positions` in a block."""
+    for root in trees.roots:
+        add_permuted_tree(trees, root, block, positions, sums)
+
+
+@inline
+def add_permuted_tree(
+    tree: TraversalArrays, root: int, block: Permutation, positions: I64, sums: PermutationSums
+) -> None:
+    """Add the tree that has this root.
 
     A column changes a prediction only if the donor's value takes the other side at some node on the
     row's path. The row is traversed again from the first such node, so other columns cost nothing.
     """
-    nodes, X, sources = tree.nodes[tree.roots[0] :], block.X, block.sources
+    nodes, X, sources = tree.nodes[root:], block.X, block.sources
     for column in range(len(sums.last_rows)):
         sums.last_rows[column] = -1
     for position in positions:
@@ -61,7 +69,7 @@ def add_permuted_predictions(
         leaf = np.uint32(0)
         while nodes[leaf]["left"] != leaf:
             leaf = next_node(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
-        add_leaf(tree, leaf, 1.0, sums.predictions[position])
+        add_leaf(tree, root + int(leaf), 1.0, sums.predictions[position])
         node = np.uint32(0)
         while node != leaf:
             feature = feature_of(nodes[node])
@@ -74,5 +82,5 @@ def add_permuted_predictions(
                     tested = feature_of(nodes[permuted])
                     source_row = where(sources[tested] == column, donor, row)
                     permuted = next_node(nodes[permuted], X.cell(source_row, tested))
-                add_leaf(tree, permuted, 1.0, sums.changes[position, column])
-                add_leaf(tree, leaf, -1.0, sums.changes[position, column])
+                add_leaf(tree, root + int(permuted), 1.0, sums.changes[position, column])
+                add_leaf(tree, root + int(leaf), -1.0, sums.changes[position, column])

@@ -5,12 +5,12 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from fastbag.kernels.vectors.lanes_type import INT32, LANES, Emitter, LanesType, primitive
+from fastbag.kernels.vectors.lanes_type import INT32, LANES, Emitter, LanesType, add, primitive
 
 
 @primitive(lambda lanes: lanes)
 def prefix_sum(e: Emitter) -> Any:
-    """`prefix_sum(lanes)` returns the running totals of integers, like `np.cumsum`.
+    """`prefix_sum(lanes)` returns the running totals, like `np.cumsum`.
 
     Each four lanes are summed on their own first, because AVX2 and NEON shift cheaply only within
     128 bits. Each later step adds the last lane of one group to the next group, which doubles them.
@@ -21,7 +21,7 @@ def prefix_sum(e: Emitter) -> Any:
     for size in (2**bit for bit in range(2, count.bit_length() - 1)):
         steps.append([k - k % size - 1 if k & size else count for k in range(count)])
     for sources in steps:
-        sums = e.builder.add(sums, e.shuffle(sums, zeros, sources))
+        sums = add(e, sums, e.shuffle(sums, zeros, sources))
     return sums
 
 

@@ -29,7 +29,17 @@ _MAX_COUNT = 2.0**32 - 1
 def pack_forest(contents: ModelContents) -> ModelContents:
     """Return the contents with the arrays of nodes and leaf samples replaced by `packed/` ones."""
     arrays = dict(contents.arrays)
-    is_classifier = bool(contents.description["classes"])
+    if "forest/starts" in arrays:
+        arrays = _pack_trees(arrays, is_classifier=bool(contents.description["classes"]))
+    if "boosting/rounds" in arrays:  # Boosted trees are regression trees, even in a classifier.
+        keys = [key for key in arrays if key.startswith("boosting/forest/")]
+        boosted = {key.removeprefix("boosting/"): arrays.pop(key) for key in keys}
+        arrays |= {f"boosting/{k}": array for k, array in _pack_trees(boosted, False).items()}
+    return contents._replace(arrays=arrays)
+
+
+def _pack_trees(arrays: dict[str, Array], is_classifier: bool) -> dict[str, Array]:
+    """Remove the plain arrays of one forest from `arrays`, and return the rest with its streams."""
 
     def pop(*names: str) -> list[Array]:
         return [arrays.pop(f"forest/{name}") for name in names]
@@ -59,7 +69,7 @@ def pack_forest(contents: ModelContents) -> ModelContents:
     xor_with_estimates(table, parents, lefts, _impurity_factor(is_classifier, values.shape[1]))
     streams["leaves"] = _compress(table[:, ~splits], np.float64)
     streams["parents"] = _compress(table[:, splits], np.float64)
-    return contents._replace(arrays=arrays | {f"packed/{k}": a for k, a in streams.items()})
+    return arrays | {f"packed/{name}": stream for name, stream in streams.items()}
 
 
 def unpack_forest(arrays: dict[str, Array], starts: I64, outputs: Outputs) -> dict[str, Array]:

@@ -22,21 +22,22 @@ from fastbag.data.derived import CYCLES, N_FOLDS, CalendarPhase, DerivedColumn, 
 from fastbag.data.outputs import Outputs
 from fastbag.data.profile import Profile
 from fastbag.data.schema import Schema
-from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64, Array
+from fastbag.kernels.layout import MAX_INT64
 from fastbag.kernels.statistics.quantiles import LeafSamples
 from fastbag.model.bags import BagSampler, EnsembleBags, Stratum
 from fastbag.model.calibration import Calibration, LinearCalibration, TemperatureScaling
 from fastbag.model.criteria import is_criterion
 from fastbag.model.file import container
+from fastbag.model.file.checking import StoredArrays, checked_integer, require
 from fastbag.model.file.container import COLUMN_DEFAULTS, ModelContents
-from fastbag.model.file.packing import unpack_forest, unpack_leaf_samples
+from fastbag.model.file.packing import unpack_leaf_samples
+from fastbag.model.file.reading_trees import read_boosted, read_forest
 from fastbag.model.file.texts import TextReader
-from fastbag.model.fitted import FittedModel
-from fastbag.model.forest import UNKNOWN_SIDES, Forest
+from fastbag.model.fitted import Component, FittedModel
+from fastbag.model.forest import Forest
 from fastbag.model.intervals import COVERAGES, ConformalCalibration
 from fastbag.model.members import Members
 from fastbag.model.quantiles import MIN_SHARE, LegacyCalibration, QuantileIndex
-from fastbag.model.sparse_values import MAX_DENSE_CLASSES
 
 _MAX_OFFSET = 10**308  # About the largest number that a float can hold.
 _MembersFactory = Callable[[Outputs], Members]
@@ -57,81 +58,52 @@ def from_contents(
     container.check_version(contents.format, source)
     with container.reporting_damage(source):
         description, arrays = migrate(*contents)
-        return _model(description, _StoredArrays(arrays), make_members)
-
-
-def _require(condition: Any, what: str) -> None:
-    if not condition:
-        raise ValueError(f"invalid {what}")
-
-
-def _integer(value: Any, low: int, high: int, what: str) -> int:
-    """Return a value of the description, which must be an integer from `low` to `high`."""
-    _require(type(value) is int and low <= value <= high, what)
-    return int(value)
-
-
-class _StoredArrays(dict[str, Array]):
-    """A model's stored arrays, with methods that check an array as they return it.
-
-    Each takes the expected shape, in which None allows any length.
-    """
-
-    def shaped(self, name: str, kinds: str, *shape: int | None) -> Array:
-        """Return an array whose `dtype.kind` is one of the letters in `kinds`."""
-        array = self[name]
-        sizes = zip(shape, array.shape, strict=False)
-        fits = array.ndim == len(shape) and all(want in (None, got) for want, got in sizes)
-        _require(fits and array.dtype.kind in kinds, name)
-        return array
-
-    def floats(
-        self, name: str, *shape: int | None, low: float = -np.inf, finite: bool = True
-    ) -> Array:
-        """Return a float64 array that has no NaN and nothing below `low`."""
-        array = self.shaped(name, "fu", *shape).astype(np.float64, copy=False)
-        _require((array >= low).all() and not (finite and np.isinf(array).any()), name)
-        return array
-
-    def integers(self, name: str, low: Any, high: Any, *shape: int | None) -> Array:
-        """Return an int64 array within `low` and `high`, which are inclusive and may be arrays."""
-        array = self.shaped(name, "iu", *shape)
-        _require(((array >= low) & (array <= high)).all(), name)
-        return array.astype(np.int64)
+        return _model(description, StoredArrays(arrays), make_members)
 
 
 def _model(
-    description: dict[str, Any], arrays: _StoredArrays, make_members: _MembersFactory | None
+    description: dict[str, Any], arrays: StoredArrays, make_members: _MembersFactory | None
 ) -> FittedModel:
     data = arrays.shaped("texts/bytes", "u", None)
     texts = TextReader(data, arrays.integers("texts/ends", 0, len(data), None))
     schema, outputs = _schema(description, arrays, texts), _outputs(description, texts)
-    quantiles = None
+    quantiles = blend = boosted = None
+    require(make_members or schema.n_features <= MAX_FEATURES, "width")
+    if "boosting/rounds" in arrays:
+        sizes = schema.n_features, outputs.n_values
+        boosted = read_boosted(arrays.under("boosting/"), description["learning_rate"], *sizes)
+        require(not outputs.classes or "calibration/floors" in arrays, "calibration")
     if make_members:
         members = make_members(outputs)
+    elif boosted and "blend" not in description:
+        members = boosted
     else:
         criterion = description["template"]["tree"]["criterion"]
-        _require(is_criterion(criterion, bool(outputs.classes)), "criterion")
-        _require(schema.n_features <= MAX_FEATURES, "width")
-        members = forest = _forest(arrays, schema.n_features, outputs, criterion)
+        require(is_criterion(criterion, bool(outputs.classes)), "criterion")
+        members = forest = read_forest(arrays, schema.n_features, outputs, criterion)
         if "packed/samples/lengths" in arrays:
             arrays.update(unpack_leaf_samples(arrays, forest.weights, forest.n_values))
         quantiles = _quantiles(arrays, forest) if "quantiles/starts" in arrays else None
     features = _bags(description["features"], arrays, len(members))
     for _, bags in features.parts:
-        _require(bags.groups is None and bags.fixed_counts is None, "features")
-        _require(len(bags.strata) == 1, "features")
-        _require(bags.strata[0].draws <= bags.n_units == schema.n_features, "features")
+        require(bags.groups is None and bags.fixed_counts is None, "features")
+        require(len(bags.strata) == 1, "features")
+        require(bags.strata[0].draws <= bags.n_units == schema.n_features, "features")
     results = {key.removeprefix("results/"): arrays[key] for key in arrays if "results/" in key}
     if results:
         results["oob_score_"] = description["oob_score"]
     rows = _bags(description["rows"], arrays, len(members))
+    if boosted and members is not boosted:
+        weight, stored_bags = description["blend"]["weight"], description["blend"]["rows"]
+        blend = Component(boosted, weight, _bags(stored_bags, arrays, len(boosted)))
+        require(isinstance(weight, float) and 0 < weight <= 1, "weight of the blend")
+        require(blend.row_bags.row_counts() == rows.row_counts(), "bags")
     arrays.setdefault("weightless_rows", np.empty(0, np.int64))
     return FittedModel(
         schema=schema,
         outputs=outputs,
         members=members,
-        seed=_integer(description["seed"], 0, 2**63, "seed"),
+        seed=checked_integer(description["seed"], 0, 2**63, "seed"),
         row_bags=rows,
         feature_bags=features,
         checksums=frozenset(description["checksums"]),
@@ -141,15 +113,19 @@ def _model(
         search_results=_search_results(description["search"]),
         saw_float32=bool(description["float32"]),
         zero_weight_rows=arrays.integers("weightless_rows", 0, max(rows.row_counts()) - 1, None),
+        blend=blend,
     )
 
 
-def _calibration(arrays: _StoredArrays, outputs: Outputs) -> Calibration | None:
+def _calibration(arrays: StoredArrays, outputs: Outputs) -> Calibration | None:
     if "calibration/line" in arrays and not outputs.classes:
         return LinearCalibration(*arrays.floats("calibration/line", 4, outputs.n_outputs))
     if "calibration/power" in arrays and outputs.classes:
         [exponent] = arrays.floats("calibration/power", 1, low=MIN_SHARE)
-        return TemperatureScaling(float(exponent), outputs.class_ends)
+        floors = None
+        if "calibration/floors" in arrays:
+            floors = arrays.floats("calibration/floors", outputs.n_values, low=MIN_SHARE)
+        return TemperatureScaling(float(exponent), outputs.class_ends, floors)
     return None
 
 
@@ -158,33 +134,33 @@ def _search_results(stored: dict[str, list[Any]]) -> dict[str, list[Any]]:
     if not stored:
         return {}
     params = [params | {"derive": tuple(params["derive"])} for params in stored["params"]]
-    _require(0 < len(params) == len(stored["trees"]) == len(stored["score"]), "search")
+    require(0 < len(params) == len(stored["trees"]) == len(stored["score"]), "search")
     return stored | {"params": params}
 
 
-def _schema(description: dict[str, Any], arrays: _StoredArrays, texts: TextReader) -> Schema:
-    n_columns = _integer(description["width"], 1, 2**63, "width")
+def _schema(description: dict[str, Any], arrays: StoredArrays, texts: TextReader) -> Schema:
+    n_columns = checked_integer(description["width"], 1, 2**63, "width")
     names = description["names"] and texts.get(description["names"])
-    _require(names is None or len(set(names)) == len(names) == n_columns, "names")
+    require(names is None or len(set(names)) == len(names) == n_columns, "names")
     columns = {}
     for position, stored in description["columns"]:
         levels = texts.get(stored.get("levels", [0, 0]))
         column = Column(*(COLUMN_DEFAULTS | stored | {"levels": levels}).values())
-        _require(column.kind in KINDS and isinstance(column.pattern, str), "column")
-        _require(column.format in ("", *DECIMAL_MARKS, *DATE_ORDERS), "column format")
-        _require(column.level_kind in ("", *PARSERS), "kind of levels")
-        _require(column.levels or column.kind != TEXT, "levels")
-        _require(isinstance(column.largest_percentage, float), "percentage")
-        _require(column.zone == "" or ZoneInfo(column.zone), "time zone")
+        require(column.kind in KINDS and isinstance(column.pattern, str), "column")
+        require(column.format in ("", *DECIMAL_MARKS, *DATE_ORDERS), "column format")
+        require(column.level_kind in ("", *PARSERS), "kind of levels")
+        require(column.levels or column.kind != TEXT, "levels")
+        require(isinstance(column.largest_percentage, float), "percentage")
+        require(column.zone == "" or ZoneInfo(column.zone), "time zone")
         limit = _MAX_OFFSET if column.kind == NUMBER else MAX_INT64
-        _integer(column.offset, -limit, limit, "column offset")
-        columns[_integer(position, 0, n_columns - 1, "column position")] = column
+        checked_integer(column.offset, -limit, limit, "column offset")
+        columns[checked_integer(position, 0, n_columns - 1, "column position")] = column
     missing = tuple(description["missing"])
-    _require(all(isinstance(marker, str) for marker in missing), "missing")
+    require(all(isinstance(marker, str) for marker in missing), "missing")
     derived = tuple(_derived(stored, columns, arrays, texts) for stored in description["derived"])
     named, raw = bool(description["named"]), "raw" in description
     encoding = description.get("encoding", "")
-    _require(isinstance(encoding, str), "encoding")
+    require(isinstance(encoding, str), "encoding")
     profile = None
     if "profile/missing" in arrays:
         in_points = arrays.shaped("profile/in_points", "b", n_columns)
@@ -193,116 +169,74 @@ def _schema(description: dict[str, Any], arrays: _StoredArrays, texts: TextReade
 
 
 def _derived(
-    stored: dict[str, Any], columns: dict[int, Column], arrays: _StoredArrays, texts: TextReader
+    stored: dict[str, Any], columns: dict[int, Column], arrays: StoredArrays, texts: TextReader
 ) -> DerivedColumn:
-    source = _integer(stored["source"], 0, MAX_FEATURES, "derived column")
+    source = checked_integer(stored["source"], 0, MAX_FEATURES, "derived column")
     column = columns[source]
     if "cycle" in stored:
-        _require(column.kind == TIME and stored["cycle"] in CYCLES, "derived column")
+        require(column.kind == TIME and stored["cycle"] in CYCLES, "derived column")
         return CalendarPhase(source, stored["cycle"])
-    _require(column.kind == TEXT, "derived column")
+    require(column.kind == TEXT, "derived column")
     [meaning] = texts.get(stored["meaning"])
     table = arrays.floats(stored["table"], N_FOLDS + 1, len(column.levels) + 1)
     return TargetMeans(source, meaning, table)
 
 
 def _outputs(description: dict[str, Any], texts: TextReader) -> Outputs:
-    count = _integer(description["outputs"], 1, MAX_FEATURES, "outputs")
+    count = checked_integer(description["outputs"], 1, MAX_FEATURES, "outputs")
     classes = []
     for labels in description["classes"]:
         dtype = np.dtype(labels["dtype"])
         values = list(texts.get(labels["texts"])) if "texts" in labels else labels["values"]
-        _require(dtype.itemsize <= 16 and dtype.kind in "biufmMUO", "classes")
-        _require(isinstance(values, list), "classes")
-        _require(0 < len(set(values)) == len(values) <= MAX_CLASSES, "classes")
+        require(dtype.itemsize <= 16 and dtype.kind in "biufmMUO", "classes")
+        require(isinstance(values, list), "classes")
+        require(0 < len(set(values)) == len(values) <= MAX_CLASSES, "classes")
         classes.append(np.array(values, dtype))
-    _require(len(classes) in (0, count) and sum(map(len, classes)) <= MAX_CLASSES, "classes")
+    require(len(classes) in (0, count) and sum(map(len, classes)) <= MAX_CLASSES, "classes")
     return Outputs(count, tuple(classes))
 
 
-def _forest(arrays: _StoredArrays, n_features: int, outputs: Outputs, criterion: str) -> Forest:
-    """Return the forest, after checking that its nodes form valid trees.
-
-    Every traversal ends if children come after their parent, and the nodes form trees if each is
-    either a root or the child of exactly one split.
-    """
-    n_values = outputs.n_values
-    starts = arrays.integers("forest/starts", 0, MAX_INT64, None)
-    sizes = np.diff(starts)
-    _require(len(sizes) and starts[0] == 0 and sizes.min() > 0, "tree starts")
-    if "packed/splits" in arrays:
-        arrays = _StoredArrays(arrays | unpack_forest(arrays, starts, outputs))
-    splits = arrays.shaped("forest/splits", "b", starts[-1]).view(np.uint8) > 0
-    n_nodes, n_splits = len(splits), int(splits.sum())
-    is_sparse = outputs.classes and n_values > MAX_DENSE_CLASSES
-    checked = {
-        "starts": starts,
-        "splits": splits,
-        "depths": arrays.integers("forest/depths", 0, n_nodes, len(sizes)),
-        "lefts": arrays.integers("forest/lefts", 1, np.repeat(sizes, sizes)[splits] - 2, n_splits),
-        "tests": arrays.integers("forest/tests", 0, LOW_32_BITS, n_splits),
-        "thresholds": arrays.floats("forest/thresholds", n_splits, finite=False),
-        "values": arrays.floats("forest/values", n_nodes, 0 if is_sparse else n_values),
-        "sizes": arrays.integers("forest/sizes", 1, MAX_ROWS, n_nodes),
-        "weights": arrays.floats("forest/weights", n_nodes, low=MIN_SHARE),
-        # Release 0.2.0 could round an impurity to just below zero.
-        "impurities": arrays.floats("forest/impurities", n_nodes, finite=False).clip(0),
-    }
-    if is_sparse:
-        checked["lengths"] = arrays.integers("forest/lengths", ~splits, n_values, n_nodes)
-        n_entries = checked["lengths"].sum()
-        checked["channels"] = arrays.integers("forest/channels", 0, n_values - 1, n_entries)
-        checked["shares"] = arrays.floats("forest/shares", n_entries, low=0)
-    if "forest/close_sides" in arrays:
-        checked["close_sides"] = arrays.integers("forest/close_sides", 0, UNKNOWN_SIDES, n_splits)
-    if "forest/shrinkage" in arrays:
-        checked["shrinkage"] = arrays.floats("forest/shrinkage", len(sizes), low=0)
-    forest = Forest.from_arrays(checked, criterion, n_values)
-    _require(forest.features().max() < n_features, "forest/tests")
-    lefts = forest.children()[0]
-    reached = np.concatenate([forest.roots, lefts[splits], lefts[splits] + 1])
-    _require((lefts > np.arange(n_nodes))[splits].all(), "child order")
-    _require((np.bincount(reached, minlength=n_nodes) == 1).all(), "tree shape")
-    depths = np.maximum.reduceat(forest.node_depths(), forest.roots)
-    _require(np.array_equal(depths, forest.depths), "depths")
-    return forest
-
-
-def _bags(parts: list[Any], arrays: _StoredArrays, n_trees: int) -> EnsembleBags:
+def _bags(parts: list[Any], arrays: StoredArrays, n_trees: int) -> EnsembleBags:
     """Return the bags of `n_trees` members, from the description of each fit's sampler."""
     bags, start = EnsembleBags(), 0
     for part in parts:
-        stop = _integer(part["stop"], start + 1, n_trees, "bags")
-        n_units, replace = _integer(part["units"], 1, MAX_ROWS, "bags"), bool(part["replace"])
+        stop = checked_integer(part["stop"], start + 1, n_trees, "bags")
+        n_units, replace = (
+            checked_integer(part["units"], 1, MAX_ROWS, "bags"),
+            bool(part["replace"]),
+        )
         groups = part["groups"] and arrays.integers(part["groups"], 0, n_units - 1, None)
         counts = part["given"] and arrays.integers(part["given"], 0, MAX_DRAWS, stop, n_units)
         strata = [_stratum(stratum, arrays, n_units, replace) for stratum in part["strata"]]
-        _require(bool(strata) == (counts is None), "bags")
-        _require(sum(stratum.size for stratum in strata) <= n_units, "bags")
-        seed, stream = (_integer(part[name], 0, 2**63, "bags") for name in ("seed", "stream"))
+        require(bool(strata) == (counts is None), "bags")
+        require(sum(stratum.size for stratum in strata) <= n_units, "bags")
+        seed, stream = (
+            checked_integer(part[name], 0, 2**63, "bags") for name in ("seed", "stream")
+        )
         counts = None if counts is None else counts.astype(np.int32)
         groups = None if groups is None else groups.astype(np.int64)
-        sampler = BagSampler(seed, n_units, strata, replace, groups, counts, stream)
+        n_folds = checked_integer(part.get("folds", 0), 0, n_units, "bags")
+        sampler = BagSampler(seed, n_units, strata, replace, groups, counts, stream, n_folds)
         bags = bags.with_part(slice(start, stop), sampler)
         start = stop
-    _require(start == n_trees, "bags")
+    require(start == n_trees, "bags")
     return bags
 
 
-def _stratum(stored: list[Any], arrays: _StoredArrays, n_units: int, replace: bool) -> Stratum:
+def _stratum(stored: list[Any], arrays: StoredArrays, n_units: int, replace: bool) -> Stratum:
     units_key, draws, cumulative_key = stored
     units = n_units if units_key is None else arrays.integers(units_key, 0, n_units - 1, None)
     size = units if isinstance(units, int) else len(units)
-    _require(size > 0, "bags")
-    stratum = Stratum.of(units, _integer(draws, 1, MAX_DRAWS if replace else size, "draws"))
+    require(size > 0, "bags")
+    stratum = Stratum.of(units, checked_integer(draws, 1, MAX_DRAWS if replace else size, "draws"))
     if cumulative_key is None:
         return stratum
     cumulative = arrays.floats(cumulative_key, size, low=0)
-    _require(cumulative[-1] == 1 and (np.diff(cumulative) >= 0).all(), cumulative_key)
+    require(cumulative[-1] == 1 and (np.diff(cumulative) >= 0).all(), cumulative_key)
     return stratum.with_cumulative(cumulative)
 
 
-def _quantiles(arrays: _StoredArrays, forest: Forest) -> QuantileIndex:
+def _quantiles(arrays: StoredArrays, forest: Forest) -> QuantileIndex:
     """Return the quantile index.
 
     A model from formats 1 to 3 stores its calibration rows in place of conformity scores, even
@@ -310,12 +244,12 @@ def _quantiles(arrays: _StoredArrays, forest: Forest) -> QuantileIndex:
     """
     shares = arrays.floats("quantiles/shares", None, low=MIN_SHARE)
     starts = arrays.integers("quantiles/starts", 0, len(shares), forest.starts[-1] + 1)
-    _require((np.diff(starts) >= 0).all(), "quantiles")
+    require((np.diff(starts) >= 0).all(), "quantiles")
     samples = []
     for suffix in ("", *range(1, forest.n_values)):
         targets = arrays.floats(f"quantiles/targets{suffix}", None)
         indices = arrays.integers(f"quantiles/places{suffix}", 0, len(targets) - 1, len(shares))
-        _require((np.diff(targets) > 0).all(), "quantiles")
+        require((np.diff(targets) > 0).all(), "quantiles")
         samples.append(LeafSamples(starts, indices.astype(np.uint32), shares, targets))
     if "quantiles/reaches" in arrays or forest.n_values > 1:
         margins = arrays.floats("quantiles/margins", forest.n_values, len(COVERAGES), finite=False)

@@ -37,6 +37,13 @@ def to_contents(model: FittedModel) -> ModelContents:
         arrays["calibration/line"] = np.array(model.calibration)
     elif model.calibration:
         arrays["calibration/power"] = np.array([model.calibration.exponent])
+        if model.calibration.floors is not None:
+            arrays["calibration/floors"] = model.calibration.floors
+    if model.blend is not None:
+        members, weight, bags = model.blend
+        of_blend, blend_arrays = members.describe()
+        arrays |= blend_arrays
+        description |= of_blend | {"blend": {"weight": weight, "rows": _bags("rows", bags, arrays)}}
     description |= {
         "width": schema.n_columns,
         "names": schema.labels and texts.add(schema.labels),
@@ -122,6 +129,7 @@ def _bags(prefix: str, ensemble: EnsembleBags, arrays: dict[str, Array]) -> list
             "groups": add(bags.groups),
             "given": None if bags.fixed_counts is None else add(bags.fixed_counts[: part.stop]),
             "strata": [[add(s.units), s.draws, add(s.cumulative)] for s in bags.strata],
+            **({"folds": bags.n_folds} if bags.n_folds else {}),
         }
         for part, bags in ensemble.parts
     ]

@@ -1,0 +1,176 @@
+"""Fit one boosted member, by calling the kernel for a batch of rounds at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbag.data.arrays import readonly, readonly_fields
+from fastbag.kernels.growing.boosting import rounds
+from fastbag.kernels.growing.boosting.grow import SortedColumns, allocate_tree_workspace
+from fastbag.kernels.growing.boosting.search import Residuals
+from fastbag.kernels.layout import F64, I64, U8
+from fastbag.kernels.nodes import TreeNodes
+from fastbag.kernels.traversal.row_blocks import DenseBlock
+from fastbag.kernels.traversal.top_levels import N_POSITIONS
+from fastbag.kernels.traversal.traverse import allocate_traversal
+from fastbag.model.bags import NODE_STREAM, tree_keys
+from fastbag.model.boosted import BoostedSequence
+from fastbag.model.forest import Forest, empty_trees
+from fastbag.model.linear_term import LinearTerm
+from fastbag.training.boosting.ridge import fit_ridge
+from fastbag.training.boosting.settings import BoostingSettings
+from fastbag.training.sampling import Sampling
+
+_NODES_PER_BATCH = 1 << 16
+
+
+class BoostingTargets(NamedTuple):
+    """The targets as the kernel takes them, and how to convert its results back.
+
+    Attributes
+    ----------
+    values
+        An (n_outputs, n_rows) array. Regression targets are `(y - centres) / scale`, which is safe
+        to square. Classes are one-hot, but with only two the first is left out.
+    """
+
+    values: F64
+    centres: F64
+    scale: float
+    are_classes: bool
+    is_binary: bool
+
+    def as_steps(self, values: F64) -> F64:
+        """Convert (n, n_outputs) changes in the kernel's predictions to changes in the model's."""
+        return np.hstack([-values, values]) if self.is_binary else values * self.scale
+
+
+class BoostingJob(NamedTuple):
+    """Everything that the members of one fit share. `directions` is as in `Criterion`."""
+
+    X: SortedColumns
+    targets: BoostingTargets
+    settings: BoostingSettings
+    sampling: Sampling
+    directions: F64
+    linear_features: I64
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.targets.values.shape[1])
+
+    @property
+    def n_features_tried(self) -> int:
+        return self.settings.tree.features_tried(len(self.X.values))
+
+    @property
+    def max_depth(self) -> int:
+        return min(self.settings.max_depth or self.n_rows, self.n_rows)
+
+    @property
+    def max_nodes(self) -> int:
+        return 2 * min(1 << min(self.max_depth, self.n_rows.bit_length()), self.n_rows) - 1
+
+
+def fit_member(job: BoostingJob, member: int, cancel: U8) -> BoostedSequence:
+    """Fit the member with this index. It raises `InterruptedError` if `cancel` is set."""
+    settings, X = job.settings, readonly_fields(job.X)
+    start, rows = _begin(job, member)
+    is_stopped = settings.n_iter_no_change is not None and rows.out_of_bag_weights.any()
+    patience = settings.n_iter_no_change if is_stopped else None
+    rules, work = _rules(job, patience or settings.n_rounds), _allocate(job, rows)
+    n_features, stride = X.values.shape
+    top_nodes = np.empty(N_POSITIONS, np.uint32)
+    block = DenseBlock(X.values.reshape(-1), n_features, 1, stride, top_nodes)
+    batch_size = min(_NODES_PER_BATCH // job.max_nodes + 1, settings.n_rounds)
+    nodes = empty_trees(batch_size * job.max_nodes, len(rows.targets))
+    batches, n_grown = [], 0
+    for first in range(0, settings.n_rounds, batch_size):
+        size = min(batch_size, settings.n_rounds - first)
+        out = rounds.GrownTrees(nodes, np.empty(size + 1, np.int64), np.empty(size, np.int64))
+        count = rounds.boost(X, block, rows, rules, first, work, out, cancel)
+        if cancel[0]:
+            raise InterruptedError("The fit was cancelled.")
+        n_grown += count
+        batches += [_as_forest(out, count, job.targets)] if count else []
+        if count < size:
+            break
+    losses = rows.losses[: n_grown + 1]
+    is_best = (losses[1:] < np.minimum.accumulate(losses)[:-1]) | (not is_stopped)
+    trees = batches[0] if len(batches) == 1 else Forest.join(batches, n_jobs=1)
+    return BoostedSequence(_in_model_units(start, job.targets), trees, is_best).stopped(n_grown)
+
+
+def _begin(job: BoostingJob, member: int) -> tuple[LinearTerm, rounds.MemberRows]:
+    """Return a member's linear term, and its rows with their predictions before the first round."""
+    sampling, targets, n_rows = job.sampling, job.targets.values, job.n_rows
+    counts = sampling.rows.counts(slice(member, member + 1))[0]
+    weights = np.ones(n_rows) if sampling.weights is None else sampling.weights
+    in_bag, out_of_bag = weights * counts, weights * (counts == 0)
+    in_bag /= in_bag.max()
+    start = fit_ridge(job.X.values, job.linear_features, targets, in_bag)
+    predictions = start.predict(job.X.values.T[:n_rows]).T
+
+    def padded(array: F64) -> F64:
+        result = np.zeros((*array.shape[:-1], job.X.values.shape[1]))
+        result[..., :n_rows] = array
+        return result
+
+    [key] = tree_keys(sampling.seed, NODE_STREAM, slice(member, member + 1))
+    return start, rounds.MemberRows(
+        key=key,
+        n_rows=n_rows,
+        targets=padded(targets),
+        predictions=padded(predictions),
+        bag_weights=padded(in_bag),
+        out_of_bag_weights=padded(out_of_bag),
+        losses=np.empty(job.settings.n_rounds + 1),
+    )
+
+
+def _rules(job: BoostingJob, patience: int) -> rounds.BoostingRules:
+    """Return the kernel's settings.
+
+    Scores are clipped to [0, 1] for their residuals, so a row that is classified with confidence
+    does not pull its score back.
+    """
+    settings = job.settings
+    lowest, highest = (0.0, 1.0) if job.targets.are_classes else (-np.inf, np.inf)
+    return rounds.BoostingRules(
+        learning_rate=float(settings.learning_rate),
+        max_depth=int(job.max_depth),
+        min_rows_leaf=int(settings.tree.resolved(job.n_rows).min_samples_leaf),
+        subsample=max(round(settings.subsample * rounds.SUBSAMPLE_STEPS), 1),
+        patience=int(min(patience, settings.n_rounds)),
+        lowest=lowest,
+        highest=highest,
+        directions=readonly(job.directions),
+    )
+
+
+def _allocate(job: BoostingJob, rows: rounds.MemberRows) -> rounds.RoundWorkspace:
+    shape, weights = rows.targets.shape, np.zeros(len(rows.bag_weights))
+    is_weighted = ((rows.bag_weights != 0) & (rows.bag_weights != 1)).any()
+    residuals = Residuals(np.zeros(shape, np.int32), weights if is_weighted else weights[:0])
+    size = job.n_rows, len(job.X.values)
+    tree = allocate_tree_workspace(size, job.n_features_tried, shape[0], job.max_nodes)
+    traversal = allocate_traversal(job.n_rows)
+    return rounds.RoundWorkspace(np.zeros(shape), weights, residuals, tree, traversal)
+
+
+def _as_forest(grown: rounds.GrownTrees, count: int, targets: BoostingTargets) -> Forest:
+    """Return a copy of the first `count` trees, in the units of the model."""
+    starts = grown.starts[: count + 1]
+    trees = TreeNodes._make(array[: starts[-1]].copy() for array in grown.trees)
+    with np.errstate(over="ignore"):
+        impurities = trees.impurities * targets.scale * targets.scale
+    trees = trees._replace(values=targets.as_steps(trees.values), impurities=impurities)
+    return Forest(trees, starts, grown.depths[:count], "squared_error")
+
+
+def _in_model_units(term: LinearTerm, targets: BoostingTargets) -> LinearTerm:
+    return term._replace(
+        coefficients=targets.as_steps(term.coefficients),
+        intercepts=targets.centres + targets.as_steps(term.intercepts[None])[0],
+        root_gains=term.root_gains * targets.scale,
+    )
