@@ -21,6 +21,7 @@ from fastbag.evaluation.duplicates import find_duplicates
 from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.validation_set import Scorer
 from fastbag.kernels.layout import F64, I64, Array
+from fastbag.model.boosted import BoostedMembers
 from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import take_rows, takes_weights
 from fastbag.training.rare_levels import warn_of_ids, with_common_levels, without_numeric_ids
@@ -31,12 +32,14 @@ from fastbag.tuning.zero_weights import with_zero_weight_rows
 
 _CONSTRAINTS = {
     "cv": [parameters.one_of("auto", "oob"), *parameters.SPLITS],
+    "boosting": [parameters.BOOLEAN],
     "scoring": [parameters.SCORER_NAME, parameters.CALLABLE, parameters.NONE],
 }
 _SHARED_DOC = """It compares random forests and extra trees with several values of `max_features`,
     `shrinkage` and `derive`. Each candidate grows a few trees, and only the best ones grow more
-    (successive halving). The winner is grown to full size and calibrated, and it replaces the
-    default random forest only if it is clearly better. docs/tuning.md describes the method.
+    (successive halving). The winner is grown to full size, blended with bagged boosting where that
+    helps, and calibrated. The result replaces the default random forest only if it is clearly
+    better. docs/tuning.md describes the method.
 
     Parameters
     ----------
@@ -46,7 +49,10 @@ _SHARED_DOC = """It compares random forests and extra trees with several values 
         A scikit-learn scorer to choose by. None means the squared error or the Brier score.
     cv : {"auto", "oob"}, int, cross-validation splitter or iterable of splits
         Which rows score the candidates and calibrate the forest. "auto" makes time-series splits
-        if the rows are sorted by a column of dates, and otherwise scores out of bag."""
+        if the rows are sorted by a column of dates, and otherwise scores out of bag.
+    boosting : bool
+        Whether to try blending the forest with bagged boosting. False gives a forest alone, which
+        is faster to fit and to predict with."""
 
 
 class AutoForest(Ensemble):
@@ -58,6 +64,7 @@ class AutoForest(Ensemble):
     scoring: Any
     cv: Any
     random_state: Any
+    boosting: bool = True  # Pickles from before this parameter existed get its value from here.
 
     @with_parameters
     def fit(self, X: RawX, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -89,6 +96,7 @@ class AutoForest(Ensemble):
             seed=draw_seed(self.random_state),
             n_trees=int(self.n_estimators),
             scorer=scorer,
+            boosting=bool(self.boosting),
             quantiles=getattr(self, "quantiles", False),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
@@ -146,8 +154,20 @@ class AutoForest(Ensemble):
         return dict(self.search_results_["params"][0])
 
     @property
+    def blend_weights_(self) -> dict[str, float]:
+        """The weights of the "forest" and of "boosting" in the model. They add up to 1."""
+        weight = self._fitted.blend.weight if self._fitted.blend else 0.0
+        return {"forest": round(1 - weight, 12), "boosting": weight}
+
+    @property
+    def n_rounds_(self) -> I64:
+        """The number of trees in each boosted member. It is empty for a forest alone."""
+        members = self._fitted.blend and self._fitted.blend.members
+        return members.n_rounds if isinstance(members, BoostedMembers) else np.empty(0, np.int64)
+
+    @property
     def best_score_(self) -> float:
-        """The winner's score. It is a little optimistic, since the same rows chose the winner."""
+        """The model's score. It is a little optimistic, since the same rows chose the model."""
         return float(self.search_results_["score"][0])
 
 
@@ -177,6 +197,7 @@ class AutoForestRegressor(Regressor, AutoForest):
         *,
         scoring: Any = None,
         cv: Any = "auto",
+        boosting: bool = True,
         quantiles: bool = False,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -198,6 +219,7 @@ class AutoForestClassifier(Classifier, AutoForest):
         *,
         scoring: Any = None,
         cv: Any = "auto",
+        boosting: bool = True,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,

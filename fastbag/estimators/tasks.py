@@ -76,7 +76,7 @@ class Classifier(ClassifierMixin, Ensemble):
     def predict_proba(self, X: RawX) -> Any:
         """Predict the probability of each class, as the mean over the members.
 
-        An AutoForest then calibrates that mean.
+        Bagged boosting and AutoForests then calibrate that mean.
 
         Returns
         -------

@@ -9,7 +9,8 @@ import numpy as np
 
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, I64, Array
-from fastbag.model.calibration import Calibration, LinearCalibration
+from fastbag.model.calibration import Calibration, LinearCalibration, TemperatureScaling
+from fastbag.tuning.boosting import BoostingCandidate
 from fastbag.tuning.calibration import expected_losses, fit_line, fit_temperature, no_calibration
 from fastbag.tuning.race import Candidate, Race, sort_key
 
@@ -27,12 +28,14 @@ class Finalist(NamedTuple):
     calibration, split_calibrations
         The calibration that was fitted on all rows, and for each split one fitted on the others.
     is_plain
-        Whether it has neither shrinkage nor calibration.
+        Whether it has no shrinkage, calibration or boosting.
     losses
         Each row's squared error, as expected of the full forest. Without that correction,
         candidates with fewer out-of-bag trees for each row would be at a disadvantage.
     key
         A key that sorts the best finalist first.
+    boosting, boosting_weight
+        The boosted members that the forest is blended with, if any, and their weight.
     """
 
     candidate: Candidate
@@ -45,6 +48,8 @@ class Finalist(NamedTuple):
     means: F64 = np.empty((0, 0))
     losses: F64 = np.empty(0)
     key: tuple[float, float] = (np.inf, np.inf)
+    boosting: BoostingCandidate | None = None
+    boosting_weight: float = 0.0
 
 
 def unscored_finalist(race: Race, candidate: Candidate) -> Finalist:
@@ -63,7 +68,7 @@ def plain_finalist(race: Race, candidate: Candidate) -> Finalist:
     mask = predictions.tree_counts > (0 if is_complete else 1)
     means = predictions.means(mask)[:1]
     unscored = unscored_finalist(race, candidate)._replace(mask=mask, means=means[0])
-    finalist = _scored(validation, unscored, _excess_loss(race, candidate, mask, means)[0])
+    finalist = _scored(validation, unscored, excess_loss(race, candidate, mask, means)[0])
     if is_complete:
         return finalist
     final_counts = predictions.tree_counts[mask] * race.full_size / candidate.n_trees
@@ -75,23 +80,28 @@ def all_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     """Score the shrinkages and calibrations of a candidate that has all its trees."""
     validation, mask = race.validation, candidate.predictions.tree_counts > 0
     means = candidate.predictions.means(mask)
-    excess, tried = _excess_loss(race, candidate, mask, means), list(range(len(means)))
+    excess, tried = excess_loss(race, candidate, mask, means), list(range(len(means)))
     if race.out_of_bag and not validation.scorer:
         errors = validation.average(mask, expected_losses(validation, mask, means, excess))
         tried = sorted({0, *errors.argsort()[:_N_SHRINKAGES]})
-    calibrators = _calibrators(validation, mask, means[0])
-    unscored = unscored_finalist(race, candidate)
+    unscored = unscored_finalist(race, candidate)._replace(mask=mask)
+    shrunk = [unscored._replace(shrinkage=race.shrinkages[k], means=means[k]) for k in tried]
+    return score_finalists(race, list(zip(shrunk, excess[tried], strict=True)))
 
-    def with_shrinkage(k: int) -> list[Finalist]:
-        shrunk = unscored._replace(shrinkage=race.shrinkages[k], mask=mask, means=means[k])
-        uncalibrated = _scored(validation, shrunk, excess[k])
-        calibrated = (_scored(validation, shrunk, excess[k], fit) for fit in calibrators)
+
+def score_finalists(race: Race, unscored: list[tuple[Finalist, F64]]) -> list[Finalist]:
+    """Score finalists with and without calibration. Each comes with its `excess_loss`."""
+    validation, calibrators = race.validation, _calibrators(race.validation, unscored[0][0])
+
+    def score(pair: tuple[Finalist, F64]) -> list[Finalist]:
+        uncalibrated = _scored(validation, *pair)
+        calibrated = (_scored(validation, *pair, fit) for fit in calibrators)
         return [
             uncalibrated,
             *(f for f in calibrated if _always_helps(validation, f, uncalibrated)),
         ]
 
-    return list(chain.from_iterable(race.map_scoring(with_shrinkage, tried)))
+    return list(chain.from_iterable(race.map_scoring(score, unscored)))
 
 
 def bin_by_prediction(means: F64) -> I64:
@@ -114,7 +124,7 @@ def _always_helps(validation: ValidationSet, calibrated: Finalist, uncalibrated:
     return bool((np.bincount(validation.split_numbers[calibrated.mask], gains) >= 0).all())
 
 
-def _excess_loss(race: Race, candidate: Candidate, mask: Array, means: F64) -> F64:
+def excess_loss(race: Race, candidate: Candidate, mask: Array, means: F64) -> F64:
     """Return the loss that is due to each row having only some of the trees."""
     if not race.out_of_bag:  # Every candidate then has the same number of trees for every row.
         return np.zeros((len(means), means.shape[2]))
@@ -126,10 +136,9 @@ def _scored(
 ) -> Finalist:
     """Calibrate and score a finalist that so far has only its shrinkage, mask and means.
 
-    `excess` is the `_excess_loss` of each row.
+    `excess` is the `excess_loss` of each row.
     """
-    candidate, shrinkage, mask = unscored.candidate, unscored.shrinkage, unscored.mask
-    fit = calibrator or (lambda mask, means: no_calibration(validation))
+    mask, fit = unscored.mask, calibrator or (lambda mask, means: unscored.calibration)
     calibration, by_split, means = _cross_fit(validation, fit, mask, unscored.means)
     losses = validation.losses(mask, means)
     # A slope scales the variance of the predictions by its square.
@@ -141,15 +150,16 @@ def _scored(
         key = sort_key(score, error)
     else:
         score, key = validation.as_score(validation.average(mask, losses)), (0.0, error)
-    is_plain = not shrinkage and calibrator is None
-    finalist = Finalist(candidate, shrinkage, calibration, by_split, is_plain)
-    return finalist._replace(score=score, mask=mask, means=means, losses=expected, key=key)
+    is_plain = not (unscored.shrinkage or unscored.boosting) and calibrator is None
+    finalist = unscored._replace(calibration=calibration, split_calibrations=by_split)
+    return finalist._replace(is_plain=is_plain, score=score, means=means, losses=expected, key=key)
 
 
-def _calibrators(validation: ValidationSet, mask: Array, means: F64) -> list[Calibrator]:
-    """Return the ways to calibrate that are worth trying."""
-    if validation.outputs.classes:
-        return [partial(fit_temperature, validation)]
+def _calibrators(validation: ValidationSet, unscored: Finalist) -> list[Calibrator]:
+    """Return the ways to calibrate that are worth trying, for finalists like this one."""
+    mask, means = unscored.mask, unscored.means
+    if isinstance(unscored.calibration, TemperatureScaling):
+        return [partial(fit_temperature, validation, floors=unscored.calibration.floors)]
     # The large values of a skewed target dominate the usual line, which then misses the small ones
     # by many times their size. So also try a line through the bin with the smallest errors.
     bins, precise = bin_by_prediction(means), mask.copy()

@@ -12,6 +12,7 @@ from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.splits import Pair
 from fastbag.kernels.layout import I32, I64
 from fastbag.model.calibration import Calibration
+from fastbag.model.fitted import Component
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.threads import map_threads, thread_slices
@@ -89,10 +90,16 @@ class TuningFold:
             self._matrices[params.derive] = X
         return self._matrices[params.derive]
 
-    def with_model(self, params: Hyperparameters, forest: Forest, calibration: Calibration) -> Fold:
+    def with_model(
+        self,
+        params: Hyperparameters,
+        forest: Forest,
+        calibration: Calibration,
+        blend: Component | None,
+    ) -> Fold:
         """Return the model of trees that were grown on this split, with all its test rows."""
         trainer = self.trainer(params)
-        model = replace(trainer.assemble(forest), calibration=calibration)
+        model = replace(trainer.assemble(forest), calibration=calibration, blend=blend)
         if self.out_of_bag:
             return folds.out_of_bag_fold(model, trainer.dataset)
         return folds.held_out_fold(model, self._all_rows.dataset, self.test)

@@ -75,7 +75,7 @@ class Race:
     def __init__(
         self, rows: TrainingSet, splits: ValidationSplits, settings: TuningSettings
     ) -> None:
-        self.n_trees, self._n_jobs = settings.n_trees, settings.n_jobs
+        self.n_trees, self.n_jobs = settings.n_trees, settings.n_jobs
         self.out_of_bag, self.all_rows = splits.out_of_bag, TuningFold(rows, settings, None)
         held_out = [TuningFold(rows, settings, split, len(splits.pairs)) for split in splits.pairs]
         self.folds = held_out or [self.all_rows]
@@ -143,12 +143,12 @@ class Race:
             fold.scored_matrix(candidate.params)  # Now, so that threads do not each compute it.
         dataset = self.folds[-1].training.dataset
         is_small = dataset.n_rows * dataset.n_features <= _SMALL_TABLE_CELLS
-        if is_small and len(candidates) > 1 and not uses_workers(self._n_jobs):
+        if is_small and len(candidates) > 1 and not uses_workers(self.n_jobs):
             grow_on_one_thread = partial(self._grow, n_trees, 1)
-            map_threads(grow_on_one_thread, candidates, self._n_jobs, MIN_PARALLEL_STEPS)
+            map_threads(grow_on_one_thread, candidates, self.n_jobs, MIN_PARALLEL_STEPS)
             return
         for candidate in candidates:
-            self._grow(n_trees, self._n_jobs, candidate)
+            self._grow(n_trees, self.n_jobs, candidate)
 
     def trees_per_fold(self, n_trees: int) -> int:
         """Return how many trees each fold grows for a candidate that counts as `n_trees`."""
@@ -162,7 +162,7 @@ class Race:
         if self.validation.scorer:
             return [score(item) for item in items]
         steps = len(items) * len(self.shrinkages) * self.validation.targets.size * _STEPS_PER_SCORE
-        return map_threads(score, items, self._n_jobs, steps)
+        return map_threads(score, items, self.n_jobs, steps)
 
     def _grow(self, n_trees: int, n_jobs: int | None, candidate: Candidate) -> None:
         params, start = candidate.params, 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastbag.evaluation.comparisons import Difference, mean_of_replicates
 from fastbag.evaluation.validation_set import ValidationSet
+from fastbag.tuning.blending import blended_finalists
 from fastbag.tuning.finalists import Finalist, all_finalists, bin_by_prediction, plain_finalist
 from fastbag.tuning.race import Candidate, Race
 
@@ -23,10 +24,14 @@ _MAX_MEDIAN_RATIO = 1.2  # Of their median absolute errors, in the quarter of le
 _ROWS_FOR_PRECISE_BINS = 2000  # With this many, the mean ratio alone is reliable.
 
 
-def choose(race: Race, winner: Candidate, default: Candidate) -> Finalist:
+def choose(race: Race, winner: Candidate, default: Candidate, boosting: bool) -> Finalist:
     """Return the final model. The default forest grows only until it is clearly behind."""
     validation = race.validation
     finalists = sorted(all_finalists(race, winner), key=lambda finalist: finalist.key)
+    if boosting:  # A blend is larger and slower, so it must be clearly better than a forest alone.
+        blends = blended_finalists(race, winner)
+        better = [f for f in blends if _improvement(validation, f, finalists[0]).exceeds(_MARGIN)]
+        finalists = sorted(finalists + better, key=lambda finalist: finalist.key)
     can_stop_early = race.out_of_bag and not validation.scorer
     for n_trees, margin in zip(race.round_sizes, _EARLY_MARGINS, strict=True):
         if can_stop_early and default.n_trees <= n_trees < race.full_size:

@@ -12,6 +12,7 @@ class TuningSettings:
     seed: int
     n_trees: int
     scorer: Scorer | None = None  # None means the squared error or the Brier score.
+    boosting: bool = True
     quantiles: bool = False
     n_jobs: int | None = None
     verbose: int = 0

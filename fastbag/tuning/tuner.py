@@ -19,6 +19,7 @@ from fastbag.parallel.progress import progress_bar
 from fastbag.training.settings import report_nothing
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning import candidates
+from fastbag.tuning.boosting import N_MEMBERS, TREES_PER_MEMBER
 from fastbag.tuning.finalists import Finalist, unscored_finalist
 from fastbag.tuning.folds import TuningFold
 from fastbag.tuning.race import Candidate, Race
@@ -52,11 +53,13 @@ class Tuner:
         running = [race.new_candidate(params) for params in first_round]
         self._default = running[0]
         total = race.max_trees(len(running), len(other_options))
+        if self._settings.boosting:
+            total += TREES_PER_MEMBER * (N_MEMBERS + (0 if race.out_of_bag else len(race.folds)))
         with progress_bar(total, "tree", self._settings.verbose) as race.report:
             ranked = race.run(running, other_options, self._default)
             race.grow(ranked[:1], race.full_size)
             if self._can_compare() and ranked[0].predictions.tree_counts.any():
-                self._chosen = choose(race, ranked[0], self._default)
+                self._chosen = choose(race, ranked[0], self._default, self._settings.boosting)
             else:
                 self._chosen = unscored_finalist(race, ranked[0])
             self._final = self._fit(race.all_rows, self._chosen, self._chosen.calibration)
@@ -65,7 +68,7 @@ class Tuner:
 
     @property
     def kept_default(self) -> bool:
-        """Whether the chosen model is the default forest, without shrinkage or calibration."""
+        """Whether the chosen model is the default forest, with nothing added to it."""
         return self._chosen.candidate is self._default and self._chosen.is_plain
 
     def predictions(self, of_default: bool = False) -> list[Predictions]:
@@ -101,7 +104,10 @@ class Tuner:
             forests.append(fold.grow(candidate.params, missing, n_jobs, race.report))
         forest = forests[0] if len(forests) == 1 else Forest.join(forests, n_jobs)
         forest = forest[0:n_trees].with_shrinkage(finalist.shrinkage)
-        return fold.with_model(candidate.params, forest, calibration)
+        blend = None
+        if finalist.boosting is not None:
+            blend = finalist.boosting.component(fold, finalist.boosting_weight)
+        return fold.with_model(candidate.params, forest, calibration, blend)
 
     def _finished_model(self) -> FittedModel:
         """Return the final model with its out-of-bag results, and with intervals if asked for."""

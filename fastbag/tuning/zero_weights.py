@@ -10,7 +10,7 @@ import numpy as np
 
 from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import I64
-from fastbag.model.bags import EnsembleBags, Stratum
+from fastbag.model.bags import EnsembleBags
 from fastbag.model.fitted import FittedModel
 from fastbag.training.folds import held_out_fold
 
@@ -21,12 +21,7 @@ def with_zero_weight_rows(
     """Turn a model of the `kept` rows into one of all rows, in which no bag draws the others."""
     if len(kept) == dataset.n_rows:
         return model
-    [(trees, bags)] = model.row_bags.parts
-    others = np.delete(np.arange(dataset.n_rows), kept)
-    groups = np.full(dataset.n_rows, bags.n_units)  # The others form a group that is never drawn.
-    groups[kept] = np.arange(len(kept)) if bags.groups is None else bags.groups
-    strata = [Stratum.of(np.arange(bags.n_units), bags.strata[0].draws)]
-    bags = replace(bags, n_units=bags.n_units + 1, strata=strata, groups=groups)
+    others, blend = np.delete(np.arange(dataset.n_rows), kept), model.blend
     results, outputs = dict(model.out_of_bag), model.outputs
     if (name := "oob_decision_function_" if outputs.classes else "oob_prediction_") in results:
         means = held_out_fold(model, dataset, others).means(n_jobs)
@@ -35,8 +30,19 @@ def with_zero_weight_rows(
         results[name] = np.concatenate([results[name], as_attribute(means)])[order]
     return replace(
         model,
-        row_bags=EnsembleBags().with_part(trees, bags),
+        row_bags=_of_all_rows(model.row_bags, kept, dataset.n_rows),
+        blend=blend and blend._replace(row_bags=_of_all_rows(blend.row_bags, kept, dataset.n_rows)),
         checksums=frozenset([dataset.checksum]),
         out_of_bag=results,
         zero_weight_rows=others,
     )
+
+
+def _of_all_rows(ensemble: EnsembleBags, kept: I64, n_rows: int) -> EnsembleBags:
+    """Return the same bags, with the rows that were not kept in a group that is never drawn."""
+    [(members, bags)] = ensemble.parts
+    groups = np.full(n_rows, bags.n_units)
+    groups[kept] = np.arange(len(kept)) if bags.groups is None else bags.groups
+    strata = [s._replace(units=np.arange(bags.n_units)[s.units]) for s in bags.strata]
+    bags = replace(bags, n_units=bags.n_units + 1, strata=strata, groups=groups)
+    return EnsembleBags().with_part(members, bags)

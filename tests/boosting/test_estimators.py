@@ -180,5 +180,5 @@ def test_infinity_and_huge_sparse_x_are_refused(monkeypatch):
     with pytest.raises(ValueError, match="infinity, in the column at position 1"):
         BaggedBoostingRegressor().fit([[0, 1], [1, np.inf]], [0, 1])
     monkeypatch.setattr(memory, "free_memory", lambda: 10**9)
-    with pytest.raises(MemoryError, match="Boosting .* or a forest"):
+    with pytest.raises(MemoryError, match=r"Boosting .* or a forest"):
         BaggedBoostingRegressor().fit(sparse.eye_array(20_000), np.arange(20_000))
