@@ -1,6 +1,6 @@
-"""The features that `derive` adds: calendar phases of times, and target encodings of levels.
+"""The features that `derive` adds: calendar phases, target encodings, and differences of columns.
 
-Each is computed from one encoded input column, and follows the inputs in the feature matrix.
+Each is computed from one or two encoded input columns, and follows the inputs in the matrix.
 `training/derived_columns.py` chooses and fits them.
 """
 
@@ -12,7 +12,8 @@ from fastbag.data.columns.column import NANOSECONDS, Column
 from fastbag.data.columns.zones import DAY
 from fastbag.kernels.layout import F64, I64
 
-CALENDAR, TARGET_MEANS = DERIVATIONS = ("calendar", "target_means")
+CALENDAR, TARGET_MEANS, DIFFERENCES = DERIVATIONS = ("calendar", "target_means", "differences")
+LARGEST_FLOAT = float(np.finfo(np.float64).max)
 N_FOLDS = 5  # For cross-fitting the target means.
 # Each cycle's length, one of its starts since 1970, and the unit of its feature, all in seconds.
 CYCLES = {
@@ -65,7 +66,25 @@ class TargetMeans:
         return self.table[N_FOLDS if folds is None else folds, level_indices(encoded, column)]
 
 
-DerivedColumn = CalendarPhase | TargetMeans
+@dataclass(frozen=True)
+class ColumnDifference:
+    """The input column at position `source`, minus `factor` times the one at position `other`.
+
+    A split on it is an oblique split of the two columns. It is missing if either of them is.
+    """
+
+    source: int
+    other: int
+    factor: float
+
+    def values(self, matrix: F64) -> F64:
+        """Return the feature, given a float64 matrix that begins with the input columns."""
+        with np.errstate(over="ignore"):
+            differences = matrix[:, self.source] - self.factor * matrix[:, self.other]
+        return np.clip(differences, -LARGEST_FLOAT, LARGEST_FLOAT)
+
+
+DerivedColumn = CalendarPhase | TargetMeans | ColumnDifference
 
 
 def level_indices(codes: F64, column: Column) -> I64:

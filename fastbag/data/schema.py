@@ -12,7 +12,7 @@ from fastbag.data.columns.column import EMPTY, ID, Column
 from fastbag.data.columns.normalisation import text_form
 from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.columns.reader import CellReader
-from fastbag.data.derived import DerivedColumn, level_indices
+from fastbag.data.derived import ColumnDifference, DerivedColumn, level_indices
 from fastbag.data.frames import PaddedTable, Table, open_table
 from fastbag.data.names import is_positional, match_names
 from fastbag.data.one_row import as_single_record, encode_record
@@ -131,10 +131,35 @@ class Schema:
         """Return, for each feature, the position of the input column that it comes from."""
         return np.append(np.arange(self.n_columns), np.array([d.source for d in self.derived], int))
 
+    def differences(self) -> dict[int, ColumnDifference]:
+        """Return the features that have a second input column, by their indices."""
+        features = enumerate(self.derived, self.n_columns)
+        return {index: d for index, d in features if isinstance(d, ColumnDifference)}
+
+    def sum_by_column(self, by_feature: F64) -> F64:
+        """Add up credits along the first axis, from features to input columns.
+
+        The two columns of a difference get half of its credit each.
+        """
+        by_column, derived = by_feature[: self.n_columns].copy(), by_feature[self.n_columns :]
+        for feature, credit in zip(self.derived, derived, strict=True):
+            if isinstance(feature, ColumnDifference):
+                by_column[[feature.source, feature.other]] += credit / 2
+            else:
+                by_column[feature.source] += credit
+        return by_column
+
     def feature_names(self) -> list[str]:
         """Return a name for each feature, such as "date (time of week)" for a derived one."""
         inputs = self.labels or [f"x{position}" for position in range(self.n_columns)]
-        return [*inputs, *(f"{inputs[d.source]} ({d.meaning})" for d in self.derived)]
+        names = list(inputs)
+        for d in self.derived:
+            if isinstance(d, ColumnDifference):
+                sign = "-" if d.factor > 0 else "+"
+                names.append(f"{inputs[d.source]} {sign} {abs(d.factor):g} * {inputs[d.other]}")
+            else:
+                names.append(f"{inputs[d.source]} ({d.meaning})")
+        return names
 
     def take(self, positions: list[int]) -> "Schema":
         """Return the schema of a subset of the features, without labels.
@@ -160,11 +185,15 @@ class Schema:
         """
         if not self.derived:
             return self.without_derived(X)
+        X = X if isinstance(X, np.ndarray) else X.toarray()
         matrix = np.empty_like(X, np.float64, shape=(len(X), self.n_features))  # In the order of X.
         matrix[:, : self.n_columns] = self.without_derived(X)
         for position, feature in enumerate(self.derived, self.n_columns):
-            source = feature.source
-            matrix[:, position] = feature.values(X[:, source], self.column(source), folds)
+            if isinstance(feature, ColumnDifference):
+                matrix[:, position] = feature.values(matrix)
+            else:
+                source = feature.source
+                matrix[:, position] = feature.values(X[:, source], self.column(source), folds)
         return matrix
 
     def recode(self, X: EncodedX, source: "Schema") -> EncodedX:
@@ -231,7 +260,7 @@ class Schema:
         if type(X) is np.ndarray and X.shape[1:] == (self.n_columns,) and len(X):
             is_encoded = X.dtype.kind == "f" and self._keeps_numbers and not self.named
             if is_encoded:
-                return X, None
+                return self.with_derived(X), None
         record = as_single_record(X) if self.named and not (self.raw or self.missing) else None
         if record and (floats := encode_record(record, self._columns_by_label)):
             return self.with_derived(np.array([floats], np.float64)), None
@@ -241,7 +270,7 @@ class Schema:
         if self._keeps_numbers:
             matrix = table.numbers_for_trees() if for_trees else table.numeric_matrix(by_rows=False)
             if matrix is not None:
-                return matrix, None
+                return self.with_derived(matrix), None
         reader = self.cell_reader(table)
         columns = zip(self._shown_names, table.columns_on_threads(n_jobs), strict=True)
         return self.encode_cells(reader, columns, table.shape[0], for_trees), reader

@@ -76,9 +76,9 @@ quantiles : bool
 shrinkage : float
     The strength of hierarchical shrinkage (Agarwal et al., 2022), which pulls each node's
     prediction towards its parent's. The step is halved where the parent has this many rows.
-derive : {"calendar", "target_means"}, a tuple of them, or None
-    Derived columns to add: the time of day, week and year for each time column, or
-    cross-fitted means of the target for each text column.
+derive : {"calendar", "target_means", "differences"}, a tuple of them, or None
+    Derived columns to add: the time of day, week and year for each time column, cross-fitted
+    means of the target for each text column, or differences of correlated numeric columns.
 warm_start : bool
     Whether `fit` keeps the members that exist, and adds more up to `n_estimators`.
 n_jobs : int or None

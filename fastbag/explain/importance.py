@@ -161,8 +161,12 @@ class ImportanceSums:
         """Add the scored rows of a fold. `clusters` numbers the cluster of each row of X."""
         X, rows, n_clusters = as_kernel_matrix(fold.X), fold.scored_rows, len(self._counts)
         donors = np.random.default_rng([fold.model.seed, SHUFFLE_STREAM]).permutation(rows)
+        others, factors = np.full(fold.X.shape[1], -1), np.zeros(fold.X.shape[1])
+        for feature, difference in fold.model.schema.differences().items():
+            others[feature], factors[feature] = difference.other, difference.factor
         for chunk, columns, sources in _chunks(fold, rows, donors):
-            permutation = Permutation(X, *map(readonly, (sources, rows[chunk], donors[chunk])))
+            arrays = sources, others, factors, rows[chunk], donors[chunk]
+            permutation = Permutation(X, *map(readonly, arrays))
             scored, increases = _loss_increases(fold, permutation, n_jobs)
             merged = clusters[scored] % n_clusters
             present, codes = np.unique(merged, return_inverse=True)

@@ -1,6 +1,7 @@
 """Exact path-dependent SHAP values of a model, by TreeSHAP (Lundberg et al., 2020).
 
-The players are the input columns, each together with the features that are derived from it.
+The players are the input columns, each together with the features that are derived from it. A
+difference of two columns is a player of its own, whose value is then divided equally between them.
 `kernels/statistics/shapley.py` derives the algorithm. This module chooses its quadrature, and
 divides the rows among threads.
 
@@ -53,8 +54,8 @@ def shap_values(
     n_rows, depth = X.shape[0], max(int(forest.depths.max()) for forest in forests)
     X = X if isinstance(X, np.ndarray) else X.tocsr()
     values = np.zeros((n_rows, schema.n_columns, model.outputs.n_values))
-    n_points = min(_count_points(depth, schema.n_columns), _POINTS_PER_PASS)
-    floats_per_row = 2 * depth * n_points + schema.n_features + values[0].size
+    n_points = min(_count_points(depth, schema.n_features), _POINTS_PER_PASS)
+    floats_per_row = 2 * depth * n_points + schema.n_features * (1 + 2 * model.outputs.n_values)
     max_rows = min(_BLOCK_ROWS, _MAX_FLOATS // floats_per_row + 1)
     rows_per_thread = math.ceil(n_rows / resolve_n_jobs(n_jobs))
     blocks = slices(n_rows, _pad_to_lanes(min(rows_per_thread, max_rows)))
@@ -64,8 +65,8 @@ def shap_values(
         for members, weight, _ in components:
             sums = _explain_block(model, members.trees, block, n_points, cancel)
             for term in members.linear_terms:
-                columns = schema.feature_sources()[term.features]
-                np.add.at(sums.swapaxes(0, 1), columns, term.contributions(block).swapaxes(0, 1))
+                sums[term.features] += term.contributions(block).swapaxes(0, 1)
+            sums = schema.sum_by_column(sums).swapaxes(0, 1)
             values[rows] += sums * (model.linear_calibration.slopes * weight / len(members))
         report(rows.stop - rows.start)
 
@@ -74,30 +75,32 @@ def shap_values(
 
 
 def _explain_block(model: FittedModel, forest: Forest, X: F64, max_points: int, cancel: U8) -> F64:
-    """Return the SHAP values of some rows, summed over some of the model's trees in their order.
+    """Return the (n_features, n_rows, n_values) SHAP values, summed over some of a model's trees.
 
-    With two classes, only the second is computed. The values of the first are its negatives.
+    A feature that is not a player of its own gets zeros. With two classes, only the second is
+    computed. The values of the first are its negatives.
     """
-    n_columns = model.schema.n_columns
-    sources, n_rows = model.schema.feature_sources(), _pad_to_lanes(len(X))
+    n_features, differences = model.schema.n_features, list(model.schema.differences())
+    players, n_rows = model.schema.feature_sources(), _pad_to_lanes(len(X))
+    players[differences], n_players = differences, model.schema.n_columns + len(differences)
     cells = _aligned_zeros(X.shape[1], n_rows)
     cells[:, : len(X)] = X.T
-    sums = _aligned_zeros(forest.n_values, n_columns, n_rows)
+    sums = _aligned_zeros(forest.n_values, n_features, n_rows)
     max_nodes = np.diff(forest.starts).max()
     subtrees = Subtrees(np.empty(max_nodes), np.empty(max_nodes, bool))
-    path = allocate_path(int(forest.depths.max()), max_points, n_columns, n_rows)
+    path = allocate_path(int(forest.depths.max()), max_points, n_features, n_rows)
     is_binary = model.outputs.class_ends.tolist() == [2]
     for index, depth in enumerate(forest.depths.tolist()):
         arrays = forest.traversal_arrays(slice(index, index + 1))
-        passes = _quadrature(_count_points(depth, n_columns))
+        passes = _quadrature(_count_points(depth, n_players))
         for value_index, points in product([1] if is_binary else range(forest.n_values), passes):
             if cancel[0]:
                 raise InterruptedError("The explanation was cancelled.")
-            tree = ShapTree(arrays, forest.weights, sources, *points)
+            tree = ShapTree(arrays, forest.weights, players, *points)
             add_shap_values(tree, value_index, subtrees, cells, path, sums[value_index])
     if is_binary:
         sums[0] -= sums[1]
-    return sums.T[: len(X)]
+    return sums.transpose(1, 2, 0)[:, : len(X)]
 
 
 def _aligned_zeros(*shape: int) -> F64:
@@ -111,7 +114,7 @@ def _pad_to_lanes(count: int) -> int:
     return math.ceil(count / LANES) * LANES
 
 
-def _count_points(depth: int, n_columns: int) -> int:
+def _count_points(depth: int, n_players: int) -> int:
     """Return the number of Gauss-Legendre points that make a tree's integrals exact in float64.
 
     n points are exact for polynomials of degree below 2n. For a product of d linear factors that
@@ -119,7 +122,7 @@ def _count_points(depth: int, n_columns: int) -> int:
     bound on a Bernstein ellipse. From a degree of 96 on, it takes fewer points to bring that bound
     below 1e-20 than to be exact.
     """
-    degree = min(depth, n_columns)
+    degree = min(depth, n_players)
     return max(math.ceil(min(degree / 2, math.sqrt(24 * degree))), 1)
 
 

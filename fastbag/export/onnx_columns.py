@@ -7,7 +7,7 @@ import numpy as np
 from fastbag.data.columns.column import DURATION, ID, NANOSECONDS, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.columns.zones import DAY, offset_table
-from fastbag.data.derived import CYCLES, N_FOLDS, CalendarPhase, DerivedColumn
+from fastbag.data.derived import CYCLES, N_FOLDS, CalendarPhase, ColumnDifference, DerivedColumn
 from fastbag.data.schema import Schema
 from fastbag.export.onnx_graph import Graph
 from fastbag.export.onnx_levels import NO_LEVEL, level_codes
@@ -25,14 +25,19 @@ def encode(graph: Graph, schema: Schema) -> str:
     """
     options = ParseOptions(missing=schema.missing)
     if schema.labels is None:
-        return _encode_array(graph, schema, options.numeric_markers)
+        X = _encode_array(graph, schema, options.numeric_markers)
+        used = {at for d in schema.differences().values() for at in (d.source, d.other)}
+        columns = {at: graph("Gather", X, [at], axis=1) for at in sorted(used)}
+        return graph(
+            "Concat", X, *(_derive(graph, schema, d, columns) for d in schema.derived), axis=1
+        )
     if "" in schema.labels:
         raise ValueError("ONNX names each input after its column, but one column has no name.")
     needed = [i for i in range(schema.n_columns) if i not in schema.id_columns] or [0]
     inputs = {i: _encode_column(graph, schema.labels[i], schema.column(i), options) for i in needed}
-    columns = [inputs.get(i, inputs[needed[0]]) for i in range(schema.n_columns)]
+    columns = {i: inputs.get(i, inputs[needed[0]]) for i in range(schema.n_columns)}
     derived = [_derive(graph, schema, feature, columns) for feature in schema.derived]
-    return graph("Concat", *columns, *derived, axis=1)
+    return graph("Concat", *columns.values(), *derived, axis=1)
 
 
 def _encode_array(graph: Graph, schema: Schema, markers: Sequence[float]) -> str:
@@ -102,9 +107,11 @@ def _utc_offsets(graph: Graph, cells: str, column: Column) -> str:
     return graph("Gather", offsets.astype(np.float64), index)
 
 
-def _derive(graph: Graph, schema: Schema, derived: DerivedColumn, columns: list[str]) -> str:
-    """Compute a derived feature from the encoded columns: a target mean, or a time's phase."""
+def _derive(graph: Graph, schema: Schema, derived: DerivedColumn, columns: dict[int, str]) -> str:
+    """Compute a derived feature from the encoded columns, which are given by position."""
     cells, column = columns[derived.source], schema.column(derived.source)
+    if isinstance(derived, ColumnDifference):
+        return graph("Sub", cells, graph("Mul", columns[derived.other], derived.factor))
     if not isinstance(derived, CalendarPhase):
         codes = graph("Where", graph("IsNaN", cells), float(NO_LEVEL), cells)
         return graph("Gather", derived.table[N_FOLDS], graph.as_int64(codes))

@@ -159,7 +159,7 @@ class FittedModel:
             boosted = self.blend.members.feature_importances(n_features)
             importances = self.blended(importances, boosted)
             importances /= importances.sum() or 1.0
-        return np.asarray(np.bincount(self.schema.feature_sources(), importances), np.float64)
+        return self.schema.sum_by_column(importances)
 
     @property
     def linear_calibration(self) -> LinearCalibration:

@@ -1,7 +1,7 @@
 """Learn the columns that `derive` asks for, and append them to a dataset.
 
-`data/derived.py` defines the columns. Calendar columns need no learning, and target means are
-learned in `target_encoding.py`.
+`data/derived.py` defines the columns. Calendar columns need no learning. Target means are learned
+in `target_encoding.py`, and the pairs for differences in `differences.py`.
 """
 
 from collections.abc import Collection, Sequence
@@ -13,6 +13,7 @@ from fastbag.data.arrays import EncodedX
 from fastbag.data.columns.column import TEXT, TIME
 from fastbag.data.dataset import Dataset
 from fastbag.kernels.layout import I64
+from fastbag.training.differences import choose_differences
 from fastbag.training.target_encoding import TargetEncoder, assign_folds, rows_sharing_folds
 from fastbag.training.training_set import TrainingSet
 
@@ -44,9 +45,10 @@ def with_derived(rows: TrainingSet, derive: Sequence[str], constrained: Collecti
     if texts:
         encoder = TargetEncoder(rows)
         means, folds = encoder.learn(texts), encoder.folds
-    if not (phases or means or schema.derived):
+    differences = choose_differences(rows, constrained) if derived.DIFFERENCES in derive else []
+    if not (phases or means or differences or schema.derived):
         return dataset
-    schema = replace(schema, derived=(*phases, *means))
+    schema = replace(schema, derived=(*phases, *means, *differences))
     return dataset.with_features(schema, schema.with_derived(dataset.X, folds))
 
 

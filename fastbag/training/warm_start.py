@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import RawX
+from fastbag.data.arrays import RawX, as_matrix
 from fastbag.data.columns.cells import Cells, object_array
 from fastbag.data.columns.column import EMPTY, TEXT, Column
 from fastbag.data.columns.formats import PARSERS, is_valid
@@ -19,7 +19,7 @@ from fastbag.data.columns.reader import CellReader
 from fastbag.data.columns.text import parse_like_levels
 from fastbag.data.columns.zones import to_local
 from fastbag.data.dataset import Dataset
-from fastbag.data.derived import DerivedColumn, TargetMeans
+from fastbag.data.derived import ColumnDifference, DerivedColumn, TargetMeans
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import I64, Array
 from fastbag.model.fitted import FittedModel
@@ -117,7 +117,7 @@ def learn_levels(
             codes = _new_codes(before, columns[position])
             if forest is not None and codes[-1] >= len(codes):  # Some code has moved.
                 forest = forest.recode_feature(position, codes)
-    derived = tuple(_with_new_levels(column, old, columns[column.source]) for column in old.derived)
+    derived = tuple(_with_new_levels(column, old, columns) for column in old.derived)
     schema = replace(old, columns=columns, derived=derived)
     inputs = replace(schema, derived=())
     dataset = dataset.with_features(inputs, inputs.recode(dataset.X, dataset.schema))
@@ -128,10 +128,13 @@ def _new_codes(before: Column, after: Column) -> I64:
     return np.array([after.index.exact[level] for level in before.levels], np.int64)
 
 
-def _with_new_levels(derived: DerivedColumn, old: Schema, column: Column) -> DerivedColumn:
+def _with_new_levels(
+    derived: DerivedColumn, old: Schema, columns: dict[int, Column]
+) -> DerivedColumn:
     """Give each new level a target mean of NaN, for `align_derived_columns` to fill."""
     if not isinstance(derived, TargetMeans):
         return derived
+    column = columns[derived.source]
     table = np.full((len(derived.table), len(column.levels) + 1), np.nan)
     table[:, np.append(_new_codes(old.column(derived.source), column), -1)] = derived.table
     return replace(derived, table=table)
@@ -141,15 +144,25 @@ def align_derived_columns(previous: FittedModel, dataset: Dataset) -> tuple[Fitt
     """Return the model and the new rows under the schema that will be used for prediction.
 
     The new rows keep their own cross-fitted target means. The schema keeps the earlier means, which
-    the earlier trees depend on, and adds those of new levels.
+    the earlier trees depend on, and adds those of new levels. It also keeps the earlier
+    differences, whichever pairs the new rows would have chosen.
     """
-    old, new = previous.schema.derived, dataset.schema.derived
-    if [(c.source, type(c)) for c in old] != [(c.source, type(c)) for c in new]:
+    old, new = (
+        [column for column in schema.derived if not isinstance(column, ColumnDifference)]
+        for schema in (previous.schema, dataset.schema)
+    )
+    differences = previous.schema.differences()
+    adds_differences = dataset.schema.differences() and not differences
+    if adds_differences or [(c.source, type(c)) for c in old] != [(c.source, type(c)) for c in new]:
         raise ValueError("A warm start cannot change the columns that derive adds. Fit afresh.")
-    if not old:
+    if not previous.schema.derived:
         return previous, dataset
-    schema = replace(previous.schema, derived=tuple(map(_fill_new_levels, old, new)))
-    return replace(previous, schema=schema), dataset.with_features(schema, dataset.X)
+    derived = (*map(_fill_new_levels, old, new), *differences.values())
+    schema, X = replace(previous.schema, derived=derived), dataset.X
+    if differences:
+        X = np.asarray(as_matrix(X[:, : schema.n_columns + len(new)]), np.float64)
+        X = np.column_stack([X, *(difference.values(X) for difference in differences.values())])
+    return replace(previous, schema=schema), dataset.with_features(schema, X)
 
 
 def _fill_new_levels(old: DerivedColumn, new: DerivedColumn) -> DerivedColumn:

@@ -7,10 +7,11 @@ import numpy as np
 
 from fastbag.data.columns.column import TEXT, TIME
 from fastbag.data.dataset import Dataset
-from fastbag.data.derived import CALENDAR, TARGET_MEANS
+from fastbag.data.derived import CALENDAR, DIFFERENCES, TARGET_MEANS
 from fastbag.data.nonzeros import is_mostly_zero
 from fastbag.kernels.layout import F64
 from fastbag.model.tree_settings import TreeSettings
+from fastbag.training.differences import MAX_COLUMNS
 from fastbag.training.weights import as_counts
 
 SHRINKAGES = np.array([0, 1, 3, 10, 30, 100, 300, 1000.0])  # Eight, to fill one SIMD vector.
@@ -51,6 +52,13 @@ def derive_options(dataset: Dataset) -> list[tuple[str, ...]]:
     if any(column.kind == TEXT and len(column.levels) > 2 for column in columns):
         options.append((*options[0], TARGET_MEANS))
     return options
+
+
+def with_differences(dataset: Dataset, derive: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Return `derive` with differences added, unless X is too wide or too sparse for them."""
+    if dataset.n_features > MAX_COLUMNS or is_mostly_zero(dataset.X):
+        return None
+    return (*derive, DIFFERENCES)
 
 
 def default_forest(dataset: Dataset) -> Hyperparameters:

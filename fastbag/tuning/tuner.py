@@ -20,6 +20,7 @@ from fastbag.training.settings import report_nothing
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning import candidates
 from fastbag.tuning.boosting import N_MEMBERS, TREES_PER_MEMBER
+from fastbag.tuning.candidates import Hyperparameters
 from fastbag.tuning.finalists import Finalist, unscored_finalist
 from fastbag.tuning.folds import TuningFold
 from fastbag.tuning.race import Candidate, Race
@@ -48,6 +49,7 @@ class Tuner:
         untuned = candidates.default_forest(dataset)._replace(derive=derive)
         if self._can_compare():
             first_round = candidates.first_round(race.all_rows.trainer(untuned).dataset, derive)
+            other_options += self._options_with_differences(untuned)
         else:
             first_round, other_options = [untuned], []
         running = [race.new_candidate(params) for params in first_round]
@@ -78,6 +80,14 @@ class Tuner:
             Predictions.of(fold.test, fitted.means(self._settings.n_jobs))
             for fold, fitted in self._fit_each_fold(finalist)
         ]
+
+    def _options_with_differences(self, untuned: Hyperparameters) -> list[tuple[str, ...]]:
+        """Return a value of `derive` that adds differences, if any exist and are wanted."""
+        derive = candidates.with_differences(self._rows.dataset, untuned.derive)
+        if derive is None or not self._settings.boosting:
+            return []
+        schema = self._race.all_rows.trainer(untuned._replace(derive=derive)).dataset.schema
+        return [derive] if schema.differences() else []
 
     def _can_compare(self) -> bool:
         """Return whether there are enough rows to score. A single group is never out of bag."""

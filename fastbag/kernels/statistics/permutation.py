@@ -20,6 +20,8 @@ class Permutation(NamedTuple):
 
     X: Matrix
     sources: I64  # The input column of each feature. A column's features are permuted together.
+    others: I64  # The second column of each feature that is a difference, or else -1.
+    factors: F64  # What that column is multiplied by.
     rows: I64
     donors: I64
 
@@ -61,26 +63,39 @@ def add_permuted_tree(
     A column changes a prediction only if the donor's value takes the other side at some node on the
     row's path. The row is traversed again from the first such node, so other columns cost nothing.
     """
-    nodes, X, sources = tree.nodes[root:], block.X, block.sources
+    nodes, X = tree.nodes[root:], block.X
     for column in range(len(sums.last_rows)):
         sums.last_rows[column] = -1
     for position in positions:
-        row, donor = block.rows[position], block.donors[position]
-        leaf = np.uint32(0)
+        row, leaf = block.rows[position], np.uint32(0)
         while nodes[leaf]["left"] != leaf:
             leaf = next_node(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
         add_leaf(tree, root + int(leaf), 1.0, sums.predictions[position])
         node = np.uint32(0)
         while node != leaf:
-            feature = feature_of(nodes[node])
-            permuted = next_node(nodes[node], X.cell(donor, feature))
-            node = next_node(nodes[node], X.cell(row, feature))
-            column = sources[feature]
-            if permuted != node and sums.last_rows[column] != position:
+            parent, feature = nodes[node], feature_of(nodes[node])
+            node = next_node(parent, X.cell(row, feature))
+            for column in (block.sources[feature], block.others[feature]):
+                if column < 0:
+                    continue
+                permuted = next_node(parent, permuted_cell(block, position, feature, column))
+                if permuted == node or sums.last_rows[column] == position:
+                    continue
                 sums.last_rows[column] = position
                 while nodes[permuted]["left"] != permuted:
-                    tested = feature_of(nodes[permuted])
-                    source_row = where(sources[tested] == column, donor, row)
-                    permuted = next_node(nodes[permuted], X.cell(source_row, tested))
+                    cell = permuted_cell(block, position, feature_of(nodes[permuted]), column)
+                    permuted = next_node(nodes[permuted], cell)
                 add_leaf(tree, root + int(permuted), 1.0, sums.changes[position, column])
                 add_leaf(tree, root + int(leaf), -1.0, sums.changes[position, column])
+
+
+@inline
+def permuted_cell(block: Permutation, position: int, feature: int, column: int) -> float:
+    """Return a feature's value for a row that takes one input column from its donor."""
+    row, donor = block.rows[position], block.donors[position]
+    source, other = block.sources[feature], block.others[feature]
+    source_row = where(source == column, donor, row)
+    if other < 0:
+        return block.X.cell(source_row, feature)
+    subtracted = block.factors[feature] * block.X.cell(where(other == column, donor, row), other)
+    return block.X.cell(source_row, source) - subtracted

@@ -18,7 +18,14 @@ from fastbag.data.columns.column import KINDS, NUMBER, TEXT, TIME, Column
 from fastbag.data.columns.formats import PARSERS
 from fastbag.data.columns.numbers import DECIMAL_MARKS
 from fastbag.data.columns.times import DATE_ORDERS
-from fastbag.data.derived import CYCLES, N_FOLDS, CalendarPhase, DerivedColumn, TargetMeans
+from fastbag.data.derived import (
+    CYCLES,
+    N_FOLDS,
+    CalendarPhase,
+    ColumnDifference,
+    DerivedColumn,
+    TargetMeans,
+)
 from fastbag.data.outputs import Outputs
 from fastbag.data.profile import Profile
 from fastbag.data.schema import Schema
@@ -157,7 +164,9 @@ def _schema(description: dict[str, Any], arrays: StoredArrays, texts: TextReader
         columns[checked_integer(position, 0, n_columns - 1, "column position")] = column
     missing = tuple(description["missing"])
     require(all(isinstance(marker, str) for marker in missing), "missing")
-    derived = tuple(_derived(stored, columns, arrays, texts) for stored in description["derived"])
+    derived = tuple(
+        _derived(stored, n_columns, columns, arrays, texts) for stored in description["derived"]
+    )
     named, raw = bool(description["named"]), "raw" in description
     encoding = description.get("encoding", "")
     require(isinstance(encoding, str), "encoding")
@@ -169,9 +178,22 @@ def _schema(description: dict[str, Any], arrays: StoredArrays, texts: TextReader
 
 
 def _derived(
-    stored: dict[str, Any], columns: dict[int, Column], arrays: StoredArrays, texts: TextReader
+    stored: dict[str, Any],
+    n_columns: int,
+    columns: dict[int, Column],
+    arrays: StoredArrays,
+    texts: TextReader,
 ) -> DerivedColumn:
-    source = checked_integer(stored["source"], 0, MAX_FEATURES, "derived column")
+    source = checked_integer(stored["source"], 0, n_columns - 1, "derived column")
+    if "other" in stored:
+        other, factor = (
+            checked_integer(stored["other"], 0, n_columns - 1, "derived column"),
+            stored["factor"],
+        )
+        require(
+            other != source and isinstance(factor, float) and np.isfinite(factor), "derived column"
+        )
+        return ColumnDifference(source, other, factor)
     column = columns[source]
     if "cycle" in stored:
         require(column.kind == TIME and stored["cycle"] in CYCLES, "derived column")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.columns.column import Column
-from fastbag.data.derived import CalendarPhase, DerivedColumn
+from fastbag.data.derived import CalendarPhase, ColumnDifference, DerivedColumn
 from fastbag.kernels.layout import Array
 from fastbag.model.bags import EnsembleBags
 from fastbag.model.calibration import LinearCalibration
@@ -103,6 +103,8 @@ def _derived(column: DerivedColumn, texts: TextWriter, arrays: dict[str, Array])
     """Describe a derived feature. A table of target means is added to `arrays`."""
     if isinstance(column, CalendarPhase):
         return {"source": column.source, "cycle": column.cycle}
+    if isinstance(column, ColumnDifference):
+        return {"source": column.source, "other": column.other, "factor": column.factor}
     key = _add_array(arrays, "derived", column.table)
     return {"source": column.source, "meaning": texts.add([column.meaning]), "table": key}
 

@@ -102,8 +102,9 @@ def _targets(dataset: Dataset, weights: F64 | None) -> BoostingTargets:
 
 
 def _numeric_features(dataset: Dataset, directions: F64) -> I64:
-    """Return the features that a linear term may use: not codes of levels, and not constrained."""
+    """Return the features for a linear term: not codes of levels, differences or constrained."""
     is_usable = directions == 0 if len(directions) else np.ones(dataset.n_features, bool)
     for position, column in dataset.schema.columns.items():
         is_usable[position] &= column.kind != TEXT or column.ordered
+    is_usable[list(dataset.schema.differences())] = False
     return np.flatnonzero(is_usable)
