@@ -8,18 +8,18 @@ from scipy import sparse
 
 from fastbag.data import arrays, nonzeros
 from fastbag.data.arrays import EncodedX, as_matrix, dense_matrix, readonly
+from fastbag.data.binning import bin_columns
 from fastbag.data.nonzeros import as_csr, sparse_matrix
-from fastbag.data.ranking import as_rank_rows, rank_columns, sort_columns
+from fastbag.data.ranking import as_rank_rows, rank_columns
 from fastbag.data.schema import Schema
-from fastbag.kernels.growing.boosting.grow import SortedColumns
+from fastbag.kernels.growing.boosting.histograms import BinnedColumns
 from fastbag.kernels.layout import I64, RankTiles
 from fastbag.kernels.matrix import DenseMatrix, Matrix
 from fastbag.kernels.ranking.rank_rows import RankRows
 from fastbag.kernels.splitters.sparse.entries import SparseRanks
 from fastbag.parallel.memory import WORKING_SHARE, require_memory
 
-_MAX_SORTED_CELLS = 4_000_000_000  # A traversal numbers the cells in 32 bits.
-_BYTES_PER_SORTED_CELL = 24  # While sorting: X by rows and by columns, its ranks and its order.
+_BYTES_PER_BINNED_CELL = 25  # X by rows and by columns, with its ranks, its order and its bins.
 
 
 class RankedFeatures(NamedTuple):
@@ -37,7 +37,7 @@ class Features:
         self.schema, self.X = schema, X
         self._ranked: dict[bool, RankedFeatures] = {}
         self._rank_rows: list[RankRows | None] = []  # Empty until they are computed.
-        self._sorted_columns: SortedColumns | None = None
+        self._binned_columns: BinnedColumns | None = None
         self._lock = threading.Lock()
 
     def ranked(self, n_jobs: int | None, best_splits: bool = True) -> RankedFeatures:
@@ -66,24 +66,23 @@ class Features:
                     self._rank_rows.append(None)
             return self._rank_rows[0]
 
-    def sorted_columns(self, n_jobs: int | None) -> SortedColumns:
+    def binned_columns(self, n_jobs: int | None) -> BinnedColumns:
         """Return X in the form that boosting reads, which is dense even if X is sparse."""
         n_rows, n_features = self.X.shape
-        if self._sorted_columns is None:
-            arrays.check_limit(n_rows * n_features, _MAX_SORTED_CELLS, "cells for boosting")
+        if self._binned_columns is None:
             require_memory(
-                n_rows * n_features * _BYTES_PER_SORTED_CELL,
+                n_rows * n_features * _BYTES_PER_BINNED_CELL,
                 "Boosting sorts a dense copy of X",
                 "Use fewer rows or columns, or a forest.",
                 WORKING_SHARE,
             )
         tiles = self.ranked(n_jobs).ranks
         with self._lock:
-            if self._sorted_columns is None:
+            if self._binned_columns is None:
                 X = as_matrix(self.X)
                 ranks = tiles.ranks if isinstance(tiles, RankTiles) else rank_columns(X, n_jobs)
-                self._sorted_columns = sort_columns(X, ranks, n_jobs)
-            return self._sorted_columns
+                self._binned_columns = bin_columns(X, ranks, n_jobs)
+            return self._binned_columns
 
     def _rank(self, n_jobs: int | None, best_splits: bool) -> RankedFeatures:
         n_rows, n_features = self.X.shape

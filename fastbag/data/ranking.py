@@ -7,8 +7,7 @@ integers rather than floats.
 import numpy as np
 
 from fastbag.data.arrays import infinity_error, readonly, readonly_fields, slices
-from fastbag.kernels.growing.boosting.grow import SortedColumns
-from fastbag.kernels.layout import I32, I64, LOW_32_BITS, TOP_RANK, Array, RankTiles
+from fastbag.kernels.layout import I32, I64, Array, RankTiles
 from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.ranking.keys import pack_keys, write_ranks
 from fastbag.kernels.ranking.rank_rows import (
@@ -19,7 +18,6 @@ from fastbag.kernels.ranking.rank_rows import (
     fill_rank_rows,
     find_max_ranks,
 )
-from fastbag.kernels.traversal.top_levels import COLUMN_LANES
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.parallel.memory import n_jobs_within_memory
@@ -88,27 +86,3 @@ def as_rank_rows(tiles: RankTiles, X: DenseMatrix, n_jobs: int | None) -> RankRo
         len(ranks),
     )
     return readonly_fields(table)
-
-
-def sort_columns(X: Array, ranks: I32, n_jobs: int | None) -> SortedColumns:
-    """Return X by columns, with the order of the rows in each, given the result of `rank_columns`.
-
-    Tied rows come in a random order. In a table that is sorted by its target, the scan would
-    otherwise find a high gain in the middle of each run of ties, and stop to rule it out.
-    """
-    n_rows, n_features = X.shape
-    # An odd number of vectors. A power of two would map a row's cells to one set of the cache.
-    stride = ((n_rows + COLUMN_LANES) // LANES + 1 | 1) * LANES
-    values, rows = np.zeros((n_features, stride)), np.zeros((n_features, stride), np.uint32)
-    shuffled = np.random.default_rng(0).permutation(n_rows)
-    positions, tiles = shuffled.argsort(), ranks.reshape(-1, n_rows, LANES)
-
-    def sort(features: slice) -> None:
-        tile = tiles[features.start // LANES].T[: features.stop - features.start]
-        keys = (tile & TOP_RANK).astype(np.int64, order="C") << 32 | positions
-        keys.sort()
-        rows[features, :n_rows] = shuffled[keys & LOW_32_BITS]
-        values[features, :n_rows] = X[:, features].T
-
-    map_threads(sort, slices(n_features, LANES), n_jobs, X.size * _STEPS_PER_CELL)
-    return SortedColumns(readonly(values), readonly(rows))

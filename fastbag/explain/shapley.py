@@ -20,7 +20,7 @@ from fastbag.data.arrays import EncodedX, as_matrix, readonly, slices
 from fastbag.kernels.layout import F64, U8
 from fastbag.kernels.statistics.shapley import ShapTree, Subtrees, add_shap_values, allocate_path
 from fastbag.kernels.vectors.lanes import LANES
-from fastbag.kernels.vectors.memory import aligned_empty
+from fastbag.kernels.vectors.memory import aligned_zeros
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.parallel.threads import map_threads, new_cancel_flag, resolve_n_jobs
@@ -83,9 +83,9 @@ def _explain_block(model: FittedModel, forest: Forest, X: F64, max_points: int, 
     n_features, differences = model.schema.n_features, list(model.schema.differences())
     players, n_rows = model.schema.feature_sources(), _pad_to_lanes(len(X))
     players[differences], n_players = differences, model.schema.n_columns + len(differences)
-    cells = _aligned_zeros(X.shape[1], n_rows)
+    cells = aligned_zeros(X.shape[1], n_rows)
     cells[:, : len(X)] = X.T
-    sums = _aligned_zeros(forest.n_values, n_features, n_rows)
+    sums = aligned_zeros(forest.n_values, n_features, n_rows)
     max_nodes = np.diff(forest.starts).max()
     subtrees = Subtrees(np.empty(max_nodes), np.empty(max_nodes, bool))
     path = allocate_path(int(forest.depths.max()), max_points, n_features, n_rows)
@@ -101,12 +101,6 @@ def _explain_block(model: FittedModel, forest: Forest, X: F64, max_points: int, 
     if is_binary:
         sums[0] -= sums[1]
     return sums.transpose(1, 2, 0)[:, : len(X)]
-
-
-def _aligned_zeros(*shape: int) -> F64:
-    array = aligned_empty(math.prod(shape)).reshape(shape)
-    array[:] = 0
-    return array
 
 
 def _pad_to_lanes(count: int) -> int:

@@ -1,5 +1,7 @@
 """Allocate arrays that are aligned to a cache line, count their bytes, and prefetch them."""
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -29,3 +31,10 @@ def prefetch_range(array: Array, first: int, stop: int) -> None:
     """Start to load a range of items into the cache, which is far faster than random access."""
     for index in range(first, stop, CACHE_LINE_BYTES // array.itemsize):
         prefetch(array, index)
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Return a float64 array of zeros, which is aligned as in `aligned_empty`."""
+    array = aligned_empty(math.prod(shape)).reshape(shape)
+    array[:] = 0
+    return array

@@ -8,6 +8,7 @@ import numpy as np
 from fastbag.data.columns.column import TEXT
 from fastbag.data.dataset import Dataset
 from fastbag.evaluation.metrics import as_value_vectors
+from fastbag.kernels.growing.boosting.histograms import SUMS
 from fastbag.kernels.layout import F64, I64
 from fastbag.model.boosted import BoostedMembers, BoostedSequence
 from fastbag.model.calibration import TemperatureScaling, class_floors
@@ -20,8 +21,8 @@ from fastbag.training.criteria import monotonic_directions
 from fastbag.training.sampling import Sampling
 from fastbag.training.settings import Report
 
-# A thread's memory for each row: for each feature that a tree tries, and for each output.
-_BYTES_PER_FEATURE, _BYTES_PER_OUTPUT = 8, 64
+# A thread's memory: for each row and statistic, and at most for each feature and statistic.
+_BYTES_PER_ROW, _BYTES_PER_FEATURE = 64, 24_000
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,12 @@ class BoostingLearner:
     ) -> BoostedMembers:
         settings, indices = self.settings, range(members.start, members.stop)
         directions = monotonic_directions(settings.monotonic_cst, dataset)
-        n_features, n_values = dataset.n_features, dataset.outputs.n_values
-        n_bytes = dataset.n_rows * (n_features * _BYTES_PER_FEATURE + n_values * _BYTES_PER_OUTPUT)
-        purpose = "Boosting keeps each row's residual for every class or output"
-        require_memory(n_bytes, purpose, "Use fewer rows, or a forest.", WORKING_SHARE)
-        X = dataset.features.sorted_columns(n_jobs)
+        n_features, n_statistics = dataset.n_features, SUMS + dataset.outputs.n_values
+        n_tried = settings.tree.features_tried(n_features)
+        n_bytes = n_statistics * (dataset.n_rows * _BYTES_PER_ROW + n_tried * _BYTES_PER_FEATURE)
+        purpose = "Boosting keeps residuals and histograms for every class or output"
+        require_memory(n_bytes, purpose, "Use fewer rows or columns, or a forest.", WORKING_SHARE)
+        X = dataset.features.binned_columns(n_jobs)
         features = np.empty(0, np.int64)
         if settings.init == "ridge":
             features = _numeric_features(dataset, directions)

@@ -6,13 +6,11 @@ import numpy as np
 
 from fastbag.data.arrays import readonly, readonly_fields
 from fastbag.kernels.growing.boosting import rounds
-from fastbag.kernels.growing.boosting.grow import SortedColumns, allocate_tree_workspace
-from fastbag.kernels.growing.boosting.search import Residuals
+from fastbag.kernels.growing.boosting.grow import allocate_tree_workspace
+from fastbag.kernels.growing.boosting.histograms import BinnedColumns
 from fastbag.kernels.layout import F64, I64, U8
 from fastbag.kernels.nodes import TreeNodes
-from fastbag.kernels.traversal.row_blocks import DenseBlock
-from fastbag.kernels.traversal.top_levels import N_POSITIONS
-from fastbag.kernels.traversal.traverse import allocate_traversal
+from fastbag.kernels.vectors.lanes import LANES
 from fastbag.model.bags import NODE_STREAM, tree_keys
 from fastbag.model.boosted import BoostedSequence
 from fastbag.model.forest import Forest, empty_trees
@@ -48,7 +46,7 @@ class BoostingTargets(NamedTuple):
 class BoostingJob(NamedTuple):
     """Everything that the members of one fit share. `directions` is as in `Criterion`."""
 
-    X: SortedColumns
+    X: BinnedColumns
     targets: BoostingTargets
     settings: BoostingSettings
     sampling: Sampling
@@ -78,17 +76,15 @@ def fit_member(job: BoostingJob, member: int, cancel: U8) -> BoostedSequence:
     start, rows = _begin(job, member)
     is_stopped = settings.n_iter_no_change is not None and rows.out_of_bag_weights.any()
     patience = settings.n_iter_no_change if is_stopped else None
-    rules, work = _rules(job, patience or settings.n_rounds), _allocate(job, rows)
-    n_features, stride = X.values.shape
-    top_nodes = np.empty(N_POSITIONS, np.uint32)
-    block = DenseBlock(X.values.reshape(-1), n_features, 1, stride, top_nodes)
+    rules = _rules(job, patience or settings.n_rounds)
+    work = allocate_tree_workspace(X, job.n_features_tried, len(rows.targets), job.max_depth)
     batch_size = min(_NODES_PER_BATCH // job.max_nodes + 1, settings.n_rounds)
     nodes = empty_trees(batch_size * job.max_nodes, len(rows.targets))
     batches, n_grown = [], 0
     for first in range(0, settings.n_rounds, batch_size):
         size = min(batch_size, settings.n_rounds - first)
         out = rounds.GrownTrees(nodes, np.empty(size + 1, np.int64), np.empty(size, np.int64))
-        count = rounds.boost(X, block, rows, rules, first, work, out, cancel)
+        count = rounds.boost(X, rows, rules, first, work, out, cancel)
         if cancel[0]:
             raise InterruptedError("The fit was cancelled.")
         n_grown += count
@@ -109,10 +105,10 @@ def _begin(job: BoostingJob, member: int) -> tuple[LinearTerm, rounds.MemberRows
     in_bag, out_of_bag = weights * counts, weights * (counts == 0)
     in_bag /= in_bag.max()
     start = fit_ridge(job.X.values, job.linear_features, targets, in_bag)
-    predictions = start.predict(job.X.values.T[:n_rows]).T
+    predictions = start.predict(job.X.values.T).T
 
     def padded(array: F64) -> F64:
-        result = np.zeros((*array.shape[:-1], job.X.values.shape[1]))
+        result = np.zeros((*array.shape[:-1], n_rows + LANES))
         result[..., :n_rows] = array
         return result
 
@@ -124,6 +120,7 @@ def _begin(job: BoostingJob, member: int) -> tuple[LinearTerm, rounds.MemberRows
         predictions=padded(predictions),
         bag_weights=padded(in_bag),
         out_of_bag_weights=padded(out_of_bag),
+        residuals=np.empty((len(targets), n_rows + LANES)),
         losses=np.empty(job.settings.n_rounds + 1),
     )
 
@@ -146,16 +143,6 @@ def _rules(job: BoostingJob, patience: int) -> rounds.BoostingRules:
         highest=highest,
         directions=readonly(job.directions),
     )
-
-
-def _allocate(job: BoostingJob, rows: rounds.MemberRows) -> rounds.RoundWorkspace:
-    shape, weights = rows.targets.shape, np.zeros(len(rows.bag_weights))
-    is_weighted = ((rows.bag_weights != 0) & (rows.bag_weights != 1)).any()
-    residuals = Residuals(np.zeros(shape, np.int32), weights if is_weighted else weights[:0])
-    size = job.n_rows, len(job.X.values)
-    tree = allocate_tree_workspace(size, job.n_features_tried, shape[0], job.max_nodes)
-    traversal = allocate_traversal(job.n_rows)
-    return rounds.RoundWorkspace(np.zeros(shape), weights, residuals, tree, traversal)
 
 
 def _as_forest(grown: rounds.GrownTrees, count: int, targets: BoostingTargets) -> Forest:

@@ -1,8 +1,10 @@
-"""Gradient boosting (Friedman, 2001) with exact trees, from rows that are sorted only once.
+"""Gradient boosting (Friedman, 2001) with exact trees, which are found through histograms.
 
-A boosted tree is shallow, so nearly all its time goes to large nodes, in which the forests' growers
-would sort or bin the same rows again in every round. Here each node has a *sorted list* of its rows
-for each feature, and a stable partition of that list gives the children's (Mehta et al., 1996).
+A boosted tree is shallow, so nearly all its time goes to large nodes. As in LightGBM (Ke et al.,
+2017), each feature is binned once, and a node's histogram is its parent's minus its sibling's.
+Unlike there, the thresholds inside a bin are not lost. A bound on their gain rules out nearly all
+bins, and the rows of the others are scanned in order.
 
-`rounds.py` has the loop over rounds, `grow.py` grows one tree, and `search.py` scans one list.
+`rounds.py` has the loop over rounds, `grow.py` grows one tree, `histograms.py` sums a node's rows
+by bin, and `search.py` finds its best split.
 """

@@ -1,222 +1,252 @@
-"""Grow the tree of one round, level by level. This finds its splits, and not yet its values."""
+"""Grow the tree of one round, and add it to the predictions of all rows.
 
-import math
+Nodes wait on a stack, with their statistics and histograms at the same index. The smaller child is
+taken first, so the stack is never deeper than the logarithm of the number of rows.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
+from fastbag.kernels.growing.boosting.histograms import (
+    COUNT,
+    GROUP,
+    SQUARES,
+    SUMS,
+    WEIGHT,
+    BinnedColumns,
+    HistogramWorkspace,
+    allocate_histograms,
+    build_histograms,
+    subtract_histograms,
+)
 from fastbag.kernels.growing.boosting.search import (
-    GROWING_NODE,
     NO_SLOT,
-    Residuals,
-    SortedList,
+    PENDING_NODE,
+    SearchWorkspace,
     SplitRules,
-    search_list,
-    sum_of,
-    weight_of,
+    allocate_search,
+    search_node,
 )
 from fastbag.kernels.growing.steps import write_leaf
 from fastbag.kernels.growing.thresholds import set_threshold
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import F64, I32, I64, U8, U32, Array, as_int
-from fastbag.kernels.nodes import TreeNodes, write_node
+from fastbag.kernels.layout import F64, I32, U8, U32, Array, as_int
+from fastbag.kernels.nodes import TreeNodes, goes_right, write_node
 from fastbag.kernels.vectors import lanes as simd
-from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, gather, load, store
+from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, gather, load, store, to_lanes
 from fastbag.kernels.vectors.selection import ALL_LANES, compress
-
-
-class SortedColumns(NamedTuple):
-    """X in the form that boosting reads. All members share it. Each array has padded rows."""
-
-    values: F64  # (n_features, n_rows)
-    rows: U32  # (n_features, n_rows): in ascending order of each feature, with missing values last.
 
 
 class TreeWorkspace(NamedTuple):
     """One thread's memory for growing trees."""
 
-    features: I64  # A permutation of all features. A tree tries the first, one for each slot.
-    nodes: Array  # Of `GROWING_NODE` records.
-    totals: F64  # (n_nodes, n_outputs): the sum of each node's quantised residuals.
-    lists: U32  # (2, n_slots, capacity): the sorted lists of the even and of the odd levels.
-    gathered: I32  # The quantised residuals of the list that is being partitioned.
-    goes_left: U8  # A bit for each of its rows.
-    residuals: I32  # (2, n_rows): those of its left and of its right part.
-    carries: F64  # For `search_list`.
+    stack: Array  # Of `PENDING_NODE` records.
+    totals: F64  # (len(stack), n_statistics)
+    rows: U32  # The rows of the sample, and later on the others. Each node has a part of both.
+    spare_rows: U32
+    sides: U8  # A bit for each row of the part that is being partitioned.
+    sums: HistogramWorkspace
+    search: SearchWorkspace
 
 
 def allocate_tree_workspace(
-    shape: tuple[int, int], n_slots: int, n_outputs: int, max_nodes: int
+    X: BinnedColumns, n_slots: int, n_outputs: int, max_depth: int
 ) -> TreeWorkspace:
-    n_rows, n_features = shape
-    padded = n_rows + 2 * LANES
+    n_rows = X.values.shape[1]
+    n_pending, padded = min(max_depth, n_rows.bit_length()) + 1, n_rows + 2 * LANES
+    sums = allocate_histograms(X, n_slots, n_outputs, n_pending)
     return TreeWorkspace(
-        features=np.arange(n_features),
-        nodes=np.empty(max_nodes, GROWING_NODE),
-        totals=np.empty((max_nodes, n_outputs)),
-        # Vector loads read past a list's end, so every item must be a valid row.
-        lists=np.zeros((2, n_slots, padded + LANES * (max_nodes // 2)), np.uint32),
-        gathered=np.empty(padded, np.int32),
-        goes_left=np.empty(padded // LANES, np.uint8),
-        residuals=np.zeros((2, padded), np.int32),
-        carries=np.empty(n_outputs * LANES),
+        stack=np.empty(n_pending, PENDING_NODE),
+        totals=np.empty((n_pending, sums.histograms.shape[2])),
+        rows=np.zeros(2 * padded, np.uint32),  # Vector loads read on, so all must be valid rows.
+        spare_rows=np.zeros(padded, np.uint32),
+        sides=np.empty(padded // LANES, np.uint8),
+        sums=sums,
+        search=allocate_search(n_rows, sums),
     )
 
 
 @inline
-def partition_list(
-    rows: U32, size: int, quantised: I32, left_flag: int, out: tuple[U32, U32], work: TreeWorkspace
-) -> None:
-    """Write the rows that have `left_flag` to the first array of `out`, and the rest to the second.
+def sum_rows(rows: U32, statistics: F64, out: F64) -> None:
+    for group in range(len(statistics)):
+        total = to_lanes(0, np.float64, 4)
+        for row in rows:
+            total += load(statistics[group], as_int(row) * GROUP, 4)
+        store(out, group * GROUP, total)
 
-    Their residuals go to `work.residuals`. The rest are dropped if the second array is empty. The
-    gather has a loop of its own, so that it never waits for a store (see `vectors/selection.py`).
+
+@inline
+def scatter_of(totals: F64, n_outputs: int) -> float:
+    """Return a node's weighted sum of squared deviations from its mean."""
+    scatter = totals[SQUARES]
+    for sums in range(SUMS, SUMS + n_outputs):
+        scatter -= totals[sums] * totals[sums] / totals[WEIGHT]
+    return max(float(scatter), 0.0)
+
+
+@inline
+def can_split(work: TreeWorkspace, index: int, n_outputs: int, rules: SplitRules) -> bool:
+    totals = work.totals[index]
+    has_room = work.stack[index]["depth"] < rules.max_depth and totals[COUNT] >= 2 * rules.min_rows
+    return bool(has_room and scatter_of(totals, n_outputs) > rules.min_gain)
+
+
+@inline
+def write_statistics(out: TreeNodes, node: Array, totals: F64, learning_rate: float) -> None:
+    """Write a node's size, weight, impurity and value. The last two include the learning rate."""
+    number, weight, n_outputs = node["number"], totals[WEIGHT], out.values.shape[1]
+    out.sizes[number], out.weights[number] = totals[COUNT], weight
+    out.impurities[number] = learning_rate**2 * scatter_of(totals, n_outputs) / weight / n_outputs
+    for output in range(n_outputs):
+        mean = min(max(totals[SUMS + output] / weight, node["min_value"]), node["max_value"])
+        out.values[number, output] = learning_rate * mean
+
+
+@inline
+def next_with_label(order: U32, position: int, step: int, labels: I32, label: int) -> np.uint32:
+    while labels[order[position]] != label:
+        position += step
+    return np.uint32(order[position])
+
+
+@inline
+def write_split(X: BinnedColumns, work: TreeWorkspace, top: int, left: int, out: TreeNodes) -> None:
+    """Write a node's split, with its threshold between the nearest rows on either side."""
+    node, labels = work.stack[top], work.search.labels
+    feature, counts = (
+        work.sums.features[node["slot"]],
+        work.sums.histograms[top, node["slot"], COUNT],
+    )
+    order, values, starts = X.order[feature], X.values[feature], X.bin_starts[feature]
+    position, next_bin = node["position"], node["bin"] + 1
+    below = next_with_label(order, position - 1, as_int(-1), labels, node["label"])
+    if position == starts[next_bin]:  # Skip the bins in which the node has no rows.
+        while counts[next_bin + 1] == counts[next_bin]:
+            next_bin += 1
+        position = starts[next_bin]
+    above = next_with_label(order, position, as_int(1), labels, node["label"])
+    split = out.nodes[node["number"]]
+    write_node(split, 0.0, left, feature, not node["missing_left"])
+    out.close_sides[node["number"]] = set_threshold(split, values[below], values[above])
+
+
+@subroutine
+def partition(X: BinnedColumns, split: Array, start: int, stop: int, work: TreeWorkspace) -> int:
+    """Move the rows that go left to the front of a part of `work.rows`. Return where they end.
+
+    The gather has a loop of its own, so that it never waits for a store.
     """
-    left, right = out
-    left_residuals, right_residuals = work.residuals[0], work.residuals[1]
+    values, rows, size = X.values[split["test"] >> 1], work.rows[start:], stop - start
+    threshold, tests = split["threshold"], to_lanes(split["test"], np.uint32)
     for at in range(0, size, LANES):
-        flagged = gather(quantised, load(rows, at))
-        store(work.gathered, at, flagged >> 1)
-        work.goes_left[np.uint64(at >> LANE_BITS)] = simd.mask_to_bits(flagged & 1 == left_flag)
-    n_left = 0
+        is_right = goes_right(threshold, tests, gather(values, load(rows, at)))
+        is_past_end = simd.lane_numbers() >= size - at
+        work.sides[np.uint64(at >> LANE_BITS)] = simd.mask_to_bits(is_right | is_past_end)
+    following, n_left = load(rows, size), 0  # Vector stores overwrite the rows that follow.
     for at in range(0, size, LANES):
-        bits = as_int(work.goes_left[np.uint64(at >> LANE_BITS)])
-        of_rows, of_residuals = load(rows, at), load(work.gathered, at)
-        store(left, n_left, compress(of_rows, bits))
-        store(left_residuals, n_left, compress(of_residuals, bits))
-        if len(right):
-            store(right, at - n_left, compress(of_rows, bits ^ ALL_LANES))
-            store(right_residuals, at - n_left, compress(of_residuals, bits ^ ALL_LANES))
-        n_left += simd.count_bits(bits)
+        bits, eight = as_int(work.sides[np.uint64(at >> LANE_BITS)]), load(rows, at)
+        store(work.spare_rows, at - n_left, compress(eight, bits))
+        store(rows, n_left, compress(eight, bits ^ ALL_LANES))
+        n_left += simd.count_bits(bits ^ ALL_LANES)
+    for at in range(0, size - n_left, LANES):
+        store(rows, n_left + at, load(work.spare_rows, at))
+    store(rows, size, following)
+    return start + n_left
 
 
 @inline
-def begin_node(node: Array, size: int, weight: float, flag: int, limits: Array) -> None:
-    """Set up a node that has no split yet, with the value limits of the node `limits`."""
-    node["size"], node["weight"], node["flag"], node["slot"] = size, weight, flag, NO_SLOT
-    node["min_value"], node["max_value"] = limits["min_value"], limits["max_value"]
-    node["gain"] = size * size / weight  # Quantising equal residuals can give up to this much.
-
-
-@inline
-def make_children(
-    work: TreeWorkspace, parent: int, left: int, rows: U32, residuals: Residuals
+def push_children(
+    X: BinnedColumns, work: TreeWorkspace, top: int, left: int, out: TreeNodes
 ) -> None:
-    """Set up the children of a split, given its feature's list, and give their rows unlike flags.
+    """Replace the node on top of the stack by its larger child, and put the smaller one above it.
 
-    Only the smaller child's rows are visited. The other's sums follow by subtraction.
+    Only the smaller child's rows are summed and labelled. If the node has no missing values, those
+    of other rows follow the heavier child.
     """
-    node, (quantised, weights) = work.nodes[parent], residuals
-    start, stop, size = node["right_start"], node["right_stop"], node["size"]
-    right_is_smaller = 2 * (stop - start) < size
-    smaller, larger = left + right_is_smaller, left + 1 - right_is_smaller
-    parts = (rows[start:stop], rows[:0]) if right_is_smaller else (rows[:start], rows[stop:size])
-    for output in range(len(quantised)):
-        total = sum_of(quantised[output], parts[0]) + sum_of(quantised[output], parts[1])
-        work.totals[smaller, output] = total
-        work.totals[larger, output] = work.totals[parent, output] - total
-    for part in parts:
-        for row in part:
-            quantised[0, row] ^= 1
-    count = len(parts[0]) + len(parts[1])
-    weight = weight_of(weights, parts[0]) + weight_of(weights, parts[1])
-    begin_node(work.nodes[smaller], count, weight, node["flag"] ^ 1, node)
-    begin_node(work.nodes[larger], size - count, node["weight"] - weight, node["flag"], node)
+    larger, smaller = work.stack[top], work.stack[top + 1]
+    split, slot = out.nodes[larger["number"]], larger["slot"]
+    start, stop = larger["start"], larger["stop"]
+    middle = partition(X, split, start, stop, work)
+    right_is_smaller = stop - middle < middle - start
+    rows = work.rows[middle:stop] if right_is_smaller else work.rows[start:middle]
+    sum_rows(rows, work.sums.statistics, work.totals[top + 1])
+    for statistic in range(work.totals.shape[1]):
+        work.totals[top, statistic] -= work.totals[top + 1, statistic]
+    for row in rows:
+        work.search.labels[row] = left
+    left_index, right_index = top + 1 - right_is_smaller, top + right_is_smaller
+    counts, n_bins = work.sums.histograms[top, slot, COUNT], X.n_bins[split["test"] >> 1]
+    if counts[n_bins + 1] == counts[n_bins]:
+        missing_right = work.totals[right_index, WEIGHT] >= work.totals[left_index, WEIGHT]
+        write_node(split, split["threshold"], left, split["test"] >> 1, missing_right)
+    others_middle = partition(X, split, larger["others_start"], larger["others_stop"], work)
+    larger["depth"] += 1
+    work.stack[top + 1] = larger
+    smaller["label"], on_left, on_right = left, work.stack[left_index], work.stack[right_index]
+    on_left["number"], on_left["stop"], on_left["others_stop"] = left, middle, others_middle
+    on_right["number"], on_right["start"], on_right["others_start"] = (
+        left + 1,
+        middle,
+        others_middle,
+    )
 
 
 @inline
-def divide_limits(work: TreeWorkspace, parent: int, left: int, direction: float) -> None:
-    """Divide a node's range of values between its children, as `criteria/monotonic.py` does."""
-    node, middle = work.nodes[parent], 0.0
-    for child in (left, left + 1):
-        middle += work.totals[child, 0] / work.nodes[child]["weight"] / 2
-    middle = min(max(middle, node["min_value"]), node["max_value"])
-    work.nodes[left + (direction < 0)]["max_value"] = middle
-    work.nodes[left + (direction > 0)]["min_value"] = middle
+def divide_limits(work: TreeWorkspace, top: int, direction: float) -> None:
+    """Divide the range of values between two siblings, as `criteria/monotonic.py` does."""
+    first, second, totals = work.stack[top], work.stack[top + 1], work.totals
+    middle = (
+        totals[top, SUMS] / totals[top, WEIGHT] + totals[top + 1, SUMS] / totals[top + 1, WEIGHT]
+    )
+    middle = min(max(middle / 2, first["min_value"]), first["max_value"])
+    first_is_lower = (first["number"] < second["number"]) == (direction > 0)
+    work.stack[top + 1 - first_is_lower]["max_value"] = middle
+    work.stack[top + first_is_lower]["min_value"] = middle
 
 
 @inline
-def write_split(
-    out: TreeNodes, work: TreeWorkspace, parent: int, left: int, column: F64, rows: U32
-) -> None:
-    """Write a node's split. If it has no missing values, they follow the heavier child."""
-    node = work.nodes[parent]
-    missing_right = node["right_stop"] == node["size"]
-    if not math.isnan(column[rows[node["size"] - 1]]):
-        missing_right = 2 * work.nodes[left]["weight"] <= node["weight"]
-    write_node(out.nodes[parent], 0.0, left, work.features[node["slot"]], missing_right)
-    low, high = column[rows[node["right_start"] - 1]], column[rows[node["right_start"]]]
-    out.close_sides[parent] = set_threshold(out.nodes[parent], low, high)
-
-
-@inline
-def search_node(
-    X: SortedColumns,
-    work: TreeWorkspace,
-    number: int,
-    slot: int,
-    level: U32,
-    side: int,
-    residuals: Residuals,
-    rules: SplitRules,
-) -> None:
-    """Search the list that `partition_list` has just written for one of its sides."""
-    node, feature = work.nodes[number], work.features[slot]
-    if node["size"] >= 2 * rules.min_rows:
-        rows = level[slot, node["start"] :]
-        items = SortedList(slot, feature, X.values[feature], rows, work.residuals[side])
-        search_list(node, work.totals[number], items, residuals, rules, work.carries)
+def add_leaf(rows: U32, value: F64, predictions: F64) -> None:
+    for output in range(len(value)):
+        of_output, amount = predictions[output], value[output]
+        for row in rows:
+            of_output[row] += amount
 
 
 @subroutine
 def grow_tree(
-    X: SortedColumns,
-    n_rows: int,
-    residuals: Residuals,
+    X: BinnedColumns,
     rules: SplitRules,
-    max_depth: int,
+    learning_rate: float,
     work: TreeWorkspace,
+    predictions: F64,
     out: TreeNodes,
 ) -> tuple[int, int]:
-    """Grow a tree on the rows whose flag is set. Return its number of nodes, and its depth.
-
-    The caller has set up the root, in `work.nodes` and `work.totals`.
-    """
-    n_slots, flagged, nodes = work.lists.shape[1], residuals.quantised[0], work.nodes
-    nodes[0]["start"], level = 0, work.lists[0]
-    for slot in range(n_slots):
-        only_left = level[slot], level[slot, :0]
-        partition_list(X.rows[work.features[slot]], n_rows, flagged, as_int(1), only_left, work)
-        search_node(X, work, as_int(0), slot, level, as_int(0), residuals, rules)
-    n_nodes, level_stop, depth, start = as_int(1), 1, 0, 0
-    for parent in range(len(nodes)):
-        if parent == n_nodes:
-            break
-        if parent == level_stop:
-            level_stop, depth, start = n_nodes, depth + 1, 0
-        node, left = nodes[parent], n_nodes
+    """Grow a tree from the root on the stack. Return its number of nodes, and its depth."""
+    top, n_nodes, depth, n_outputs = as_int(0), as_int(1), 0, len(predictions)
+    histograms, root = work.sums.histograms, work.stack[0]
+    build_histograms(X, work.rows[root["start"] : root["stop"]], work.sums, histograms[0])
+    while top >= 0:
+        node, totals = work.stack[top], work.totals[top]
+        write_statistics(out, node, totals, learning_rate)
+        node["slot"], depth = NO_SLOT, max(depth, node["depth"])
+        if can_split(work, top, n_outputs, rules):
+            search_node(X, node, totals, histograms[top], n_outputs, rules, work.sums, work.search)
         if node["slot"] == NO_SLOT:
-            write_leaf(out, parent)
+            write_leaf(out, node["number"])
+            value = out.values[node["number"]]
+            add_leaf(work.rows[node["start"] : node["stop"]], value, predictions)
+            add_leaf(work.rows[node["others_start"] : node["others_stop"]], value, predictions)
+            top -= 1
             continue
-        n_nodes += 2
-        level, next_level = work.lists[depth & 1], work.lists[~depth & 1]
-        feature, rows = work.features[node["slot"]], level[node["slot"], node["start"] :]
-        make_children(work, parent, left, rows, residuals)
-        write_split(out, work, parent, left, X.values[feature], rows)
+        feature = work.sums.features[node["slot"]]
+        write_split(X, work, top, n_nodes, out)
+        push_children(X, work, top, n_nodes, out)
         if len(rules.directions) and rules.directions[feature]:
-            divide_limits(work, parent, left, rules.directions[feature])
-        n_left, n_right = nodes[left]["size"], nodes[left + 1]["size"]
-        if depth + 1 == max_depth or max(n_left, n_right) < 2 * rules.min_rows:
-            continue
-        middle = start + n_left + LANES  # Vector stores overrun the left child's rows.
-        nodes[left]["start"], nodes[left + 1]["start"] = start, middle
-        for slot in range(n_slots):
-            rows, parts = (
-                level[slot, node["start"] :],
-                (next_level[slot, start:], next_level[slot, middle:]),
-            )
-            partition_list(rows, node["size"], flagged, nodes[left]["flag"], parts, work)
-            for side in range(2):
-                search_node(X, work, left + side, slot, next_level, side, residuals, rules)
-        start = middle + n_right
+            divide_limits(work, top, rules.directions[feature])
+        n_nodes, top = n_nodes + 2, top + 1
+        if can_split(work, top - 1, n_outputs, rules) or can_split(work, top, n_outputs, rules):
+            smaller = work.rows[work.stack[top]["start"] : work.stack[top]["stop"]]
+            build_histograms(X, smaller, work.sums, histograms[top])
+            subtract_histograms(X, work.sums.features, histograms[top], histograms[top - 1])
     return n_nodes, depth
