@@ -176,6 +176,7 @@ class FitOptions(SingleModelOptions):
 @dataclass(frozen=True)
 class TuneOptions(SingleModelOptions):
     scoring: str | None = _SCORING
+    no_boosting: bool = _flag("--no-boosting", "Tune a forest alone, which is smaller and faster.")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def run(options: TuneOptions) -> None:
     is_regression = problem.task == "regression"
     forest_class = auto.AutoForestRegressor if is_regression else auto.AutoForestClassifier
     forest = forest_class(options.trees, scoring=measure.scoring, cv=cv, random_state=options.seed)
-    forest.set_params(n_jobs=options.jobs, verbose=1)
+    forest.set_params(boosting=not options.no_boosting, n_jobs=options.jobs, verbose=1)
     if options.intervals:
         forest.set_params(quantiles=True)
     baseline = assessment.baseline_score(forest, data, measure.scoring)
@@ -53,7 +53,9 @@ def run(options: TuneOptions) -> None:
         # Importances come from out-of-bag rows, which would mislead for rows in time order.
         if is_better and data.splits.out_of_bag and np.isfinite(forest.oob_score_):
             importance = importance_on_training_set(forest, data.dataset)
-    printer.line(f"Saved {counted(len(forest), 'tree')} to {options.save}")
+    printer.line(
+        f"Saved {counted(len(forest) + int(forest.n_rounds_.sum()), 'tree')} to {options.save}"
+    )
     assessment.report_importance(printer, importance, problem.target, options.save)
 
 
@@ -83,6 +85,13 @@ def _print_choice(
     if n_features > n_columns:
         kinds = " and ".join(name.replace("_", " ") for name in params["derive"])
         printer.line(f"  {counted(n_features - n_columns, 'derived column')}: {kinds}")
+    if len(rounds := forest.n_rounds_):
+        weights = forest.blend_weights_
+        members = f"{counted(len(rounds), 'member')} of {rounds.mean():,.0f} trees on average"
+        blend = f"{weights['forest']:.0%} this forest and {weights['boosting']:.0%} bagged boosting"
+        printer.line(f"  a blend of {blend} ({members})")
+    elif forest.boosting:
+        printer.line("  no blend with bagged boosting")
 
 
 def _print_scores(printer: Printer, data: SplitDataset, scores: TableColumn) -> None:

@@ -9,6 +9,7 @@ from fastbag.data.features import as_kernel_matrix
 from fastbag.kernels.layout import F64, I32, I64, Array
 from fastbag.kernels.statistics import shrinkage as kernel
 from fastbag.model.bags import EnsembleBags
+from fastbag.model.boosted import BoostedMembers
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
@@ -60,7 +61,7 @@ def running_means(
     """
     running = RunningMean(X.shape[0], members.n_values)
     for member in slices(len(members), 1):
-        rows = slice(None) if bags is None else np.flatnonzero(bags.counts(member)[0] == 0)
+        rows = _predicted_rows(bags, member)
         sums = np.zeros_like(running.sums[rows]) if with_scatter else running.sums[rows]
         if len(sums):
             members.add_predictions(sums, X if bags is None else X[rows], member, n_jobs)
@@ -70,6 +71,39 @@ def running_means(
             running.sums[rows] = sums
             running.counts[rows] += 1
         yield running
+
+
+class BoostingStages:
+    """Gives `running_means` for the same boosted members, with more rounds at each call.
+
+    It keeps each member's predictions, so that every tree predicts the rows only once.
+    """
+
+    def __init__(self, X: EncodedX, n_jobs: int | None, bags: EnsembleBags | None) -> None:
+        self._X, self._n_jobs, self._bags = X, n_jobs, bags
+        self._members: list[tuple[I64 | slice, EncodedX, F64]] = []  # Rows, their X, predictions.
+        self._n_rounds: list[int] = []
+
+    def running_means(self, members: BoostedMembers) -> Iterator[RunningMean]:
+        running = RunningMean(self._X.shape[0], members.n_values)
+        for index, (linear_term, trees, _) in enumerate(members.sequences):
+            if index == len(self._members):
+                rows = _predicted_rows(self._bags, slice(index, index + 1))
+                X = self._X if self._bags is None else self._X[rows]
+                self._members.append((rows, X, linear_term.predict(X)))
+                self._n_rounds.append(0)
+            rows, X, predictions = self._members[index]
+            if len(predictions) and self._n_rounds[index] < len(trees):
+                new = slice(self._n_rounds[index], len(trees))
+                trees.add_predictions(predictions, X, new, self._n_jobs)
+                self._n_rounds[index] = len(trees)
+            running.sums[rows] += predictions
+            running.counts[rows] += 1
+            yield running
+
+
+def _predicted_rows(bags: EnsembleBags | None, member: slice) -> I64 | slice:
+    return slice(None) if bags is None else np.flatnonzero(bags.counts(member)[0] == 0)
 
 
 def blend_means(

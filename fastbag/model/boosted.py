@@ -75,9 +75,8 @@ class BoostedMembers(Members):
         return np.array([len(sequence.trees) for sequence in self.sequences], np.int64)
 
     @property
-    def node_counts(self) -> I64:
-        """The number of nodes in each member."""
-        return np.array([sequence.trees.n_nodes for sequence in self.sequences], np.int64)
+    def n_nodes(self) -> int:
+        return sum(sequence.trees.n_nodes for sequence in self.sequences)
 
     @cached_property
     def trees(self) -> Forest:

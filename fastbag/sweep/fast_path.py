@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 
 from fastbag.estimators.fitting import BaggedEnsemble, fit_settings, input_reader
 from fastbag.estimators.validation import read_y
+from fastbag.model.forest import Forest
 from fastbag.sweep import keys
 from fastbag.sweep.fingerprint import (
     canonical_matrix,
@@ -28,13 +29,14 @@ from fastbag.sweep.grid import NESTED_DEFAULTS
 from fastbag.sweep.job import Job, Outcome, Rows, Sweep
 from fastbag.sweep.replicates import ReplicateScores
 from fastbag.sweep.scoring import GroupScorer, ScoredRows
-from fastbag.sweep.shared_fit import GrownMembers, SharedFit, shared_trainer
+from fastbag.sweep.shared_fit import GrownMembers, SharedFit, rounds_of, shared_trainer
 from fastbag.sweep.wrappers import Params, configure, find_models, split_pipeline
 from fastbag.training.folds import out_of_bag_matrix
-from fastbag.training.growing import TreeLearner
 from fastbag.training.settings import FitSettings
 from fastbag.training.trainer import Trainer
 from fastbag.training.training_set import TrainingSet
+
+_ROUNDS_IN_DIGEST = 10  # Stored checkpoints depend on it.
 
 
 class _PreparedSplit:
@@ -175,14 +177,14 @@ class FastPathJob:
     @property
     def is_decided_by_digest(self) -> bool:
         """Whether equal digests mean equal scores, which the user's code would not guarantee."""
-        return self._sweep.has_named_scorers and isinstance(
-            self._trainer.settings.learner, TreeLearner
-        )
+        is_compiled = self._trainer.settings.learner.engine == Forest.engine
+        return self._sweep.has_named_scorers and is_compiled
 
     def first_member_digest(self) -> str:
-        """Fit one member with the nested parameters at their defaults, and return its digest."""
+        """Fit one member with fixed values of the nested parameters, and return its digest."""
         quiet = self._trainer.with_settings(replace(self._trainer.settings, verbose=0))
-        model = shared_trainer(quiet, [NESTED_DEFAULTS], 1)[0].fit_model()
+        params = {"n_rounds": _ROUNDS_IN_DIGEST} if rounds_of(quiet) else NESTED_DEFAULTS
+        model = shared_trainer(quiet, [params], 1)[0].fit_model()
         gains = [] if model.forest is None else model.forest.split_gains()  # Pruning uses them.
         return fingerprint([model.members.mean(self.scored_rows[""].X, 1), gains])
 

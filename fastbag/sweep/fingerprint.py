@@ -22,6 +22,7 @@ from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.zones import UTC
 from fastbag.estimators.sklearn_members import SklearnLearner
 from fastbag.sweep.grid import NESTED_TREE_PARAMS
+from fastbag.training.boosting.learner import BoostingLearner
 from fastbag.training.growing import TreeLearner
 from fastbag.training.settings import FitSettings
 from fastbag.training.trainer import Trainer
@@ -38,7 +39,12 @@ _TREE_DEFAULTS = {
 }  # fmt: skip
 _SAMPLING_DEFAULTS = {
     "bootstrap": True, "max_samples": None, "stratify": False, "class_weight": None,
-    "bootstrap_features": False, "max_features": 1.0,
+    "bootstrap_features": False, "max_features": 1.0, "n_folds": 0,
+}  # fmt: skip
+_BOOSTING_DEFAULTS = {
+    "n_rounds": 1000, "learning_rate": 0.1, "max_depth": 3, "min_samples_leaf": 1,
+    "max_features": 1.0, "subsample": 0.8, "n_iter_no_change": 30, "init": "mean",
+    "monotonic_cst": None,
 }  # fmt: skip
 _ROW_ARGUMENT_DEFAULTS = {"sample_weight": None, "groups": None, "inbag": None}
 
@@ -105,6 +111,11 @@ def _settings_keys(
         ignored = () if include_nested else NESTED_TREE_PARAMS
         tree = _non_defaults(vars(learner.settings), _TREE_DEFAULTS)
         learner_key: Any = {"spec": [{name: tree[name] for name in tree if name not in ignored}]}
+    elif isinstance(learner, BoostingLearner):
+        boosting = _non_defaults(vars(learner.settings), _BOOSTING_DEFAULTS)
+        learner_key = {
+            "boosting": {k: v for k, v in boosting.items() if include_nested or k != "n_rounds"}
+        }
     else:
         assert isinstance(learner, SklearnLearner)
         learner_key = {"template": learner.template, "fit_params": learner.fit_params}

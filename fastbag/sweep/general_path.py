@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fastbag.estimators.fitting import BaggedEnsemble, TrainingHook, intercept_training, set_model
+from fastbag.model.boosted import CompiledMembers
 from fastbag.model.fitted import FittedModel
 from fastbag.model.transforms import shared_settings
 from fastbag.model.tree_settings import TreeSettings
@@ -25,13 +26,14 @@ from fastbag.sweep.fingerprint import fit_digest
 from fastbag.sweep.grid import CandidateGroup, GridCandidate
 from fastbag.sweep.job import Job, Outcome, Rows, Sweep
 from fastbag.sweep.replicates import ReplicateScores, Scores
-from fastbag.sweep.shared_fit import shared_trainer, transform_model
+from fastbag.sweep.shared_fit import rounds_of, shared_trainer, stop_model, transform_model
 from fastbag.sweep.wrappers import configure
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Trainer
 
 _ModelKey = tuple[str, int]  # A `fit_digest`, and its occurrence within one fit of the wrapper.
-_SharedModels = dict[_ModelKey, tuple[FittedModel, TreeSettings | None]]  # With their settings.
+# Each comes with the settings of its trees if it is a forest, and with its limit of rounds.
+_SharedModels = dict[_ModelKey, tuple[FittedModel, TreeSettings | None, int]]
 
 
 class _ModelReached(BaseException):
@@ -76,10 +78,11 @@ class _ReusingHook:
         settings = learner.settings if isinstance(learner, TreeLearner) else None
         if self._candidate is self._group.candidates[0]:
             self._share(trainer, settings, key)
-        model, shared = self._shared.get(key, (None, None))
-        if model is None or n_trees > len(model.members):
+        model, shared, n_rounds = self._shared.get(key, (None, None, 0))
+        if model is None or n_trees > len(model.members) or rounds_of(trainer) > n_rounds:
             return None
-        model = replace(model.first(n_trees), schema=dataset.schema, outputs=dataset.outputs)
+        model = stop_model(model.first(n_trees), rounds_of(trainer))
+        model = replace(model, schema=dataset.schema, outputs=dataset.outputs)
         if shared is not None and settings is not None:
             target = settings.resolved(dataset.n_rows)
             if shared_settings([shared, target]) != shared:
@@ -95,13 +98,17 @@ class _ReusingHook:
         """
         group, n_trees = self._group, trainer.settings.sampling.n_members
         params = group.tree_params[self._candidate.tree_params_index]
-        has_params = settings is None or settings == replace(settings, **params)
+        if settings is None:
+            has_params = rounds_of(trainer, params) == rounds_of(trainer)
+        else:
+            has_params = "n_rounds" not in params and settings == replace(settings, **params)
         if has_params and n_trees == self._candidate.n_trees and trainer.rows.inbag is None:
             n_trees = max(candidate.n_trees for candidate in group.candidates)
             trainer, resolved = shared_trainer(trainer, group.tree_params, n_trees)
         else:
             trainer, resolved = shared_trainer(trainer, [{}], n_trees)
-        self._shared[key] = trainer.fit_model(), shared_settings(resolved) if resolved else None
+        shared = shared_settings(resolved) if resolved else None
+        self._shared[key] = trainer.fit_model(), shared, rounds_of(trainer)
         self.n_grown += 1
 
 
@@ -151,8 +158,10 @@ class GeneralPathJob:
                 outcome.errors.append(sweep.describe_or_raise(error))
                 continue
             fitted_at = time.perf_counter()
-            forests = [model.forest for _, model in hook.fitted if model.forest is not None]
-            n_nodes[index] = sum(forest.n_nodes for forest in forests) or np.nan
+            members = [model.members for _, model in hook.fitted]
+            n_nodes[index] = (
+                sum(m.n_nodes for m in members if isinstance(m, CompiledMembers)) or np.nan
+            )
             for prefix, rows in scored.items():
                 returned, errors = call_scorer(sweep.scorer, wrapper, rows, sweep.error_score)
                 outcome.errors += errors

@@ -18,7 +18,8 @@ from fastbag.sweep.wrappers import Params, configure, find_models
 MAX_CANDIDATES = 1_000_000
 NESTED_TREE_PARAMS = tuple(step.parameter for step in TRANSFORMS)
 NESTED_DEFAULTS = {name: getattr(TreeSettings(), name) for name in NESTED_TREE_PARAMS}
-_NESTED = ("n_estimators", *NESTED_TREE_PARAMS)
+_NESTED = ("n_estimators", "n_rounds", *NESTED_TREE_PARAMS)
+_COUNTED = {"n_estimators": "members", "n_rounds": "rounds"}
 _SCALARS = (str, int, float, np.generic)
 
 
@@ -38,7 +39,7 @@ class CandidateGroup(NamedTuple):
     prefix: str  # The prefix of that model's parameters in the estimator, such as "forest__".
     preprocessing_id: int  # Equal for groups whose parameters differ only inside that model.
     candidates: list[GridCandidate]
-    tree_params: list[Params]  # The distinct combinations of nested `TreeSettings` fields.
+    tree_params: list[Params]  # The distinct combinations of the nested parameters of a member.
     nested_names: dict[str, str]  # The model's name for each nested parameter that it has.
 
     def take(self, indices: Sequence[int]) -> "CandidateGroup":
@@ -71,6 +72,7 @@ class CandidateGroup(NamedTuple):
         own = self.estimator.get_params()
         common = {name: own[self.prefix + full] for name, full in self.nested_names.items()}
         defaults = {name: _literal(NESTED_DEFAULTS[name]) for name in sorted(NESTED_DEFAULTS)}
+        defaults["n_rounds"] = "None"  # Only boosting has it.
         names = []
         for params in self.tree_params:
             values = defaults | {name: _literal(value) for name, value in (common | params).items()}
@@ -172,9 +174,10 @@ def _nested_names(model: BaggedEnsemble) -> dict[str, str]:
     """Return a model's name for each nested parameter, as in `{"max_depth": "max_depth"}`.
 
     Bagging that was given a base tree calls it "estimator__max_depth". If scikit-learn fits the
-    members, they cannot be pruned, so only `n_estimators` is nested.
+    members, they cannot be pruned, so only `n_estimators` is nested. Nor can boosted trees be,
+    since each depends on those before it.
     """
-    names, available = {"n_estimators": "n_estimators"}, model.get_params()
+    names, available = {"n_estimators": "n_estimators", "n_rounds": "n_rounds"}, model.get_params()
     with suppress(ValueError):  # The fit will report it.
         if tree_settings_of(model) is not None:
             prefix = "" if available.get("estimator") is None else "estimator__"
@@ -188,8 +191,8 @@ def _can_share(name: str, value: Any, cache: dict[Hashable, bool]) -> bool:
     key = (name, id(value))
     if key not in cache:
         cache[key] = is_valid(name, value)
-        if cache[key] and name == "n_estimators":  # The whole group's fit would be this large.
-            check_limit(value, MAX_MEMBERS, "members (n_estimators)")
+        if cache[key] and name in _COUNTED:  # The whole group's fit would be this large.
+            check_limit(value, MAX_MEMBERS, f"{_COUNTED[name]} ({name})")
     return cache[key]
 
 

@@ -30,9 +30,10 @@ from fastbag.evaluation.curves import (
 )
 from fastbag.evaluation.error_floor import floor_of_members
 from fastbag.evaluation.out_of_bag_bias import measure_bias
-from fastbag.evaluation.predictions import RunningMean, running_means
+from fastbag.evaluation.predictions import BoostingStages, RunningMean, running_means
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics.curves import CurveTargets
+from fastbag.model.boosted import BoostedMembers
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.parallel.threads import map_threads
@@ -114,6 +115,7 @@ class GroupScorer:
         weights = rows.raw.params.get("sample_weight")
         self._weights = None if weights is None else np.full(len(rows.y), weights, np.float64)
         self._bags = fit.model.row_bags if rows.out_of_bag else None
+        self._stages = BoostingStages(rows.X, fit.n_jobs, self._bags)
         self._n_trees = np.array([candidate.n_trees for candidate in fit.candidates])
         self.scores: dict[str, F64] = defaultdict(lambda: np.full(len(fit.candidates), np.nan))
         self.errors: list[str] = []
@@ -133,6 +135,10 @@ class GroupScorer:
         for batch in self._fit.batches():
             if batch.model.forest is not None:
                 self._count_nodes(batch.model.forest, batch.by_depth)
+            elif isinstance(members := batch.model.members, BoostedMembers):
+                [indices] = batch.by_depth.values()
+                n_nodes = np.cumsum([sequence.trees.n_nodes for sequence in members.sequences])
+                self.scores[keys.NODES][indices] = n_nodes[self._n_trees[indices] - 1]
             depths = sorted(batch.by_depth) if has_compiled_curves(batch.model) else []
             for chunk in slices(len(depths), _DEPTHS_PER_TRAVERSAL):
                 by_depth = {depth: batch.by_depth[depth] for depth in depths[chunk]}
@@ -260,7 +266,10 @@ class GroupScorer:
                 by_subensemble_size[size].append(index)
         subensembles = defaultdict(list)
         members, needs_floor = model.members[0 : max(by_count)], not has_compiled_curves(model)
-        means = running_means(members, self._rows.X, self._fit.n_jobs, self._bags, needs_floor)
+        if isinstance(members, BoostedMembers):  # A floor assumes independent bags, unlike folds.
+            means, needs_floor = self._stages.running_means(members), False
+        else:
+            means = running_means(members, self._rows.X, self._fit.n_jobs, self._bags, needs_floor)
         for count, mean in enumerate(means, 1):
             for index in by_subensemble_size.get(count, ()):
                 subensembles[index].append(self._call(model, index, count, mean)[0])
@@ -296,7 +305,7 @@ class GroupScorer:
         `mean` is the mean prediction of those trees. `subset` selects the rows to score. Out of
         bag, the rows that have no prediction or no weight are left out.
         """
-        means, rows, estimator = mean.means(), self._rows.raw, self._fit.estimator
+        means, rows, estimator = model.calibrated(mean.means()), self._rows.raw, self._fit.estimator
         if self._rows.out_of_bag:
             subset = np.arange(len(means)) if subset is None else subset
             has_weight = True if self._weights is None else self._weights[subset] > 0

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from fastbag.estimators.fitting import BaggedEnsemble, set_model
 from fastbag.kernels.layout import NO_DEPTH_LIMIT
 from fastbag.model import transforms
+from fastbag.model.boosted import BoostedMembers
 from fastbag.model.fitted import FittedModel
 from fastbag.model.members import Members
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.sweep.grid import CandidateGroup
 from fastbag.sweep.wrappers import Params, configure
+from fastbag.training.boosting.learner import BoostingLearner
 from fastbag.training.growing import TreeLearner
 from fastbag.training.trainer import Trainer
 
@@ -25,16 +27,35 @@ def shared_trainer(
 ) -> tuple[Trainer, list[TreeSettings]]:
     """Return a trainer of `n_trees` trees that can be pruned to match each of `tree_params`.
 
-    Also return the resolved settings for each of them, or none if scikit-learn fits the members.
+    Also return the resolved settings for each of them, or none unless the members are single
+    compiled trees. Boosted members get the most rounds that any of them has.
     """
     learner, n_rows = trainer.settings.learner, trainer.dataset.n_rows
     resolved = []
     if isinstance(learner, TreeLearner):
         resolved = [replace(learner.settings, **params).resolved(n_rows) for params in tree_params]
         learner = TreeLearner(transforms.shared_settings(resolved), prunable=True)
+    elif isinstance(learner, BoostingLearner):
+        n_rounds = max(rounds_of(trainer, params) for params in tree_params)
+        learner = BoostingLearner(replace(learner.settings, n_rounds=n_rounds))
     sampling = replace(trainer.settings.sampling, n_members=int(n_trees))
     settings = replace(trainer.settings, learner=learner, sampling=sampling)
     return trainer.with_settings(settings), resolved
+
+
+def rounds_of(trainer: Trainer, params: Params | None = None) -> int:
+    """Return `n_rounds` from some nested parameters or else from a trainer, or 0 for a forest."""
+    learner = trainer.settings.learner
+    if not isinstance(learner, BoostingLearner):
+        return 0
+    return int((params or {}).get("n_rounds", learner.settings.n_rounds))
+
+
+def stop_model(model: FittedModel, n_rounds: int) -> FittedModel:
+    """Return the model that boosting gives with fewer rounds. Any other model stays as it is."""
+    if not isinstance(model.members, BoostedMembers):
+        return model
+    return replace(model, members=model.members.stopped(n_rounds))
 
 
 def transform_model(model: FittedModel, current: TreeSettings, target: TreeSettings) -> FittedModel:
@@ -47,7 +68,7 @@ class TraversalBatch(NamedTuple):
     """Candidates that differ only in depth and number of trees, so one traversal scores them."""
 
     model: FittedModel  # At least as large as each of them.
-    settings: TreeSettings | None  # The model's, or None if scikit-learn fitted its members.
+    settings: TreeSettings | None  # The model's, or None if it is not a forest.
     by_depth: CandidatesByDepth
 
     def at_depth(self, depth: int) -> FittedModel:
@@ -83,7 +104,10 @@ class SharedFit:
         self.n_jobs = trainer.settings.n_jobs
         n_trees = int(max(candidate.n_trees for candidate in group.candidates))
         self._trainer, self._tree_settings = shared_trainer(trainer, group.tree_params, n_trees)
-        self._limits = transforms.transform_values(self._shared) if self._tree_settings else ()
+        self._n_rounds = [rounds_of(trainer, params) for params in group.tree_params]
+        self._limits: tuple[Any, ...] = (max(self._n_rounds),)
+        if self._tree_settings:
+            self._limits = transforms.transform_values(self._shared)
         if earlier and earlier.limits == self._limits and len(earlier.members) < n_trees:
             self.model = self._continue(earlier, n_trees)
         else:
@@ -104,10 +128,18 @@ class SharedFit:
         return GrownMembers(self.model.members, self.model.seed, self._limits)
 
     def batches(self) -> Iterator[TraversalBatch]:
-        """Yield the candidates in batches, pruning and shrinking the forest once for each."""
+        """Yield the candidates in batches, pruning and shrinking the forest once for each.
+
+        Boosting has a batch for each number of rounds, in ascending order.
+        """
         if not self._tree_settings:
-            indices = list(range(len(self.candidates)))
-            yield TraversalBatch(self.model, None, {NO_DEPTH_LIMIT: indices})
+            by_rounds = defaultdict(list)
+            for index, candidate in enumerate(self.candidates):
+                by_rounds[self._n_rounds[candidate.tree_params_index]].append(index)
+            for n_rounds, indices in sorted(by_rounds.items()):
+                yield TraversalBatch(
+                    stop_model(self.model, n_rounds), None, {NO_DEPTH_LIMIT: indices}
+                )
             return
         shared = self._shared
         # A traversal can stop at any depth. That gives the shallower tree only without leaf-count

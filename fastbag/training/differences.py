@@ -23,11 +23,10 @@ _MAX_ROWS, _MAX_PAIRS = 2048, 64
 _MIN_DISTINCT_VALUES = 11
 _MIN_CORRELATION, _MAX_CORRELATION = 0.3, 1 - 1e-9  # The difference of copies is only rounding.
 _TAIL = 0.01  # This share of a column's values is winsorised at each end.
-_PAIRS_PER_COLUMN = 1.0
 
 
 def choose_differences(rows: TrainingSet, constrained: Collection[int]) -> list[ColumnDifference]:
-    """Return about as many differences as there are numeric columns, if they are correlated.
+    """Return at most as many differences as there are numeric columns.
 
     The pairs of a maximum spanning tree of the absolute correlations come first, so that each
     column meets its closest partner. The strongest other pairs follow. Both columns of a pair are
@@ -47,7 +46,7 @@ def choose_differences(rows: TrainingSet, constrained: Collection[int]) -> list[
     strengths = np.abs(correlations)
     strengths[(strengths < _MIN_CORRELATION) | (strengths > _MAX_CORRELATION)] = 0
     priorities = strengths + (minimum_spanning_tree(-strengths).toarray() != 0)
-    n_pairs = min(int(_PAIRS_PER_COLUMN * len(columns)), np.count_nonzero(strengths), _MAX_PAIRS)
+    n_pairs = min(len(columns), np.count_nonzero(strengths), _MAX_PAIRS)
     differences = []
     for index in np.sort(np.argsort(-priorities, axis=None, kind="stable")[:n_pairs]).tolist():
         i, j = divmod(index, len(columns))

@@ -118,7 +118,8 @@ class Trainer:
         results = {}
         index = model.quantiles if settings.quantiles else None
         needs_index = settings.quantiles and index is None
-        if settings.oob_score or needs_index:
+        duplicates = None  # Folds keep them together.
+        if (settings.oob_score or needs_index) and not settings.sampling.n_folds:
             duplicates = folds.duplicates_drawn_apart(model, dataset)
         if settings.oob_score:  # As in scikit-learn, a row's duplicates may be in the bag.
             outputs = dataset.outputs.with_integer_labels()

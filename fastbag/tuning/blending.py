@@ -4,94 +4,102 @@ The weights come from predictions for rows that neither had seen. The constants 
 benchmarks/tuning.py.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from fastbag.evaluation.comparisons import Difference
 from fastbag.kernels.layout import F64, Array
-from fastbag.model.calibration import TemperatureScaling
-from fastbag.tuning.boosting import N_MEMBERS, N_PILOT_MEMBERS, BoostingCandidate, boosting_settings
-from fastbag.tuning.calibration import clipped_slopes, expected_losses
+from fastbag.training.boosting.learner import score_calibration
+from fastbag.tuning.boosting import BoostingCandidate, pilot_settings
+from fastbag.tuning.calibration import clipped_slopes
 from fastbag.tuning.finalists import Finalist, excess_loss, score_finalists, unscored_finalist
 from fastbag.tuning.race import Candidate, Race
 
 _WEIGHTS = np.arange(21) / 20
-_PILOT_MARGIN = 0.5  # The gain, in standard errors, that the first members must show.
+_FRACTIONS_OF_BEST = (1, 0.75, 0.5)
+# The pilot must lower the error by this share, for each value that it takes the time to boost. Its
+# large steps give only about a third of the final gain.
+_MIN_PILOT_GAIN = 0.001
 
 
 class _BestBlend(NamedTuple):
-    """A blend of the forest under one of the race's shrinkages, and its gain over any forest."""
+    """The least-squares blend on the rows in `mask`.
 
-    shrinkage_index: int
-    weight: float
-    gain: Difference
+    Attributes
+    ----------
+    forest, excess
+        The forest's predictions and their `excess_loss`, under each of the race's shrinkages.
+    shrinkage_index, weight
+        The best of those, and the best weight of boosting.
+    gain
+        The share of the error that the blend removes, against the best forest alone.
+    """
+
+    mask: Array
+    forest: F64
+    excess: F64
+    shrinkage_index: int = 0
+    weight: float = 0.0
+    gain: float = 0.0
 
 
 def blended_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     """Fit boosting on the features of a candidate that has all its trees, and score some blends.
 
-    A few pilot members come first. If they add nothing to the forest, the others are not fitted.
+    There are none if a pilot run adds next to nothing to the forest.
     """
-    settings = boosting_settings(race.all_rows.trainer(candidate.params).dataset)
-    if settings is None:
+    params, rows = candidate.params, race.all_rows.training
+    if (settings := pilot_settings(race.all_rows.trainer(params).dataset)) is None:
         return []
-    boosting = BoostingCandidate(race, candidate.params, settings)
-    for n_members, margin in [(N_PILOT_MEMBERS, _PILOT_MARGIN), (N_MEMBERS, 0)]:
-        boosting.grow(n_members)
-        mask = (candidate.predictions.tree_counts > 0) & ~np.isnan(boosting.means[0])
-        if not mask.any():
-            return []
-        forest, boosted = candidate.predictions.means(mask), boosting.means[:, mask]
-        excess = excess_loss(race, candidate, mask, forest)
-        best = _best_blend(race, mask, forest, excess, boosted)
-        if not best.gain.exceeds(margin):
-            return []
-    unscored = unscored_finalist(race, candidate)._replace(mask=mask, boosting=boosting)
-    if isinstance(identity := unscored.calibration, TemperatureScaling):
-        unscored = unscored._replace(calibration=identity._replace(floors=boosting.floors))
+    pilot, outputs = BoostingCandidate(race, params, settings, is_pilot=True), rows.dataset.outputs
+    n_boosted = 1 if outputs.class_ends.tolist() == [2] else outputs.n_values
+    if (
+        _best_blend(race, candidate, pilot).gain
+        <= _MIN_PILOT_GAIN * n_boosted * pilot.has_converged
+    ):
+        return []
+    boosting = BoostingCandidate(race, params, pilot.final_settings(), is_pilot=False)
+    if not (best := _best_blend(race, candidate, boosting)).weight:
+        return []
+    unscored = unscored_finalist(race, candidate)._replace(mask=best.mask, boosting=boosting)
+    if outputs.classes:
+        unscored = unscored._replace(calibration=score_calibration(rows.dataset, rows.weights))
+    blends = []
     # Shrinkage and boosting can each harm the small values of a skewed target, so try less too.
-    options = dict.fromkeys(
-        (k, w) for k in (best.shrinkage_index, 0) for w in (best.weight, best.weight / 2)
-    )
-    blends = [
-        (
-            unscored._replace(
-                shrinkage=race.shrinkages[k],
-                boosting_weight=weight,
-                means=(1 - weight) * forest[k] + weight * boosted,
-            ),
-            (1 - weight) ** 2 * excess[k],
-        )
-        for k, weight in options
-    ]
+    weights = dict.fromkeys(round(best.weight * fraction, 2) for fraction in _FRACTIONS_OF_BEST)
+    for k, weight in product(dict.fromkeys([best.shrinkage_index, 0]), weights):
+        means = (1 - weight) * best.forest[k] + weight * boosting.means[:, best.mask]
+        blend = unscored._replace(shrinkage=race.shrinkages[k], boosting_weight=weight, means=means)
+        blends.append((blend, (1 - weight) ** 2 * best.excess[k]))
     return score_finalists(race, blends)
 
 
-def _best_blend(race: Race, mask: Array, forest: F64, excess: F64, boosted: F64) -> _BestBlend:
+def _best_blend(race: Race, candidate: Candidate, boosting: BoostingCandidate) -> _BestBlend:
     """Return the shrinkage and the weight with the lowest `expected_losses`.
 
     Those are quadratic in the two predictions, so a few inner products give them for all weights.
     """
-    validation = race.validation
+    mask = (candidate.predictions.tree_counts > 0) & ~np.isnan(boosting.means[0])
+    validation, forest = race.validation, candidate.predictions.means(mask)
+    found = _BestBlend(mask, forest, excess_loss(race, candidate, mask, forest))
+    if not mask.any():
+        return found
     weights = validation.normalised_weights(mask)
     y, f, b = (
         values - (values * weights).sum(axis=-1, keepdims=True)
-        for values in (validation.targets[:, mask], forest, boosted)
+        for values in (validation.targets[:, mask], forest, boosting.means[:, mask])
     )
 
     def inner(one: F64, other: F64) -> F64:
-        return np.einsum("...cr,...cr,r->...", one, other, weights)
+        return np.asarray(np.einsum("...cr,...cr->...", one * weights, other))
 
     w = _WEIGHTS[:, None]
     covariances = (1 - w) * inner(f, y) + w * inner(b, y)
-    variances = (1 - w) ** 2 * (inner(f, f) - validation.average(mask, excess))
+    variances = (1 - w) ** 2 * (inner(f, f) - validation.average(mask, found.excess))
     variances += 2 * w * (1 - w) * inner(f, b) + w**2 * inner(b, b)
-    slopes = clipped_slopes(covariances, variances)
-    errors = slopes**2 * variances - 2 * slopes * covariances
-    (row, k), alone = divmod(int(errors.argmin()), len(forest)), int(errors[0].argmin())
-    weight = float(_WEIGHTS[row])
-    means = np.array([forest[alone], (1 - weight) * forest[k] + weight * boosted])
-    excesses = np.array([excess[alone], (1 - weight) ** 2 * excess[k]])
-    without, blended = expected_losses(validation, mask, means, excesses)
-    return _BestBlend(k, weight, validation.difference(mask, without - blended))
+    slopes = clipped_slopes(covariances, variances.clip(0))
+    errors = inner(y, y) - 2 * slopes * covariances + slopes**2 * variances
+    (row, k), alone = divmod(int(errors.argmin()), len(forest)), errors[0].min()
+    gain = 1 - errors.min() / alone if alone > 0 else 0.0
+    return found._replace(shrinkage_index=k, weight=float(_WEIGHTS[row]), gain=float(gain))

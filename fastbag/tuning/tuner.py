@@ -19,7 +19,7 @@ from fastbag.parallel.progress import progress_bar
 from fastbag.training.settings import report_nothing
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning import candidates
-from fastbag.tuning.boosting import N_MEMBERS, TREES_PER_MEMBER
+from fastbag.tuning.boosting import boosting_progress
 from fastbag.tuning.candidates import Hyperparameters
 from fastbag.tuning.finalists import Finalist, unscored_finalist
 from fastbag.tuning.folds import TuningFold
@@ -56,7 +56,7 @@ class Tuner:
         self._default = running[0]
         total = race.max_trees(len(running), len(other_options))
         if self._settings.boosting:
-            total += TREES_PER_MEMBER * (N_MEMBERS + (0 if race.out_of_bag else len(race.folds)))
+            total += boosting_progress(race)
         with progress_bar(total, "tree", self._settings.verbose) as race.report:
             ranked = race.run(running, other_options, self._default)
             race.grow(ranked[:1], race.full_size)
