@@ -47,7 +47,9 @@ def on_fresh_rows(model, trap):
 def estimator(family, trap, seed, **params):
     if trap.classifies:
         return getattr(fastbag, family + "Classifier")(random_state=seed, **params)
-    return getattr(fastbag, family + "Regressor")(random_state=seed, quantiles=True, **params)
+    if family != "BaggedBoosting":
+        params["quantiles"] = True
+    return getattr(fastbag, family + "Regressor")(random_state=seed, **params)
 
 
 def false_findings(model, trap):
@@ -56,13 +58,23 @@ def false_findings(model, trap):
     return (mean > 2 * error)[trap.X.columns.isin(trap.useless)]
 
 
+def out_of_bag_loss(model, trap):
+    means = model.oob_decision_function_[:, 1] if trap.classifies else model.oob_prediction_
+    counted = slice(None) if trap.weights is None else trap.weights > 0
+    return loss(means[counted], trap.y[counted])
+
+
 def forest(trap, seed, **params):
     model = estimator("RandomForest", trap, seed, oob_score=True, **params)
     model.fit(trap.X, trap.y, trap.weights, groups=trap.groups)
-    means = model.oob_decision_function_[:, 1] if trap.classifies else model.oob_prediction_
-    counted = slice(None) if trap.weights is None else trap.weights > 0
-    found = {"reported": loss(means[counted], trap.y[counted]), **on_fresh_rows(model, trap)}
+    found = {"reported": out_of_bag_loss(model, trap), **on_fresh_rows(model, trap)}
     return found | {"false": false_findings(model, trap)}
+
+
+def boosting(trap, seed):
+    model = estimator("BaggedBoosting", trap, seed)
+    model.fit(trap.X, trap.y, trap.weights, groups=trap.groups)
+    return {"reported": out_of_bag_loss(model, trap), **on_fresh_rows(model, trap)}
 
 
 def auto_forest(trap, seed):
@@ -117,6 +129,7 @@ def command(name, trap, seed):
 
 ENTRY_POINTS = {
     "Random forest": forest,
+    "Bagged boosting": boosting,
     "AutoForest": auto_forest,
     'SweepCV(cv="oob")': sweep_out_of_bag,
     **{
@@ -124,6 +137,7 @@ ENTRY_POINTS = {
         for name in ("fit", "tune", "sweep")
     },
 }
+ALWAYS_OUT_OF_BAG = ("Random forest", "Bagged boosting", 'SweepCV(cv="oob")')
 
 
 def measure(trap_name, entry_name, n_rows, seeds):
@@ -183,7 +197,7 @@ def write_figures(n_rows, n_seeds):
         coverage = f", {own.coverage.mean():.0%}" if "coverage" in own else ""
         # These draw rows as scikit-learn does, or are asked to score out of bag whatever the order.
         is_blind = name == "Random forest" and trap.startswith("duplicates")
-        is_blind |= name in list(ENTRY_POINTS)[:3:2] and trap in IN_TIME
+        is_blind |= name in ALWAYS_OUT_OF_BAG and trap in IN_TIME
         return f"{ratio(own):.2f}{coverage}{' *' * is_blind}"
 
     def others(trap):

@@ -100,7 +100,9 @@ def test_links_lead_somewhere(page):
 )
 def test_help_names_and_describes_all_that_fastbag_adds(name):
     kind = getattr(fastbag, name)
-    twin = getattr(ensemble, name.replace("AutoForest", "RandomForest"), GridSearchCV)
+    twin = getattr(
+        ensemble, re.sub("AutoForest|BaggedBoosting", "RandomForest", name), GridSearchCV
+    )
     settings = {"bootstrap": True, "oob_score": True, "n_estimators": 50}
     fitted = twin(ensemble.BaggingClassifier(), {}) if twin is GridSearchCV else twin(**settings)
     fitted.fit([[number] for number in range(40)], [0, 1] * 20)

@@ -45,6 +45,7 @@ class _Bagging(BaggedEnsemble):
     # As in scikit-learn, it is the base estimator's request that routes weights here.
     __metadata_request__fit: ClassVar = {"sample_weight": False}
     estimator_params = ()
+    shrinkage = 0.0  # For pickles from before this parameter existed.
 
     def _base_estimator(self) -> Any:
         default = tree_class(self._classifies)

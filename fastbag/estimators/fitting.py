@@ -47,9 +47,8 @@ class BaggedEnsemble(Ensemble, ABC):
     oob_score: Any
     warm_start: bool
     random_state: Any
-    # Pickles from before these parameters existed get their values from here.
-    shrinkage: float = 0.0
-    derive: Any = None
+    shrinkage: float
+    derive: Any = None  # Pickles from before this parameter existed get its value from here.
 
     @abstractmethod
     def _check_parameters(self) -> None: ...

@@ -26,6 +26,7 @@ class ForestEnsemble(BaggedEnsemble):
     """The base of random forests and extra trees, whose parameters include those of their trees."""
 
     _extra: ClassVar[bool] = False  # Whether thresholds are random.
+    shrinkage = 0.0  # For pickles from before this parameter existed.
     estimator_params = (
         "criterion",
         "max_depth",

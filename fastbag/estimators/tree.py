@@ -12,6 +12,8 @@ from sklearn import get_config
 from sklearn.metrics import accuracy_score, r2_score
 
 from fastbag.data.arrays import EncodedX, RawX
+from fastbag.data.frames import open_table
+from fastbag.data.schema import Schema
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.pickling import ModelPicklingMixin
 from fastbag.estimators.sklearn_trees import tree_settings
@@ -29,6 +31,14 @@ from fastbag.training.trainer import Trainer
 from fastbag.training.training_set import TrainingSet
 
 
+def _encode_for_tree(model: FittedModel, X: RawX) -> EncodedX:
+    """Encode X, which may be the input columns or the ensemble's `encode(X)`."""
+    schema = model.schema
+    if schema.derived and open_table(X).shape[1] == schema.n_features:
+        schema = Schema(schema.n_features, None, {})
+    return schema.encode(X, None)
+
+
 class TreeArrays(ModelPicklingMixin, NodeArrays):
     __doc__ = f"""{inspect.getdoc(NodeArrays)}
 
@@ -39,7 +49,7 @@ model : FittedModel
     __module__ = "fastbag"
 
     def __init__(self, model: FittedModel) -> None:
-        super().__init__(model.require_forest("tree_"), model.outputs, model.schema.n_columns)
+        super().__init__(model.require_forest("tree_"), model.outputs, model.schema.n_features)
         self._model = model
 
     @with_parameters
@@ -50,7 +60,7 @@ model : FittedModel
         -------
         ndarray of shape (n_samples,)
         """
-        return self._model.members.leaves(self._model.schema.encode(X, None), 1)[:, 0]
+        return self._model.members.leaves(_encode_for_tree(self._model, X), 1)[:, 0]
 
     def compute_feature_importances(self, normalize: bool = True) -> F64:
         """Compute the decrease in impurity that is due to each feature.
@@ -153,8 +163,8 @@ class Tree(ModelPicklingMixin):
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns that this tree takes."""
-        return self._model.schema.n_columns
+        """The number of columns that this tree can split, including derived ones."""
+        return self._model.schema.n_features
 
     @property
     def n_outputs_(self) -> int:
@@ -190,7 +200,7 @@ class Tree(ModelPicklingMixin):
         return (self._model.require_forest("get_n_leaves").n_nodes + 1) // 2
 
     def _encode(self, X: RawX) -> EncodedX:
-        return self._model.schema.encode(X, None)
+        return _encode_for_tree(self._model, X)
 
     @with_parameters
     def predict(self, X: RawX, check_input: bool = True) -> Array:

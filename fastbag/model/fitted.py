@@ -147,7 +147,7 @@ class FittedModel:
         """
         tree = self.require_forest("A single tree")[index : index + 1]
         schema, columns = self.schema, self.feature_bags.indices(index)
-        if schema.derived or not np.array_equal(columns, np.arange(schema.n_columns)):
+        if not np.array_equal(columns, np.arange(schema.n_features)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
         return FittedModel.of_trees(schema, self.outputs.with_integer_labels(), tree, self.seed)
 

@@ -168,13 +168,15 @@ def test_a_warm_start_on_float64_is_no_longer_trusted_as_float32():
 
 def test_a_calibration_goes_into_the_leaves_or_is_refused():
     X, y = make_friedman1(2000, random_state=0)
-    model = AutoForestRegressor(20, random_state=0).fit(X, y)
+    alone = {"n_estimators": 20, "boosting": False, "random_state": 0}
+    model = AutoForestRegressor(**alone).fit(X, y)
     # Whether a tuned line needs clipping depends on the winner. This one never does.
     update_model(model, calibration=LinearCalibration(*np.array([[-1.5], [1.1], [-99], [99]])))
     assert_same_answers(model, model.to_sklearn(X), X)
     for model, cause in [
-        (AutoForestRegressor(20, random_state=0).fit(X, y.clip(10, 18)), "clipped"),
-        (AutoForestClassifier(20, random_state=0).fit(X, y > 14), "calibrates"),
+        (AutoForestRegressor(**alone).fit(X, y.clip(10, 18)), "clipped"),
+        (AutoForestClassifier(**alone).fit(X, y > 14), "calibrates"),
+        (AutoForestRegressor(20, random_state=0).fit(X, y), "boosting=False"),
         (BaggingRegressor(Ridge()).fit(X, y), "needs compiled trees"),
     ]:
         with pytest.raises(ValueError, match=cause):

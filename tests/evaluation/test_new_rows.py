@@ -37,7 +37,7 @@ def covered(model, table, coverage=0.9):
 
 
 @pytest.mark.parametrize("trap", slow_except(EXCHANGEABLE, "signal", "duplicates"))
-@pytest.mark.parametrize("entry", ["Random forest", "AutoForest", 'SweepCV(cv="oob")'])
+@pytest.mark.parametrize("entry", ["AutoForest", *validation.ALWAYS_OUT_OF_BAG])
 def test_scores_and_intervals_hold_on_fresh_rows(entry, trap):
     runs = measure(trap, entry, 900, range(3))
     if not (entry == "Random forest" and "duplicates" in trap):  # Its score is scikit-learn's.

@@ -19,6 +19,7 @@ from sklearn.linear_model import Ridge
 from fastbag import AutoForestClassifier, AutoForestRegressor, BaggingRegressor
 from fastbag import RandomForestClassifier as Classifier
 from fastbag import RandomForestRegressor as Regressor
+from fastbag.estimators.base import model_of
 from fastbag.explain import shapley
 from tests.helpers import answers, examples, problems, run_python
 
@@ -104,6 +105,10 @@ def test_a_calibrated_model_adds_up_as_documented(friedman):
     assert_allclose(total.clip(y.min(), y.max()), model.predict(X))
     model = AutoForestClassifier(20, random_state=0).fit(X, y > 14)
     total = model.shap_values(X).sum(axis=1) + model.expected_value_
+    assert model.blend_weights_["boosting"] > 0
+    assert_allclose(model_of(model).calibration.apply(total), model.predict_proba(X), atol=1e-12)
+    model.set_params(boosting=False).fit(X, y > 14)
+    total = model.shap_values(X).sum(axis=1) + model.expected_value_
     assert_allclose(total, np.mean([tree.predict_proba(X) for tree in model], axis=0), atol=1e-12)
 
 
@@ -157,7 +162,7 @@ def test_values_equal_those_of_the_shap_package(friedman, kind):
         "outputs": (Regressor(), np.c_[y, y**2]),
         "two": (Classifier(), y > 14),
         "many": (Classifier(), y // 4),
-        "tuned": (AutoForestRegressor(), y),
+        "tuned": (AutoForestRegressor(boosting=False), y),
     }[kind]
     model.set_params(n_estimators=10, random_state=0).fit(X[:300], y[:300])
     explainer = shap.TreeExplainer(model.to_shap())

@@ -79,6 +79,18 @@ def test_every_split_of_every_round_is_the_best(data, n_rows, n_features, seed):
         predictions += tree.predict(X).reshape(len(X), -1)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_the_best_split_is_found_inside_wide_bins(seed):
+    random = np.random.default_rng(seed)
+    X = np.c_[random.normal(size=900), random.integers(0, 400, 900), random.random(900) ** 9]
+    X[random.random(X.shape) < 0.05 * (seed % 2)] = np.nan
+    y, weights = random.standard_t(1 + seed // 2, 900), random.random(900) ** (seed % 3)
+    model = BaggedBoostingRegressor(1, n_rounds=1, subsample=1, max_depth=4, random_state=0)
+    bag = model.fit(X, y, weights).estimators_samples_[0]
+    residuals = (y[bag] - np.average(y[bag], weights=weights[bag]))[:, None]
+    check_node(model.trees_[0][0].tree_, 0, 0, X[bag], residuals, weights[bag], model, 1e-4)
+
+
 def test_a_member_equals_scikit_learns_gradient_boosting(friedman):
     X, y = friedman[0].astype(np.float32), friedman[1]
     settings = {"max_depth": 3, "min_samples_leaf": 9, "subsample": 1.0}

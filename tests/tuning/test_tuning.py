@@ -1,6 +1,7 @@
 """The forests that tune themselves."""
 
 import pickle
+import re
 from unittest import mock
 
 import numpy as np
@@ -43,11 +44,13 @@ def error(model, X, y):
     return mean_squared_error(y, model.predict(X))
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["regression", "classification"])
+@pytest.fixture(scope="module", params=["regression", "classification"])
 def tuned(request):
-    X, y = table(request.param, 3000)
-    settings = {} if request.param else {"quantiles": True}
-    model = AUTO[request.param](random_state=0, **settings).fit(X[:800], y[:800])
+    """A forest alone. test_blending.py has the same checks for a blend."""
+    classes = request.param == "classification"
+    X, y = table(classes, 3000)
+    settings = {} if classes else {"quantiles": True}
+    model = AUTO[classes](boosting=False, random_state=0, **settings).fit(X[:800], y[:800])
     return model, X[:800], y[:800], X[800:], y[800:]
 
 
@@ -277,9 +280,12 @@ def test_many_classes_and_several_outputs_work(friedman):
 
 
 def test_progress_is_shown_to_its_end(friedman, capsys, terminal):
-    model = AutoForestRegressor(verbose=1, random_state=0).fit(*friedman)
+    model = AutoForestRegressor(boosting=False, verbose=1, random_state=0).fit(*friedman)
     total = sum(model.search_results_["trees"])
     assert f"{total}/{total}" in capsys.readouterr().err
+    model.set_params(boosting=True).fit(*friedman)
+    [(done, of)] = re.findall(r"100%.* (\d+)/(\d+)", capsys.readouterr().err)[-1:]
+    assert int(done) == int(of) > total
 
 
 def test_bad_settings_are_refused_and_the_fit_is_kept(friedman):

@@ -56,6 +56,9 @@ PENDING_NODE = np.dtype(
     ]
 )
 NO_SLOT = -1
+# Gains that differ by less than this share are tied, and the first feature and threshold wins.
+# Rounding must not decide, since it depends on the bins, and so on rows that the node lacks.
+_TIE_TOLERANCE = 1e-9
 
 
 class SplitRules(NamedTuple):
@@ -140,7 +143,15 @@ def is_allowed(
 @inline
 def best_lane(mask: Lanes, gains: Lanes) -> tuple[float, int]:
     gain = simd.lane_max(where(mask, gains, 0))
-    return gain, simd.lowest_bit(simd.mask_to_bits(mask & (gains == gain)))
+    return gain, simd.lowest_bit(simd.mask_to_bits(mask & (gains >= gain * (1 - _TIE_TOLERANCE))))
+
+
+@inline
+def gain_to_beat(node: Array, item: NodeFeature, position: int) -> float:
+    """Return the gain that a split at this position must exceed, to replace the best so far."""
+    distance = 2 * (item.slot - node["slot"]) + item.missing_left - node["missing_left"]
+    is_earlier = distance < 0 or (distance == 0 and position < node["position"])
+    return float(node["gain"] * (1 - _TIE_TOLERANCE if is_earlier else 1 + _TIE_TOLERANCE))
 
 
 @inline
@@ -167,7 +178,8 @@ def search_edges(
             squares += deviations * deviations
         found = squares * weight / simd.maximum(left * (weight - left), floor)
         store(gains, first + 1, found)
-        is_better = (found > node["gain"]) & (simd.lane_numbers() + first < item.n_bins)
+        is_better = found > node["gain"] * (1 + _TIE_TOLERANCE)
+        is_better &= simd.lane_numbers() + first < item.n_bins
         if not simd.mask_to_bits(is_better):
             continue
         count, total = left_of(item, COUNT, first + 1), left_of(item, SUMS, first + 1)
@@ -253,7 +265,7 @@ def scan_bin(
             )
             squares += deviations * deviations
         products = left * (weight - left) * inverse
-        is_better = (squares > products * node["gain"]) & is_inside
+        is_better = (squares > products * gain_to_beat(node, item, work.positions[at])) & is_inside
         if not simd.mask_to_bits(is_better):
             continue
         next_rows = gather(order, load(work.positions, at + 1))
@@ -277,7 +289,7 @@ def search_node(
     work: SearchWorkspace,
 ) -> None:
     """Record a node's best split in it, if it has one. Missing values are tried on both sides."""
-    node["gain"] = rules.min_gain
+    node["gain"], node["missing_left"] = rules.min_gain, 0
     for is_second_pass in range(2):
         for slot in range(len(histograms)):
             feature, histogram = sums.features[slot], histograms[slot]
@@ -294,7 +306,9 @@ def search_node(
                     bits = as_int(X.is_mixed[feature, first >> LANE_BITS])
                     if not bits or count_in_eight(item, first) < 2:
                         continue
-                    bits &= bins_to_scan(item, first, gains, float(node["gain"]))
+                    bits &= bins_to_scan(
+                        item, first, gains, float(node["gain"]) * (1 - _TIE_TOLERANCE)
+                    )
                     while bits:
                         number, bits = first + simd.lowest_bit(bits), bits & bits - 1
                         scan_bin(X, node, item, number, rules, sums.statistics, work)
