@@ -23,6 +23,7 @@ from sklearn.utils import check_random_state, indexable
 
 from fastbag.data.arrays import EncodedX, RawX, slices
 from fastbag.data.outputs import Outputs
+from fastbag.estimators.boosting import BaggedBoosting
 from fastbag.estimators.validation import InputReader, read_y
 from fastbag.evaluation.curves import (
     CurveExtras,
@@ -118,6 +119,11 @@ def bias_variance(
     if not (hasattr(model, "get_params") and wrappers.find_models(model)):
         raise TypeError(
             f"bias_variance needs a fastbag forest or bagging estimator, not {model!r}."
+        )
+    if any(isinstance(found, BaggedBoosting) for found in wrappers.find_models(model).values()):
+        raise TypeError(
+            "bias_variance needs members that are drawn independently, but those of bagged "
+            "boosting leave out the folds of one division of the rows."
         )
     random, classifies = check_random_state(random_state), is_classifier(model)
     seeds = wrappers.params_of_models(model, "random_state")

@@ -28,10 +28,16 @@ def by_column(model, explainer, X):
     return model_of(model).schema.sum_by_column(found.swapaxes(0, 1)).swapaxes(0, 1)
 
 
+def on_numbers(fitted):
+    """Refit without text and dates, whose derived columns shap would count as players."""
+    model, X, y, new = fitted
+    return clone(model).fit(X.select_dtypes(float), y), new.select_dtypes(float)
+
+
 def test_shap_values_equal_those_of_the_shap_package(fitted):
     import shap
 
-    model, *_, new = fitted
+    model, new = on_numbers(fitted)
     explainer = shap.TreeExplainer(model.to_shap(new))
     assert_allclose(model.shap_values(new), by_column(model, explainer, new), atol=1e-9)
     assert_allclose(model.expected_value_, explainer.expected_value, atol=1e-9)
@@ -41,10 +47,10 @@ def test_shap_values_equal_those_of_the_shap_package(fitted):
 def test_without_rows_the_shap_package_gets_a_close_step_function(fitted):
     import shap
 
-    model, _, y, new = fitted
+    model, new = on_numbers(fitted)
     with pytest.warns(UserWarning, match="pass the rows to explain"):
-        explainer = shap.TreeExplainer(model.to_shap())
-    assert_allclose(model.shap_values(new), by_column(model, explainer, new), atol=np.ptp(y) / 1000)
+        found = by_column(model, shap.TreeExplainer(model.to_shap()), new)
+    assert_allclose(model.shap_values(new), found, atol=np.ptp(fitted[2]) / 1000)
 
 
 def test_onnx_runtime_gives_the_same_answers(fitted):

@@ -52,7 +52,7 @@ def test_a_checkpoint_resumes_and_tells_other_settings_apart(friedman, tmp_path)
     search = SweepCV(regressor(), GRID, cv=3, refit=False, checkpoint=tmp_path / "sweep")
     expected = search.fit(*friedman).cv_results_["mean_test_score"]
     again = clone(search).fit(*friedman)
-    assert again.n_fits_ == 0
+    assert again.n_resumed_ == again.n_fits_ == 3
     assert_allclose(again.cv_results_["mean_test_score"], expected)
     for change in {"subsample": 0.5}, {"n_folds": 3}, {"init": "ridge"}, {"n_iter_no_change": 2}:
         other = clone(search).set_params(estimator=regressor().set_params(**change))
@@ -71,5 +71,5 @@ def test_the_summary_and_the_records_cover_rounds(friedman, options):
 
 
 def test_bias_and_variance_need_independent_members(friedman):
-    with pytest.raises((TypeError, ValueError), match="independent"):
+    with pytest.raises(TypeError, match="independent"):
         bias_variance(regressor(), {"n_estimators": [2]}, *friedman)

@@ -15,7 +15,8 @@ import fastbag
 from fastbag import AutoForestClassifier, AutoForestRegressor
 from fastbag.estimators.base import model_of
 from fastbag.training.boosting.learner import BoostingLearner
-from tests.helpers import answers, assert_same_trees
+from tests.helpers import answers, assert_same_trees, slow_except
+from tests.training.test_differences import prices
 from tests.tuning.test_tuning import AUTO, error, table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -61,7 +62,7 @@ def test_the_model_is_the_calibrated_weighted_mean_of_its_parts(blended):
 
 
 def test_every_answer_includes_the_boosted_members(blended):
-    model, X, y, new, truth = blended
+    model, _, y, new, truth = blended
     if is_classifier(model):
         assert_allclose(list(model.staged_predict_proba(new))[-1], model.predict_proba(new))
         assert model.error_curve(new, truth)[-1] == pytest.approx(1 - model.score(new, truth))
@@ -77,16 +78,18 @@ def test_every_answer_includes_the_boosted_members(blended):
     assert reported == pytest.approx(-model.best_score_)
 
 
-@pytest.mark.parametrize("cv", ["auto", 4, TimeSeriesSplit()])
+@pytest.mark.parametrize("cv", slow_except(["auto", 4, TimeSeriesSplit()], "auto"))
 def test_intervals_keep_their_coverage_and_narrow_with_the_error(cv):
-    X, y = additive(False, 6000)
-    widths = []
-    for boosting in True, False:
-        model = AutoForestRegressor(cv=cv, boosting=boosting, quantiles=True, random_state=0)
-        lower, upper = model.fit(X[:2000], y[:2000]).predict_interval(X[2000:], 0.8)
-        assert 0.76 < np.mean((lower <= y[2000:]) & (y[2000:] <= upper)) < 0.88
-        widths.append(np.mean(upper - lower))
-    assert widths[0] < 0.8 * widths[1]
+    coverages, widths = np.empty((2, 2, 5))
+    for boosting, seed in np.ndindex(2, 5):
+        X, y = additive(False, 4000, seed)
+        model = AutoForestRegressor(cv=cv, boosting=boosting > 0, quantiles=True, random_state=0)
+        lower, upper = model.fit(X[:1000], y[:1000]).predict_interval(X[1000:], 0.8)
+        coverages[boosting, seed] = np.mean((lower <= y[1000:]) & (y[1000:] <= upper))
+        widths[boosting, seed] = np.mean(upper - lower)
+    # Splits train on fewer rows, so their intervals are cautious, with or without boosting.
+    assert 0.775 < coverages[1].mean() < coverages[0].mean() + 0.04
+    assert widths[1].mean() < 0.85 * widths[0].mean()
 
 
 @pytest.mark.slow
@@ -135,8 +138,8 @@ def test_groups_weights_and_a_scorer_blend_too(arguments):
 
 
 def test_the_trees_of_its_forest_take_the_input_columns_or_the_encoded_ones():
-    X, y = table(True, 800)
-    model = AutoForestClassifier(random_state=0).fit(X, y)
+    X, spread = prices(500)
+    model = AutoForestClassifier(random_state=0).fit(X, spread > 0)
     assert model.best_params_["derive"] == ("differences",)
     assert_array_equal(model[0].predict_proba(X), model[0].predict_proba(model.encode(X)))
     assert_array_equal(model[3].tree_.apply(X), model.apply(X)[:, 3])

@@ -48,7 +48,7 @@ def fit_ridge(columns: F64, candidates: I64, targets: F64, weights: F64) -> Line
         gain = (coefficients * (products + penalty * coefficients)).sum()
         n_parameters = 1 + len(gram) - penalty * inverse.trace()
         if (error := _generalised_error(variance - gain, n_parameters, n_rows)) < lowest_error:
-            sizes = np.square(coefficients).sum(axis=1)
+            sizes = (coefficients * products).sum(axis=1).clip(0)  # The measure of Pratt (1987).
             root_gains = np.sqrt(max(gain, 0) / len(targets) * sizes / (sizes.sum() or 1.0))
             best = term._replace(coefficients=coefficients, root_gains=root_gains)
             lowest_error = error
