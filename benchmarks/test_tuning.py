@@ -1,6 +1,7 @@
 """A forest that tunes itself, against an untuned one. `tuning.py` has the full comparison."""
 
-from benchmarks.tuning import DEFAULT, MODELS, SKLEARN, TUNED, measure
+from benchmarks.tuning import measure
+from benchmarks.tuning_peers import DEFAULT, MODELS, SKLEARN, TUNED
 from benchmarks.workloads import read_table
 
 

@@ -86,7 +86,7 @@ _MEDIUM_CLASSIFICATION = [
     "phoneme",
     "theorem",
 ]
-_MEDIUM = [*_MEDIUM_CLASSIFICATION, "air-quality", "bike", "parkinsons", "sarah-diamonds"]
+MEDIUM = [*_MEDIUM_CLASSIFICATION, "air-quality", "bike", "parkinsons", "sarah-diamonds"]
 # The file, the target or None for the last column, and how to read it.
 _TABLES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "california": ("california-housing.csv", "median_house_value", {}),
@@ -95,7 +95,7 @@ _TABLES: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "adult": ("adult.data", 14, {"header": None, "skipinitialspace": True, "na_values": "?"}),
     "letter": ("letter-recognition.data", 0, {"header": None}),
     "mammographic": ("small/mammographic.csv", "Severity", {}),
-} | {name: (f"medium/{name}.csv.gz", None, {}) for name in _MEDIUM}
+} | {name: (f"medium/{name}.csv.gz", None, {}) for name in MEDIUM}
 
 
 def read_table(name: str, settings: Settings) -> tuple[pd.DataFrame, Any]:
@@ -148,7 +148,7 @@ WORKLOADS = {
     "repeated": Workload("repeated rows (generated), 40 trees", repeated, 40, classifies=True),
     **{
         name: Workload(f"{name}, 100 trees", table(name), 100, None, name in _MEDIUM_CLASSIFICATION)
-        for name in _MEDIUM
+        for name in MEDIUM
     },
 } | {
     name: Workload(title, load, trees, classifies=classifies, headline=False)
@@ -174,7 +174,7 @@ WORKLOADS = {
     ]
 }
 DEFAULTS_TABLES = ("wine", "california", "diamonds", "flights", "adult", "letter", "repeated")
-TABLES = (*DEFAULTS_TABLES, *_MEDIUM)
+TABLES = (*DEFAULTS_TABLES, *MEDIUM)
 SERIAL_TABLES = ("letter", "adult", "electricity", "california", "diamonds")
 PREDICTED = {name: WORKLOADS[name] for name in ("stumps", "depth8", "full")} | {
     name: replace(work, title=work.title.partition(",")[0] + ", 100 trees", trees=100)
