@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fastbag.compat import pickled_classes
+from fastbag.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fastbag.estimators.auto import AutoForestClassifier, AutoForestRegressor
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from fastbag.studies.study import Study
     from fastbag.sweep.search import SweepCV
 
-__version__ = "0.3.0"
 __all__ = [
     "AutoForestClassifier",
     "AutoForestRegressor",
@@ -52,7 +52,9 @@ _NAMES_BY_MODULE = {
     "studies.study": ["Study"],
     "sweep.search": ["SweepCV"],
     # Classes that methods return. Pickles name them here, so that their modules are free to move.
-    "explain.importance": ["Importance"],
+    "explain.importance_result": ["Importance"],
+    "explain.partial_dependence": ["PartialDependence"],
+    "reports.report": ["Report"],
     "studies.decomposition": ["BiasVariance"],
     "estimators.tree": ["Tree", "TreeArrays", "LazyTrees"],
 }

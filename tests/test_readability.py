@@ -13,6 +13,8 @@ from tests.helpers import ROOT
 
 RETURNED = [
     fastbag.Importance,
+    fastbag.PartialDependence,
+    fastbag.Report,
     fastbag.Tree,
     fastbag.TreeArrays,
     fastbag.LazyTrees,

@@ -14,17 +14,20 @@ from typing import Annotated, Any
 
 import typer
 
-from fastbag import __version__
 from fastbag.cli.options import (
     ARGUMENTS,
+    ExplainOptions,
     ExportOptions,
     FitOptions,
+    InfoOptions,
     PredictOptions,
+    ScoreOptions,
     StudyOptions,
     SweepOptions,
     TuneOptions,
 )
 from fastbag.cli.printing import Printer
+from fastbag.version import __version__
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
@@ -48,6 +51,9 @@ _add_command("study", StudyOptions, "Compare families of ensembles over many tab
 _add_command("fit", FitOptions, "Fit a forest, save it, score it, and show which columns matter.")
 _add_command("tune", TuneOptions, "Tune a forest, save it, and compare it with a default one.")
 _add_command("predict", PredictOptions, "Predict each row of a table. Columns are matched by name.")
+_add_command("score", ScoreOptions, "Score a model on new rows, and check what it claimed at fit.")
+_add_command("explain", ExplainOptions, "Write importances, SHAP values and partial dependence.")
+_add_command("info", InfoOptions, "Show a model's task, columns, settings, size and scores.")
 _add_command("export", ExportOptions, "Write a model as ONNX, from raw columns to prediction.")
 
 

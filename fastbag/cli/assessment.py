@@ -3,25 +3,28 @@
 The baseline predicts a constant: the mean target, or the share of each class.
 """
 
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastbag.cli.printing import Printer
 from fastbag.cli.validation import SplitDataset
+from fastbag.data.outputs import Outputs
 from fastbag.estimators.base import Ensemble, model_of, update_model
 from fastbag.estimators.fitting import BaggedEnsemble, fit_settings
 from fastbag.estimators.metrics import score_baseline
 from fastbag.evaluation import conformal
 from fastbag.evaluation.baselines import baseline_predictions, compare_with_baseline
-from fastbag.evaluation.metrics import Predictions, default_metrics
-from fastbag.explain.importance import COLUMNS_SHOWN, Importance, ImportanceSums
-from fastbag.plots.drawing import saved_figure
-from fastbag.plots.importance import importance_size
-from fastbag.text import TableColumn, format_numbers
+from fastbag.evaluation.metrics import Predictions
+from fastbag.evaluation.validation_scores import mean_scores, with_validation_scores
+from fastbag.explain.importance import ImportanceSums
+from fastbag.explain.importance_result import Importance
+from fastbag.plots.setting import Measure
 from fastbag.training.folds import held_out_fold, out_of_bag_fold
 from fastbag.training.trainer import Trainer
+
+_LOW_RECALL = 0.2
 
 
 class Assessment(NamedTuple):
@@ -90,10 +93,35 @@ def baseline_name(data: SplitDataset) -> str:
     return "the class shares" if data.dataset.outputs.classes else "the mean"
 
 
-def task_metrics(data: SplitDataset, predictions: list[Predictions] | None) -> dict[str, float]:
-    """Return the task's usual metrics by name, for some predictions or else for the baseline."""
+def task_metrics(
+    data: SplitDataset, predictions: list[Predictions] | None, threshold: float | None = None
+) -> dict[str, float]:
+    """Return the `headline` scores of some predictions, or else of the baseline."""
     predictions = predictions or baseline_predictions(data.dataset, data.splits)
-    return default_metrics(data.dataset.outputs, data.dataset.targets, predictions)
+    outputs = replace(data.dataset.outputs, threshold=threshold)
+    return headline(outputs, mean_scores(outputs, data.dataset.targets, predictions))
+
+
+def headline(outputs: Outputs, scores: dict[str, float]) -> dict[str, float]:
+    """Return the few scores that the training commands print, by their printed names."""
+    names = {"R²": "r2", "mean squared error": "neg_mean_squared_error"}
+    if outputs.classes:
+        auc = "roc_auc" if outputs.is_binary else "roc_auc_ovr"
+        names = {"Brier score": "neg_brier_score", "AUC": auc, "accuracy": "accuracy"}
+    return {shown: Measure(name).shown(scores.get(name, np.nan)) for shown, name in names.items()}
+
+
+def record_scores(
+    estimator: Ensemble, data: SplitDataset, predictions: list[Predictions], threshold: Any = None
+) -> None:
+    """Store the scores in a fitted estimator, after choosing its threshold if that is a name."""
+    model = with_validation_scores(
+        replace(model_of(estimator), validation=None), data.dataset, data.splits, predictions,
+        threshold=threshold, with_multiclass_auc=True,
+    )  # fmt: skip
+    if isinstance(threshold, str):
+        estimator.set_params(threshold=threshold)
+    update_model(estimator, outputs=model.outputs, validation=model.validation)
 
 
 def report_baseline_test(
@@ -101,36 +129,23 @@ def report_baseline_test(
 ) -> bool:
     """Return whether predictions beat the baseline in loss or in AUC. Say so if not in loss."""
     comparison = compare_with_baseline(data.dataset, data.splits, predictions)
-    if not any(comparison):
-        printer.line("The model is no better than the baseline, allowing for chance.")
-    elif not comparison.has_lower_loss:
-        printer.line(
-            "The model ranks the rows better than chance, but its probabilities do not clearly "
-            "beat the baseline's."
-        )
+    if warning := comparison.warning():
+        printer.line(warning)
     return any(comparison)
 
 
-def report_importance(
-    printer: Printer, importance: Importance | None, target: str, model_path: Path
-) -> None:
-    """Print the importances, if there are any, and plot them beside the model's file."""
-    path = model_path.with_suffix(".importance.png")
-    if importance is None:
-        path.unlink(missing_ok=True)  # It would describe the model that was just replaced.
+def report_threshold(printer: Printer, estimator: Ensemble) -> None:
+    """Print how a model of two classes labels rows, if it has a threshold or may need one."""
+    model = model_of(estimator)
+    scores, threshold = model.validation.scores if model.validation else {}, model.outputs.threshold
+    if "recall" not in scores:
         return
-    names, means, errors = importance.top(COLUMNS_SHOWN)
-    title = "Permutation importance"
-    if len(names) < len(importance.mean):
-        title += f", for the top {len(names)} of {len(importance.mean):,} columns"
-    error_cells = format_numbers(errors, like=means)
-    columns = [
-        TableColumn("column", names),
-        TableColumn("importance", format_numbers(means), importance.meaning),
-        TableColumn("standard error", error_cells, "an importance below twice this may be chance"),
-    ]
-    printer.table(title, columns)
-    with saved_figure(path, importance_size(len(names)), f"What predicts {target}") as axes:
-        importance.plot(axes)
-    printer.line()
-    printer.line(f"Plot: {path}")
+    label = model.outputs.classes[0][1]
+    figures = ", ".join(f"{name} {scores[name]:.3f}" for name in ("precision", "recall", "f1"))
+    if threshold is not None:
+        how = f", which is best by {name}" if isinstance(name := estimator.threshold, str) else ""
+        printer.line(
+            f'It predicts "{label}" from a probability of {threshold:.4g}{how}: {figures}.'
+        )
+    elif scores["recall"] < _LOW_RECALL:
+        printer.line(f'It seldom predicts "{label}": {figures}. See --threshold.')

@@ -3,7 +3,14 @@
 import numpy as np
 
 from fastbag.cli import assessment
-from fastbag.cli.hyperparameters import check_grid, new_forest, parse_assignments, parse_value
+from fastbag.cli.hyperparameters import (
+    check_grid,
+    new_forest,
+    parse_assignments,
+    parse_value,
+    set_threshold,
+)
+from fastbag.cli.importances import report_importance
 from fastbag.cli.options import FitOptions
 from fastbag.cli.printing import Printer
 from fastbag.cli.saving import check_intervals, check_saving, save_model
@@ -26,6 +33,9 @@ def run(options: FitOptions) -> None:
     check_saving(options, problem)
     data = validation.split(problem, options.seed, otherwise="oob")
     forest = _build_forest(options, problem)
+    threshold = getattr(forest, "threshold", None)
+    if isinstance(threshold, str):  # It is chosen below, on whichever rows score the forest.
+        forest.set_params(threshold=None)
 
     printer.describe(problem)
     fit_training_set(forest, data.training_set())
@@ -37,18 +47,22 @@ def run(options: FitOptions) -> None:
             folds = Validation(split_duplicates=options.split_copies)
             data = folds.split(problem, options.seed, otherwise="folds")
         except ValueError as error:
+            if isinstance(threshold, str):
+                raise ValueError(f"There are no rows to choose the threshold on: {error}") from None
             printer.line(f"That failed too: {error}")
             _save(printer, forest, options)
             return
     predictions, _, importance = _assess(forest, data, options.intervals)
+    assessment.record_scores(forest, data, predictions, threshold)
     _save(printer, forest, options)
 
-    _print_scores(printer, forest, data, predictions)
+    _print_scores(printer, forest, data)
+    assessment.report_threshold(printer, forest)
     if not assessment.report_baseline_test(printer, data, predictions):
         importance = None
     elif data.splits.out_of_bag:
-        importance = importance_on_training_set(forest, data.dataset)
-    assessment.report_importance(printer, importance, problem.target, options.save)
+        importance = importance_on_training_set(forest.set_params(verbose=1), data.dataset)
+    report_importance(printer, importance, problem.target, options.save)
 
 
 def _build_forest(options: FitOptions, problem: Problem) -> ForestEnsemble:
@@ -60,6 +74,9 @@ def _build_forest(options: FitOptions, problem: Problem) -> ForestEnsemble:
     if n_candidates > 1:
         raise ValueError("--set takes one value. To compare several, use fastbag sweep --grid.")
     forest.set_params(**{name: values[0] for name, values in grid.items()})
+    if options.threshold is not None and "threshold" in grid:
+        raise ValueError("threshold is set twice: by --set and by its own option.")
+    set_threshold(forest, options.threshold, problem)
     check_intervals(options.intervals, [forest.bootstrap])
     if options.intervals:
         forest.set_params(quantiles=True)
@@ -86,20 +103,19 @@ def _save(printer: Printer, forest: ForestEnsemble, options: FitOptions) -> None
     printer.line(f"Saved {counted(len(forest), 'tree')} to {options.save}")
 
 
-def _print_scores(
-    printer: Printer, forest: ForestEnsemble, data: SplitDataset, predictions: list[Predictions]
-) -> None:
-    def print_metrics(label: str, predictions: list[Predictions] | None) -> None:
-        metrics = assessment.task_metrics(data, predictions)
-        if predictions is None:
-            metrics.pop("R²", None)  # R² is itself a comparison with the baseline.
+def _print_scores(printer: Printer, forest: ForestEnsemble, data: SplitDataset) -> None:
+    def print_metrics(label: str, metrics: dict[str, float]) -> None:
         texts = [f"{name} {format_number(value)}" for name, value in metrics.items()]
         printer.line(f"{label}: {', '.join(texts)}.")
 
-    print_metrics(f"On {data.splits.description}", predictions)
-    print_metrics(f"Baseline, always predicting {assessment.baseline_name(data)}", None)
+    model, baseline = model_of(forest), assessment.task_metrics(data, None)
+    scores = model.validation.scores if model.validation else {}
+    print_metrics(f"On {data.splits.description}", assessment.headline(model.outputs, scores))
+    baseline.pop("R²", None)  # R² is itself a comparison with the baseline.
+    print_metrics(f"Baseline, always predicting {assessment.baseline_name(data)}", baseline)
     if data.splits.in_time and _has_oob_score(forest):
-        print_metrics("Out of bag (too optimistic for future rows)", _oob_predictions(forest))
+        metrics = assessment.task_metrics(data, _oob_predictions(forest), model.outputs.threshold)
+        print_metrics("Out of bag (too optimistic for future rows)", metrics)
 
 
 def _has_oob_score(forest: ForestEnsemble) -> bool:

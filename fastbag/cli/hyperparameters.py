@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer_names
 from fastbag.cli.options import GridOptions
 from fastbag.data.arrays import MAX_MEMBERS
 from fastbag.data.dataset import Dataset
+from fastbag.data.outputs import check_threshold
 from fastbag.data.problem import Problem
 from fastbag.estimators.fitting import BaggedEnsemble, fit_settings
 from fastbag.estimators.metrics import default_scoring
@@ -54,6 +55,14 @@ def parse_value(text: str) -> Any:
         with suppress(ValueError):
             return convert(text)
     return _KEYWORDS.get(text.lower(), text)
+
+
+def set_threshold(estimator: Any, text: str | None, problem: Problem) -> None:
+    """Give an estimator the number or the scorer's name of `--threshold`, if there is one."""
+    if text is not None and (threshold := parse_value(text)) is not None:
+        check_parameter("a classifier", "threshold", threshold, SHARED["threshold"])
+        check_threshold(threshold, problem.dataset.outputs)
+        estimator.set_params(threshold=threshold)
 
 
 def parse_values(text: str) -> list[Any]:
@@ -127,5 +136,6 @@ def check_grid(forest: BaggedEnsemble, grid: dict[str, Any], dataset: Dataset) -
     for group in candidate_groups:
         settings = fit_settings(configure(group.estimator, group.candidates[0].params))
         check_constraints(settings.learner.monotonic_cst, dataset.schema, settings.quantiles)
+        check_threshold(settings.threshold, dataset.outputs)
         plan_sampling(TrainingSet(dataset), settings.sampling)
     return len(candidates), len(candidate_groups)

@@ -40,6 +40,13 @@ _SCORING = _option(
     "NAME", "A scikit-learn scorer. Default: neg_mean_squared_error or neg_brier_score."
 )
 _SPLIT_COPIES = _flag("--split-copies", "Allow duplicate rows on both sides of a train/test split.")
+_MODEL = Argument(help="A saved model.")
+_JSON = _flag("--json", "Print only one JSON object.")
+_PLOT_FORMAT = _option(None, "Of the plots.", default="png")
+_OTHER_THRESHOLD = _option(
+    "P", "Predict the second of two classes from this probability. Default: the model's own rule."
+)
+_CLASS = _option("LABEL", "The class to explain. Default: the second of two.", "--class")
 _JOBS = _option("N", "The number of threads. Default: all cores.")
 _SEED = _option("N", "The random seed.", default=0, min=0, max=2**32 - 1)
 
@@ -115,9 +122,9 @@ class GridOptions:
     split_copies: bool = _SPLIT_COPIES
     seeds: int = _option("N", "Average the scores over this many seeds.", default=1, min=1)
     out: Path | None = _option("DIR", "The folder for results. Default: one in ./fastbag-results.")
-    plot_format: Literal["png", "pdf", "svg"] = _option(None, "Of the plots.", default="png")
+    plot_format: Literal["png", "pdf", "svg"] = _PLOT_FORMAT
     dask: str | None = _option("ADDRESS", "Run on the cluster of this Dask scheduler.")
-    as_json: bool = _flag("--json", "Print only one JSON object.")
+    as_json: bool = _JSON
 
 
 @dataclass(frozen=True)
@@ -164,6 +171,11 @@ class SingleModelOptions(ReadingOptions, TrainingOptions):
     save: Path = _option("MODEL", "The model file to write.", default=...)
     group: str | None = _option("COLUMN", "Keep rows with equal values together in bags and folds.")
     trees: int = _option("N", "The number of trees.", default=100, min=1, max=1_000_000)
+    threshold: str | None = _option(
+        "P|NAME",
+        "Predict the second of two classes from this probability, or from the one that is best by "
+        "a scorer such as f1.",
+    )
 
 
 @dataclass(frozen=True)
@@ -181,17 +193,58 @@ class TuneOptions(SingleModelOptions):
 
 @dataclass(frozen=True)
 class PredictOptions(ReadingOptions):
-    model: Path = Argument(help="A saved model.")
+    model: Path = _MODEL
     file: Path = Argument(help=_FILE_HELP)
     out: Path | None = _option("OUT", "A CSV or .parquet file. Default: stdout.", "-o", "--out")
     keep: list[str] | None = _option("COLUMNS", "Columns to copy to the output.")
     proba: bool = _flag("--proba", "Add the probability of each class.")
     interval: float | None = _option("COVERAGE", "Add a prediction interval, such as 0.9 for 90%.")
     explain: bool = _flag("--explain", "Add each column's contribution (its SHAP value).")
+    explained_class: str | None = _CLASS
+    threshold: float | None = _OTHER_THRESHOLD
     jobs: int | None = _JOBS
 
 
 @dataclass(frozen=True)
+class NewRowsOptions(ReadingOptions):
+    """The options that `score` and `explain` share."""
+
+    model: Path = _MODEL
+    file: Path = Argument(help=_FILE_HELP)
+    target: list[str] | None = _option("COLUMN", "The true values. Default: as in training.")
+    group: str | None = _option("COLUMN", "Rows with equal values count as one in standard errors.")
+    jobs: int | None = _JOBS
+
+
+@dataclass(frozen=True)
+class ScoreOptions(NewRowsOptions):
+    threshold: float | None = _OTHER_THRESHOLD
+    interval: float | None = _option("COVERAGE", "That of the intervals to check. Default: 0.9.")
+    plot: Path | None = _option("IMAGE", "Also draw the plots, in a .png, .pdf or .svg file.")
+    as_json: bool = _JSON
+
+
+@dataclass(frozen=True)
+class ExplainOptions(NewRowsOptions):
+    out: Path | None = _option("DIR", "The folder for results. Default: one in ./fastbag-results.")
+    explained_class: str | None = _CLASS
+    together: list[str] | None = _option(
+        "NAME=A,B", "Measure the importance of these columns as one. Repeatable."
+    )
+    top: int = _option("N", "How many columns get a curve.", default=6, min=1, max=60)
+    rows: int = _option("N", "Use a sample of at most this many.", default=20_000, min=2)
+    seed: int = _SEED
+    plot_format: Literal["png", "pdf", "svg"] = _PLOT_FORMAT
+
+
+@dataclass(frozen=True)
+class InfoOptions:
+    model: Path = _MODEL
+    as_json: bool = _JSON
+
+
+@dataclass(frozen=True)
 class ExportOptions:
-    model: Path = Argument(help="A saved model.")
+    model: Path = _MODEL
     out: Path = _option("OUT", "The ONNX file to write.", "-o", "--out", default=...)
+    threshold: float | None = _OTHER_THRESHOLD

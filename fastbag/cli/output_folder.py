@@ -1,10 +1,10 @@
-"""The folder that a sweep or a study writes, and the manifest that says how it was made."""
+"""The folder of a sweep, a study or an explanation, and the manifest that says how it was made."""
 
 import hashlib
 import json
 import platform
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -12,11 +12,10 @@ from typing import Any
 
 import polars as pl
 
-from fastbag import __version__
 from fastbag.cli.options import ARGUMENTS
 from fastbag.data.tables.writing import as_csv
 from fastbag.files import atomic_write
-from fastbag.sweep.records import Record
+from fastbag.version import __version__
 
 CHECKPOINT, PARTIAL_RESULTS = "fits", "partial-results.csv"
 PLOT_FORMATS = ("png", "pdf", "svg")
@@ -90,6 +89,12 @@ class OutputFolder:
         if not (self.path / self._manifest_name).exists():
             self._write_manifest(manifest)
 
+    def remove_all_but(self, files: Collection[Path]) -> None:
+        """Remove the files of an earlier run that this one has not replaced."""
+        for name in self._read_manifest(self.path).get("files", ()):
+            if name in self._names and self.path / name not in files:
+                (self.path / name).unlink(missing_ok=True)
+
     def finish(self, manifest: Manifest, files: Iterable[Path]) -> Path:
         """Record the run that wrote these files, and return the manifest's path."""
         (self.path / PARTIAL_RESULTS).unlink(missing_ok=True)
@@ -104,7 +109,9 @@ class OutputFolder:
             file.write(text.encode())
         return self.path / self._manifest_name
 
-    def write_records(self, name: str, records: Sequence[Record], params: Iterable[str]) -> Path:
+    def write_records(
+        self, name: str, records: Sequence[dict[str, Any]], params: Iterable[str]
+    ) -> Path:
         """Write records as a CSV file, with the parameters as text, and return its path."""
         columns: dict[str, Any] = {key: [record[key] for record in records] for key in records[0]}
         for param in columns.keys() & params:

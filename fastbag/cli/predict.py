@@ -1,22 +1,22 @@
 """`fastbag predict`: apply a model to a file, one chunk at a time so that memory stays bounded."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from fastbag.cli.applying import read_model_with
 from fastbag.cli.options import PredictOptions
 from fastbag.cli.printing import Printer
 from fastbag.data.arrays import slices
 from fastbag.data.names import find_columns
+from fastbag.data.outputs import Outputs
 from fastbag.data.tables.matching import ModelInput
 from fastbag.data.tables.writing import check_output_format, table_writer
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.files import check_destination
 from fastbag.kernels.layout import F64, Array
-from fastbag.model.file.reading import read_model
 from fastbag.model.fitted import FittedModel
-from fastbag.parallel.progress import progress_bar
+from fastbag.parallel.progress import Progress, progress_bar
 from fastbag.text import counted, join_names
 
 # Rows, times outputs or classes, times input columns if there are SHAP values.
@@ -24,7 +24,8 @@ _VALUES_PER_BATCH = 1 << 20
 
 
 def run(options: PredictOptions) -> None:
-    model = read_model(options.model)
+    model = read_model_with(options.model, options.threshold)
+    explained = _explained_class(model.outputs, options)
     if options.proba and len(model.outputs.classes) != 1:
         raise ValueError("--proba needs a classifier with one output.")
     if options.interval is not None and model.quantiles is None:
@@ -41,7 +42,7 @@ def run(options: PredictOptions) -> None:
         for chunk, X in inputs.chunks():
             kept = {name: chunk.column(inputs.table.names.index(name)) for name in kept_names}
             for batch in slices(len(X), max(_VALUES_PER_BATCH // values_per_row, 1)):
-                columns = _output_columns(model, X[batch], options, advance)
+                columns = _output_columns(model, X[batch], options, explained, advance)
                 if clashes := [name for name in kept if name in columns]:
                     raise ValueError(f'--keep cannot keep "{clashes[0]}": the output has one too.')
                 write({name: cells[batch] for name, cells in kept.items()} | columns)
@@ -51,8 +52,18 @@ def run(options: PredictOptions) -> None:
         Printer().line(f"Wrote {counted(n_rows, 'row')} to {options.out}")
 
 
+def _explained_class(outputs: Outputs, options: PredictOptions) -> int | None:
+    """Return the index of the class that `--class` names, if it is given."""
+    if options.explained_class is None:
+        return None
+    if not options.explain or len(outputs.classes) != 1:
+        raise ValueError("--class needs --explain, and a classifier with one output.")
+    [index] = outputs.explained(options.explained_class)
+    return index
+
+
 def _output_columns(
-    model: FittedModel, X: F64, options: PredictOptions, advance: Callable[[int], Any]
+    model: FittedModel, X: F64, options: PredictOptions, explained: int | None, advance: Progress
 ) -> dict[str, Any]:
     """Return the columns to write for one batch, by name. `advance` moves the progress bar."""
     means = model.means(X, options.jobs)
@@ -64,27 +75,40 @@ def _output_columns(
         lower, upper = model.predict_interval(X, options.interval, options.jobs)
         columns |= _column_per_output("lower", lower) | _column_per_output("upper", upper)
     if options.explain:
-        columns |= _shap_columns(model, means, shap_values(model, X, options.jobs, advance))
+        shap = shap_values(model, X, options.jobs, advance)
+        columns |= _shap_columns(model, means, shap, explained)
     return columns
 
 
-def _shap_columns(model: FittedModel, means: F64, shap: F64) -> dict[str, Any]:
+def _shap_columns(
+    model: FittedModel, means: F64, shap: F64, explained: int | None
+) -> dict[str, Any]:
     """Return the expected value and the SHAP values as named columns.
 
-    `shap` has the shape (rows, input columns, outputs or classes). For a classifier, only the
-    values for each row's predicted class are kept.
+    `shap` has the shape (rows, input columns, outputs or classes). The names end in the class that
+    they explain, which is `explained` or else the second of two. Among more classes, each row
+    explains its predicted class, which a column of its own then names.
     """
-    outputs, n_rows = model.outputs, len(means)
-    if outputs.classes:
-        labels = outputs.with_integer_labels().predictions(means)
-        value_indices = labels.reshape(n_rows, -1) + outputs.class_starts
-    else:
-        value_indices = np.tile(np.arange(outputs.n_outputs), (n_rows, 1))
-    columns = _column_per_output("baseline", expected_values(model)[value_indices])
-    shap = np.take_along_axis(shap, value_indices[:, None], axis=2)
-    for name, values in zip(model.schema.feature_names(), shap.swapaxes(0, 1), strict=False):
-        columns |= _column_per_output(f"contribution_{name}", values)
-    return columns
+    outputs, rows = model.outputs, np.arange(len(means))
+    indices, suffixes, names = [], [], {}
+    for output in range(outputs.n_outputs):
+        index, suffix = np.full(len(rows), output), f"_{output}" if outputs.n_outputs > 1 else ""
+        if outputs.classes:
+            labels, start = outputs.classes[output], outputs.class_starts[output]
+            if explained is None and len(labels) != 2:
+                classes = means[:, start : start + len(labels)].argmax(axis=1)
+                names[f"explained_class{suffix}"] = labels[classes].tolist()
+            else:
+                classes = np.full(len(rows), 1 if explained is None else explained)
+                suffix = f"_{labels[classes[0]]}{suffix}"
+            index = start + classes
+        indices.append(index)
+        suffixes.append(suffix)
+    shown, baselines = list(zip(suffixes, indices, strict=True)), expected_values(model)
+    columns = {f"baseline{suffix}": baselines[index] for suffix, index in shown}
+    for position, name in enumerate(model.schema.column_names()):
+        columns |= {f"contribution_{name}{s}": shap[rows, position, index] for s, index in shown}
+    return columns | names
 
 
 def _column_per_output(name: str, values: Array) -> dict[str, Any]:

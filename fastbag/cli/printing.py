@@ -36,6 +36,7 @@ class Printer:
 
     def table(self, title: str, columns: Sequence[TableColumn]) -> None:
         """Print a table between its title and its legend. The first column labels the rows."""
+        notes, columns = legend(columns), [column for column in columns if column.cells]
         width = sum(2 + max(map(len, [column.heading, *column.cells])) for column in columns)
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
         for position, column in enumerate(columns):
@@ -48,7 +49,7 @@ class Printer:
         self.line()
         self.line(f"{title}:")
         self._console.print(table)
-        for line in legend(columns):
+        for line in notes:
             self.line(line)
 
     def reused_fits(self, n_resumed: int, n_fits: int) -> None:

@@ -18,7 +18,9 @@ from fastbag.cli.sweep_files import SweepFiles
 from fastbag.cli.validation import Validation, groups_for_search
 from fastbag.data.problem import ColumnRoles, Problem, read_problem
 from fastbag.data.tables.source import TableSource
+from fastbag.estimators.base import update_model
 from fastbag.estimators.fitting import fit_training_set
+from fastbag.model.fit_records import ValidationScores
 from fastbag.parallel.threads import resolve_n_jobs
 from fastbag.studies.bias_variance import bias_variance
 from fastbag.studies.decomposition import BiasVariance
@@ -67,6 +69,8 @@ class _SweepCommand:
         # This lets `--grid derive=none` resume a sweep that ran without calendar features.
         if len(grid.get("derive", ())) == 1:
             self.forest.set_params(derive=grid.pop("derive")[0])
+        if any(isinstance(value, str) for value in grid.get("threshold", ())):
+            raise ValueError("--grid threshold takes numbers. fit and tune take a scorer's name.")
         self.data = validation.split(self.problem, options.seed, otherwise="folds")
         splits = self.data.splits
 
@@ -133,8 +137,9 @@ class _SweepCommand:
             held_out = assessment.cross_validate(
                 best, data, draw_groups=draw_groups, intervals=recalibrate
             )
+        threshold = getattr(best, "threshold", None)
         report = sweep_output.as_json(self.problem, self.search, summary, self.baseline)
-        report |= sweep_output.report_best_setting(printer, data, held_out)
+        report |= sweep_output.report_best_setting(printer, data, held_out, threshold)
 
         files = self.files.write_results(self.search, summary, self.problem.target)
         if options.dataset == "line":
@@ -150,6 +155,11 @@ class _SweepCommand:
             fit_training_set(best, data.training_set(draw_groups))
             if recalibrate and held_out:
                 assessment.calibrate_intervals(best, held_out)
+            if held_out:
+                assessment.record_scores(best, data, held_out.predictions)
+            else:
+                scores = {self.measure.scoring: float(self.search.best_score_)}
+                update_model(best, validation=ValidationScores(data.splits.description, scores, {}))
             save_model(best, options.save)
             files["model"] = options.save
         printer.files(files)

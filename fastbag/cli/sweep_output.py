@@ -1,5 +1,6 @@
 """What `fastbag sweep` prints: its tables, or the object of `--json`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from fastbag.cli.validation import SplitDataset
 from fastbag.data.problem import Problem
 from fastbag.evaluation.metrics import Predictions, confusion_matrix
 from fastbag.plots.setting import Measure, Setting
+from fastbag.reports.tables import MAX_CLASSES_SHOWN, confusion_table
 from fastbag.sweep.search import SweepCV
 from fastbag.sweep.summary import Summary, comparison_columns
 from fastbag.text import TableColumn, counted, format_counts, format_number, format_numbers
 
 _MAX_SETTINGS = 12
-_MAX_CLASSES = 15
 _METRIC_MEANINGS = {
     "Brier score": "the squared error of the predicted probabilities; lower is better",
     "AUC": "the area under the ROC curve; 0.5 is chance, and 1 is perfect",
@@ -60,7 +61,7 @@ def _curve_columns(settings: list[Setting], measure: Measure) -> list[TableColum
 
 
 def report_best_setting(
-    printer: Printer, data: SplitDataset, held_out: Assessment | None
+    printer: Printer, data: SplitDataset, held_out: Assessment | None, threshold: float | None
 ) -> dict[str, Any]:
     """Print how the best setting compares with the baseline, and return that for `--json`.
 
@@ -70,29 +71,29 @@ def report_best_setting(
         return {"better_than_baseline": True}
     report = {}
     if data.dataset.outputs.classes:
-        report = _report_classification(printer, data, held_out.predictions)
+        report = _report_classification(printer, data, held_out.predictions, threshold)
     report["better_than_baseline"] = report_baseline_test(printer, data, held_out.predictions)
     return report
 
 
 def _report_classification(
-    printer: Printer, data: SplitDataset, predictions: list[Predictions]
+    printer: Printer, data: SplitDataset, predictions: list[Predictions], threshold: float | None
 ) -> dict[str, Any]:
     """Print a classifier's metrics and confusion matrix, and return them for `--json`."""
-    metrics, baseline = task_metrics(data, predictions), task_metrics(data, None)
+    metrics, baseline = task_metrics(data, predictions, threshold), task_metrics(data, None)
     columns = [TableColumn("model", ["best setting", "baseline"])]
     for name, value in metrics.items():
         cells = format_numbers([value, baseline[name]])
         columns.append(TableColumn(name, cells, _METRIC_MEANINGS.get(name, "")))
     printer.table("Classification metrics", columns)
 
-    classes = data.dataset.outputs.classes[0]
-    confusion = confusion_matrix(data.dataset.outputs, data.dataset.targets, predictions)
-    if len(classes) <= _MAX_CLASSES:
-        columns = [TableColumn("true class", [str(label) for label in classes])]
-        for label, counts in zip(classes, confusion.T, strict=True):
-            columns.append(TableColumn(str(label), format_counts(counts)))
-        printer.table("Confusion matrix, with a column for each predicted class", columns)
+    outputs = replace(data.dataset.outputs, threshold=threshold)
+    classes, confusion = (
+        outputs.classes[0],
+        confusion_matrix(outputs, data.dataset.targets, predictions),
+    )
+    if len(classes) <= MAX_CLASSES_SHOWN:
+        printer.table(*confusion_table(classes.tolist(), confusion.tolist()))
     return {
         "accuracy": metrics["accuracy"],
         "auc": without_nan(metrics["AUC"]),

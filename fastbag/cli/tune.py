@@ -3,13 +3,15 @@
 import numpy as np
 
 from fastbag.cli import assessment
-from fastbag.cli.hyperparameters import parse_scoring
+from fastbag.cli.hyperparameters import parse_scoring, set_threshold
+from fastbag.cli.importances import report_importance
 from fastbag.cli.options import TuneOptions
 from fastbag.cli.printing import Printer
 from fastbag.cli.saving import check_saving, save_model
 from fastbag.cli.validation import SplitDataset, Validation
 from fastbag.data.problem import read_problem
 from fastbag.estimators import auto
+from fastbag.estimators.base import model_of
 from fastbag.estimators.explaining import importance_on_training_set
 from fastbag.estimators.metrics import score_predictions
 from fastbag.evaluation.metrics import Predictions
@@ -33,6 +35,7 @@ def run(options: TuneOptions) -> None:
     forest.set_params(boosting=not options.no_boosting, n_jobs=options.jobs, verbose=1)
     if options.intervals:
         forest.set_params(quantiles=True)
+    set_threshold(forest, options.threshold, problem)
     baseline = assessment.baseline_score(forest, data, measure.scoring)
 
     printer.describe(problem)
@@ -49,21 +52,25 @@ def run(options: TuneOptions) -> None:
         default = tuned if tuner.kept_default else tuner.predictions(of_default=True)
         scores = [_score_or_nan(forest, data, measure.scoring, each) for each in (tuned, default)]
         _print_scores(printer, data, measure.table_column([*scores, baseline]))
+        assessment.report_threshold(printer, forest)
         is_better = assessment.report_baseline_test(printer, data, tuned)
         # Importances come from out-of-bag rows, which would mislead for rows in time order.
         if is_better and data.splits.out_of_bag and np.isfinite(forest.oob_score_):
-            importance = importance_on_training_set(forest, data.dataset)
+            importance = importance_on_training_set(forest.set_params(verbose=1), data.dataset)
     printer.line(
         f"Saved {counted(len(forest) + int(forest.n_rounds_.sum()), 'tree')} to {options.save}"
     )
-    assessment.report_importance(printer, importance, problem.target, options.save)
+    report_importance(printer, importance, problem.target, options.save)
 
 
 def _score_or_nan(
     forest: auto.AutoForest, data: SplitDataset, scoring: str, predictions: list[Predictions]
 ) -> float:
+    model = model_of(forest)
+    if isinstance(getattr(forest, "threshold", None), str):  # It was chosen for one model only.
+        model = model.with_threshold(None)
     try:
-        return score_predictions(forest, data.dataset, scoring, predictions)
+        return score_predictions(forest, data.dataset, scoring, predictions, model.outputs)
     except ValueError:  # For example, the Poisson deviance rejects a prediction of zero.
         return np.nan
 

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 Entries = dict[str, Any]
+_SQUARED_ERROR = "neg_mean_squared_error"
 
 
 def migrate(version: int, description: Entries, arrays: Entries) -> tuple[Entries, Entries]:
-    """Return a model's description and arrays in the current format.
-
-    Format 6 needs no step, since everything that it adds is optional.
-    """
+    """Return a model's description and arrays in the current format."""
     description, arrays = dict(description), dict(arrays)
     if version < 2:
         _move_texts_to_arrays(description, arrays)
@@ -24,7 +22,17 @@ def migrate(version: int, description: Entries, arrays: Entries) -> tuple[Entrie
         description |= {"derived": [], "search": {}}
     if version < 5:
         description["float32"] = False
+    if version < 6 and "results/oob_error_curve_" in arrays:
+        _add_validation_scores(description, float(arrays["results/oob_error_curve_"][-1]))
     return description, arrays
+
+
+def _add_validation_scores(description: Entries, error: float) -> None:
+    """Format 5 did not say which metric its `oob_score` was, but that of its curve is known."""
+    if np.isfinite(error):
+        scores = {"accuracy": 1 - error} if description["classes"] else {_SQUARED_ERROR: -error}
+        stored = {"method": "out-of-bag rows", "scores": scores, "standard_errors": {}}
+        description["validation"] = stored
 
 
 def _move_texts_to_arrays(description: Entries, arrays: Entries) -> None:

@@ -42,6 +42,11 @@ def name_key(name: str) -> str:
     return re.sub("^column_(?=[0-9]+$)", "", caseless(name))
 
 
+def label_key(label: str) -> str:
+    """Return the key under which class labels such as "Yes" and "yes." are spelled alike."""
+    return caseless(label).rstrip(".")
+
+
 def match_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
     """Return the position in `names` of each wanted name, or None if it is absent.
 

@@ -5,31 +5,24 @@ the file's conventions, such as the decimal mark, so that a saved model reads la
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from fastbag.data.arrays import MAX_ROWS, check_limit
-from fastbag.data.columns.cells import Cells, object_array
-from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME, Column
-from fastbag.data.columns.levels import without_point_zero
-from fastbag.data.columns.normalisation import caseless
-from fastbag.data.columns.plain_numbers import PlainNumbers
-from fastbag.data.columns.reader import CellReader
-from fastbag.data.columns.text import as_levels, text_column
-from fastbag.data.columns.zones import UTC
+from fastbag.data.columns.cells import Cells
+from fastbag.data.columns.column import DURATION, EMPTY, NUMBER, TEXT, TIME
 from fastbag.data.dataset import Dataset
 from fastbag.data.features import Features
-from fastbag.data.names import find_column, find_columns, is_numeric_id
+from fastbag.data.names import find_column, find_columns, label_key
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
+from fastbag.data.table_parser import ParsedColumn, TableParser, to_series
 from fastbag.data.tables.index_columns import find_non_data_columns
 from fastbag.data.tables.source import TableSource
-from fastbag.data.tables.table import TableFile, cells_of
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.warning import warn
 
@@ -95,7 +88,7 @@ class Problem:
 def read_problem(source: TableSource, roles: ColumnRoles) -> Problem:
     """Read a file into memory, without its index columns and the rows whose target is missing."""
     table = source.open()
-    parser, names = _Parser(table), table.names
+    parser, names = TableParser(table), table.names
     categorical = find_columns(roles.categorical, names, table.name)
     wanted = roles.target, roles.group, roles.order_by
     target, group, order_by = (find_column(w, names, table.name) if w else None for w in wanted)
@@ -121,7 +114,7 @@ def read_problem(source: TableSource, roles: ColumnRoles) -> Problem:
     groups = parser.require_all(group, parser.parse_levels(group), "Grouping") if group else None
 
     targets, is_regression = y.gather(rows).to_numpy()[:, None], y.dtype.is_float()
-    outputs = Outputs.learn(targets, not is_regression)
+    outputs = Outputs.learn(targets, not is_regression, (target,))
     notes = [*table.notes, *filter(None, non_data.values()), *parser.reader.notes]
     return Problem(
         name=table.name,
@@ -135,106 +128,7 @@ def read_problem(source: TableSource, roles: ColumnRoles) -> Problem:
     )
 
 
-class _ParsedColumn(NamedTuple):
-    """What a column is, and its cells as numbers, times or levels.
-
-    `stored` is the column as the file has it, if it is typed there: in Parquet, and not as text.
-    """
-
-    column: Column
-    cells: Cells
-    stored: pl.Series | None = None
-
-    def to_series(self) -> pl.Series:
-        return _to_series(self.cells) if self.stored is None else self.stored
-
-
-class _Parser:
-    """Holds a file in memory, and parses the selected rows of a column on request."""
-
-    def __init__(self, table: TableFile) -> None:
-        self.table, self._contents = table, table.read()
-        self._positions = {name: position for position, name in enumerate(table.names)}
-        self._rows: I64 | None = None
-        self.lines = self._contents.lines  # Of the selected rows.
-        self.reader = CellReader(self._format_evidence, table.options)
-
-    def _format_evidence(self) -> Iterator[tuple[str, Cells]]:
-        """Yield all rows of all text columns, which may show the decimal mark or the date order."""
-        for name, position in self._positions.items():
-            if (series := self._contents.column(position)).dtype == pl.String:
-                yield name, cells_of(name, series)
-
-    def select_rows(self, rows: I64) -> None:
-        """Read only these rows of the file from now on, in this order."""
-        is_whole = np.array_equal(rows, np.arange(len(self._contents.lines)))
-        self._rows, self.lines = None if is_whole else rows, self._contents.lines[rows]
-
-    def series(self, name: str) -> pl.Series:
-        """Return a column unparsed."""
-        return self._contents.column(self._positions[name], self._rows)
-
-    def _plain_numbers(self, name: str) -> PlainNumbers | None:
-        return self._contents.plain_numbers(self._positions[name], self.table.options, self._rows)
-
-    def parse(self, name: str) -> _ParsedColumn:
-        """Infer what a column is, and parse it."""
-        plain = self._plain_numbers(name)
-        if plain and (column := self.reader.infer_plain(name, plain)):
-            return _ParsedColumn(column, plain.cells)
-        series = self.series(name)
-        if series.dtype == pl.Categorical and (order := self.table.level_order(name)):
-            series = series.cast(pl.String).cast(pl.Enum(order))
-        with self.table.reporting_lines(self.lines):
-            column, cells = self.reader.infer(name, cells_of(name, series))
-        self.check_finite(name, cells)
-        is_as_stored = series.dtype != pl.String and not self.table.options.missing
-        return _ParsedColumn(column, cells, series if is_as_stored else None)
-
-    def parse_numbers(self, name: str) -> Cells:
-        """Parse a column that must hold numbers."""
-        plain = self._plain_numbers(name)
-        if plain and self.reader.accepts_plain(name, plain):
-            return plain.cells
-        cells = cells_of(name, self.series(name))
-        with self.table.reporting_lines(self.lines):
-            numbers = self.reader.parse(name, cells, Column(NUMBER), None)
-        self.check_finite(name, numbers)
-        return numbers
-
-    def parse_levels(self, name: str) -> _ParsedColumn:
-        """Parse a column as categorical, with a level for each distinct text."""
-        cells = as_levels(cells_of(name, self.series(name)), self.table.options)
-        return _ParsedColumn(text_column(cells), cells)
-
-    def parse_feature(self, name: str, is_categorical: bool) -> _ParsedColumn:
-        """Parse a feature. A numeric id becomes categorical, since fits leave out ids of text."""
-        parsed = self.parse_levels(name) if is_categorical else self.parse(name)
-        if parsed.column.kind != NUMBER:
-            return parsed
-        cells = parsed.cells
-        values = (
-            cells.present() if cells.indices is None else cells.present().repeat(cells.counts())
-        )
-        return self.parse_levels(name) if is_numeric_id(name, values) else parsed
-
-    def check_finite(self, name: str, cells: Cells) -> None:
-        """Raise, naming the line, if a parsed column holds infinity."""
-        if cells.values.dtype.kind == "f" and (is_infinite := np.isinf(cells.present())).any():
-            line = self.lines[cells.by_row(is_infinite, False).argmax()]
-            where = f"{self.table.line_noun} {line}"
-            raise ValueError(f'Column "{name}" holds infinity, in {where}. Correct or empty it.')
-
-    def require_all(self, name: str, parsed: _ParsedColumn, option: str) -> Array:
-        """Return the values of a column that `option` needs in every row, or raise."""
-        series = parsed.to_series()
-        if series.null_count():
-            lack = f"{self.table.line_noun} {self.lines[series.is_null().arg_true()[0]]} has none"
-            raise ValueError(f'{option} needs a value in every row of "{name}", but {lack}.')
-        return series.to_numpy()
-
-
-def _sorting_order(parser: _Parser, name: str) -> I64:
+def _sorting_order(parser: TableParser, name: str) -> I64:
     """Return the permutation that sorts the selected rows by a column."""
     parsed = parser.parse(name)
     keys = parser.require_all(name, parsed, "--order-by")
@@ -243,7 +137,7 @@ def _sorting_order(parser: _Parser, name: str) -> I64:
     return np.argsort(keys, kind="stable")
 
 
-def _encode_features(parsed: dict[str, _ParsedColumn], parser: _Parser) -> Features:
+def _encode_features(parsed: dict[str, ParsedColumn], parser: TableParser) -> Features:
     """Return the matrix and its schema. If all columns are float32, the matrix is too."""
     missing, encoding = parser.table.options.missing, parser.table.encoding
     schema = Schema(len(parsed), tuple(parsed), {}, named=True, missing=missing, encoding=encoding)
@@ -253,29 +147,15 @@ def _encode_features(parsed: dict[str, _ParsedColumn], parser: _Parser) -> Featu
     return Features(*schema.learn_parsed(columns, parser.reader, matrix))
 
 
-def _to_series(cells: Cells) -> pl.Series:
-    """Return parsed cells as a typed series, with levels as a category and missing cells null."""
-    present = cells.present()
-    if not len(present):
-        values = pl.Series("cells", [], pl.Int64)
-    elif present.dtype == object and isinstance(present[0], str):
-        dtype = pl.Categorical if cells.order is None else pl.Enum(cells.order)
-        values = pl.Series("cells", present.tolist(), dtype)
-    else:
-        values = pl.Series("cells", present.tolist() if present.dtype == object else present)
-    if cells.zone and values.dtype == pl.Datetime:
-        values = values.dt.replace_time_zone(UTC).dt.convert_time_zone(cells.zone)
-    indices = cells.by_row(np.arange(len(present)), len(present))
-    return values.extend_constant(None, 1).gather(indices)
-
-
-def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: bool) -> pl.Series:
+def _read_target(
+    parser: TableParser, name: str, task: str | None, is_categorical: bool
+) -> pl.Series:
     """Return the target: floats for regression, and integers or text for classification.
 
     Without a `task`, it is classification if the target is text or has only two values.
     """
     if task == "regression":
-        return _to_series(parser.parse_numbers(name)).cast(pl.Float64).fill_nan(None)
+        return to_series(parser.parse_numbers(name)).cast(pl.Float64).fill_nan(None)
     cells = None
     if task is None and not is_categorical:
         parsed = parser.parse(name)
@@ -287,11 +167,10 @@ def _read_target(parser: _Parser, name: str, task: str | None, is_categorical: b
                 return y
             # The labels keep the file's text, but a cell that is missing as a number stays so.
             cells = Cells.from_series(parser.series(name).set(y.is_null(), None))
-    cells = as_levels(cells or cells_of(name, parser.series(name)), parser.table.options)
-    cells = cells.with_values(object_array(list(map(without_point_zero, cells.present()))))
+    cells = parser.parse_labels(name, cells)
     if not is_categorical:
         cells = parser.reader.infer_levels(name, cells)[1]
-    labels = _to_series(cells).cast(pl.String)
+    labels = to_series(cells).cast(pl.String)
     _check_labels(name, labels.drop_nulls().unique().sort().to_list(), len(labels))
     integers = labels.cast(pl.Int64, strict=False)
     return integers if integers.cast(pl.String).equals(labels) else labels
@@ -310,7 +189,7 @@ def _check_labels(name: str, labels: list[str], n_rows: int) -> None:
             f'Column "{name}" has {len(labels)} classes in {n_rows} rows, so there is nothing to '
             "learn. Choose another with --target."
         )
-    stems = {label: caseless(label).rstrip(".") for label in labels if len(label) > 1}
+    stems = {label: label_key(label) for label in labels if len(label) > 1}
     counts = Counter(stems.values())
     if alike := [label for label, stem in stems.items() if counts[stem] > 1]:
         warn(f"These labels are spelled alike, but are separate classes: {alike}")

@@ -1,8 +1,11 @@
 """The schema of a model's input: it encodes a table as a numeric matrix, at fit and afterwards."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from fastbag.data.columns.parse_options import ParseOptions
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.derived import ColumnDifference, DerivedColumn, level_indices
 from fastbag.data.frames import PaddedTable, Table, open_table
-from fastbag.data.names import is_positional, match_names
+from fastbag.data.names import is_positional, match_names, no_column_error
 from fastbag.data.one_row import as_single_record, encode_record
 from fastbag.data.profile import Profile, evenly_spread_rows
 from fastbag.kernels.layout import F64, I64, Array
@@ -27,6 +30,13 @@ _BLOCK_ROWS = 4096
 _MIN_REPORTED_CELLS = 5  # A few records may well lack a value or bring a new level.
 
 NamedCells = Iterable[tuple[str | int, Cells]]  # Each column, with what messages call it.
+
+
+class NewLevels(NamedTuple):
+    """The share of some rows in which a column has a level that the model lacks, and a few such."""
+
+    share: float
+    examples: list[str]
 
 
 @dataclass(frozen=True)
@@ -149,9 +159,29 @@ class Schema:
                 by_column[feature.source] += credit
         return by_column
 
+    def column_names(self) -> list[str]:
+        """Return the label of each input column, or else "x0", "x1" and so on."""
+        return list(self.labels or (f"x{position}" for position in range(self.n_columns)))
+
+    def positions_of(self, columns: Sequence[Any]) -> list[int]:
+        """Return the positions of input columns that a user gave by label or by position."""
+        names, positions = self.column_names(), []
+        matches = match_names(list(map(text_form, columns)), names)
+        for column, match in zip(columns, matches, strict=True):
+            is_position = isinstance(column, Integral) and -len(names) <= int(column) < len(names)
+            if is_position and (self.named or match is None):
+                match = int(column) % len(names)
+            if match is None:
+                raise no_column_error(text_form(column), names, "the model")
+            positions.append(match)
+        if len(set(positions)) < len(positions):
+            [(position, _)] = Counter(positions).most_common(1)
+            raise ValueError(f'The column "{names[position]}" is given more than once.')
+        return positions
+
     def feature_names(self) -> list[str]:
         """Return a name for each feature, such as "date (time of week)" for a derived one."""
-        inputs = self.labels or [f"x{position}" for position in range(self.n_columns)]
+        inputs = self.column_names()
         names = list(inputs)
         for d in self.derived:
             if isinstance(d, ColumnDifference):
@@ -221,7 +251,7 @@ class Schema:
         column-major, which is faster both to encode and to traverse. Other estimators may round
         differently with it, and a fit would have to transpose it.
         """
-        matrix, reader = self._encode(X, owner, for_trees, n_jobs)
+        matrix, reader = self.read(X, owner, for_trees, n_jobs)
         may_have_nan = isinstance(matrix, np.ndarray) and matrix.dtype.kind == "f" and not self.raw
         if owner and may_have_nan and len(matrix) >= _MIN_REPORTED_CELLS:
             is_nan = np.isnan(evenly_spread_rows(matrix)[:, : self.n_columns])
@@ -229,6 +259,16 @@ class Schema:
                 for text in self.drift_warnings(is_nan.mean(axis=0), len(matrix), reader):
                     warn(text)
         return matrix
+
+    def new_levels(self, reader: CellReader | None, n_rows: int) -> dict[int, NewLevels]:
+        """Return the new levels that a reader met in this many rows, by column position."""
+        if reader is None:
+            return {}
+        counts, examples = reader.new_level_counts, reader.new_level_examples
+        names = {position: self._shown_names[position] for position in sorted(self.columns)}
+        return {
+            k: NewLevels(counts[n] / n_rows, examples[n]) for k, n in names.items() if counts[n]
+        }
 
     def drift_warnings(self, missing: F64, n_rows: int, reader: CellReader | None) -> Iterator[str]:
         """Yield a warning for each column whose share of `missing` cells is far above that at fit.
@@ -249,10 +289,10 @@ class Schema:
                 drift = f'{missing[position]:.0%} of the cells of column "{name}" are missing'
                 yield f"{drift}, against {expected[position]:.0%} at fit."
 
-    def _encode(
-        self, X: RawX, owner: str | None, for_trees: bool, n_jobs: int | None
+    def read(
+        self, X: RawX, owner: str | None, for_trees: bool = False, n_jobs: int | None = 1
     ) -> tuple[EncodedX, CellReader | None]:
-        """Return the matrix, and the reader if any cells had to be parsed.
+        """Return the matrix of `encode` without its warnings, and any reader that parsed cells.
 
         A float array and a single record have fast paths, since the general one takes longer than
         the prediction of one row.

@@ -1,5 +1,6 @@
 """Forests that choose their own hyperparameters. The `tuning` package does the search."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -64,7 +65,9 @@ class AutoForest(Ensemble):
     scoring: Any
     cv: Any
     random_state: Any
-    boosting: bool = True  # Pickles from before this parameter existed get its value from here.
+    # Pickles from before these parameters existed get their values from here.
+    boosting: bool = True
+    monotonic_cst: Any = None
 
     @with_parameters
     def fit(self, X: RawX, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -97,7 +100,9 @@ class AutoForest(Ensemble):
             n_trees=int(self.n_estimators),
             scorer=scorer,
             boosting=bool(self.boosting),
+            monotonic_cst=self.monotonic_cst,
             quantiles=getattr(self, "quantiles", False),
+            threshold=getattr(self, "threshold", None),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
@@ -108,7 +113,8 @@ class AutoForest(Ensemble):
     def _store_tuned(self, model: FittedModel) -> Self:
         best = model.search_results["params"][0]
         tree = tree_class(self._classifies, extra=best["splitter"] == "random")
-        return self._store(model, tree(max_features=best["max_features"]))
+        member = tree(max_features=best["max_features"], monotonic_cst=self.monotonic_cst)
+        return self._store(model, member)
 
     def _splits(self, X: RawX, all_rows: TrainingSet, rows: TrainingSet) -> ValidationSplits:
         """Return splits of `rows`, which are those with weight. A user's splitter sees all rows."""
@@ -134,11 +140,14 @@ class AutoForest(Ensemble):
             weights = None
         if weights is not None and not takes_weights(scorer):
             raise ValueError("This scoring takes no sample_weight, so it would ignore the weights.")
+        outputs, threshold = all_rows.dataset.outputs, getattr(self, "threshold", None)
+        if not isinstance(threshold, str):  # One that is chosen depends on the final model.
+            outputs = replace(outputs, threshold=threshold)
 
         def score(positions: I64, means: F64) -> float:
             rows = kept[positions]
             params = {} if weights is None else {"sample_weight": weights[rows]}
-            predictor = PrecomputedPredictor(self, all_rows.dataset.outputs, means)
+            predictor = PrecomputedPredictor(self, outputs, means)
             return float(scorer(predictor, take_rows(X, rows), y[rows], **params))
 
         return score
@@ -198,6 +207,7 @@ class AutoForestRegressor(Regressor, AutoForest):
         scoring: Any = None,
         cv: Any = "auto",
         boosting: bool = True,
+        monotonic_cst: Any = None,
         quantiles: bool = False,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -220,8 +230,10 @@ class AutoForestClassifier(Classifier, AutoForest):
         scoring: Any = None,
         cv: Any = "auto",
         boosting: bool = True,
+        monotonic_cst: Any = None,
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        threshold: float | str | None = None,
     ) -> None:
         parameters.store_parameters(self, locals())

@@ -222,6 +222,7 @@ class BaggingClassifier(Classifier, _Bagging):
         stratify: bool | str = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        threshold: float | str | None = None,
     ) -> None:
         parameters.store_parameters(self, locals())
 

@@ -14,11 +14,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastbag.data.arrays import EncodedX, RawX, as_matrix
 from fastbag.estimators.docstrings import with_parameters
+from fastbag.estimators.evaluating import EvaluationMixin
 from fastbag.estimators.explaining import ExplanationMixin
 from fastbag.estimators.metrics import as_metric
 from fastbag.estimators.pickling import ModelPicklingMixin
 from fastbag.estimators.saving import save_model
 from fastbag.estimators.sklearn_members import SklearnMembers
+from fastbag.estimators.sklearn_trees import with_listed_constraints
 from fastbag.estimators.to_sklearn import sklearn_forest
 from fastbag.estimators.tree import LazyTrees, as_configured
 from fastbag.estimators.validation import read_y
@@ -32,6 +34,7 @@ from fastbag.training.weights import read_weights
 
 
 class Ensemble(
+    EvaluationMixin,
     ExplanationMixin,
     ModelPicklingMixin,
     CachedParameterNamesMixin,
@@ -44,7 +47,7 @@ class Ensemble(
 
     def _store(self, model: FittedModel, member: Any) -> Self:
         """Replace all fitted state at once, so that a failed fit loses nothing."""
-        self._model, self._member = model, member
+        self._model, self._member = model, with_listed_constraints(member, model.schema)
         return self
 
     def __sklearn_tags__(self) -> Tags:
@@ -84,7 +87,8 @@ class Ensemble(
     def predict(self, X: RawX) -> Array:
         """Predict the members' mean, or the class with the highest mean probability.
 
-        An AutoForest first blends the mean with that of its boosted members, and calibrates it.
+        An AutoForest first blends the mean with that of its boosted members, and calibrates it. A
+        classifier with a `threshold` predicts the second class wherever its probability reaches it.
 
         Returns
         -------

@@ -191,5 +191,6 @@ class BaggedBoostingClassifier(Classifier, BaggedBoosting):
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
+        threshold: float | str | None = None,
     ) -> None:
         parameters.store_parameters(self, locals())

@@ -23,6 +23,9 @@ groups : array-like of shape (n_samples,)
     no row is scored out of bag by a member that saw its group.
 inbag : array-like of shape (n_samples, n_estimators)
     How many times each member draws each row. It replaces the random draw.
+column_groups : dict
+    Lists of columns that are shuffled together, by the name of each group, such as
+    `{"size": ["height", "weight"]}`. Any other column is shuffled alone.
 **params : dict
     Passed to the members' method that this one calls, if metadata routing is enabled.
 check_input : bool
@@ -51,9 +54,14 @@ min_impurity_decrease : float
     weight, by at least this much.
 ccp_alpha : float
     The cost of each leaf in minimal cost-complexity pruning. Zero prunes nothing.
-monotonic_cst : array-like of shape (n_features,) or None
+monotonic_cst : array-like of shape (n_features,), dict or None
     For each feature, 1 if predictions may only increase with it, -1 if they may only decrease,
-    and 0 for no constraint. It needs one output and at most two classes.
+    and 0 for no constraint. A dict gives them by column name, and may leave out the zeros. It
+    needs one output and at most two classes.
+threshold : float, str or None
+    With two classes, `predict` gives the second wherever its probability is at least this. A
+    scorer's name, such as "f1", has it chosen on rows that the members did not see. None
+    predicts the most probable class. A number or None also applies to a model that is fitted.
 bootstrap : bool
     Whether each member's rows are drawn with replacement.
 bootstrap_features : bool
@@ -95,10 +103,14 @@ apply : The leaf that each row reaches in each tree.
 decision_path : The nodes that each row passes through.
 staged_predict : The predictions of the first 1, 2, ... members.
 staged_predict_proba : The probabilities of the first 1, 2, ... members.
+evaluate : A report on how the model does on new rows.
+predict_standard_error : How much each prediction would vary over training sets.
 error_curve : The error against the number of members.
 shap_values : Each column's exact contribution to each prediction.
 explain : The same, for the plots of the shap package.
-oob_permutation_importance : Permutation importances with standard errors.
+permutation_importance : Importances with standard errors, on new rows.
+oob_permutation_importance : The same on the training rows, out of bag.
+partial_dependence : The mean prediction against the values of one or two columns.
 encode : X as the numbers that the trees split.
 save : Write a file that `fastbag.load` reads without pickle.
 to_onnx : Export the model to ONNX.

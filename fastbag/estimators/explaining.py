@@ -1,4 +1,4 @@
-"""The estimators' methods for SHAP values and feature importances."""
+"""The estimators' methods for SHAP values, partial dependence and feature importances."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -8,10 +8,14 @@ import numpy as np
 from fastbag.data.arrays import EncodedX, RawX, as_matrix
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.docstrings import with_parameters
-from fastbag.estimators.validation import read_with_schema
+from fastbag.estimators.parameters import NONE, check_parameter, integer
+from fastbag.estimators.validation import read_with_schema, read_y
 from fastbag.evaluation.folds import Fold
+from fastbag.evaluation.new_rows import TRAINING_ROWS, NewRows
 from fastbag.explain.feature_values import feature_values
-from fastbag.explain.importance import Importance, out_of_bag_importance
+from fastbag.explain.importance import ColumnGroups, held_out_importance, out_of_bag_importance
+from fastbag.explain.importance_result import Importance
+from fastbag.explain.partial_dependence import PartialDependence, make_grids, partial_dependence
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.export.shap import to_shap
 from fastbag.kernels.layout import F64
@@ -19,6 +23,10 @@ from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
 from fastbag.training.derived_columns import training_matrix
 from fastbag.training.folds import duplicates_drawn_apart, out_of_bag_fold
+from fastbag.training.training_set import number_groups
+from fastbag.warning import warn
+
+_RESOLUTIONS = [integer(2), NONE]
 
 
 class ExplanationMixin(ABC):
@@ -89,7 +97,7 @@ class ExplanationMixin(ABC):
             base_values=np.full((len(values), *values.shape[2:]), self.expected_value_),
             data=data,
             display_data=display_data,
-            feature_names=schema.feature_names()[: schema.n_columns],
+            feature_names=schema.column_names(),
             output_names=output_names if values.ndim > 2 else None,
         )
 
@@ -112,7 +120,86 @@ class ExplanationMixin(ABC):
         """
         return to_shap(self._fitted, None if X is None else as_matrix(self._encode(X)))
 
-    def oob_permutation_importance(self, X: RawX, y: Any) -> Importance:
+    @with_parameters
+    def partial_dependence(
+        self,
+        X: RawX,
+        columns: Any,
+        *,
+        values: Any = None,
+        grid_resolution: int | None = None,
+        individual: bool = False,
+        target: Any = None,
+    ) -> PartialDependence:
+        """Compute the mean prediction with one or two columns set to each point of a grid.
+
+        Derived columns move with their source. The time is that of predicting X once for each
+        point, so a sample of a few thousand rows is the usual X.
+
+        Parameters
+        ----------
+        columns : str, int, or a pair of them
+            The column or the two columns, by name or by position.
+        values : array-like, or a pair of them
+            The grid, in the column's own numbers, levels or times. By default it is the distinct
+            values in X, or if there are many an even grid from the 5th to the 95th percentile.
+        grid_resolution : int
+            The most points of a default grid. It is 100 for one column, and 30 for each of two.
+        individual : bool
+            Whether to keep each row's own curve, its individual conditional expectation.
+        target : class label, or name or position of an output
+            What to explain. By default it is the second of two classes, and otherwise all.
+
+        Returns
+        -------
+        PartialDependence
+            It has `values`, `mean` and `individual`, and a `plot` method.
+        """
+        model, is_list = self._fitted, isinstance(columns, list | tuple | np.ndarray)
+        check_parameter("partial_dependence", "grid_resolution", grid_resolution, _RESOLUTIONS)
+        positions = model.schema.positions_of(list(columns) if is_list else [columns])
+        given = [values] * len(positions) if values is None or len(positions) == 1 else values
+        X = self._encode(X)
+        grids = make_grids(model.schema, X, positions, given, grid_resolution)
+        with progress_bar(X.shape[0], "row", self.verbose) as report:
+            return partial_dependence(
+                model, X, positions, grids, self.n_jobs,
+                target=target, individual=individual, report=report,
+            )  # fmt: skip
+
+    @with_parameters
+    def permutation_importance(
+        self, X: RawX, y: Any, *, groups: Any = None, column_groups: Any = None
+    ) -> Importance:
+        """Measure how much shuffling each column increases the model's error on new rows.
+
+        The error is the mean squared error, or the Brier score for a classifier.
+
+        Parameters
+        ----------
+        groups : array-like of shape (n_samples,)
+            Labels of related rows, which count as one observation in the standard errors.
+
+        Returns
+        -------
+        Importance
+            It has a `mean` and a `standard_error` for each column, and a `plot` method.
+        """
+        model = self._fitted
+        model.components("permutation_importance")
+        sets, X = ColumnGroups.of(model.schema, column_groups), self._encode(X)
+        y, groups = read_y(y, bool(model.outputs.classes)), number_groups(groups, X.shape[0])
+        rows = NewRows.of(model, X, y, groups)
+        if rows.are_training_rows:
+            warn(f"{TRAINING_ROWS}, on which even noise looks important. Use new rows, or "
+                 "oob_permutation_importance.")  # fmt: skip
+        with progress_bar(X.shape[0], "row", self.verbose) as report:
+            return held_out_importance(model, rows, self.n_jobs, sets, report)
+
+    @with_parameters
+    def oob_permutation_importance(
+        self, X: RawX, y: Any, *, column_groups: Any = None
+    ) -> Importance:
         """Measure how much shuffling each column increases the model's out-of-bag error.
 
         The error is the mean squared error, or the Brier score for a classifier.
@@ -132,7 +219,7 @@ class ExplanationMixin(ABC):
         model = self._fitted
         model.components("oob_permutation_importance")
         dataset = read_with_schema(X, y, model.schema, model.outputs, type(self).__name__)
-        return importance_on_training_set(self, dataset)
+        return importance_on_training_set(self, dataset, column_groups)
 
     def _out_of_bag_fold(self, dataset: Dataset) -> Fold:
         return out_of_bag_fold(self._fitted, dataset, duplicates_drawn_apart(self._fitted, dataset))
@@ -143,12 +230,16 @@ class ExplanationMixin(ABC):
         return self._fitted.feature_importances()
 
 
-def importance_on_training_set(estimator: ExplanationMixin, dataset: Dataset) -> Importance:
+def importance_on_training_set(
+    estimator: ExplanationMixin, dataset: Dataset, column_groups: Any = None
+) -> Importance:
     """Return the out-of-bag permutation importance, for training rows that are already encoded."""
     model = estimator._fitted
+    sets = ColumnGroups.of(model.schema, column_groups)
     if not model.was_fitted_on(dataset):
         raise ValueError("X and y must be the rows that the model was fitted on, in that order.")
     dataset = dataset.with_features(model.schema, model.schema.recode(dataset.X, dataset.schema))
     X = training_matrix(dataset, dataset.X, model.weighted_rows(), model.groups)
     fold = estimator._out_of_bag_fold(dataset.with_features(model.schema, X))
-    return out_of_bag_importance(fold, estimator.n_jobs)
+    with progress_bar(len(fold.scored_rows), "row", estimator.verbose) as report:
+        return out_of_bag_importance(fold, estimator.n_jobs, sets, report)

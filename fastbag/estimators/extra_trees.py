@@ -98,5 +98,6 @@ class ExtraTreesClassifier(Classifier, ForestEnsemble):
         stratify: bool | str = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        threshold: float | str | None = None,
     ) -> None:
         store_parameters(self, locals())

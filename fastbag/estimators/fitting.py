@@ -136,6 +136,7 @@ class BaggedEnsemble(Ensemble, ABC):
             oob_score=bool(oob_score),
             oob_metric=partial(as_metric, oob_score, self) if has_metric else None,
             quantiles=getattr(self, "quantiles", False),
+            threshold=getattr(self, "threshold", None),
             n_jobs=self.n_jobs,
             verbose=self.verbose,
             is_seeded=random_state is not None,

@@ -149,5 +149,6 @@ class RandomForestClassifier(Classifier, ForestEnsemble):
         stratify: bool | str = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        threshold: float | str | None = None,
     ) -> None:
         store_parameters(self, locals())

@@ -62,10 +62,17 @@ def as_metric(metric: Any, estimator: Any, outputs: Outputs) -> Metric:
 
 
 def score_predictions(
-    estimator: Any, dataset: Dataset, scoring: str, predictions: list[Predictions]
+    estimator: Any,
+    dataset: Dataset,
+    scoring: str,
+    predictions: list[Predictions],
+    outputs: Outputs | None = None,
 ) -> float:
-    """Return the score of some predictions, averaged over the splits. Higher is better."""
-    outputs = dataset.outputs
+    """Return the score of some predictions, averaged over the splits. Higher is better.
+
+    Pass a model's `outputs` for its threshold to decide the labels.
+    """
+    outputs = outputs or dataset.outputs
     # With very few trees, there may be no out-of-bag rows.
     splits = [split for split in predictions if len(split.rows)]
     if scoring == default_scoring(bool(outputs.classes)):

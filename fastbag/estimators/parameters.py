@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
+from fastbag.evaluation import thresholds
 from fastbag.model.criteria import CRITERIA, is_criterion
 
 
@@ -69,6 +70,9 @@ _ARRAY = Constraint(
     "an array-like",
     lambda v: not np.isscalar(v) and (hasattr(v, "__len__") or hasattr(v, "__array__")),
 )
+_THRESHOLD_SCORER = one_of(*thresholds.SCORERS)._replace(
+    description="the name of a scorer of labels, such as 'f1' or 'balanced_accuracy'"
+)
 _CRITERION_OBJECT = Constraint(
     "a scikit-learn Criterion", lambda v: "Criterion" in [cls.__name__ for cls in type(v).__mro__]
 )
@@ -87,7 +91,8 @@ SHARED: Constraints = {
     "min_impurity_decrease": [_NON_NEGATIVE],
     "ccp_alpha": [_NON_NEGATIVE],
     "shrinkage": [_NON_NEGATIVE],
-    "monotonic_cst": [_ARRAY, NONE],
+    "monotonic_cst": [_ARRAY, instance("a dict", Mapping), NONE],
+    "threshold": [_real("[0.0, 1.0]", lambda v: 0 <= v <= 1, Real), _THRESHOLD_SCORER, NONE],
     "max_samples": [NONE, _real("(0.0, inf)", lambda value: 0 < value < math.inf), integer(1)],
     "bootstrap": [BOOLEAN],
     "bootstrap_features": [BOOLEAN],

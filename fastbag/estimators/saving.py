@@ -13,6 +13,7 @@ from fastbag.model.file.container import write_container
 from fastbag.model.file.packing import pack_forest
 from fastbag.model.file.writing import to_contents
 from fastbag.model.fitted import FittedModel
+from fastbag.version import __version__
 
 
 def save_model(path: Path, model: FittedModel, kind: str, params: Any, member: Any) -> None:
@@ -25,6 +26,7 @@ def save_model(path: Path, model: FittedModel, kind: str, params: Any, member: A
     contents = to_contents(model)
     contents.description.update(
         kind=kind,
+        release=__version__,
         params={name: _as_json(name, value) for name, value in params.items()},
         template=_as_json("estimator", member),
         oob_score=_as_json("oob_score_", contents.description["oob_score"]),

@@ -21,13 +21,14 @@ from fastbag.data.arrays import EncodedX
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.data.schema import Schema
+from fastbag.estimators.sklearn_trees import with_listed_constraints
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.bags import NODE_STREAM, tree_keys
 from fastbag.model.members import Members
+from fastbag.parallel.progress import Progress
 from fastbag.parallel.threads import resolve_n_jobs
 from fastbag.sklearn_private import take_rows
 from fastbag.training.sampling import Sampling
-from fastbag.training.settings import Report
 
 # Work that takes less than this is not worth starting threads or processes for.
 _MIN_SECONDS_FOR_THREADS = 0.05
@@ -164,7 +165,7 @@ class SklearnLearner:
         sampling: Sampling,
         members: slice,
         n_jobs: int | None,
-        report: Report,
+        report: Progress,
     ) -> SklearnMembers:
         _check_codes(self.template, dataset.schema)
         is_tree = isinstance(self.template, BaseDecisionTree)
@@ -174,7 +175,8 @@ class SklearnLearner:
                 f"{type(self.template).__name__} takes no sample_weight, so weights can only be "
                 "draw probabilities. Use bootstrap=True, without inbag or groups."
             )
-        fit_one = partial(self._fit_member, X, dataset.targets, dataset.outputs, sampling)
+        learner = replace(self, template=with_listed_constraints(self.template, dataset.schema))
+        fit_one = partial(learner._fit_member, X, dataset.targets, dataset.outputs, sampling)
         # Only trees are known to be safe on threads: libsvm and liblinear share a random generator.
         min_seconds = _MIN_SECONDS_FOR_THREADS if is_tree else _MIN_SECONDS_FOR_PROCESSES
         prefer, fitted = "threads" if is_tree else None, []

@@ -1,13 +1,16 @@
 """Read the settings of a scikit-learn tree, so that the compiled kernels can grow it instead."""
 
 import inspect
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from sklearn import tree
+from sklearn import clone, tree
 
+from fastbag.data.schema import Schema
 from fastbag.model.criteria import is_criterion
 from fastbag.model.tree_settings import TreeSettings
+from fastbag.training.constraints import by_position
 
 _KNOWN_PARAMETERS = {field.name for field in fields(TreeSettings)}
 
@@ -41,3 +44,10 @@ def tree_settings(member: Any, classifies: bool) -> TreeSettings | None:
     del parameters["random_state"]  # The ensemble seeds its members.
     is_known = parameters.keys() <= _KNOWN_PARAMETERS and is_criterion(member.criterion, classifies)
     return TreeSettings(**parameters) if is_known else None
+
+
+def with_listed_constraints(member: Any, schema: Schema) -> Any:
+    """Return a member whose `monotonic_cst` is a list, if it is a tree that was given a dict."""
+    if isinstance(member, tree.BaseDecisionTree) and isinstance(member.monotonic_cst, Mapping):
+        return clone(member).set_params(monotonic_cst=by_position(member.monotonic_cst, schema))
+    return member

@@ -11,6 +11,7 @@ from fastbag.estimators.base import Ensemble
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.tree import log_probabilities
 from fastbag.kernels.layout import F64
+from fastbag.model.fitted import FittedModel
 
 
 class Regressor(RegressorMixin, Ensemble):
@@ -66,6 +67,13 @@ class Classifier(ClassifierMixin, Ensemble):
     """An ensemble that averages its members' class probabilities."""
 
     _classifies = True
+    threshold: Any = None  # Pickles from before this parameter existed get its value from here.
+
+    @property
+    def _fitted(self) -> FittedModel:
+        """The model. A number or None as `threshold` needs no fit, so it applies at once."""
+        model = super()._fitted
+        return model if isinstance(self.threshold, str) else model.with_threshold(self.threshold)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -110,6 +118,11 @@ class Classifier(ClassifierMixin, Ensemble):
     def classes_(self) -> Any:
         """The sorted class labels, or a list with those of each output."""
         return self._fitted.outputs.public_classes()
+
+    @property
+    def threshold_(self) -> float | None:
+        """The threshold that `predict` uses, or None if it predicts the most probable class."""
+        return self._fitted.outputs.threshold
 
     @property
     def n_classes_(self) -> Any:

@@ -31,6 +31,8 @@ def sklearn_tree(member: Any, arrays: NodeArrays, outputs: Outputs) -> Any:
 def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
     """Return a scikit-learn forest, each of whose trees takes all of the encoded columns."""
     forest = model.components("to_sklearn")[0].members.trees
+    if model.outputs.threshold is not None:
+        raise _not_a_mean("has a threshold, which set_params(threshold=None) would remove")
     outputs, n_features = model.outputs, model.schema.n_features
     line = _calibration_for_leaves(model)
     model = replace(model, members=forest)

@@ -39,12 +39,18 @@ class InputReader(NamedTuple):
             raise ValueError(
                 "y should be a 1d array. RandomForestClassifier takes several outputs."
             )
-        outputs = Outputs.learn(table, self.classifies)
+        outputs = Outputs.learn(table, self.classifies, _target_names(y))
         # The distinct labels show the type of target, without sorting all rows again. Each is
         # repeated, because scikit-learn warns if most labels are unique.
         for labels in outputs.classes:
             check_classification_targets(np.repeat(labels[:MAX_CLASSES], 2))
         return Dataset(features, outputs, table)
+
+
+def _target_names(y: Any) -> tuple[str, ...]:
+    """Return the names of a series or a frame of targets, if they are all text."""
+    names = tuple(y.columns) if hasattr(type(y), "columns") else (getattr(y, "name", ""),)
+    return names if all(isinstance(name, str) and name for name in names) else ()
 
 
 def read_with_schema(X: RawX, y: Any, schema: Schema, outputs: Outputs, owner: str) -> Dataset:

@@ -289,8 +289,10 @@ def _measure_areas(probabilities: F64, truth: CurveTargets) -> F64:
 
 
 def has_compiled_curves(model: FittedModel) -> bool:
-    """Return whether `compute_curves` applies: to forests, except multi-output classifiers."""
-    return model.forest is not None and not (model.outputs.classes and model.outputs.n_outputs > 1)
+    """Return whether `compute_curves` applies. Its label is one output's likeliest class."""
+    outputs = model.outputs
+    has_other_labels = outputs.threshold is not None or len(outputs.classes) > 1
+    return model.forest is not None and not has_other_labels
 
 
 def compute_error_curve(

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastbag.data.arrays import EncodedX, slices
 from fastbag.evaluation.curves import compute_error_curve
+from fastbag.evaluation.predictions import RunningMean
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 
@@ -60,7 +61,14 @@ class Fold:
 
     def means(self, n_jobs: int | None) -> F64:
         """Return the (n_rows, n_values) predictions, with NaN for a row that is in every bag."""
-        model = self.model
-        if self.out_of_bag:
-            return compute_error_curve(model, self.X, self.targets, n_jobs, bags=model.row_bags)[1]
-        return model.means(self.X, n_jobs)
+        model, X = self.model, self.X
+        if not self.out_of_bag:
+            return model.means(X, n_jobs)
+        if self.duplicates is None:
+            return compute_error_curve(model, X, self.targets, n_jobs, bags=model.row_bags)[1]
+        running = RunningMean(X.shape[0], model.outputs.n_values)
+        for members, masks in self.tree_masks(np.arange(X.shape[0])):
+            for member, mask in enumerate(masks, members.start):
+                if len(rows := np.flatnonzero(mask)):
+                    running.add(rows, model.members[member : member + 1].mean(X[rows], n_jobs))
+        return model.calibrated(running.means())

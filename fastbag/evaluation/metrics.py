@@ -1,9 +1,10 @@
 """Metrics of final predictions, in plain NumPy.
 
-`curves.py` computes metrics for every number of trees, in a kernel.
+`scores.py` adds standard errors, and `curves.py` computes metrics for every number of trees.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,13 @@ def as_value_vectors(outputs: Outputs, targets: F64) -> F64:
 
 def squared_losses(outputs: Outputs, targets: F64, means: F64) -> F64:
     """Return each row's squared error or Brier score."""
-    return ((means - as_value_vectors(outputs, targets)) ** 2).sum(axis=1) / outputs.error_divisor
+    if outputs.n_values <= 2 * outputs.n_outputs:
+        residuals = means - as_value_vectors(outputs, targets)
+        return (residuals**2).sum(axis=1) / outputs.error_divisor
+    # Expanding the square spares the memory of one-hot targets for many classes.
+    of_truth = np.take_along_axis(means, targets.astype(np.intp), axis=1)
+    products = ((2 * of_truth - 1) * (targets >= 0)).sum(axis=1)
+    return (np.einsum("rv,rv->r", means, means) - products).clip(0) / outputs.error_divisor
 
 
 def error_rate(y_true: Array, y_pred: Array, sample_weight: F64 | None = None) -> float:
@@ -58,7 +65,7 @@ def accuracy(y_true: Array, y_pred: Array) -> float:
     return float((y_true == y_pred).reshape(len(y_true), -1).all(axis=1).mean())
 
 
-def r_squared(y_true: F64, y_pred: F64) -> float:
+def r_squared(y_true: F64, y_pred: F64, weights: F64 | None = None) -> float:
     """Return R², averaged over the outputs, or NaN for fewer than two rows.
 
     A constant output scores 1 if it is predicted exactly, and otherwise 0. Each output is first
@@ -68,26 +75,10 @@ def r_squared(y_true: F64, y_pred: F64) -> float:
         return np.nan
     exponents = np.frexp(np.abs(y_true).max(axis=0))[1]
     y_true, y_pred = np.ldexp(y_true, -exponents), np.ldexp(y_pred, -exponents)
-    errors = ((y_true - y_pred) ** 2).sum(axis=0)
-    totals = ((y_true - y_true.mean(axis=0)) ** 2).sum(axis=0)
+    average = partial(np.average, axis=0, weights=weights)
+    errors, totals = average((y_true - y_pred) ** 2), average((y_true - average(y_true)) ** 2)
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(np.where(totals == 0, errors == 0, 1 - errors / totals).mean())
-
-
-def auc(labels: I64, probabilities: F64) -> float:
-    """Return the mean one-vs-rest ROC AUC of the classes in `labels`, or NaN if there is only one.
-
-    A class's AUC is its normalised Mann-Whitney statistic: the share of pairs of a positive and a
-    negative row in which the positive has the higher probability. A tie counts as half.
-    """
-    areas = []
-    for label in np.unique(labels):
-        positives = probabilities[labels == label, label]
-        negatives = np.sort(probabilities[labels != label, label])
-        if len(negatives):
-            below = negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")
-            areas.append((below / 2).mean() / len(negatives))
-    return mean_of_defined(areas)
 
 
 def mean_of_defined(scores: Iterable[float]) -> float:
@@ -96,24 +87,11 @@ def mean_of_defined(scores: Iterable[float]) -> float:
     return float(np.mean(defined)) if defined else np.nan
 
 
-def default_metrics(outputs: Outputs, targets: F64, splits: list[Predictions]) -> dict[str, float]:
-    """Return the metrics that are reported for one output, by name, as means over the splits."""
-
-    def of_split(rows: I64, means: F64) -> dict[str, float]:
-        loss = float(squared_losses(outputs, targets[rows], means).mean())
-        if not outputs.classes:
-            return {"R²": r_squared(targets[rows], means), "mean squared error": loss}
-        labels = targets[rows, 0].astype(np.int64)
-        correct = accuracy(labels, means.argmax(axis=1))
-        return {"Brier score": loss, "AUC": auc(labels, means), "accuracy": correct}
-
-    by_split = [of_split(*split) for split in splits]
-    return {name: mean_of_defined(scores[name] for scores in by_split) for name in by_split[0]}
-
-
 def confusion_matrix(outputs: Outputs, targets: F64, splits: list[Predictions]) -> I64:
-    """Return the counts summed over the splits, with a row for each true class."""
+    """Return the counts of known classes over all the splits, with a row for each true class."""
     counts = np.zeros((outputs.n_values, outputs.n_values), np.int64)
     for rows, means in splits:
-        np.add.at(counts, (targets[rows, 0].astype(np.int64), means.argmax(axis=1)), 1)
+        truth = targets[rows, 0].astype(np.int64)
+        predicted = outputs.with_integer_labels().predictions(means)
+        np.add.at(counts, (truth[truth >= 0], predicted[truth >= 0]), 1)
     return counts

@@ -11,7 +11,7 @@ from fastbag.data.outputs import Outputs
 from fastbag.evaluation.curves import compute_error_curve
 from fastbag.evaluation.duplicates import count_duplicates
 from fastbag.evaluation.folds import Fold
-from fastbag.evaluation.metrics import Metric, accuracy, r_squared
+from fastbag.evaluation.metrics import Metric, Predictions, accuracy, r_squared
 from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.kernels.layout import F64, I64
 from fastbag.warning import warn
@@ -21,8 +21,10 @@ _HARMLESS_DUPLICATE_SHARE = 0.02
 
 def out_of_bag_results(
     fold: Fold, metric: Metric | None, n_jobs: int | None, quiet: bool = False
-) -> dict[str, Any]:
+) -> tuple[dict[str, Any], list[Predictions]]:
     """Return the out-of-bag score, error curve and predictions, by the names of their attributes.
+
+    Also return the predictions that were scored, as one split, or as none if there is no score.
 
     The score is `metric`, or by default accuracy or R². A score or a point of the curve is NaN if
     it would come from an unrepresentative part of the rows (see `out_of_bag_bias.py`). `quiet`
@@ -45,11 +47,25 @@ def out_of_bag_results(
     results = {"oob_score_": np.nan, "oob_error_curve_": curve}
     if bias.is_biased[-1] and not quiet:
         warn(f"oob_score_ is NaN, because {bias.explain(len(curve))}")
+    scored = []
     if is_scored.any() and not bias.is_biased[-1]:
-        results["oob_score_"] = _score(model.outputs, y[is_scored], means[is_scored], metric)
+        scored = [Predictions(np.flatnonzero(is_scored), means[is_scored])]
+        results["oob_score_"] = _score(model.outputs, y[is_scored], scored[0].means, metric)
     if model.outputs.classes:
-        return results | {"oob_decision_function_": model.outputs.stacked_probabilities(means)}
-    return results | {"oob_prediction_": model.outputs.predictions(means)}
+        results["oob_decision_function_"] = model.outputs.stacked_probabilities(means)
+    else:
+        results["oob_prediction_"] = model.outputs.predictions(means)
+    return results, scored
+
+
+def without_duplicates(predictions: Predictions, duplicates: I64) -> list[Predictions]:
+    """Return the predictions of the rows that have no duplicate, or none if those are a minority.
+
+    The other rows were predicted by members that had seen their duplicates.
+    """
+    is_single = np.bincount(duplicates)[duplicates[predictions.rows]] == 1
+    kept = Predictions(predictions.rows[is_single], predictions.means[is_single])
+    return [kept] if is_single.mean() >= 1 / 2 else []
 
 
 def warn_of_duplicates(duplicates: I64 | None) -> None:

@@ -53,10 +53,14 @@ class ValidationSplits:
         cluster is a group, or else a single row. In time, it is one of 20 consecutive blocks.
         """
         if self.in_time:
-            n_rows = sum(map(len, test_rows))
-            return np.arange(n_rows) * _BLOCKS_IN_TIME // n_rows
+            return blocks_in_time(sum(map(len, test_rows)))
         rows = np.concatenate(test_rows)
         return rows if self.groups is None else self.groups[rows]
+
+
+def blocks_in_time(n_rows: int) -> I64:
+    """Divide rows that are in time order into consecutive blocks, and return each row's block."""
+    return np.arange(n_rows) * _BLOCKS_IN_TIME // n_rows
 
 
 def is_forward_in_time(pairs: Pairs) -> bool:

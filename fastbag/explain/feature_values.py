@@ -11,6 +11,7 @@ from fastbag.data.columns.column import DURATION, NANOSECONDS, NUMBER, TIME, Col
 from fastbag.data.columns.normalisation import text_form
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, Array
+from fastbag.text import format_values
 
 _MISSING = "missing"
 _N_PERIODS = 5
@@ -75,12 +76,8 @@ def _levels(cells: Cells) -> Array:
 
 
 def _local_times(floats: F64, column: Column) -> Array:
-    """Return encoded times as text in the column's zone, in the coarsest unit that is exact."""
-    filled = np.nan_to_num(floats)
-    microseconds = np.rint(filled / 1000 + column.utc_offsets(filled) * 1e6).astype("m8[us]")
-    times = np.datetime64(column.offset, "s") + microseconds
-    unit = next(u for u in ("D", "m", "s", "us") if (times.astype(f"M8[{u}]") == times).all())
-    texts = np.char.replace(np.datetime_as_string(times, unit), "T", " ")  # type: ignore[call-overload]
+    """Return encoded times as text in the column's zone."""
+    texts = format_values(column.decode(np.nan_to_num(floats)))
     return np.where(np.isnan(floats), _MISSING, texts).astype(object)
 
 

@@ -10,9 +10,10 @@ rows, form one cluster.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,14 @@ from scipy import sparse
 from fastbag.data.arrays import EncodedX, readonly, slices
 from fastbag.data.features import as_kernel_matrix, take_encoded_rows
 from fastbag.data.nonzeros import as_csr
+from fastbag.data.schema import Schema
 from fastbag.evaluation.comparisons import clustered_mean
 from fastbag.evaluation.duplicates import merge_groups
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import as_value_vectors
+from fastbag.evaluation.new_rows import NewRows
 from fastbag.evaluation.out_of_bag_bias import measure_bias
+from fastbag.explain.importance_result import Importance
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.kernels.statistics import permutation as kernel
 from fastbag.kernels.statistics.permutation import Permutation, PermutationSums
@@ -34,109 +38,42 @@ from fastbag.model.boosted import BoostedMembers
 from fastbag.model.calibration import TemperatureScaling
 from fastbag.model.fitted import FittedModel
 from fastbag.model.linear_term import LinearTerm
+from fastbag.parallel.progress import Progress, report_nothing
 from fastbag.parallel.threads import map_threads, resolve_n_jobs
 
-COLUMNS_SHOWN = 25
 _MAX_CELLS = 1 << 22  # The limit on n_rows × n_columns × n_values in one chunk of rows.
 _CACHED_CELLS = 1 << 15  # The same for a block of rows that should fit in the CPU's cache.
+_MAX_CHUNK_ROWS = 1 << 14  # So that the progress bar moves.
 _SPARSE_CHUNK_ROWS = 64  # For sparse X, the time per row grows with the size of the chunk.
 _MIN_CLUSTERS, _MAX_CLUSTERS = 31, 1021
 _TRAVERSALS_PER_ROW = 4  # An estimate: one for the row itself, and the rest for permuted columns.
 _OUT_OF_BAG_VARIANCE_FACTOR = 1.5  # See `ImportanceSums`.
 
 
-class _ImportanceFields(NamedTuple):
-    mean: F64
-    standard_error: F64
+class ColumnGroups(NamedTuple):
+    """The sets of input columns that are permuted together: each column's set, and their names."""
 
+    of_column: I64
+    names: list[str]
 
-class Importance(_ImportanceFields):
-    """The permutation importance of each input column, with its standard error.
-
-    `oob_permutation_importance` returns it. It is a named tuple, and unpacks as
-    `mean, standard_error`.
-
-    Parameters
-    ----------
-    mean : ndarray of shape (n_columns,)
-        The importance of each column.
-    standard_error : ndarray of shape (n_columns,)
-        The standard error of each importance.
-
-    Attributes
-    ----------
-    mean : ndarray of shape (n_columns,)
-        How much the forest's error increases when each column is shuffled. It is about zero for a
-        column of noise, and can be negative.
-    standard_error : ndarray of shape (n_columns,)
-        The standard error of `mean` across rows, or across groups of related rows.
-    names : sequence of str
-        The names of the columns. It is empty in older pickles.
-    error : str
-        The name of the error that was measured: "mean squared error" or "Brier score". It is
-        "error" in older pickles.
-    subject : str
-        Whose error was measured: "the forest", "the model" with boosting, or "a tree" in older
-        pickles.
-    meaning : str
-        A phrase that describes the importances.
-    """
-
-    __module__ = "fastbag"  # Pickles refer to the class by its public name.
-    names: Sequence[str] = ()
-    error = "error"
-    subject = "a tree"
-
-    @property
-    def meaning(self) -> str:
-        """A phrase that describes the importances, for a heading or the label of an axis.
-
-        Returns
-        -------
-        str
-            For example, "rise in the forest's Brier score when a column is shuffled".
-        """
-        return f"rise in {self.subject}'s {self.error} when a column is shuffled"
-
-    def top(self, count: int) -> tuple[list[str], F64, F64]:
-        """Return the most important columns, in descending order of importance.
-
-        Parameters
-        ----------
-        count : int
-            The maximum number of columns to return.
-
-        Returns
-        -------
-        names : list of str
-            Their names. Columns without names are called "x0", "x1" and so on.
-        mean : ndarray of shape (len(names),)
-            Their importances.
-        standard_error : ndarray of shape (len(names),)
-            The standard errors of those importances.
-        """
-        order = np.argsort(-self.mean, kind="stable")[:count]
-        names = [self.names[column] if self.names else f"x{column}" for column in order]
-        return names, self.mean[order], self.standard_error[order]
-
-    def plot(self, ax: Any = None, *, top: int = COLUMNS_SHOWN) -> Any:
-        """Draw a bar chart of the importances, with error bars of two standard errors.
-
-        Parameters
-        ----------
-        ax : matplotlib.axes.Axes, default=None
-            The axes to draw on. By default, a new figure is created.
-        top : int, default=25
-            How many of the most important columns to show.
-
-        Returns
-        -------
-        matplotlib.axes.Axes
-            The axes that hold the chart.
-        """
-        from fastbag.plots.importance import plot_importance  # Matplotlib is slow to import.
-
-        return plot_importance(ax, *self.top(top), self.meaning)
+    @classmethod
+    def of(cls, schema: Schema, named: Any = None) -> "ColumnGroups":
+        """Read `column_groups`. Any other column is a set of its own, and all keep their order."""
+        names, named = schema.column_names(), {} if named is None else named
+        if not isinstance(named, Mapping) or any(np.ndim(c) != 1 for c in named.values()):
+            example = '{"size": ["height", "weight"]}'
+            raise ValueError(f"column_groups takes a dict of lists, such as {example}.")
+        positions = iter(schema.positions_of([c for columns in named.values() for c in columns]))
+        firsts = np.arange(len(names))
+        for name, columns in named.items():
+            if not (members := list(islice(positions, len(columns)))):
+                raise ValueError(f'The group "{name}" has no columns.')
+            firsts[members], names[min(members)] = min(members), str(name)
+        kept, of_column = np.unique(firsts, return_inverse=True)
+        names = [names[first] for first in kept]
+        if clashes := [name for name in named if names.count(str(name)) > 1]:
+            raise ValueError(f'The group "{clashes[0]}" has the name of a column outside it.')
+        return cls(of_column, names)
 
 
 class ImportanceSums:
@@ -149,31 +86,35 @@ class ImportanceSums:
     benchmarks/validation.py. The standard error allows for this.
     """
 
-    def __init__(self, model: FittedModel) -> None:
-        self._schema, self._outputs = model.schema, model.outputs
+    def __init__(self, model: FittedModel, column_groups: ColumnGroups | None = None) -> None:
+        self._groups, self._outputs = column_groups or ColumnGroups.of(model.schema), model.outputs
         self._is_forest = model.forest is not None and model.blend is None
-        n_clusters = np.clip(_MAX_CELLS // model.schema.n_columns, _MIN_CLUSTERS, _MAX_CLUSTERS)
-        self._sums = np.zeros((n_clusters, model.schema.n_columns))
-        self._counts = np.zeros(n_clusters)
+        n_groups = len(self._groups.names)
+        n_clusters = np.clip(_MAX_CELLS // n_groups, _MIN_CLUSTERS, _MAX_CLUSTERS)
+        self._sums, self._counts = np.zeros((n_clusters, n_groups)), np.zeros(n_clusters)
         self._variance_factor = 1.0
 
-    def add(self, fold: Fold, clusters: I64, n_jobs: int | None) -> None:
+    def add(
+        self, fold: Fold, clusters: I64, n_jobs: int | None, report: Progress = report_nothing
+    ) -> None:
         """Add the scored rows of a fold. `clusters` numbers the cluster of each row of X."""
         X, rows, n_clusters = as_kernel_matrix(fold.X), fold.scored_rows, len(self._counts)
         donors = np.random.default_rng([fold.model.seed, SHUFFLE_STREAM]).permutation(rows)
         others, factors = np.full(fold.X.shape[1], -1), np.zeros(fold.X.shape[1])
         for feature, difference in fold.model.schema.differences().items():
             others[feature], factors[feature] = difference.other, difference.factor
-        for chunk, columns, sources in _chunks(fold, rows, donors):
-            arrays = sources, others, factors, rows[chunk], donors[chunk]
+        sources = fold.model.schema.feature_sources()
+        for chunk, groups, indices in _chunks(fold, rows, donors, self._groups):
+            arrays = sources, others, factors, indices, rows[chunk], donors[chunk]
             permutation = Permutation(X, *map(readonly, arrays))
             scored, increases = _loss_increases(fold, permutation, n_jobs)
             merged = clusters[scored] % n_clusters
             present, codes = np.unique(merged, return_inverse=True)
             entries = np.ones(len(scored)), (codes, np.arange(len(scored)))
             indicator = sparse.csr_array(entries, shape=(len(present), len(scored)))
-            self._sums[np.ix_(present, columns)] += (indicator @ increases)[:, : len(columns)]
+            self._sums[np.ix_(present, groups)] += (indicator @ increases)[:, : len(groups)]
             self._counts += np.bincount(merged, minlength=n_clusters)
+            report(chunk.stop - chunk.start)
         self._variance_factor = _OUT_OF_BAG_VARIANCE_FACTOR if fold.out_of_bag else 1.0
 
     def importance(self) -> Importance:
@@ -183,45 +124,69 @@ class ImportanceSums:
         sums = self._sums / self._outputs.error_divisor
         mean, standard_error = clustered_mean(sums, self._counts)
         importance = Importance(mean, standard_error * np.sqrt(self._variance_factor))
-        importance.names = self._schema.feature_names()[: self._schema.n_columns]
+        importance.names = self._groups.names
         importance.error = "Brier score" if self._outputs.classes else "mean squared error"
         importance.subject = "the forest" if self._is_forest else "the model"
         return importance
 
 
-def out_of_bag_importance(fold: Fold, n_jobs: int | None) -> Importance:
+def out_of_bag_importance(
+    fold: Fold,
+    n_jobs: int | None,
+    column_groups: ColumnGroups | None = None,
+    report: Progress = report_nothing,
+) -> Importance:
     """Return the importances on an out-of-bag fold. Raise if its rows are a biased sample."""
     model = fold.model
     bias = measure_bias(model, fold.targets, fold.scored_rows)
     if bias.is_skewed[-1]:
         raise ValueError(f"Importances would mislead, because {bias.explain(len(model.members))}")
-    groups, sums = merge_groups(model.groups, fold.duplicates), ImportanceSums(model)
-    sums.add(fold, np.arange(len(fold.targets)) if groups is None else groups, n_jobs)
+    groups, sums = merge_groups(model.groups, fold.duplicates), ImportanceSums(model, column_groups)
+    sums.add(fold, np.arange(len(fold.targets)) if groups is None else groups, n_jobs, report)
     return sums.importance()
 
 
-def _chunks(fold: Fold, rows: I64, donors: I64) -> Iterator[tuple[slice, I64, I64]]:
+def held_out_importance(
+    model: FittedModel,
+    rows: NewRows,
+    n_jobs: int | None,
+    column_groups: ColumnGroups,
+    report: Progress,
+) -> Importance:
+    """Return the importances on new rows."""
+    if len(rows.targets) < 2:
+        raise ValueError("Permutation importance needs at least two rows to shuffle.")
+    sums = ImportanceSums(model, column_groups)
+    fold = Fold(model, rows.X, rows.targets, np.arange(len(rows.targets)))
+    sums.add(fold, rows.clusters, n_jobs, report)
+    return sums.importance()
+
+
+def _chunks(
+    fold: Fold, rows: I64, donors: I64, groups: ColumnGroups
+) -> Iterator[tuple[slice, I64, I64]]:
     """Divide the rows into chunks that fit in memory.
 
     `donors` has, for each row, the row from which it takes the value of a permuted column.
 
-    Yield a slice of `rows`, the input columns whose permutation can change those rows, and for each
-    feature the index of its column among these. In wide sparse X, most columns are zero in all of a
+    Yield a slice of `rows`, the groups whose permutation can change those rows, and for each input
+    column the index of its group among these. In wide sparse X, most columns are zero in all of a
     chunk's rows and donors. They share one extra index, whose results are discarded.
     """
-    schema, n_values = fold.model.schema, fold.model.outputs.n_values
+    n_groups, n_values = len(groups.names), fold.model.outputs.n_values
     X = as_csr(fold.X) if sparse.issparse(fold.X) else None
-    if X is None or 2 * _SPARSE_CHUNK_ROWS * X.nnz > X.shape[0] * schema.n_columns:
-        for chunk in slices(len(rows), max(_MAX_CELLS // (schema.n_columns * n_values), 1)):
-            yield chunk, np.arange(schema.n_columns), schema.feature_sources()
+    if X is None or 2 * _SPARSE_CHUNK_ROWS * X.nnz > X.shape[0] * n_groups:
+        size = np.clip(_MAX_CELLS // (n_groups * n_values), 1, _MAX_CHUNK_ROWS)
+        for chunk in slices(len(rows), int(size)):
+            yield chunk, np.arange(n_groups), groups.of_column
         return
     # Each row adds its own and its donor's columns, so a chunk's memory is quadratic in its rows.
     max_rows = math.isqrt(_MAX_CELLS // (2 * (X.nnz // X.shape[0] + 1) * n_values)) + 1
     for chunk in slices(len(rows), min(_SPARSE_CHUNK_ROWS, max_rows)):
-        columns = np.unique(X[np.append(rows[chunk], donors[chunk])].indices)
-        sources = np.full(schema.n_columns, len(columns))
-        sources[columns] = np.arange(len(columns))
-        yield chunk, columns, sources
+        present = np.unique(groups.of_column[X[np.append(rows[chunk], donors[chunk])].indices])
+        indices = np.full(n_groups, len(present))
+        indices[present] = np.arange(len(present))
+        yield chunk, present, indices if n_groups == X.shape[1] else indices[groups.of_column]
 
 
 def _loss_increases(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
@@ -280,7 +245,7 @@ def _sum_by_halves(fold: Fold, chunk: Permutation, n_jobs: int | None) -> tuple[
     Each array has a first axis of length 2, for the even-numbered and the odd-numbered members.
     """
     members = fold.model.members
-    n_rows, n_columns, n_values = len(chunk.rows), int(chunk.sources.max()) + 1, members.n_values
+    n_rows, n_columns, n_values = len(chunk.rows), int(chunk.groups.max()) + 1, members.n_values
     counts, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, n_values))
     changes = np.zeros((2, n_rows, n_columns, n_values))
 
@@ -318,5 +283,5 @@ def _add_linear_term(
         for rows in (block.rows, block.donors)
     )
     sums.predictions[positions] += term.intercepts + own.sum(axis=1)
-    for index, column in enumerate(block.sources[term.features]):
+    for index, column in enumerate(block.groups[block.sources[term.features]]):
         sums.changes[positions, column] += donated[:, index] - own[:, index]

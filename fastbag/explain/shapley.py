@@ -11,7 +11,6 @@ In a linear term, whose features are centred, a feature's value is simply its ow
 
 import functools
 import math
-from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -23,6 +22,7 @@ from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_zeros
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
+from fastbag.parallel.progress import Progress, report_nothing
 from fastbag.parallel.threads import map_threads, new_cancel_flag, resolve_n_jobs
 
 _BLOCK_ROWS = 256  # Chosen on benchmarks/test_explaining.py.
@@ -43,7 +43,7 @@ def shap_values(
     model: FittedModel,
     X: EncodedX,
     n_jobs: int | None,
-    report: Callable[[int], object] = lambda n_rows: None,
+    report: Progress = report_nothing,
 ) -> F64:
     """Return the SHAP values, with the shape (n_rows, n_columns, n_values).
 
@@ -89,7 +89,7 @@ def _explain_block(model: FittedModel, forest: Forest, X: F64, max_points: int, 
     max_nodes = np.diff(forest.starts).max()
     subtrees = Subtrees(np.empty(max_nodes), np.empty(max_nodes, bool))
     path = allocate_path(int(forest.depths.max()), max_points, n_features, n_rows)
-    is_binary = model.outputs.class_ends.tolist() == [2]
+    is_binary = model.outputs.is_binary
     for index, depth in enumerate(forest.depths.tolist()):
         arrays = forest.traversal_arrays(slice(index, index + 1))
         passes = _quadrature(_count_points(depth, n_players))

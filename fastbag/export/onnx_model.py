@@ -67,11 +67,14 @@ def _split_by_output(graph: Graph, probabilities: str, outputs: Outputs) -> list
 
 
 def _labels(graph: Graph, means: str, outputs: Outputs) -> tuple[str, Any]:
-    """Return the (n_rows, n_outputs) labels of the most probable classes, and their dtype."""
+    """Return the (n_rows, n_outputs) predicted labels, and their dtype."""
     labels = np.array(outputs.class_labels())
     if labels.dtype.kind not in "biufU" or outputs.classes[0].dtype.kind in "mM":
         raise ValueError("ONNX takes class labels that are numbers or text.")
     labels = labels.astype(object) if labels.dtype.kind == "U" else labels
     best = [graph("ArgMax", part, axis=1) for part in _split_by_output(graph, means, outputs)]
+    if outputs.threshold is not None:
+        positive = graph("Slice", means, [1], [2], [1])
+        best = [graph.as_int64(graph("GreaterOrEqual", positive, outputs.threshold))]
     indices = graph("Add", graph("Concat", *best, axis=1), outputs.class_starts.astype(np.int64))
     return graph("Gather", labels, indices), labels.dtype

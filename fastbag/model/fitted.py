@@ -15,12 +15,13 @@ import numpy as np
 
 from fastbag.data.arrays import EncodedX, slices
 from fastbag.data.dataset import Dataset
-from fastbag.data.outputs import Outputs
+from fastbag.data.outputs import Outputs, check_threshold
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.bags import BagSampler, EnsembleBags
 from fastbag.model.boosted import CompiledMembers
 from fastbag.model.calibration import Calibration, LinearCalibration
+from fastbag.model.fit_records import TrainingSummary, ValidationScores
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
@@ -58,6 +59,9 @@ class FittedModel:
         The training rows of weight zero. They count in no score, interval or importance.
     blend
         Bagged boosting that is blended with the `members`, which get the rest of the weight.
+    summary, validation
+        Statistics of the training rows, and the scores that the fit estimated if it estimated any.
+        Models of earlier releases have no summary.
     """
 
     schema: Schema
@@ -74,6 +78,8 @@ class FittedModel:
     saw_float32: bool = False
     zero_weight_rows: I64 = field(default_factory=lambda: np.empty(0, np.int64))
     blend: Component | None = None
+    summary: TrainingSummary | None = None
+    validation: ValidationScores | None = None
 
     @classmethod
     def of_trees(cls, schema: Schema, outputs: Outputs, trees: Forest, seed: int) -> "FittedModel":
@@ -114,6 +120,15 @@ class FittedModel:
         members, _, row_bags = component
         return replace(self, members=members, row_bags=row_bags, blend=None, calibration=None)
 
+    def with_threshold(self, threshold: float | None) -> "FittedModel":
+        """Return the model with another threshold, less the scores that described the old one."""
+        if threshold == self.outputs.threshold:
+            return self
+        check_threshold(threshold, self.outputs)
+        outputs = replace(self.outputs, threshold=None if threshold is None else float(threshold))
+        validation = self.validation and self.validation.of_probabilities()
+        return replace(self, outputs=outputs, validation=validation)
+
     def was_fitted_on(self, dataset: Dataset) -> bool:
         """Return whether all members were fitted on these rows, judging by y and their number."""
         same_size = self.row_bags.row_counts() == {dataset.n_rows}
@@ -137,6 +152,7 @@ class FittedModel:
             feature_bags=self.feature_bags.first(count),
             out_of_bag={},
             quantiles=None,
+            validation=None,
         )
 
     def tree(self, index: int) -> "FittedModel":
@@ -149,7 +165,8 @@ class FittedModel:
         schema, columns = self.schema, self.feature_bags.indices(index)
         if not np.array_equal(columns, np.arange(schema.n_features)):
             tree, schema = tree.for_columns(columns), schema.take(columns.tolist())
-        return FittedModel.of_trees(schema, self.outputs.with_integer_labels(), tree, self.seed)
+        outputs = replace(self.outputs.with_integer_labels(), threshold=None)
+        return FittedModel.of_trees(schema, outputs, tree, self.seed)
 
     def feature_importances(self) -> F64:
         """Return each input column's mean decrease in impurity, with its derived features'."""

@@ -9,16 +9,22 @@ from contextlib import contextmanager
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+Progress = Callable[[int], object]  # Told how many more units, such as trees or rows, are finished.
+
+
+def report_nothing(count: int) -> None:
+    """The `Progress` of work that shows none."""
+
 
 @contextmanager
-def progress_bar(total: int | None, unit: str, verbose: int) -> Iterator[Callable[[int], None]]:
+def progress_bar(total: int | None, unit: str, verbose: int) -> Iterator[Progress]:
     """Yield a function that any thread may call with the number of units that it has finished.
 
     Under `verbose`, a bar appears if standard error is a terminal or a Jupyter notebook, so that it
     does not clutter log files. Log messages are printed above the bar.
     """
     if not verbose:
-        yield lambda count: None
+        yield report_nothing
         return
     lock = threading.Lock()
     in_notebook = type(sys.stderr).__module__.startswith("ipykernel")

@@ -19,7 +19,7 @@ from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
 from fastbag.files import atomic_write
 from fastbag.kernels.layout import Array
-from fastbag.text import printable
+from fastbag.text import printable, truncate
 
 _MAX_LINE_LENGTH = 90
 _LOG_AXIS_RATIO = 10  # An axis is logarithmic if the numbers of trees span this factor.
@@ -47,10 +47,6 @@ def fonts_for(texts: Sequence[str]) -> tuple[list[str], set[int]]:
     return families, missing
 
 
-def truncate(text: str, max_length: int) -> str:
-    return text if len(text) <= max_length else text[: max_length - 1] + "…"
-
-
 def new_figure(size: tuple[float, float]) -> Figure:
     """Return an empty pyplot figure."""
     from matplotlib import pyplot  # Imported late, because it selects a GUI backend.
@@ -76,6 +72,13 @@ def styled_axes(axes: Axes | None, size: tuple[float, float]) -> Iterator[Axes]:
         yield axes
         axes.spines[["top", "right"]].set_visible(False)
         _make_texts_drawable(axes)
+
+
+def styled_colorbar(axes: Axes, mappable: Any, label: str) -> Any:
+    """Add a colour bar beside some axes, with a label that may come from a user's data."""
+    bar = axes.figure.colorbar(mappable, ax=axes, label=label)
+    _make_texts_drawable(bar.ax)
+    return bar
 
 
 def _escapes(code_points: set[int]) -> dict[int, str]:

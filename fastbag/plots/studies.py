@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from fastbag.evaluation.ranks import LEVEL, FriedmanTest
 from fastbag.kernels.layout import F64
-from fastbag.plots.drawing import scale_for_trees, styled_axes, truncate
-from fastbag.text import counted, format_p_value
+from fastbag.plots.drawing import scale_for_trees, styled_axes
+from fastbag.text import counted, format_p_value, truncate
 
 MAX_CURVES, _MAX_SETTINGS = 8, 20
 CURVES_SIZE = (9.5, 4.8)

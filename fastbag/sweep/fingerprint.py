@@ -120,6 +120,8 @@ def _settings_keys(
         assert isinstance(learner, SklearnLearner)
         learner_key = {"template": learner.template, "fit_params": learner.fit_params}
     sampling_key = _non_defaults(vars(sampling), _SAMPLING_DEFAULTS)
+    if settings.threshold is not None:
+        sampling_key["threshold"] = settings.threshold
     sampling_key["n_members"] = sampling.n_members if include_nested else 0
     sampling_key["seed"] = sampling.seed if settings.is_seeded else 0
     return learner_key, sampling_key

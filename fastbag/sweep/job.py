@@ -106,10 +106,11 @@ class Sweep:
         """Return whether a group can be fitted and scored without calling its estimator's `fit`.
 
         The swept model must be bare or end a plain pipeline, and must override no method. Its
-        only fit parameters may be `sample_weight` and `groups`, without metadata routing.
+        only fit parameters may be `sample_weight` and `groups`, without metadata routing. It must
+        not choose a threshold, since that would differ for each candidate.
         """
-        estimator = group.estimator
-        if not wrappers.is_plain_model(wrappers.split_pipeline(estimator)[1]):
+        estimator, model = group.estimator, wrappers.split_pipeline(group.estimator)[1]
+        if not wrappers.is_plain_model(model) or wrappers.chooses_threshold(model):
             return False
         prefix = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
         routing = self.sklearn_config["enable_metadata_routing"] and not self.out_of_bag

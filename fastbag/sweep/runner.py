@@ -3,13 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from fastbag.parallel.progress import progress_bar
+from fastbag.parallel.progress import Progress, progress_bar
 from fastbag.sweep.checkpoint import Checkpoint
 from fastbag.sweep.execution import JobRunner, KeptMembers, Task, run_tasks
 from fastbag.sweep.job import Job, Outcome, Outcomes, Sweep
 from fastbag.sweep.migration import migrate_checkpoint
 from fastbag.sweep.stored_fit import StoredFit, combine_fits, find_candidates
-from fastbag.training.settings import Report
 
 
 def run_jobs(
@@ -39,7 +38,9 @@ def run_jobs(
 class _ResumedSweep:
     """Runs what a checkpoint lacks, and stores that. `checkpoint.py` explains the checks."""
 
-    def __init__(self, runner: JobRunner, folder: Path, outcomes: Outcomes, report: Report) -> None:
+    def __init__(
+        self, runner: JobRunner, folder: Path, outcomes: Outcomes, report: Progress
+    ) -> None:
         self._runner, self._outcomes, self._report = runner, outcomes, report
         self._sweep, self._checkpoint = runner.sweep, Checkpoint(folder, runner.sweep)
         self._stored: dict[Job, list[StoredFit]] = {}

@@ -327,8 +327,9 @@ class SweepCV(SweepReportMixin, GridSearchCV):
             for group in candidate_groups
         ):
             raise ValueError(
-                'cv="oob" cannot score a pipeline, wrapper or subclass: what it adds would be '
-                "fitted on the rows that are scored, and leak their targets. Use cross-validation."
+                'cv="oob" cannot score a pipeline, wrapper or subclass, or a threshold that a '
+                "scorer chooses: what it adds would be fitted on the rows that are scored, and "
+                "leak their targets. Use cross-validation."
             )
         return sweep
 

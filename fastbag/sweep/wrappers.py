@@ -75,6 +75,11 @@ def is_plain_model(model: Any) -> bool:
     )
 
 
+def chooses_threshold(model: Any) -> bool:
+    """Return whether a model chooses its threshold on its out-of-bag rows."""
+    return isinstance(getattr(model, "threshold", None), str)
+
+
 def route_to_model(estimator: Any, params: Params, groups: Any, out_of_bag: bool) -> Params:
     """Return the fit parameters with `sample_weight` and `groups` addressed to the final model.
 
@@ -91,6 +96,7 @@ def route_to_model(estimator: Any, params: Params, groups: Any, out_of_bag: bool
     if not isinstance(model, BaggedEnsemble) or (routing and not out_of_bag):
         return params
     routed = {prefix + name if name == "sample_weight" else name: params[name] for name in params}
-    if groups is not None and (out_of_bag or model.oob_score or getattr(model, "quantiles", False)):
+    is_scored = out_of_bag or model.oob_score or chooses_threshold(model)
+    if groups is not None and (is_scored or getattr(model, "quantiles", False)):
         routed[prefix + "groups"] = groups
     return routed

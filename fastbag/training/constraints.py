@@ -1,11 +1,25 @@
 """Refuse monotonic constraints where they would not hold for all that the model predicts."""
 
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastbag.data.columns.column import TEXT
 from fastbag.data.schema import Schema
+
+
+def by_position(constraints: Any, schema: Schema) -> Any:
+    """Turn a dict of constraints by column into a list. Any other form is returned as it is."""
+    if not isinstance(constraints, Mapping):
+        return constraints
+    directions = [0] * schema.n_columns
+    for column, position in zip(constraints, schema.positions_of(list(constraints)), strict=True):
+        if not (isinstance(direction := constraints[column], Real) and direction in (-1, 0, 1)):
+            raise ValueError(f'monotonic_cst takes -1, 0 or 1, but "{column}" has {direction!r}.')
+        directions[position] = int(float(direction))
+    return directions
 
 
 def check_constraints(constraints: Any, schema: Schema, quantiles: bool) -> None:
@@ -38,5 +52,6 @@ def check_earlier_trees(constraints: Any, earlier: Any, schema: Schema) -> None:
 
 def _as_directions(constraints: Any, schema: Schema) -> Any:
     """Return the constraints as an array. Malformed ones are left for the learner to refuse."""
+    constraints = by_position(constraints, schema)
     is_list = np.shape(constraints) == (schema.n_columns,)
     return np.asarray(constraints) if is_list else np.zeros(1)

@@ -8,6 +8,7 @@ from fastbag.kernels.criteria.summary import ABSOLUTE_ERROR, POISSON, Criterion
 from fastbag.kernels.layout import F64, I32
 from fastbag.model.criteria import CRITERIA, is_criterion
 from fastbag.model.tree_settings import TreeSettings
+from fastbag.training.constraints import by_position
 
 
 def criterion_for(settings: TreeSettings, dataset: Dataset) -> Criterion:
@@ -48,7 +49,7 @@ def monotonic_directions(constraints: ArrayLike | None, dataset: Dataset) -> F64
     """
     if constraints is None:
         return np.empty(0)
-    outputs, directions = dataset.outputs, np.asarray(constraints)
+    outputs, directions = dataset.outputs, np.asarray(by_position(constraints, dataset.schema))
     if outputs.n_outputs > 1:
         raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
     if outputs.n_values > 2:

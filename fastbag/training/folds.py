@@ -13,10 +13,11 @@ from fastbag.evaluation.folds import Fold
 from fastbag.kernels.layout import I64
 from fastbag.model.bags import BagSampler, EnsembleBags
 from fastbag.model.fitted import FittedModel
+from fastbag.parallel.progress import report_nothing
 from fastbag.training.derived_columns import training_matrix
 from fastbag.training.rare_levels import without_singletons
 from fastbag.training.sampling import Sampling
-from fastbag.training.settings import Learner, report_nothing
+from fastbag.training.settings import Learner
 
 _N_REFIT_FOLDS = 5
 # Only 5% of bootstrap samples leave out all of three duplicates, which gives too few trees.

@@ -13,6 +13,7 @@ from fastbag.data.dataset import Dataset
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.memory import n_jobs_within_memory
+from fastbag.parallel.progress import Progress
 from fastbag.parallel.threads import map_threads, new_cancel_flag, resolve_n_jobs
 from fastbag.parallel.workers import count_workers, map_workers, uses_workers
 from fastbag.training.choose_grower import can_use_gini_grower, is_gini_grower_faster
@@ -21,7 +22,6 @@ from fastbag.training.criteria import criterion_for
 from fastbag.training.grow_job import GrowJob
 from fastbag.training.grower import Grower
 from fastbag.training.sampling import Sampling
-from fastbag.training.settings import Report
 from fastbag.training.weights import class_weights, combine_weights
 
 _MAX_STEPS_PER_BATCH = 40_000_000  # Enough to make a batch's Python overhead negligible.
@@ -52,7 +52,7 @@ class TreeLearner:
         sampling: Sampling,
         members: slice,
         n_jobs: int | None,
-        report: Report,
+        report: Progress,
     ) -> Forest:
         settings = self.settings
         criterion = criterion_for(settings, dataset)
@@ -93,7 +93,7 @@ def _schedule(trees: slice, steps: int, max_size: int, n_jobs: int) -> list[slic
     return batches
 
 
-def _grow_on_threads(job: GrowJob, trees: slice, n_jobs: int | None, report: Report) -> Forest:
+def _grow_on_threads(job: GrowJob, trees: slice, n_jobs: int | None, report: Progress) -> Forest:
     n_trees, n_jobs, steps = trees.stop - trees.start, resolve_n_jobs(n_jobs), _steps_per_tree(job)
     collector, cancel, this_thread = ForestCollector(trees), new_cancel_flag(), threading.local()
     if n_jobs > 1 and steps > _SMALL_TREE_STEPS:
@@ -110,7 +110,7 @@ def _grow_on_threads(job: GrowJob, trees: slice, n_jobs: int | None, report: Rep
     return collector.forest(n_jobs)
 
 
-def _grow_on_workers(job: GrowJob, trees: slice, n_jobs: int | None, report: Report) -> Forest:
+def _grow_on_workers(job: GrowJob, trees: slice, n_jobs: int | None, report: Progress) -> Forest:
     share = math.ceil((trees.stop - trees.start) / count_workers(n_jobs))
     size = min(_BATCHES_PER_TASK * _max_batch_size(job, _steps_per_tree(job)), share)
     batches, collector = slices(trees.stop, size, trees.start), ForestCollector(trees)

@@ -12,13 +12,8 @@ from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.evaluation.metrics import Metric
 from fastbag.model.members import Members
+from fastbag.parallel.progress import Progress
 from fastbag.training.sampling import Sampling, SamplingSettings
-
-Report = Callable[[int], Any]  # Told how many more members have been fitted.
-
-
-def report_nothing(count: int) -> None:
-    """The `Report` for a fit that shows no progress."""
 
 
 class Learner(Protocol):
@@ -40,7 +35,7 @@ class Learner(Protocol):
         sampling: Sampling,
         members: slice,
         n_jobs: int | None,
-        report: Report,
+        report: Progress,
     ) -> Members:
         """Fit the members with these indices, calling `report` with the number just finished."""
 
@@ -55,6 +50,7 @@ class FitSettings:
     oob_score: bool = False
     oob_metric: Callable[[Outputs], Metric] | None = None  # None means R² or accuracy.
     quantiles: bool = False
+    threshold: float | str | None = None  # A scorer's name has it chosen out of bag.
     n_jobs: int | None = None
     verbose: int = 0
     is_seeded: bool = True  # If not, the seed was drawn at random, and any other would do.

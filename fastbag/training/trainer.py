@@ -5,25 +5,32 @@ from functools import cached_property
 
 import numpy as np
 
+from fastbag.data.outputs import check_threshold
 from fastbag.evaluation import conformal
 from fastbag.evaluation.duplicates import find_duplicates, merge_groups
 from fastbag.evaluation.folds import Fold
-from fastbag.evaluation.out_of_bag import out_of_bag_results, warn_of_duplicates
+from fastbag.evaluation.metrics import Predictions
+from fastbag.evaluation.out_of_bag import out_of_bag_results, warn_of_duplicates, without_duplicates
+from fastbag.evaluation.out_of_bag_bias import measure_bias
+from fastbag.evaluation.splits import ValidationSplits
+from fastbag.evaluation.validation_scores import with_validation_scores
+from fastbag.kernels.layout import I64
 from fastbag.model.bags import BagSampler, EnsembleBags
 from fastbag.model.boosted import BoostedMembers
+from fastbag.model.fit_records import TrainingSummary
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
-from fastbag.parallel.progress import progress_bar
+from fastbag.parallel.progress import Progress, progress_bar, report_nothing
 from fastbag.training import folds
 from fastbag.training.boosting.learner import score_calibration
-from fastbag.training.constraints import check_constraints
+from fastbag.training.constraints import by_position, check_constraints
 from fastbag.training.derived_columns import with_derived
 from fastbag.training.quantile_index import build_quantile_index
 from fastbag.training.rare_levels import with_common_levels
 from fastbag.training.sampling import Sampling, plan_sampling
-from fastbag.training.settings import FitSettings, Report, report_nothing
+from fastbag.training.settings import FitSettings
 from fastbag.training.training_set import TrainingSet
 from fastbag.training.warm_start import align_derived_columns
 from fastbag.warning import warn
@@ -66,6 +73,11 @@ class Trainer:
             return True
         return self.sampling.rows.is_subsample
 
+    @property
+    def _given_threshold(self) -> float | None:
+        threshold = self.settings.threshold
+        return None if threshold is None or isinstance(threshold, str) else float(threshold)
+
     def train(self) -> FittedModel:
         """Return the finished model."""
         return self.finish(self.fit_model())
@@ -82,7 +94,7 @@ class Trainer:
             return self.assemble(self.fit_members(new, settings.n_jobs, report))
 
     def fit_members(
-        self, members: slice, n_jobs: int | None, report: Report = report_nothing
+        self, members: slice, n_jobs: int | None, report: Progress = report_nothing
     ) -> Members:
         """Fit the members with these indices. Each is the same whichever others are fitted."""
         return self.settings.learner.fit(self.dataset, self.sampling, members, n_jobs, report)
@@ -101,7 +113,7 @@ class Trainer:
         has_scores = isinstance(members, BoostedMembers) and dataset.outputs.classes
         return FittedModel(
             schema=dataset.schema,
-            outputs=dataset.outputs,
+            outputs=replace(dataset.outputs, threshold=self._given_threshold),
             members=members,
             seed=sampling.seed,
             row_bags=rows.with_part(new, sampling.rows),
@@ -113,25 +125,64 @@ class Trainer:
         )
 
     def finish(self, model: FittedModel) -> FittedModel:
-        """Return the model with exactly the out-of-bag results and quantiles that are asked for."""
+        """Return the model with exactly the threshold, scores and quantiles that are asked for."""
         settings, dataset = self.settings, self.dataset
-        results = {}
+        summary = TrainingSummary.of(dataset, self.rows.weighted_rows)
+        summary = summary.after(self.previous.summary if self.previous else None)
+        model = model.with_threshold(self._given_threshold)
+        model = replace(model, summary=summary, out_of_bag={}, validation=None)
         index = model.quantiles if settings.quantiles else None
         needs_index = settings.quantiles and index is None
+        chooses_threshold = isinstance(settings.threshold, str)
         duplicates = None  # Folds keep them together.
-        if (settings.oob_score or needs_index) and not settings.sampling.n_folds:
+        if (
+            settings.oob_score or needs_index or chooses_threshold
+        ) and not settings.sampling.n_folds:
             duplicates = folds.duplicates_drawn_apart(model, dataset)
-        if settings.oob_score:  # As in scikit-learn, a row's duplicates may be in the bag.
-            outputs = dataset.outputs.with_integer_labels()
-            metric = settings.oob_metric(outputs) if settings.oob_metric else None
-            fold = folds.out_of_bag_fold(model, dataset)
-            # With fewer members than folds, some rows are never out of bag. That is by design.
-            quiet = settings.sampling.n_folds > 0
-            results = out_of_bag_results(fold, metric, settings.n_jobs, quiet)
-            warn_of_duplicates(duplicates)
+        if chooses_threshold:
+            model = self._with_chosen_threshold(model, duplicates)
+        if settings.oob_score:
+            model = self._with_out_of_bag_results(model, duplicates)
         if needs_index:
             index = self._calibrated_index(folds.out_of_bag_fold(model, dataset, duplicates))
-        return replace(model, out_of_bag=results, quantiles=index)
+        return replace(model, quantiles=index)
+
+    def _with_chosen_threshold(self, model: FittedModel, duplicates: I64 | None) -> FittedModel:
+        settings, dataset, n_jobs = self.settings, self.dataset, self.settings.n_jobs
+        fold = folds.out_of_bag_fold(model, dataset, duplicates)
+        if folds.needs_refit(fold):
+            fold = folds.refitted_fold(fold, dataset, settings.learner, self.sampling, n_jobs)
+        bias = measure_bias(fold.model, fold.targets, fold.scored_rows)
+        if bias.is_biased[-1]:
+            cause = bias.explain(len(model.members))
+            raise ValueError(f'threshold="{settings.threshold}" cannot be chosen, because {cause}')
+        predictions = Predictions.of(fold.scored_rows, fold.means(n_jobs)[fold.scored_rows])
+        splits = ValidationSplits([], [], "out-of-bag rows", merge_groups(model.groups, duplicates))
+        return with_validation_scores(
+            model, dataset, splits, [predictions],
+            threshold=settings.threshold, weights=self.rows.weights,
+        )  # fmt: skip
+
+    def _with_out_of_bag_results(self, model: FittedModel, duplicates: I64 | None) -> FittedModel:
+        """Add the attributes, in which a row's duplicates may be in the bag as in scikit-learn."""
+        settings, method = self.settings, "out-of-bag rows"
+        outputs = model.outputs.with_integer_labels()
+        metric = settings.oob_metric(outputs) if settings.oob_metric else None
+        # With fewer members than folds, some rows are never out of bag. That is by design.
+        quiet = settings.sampling.n_folds > 0
+        fold = folds.out_of_bag_fold(model, self.dataset)
+        results, scored = out_of_bag_results(fold, metric, settings.n_jobs, quiet)
+        warn_of_duplicates(duplicates)
+        model = replace(model, out_of_bag=results)
+        if model.validation:  # The choice of the threshold has already scored it.
+            return model
+        if scored and duplicates is not None:
+            scored, method = (
+                without_duplicates(scored[0], duplicates),
+                f"{method} without duplicates",
+            )
+        splits = ValidationSplits([], [], method, model.groups)
+        return with_validation_scores(model, self.dataset, splits, scored)
 
     def quantile_index(self, model: FittedModel) -> QuantileIndex:
         """Return the training targets in each leaf of a model. Its intervals are not calibrated."""
@@ -155,6 +206,13 @@ class Trainer:
                 "Out of bag estimation only available if bootstrap=True, or if max_samples leaves "
                 "rows out."
             )
+        check_threshold(settings.threshold, self.dataset.outputs)
+        chooses_threshold = isinstance(settings.threshold, str)
+        if chooses_threshold and not (settings.sampling.n_folds or self.leaves_rows_out):
+            raise ValueError(
+                f'threshold="{settings.threshold}" is chosen on out-of-bag rows, so it needs '
+                "bootstrap=True, or max_samples that leaves rows out."
+            )
         if settings.quantiles and engine != Forest.engine:
             raise ValueError("quantiles=True needs the compiled trees.")
         if previous is None:
@@ -166,6 +224,8 @@ class Trainer:
             )
         if (settings.oob_score or settings.quantiles) and not previous.was_fitted_on(self.dataset):
             raise ValueError("oob_score and quantiles need warm starts on the same rows and y.")
+        if chooses_threshold and not previous.was_fitted_on(self.dataset):
+            raise ValueError("Choosing a threshold needs warm starts on the same rows and y.")
         if previous.members.engine != engine:
             raise ValueError("A warm start cannot change engine_. Fit afresh.")
 
@@ -177,7 +237,8 @@ def _prepare_features(rows: TrainingSet, settings: FitSettings) -> TrainingSet:
     """
     if settings.sampling.n_folds and rows.inbag is None:
         rows = _with_duplicates_grouped(rows)
-    takes_missing, constraints = settings.learner.takes_missing, settings.learner.monotonic_cst
+    takes_missing = settings.learner.takes_missing
+    constraints = by_position(settings.learner.monotonic_cst, rows.dataset.schema)
     constrained = () if constraints is None else tuple(np.flatnonzero(constraints).tolist())
     key = (takes_missing, settings.derive, constrained)
     if key not in rows.prepared:

@@ -53,7 +53,7 @@ def blended_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     if (settings := pilot_settings(race.all_rows.trainer(params).dataset)) is None:
         return []
     pilot, outputs = BoostingCandidate(race, params, settings, is_pilot=True), rows.dataset.outputs
-    n_boosted = 1 if outputs.class_ends.tolist() == [2] else outputs.n_values
+    n_boosted = 1 if outputs.is_binary else outputs.n_values
     if (
         _best_blend(race, candidate, pilot).gain
         <= _MIN_PILOT_GAIN * n_boosted * pilot.has_converged

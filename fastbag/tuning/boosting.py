@@ -125,7 +125,9 @@ class BoostingCandidate:
     def _fit(self, fold: TuningFold, n_jobs: int | None) -> _FoldMembers:
         """Return a fold's members. A split has one, since one is all that a row has out of bag."""
         if fold not in self._fitted:
-            of_forest, learner = fold.trainer(self._params), BoostingLearner(self._settings)
+            of_forest = fold.trainer(self._params)
+            constraints = of_forest.settings.learner.monotonic_cst
+            learner = BoostingLearner(replace(self._settings, monotonic_cst=constraints))
             bags = SamplingSettings(of_forest.sampling.seed, _N_MEMBERS, False, n_folds=_N_MEMBERS)
             trainer = of_forest.with_settings(
                 replace(of_forest.settings, learner=learner, sampling=bags)

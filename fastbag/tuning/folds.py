@@ -15,12 +15,13 @@ from fastbag.model.calibration import Calibration
 from fastbag.model.fitted import Component
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
+from fastbag.parallel.progress import Progress
 from fastbag.parallel.threads import map_threads, thread_slices
 from fastbag.training import folds
 from fastbag.training.growing import TreeLearner
 from fastbag.training.rare_levels import with_common_levels
 from fastbag.training.sampling import SamplingSettings
-from fastbag.training.settings import FitSettings, Report
+from fastbag.training.settings import FitSettings
 from fastbag.training.trainer import Trainer
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.candidates import Hyperparameters
@@ -55,6 +56,7 @@ class TuningFold:
             splitter, max_features, derive = params
             criterion = "gini" if self.training.dataset.outputs.classes else "squared_error"
             tree = TreeSettings(criterion, max_features=max_features, splitter=splitter)
+            tree = replace(tree, monotonic_cst=self._settings.monotonic_cst)
             sampling = params.sampling(weighted=self._all_rows.weights is not None)
             bags = SamplingSettings(self._settings.seed, self._settings.n_trees, **sampling)
             settings = FitSettings(TreeLearner(tree), bags, derive, n_jobs=self._settings.n_jobs)
@@ -62,7 +64,7 @@ class TuningFold:
         return self._trainers[params]
 
     def grow(
-        self, params: Hyperparameters, trees: slice, n_jobs: int | None, report: Report
+        self, params: Hyperparameters, trees: slice, n_jobs: int | None, report: Progress
     ) -> Forest:
         """Grow the trees of a candidate that have these indices."""
         return cast(Forest, self.trainer(params).fit_members(trees, n_jobs, report))

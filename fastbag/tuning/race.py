@@ -15,9 +15,9 @@ from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.validation_set import ValidationSet
 from fastbag.kernels.layout import F64, Array
 from fastbag.model.forest import Forest
+from fastbag.parallel.progress import Progress, report_nothing
 from fastbag.parallel.threads import MIN_PARALLEL_STEPS, Item, Result, map_threads
 from fastbag.parallel.workers import uses_workers
-from fastbag.training.settings import Report, report_nothing
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.calibration import expected_losses
 from fastbag.tuning.candidates import Hyperparameters, shrinkages_for
@@ -90,7 +90,7 @@ class Race:
             first = _FIRST_TREES if len(scored[0]) < _MANY_ROWS else _FIRST_TREES_FOR_MANY_ROWS
         self.full_size = max(self.n_trees, first)
         self.round_sizes = [min(int(first * factor), self.full_size) for factor in _ROUND_SIZES]
-        self.report: Report = report_nothing
+        self.report: Progress = report_nothing
 
     def max_trees(self, n_candidates: int, n_other_options: int) -> int:
         """Return the progress bar's total: the trees grown if no candidate is dropped early.

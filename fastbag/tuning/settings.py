@@ -1,6 +1,7 @@
 """Everything that decides a search, apart from the rows and their splits."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from fastbag.evaluation.validation_set import Scorer
 
@@ -13,6 +14,8 @@ class TuningSettings:
     n_trees: int
     scorer: Scorer | None = None  # None means the squared error or the Brier score.
     boosting: bool = True
+    monotonic_cst: Any = None
     quantiles: bool = False
+    threshold: float | str | None = None
     n_jobs: int | None = None
     verbose: int = 0

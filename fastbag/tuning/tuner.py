@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from fastbag.data.outputs import check_threshold
 from fastbag.evaluation import conformal
 from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.metrics import Predictions
 from fastbag.evaluation.out_of_bag import out_of_bag_results
 from fastbag.evaluation.splits import ValidationSplits
+from fastbag.evaluation.validation_scores import with_validation_scores
 from fastbag.model.calibration import Calibration
+from fastbag.model.fit_records import TrainingSummary
 from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.quantiles import QuantileIndex
-from fastbag.parallel.progress import progress_bar
-from fastbag.training.settings import report_nothing
+from fastbag.parallel.progress import progress_bar, report_nothing
+from fastbag.training.constraints import check_constraints
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning import candidates
 from fastbag.tuning.boosting import boosting_progress
@@ -39,7 +42,9 @@ class Tuner:
     def __init__(
         self, rows: TrainingSet, splits: ValidationSplits, settings: TuningSettings
     ) -> None:
-        self._settings, self._rows = settings, rows
+        check_constraints(settings.monotonic_cst, rows.dataset.schema, settings.quantiles)
+        check_threshold(settings.threshold, rows.dataset.outputs)
+        self._settings, self._rows, self._splits = settings, rows, splits
         self._race = Race(rows, splits, settings)
 
     def tune(self) -> FittedModel:
@@ -120,11 +125,8 @@ class Tuner:
         return fold.with_model(candidate.params, forest, calibration, blend)
 
     def _finished_model(self) -> FittedModel:
-        """Return the final model with its out-of-bag results, and with intervals if asked for."""
-        race, model, n_jobs = self._race, self._final.model, self._settings.n_jobs
-        if race.all_rows.trainer(self._chosen.candidate.params).leaves_rows_out:
-            results = out_of_bag_results(self._final, None, n_jobs, quiet=True)
-            model = replace(model, out_of_bag=results)
+        """Return the final model with its scores, and with a threshold or intervals if asked."""
+        race, model, n_jobs = self._race, self._scored_model(), self._settings.n_jobs
         if not self._settings.quantiles:
             return model
         index, scores = self._quantile_index(race.all_rows, model), []
@@ -132,6 +134,37 @@ class Tuner:
             fold_index = index if fold.out_of_bag else self._quantile_index(fold, fitted.model)
             scores.append(conformal.conformity_scores(fitted, fold_index, len(race.folds), n_jobs))
         return replace(model, quantiles=conformal.calibrate_intervals(index, scores, race.n_trees))
+
+    def _scored_model(self) -> FittedModel:
+        """Return the final model with its threshold, out-of-bag results and validation scores."""
+        race, rows, threshold = self._race, self._rows, self._settings.threshold
+        summary = TrainingSummary.of(rows.dataset, rows.weighted_rows)
+        model = replace(self._final.model, summary=summary)
+        scored: list[Predictions] = []
+        if isinstance(threshold, str):
+            model = with_validation_scores(
+                model, rows.dataset, self._splits, self.predictions(),
+                threshold=threshold, weights=rows.weights,
+            )  # fmt: skip
+        else:
+            model = model.with_threshold(threshold)
+        if race.all_rows.trainer(self._chosen.candidate.params).leaves_rows_out:
+            fold = replace(self._final, model=model)
+            results, scored = out_of_bag_results(fold, None, self._settings.n_jobs, quiet=True)
+            model = replace(model, out_of_bag=results)
+        if model.validation:
+            return model
+        scored = scored if race.out_of_bag else self._raced_predictions()
+        return with_validation_scores(model, rows.dataset, self._splits, scored)
+
+    def _raced_predictions(self) -> list[Predictions]:
+        """Return each split's predictions from the race, which unlike `predictions` cost no fit."""
+        validation, mask = self._race.validation, self._chosen.mask
+        if not mask.any():
+            return []
+        rows, numbers = validation.rows[mask], validation.split_numbers[mask]
+        means = validation.unstandardise(self._chosen.means)
+        return [Predictions(rows[numbers == k], means[numbers == k]) for k in np.unique(numbers)]
 
     def _quantile_index(self, fold: TuningFold, model: FittedModel) -> QuantileIndex:
         """Return a model's uncalibrated quantile index, marking the outputs with few ties."""

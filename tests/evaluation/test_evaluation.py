@@ -9,12 +9,14 @@ from sklearn import metrics
 from sklearn.model_selection import TimeSeriesSplit
 
 from fastbag import AutoForestRegressor
+from fastbag.cli.assessment import headline
 from fastbag.estimators.validation import InputReader
 from fastbag.evaluation.comparisons import paired_difference, subensemble_sizes, tree_effects
 from fastbag.evaluation.cross_validation import CrossValidation
 from fastbag.evaluation.duplicates import count_duplicates, find_duplicates
-from fastbag.evaluation.metrics import Predictions, default_metrics
+from fastbag.evaluation.metrics import Predictions
 from fastbag.evaluation.time_order import find_time_order
+from fastbag.evaluation.validation_scores import mean_scores
 
 DAYS = pd.Series(pd.date_range("2022-01-01", periods=600))
 
@@ -79,7 +81,8 @@ def test_classification_metrics_are_scikit_learns(n_classes):
     y = random.integers(n_classes, size=200)
     shares = random.dirichlet(np.ones(n_classes), 20)[random.integers(20, size=200)]
     dataset = dataset_of(shares, y, classes=True)
-    found = default_metrics(dataset.outputs, dataset.targets, [Predictions(np.arange(200), shares)])
+    scores = mean_scores(dataset.outputs, dataset.targets, [Predictions(np.arange(200), shares)])
+    found = headline(dataset.outputs, scores)
     ranked = shares[:, 1] if n_classes == 2 else shares
     assert found == pytest.approx({
         "Brier score": metrics.brier_score_loss(y, ranked),

@@ -218,7 +218,7 @@ def test_the_command_adds_each_columns_contribution(mixed_table, cli):
     for model, target in [(Regressor(5, derive="calendar"), y), (Classifier(5), y // 1.5)]:
         model.fit(X, target).save("model")
         found = pd.read_csv(io.StringIO(cli("predict", "model", "new.csv", "--explain")[1]))
-        assert list(found) == ["prediction", *names]
+        assert list(found) == ["prediction", *names, *["explained_class"] * (target is not y)]
         assert_allclose(found[names].sum(axis=1), answers(model, X).max(axis=1))
     model = Regressor(30, quantiles=True).fit(X, np.c_[y, -y])
     model.save("model")

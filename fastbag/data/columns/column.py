@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastbag.data.columns.cells import has_large_integers
+from fastbag.data.columns.cells import has_large_integers, object_array
 from fastbag.data.columns.levels import LevelIndex
 from fastbag.data.columns.times import split_seconds
 from fastbag.data.columns.zones import offsets_at
@@ -105,3 +105,15 @@ class Column:
         upper = (values >> 32).astype(np.int64) - (self.offset >> 32)
         lower = (values & LOW_32_BITS).astype(np.int64) - (self.offset & LOW_32_BITS)
         return upper * 2.0**32 + lower
+
+    def decode(self, encoded: F64) -> Array:
+        """Return the numbers, levels, local times or durations that some floats stand for.
+
+        None of them may be missing. Times and durations are rounded to microseconds.
+        """
+        if self.kind == TEXT:
+            return object_array(self.levels)[encoded.astype(np.intp)]
+        if self.kind not in (TIME, DURATION):
+            return encoded + float(self.offset)
+        microseconds = np.rint(encoded / 1000 + self.utc_offsets(encoded) * 1e6).astype("m8[us]")
+        return np.array(self.offset, "M8[s]" if self.kind == TIME else "m8[s]") + microseconds

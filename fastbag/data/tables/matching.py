@@ -10,7 +10,7 @@ from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import ID, NUMBER, TEXT
 from fastbag.data.columns.reader import CellReader
 from fastbag.data.names import is_positional, match_names, no_column_error
-from fastbag.data.schema import Schema
+from fastbag.data.schema import NewLevels, Schema
 from fastbag.data.tables.source import TableSource
 from fastbag.data.tables.table import TableChunk, cells_of
 from fastbag.kernels.layout import F64
@@ -31,19 +31,33 @@ class ModelInput:
 
     def chunks(self) -> Iterator[tuple[TableChunk, F64]]:
         """Yield each chunk of the file with its encoded matrix."""
-        for chunk in self.table.chunks():
-            with self.table.reporting_lines(chunk.lines):
-                columns = (self._model_column(chunk, k) for k in range(self._schema.n_columns))
-                matrix = self._schema.encode_cells(self.reader, columns, len(chunk.lines))
-            self._n_rows += len(matrix)
-            self._n_missing += np.isnan(matrix[:, : self._schema.n_columns]).sum(axis=0)
-            yield chunk, matrix
+        return ((chunk, self.encode(chunk)) for chunk in self.table.chunks())
+
+    def encode(self, chunk: TableChunk) -> F64:
+        """Return the matrix of some rows, and count their missing cells and new levels."""
+        with self.table.reporting_lines(chunk.lines):
+            columns = (self._model_column(chunk, k) for k in range(self._schema.n_columns))
+            matrix = self._schema.encode_cells(self.reader, columns, len(chunk.lines))
+        self._n_rows += len(matrix)
+        self._n_missing += np.isnan(matrix[:, : self._schema.n_columns]).sum(axis=0)
+        return matrix
 
     def drift_warnings(self) -> Iterator[str]:
         """Yield a warning for each column whose cells were mostly new levels or newly missing."""
+        missing = self._n_missing / self._n_rows
+        return self._with_file_names().drift_warnings(missing, self._n_rows, self.reader)
+
+    def new_levels(self) -> dict[int, NewLevels]:
+        """Return the new levels in the rows so far, by the position of the model's column."""
+        return self._with_file_names().new_levels(self.reader, self._n_rows)
+
+    def _with_file_names(self) -> Schema:
         names = tuple("" if k is None else self.table.names[k] for k in self._positions)
-        schema = replace(self._schema, labels=names)  # The warnings use the file's names.
-        return schema.drift_warnings(self._n_missing / self._n_rows, self._n_rows, self.reader)
+        return replace(self._schema, labels=names)
+
+    def _non_features(self) -> set[str]:
+        """Return the columns of the file that cannot be the model's, if they go by position."""
+        return {*self.table.unnamed, *self.table.index_columns}
 
     def _model_column(self, chunk: TableChunk, index: int) -> tuple[str, Cells]:
         """Return the name and cells of one of the model's columns, as numbers if they are plain."""
@@ -78,7 +92,7 @@ class ModelInput:
         order, without the file's index and unnamed columns.
         """
         table, schema, labels = self.table, self._schema, self._schema.labels or ()
-        ignored = {*table.unnamed, *table.index_columns}
+        ignored = self._non_features()
         in_order: Positions = [k for k, name in enumerate(table.names) if name not in ignored]
         n_in_file = len(in_order)
         if n_in_file + len(schema.id_columns) == schema.n_columns:

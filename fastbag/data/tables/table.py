@@ -47,6 +47,16 @@ class TableChunk(NamedTuple):
             return self
         return self._replace(floats=as_floats(self.cells).reshape(len(self.lines), -1).T.copy())
 
+    def take(self, rows: I64) -> "TableChunk":
+        """Return some of the rows."""
+        if isinstance(self.cells, pl.DataFrame):
+            return TableChunk(self.cells[rows], self.lines[rows])
+        n_columns = len(self.cells) // len(self.lines)
+        cells = self.cells[(rows[:, None] * n_columns + np.arange(n_columns)).ravel()]
+        return TableChunk(
+            cells, self.lines[rows], None if self.floats is None else self.floats[:, rows]
+        )
+
     def column(self, position: int, rows: I64 | None = None) -> pl.Series:
         """Return a column's cells in some rows, or by default in all."""
         if isinstance(self.cells, pl.DataFrame):

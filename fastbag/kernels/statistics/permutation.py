@@ -2,6 +2,7 @@
 
 This is the inner loop of permutation importance (Breiman, 2001). Each row has a *donor*, which is
 the row that it takes the permuted column's value from. All columns use the same permutation.
+The columns of a *group* are permuted together. By default, each column is a group of its own.
 """
 
 from typing import NamedTuple
@@ -22,6 +23,7 @@ class Permutation(NamedTuple):
     sources: I64  # The input column of each feature. A column's features are permuted together.
     others: I64  # The second column of each feature that is a difference, or else -1.
     factors: F64  # What that column is multiplied by.
+    groups: I64  # The group of each input column.
     rows: I64
     donors: I64
 
@@ -30,8 +32,8 @@ class PermutationSums(NamedTuple):
     """Sums over trees, for a block of rows."""
 
     predictions: F64  # Output, (n_rows, n_values): the predictions with nothing permuted.
-    changes: F64  # Output, (n_rows, n_columns, n_values): what permuting each column adds to those.
-    last_rows: I64  # Workspace, (n_columns,): the last row for which each column was permuted.
+    changes: F64  # Output, (n_rows, n_groups, n_values): what permuting each group adds to those.
+    last_rows: I64  # Workspace, (n_groups,): the last row for which each group was permuted.
 
 
 @inline
@@ -64,8 +66,8 @@ def add_permuted_tree(
     row's path. The row is traversed again from the first such node, so other columns cost nothing.
     """
     nodes, X = tree.nodes[root:], block.X
-    for column in range(len(sums.last_rows)):
-        sums.last_rows[column] = -1
+    for group in range(len(sums.last_rows)):
+        sums.last_rows[group] = -1
     for position in positions:
         row, leaf = block.rows[position], np.uint32(0)
         while nodes[leaf]["left"] != leaf:
@@ -78,24 +80,27 @@ def add_permuted_tree(
             for column in (block.sources[feature], block.others[feature]):
                 if column < 0:
                     continue
-                permuted = next_node(parent, permuted_cell(block, position, feature, column))
-                if permuted == node or sums.last_rows[column] == position:
+                group = block.groups[column]
+                permuted = next_node(parent, permuted_cell(block, position, feature, group))
+                if permuted == node or sums.last_rows[group] == position:
                     continue
-                sums.last_rows[column] = position
+                sums.last_rows[group] = position
                 while nodes[permuted]["left"] != permuted:
-                    cell = permuted_cell(block, position, feature_of(nodes[permuted]), column)
+                    cell = permuted_cell(block, position, feature_of(nodes[permuted]), group)
                     permuted = next_node(nodes[permuted], cell)
-                add_leaf(tree, root + int(permuted), 1.0, sums.changes[position, column])
-                add_leaf(tree, root + int(leaf), -1.0, sums.changes[position, column])
+                add_leaf(tree, root + int(permuted), 1.0, sums.changes[position, group])
+                add_leaf(tree, root + int(leaf), -1.0, sums.changes[position, group])
 
 
 @inline
-def permuted_cell(block: Permutation, position: int, feature: int, column: int) -> float:
-    """Return a feature's value for a row that takes one input column from its donor."""
+def permuted_cell(block: Permutation, position: int, feature: int, group: int) -> float:
+    """Return a feature's value for a row that takes one group of input columns from its donor."""
     row, donor = block.rows[position], block.donors[position]
     source, other = block.sources[feature], block.others[feature]
-    source_row = where(source == column, donor, row)
+    source_row = where(block.groups[source] == group, donor, row)
     if other < 0:
         return block.X.cell(source_row, feature)
-    subtracted = block.factors[feature] * block.X.cell(where(other == column, donor, row), other)
-    return block.X.cell(source_row, source) - subtracted
+    other_row = where(block.groups[other] == group, donor, row)
+    return block.X.cell(source_row, source) - block.factors[feature] * block.X.cell(
+        other_row, other
+    )

@@ -26,7 +26,7 @@ from fastbag.data.derived import (
     DerivedColumn,
     TargetMeans,
 )
-from fastbag.data.outputs import Outputs
+from fastbag.data.outputs import Outputs, check_threshold
 from fastbag.data.profile import Profile
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import MAX_INT64
@@ -40,6 +40,7 @@ from fastbag.model.file.container import COLUMN_DEFAULTS, ModelContents
 from fastbag.model.file.packing import unpack_leaf_samples
 from fastbag.model.file.reading_trees import read_boosted, read_forest
 from fastbag.model.file.texts import TextReader
+from fastbag.model.fit_records import TrainingSummary, ValidationScores
 from fastbag.model.fitted import Component, FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.intervals import COVERAGES, ConformalCalibration
@@ -121,7 +122,25 @@ def _model(
         saw_float32=bool(description["float32"]),
         zero_weight_rows=arrays.integers("weightless_rows", 0, max(rows.row_counts()) - 1, None),
         blend=blend,
+        summary=_summary(arrays, schema, outputs),
+        validation=_validation(description["validation"]) if "validation" in description else None,
     )
+
+
+def _summary(arrays: StoredArrays, schema: Schema, outputs: Outputs) -> TrainingSummary | None:
+    if "training/target_means" not in arrays:
+        return None
+    ranges = None
+    if "training/ranges" in arrays:
+        ranges = arrays.shaped("training/ranges", "f", 2, schema.n_columns).astype(np.float64)
+    return TrainingSummary(arrays.floats("training/target_means", outputs.n_values), ranges)
+
+
+def _validation(stored: dict[str, Any]) -> ValidationScores:
+    found = ValidationScores(stored["method"], stored["scores"], stored["standard_errors"])
+    figures = [*found.scores.values(), *found.standard_errors.values()]
+    require(isinstance(found.method, str) and all(type(f) is float for f in figures), "validation")
+    return found
 
 
 def _calibration(arrays: StoredArrays, outputs: Outputs) -> Calibration | None:
@@ -215,7 +234,12 @@ def _outputs(description: dict[str, Any], texts: TextReader) -> Outputs:
         require(0 < len(set(values)) == len(values) <= MAX_CLASSES, "classes")
         classes.append(np.array(values, dtype))
     require(len(classes) in (0, count) and sum(map(len, classes)) <= MAX_CLASSES, "classes")
-    return Outputs(count, tuple(classes))
+    names, threshold = texts.get(description.get("targets", [0, 0])), description.get("threshold")
+    require(len(names) in (0, count), "targets")
+    require(threshold is None or isinstance(threshold, float), "threshold")
+    outputs = Outputs(count, tuple(classes), tuple(names), threshold)
+    check_threshold(threshold, outputs)
+    return outputs
 
 
 def _bags(parts: list[Any], arrays: StoredArrays, n_trees: int) -> EnsembleBags:

@@ -44,6 +44,15 @@ def to_contents(model: FittedModel) -> ModelContents:
         of_blend, blend_arrays = members.describe()
         arrays |= blend_arrays
         description |= of_blend | {"blend": {"weight": weight, "rows": _bags("rows", bags, arrays)}}
+    if model.summary:
+        arrays["training/target_means"] = model.summary.target_means
+        if model.summary.ranges is not None:
+            arrays["training/ranges"] = model.summary.ranges
+    if model.validation:
+        method, scores, errors = model.validation
+        description["validation"] = {"method": method, "scores": scores, "standard_errors": errors}
+    if model.outputs.threshold is not None:
+        description["threshold"] = model.outputs.threshold
     description |= {
         "width": schema.n_columns,
         "names": schema.labels and texts.add(schema.labels),
@@ -55,6 +64,7 @@ def to_contents(model: FittedModel) -> ModelContents:
         **({"raw": True} if schema.raw else {}),
         "outputs": model.outputs.n_outputs,
         "classes": [_labels(labels, texts) for labels in model.outputs.classes],
+        **({"targets": texts.add(model.outputs.names)} if model.outputs.names else {}),
         "seed": model.seed,
         "rows": _bags("rows", model.row_bags, arrays),
         "features": _bags("features", model.feature_bags, arrays),

@@ -13,13 +13,13 @@ from fastbag.kernels.layout import F64, I64
 from fastbag.model.boosted import BoostedMembers, BoostedSequence
 from fastbag.model.calibration import TemperatureScaling, class_floors
 from fastbag.parallel.memory import WORKING_SHARE, n_jobs_within_memory, require_memory
+from fastbag.parallel.progress import Progress
 from fastbag.parallel.threads import map_threads, new_cancel_flag
 from fastbag.parallel.workers import map_workers, uses_workers
 from fastbag.training.boosting.member import BoostingJob, BoostingTargets, fit_member
 from fastbag.training.boosting.settings import BoostingSettings
 from fastbag.training.criteria import monotonic_directions
 from fastbag.training.sampling import Sampling
-from fastbag.training.settings import Report
 
 # A thread's memory: for each row and statistic, and at most for each feature and statistic.
 _BYTES_PER_ROW, _BYTES_PER_FEATURE = 64, 24_000
@@ -43,7 +43,7 @@ class BoostingLearner:
         sampling: Sampling,
         members: slice,
         n_jobs: int | None,
-        report: Report,
+        report: Progress,
     ) -> BoostedMembers:
         settings, indices = self.settings, range(members.start, members.stop)
         directions = monotonic_directions(settings.monotonic_cst, dataset)
@@ -92,7 +92,7 @@ def _fit_on_worker(job: BoostingJob, member: int) -> BoostedSequence:
 def _targets(dataset: Dataset, weights: F64 | None) -> BoostingTargets:
     outputs = dataset.outputs
     values = np.ascontiguousarray(as_value_vectors(outputs, dataset.targets).T)
-    if outputs.class_ends.tolist() == [2]:
+    if outputs.is_binary:
         return BoostingTargets(values[1:], np.array([1.0, 0.0]), 1.0, True, is_binary=True)
     if outputs.classes:
         return BoostingTargets(values, np.zeros(len(values)), 1.0, True, is_binary=False)
