@@ -17,6 +17,7 @@ class TableColumn(NamedTuple):
     heading: str
     cells: Sequence[str]
     meaning: str = ""  # For the legend, if the heading does not say it all.
+    is_text: bool = False  # Whether a terminal aligns it to the left.
 
     @property
     def is_empty(self) -> bool:
@@ -94,7 +95,7 @@ def format_values(values: Any) -> list[str]:
         unit = next(u for u in ("D", "m", "s", "us") if (values.astype(f"M8[{u}]") == values).all())
         return [text.replace("T", " ") for text in values.astype(f"M8[{unit}]").astype(str)]
     if values.dtype.kind == "f":
-        return [f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,g}" for value in values]
+        return [f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:g}" for value in values]
     return [str(value) for value in values.tolist()]
 
 

@@ -7,7 +7,7 @@ from fastbag.cli.importances import print_importance
 from fastbag.cli.new_rows import FileRows
 from fastbag.cli.options import ExplainOptions
 from fastbag.cli.printing import Printer
-from fastbag.data.columns.column import EMPTY, ID
+from fastbag.data.columns.column import EMPTY, ID, TEXT
 from fastbag.data.dataset import Dataset
 from fastbag.data.features import Features
 from fastbag.data.names import find_columns
@@ -25,6 +25,7 @@ from fastbag.text import TableColumn, counted, format_numbers
 # SHAP values and partial dependence are means, which more rows would only slow down.
 _MAX_EXPLAINED_ROWS = 1000
 _MAX_SHAP_VALUES = 1 << 25
+_MAX_LEVELS = 20  # A panel has room to name this many, which are the most frequent.
 
 
 def run(options: ExplainOptions) -> None:
@@ -137,7 +138,8 @@ class _ExplainCommand:
         curves, positions = [], usable[: options.top]
         with progress_bar(len(positions) * len(X), "row", verbose=True) as progress:
             for position in positions:
-                grids = make_grids(schema, X, [position], [None], None)
+                resolution = _MAX_LEVELS if schema.column(position).kind == TEXT else None
+                grids = make_grids(schema, X, [position], [None], resolution)
                 curve = partial_dependence(
                     model, X, [position], grids, options.jobs,
                     target=options.explained_class, report=progress,

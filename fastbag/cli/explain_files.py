@@ -102,7 +102,7 @@ class ExplanationFiles:
         with saved_figure(plot := self._plot_path(_SHAP), importance_size(len(shown) + 2)) as axes:
             plot_shap_summary(axes, [names[k] for k in shown], shap[:, shown], cells, subject)
         table = self._folder.write_records(f"{_SHAP}.csv", records, ())
-        return {"shap summary": table, "shap plot": plot}
+        return {"SHAP summary": table, "SHAP plot": plot}
 
     def _write_curves(
         self, curves: list[PartialDependence], suffixes: list[str], heading: str

@@ -161,8 +161,8 @@ def _print_columns(printer: Printer, info: Info) -> None:
     missing = [format_share(column["missing"]) if "missing" in column else "-" for column in shown]
     printer.table(title, [
         TableColumn("column", [column["name"] for column in shown]),
-        TableColumn("read as", [column["read_as"] for column in shown]),
-        TableColumn("values in training", [values(column) or "-" for column in shown]),
+        TableColumn("read as", [column["read_as"] for column in shown], is_text=True),
+        TableColumn("values in training", [values(each) or "-" for each in shown], is_text=True),
         TableColumn("missing", missing, "an estimate of the share of missing cells"),
     ])  # fmt: skip
     if derived := info["derived_columns"]:

@@ -43,7 +43,8 @@ class Printer:
             heading = printable(column.heading)
             if width > self._console.width:  # Otherwise Rich would wrap the rows' labels first.
                 heading = textwrap.fill(heading, _WRAPPED_HEADING_WIDTH, break_long_words=False)
-            table.add_column(heading, justify="right" if position else "left", overflow="fold")
+            is_left = column.is_text or not position
+            table.add_column(heading, justify="left" if is_left else "right", overflow="fold")
         for row in zip(*(column.cells for column in columns), strict=True):
             table.add_row(*map(printable, row))
         self.line()
@@ -61,7 +62,7 @@ class Printer:
         """Print the paths of the files that were written, by their names."""
         self.line()
         for name, path in paths.items():
-            self.line(f"{name.capitalize()}:".ljust(2 + max(map(len, paths))) + str(path))
+            self.line(f"{name[0].upper()}{name[1:]}:".ljust(2 + max(map(len, paths))) + str(path))
 
     def describe(self, problem: "Problem") -> None:
         """Print what was read: the rows, the task and the kinds of column."""

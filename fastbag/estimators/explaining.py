@@ -186,7 +186,6 @@ class ExplanationMixin(ABC):
             It has a `mean` and a `standard_error` for each column, and a `plot` method.
         """
         model = self._fitted
-        model.components("permutation_importance")
         sets, X = ColumnGroups.of(model.schema, column_groups), self._encode(X)
         y, groups = read_y(y, bool(model.outputs.classes)), number_groups(groups, X.shape[0])
         rows = NewRows.of(model, X, y, groups)

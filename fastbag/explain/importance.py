@@ -11,42 +11,36 @@ rows, form one cluster.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fastbag.data.arrays import EncodedX, readonly, slices
-from fastbag.data.features import as_kernel_matrix, take_encoded_rows
+from fastbag.data.arrays import readonly, slices
+from fastbag.data.features import as_kernel_matrix
 from fastbag.data.nonzeros import as_csr
 from fastbag.data.schema import Schema
 from fastbag.evaluation.comparisons import clustered_mean
 from fastbag.evaluation.duplicates import merge_groups
 from fastbag.evaluation.folds import Fold
-from fastbag.evaluation.metrics import as_value_vectors
+from fastbag.evaluation.metrics import squared_losses
 from fastbag.evaluation.new_rows import NewRows
 from fastbag.evaluation.out_of_bag_bias import measure_bias
 from fastbag.explain.importance_result import Importance
-from fastbag.kernels.layout import F64, I64, Array
-from fastbag.kernels.statistics import permutation as kernel
-from fastbag.kernels.statistics.permutation import Permutation, PermutationSums
+from fastbag.explain.permuted_losses import loss_increases
+from fastbag.kernels.layout import F64, I64
+from fastbag.kernels.statistics.permutation import Permutation
 from fastbag.model.bags import SHUFFLE_STREAM
-from fastbag.model.boosted import BoostedMembers
-from fastbag.model.calibration import TemperatureScaling
 from fastbag.model.fitted import FittedModel
-from fastbag.model.linear_term import LinearTerm
 from fastbag.parallel.progress import Progress, report_nothing
-from fastbag.parallel.threads import map_threads, resolve_n_jobs
 
 _MAX_CELLS = 1 << 22  # The limit on n_rows × n_columns × n_values in one chunk of rows.
-_CACHED_CELLS = 1 << 15  # The same for a block of rows that should fit in the CPU's cache.
 _MAX_CHUNK_ROWS = 1 << 14  # So that the progress bar moves.
+# Up to this many groups, predicting anew beats the kernel (benchmarks/test_judging.py).
+_MAX_PREDICTIONS = 40
 _SPARSE_CHUNK_ROWS = 64  # For sparse X, the time per row grows with the size of the chunk.
 _MIN_CLUSTERS, _MAX_CLUSTERS = 31, 1021
-_TRAVERSALS_PER_ROW = 4  # An estimate: one for the row itself, and the rest for permuted columns.
 _OUT_OF_BAG_VARIANCE_FACTOR = 1.5  # See `ImportanceSums`.
 
 
@@ -98,23 +92,19 @@ class ImportanceSums:
         self, fold: Fold, clusters: I64, n_jobs: int | None, report: Progress = report_nothing
     ) -> None:
         """Add the scored rows of a fold. `clusters` numbers the cluster of each row of X."""
-        X, rows, n_clusters = as_kernel_matrix(fold.X), fold.scored_rows, len(self._counts)
+        rows, n_clusters = fold.scored_rows, len(self._counts)
         donors = np.random.default_rng([fold.model.seed, SHUFFLE_STREAM]).permutation(rows)
-        others, factors = np.full(fold.X.shape[1], -1), np.zeros(fold.X.shape[1])
-        for feature, difference in fold.model.schema.differences().items():
-            others[feature], factors[feature] = difference.other, difference.factor
-        sources = fold.model.schema.feature_sources()
-        for chunk, groups, indices in _chunks(fold, rows, donors, self._groups):
-            arrays = sources, others, factors, indices, rows[chunk], donors[chunk]
-            permutation = Permutation(X, *map(readonly, arrays))
-            scored, increases = _loss_increases(fold, permutation, n_jobs)
+        is_narrow = len(self._groups.names) <= _MAX_PREDICTIONS or not fold.model.is_compiled
+        predicts_anew = is_narrow and not (fold.out_of_bag or sparse.issparse(fold.X))
+        method = _increases_by_predicting if predicts_anew else _increases_along_paths
+        for n_rows, groups, scored, increases in method(fold, donors, self._groups, n_jobs):
             merged = clusters[scored] % n_clusters
             present, codes = np.unique(merged, return_inverse=True)
             entries = np.ones(len(scored)), (codes, np.arange(len(scored)))
             indicator = sparse.csr_array(entries, shape=(len(present), len(scored)))
             self._sums[np.ix_(present, groups)] += (indicator @ increases)[:, : len(groups)]
             self._counts += np.bincount(merged, minlength=n_clusters)
-            report(chunk.stop - chunk.start)
+            report(n_rows)
         self._variance_factor = _OUT_OF_BAG_VARIANCE_FACTOR if fold.out_of_bag else 1.0
 
     def importance(self) -> Importance:
@@ -162,6 +152,45 @@ def held_out_importance(
     return sums.importance()
 
 
+class _ChunkResult(NamedTuple):
+    """A chunk's number of rows, the groups measured, and the scored rows with their increases."""
+
+    n_rows: int
+    groups: I64
+    scored: I64
+    increases: F64
+
+
+def _increases_by_predicting(
+    fold: Fold, donors: I64, groups: ColumnGroups, n_jobs: int | None
+) -> Iterator[_ChunkResult]:
+    """Predict held-out rows once for each group, which works for any members."""
+    model, rows, X = fold.model, fold.scored_rows, fold.model.schema.without_derived(fold.X)
+    for chunk, measured, _ in _chunks(fold, rows, donors, groups):
+        own, donated, targets = X[rows[chunk]], X[donors[chunk]], fold.targets[rows[chunk]]
+        losses = []
+        for group in (-1, *measured):  # First with no column permuted.
+            changed = model.schema.with_derived(np.where(groups.of_column == group, donated, own))
+            losses.append(squared_losses(model.outputs, targets, model.means(changed, n_jobs)))
+        increases = (np.array(losses[1:]) - losses[0]).T * model.outputs.error_divisor
+        yield _ChunkResult(len(own), measured, rows[chunk], increases)
+
+
+def _increases_along_paths(
+    fold: Fold, donors: I64, groups: ColumnGroups, n_jobs: int | None
+) -> Iterator[_ChunkResult]:
+    """Use the kernel, whose time depends on the columns along a row's paths and not on all."""
+    X, rows, schema = as_kernel_matrix(fold.X), fold.scored_rows, fold.model.schema
+    others, factors = np.full(schema.n_features, -1), np.zeros(schema.n_features)
+    for feature, difference in schema.differences().items():
+        others[feature], factors[feature] = difference.other, difference.factor
+    sources = schema.feature_sources()
+    for chunk, measured, indices in _chunks(fold, rows, donors, groups):
+        arrays = sources, others, factors, indices, rows[chunk], donors[chunk]
+        found = loss_increases(fold, Permutation(X, *map(readonly, arrays)), n_jobs)
+        yield _ChunkResult(chunk.stop - chunk.start, measured, *found)
+
+
 def _chunks(
     fold: Fold, rows: I64, donors: I64, groups: ColumnGroups
 ) -> Iterator[tuple[slice, I64, I64]]:
@@ -187,101 +216,3 @@ def _chunks(
         indices = np.full(n_groups, len(present))
         indices[present] = np.arange(len(present))
         yield chunk, present, indices if n_groups == X.shape[1] else indices[groups.of_column]
-
-
-def _loss_increases(fold: Fold, permutation: Permutation, n_jobs: int | None) -> tuple[I64, F64]:
-    """Return the rows that some tree predicts, and their (n_rows, n_columns) increases in loss."""
-    model = fold.model
-    n_trees, predictions, changes = _sum_by_halves(fold, permutation, n_jobs)
-    truth = as_value_vectors(model.outputs, fold.targets[permutation.rows])
-    if model.blend is not None:  # Blend each tree with the mean of the row's boosted members.
-        counts, *boosted = _sum_by_halves(
-            replace(fold, model=model.only(model.blend)), permutation, n_jobs
-        )
-        factors = (n_trees / np.maximum(counts.sum(axis=0), 1))[..., None]
-        predictions = model.blended(predictions, factors * boosted[0].sum(axis=0))
-        changes = model.blended(changes, factors[..., None] * boosted[1].sum(axis=0))
-
-    def block_increases(block: slice) -> F64:
-        loss = partial(_expected_losses, model, n_trees=n_trees[:, block], truth=truth[block])
-        unpermuted = predictions[:, block, None]
-        return loss(unpermuted + changes[:, block]) - loss(unpermuted)
-
-    blocks = slices(len(truth), max(_CACHED_CELLS // changes[0, 0].size, 1))
-    increases = np.concatenate(map_threads(block_increases, blocks, n_jobs, changes.size))
-    is_predicted = n_trees.any(axis=0)
-    return permutation.rows[is_predicted], increases[is_predicted]
-
-
-def _expected_losses(model: FittedModel, sums: F64, n_trees: I64, truth: F64) -> F64:
-    """Estimate the (n_rows, n_columns) squared errors that the whole forest would have.
-
-    `sums` is (2, n_rows, n_columns, n_values) and `n_trees` is (2, n_rows), for the two halves of
-    the forest. If single trees have the variance V, the squared error of a mean of n trees includes
-    V / n, while that of the whole forest of T trees includes only V / T. For halves of a and b
-    trees, the squared difference of their means estimates V (a + b) / (a b). So the excess
-    V (1 / n - 1 / T) can be estimated and subtracted.
-    """
-
-    def predictions(sums: F64, counts: I64) -> F64:
-        means = sums / np.maximum(counts, 1)[:, None, None]
-        if model.calibration is None:
-            return means
-        if isinstance(model.calibration, TemperatureScaling) and model.calibration.floors is None:
-            # Without floors, it cannot take negative values or all zeros.
-            means = np.maximum(means, 0) + (counts == 0)[:, None, None]
-        return model.calibrated(means.reshape(-1, means.shape[-1])).reshape(means.shape)
-
-    n, dot = np.maximum(n_trees.sum(axis=0), 1), partial(np.einsum, "rcv,rcv->rc")
-    residuals = predictions(sums[0] + sums[1], n_trees.sum(axis=0)) - truth[:, None]
-    differences = predictions(sums[0], n_trees[0]) - predictions(sums[1], n_trees[1])
-    excess_factor = n_trees.prod(axis=0) / n * (1 / n - 1 / len(model.members))
-    return dot(residuals, residuals) - excess_factor[:, None] * dot(differences, differences)
-
-
-def _sum_by_halves(fold: Fold, chunk: Permutation, n_jobs: int | None) -> tuple[I64, F64, F64]:
-    """Return each row's number of members, and their sums as in `PermutationSums`.
-
-    Each array has a first axis of length 2, for the even-numbered and the odd-numbered members.
-    """
-    members = fold.model.members
-    n_rows, n_columns, n_values = len(chunk.rows), int(chunk.groups.max()) + 1, members.n_values
-    counts, predictions = np.zeros((2, n_rows), np.int64), np.zeros((2, n_rows, n_values))
-    changes = np.zeros((2, n_rows, n_columns, n_values))
-
-    def add_members(batch: slice, masks: Array, block: slice) -> None:
-        permutation = chunk._replace(rows=chunk.rows[block], donors=chunk.donors[block])
-        last_rows = np.empty(n_columns, np.int64)
-        for member, mask in enumerate(masks[:, block], batch.start):
-            half, positions = member % 2, np.flatnonzero(mask)
-            sums = PermutationSums(predictions[half, block], changes[half, block], last_rows)
-            if isinstance(members, BoostedMembers):
-                term, forest, _ = members.sequences[member]
-                _add_linear_term(term, fold.X, permutation, positions, sums)
-                trees = forest.traversal_arrays(slice(0, len(forest)))
-            else:
-                trees = fold.model.require_forest("Importance").traversal_arrays(
-                    slice(member, member + 1)
-                )
-            kernel.add_permuted_predictions(trees, permutation, positions, sums)
-            counts[half, block] += mask
-
-    blocks = slices(n_rows, math.ceil(n_rows / resolve_n_jobs(n_jobs)))
-    levels = int(fold.model.components("Importance")[0].members.trees.depths.sum())
-    for batch, masks in fold.tree_masks(chunk.rows):
-        steps = n_rows * _TRAVERSALS_PER_ROW * levels * len(masks) / len(members)
-        map_threads(partial(add_members, batch, masks), blocks, n_jobs, steps)
-    return counts, predictions, changes
-
-
-def _add_linear_term(
-    term: LinearTerm, X: EncodedX, block: Permutation, positions: I64, sums: PermutationSums
-) -> None:
-    """Do for a linear term what `add_permuted_predictions` does for trees."""
-    own, donated = (
-        term.contributions(take_encoded_rows(X, rows[positions]))
-        for rows in (block.rows, block.donors)
-    )
-    sums.predictions[positions] += term.intercepts + own.sum(axis=1)
-    for index, column in enumerate(block.groups[block.sources[term.features]]):
-        sums.changes[positions, column] += donated[:, index] - own[:, index]

@@ -81,11 +81,11 @@ def _plot_classes(
         calibration.set_ylabel("observed share, ± 2 standard errors")
         calibration.legend(fontsize="small", loc="upper left")
     with styled_axes(curves, _PANEL):
-        lines = [
-            curves.step(p["recall"], p["precision"], where="pre")[0] for p in by_class.values()
-        ]
+        lines = []
+        for points in by_class.values():  # The first precision also holds from a recall of zero.
+            recall, precision = points["recall"], points["precision"]
+            lines += curves.step([0, *recall], [precision[0], *precision], where="pre")
         if others:
-            [points] = by_class.values()
             lines, labels = (
                 [*lines, curves.axhline(points["share"], **_GUIDE)],
                 ["model", "baseline"],

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.ticker import MaxNLocator
 
 from fastbag.kernels.layout import F64, Array
 from fastbag.plots.drawing import styled_axes, styled_colorbar
@@ -81,8 +82,10 @@ def _coordinates(axis: Axis, name: str, values: Array) -> F64:
         axis.set_label_text(f"{printable(name)} ({unit})")
         return np.asarray(in_units[unit])
     if values.dtype != object:
-        if len(values) <= 2 and not (values % 1).any():
-            axis.set_ticks(values, [f"{value:g}" for value in values])
+        if not (values % 1).any():
+            axis.set_major_locator(
+                MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+            )
         return values
     ticks = np.arange(len(values))[:: -(-len(values) // _MAX_TICKS)]
     labels = [truncate(printable(level), _MAX_LEVEL_LENGTH) for level in values[ticks]]

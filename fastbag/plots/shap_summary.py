@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 
 from fastbag.kernels.layout import F64
 from fastbag.plots.drawing import styled_axes, styled_colorbar
@@ -9,6 +10,8 @@ from fastbag.plots.importance import MAX_NAME_LENGTH, importance_size
 from fastbag.text import printable, truncate
 
 _N_BINS, _HALF_HEIGHT = 80, 0.4
+# Its middle is purple, so that no value looks like the grey of a missing one.
+_LOW_TO_HIGH = LinearSegmentedColormap.from_list("", ["dodgerblue", "darkviolet", "red"])
 
 
 def plot_shap_summary(axes: Axes, names: list[str], shap: F64, cells: F64, target: str) -> None:
@@ -27,7 +30,7 @@ def plot_shap_summary(axes: Axes, names: list[str], shap: F64, cells: F64, targe
             axes.scatter(values[~has_order], heights[~has_order], 9, "0.6", linewidths=0)
             points = axes.scatter(
                 values[has_order], heights[has_order], 9, _ranks(column[has_order]),
-                cmap="coolwarm", vmin=0, vmax=1, linewidths=0,
+                cmap=_LOW_TO_HIGH, vmin=0, vmax=1, linewidths=0,
             )  # fmt: skip
         bar = styled_colorbar(axes, points, "value (grey: text or missing)")
         bar.set_ticks([0, 1], labels=["low", "high"])

@@ -135,9 +135,9 @@ def _judge_claims(report: Report, model: FittedModel, rows: NewRows, is_weighted
             f"These rows score clearly worse than the model claimed at fit: {gaps}."
         )
     elif check.far_better:
+        cause = "This period may be easier" if rows.in_time else "It may have been fitted on some"
         report.notes.append(
-            f"These rows score far better than the model claimed at fit: {gaps}. Check that it was "
-            "not fitted on some of them."
+            f"These rows score far better than the model claimed at fit: {gaps}. {cause}."
         )
     else:
         report.notes.append("These rows bear out what the model claimed at fit, within chance.")

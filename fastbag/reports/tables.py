@@ -28,8 +28,8 @@ _MEANINGS = _OF_PROBABILITIES | {
 
 def describe_score(name: str, score: float, claim: float) -> str:
     """Return a phrase such as "brier_score is 0.2000 against 0.1000"."""
-    heading, (shown, claimed), _ = _score_column(name, [score, claim])
-    return f"{heading} is {shown} against {claimed}"
+    column = _score_column(name, [score, claim])
+    return f"{column.heading} is {' against '.join(column.cells)}"
 
 
 def describe_baseline(scores: Scores, whose: str) -> str:

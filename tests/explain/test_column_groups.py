@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 import fastbag
 from fastbag import RandomForestRegressor
 from fastbag.estimators.base import model_of
+from fastbag.explain import importance
 from fastbag.model.bags import SHUFFLE_STREAM
 
 SIZE = {"size": ["weight", "height"]}
@@ -38,11 +40,16 @@ def donors(model, n_rows):
         RandomForestRegressor(9, derive=("target_means", "differences")),
         fastbag.BaggedBoostingRegressor(n_rounds=20, init="ridge", derive="differences"),
         fastbag.AutoForestRegressor(20, random_state=0),
+        fastbag.BaggingRegressor(HistGradientBoostingRegressor(max_iter=5), 2),
     ],
     ids=lambda model: type(model).__name__,
 )
 @pytest.mark.parametrize("groups", [None, SIZE, {"mixed": ["town", 1]}])
-def test_it_equals_predicting_with_the_columns_shuffled(model, groups):
+@pytest.mark.parametrize("max_predictions", [0, 64])
+def test_it_equals_predicting_with_the_columns_shuffled(
+    model, groups, max_predictions, monkeypatch
+):
+    monkeypatch.setattr(importance, "_MAX_PREDICTIONS", max_predictions)
     (X, y), shuffled = bodies(200, 1), donors(model.fit(*bodies(400, 0)), 200)
     found = model.permutation_importance(X, y, column_groups=groups)
     expected = {None: list(X), "size": ["noise", "size", "town"]}
