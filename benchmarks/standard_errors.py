@@ -18,7 +18,7 @@ from benchmarks.libraries import THREADS
 from benchmarks.report import ROOT, duration, rewrite_figures, table
 
 N_TEST_ROWS, N_REFITS, N_ESTIMATES, N_TIMINGS = 100, 100, 10, 5
-SIZES = ((300, 1000), (300, 100), (3000, 2000), (3000, 100))  # Rows and trees.
+SIZES = ((300, 1000), (300, 100), (3000, 1600), (3000, 100))  # Rows and trees.
 TIMED = ((300, 1000, 1000), (3000, 2000, 3000), (20_000, 500, 5000))  # And rows to predict.
 
 

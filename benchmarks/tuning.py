@@ -34,6 +34,7 @@ OF_VALUES = {"abalone", "concrete", "izmir", "laser", "power-plant", "quake"}
 OF_VALUES |= {"air-quality", "bike", "parkinsons", "sarah-diamonds"}
 OF_VALUES |= {"wine", "california", "diamonds", "flights"}
 BOOSTING = (CATBOOST, CHIMERA, "LightGBM", STOPPED)
+LOWEST_ERROR = 0.01  # One table that a model gets entirely right would make its mean zero.
 PACKAGES = ("scikit-learn", "catboost", "chimeraboost", "lightgbm", "optuna", "fastforest", "ydf")
 
 
@@ -68,7 +69,8 @@ def read_tables(folder):
 def ratios(results):
     """Return errors over the default forest's, and times over scikit-learn's, by table."""
     errors, seconds = (results.xs(key, level=2) for key in ("error", "seconds"))
-    return errors.div(errors[DEFAULT], axis=0), seconds.div(seconds[SKLEARN], axis=0), seconds
+    errors = errors.div(errors[DEFAULT], axis=0).clip(LOWEST_ERROR)
+    return errors, seconds.div(seconds[SKLEARN], axis=0), seconds
 
 
 def figure(value):

@@ -135,8 +135,8 @@ def stopped_lightgbm(X, y, classes, seed):
     if classes:
         is_held &= pd.Series(y[::-1]).duplicated().to_numpy()[::-1]  # Each class stays in training.
     stopping = [library.early_stopping(50, verbose=False)]
-    held = [(encoded[is_held], y[is_held])]
-    model.fit(encoded[~is_held], y[~is_held], eval_set=held, callbacks=stopping)
+    held = {"eval_X": encoded[is_held], "eval_y": y[is_held]}
+    model.fit(encoded[~is_held], y[~is_held], **held, callbacks=stopping)
     return answering(model, classes, encode)
 
 

@@ -26,7 +26,7 @@ from scipy.special import softmax
 
 from fastbag.data.arrays import EncodedX, slices
 from fastbag.data.features import take_encoded_rows
-from fastbag.kernels.layout import F64
+from fastbag.kernels.layout import F64, Array
 from fastbag.model.bags import BagSampler
 from fastbag.model.boosted import BoostedMembers
 from fastbag.model.fitted import FittedModel
@@ -45,6 +45,9 @@ _CELLS_PER_BLOCK = 1 << 21
 class _BagCounts:
     """The centred g(N) of each unit in each bag.
 
+    Its products are in single precision, which halves their time. The rounding is far below the
+    noise of the estimate.
+
     Attributes
     ----------
     variance, n_units
@@ -56,7 +59,7 @@ class _BagCounts:
         bags, groups, n_members = model.row_bags, model.groups, len(model.members)
         units = slice(None) if groups is None else np.unique(groups, return_index=True)[1]
         factors = sum(_factors(s) * (part.stop - part.start) for part, s in bags.parts)
-        self._of_count, self._of_absence = np.asarray(factors)[:, units] / n_members
+        self._of_count, self._of_absence = np.asarray(factors / n_members, np.float32)[:, units]
         n_units = len(self._of_count)
         batches = (counts[:, units] for _, counts in bags.batches(n_members, n_members))
         self._counts = np.concatenate([c.astype(np.min_scalar_type(c.max())) for c in batches])
@@ -72,24 +75,24 @@ class _BagCounts:
         self.n_units = min(total / self.variance, n_units)
         self._uses_gram = n_members * (n_units + n_predictions) < n_units * n_predictions
 
-    def _centred(self, units: slice) -> F64:
-        counts = self._counts[:, units]
+    def _centred(self, units: slice) -> Array:
+        counts = self._counts[:, units].astype(np.float32)
         g = counts * self._of_count[units] - (counts == 0) * self._of_absence[units]
         return np.asarray(g - g.mean(axis=0))
 
     @cached_property
-    def _gram(self) -> F64:
+    def _gram(self) -> Array:
         """The inner products of the bags, with which a row's cost does not grow with the units."""
         return np.asarray(sum(block @ block.T for block in map(self._centred, self._blocks)))
 
     def fractions(self, z: F64) -> F64:
         """Return the unbiased estimates of r, for standardised (n_rows, n_members) predictions."""
-        n_members = z.shape[1]
+        n_members, singles = z.shape[1], z.astype(np.float32)
         if self._uses_gram:
-            totals = np.einsum("rm,rm->r", z @ self._gram, z)
+            totals = np.einsum("rm,rm->r", singles @ self._gram, z)
         else:
-            products = (z @ self._centred(block) for block in self._blocks)
-            totals = sum(np.einsum("ru,ru->r", product, product) for product in products)
+            products = (singles @ self._centred(block) for block in self._blocks)
+            totals = sum(np.square(product).sum(axis=1, dtype=float) for product in products)
         own = z**2 @ self._norms * n_members / (n_members - 1)
         return np.asarray((totals - own) / ((n_members - 1) ** 2 * self.variance))
 

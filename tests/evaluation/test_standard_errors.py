@@ -43,8 +43,8 @@ def test_a_row_gets_a_positive_error_that_no_other_row_changes(friedman, n_trees
     model = fastbag.load(tmp_path / "model")
     errors = model.predict_standard_error(new)
     assert ((errors > 0) & (errors < 2 * y.std())).all()
-    assert_allclose(model.predict_standard_error(new[:1]), errors[:1])
-    assert_allclose(model.predict_standard_error(sparse.csr_array(new[:9])), errors[:9])
+    assert_allclose(model.predict_standard_error(new[:1]), errors[:1], rtol=1e-4)
+    assert_allclose(model.predict_standard_error(sparse.csr_array(new[:9])), errors[:9], rtol=1e-4)
 
 
 @few_trees
@@ -88,6 +88,6 @@ def test_a_warm_start_counts_only_on_the_same_rows(friedman):
     model = RandomForestRegressor(100, warm_start=True, random_state=0).fit(X, y)
     errors = model.set_params(n_estimators=300).fit(X, y).predict_standard_error(X)
     fresh = RandomForestRegressor(300, random_state=0).fit(X, y)
-    assert_allclose(errors, fresh.predict_standard_error(X))
+    assert_allclose(errors, fresh.predict_standard_error(X), rtol=1e-4)
     with pytest.raises(ValueError, match="same rows"):
         model.set_params(n_estimators=310).fit(*friedman).predict_standard_error(X)
