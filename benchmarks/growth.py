@@ -45,6 +45,10 @@ class Case:
     def new(self, family: str = "RandomForest", **settings: Any) -> Any:
         return getattr(fastbag, family + self.task)(**self.settings | settings)
 
+    def boosted(self) -> Any:
+        kind = getattr(fastbag, "BaggedBoosting" + self.task)
+        return kind(2, n_rounds=20, n_iter_no_change=None, random_state=0)
+
     def path(self, name: str) -> str:
         return str(Path(self.folder.name, name))
 
@@ -72,7 +76,7 @@ class Case:
         return lambda: session.run(None, feeds)
 
     def command(self, *arguments: Any) -> None:
-        if arguments[0] != "predict":
+        if arguments[0] in ("fit", "tune", "sweep"):
             task = "classification" if self.classes else "regression"
             arguments += ("--task", task, "--trees", self.n_trees)
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
@@ -171,6 +175,10 @@ ANY_TABLE: dict[str, Callable[[Case], Any]] = {
     "`shap_values` of 64 rows": lambda c: c.model.shap_values(c.few),
     "`feature_importances_`": lambda c: c.model.feature_importances_,
     "`oob_permutation_importance`": lambda c: c.model.oob_permutation_importance(c.X, c.y),
+    "`permutation_importance`": lambda c: c.model.permutation_importance(c.X, c.y),
+    "`partial_dependence` of 64 rows": lambda c: c.model.partial_dependence(c.few, 0),
+    "`predict_standard_error` of 64 rows": lambda c: c.model.predict_standard_error(c.few),
+    "`evaluate`": lambda c: str(c.model.evaluate(c.X, c.y)),
     "`estimators_[0].tree_`": lambda c: c.model[0].tree_,
     "`save`": lambda c: c.model.save(c.path("copy")),
     "`load`": lambda c: fastbag.load(c.saved),
@@ -201,6 +209,9 @@ FRAMES: dict[str, Callable[[Case], Any]] = {
         "sweep", c.csv, "--cv", 2, "--out", tempfile.mkdtemp(dir=c.folder.name)
     ),
     "`fastbag predict`": lambda c: c.command("predict", c.saved, c.csv, "-o", c.path("out.csv")),
+    "`fastbag score`": lambda c: c.command("score", c.saved, c.csv),
+    "`fastbag info`": lambda c: c.command("info", c.saved),
+    "`fit` of 20 rounds of boosting": lambda c: c.boosted().fit(c.X, c.y),
 }
 OPERATIONS = ANY_TABLE | VALUES | CLASSES | FRAMES
 
@@ -209,6 +220,8 @@ def operations_for(case: Case) -> dict[str, Callable[[Case], Any]]:
     own = ANY_TABLE | (CLASSES if case.classes else VALUES)
     if "max_depth" in case.settings:  # An AutoForest takes no depth.
         del own["`AutoForest.fit`"]
+    if case.n_trees < 3:
+        del own["`predict_standard_error` of 64 rows"]
     return own if sparse.issparse(case.X) else own | FRAMES
 
 

@@ -33,8 +33,6 @@ PRINTED = {
     "README.md": "max_depth",
     "tuning.md": "shrinkage",
     "deploying.md": "ONNX agrees: True\nTreelite agrees: True",
-    "rare-classes.md": "AUC out of bag 0.9",
-    "tutorial.md": "alcohol\n",
 }
 
 

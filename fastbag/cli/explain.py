@@ -56,12 +56,17 @@ class _ExplainCommand:
     def _sample(self, n_rows: int, size: int) -> I64:
         return np.sort(self._random.choice(n_rows, min(size, n_rows), replace=False))
 
+    def _is_training_set(self) -> bool:
+        """Return whether the file holds the training rows, which are scored only as a whole."""
+        file, model = self.file, self.model
+        if file.y is None or {len(file.rows)} != model.row_bags.row_counts():
+            return False
+        return file.labelled(model, file.features()).are_training_rows
+
     def run(self) -> None:
         model, printer, file = self.model, self.printer, self.file
         file.describe(printer)
-        # The training rows can be recognised, and scored out of bag, only as a whole.
-        may_be_training_set = file.y is not None and {len(file.rows)} == model.row_bags.row_counts()
-        if len(file.rows) > self.options.rows and not may_be_training_set:
+        if len(file.rows) > self.options.rows and not self._is_training_set():
             file = file.take(self._sample(len(file.rows), self.options.rows))
             printer.line(f"Using a random sample of {len(file.rows):,} of them.")
         X, importance = file.features(), None

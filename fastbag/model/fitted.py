@@ -23,6 +23,7 @@ from fastbag.model.boosted import CompiledMembers
 from fastbag.model.calibration import Calibration, LinearCalibration
 from fastbag.model.fit_records import TrainingSummary, ValidationScores
 from fastbag.model.forest import Forest
+from fastbag.model.intervals import check_coverage
 from fastbag.model.members import Members
 from fastbag.model.quantiles import QuantileIndex
 
@@ -247,8 +248,7 @@ class FittedModel:
     def predict_interval(self, X: EncodedX, coverage: float, n_jobs: int | None) -> tuple[F64, F64]:
         """Return the lower and upper bounds of conformal prediction intervals, in y's shape."""
         index = self.quantile_index()
-        if not 0 < coverage < 1:
-            raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")
+        check_coverage(coverage)
         forest = self.require_forest("Intervals")
         lower, upper = index.bounds(forest, X, coverage, n_jobs)
         if index.shifted_outputs is not None:

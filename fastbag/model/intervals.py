@@ -54,6 +54,11 @@ class ConformalCalibration(NamedTuple):
         return np.array([level, 1 - level]), max(score, 0)
 
 
+def check_coverage(coverage: float) -> None:
+    if not 0 < coverage < 1:
+        raise ValueError(f"The coverage must be between 0 and 1, such as 0.9, not {coverage}.")
+
+
 def nominal_levels(coverage: F64 | float) -> F64:
     """Return the levels of the central interval, such as 0.05 and 0.95 for a coverage of 0.9."""
     return np.array([1 - coverage, 1 + coverage]) / 2

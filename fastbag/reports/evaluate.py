@@ -19,6 +19,7 @@ from fastbag.evaluation.new_rows import TRAINING_ROWS, NewRows
 from fastbag.evaluation.scores import Estimate, mean_estimate, usual_scores
 from fastbag.kernels.layout import F64
 from fastbag.model.fitted import FittedModel
+from fastbag.model.intervals import check_coverage
 from fastbag.parallel.progress import Progress
 from fastbag.reports.report import Report
 from fastbag.reports.tables import describe_score
@@ -43,7 +44,9 @@ def evaluate(
     """Return the report on some rows, whose weights must be positive."""
     outputs, targets, clusters = model.outputs, rows.targets, rows.clusters
     weights = np.ones(len(targets)) if sample_weights is None else sample_weights
-    means, bounds = _predict(model, rows, coverage, n_jobs, progress)
+    no_intervals = _why_no_intervals(model, rows, coverage)
+    has_intervals = model.quantiles is not None and not no_intervals
+    means, bounds = _predict(model, rows, coverage if has_intervals else None, n_jobs, progress)
     scores = usual_scores(outputs, targets, means, weights)
     baseline = _baseline_scores(model, targets, weights)
     loss = "neg_brier_score" if outputs.classes else "neg_mean_squared_error"
@@ -70,7 +73,7 @@ def evaluate(
         threshold=outputs.threshold,
     )
     _judge_claims(report, model, rows, is_weighted=sample_weights is not None)
-    report.notes += filter(None, [comparison.warning()])
+    report.notes += filter(None, [comparison.warning(), no_intervals])
     if bounds is not None:
         _add_interval(report, model, rows, weights, bounds, coverage)
     if not outputs.classes:
@@ -86,17 +89,32 @@ def evaluate(
     return report
 
 
+def _why_no_intervals(model: FittedModel, rows: NewRows, coverage: float) -> str:
+    """Return a note if the model's intervals had too few rows to calibrate this coverage."""
+    check_coverage(coverage)
+    try:
+        if model.quantiles is not None:
+            model.predict_interval(take_encoded_rows(rows.X, np.arange(1)), coverage, 1)
+    except ValueError as error:
+        return f"The intervals are not checked. {error}"
+    return ""
+
+
 def _predict(
-    model: FittedModel, rows: NewRows, coverage: float, n_jobs: int | None, progress: Progress
+    model: FittedModel,
+    rows: NewRows,
+    coverage: float | None,
+    n_jobs: int | None,
+    progress: Progress,
 ) -> tuple[F64, F64 | None]:
-    """Return the predictions, and the (2, n_rows, n_outputs) bounds if the model has intervals."""
+    """Return the predictions, and the (2, n_rows, n_outputs) bounds for any `coverage`."""
     n_rows = len(rows.targets)
     means = np.empty((n_rows, model.outputs.n_values))
-    bounds = None if model.quantiles is None else np.empty((2, *means.shape))
+    bounds = None if coverage is None else np.empty((2, *means.shape))
     for batch in slices(n_rows, _ROWS_PER_BATCH):
         X = take_encoded_rows(rows.X, np.arange(batch.start, batch.stop))
         means[batch] = model.means(X, n_jobs)
-        if bounds is not None:
+        if bounds is not None and coverage is not None:
             interval = model.predict_interval(X, coverage, n_jobs)
             bounds[:, batch] = np.reshape(interval, (2, X.shape[0], -1))
         progress(X.shape[0])

@@ -12,6 +12,9 @@ from sklearn.model_selection import GridSearchCV
 
 import fastbag
 from fastbag import AutoForestClassifier, BaggingClassifier, RandomForestClassifier, SweepCV
+from fastbag.model.file.container import read_container
+from fastbag.model.file.reading import from_contents
+from tests.helpers import ROOT
 
 MODELS = {
     "forest": RandomForestClassifier(40, random_state=0),
@@ -161,3 +164,32 @@ def test_a_threshold_that_cannot_work_is_refused(params, message):
 def test_it_needs_two_classes(name, three_classes):
     with pytest.raises(ValueError, match="this one has 3 classes"):
         with_threshold(name, 0.2).fit(*three_classes)
+
+
+def test_a_stored_sample_keeps_its_threshold_and_its_claims():
+    model = fastbag.load(ROOT / "tests" / "samples" / "version-6-threshold.fastbag")
+    report = model.evaluate(*rare(500, seed=1))
+    assert (model.threshold, report.threshold) == ("f1", 0.18923224582364007)
+    assert report.confusion_matrix == [[381, 69], [13, 37]]
+    assert (report.claimed["f1"], report.baseline["neg_brier_score"]) == pytest.approx(
+        (0.42553191, -0.09071111)
+    )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"threshold": 2.0},
+        {"threshold": "f1"},
+        {"targets": [0, 2]},
+        {"validation": {"method": "rows", "scores": {"f1": "high"}, "standard_errors": {}}},
+        {"validation": {"method": "rows", "scores": [], "standard_errors": {}}},
+        {"training/ranges": np.zeros((2, 3))},
+        {"training/target_means": np.array([np.nan, 1])},
+    ],
+)
+def test_damaged_records_of_the_fit_are_refused(changes):
+    contents = read_container(ROOT / "tests" / "samples" / "version-6-threshold.fastbag")
+    (contents.arrays if "/" in next(iter(changes)) else contents.description).update(changes)
+    with pytest.raises(ValueError, match="damaged"):
+        from_contents(contents, "It")

@@ -154,6 +154,9 @@ def test_it_checks_the_coverage_of_intervals():
     assert report.interval["width"] == pytest.approx(np.mean(upper - lower))
     assert "too few" not in str(report)
     assert fitted().evaluate(X, y).interval is None
+    assert "intervals are not checked" in str(model.evaluate(X, y, coverage=0.9999))
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        model.evaluate(X, y, coverage=90)
 
 
 def test_unknown_labels_count_as_errors_unless_most_are_unknown():
