@@ -51,6 +51,8 @@ class OutputFolder:
         earlier = (path.parent for path in sorted(_DEFAULT_PARENT.glob(f"*/{self._manifest_name}")))
         own = (folder for folder in earlier if is_own(self._read_manifest(folder)))
         self.path = path = given or next(own, _DEFAULT_PARENT / default_name.replace(" ", "-"))
+        if path.is_file():
+            raise FileExistsError(f"Cannot make {path}: it is a file. Choose another --out.")
         if (path / self._manifest_name).exists():
             if not is_own(self._read_manifest(path)):
                 raise FileExistsError(

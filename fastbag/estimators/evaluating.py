@@ -1,17 +1,16 @@
 """The estimators' methods that say how far their predictions can be trusted."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
-from fastbag.data.arrays import EncodedX, RawX
+from fastbag.data.arrays import RawX
 from fastbag.data.features import take_encoded_rows
 from fastbag.estimators.docstrings import with_parameters
+from fastbag.estimators.model_holder import ModelHolder
 from fastbag.estimators.validation import read_y
 from fastbag.evaluation.jackknife import standard_errors
 from fastbag.evaluation.new_rows import NewRows
-from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
 from fastbag.reports.evaluate import COVERAGE, evaluate
 from fastbag.reports.report import Report
@@ -19,18 +18,8 @@ from fastbag.training.training_set import number_groups
 from fastbag.training.weights import read_weights
 
 
-class EvaluationMixin(ABC):
+class EvaluationMixin(ModelHolder):
     """Judges the predictions of an `Ensemble`."""
-
-    n_jobs: int | None
-    verbose: int
-
-    @property
-    @abstractmethod
-    def _fitted(self) -> FittedModel: ...
-
-    @abstractmethod
-    def _encode(self, X: RawX) -> EncodedX: ...
 
     @with_parameters
     def evaluate(

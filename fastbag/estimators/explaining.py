@@ -1,6 +1,5 @@
 """The estimators' methods for SHAP values, partial dependence and feature importances."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from fastbag.data.arrays import EncodedX, RawX, as_matrix
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.docstrings import with_parameters
+from fastbag.estimators.model_holder import ModelHolder
 from fastbag.estimators.parameters import NONE, check_parameter, integer
 from fastbag.estimators.validation import read_with_schema, read_y
 from fastbag.evaluation.folds import Fold
@@ -19,7 +19,6 @@ from fastbag.explain.partial_dependence import PartialDependence, make_grids, pa
 from fastbag.explain.shapley import expected_values, shap_values
 from fastbag.export.shap import to_shap
 from fastbag.kernels.layout import F64
-from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
 from fastbag.training.derived_columns import training_matrix
 from fastbag.training.folds import duplicates_drawn_apart, out_of_bag_fold
@@ -29,18 +28,8 @@ from fastbag.warning import warn
 _RESOLUTIONS = [integer(2), NONE]
 
 
-class ExplanationMixin(ABC):
+class ExplanationMixin(ModelHolder):
     """Explains the predictions of an `Ensemble`."""
-
-    n_jobs: int | None
-    verbose: int
-
-    @property
-    @abstractmethod
-    def _fitted(self) -> FittedModel: ...
-
-    @abstractmethod
-    def _encode(self, X: RawX) -> EncodedX: ...
 
     @with_parameters
     def shap_values(self, X: RawX) -> F64:
@@ -155,7 +144,7 @@ class ExplanationMixin(ABC):
         PartialDependence
             It has `values`, `mean` and `individual`, and a `plot` method.
         """
-        model, is_list = self._fitted, isinstance(columns, list | tuple | np.ndarray)
+        model, is_list = self._fitted, np.ndim(columns) > 0
         check_parameter("partial_dependence", "grid_resolution", grid_resolution, _RESOLUTIONS)
         positions = model.schema.positions_of(list(columns) if is_list else [columns])
         given = [values] * len(positions) if values is None or len(positions) == 1 else values

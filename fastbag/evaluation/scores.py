@@ -44,9 +44,9 @@ class Estimate(NamedTuple):
 
 def mean_estimate(values: Array, weights: F64) -> Estimate:
     """Return a weighted mean. If no row has weight, it is 0, as an undefined precision is."""
-    shares = ratio(weights, weights.sum())
-    mean = float((shares * values).sum())
-    return Estimate(mean, shares * (values - mean))
+    total = weights.sum() or np.inf
+    mean = float((weights * values).sum() / total)
+    return Estimate(mean, weights / total * (values - mean))
 
 
 def usual_scores(

@@ -5,7 +5,7 @@ rows. Derived features are computed anew from the changed columns.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -142,7 +142,7 @@ def make_grids(
     """Return each column's encoded grid: the values that are `given`, or else some from X."""
     if len(positions) not in _RESOLUTIONS:
         raise ValueError(f"Partial dependence takes one or two columns, not {len(positions)}.")
-    if len(given) != len(positions):
+    if not isinstance(given, Sized) or len(given) != len(positions):
         raise ValueError("For two columns, values takes a pair: the values of each, or None.")
     if X.dtype.kind not in "biuf":
         raise ValueError(

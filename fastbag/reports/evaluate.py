@@ -141,6 +141,11 @@ def _judge_claims(report: Report, model: FittedModel, rows: NewRows, is_weighted
     if is_weighted:
         report.notes.append("The claimed scores have no weights, so they are not put to the test.")
         return
+    if not np.ptp(rows.clusters):
+        report.notes.append(
+            "One row or group has no standard errors, so it cannot test the claims."
+        )
+        return
     size_ratio = len(rows.targets) / len(model.weighted_rows())
     check = check_claims(model.validation, report.metrics, report.standard_errors, size_ratio)
     gaps = " and ".join(

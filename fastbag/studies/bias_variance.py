@@ -236,7 +236,8 @@ class _Thirds:
         if not all(map(self._sweep.takes_fast_path, groups)):
             raise TypeError(
                 "bias_variance needs the predictions of single members, so the model must be a "
-                "fastbag forest or bagging estimator, on its own or at the end of a Pipeline."
+                "fastbag forest or bagging estimator, on its own or at the end of a Pipeline. "
+                "It must not choose its threshold by a scorer."
             )
 
     def estimate(self, group_index: int, repeat: int, outputs: Outputs, targets: F64) -> F64:

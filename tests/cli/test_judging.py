@@ -153,6 +153,27 @@ def test_class_chooses_among_more_classes(run):
     assert pd.read_csv("all/shap.csv").shape == (3, 4)
 
 
+def test_each_output_of_a_classifier_names_the_class_that_it_explains(run):
+    old = patients(1500, 0)
+    model = fastbag.RandomForestClassifier(5).fit(old[["age", "bmi"]], old[["stroke", "=work"]])
+    model.save("model")
+    found = pd.read_csv(io.StringIO(run("predict model new.csv --explain")))
+    stroke, work = model.predict_proba(patients(1200, 1))
+    assert_allclose(found.filter(like="_yes_0").sum(axis=1), stroke[:, 1], atol=1e-12)
+    assert_allclose(found.filter(regex="(baseline|age|bmi)_1").sum(axis=1), work.max(axis=1))
+    assert found.explained_class_1.equals(found.prediction_1)
+    assert json.loads(run("score model new.csv --json"))["metrics"]["accuracy"] > 0.2
+
+
+@pytest.mark.usefixtures("terminal")
+def test_long_work_shows_progress_on_a_terminal(run, cli, capsys):
+    model, new = saved(), patients(1200, 1)
+    assert "1200/1200" in cli("score", "model", "new.csv")[2]
+    assert "3000/3000" in cli("explain", "model", "new.csv")[2]
+    model.set_params(verbose=1).permutation_importance(new, new.stroke)
+    assert "1200/1200" in capsys.readouterr().err
+
+
 def test_explain_writes_what_the_methods_give(run):
     model, new = saved(), patients(1000, 1)
     new.to_csv("new.csv", index=False)

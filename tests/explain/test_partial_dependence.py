@@ -114,6 +114,7 @@ def test_sparse_rows_give_the_same_curves_as_dense_ones(friedman):
         (["x", "count", "day"], {}, "one or two columns"),
         ("colour", {"values": ["red", "pink"]}, 'knows no value "pink"'),
         ("x", {"values": []}, "one or more values"),
+        (pd.Index(["x", "day"]), {"values": 3}, "takes a pair"),
         ("x", {"grid_resolution": 1}, "grid_resolution"),
         (["x", "near"], {"values": [range(2000), range(2000)]}, "at most 1,000,000"),
         ("x", {"target": "yes"}, "predicts a number"),

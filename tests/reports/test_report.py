@@ -123,6 +123,12 @@ def test_duplicates_flatter_neither_the_claim_nor_the_standard_errors():
     assert repeated.standard_errors == pytest.approx(report.standard_errors)
 
 
+def test_a_single_group_gets_no_verdict():
+    report = fitted().evaluate(*people(50, 1, noise=9), groups=np.zeros(50))
+    assert np.isnan(report.standard_errors["r2"])
+    assert "cannot test the claims" in str(report)
+
+
 def test_it_recognises_the_training_rows_but_not_others_with_the_same_labels():
     model, (X, y) = fitted(), people(600, 0)
     assert "rows that the model was fitted on" in str(model.evaluate(X, y))
