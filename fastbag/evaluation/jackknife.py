@@ -39,6 +39,7 @@ _FRACTIONS = np.geomspace(0.005, 1, 64)  # The support of the prior.
 _MAX_NOISE = 0.05  # With more noise than this in the fraction, the prior starts to decide.
 _JACKKNIFE_WEIGHT = 0.6  # For a unit that is drawn once on average. Heavier ones are seldom absent.
 _MIN_MEMBERS = 3
+_MAX_DENSE_VALUES = 16  # With more classes, a table of every node's shares would be too large.
 _CELLS_PER_BLOCK = 1 << 21
 
 
@@ -130,7 +131,7 @@ def standard_errors(model: FittedModel, X: EncodedX, n_jobs: int | None, report:
         warn(f"{message}, and the model has {n_members:,}. Raise n_estimators.")
     variances = noise**2 + 4 * _FRACTIONS / n_members
     errors = np.empty((X.shape[0], n_values))
-    node_values = None if model.forest is None else model.forest.values()
+    node_values = model.forest.values() if model.forest and n_values <= _MAX_DENSE_VALUES else None
     for rows in slices(len(errors), _CELLS_PER_BLOCK // (n_members * n_values) + 1):
         block = take_encoded_rows(X, np.arange(rows.start, rows.stop))
         by_member = _member_predictions(model, block, node_values, n_jobs)
@@ -163,7 +164,10 @@ def _member_predictions(
     members, forest = model.members, model.forest
     if forest is not None and node_values is not None:
         return node_values.take(forest.leaves(X, n_jobs) + forest.roots, axis=0)
-    return np.stack([members[one].mean(X, n_jobs) for one in slices(len(members), 1)], axis=1)
+    by_member = np.zeros((len(members), X.shape[0], members.n_values))
+    for member, sums in zip(slices(len(members), 1), by_member, strict=True):
+        members.add_predictions(sums, X, member, n_jobs)
+    return by_member.swapaxes(0, 1)
 
 
 def _standardise(predictions: F64) -> tuple[F64, F64]:

@@ -9,6 +9,7 @@ from sklearn.linear_model import LinearRegression
 import fastbag
 from benchmarks.standard_errors import CASES, variance_ratio
 from fastbag import RandomForestClassifier, RandomForestRegressor
+from fastbag.evaluation import jackknife
 
 few_trees = pytest.mark.filterwarnings("ignore:These standard errors are only rough")
 
@@ -58,6 +59,14 @@ def test_errors_have_the_shape_and_the_scale_of_the_predictions(mixed_table, thr
     assert model.predict_standard_error(three_classes[0]).shape == (400, 3)
     errors = model.fit(X, y > 2).predict_standard_error(X)
     assert_array_equal(errors[:, 0], errors[:, 1])
+
+
+@few_trees
+def test_many_classes_get_the_same_errors_without_a_table_of_all_nodes(three_classes, monkeypatch):
+    X, model = three_classes[0], RandomForestClassifier(30).fit(*three_classes)
+    expected = model.predict_standard_error(X)
+    monkeypatch.setattr(jackknife, "_MAX_DENSE_VALUES", 2)
+    assert_allclose(model.predict_standard_error(X), expected, rtol=1e-4)
 
 
 def test_the_number_of_trees_that_the_warning_names_is_enough(friedman, recwarn):
