@@ -46,12 +46,9 @@ class LabelledInput(ModelInput):
         self._outputs, self._given, self._given_group = outputs, target, group
         super().__init__(source, schema)
         self.table.options = self._options  # The target has the training file's markers too.
-        if clashes := {self.table.names[k] for k in self._positions if k is not None} & {
-            *self.targets
-        }:
-            raise ValueError(
-                f'"{clashes.pop()}" is an input of the model, so it is not the target.'
-            )
+        inputs = {self.table.names[k] for k in self._positions if k is not None}
+        if both := [name for name in self.targets if name in inputs]:
+            raise ValueError(f'"{both[0]}" is an input of the model, so it is not the target.')
 
     @cached_property
     def _parser(self) -> TableParser:
@@ -126,9 +123,8 @@ class LabelledInput(ModelInput):
         texts, classes = cells.present().tolist(), self._outputs.classes[output].tolist()
         indices = self._outputs.match_labels(texts, output)
         labels = [text if k < 0 else classes[k] for text, k in zip(texts, indices, strict=True)]
-        return cells.by_row(np.ones(len(texts), bool), False), cells.by_row(
-            object_array(labels), None
-        )
+        has_label = cells.by_row(np.ones(len(texts), bool), False)
+        return has_label, cells.by_row(object_array(labels), None)
 
     def read_groups(self, rows: I64) -> Array | None:
         """Return the group label of some rows, or None without `--group`."""

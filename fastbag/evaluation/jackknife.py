@@ -15,7 +15,7 @@ With B members, each squared covariance includes the noise of its own estimate. 
 the product of each member with itself, so those products are left out. The rest is unbiased, but it
 can be negative. As a fraction r of its upper bound, which is var(g) * var(t), it has about the
 variance `2 * n_units / B**2 + 4 * r / B`. We report the posterior mean of r under that noise and a
-log-uniform prior. So the result is positive, and for each row it does not depend on the other rows.
+log-uniform prior. So no result is negative, and none depends on the other rows of X.
 """
 
 import math
@@ -51,29 +51,29 @@ class _BagCounts:
 
     Attributes
     ----------
-    variance, n_units
-        The variance of a unit's g, and the number of units. If the variances differ, as they do
-        with weights, these are the effective values.
+    n_units
+        The number of units.
+    variance, n_effective
+        The variance of a unit's g, and the number of units that have it. If the variances differ,
+        as they do with weights, the larger ones count for more.
     """
 
     def __init__(self, model: FittedModel, n_predictions: int) -> None:
         bags, groups, n_members = model.row_bags, model.groups, len(model.members)
         units = slice(None) if groups is None else np.unique(groups, return_index=True)[1]
         factors = sum(_factors(s) * (part.stop - part.start) for part, s in bags.parts)
-        self._of_count, self._of_absence = np.asarray(factors / n_members, np.float32)[:, units]
-        n_units = len(self._of_count)
+        of_count, of_absence, variances = np.asarray(factors / n_members)[:, units]
+        self._of_count, self._of_absence = (
+            of_count.astype(np.float32),
+            of_absence.astype(np.float32),
+        )
+        self.variance, self.n_units = (variances**2).sum() / variances.sum(), len(variances)
+        self.n_effective, n_units = variances.sum() / self.variance, self.n_units
         batches = (counts[:, units] for _, counts in bags.batches(n_members, n_members))
         self._counts = np.concatenate([c.astype(np.min_scalar_type(c.max())) for c in batches])
         self._blocks = slices(n_units, _CELLS_PER_BLOCK // n_members + 1)
-        self._norms, variances = np.zeros(n_members), np.empty(n_units)
-        for block in self._blocks:
-            squares = self._centred(block) ** 2
-            self._norms += squares.sum(axis=1)
-            variances[block] = squares.mean(axis=0)
-        total = variances.sum() or 1.0
-        # The noise of each estimated variance would add this factor to the sum of their squares.
-        self.variance = (variances**2).sum() / (1 + 3 / n_members) / total or 1.0
-        self.n_units = min(total / self.variance, n_units)
+        squares = (np.square(self._centred(block)) for block in self._blocks)
+        self._norms = sum(block.sum(axis=1, dtype=float) for block in squares)
         self._uses_gram = n_members * (n_units + n_predictions) < n_units * n_predictions
 
     def _centred(self, units: slice) -> Array:
@@ -99,20 +99,22 @@ class _BagCounts:
 
 
 def _factors(sampler: BagSampler) -> F64:
-    """Return each row's factors of N and of -[N == 0] in g, as two rows."""
+    """Return each row's factors of N and of -[N == 0] in g, and the variance of g, as three rows."""
     fixed, expected = sampler.fixed_counts, sampler.expected_counts()
     if fixed is not None or expected is None:
         mean = sampler.strata[0].draws / sampler.strata[0].size if fixed is None else fixed.mean()
         expected = np.full(sampler.n_rows, mean)
     if sampler.replace if fixed is None else fixed.max() > 1:
-        of_absence = _JACKKNIFE_WEIGHT * np.exp(np.minimum(expected, 1))
-        return np.array([1 - of_absence * np.exp(-expected), of_absence])  # N is about Poisson.
+        absent = np.exp(-expected)  # N is about Poisson.
+        b = _JACKKNIFE_WEIGHT * np.exp(np.minimum(expected, 1))
+        a = 1 - b * absent
+        return np.array([a, b, a * expected * (a + 2 * b * absent) + b**2 * absent * (1 - absent)])
     if expected.max() >= 1:
         raise ValueError(
             "predict_standard_error needs bags that can leave out any row. Fit with "
             "bootstrap=True, or with a smaller max_samples."
         )
-    return np.array([np.zeros(len(expected)), 1 / (1 - expected)])
+    return np.array([np.zeros(len(expected)), 1 / (1 - expected), expected / (1 - expected)])
 
 
 def standard_errors(model: FittedModel, X: EncodedX, n_jobs: int | None, report: Progress) -> F64:
@@ -121,14 +123,16 @@ def standard_errors(model: FittedModel, X: EncodedX, n_jobs: int | None, report:
     n_members, n_values = len(model.members), model.outputs.n_values
     values = [1] if model.outputs.is_binary else range(n_values)
     bags = _BagCounts(model, X.shape[0] * len(values))
-    noise = math.sqrt(2 * bags.n_units) / n_members
+    noise = math.sqrt(2 * bags.n_effective) / n_members
     if noise > _MAX_NOISE:
         needed = math.ceil(n_members * noise / _MAX_NOISE / 100) * 100
-        units = counted(round(bags.n_units), "row" if model.groups is None else "group")
-        message = f"These standard errors are only rough: {units} need about {needed:,} trees"
+        units = counted(bags.n_units, "row" if model.groups is None else "group")
         if n_members < _MIN_MEMBERS:
             raise ValueError(f"Standard errors need about {needed:,} trees, not {n_members}.")
-        warn(f"{message}, and the model has {n_members:,}. Raise n_estimators.")
+        warn(
+            f"These standard errors are only rough: {units} need about {needed:,} trees, and the "
+            f"model has {n_members:,}. Raise n_estimators."
+        )
     variances = noise**2 + 4 * _FRACTIONS / n_members
     errors = np.empty((X.shape[0], n_values))
     node_values = model.forest.values() if model.forest and n_values <= _MAX_DENSE_VALUES else None

@@ -4,9 +4,11 @@ One or two input columns are set to each point of a grid in every row, and the m
 rows. Derived features are computed anew from the changed columns.
 """
 
+import functools
 import math
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
+from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -26,7 +28,6 @@ from fastbag.parallel.progress import Progress, report_nothing
 
 _RESOLUTIONS = {1: 100, 2: 30}  # By the number of columns. The first is scikit-learn's.
 _PERCENTILES = np.array([0.05, 0.95])
-_PLOTTING_POSITION = 0.4  # scikit-learn takes its percentiles with this one (Cunnane, 1978).
 _CELLS_PER_BATCH = 1 << 21
 MAX_GRID_POINTS = 1_000_000
 
@@ -184,7 +185,8 @@ def _default_grid(column: Column, present: F64, resolution: int) -> F64:
         return codes if column.ordered else codes[column.decode(codes).argsort()]
     if len(distinct) < resolution:
         return distinct
-    ranks = _PERCENTILES * (len(present) + 1 - 2 * _PLOTTING_POSITION) + _PLOTTING_POSITION - 1
+    position = _plotting_position()
+    ranks = _PERCENTILES * (len(present) + 1 - 2 * position) + position - 1
     lowest, highest = np.interp(ranks, np.arange(len(present)), present)
     if lowest == highest:  # Nearly all rows have one value, so only the others can show an effect.
         lowest, highest = distinct[[0, -1]]
@@ -192,3 +194,12 @@ def _default_grid(column: Column, present: F64, resolution: int) -> F64:
     if column.kind in (TIME, DURATION):  # Between daily rows, say, lie times of day that none has.
         return np.unique(distinct[np.searchsorted(distinct, grid).clip(max=len(distinct) - 1)])
     return grid
+
+
+@functools.cache
+def _plotting_position() -> float:
+    """Return the constant that defines a percentile, as the installed scikit-learn's grids have it.
+
+    That was Cunnane's (1978) up to release 1.9, and is NumPy's default since.
+    """
+    return 0.4 if metadata.version("scikit-learn").startswith("1.9.") else 1.0

@@ -29,6 +29,13 @@ def test_a_bagged_mean_has_the_standard_error_of_a_mean(params):
     assert found == pytest.approx(y.std() / 10, rel=0.08)
 
 
+def test_a_weighted_mean_has_the_sandwich_standard_error():
+    y, weights = np.random.default_rng(0).normal(size=100), np.arange(100) % 4 * 1.0
+    model = RandomForestRegressor(8000, random_state=0).fit(np.zeros((100, 1)), y, weights)
+    influences = weights / weights.sum() * (y - np.average(y, weights=weights))
+    assert model.predict_standard_error([[0]]) == pytest.approx(np.linalg.norm(influences), rel=0.1)
+
+
 def test_members_that_scikit_learn_fits_get_the_error_of_a_linear_regression():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(100, 1)), random.normal(size=100)
@@ -71,7 +78,7 @@ def test_many_classes_get_the_same_errors_without_a_table_of_all_nodes(three_cla
 
 def test_the_number_of_trees_that_the_warning_names_is_enough(friedman, recwarn):
     X, y = friedman
-    with pytest.warns(UserWarning, match="rows need about 600 trees, and the model has 100"):
+    with pytest.warns(UserWarning, match="400 rows need about 600 trees, and the model has 100"):
         RandomForestRegressor(random_state=0).fit(X, y).predict_standard_error(X)
     RandomForestRegressor(600).fit(X, y).predict_standard_error(X)
     RandomForestRegressor(200).fit(X, y, groups=np.arange(400) // 10).predict_standard_error(X)
@@ -81,7 +88,7 @@ def test_the_number_of_trees_that_the_warning_names_is_enough(friedman, recwarn)
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (RandomForestRegressor(2), "need about .00 trees, not 2"),
+        (RandomForestRegressor(2), "need about 600 trees, not 2"),
         (fastbag.ExtraTreesRegressor(5), "bootstrap=True"),
         (fastbag.BaggedBoostingRegressor(n_rounds=3), "independent bags"),
         (fastbag.AutoForestRegressor(10), "independent bags"),
