@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fastbag.model.fit_records import ValidationScores
 
-_STANDARD_ERRORS = 2.5  # Two scores are tested, so the usual 2 would give too many false alarms.
+_STANDARD_ERRORS = 3  # Two scores are tested, and their errors are skewed, so 2 would be too few.
 # A few outliers can hide a rise in the squared error, and a rarer class one in the Brier score.
 _TESTED = (
     "neg_mean_squared_error", "neg_mean_absolute_error", "neg_brier_score", "roc_auc", "roc_auc_ovr"

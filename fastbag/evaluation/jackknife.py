@@ -99,7 +99,7 @@ class _BagCounts:
 
 
 def _factors(sampler: BagSampler) -> F64:
-    """Return each row's factors of N and of -[N == 0] in g, and the variance of g, as three rows."""
+    """Return three rows: each training row's factors of N and of -[N == 0] in g, and var(g)."""
     fixed, expected = sampler.fixed_counts, sampler.expected_counts()
     if fixed is not None or expected is None:
         mean = sampler.strata[0].draws / sampler.strata[0].size if fixed is None else fixed.mean()
