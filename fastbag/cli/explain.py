@@ -56,24 +56,28 @@ class _ExplainCommand:
     def _sample(self, n_rows: int, size: int) -> I64:
         return np.sort(self._random.choice(n_rows, min(size, n_rows), replace=False))
 
-    def _is_training_set(self) -> bool:
-        """Return whether the file holds the training rows, which are scored only as a whole."""
+    def _as_training_rows(self) -> NewRows | None:
+        """Return the whole file if it holds the training rows, which are scored only as a whole."""
         file, model = self.file, self.model
         if file.y is None or {len(file.rows)} != model.row_bags.row_counts():
-            return False
-        return file.labelled(model, file.features()).are_training_rows
+            return None
+        rows = file.labelled(model, file.features())
+        return rows if rows.are_training_rows else None
 
     def run(self) -> None:
         model, printer, file = self.model, self.printer, self.file
         file.describe(printer)
-        if len(file.rows) > self.options.rows and not self._is_training_set():
+        is_long = len(file.rows) > self.options.rows
+        training = self._as_training_rows() if is_long else None
+        if is_long and training is None:
             file = file.take(self._sample(len(file.rows), self.options.rows))
             printer.line(f"Using a random sample of {len(file.rows):,} of them.")
-        X, importance = file.features(), None
+        X = file.features() if training is None else np.asarray(training.X)
+        importance = None
         if file.y is None:
             printer.line("There are no importances, since those need the target. See --target.")
         else:
-            importance = self._importance(file, file.labelled(model, X))
+            importance = self._importance(file, training or file.labelled(model, X))
         values_per_row = model.schema.n_columns * model.outputs.n_values
         size = min(_MAX_EXPLAINED_ROWS, self.options.rows, _MAX_SHAP_VALUES // values_per_row + 1)
         X = X[self._sample(len(X), size)]
@@ -121,14 +125,12 @@ class _ExplainCommand:
     def _shap_values(self, X: F64) -> F64:
         """Print and return the (n_rows, n_columns, n_explained) SHAP values."""
         with progress_bar(len(X), "row", verbose=True) as progress:
-            shap = shap_values(self.model, X, self.options.jobs, progress)[
-                :, :, list(self.explained)
-            ]
+            shap = shap_values(self.model, X, self.options.jobs, progress)
+        shap = shap[:, :, list(self.explained)]
         sizes, names = np.abs(shap).mean(axis=(0, 2)), self.model.schema.column_names()
         order = np.argsort(-sizes, kind="stable")[:COLUMNS_SHOWN]
-        meaning = (
-            f"how far the column moves the {explained_subject(self.model.outputs, self.explained)}"
-        )
+        subject = explained_subject(self.model.outputs, self.explained)
+        meaning = f"how far the column moves the {subject}"
         self.printer.table(f"SHAP values of {counted(len(X), 'row')}", [
             TableColumn("column", [names[position] for position in order]),
             TableColumn("mean absolute value", format_numbers(sizes[order]), meaning),

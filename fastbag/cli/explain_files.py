@@ -78,14 +78,11 @@ class ExplanationFiles:
         return self._folder.path / f"{name}.{self._options.plot_format}"
 
     def _write_importance(self, importance: Importance, outputs: Outputs) -> dict[str, Path]:
-        keys, ranked = (
-            ("column", "importance", "standard_error"),
-            importance.top(len(importance.mean)),
-        )
+        keys = "column", "importance", "standard_error"
+        ranked = importance.top(len(importance.mean))
         records = [dict(zip(keys, row, strict=True)) for row in zip(*ranked, strict=True)]
-        save_importance_plot(
-            importance, ", ".join(outputs.names), plot := self._plot_path(_IMPORTANCE)
-        )
+        plot = self._plot_path(_IMPORTANCE)
+        save_importance_plot(importance, ", ".join(outputs.names), plot)
         table = self._folder.write_records(f"{_IMPORTANCE}.csv", records, ())
         return {"importances": table, "importance plot": plot}
 
@@ -99,7 +96,8 @@ class ExplanationFiles:
         shown = order[:COLUMNS_SHOWN]
         columns = [model.schema.column(position) for position in shown]
         cells = np.where([c.kind == TEXT and not c.ordered for c in columns], np.nan, X[:, shown])
-        with saved_figure(plot := self._plot_path(_SHAP), importance_size(len(shown) + 2)) as axes:
+        plot = self._plot_path(_SHAP)
+        with saved_figure(plot, importance_size(len(shown) + 2)) as axes:
             plot_shap_summary(axes, [names[k] for k in shown], shap[:, shown], cells, subject)
         table = self._folder.write_records(f"{_SHAP}.csv", records, ())
         return {"SHAP summary": table, "SHAP plot": plot}
@@ -113,14 +111,10 @@ class ExplanationFiles:
             values = map(text_form, curve.values) if is_number else format_values(curve.values)
             for value, means in zip(values, curve.mean.reshape(len(curve.mean), -1), strict=True):
                 records.append(dict(zip(keys, [*curve.columns, value, *means], strict=True)))
-        n_rows, n_columns = (
-            math.ceil(len(curves) / _PANELS_PER_ROW),
-            min(len(curves), _PANELS_PER_ROW),
-        )
-        size = _PANEL[0] * n_columns, _PANEL[1] * n_rows
-        with saved_panels(
-            plot := self._plot_path(_DEPENDENCE), size, "Partial dependence"
-        ) as figure:
+        n_rows = math.ceil(len(curves) / _PANELS_PER_ROW)
+        n_columns = min(len(curves), _PANELS_PER_ROW)
+        plot, size = self._plot_path(_DEPENDENCE), (_PANEL[0] * n_columns, _PANEL[1] * n_rows)
+        with saved_panels(plot, size, "Partial dependence") as figure:
             first: Any = None  # The panels share its scale, so that their effects can be compared.
             for number, curve in enumerate(curves):
                 axes = curve.plot(figure.add_subplot(n_rows, n_columns, number + 1, sharey=first))

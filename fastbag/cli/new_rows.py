@@ -11,7 +11,7 @@ from fastbag.evaluation.new_rows import NewRows
 from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.fitted import FittedModel
 from fastbag.parallel.progress import progress_bar
-from fastbag.text import counted, quoted
+from fastbag.text import quoted
 from fastbag.training.training_set import number_groups
 
 
@@ -34,11 +34,9 @@ class FileRows(NamedTuple):
 
     def describe(self, printer: Printer) -> None:
         table, targets = self.inputs.table, self.inputs.targets
-        notes = f" ({'; '.join(table.notes)})" if table.notes else ""
-        target = f", with the target {quoted(targets)}" if targets else ""
-        printer.line(f"Read {counted(len(self.rows), 'row')} from {table.name}{notes}{target}.")
-        if n_dropped := self.inputs.n_rows - len(self.rows):
-            printer.line(f"Dropped {counted(n_dropped, 'row')} with a missing target.")
+        ending = f", with the target {quoted(targets)}" if targets else ""
+        n_dropped = self.inputs.n_rows - len(self.rows)
+        printer.rows_read(len(self.rows), n_dropped, table.name, table.notes, ending)
 
     def take(self, indices: I64) -> "FileRows":
         return FileRows(

@@ -42,7 +42,7 @@ _SCORING = _option(
 _SPLIT_COPIES = _flag("--split-copies", "Allow duplicate rows on both sides of a train/test split.")
 _MODEL = Argument(help="A saved model.")
 _JSON = _flag("--json", "Print only one JSON object.")
-_PLOT_FORMAT = _option(None, "Of the plots.", default="png")
+_PLOT_FORMAT = _option(None, "The file format of the plots.", default="png")
 _OTHER_THRESHOLD = _option(
     "P", "Predict the second of two classes from this probability. Default: the model's own rule."
 )
@@ -219,7 +219,7 @@ class NewRowsOptions(ReadingOptions):
 @dataclass(frozen=True)
 class ScoreOptions(NewRowsOptions):
     threshold: float | None = _OTHER_THRESHOLD
-    interval: float | None = _option("COVERAGE", "That of the intervals to check. Default: 0.9.")
+    interval: float | None = _option("COVERAGE", "The intervals' coverage. Default: 0.9.")
     plot: Path | None = _option("IMAGE", "Also draw the plots, in a .png, .pdf or .svg file.")
     as_json: bool = _JSON
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastbag.cli.applying import read_model_with
+from fastbag.cli.applying import check_interval_option, read_model_with
 from fastbag.cli.options import PredictOptions
 from fastbag.cli.printing import Printer
 from fastbag.data.arrays import slices
@@ -28,8 +28,7 @@ def run(options: PredictOptions) -> None:
     explained = _explained_class(model.outputs, options)
     if options.proba and len(model.outputs.classes) != 1:
         raise ValueError("--proba needs a classifier with one output.")
-    if options.interval is not None and model.quantiles is None:
-        raise ValueError("--interval needs a regression model that was fitted with --intervals.")
+    check_interval_option(model, options.interval)
     if options.out is not None:
         check_destination(options.out, inputs=[options.model, options.file])
         check_output_format(options.out)
@@ -90,7 +89,7 @@ def _shap_columns(
     explains its predicted class, which a column of its own then names.
     """
     outputs, rows = model.outputs, np.arange(len(means))
-    indices, suffixes, names = [], [], {}
+    shown, names = [], {}
     for output in range(outputs.n_outputs):
         index, suffix = np.full(len(rows), output), f"_{output}" if outputs.n_outputs > 1 else ""
         if outputs.classes:
@@ -102,9 +101,8 @@ def _shap_columns(
                 classes = np.full(len(rows), 1 if explained is None else explained)
                 suffix = f"_{labels[classes[0]]}{suffix}"
             index = start + classes
-        indices.append(index)
-        suffixes.append(suffix)
-    shown, baselines = list(zip(suffixes, indices, strict=True)), expected_values(model)
+        shown.append((suffix, index))
+    baselines = expected_values(model)
     columns = {f"baseline{suffix}": baselines[index] for suffix, index in shown}
     for position, name in enumerate(model.schema.column_names()):
         columns |= {f"contribution_{name}{s}": shap[rows, position, index] for s, index in shown}

@@ -64,12 +64,18 @@ class Printer:
         for name, path in paths.items():
             self.line(f"{name[0].upper()}{name[1:]}:".ljust(2 + max(map(len, paths))) + str(path))
 
+    def rows_read(
+        self, n_rows: int, n_dropped: int, name: str, notes: Sequence[str], ending: str = ""
+    ) -> None:
+        """Print how many rows the table `name` gave, and how many more lacked their target."""
+        remarks = f" ({'; '.join(notes)})" if notes else ""
+        self.line(f"Read {counted(n_rows, 'row')} from {name}{remarks}{ending}.")
+        if n_dropped:
+            self.line(f"Dropped {counted(n_dropped, 'row')} with a missing target.")
+
     def describe(self, problem: "Problem") -> None:
         """Print what was read: the rows, the task and the kinds of column."""
-        notes = f" ({'; '.join(problem.notes)})" if problem.notes else ""
-        self.line(f"Read {counted(len(problem.y), 'row')} from {problem.name}{notes}.")
-        if problem.dropped_rows:
-            self.line(f"Dropped {counted(problem.dropped_rows, 'row')} with a missing target.")
+        self.rows_read(len(problem.y), problem.dropped_rows, problem.name, problem.notes)
         classes = f", {len(set(problem.y))} classes" if problem.task == "classification" else ""
         self.line(f'Task: {problem.task} of "{problem.target}"{classes}.')
         if problem.may_be_classes:

@@ -3,27 +3,23 @@
 import json
 from pathlib import Path
 
-from fastbag.cli.applying import read_model_with
+from fastbag.cli.applying import check_interval_option, read_model_with
 from fastbag.cli.new_rows import FileRows
 from fastbag.cli.options import ScoreOptions
+from fastbag.cli.output_folder import PLOT_FORMATS
 from fastbag.cli.printing import Printer, without_nan
 from fastbag.files import check_destination
 from fastbag.parallel.progress import progress_bar
 from fastbag.reports.evaluate import COVERAGE, evaluate
 from fastbag.reports.report import Report, tables_of
 
-_PLOT_SUFFIXES = (".png", ".pdf", ".svg")
-
 
 def run(options: ScoreOptions) -> None:
-    printer, model = (
-        Printer(quiet=options.as_json),
-        read_model_with(options.model, options.threshold),
-    )
-    if options.interval is not None and model.quantiles is None:
-        raise ValueError("--interval needs a regression model that was fitted with --intervals.")
+    printer = Printer(quiet=options.as_json)
+    model = read_model_with(options.model, options.threshold)
+    check_interval_option(model, options.interval)
     if options.plot is not None:
-        if options.plot.suffix.lower() not in _PLOT_SUFFIXES:
+        if options.plot.suffix.lower().removeprefix(".") not in PLOT_FORMATS:
             raise ValueError(f"--plot writes .png, .pdf or .svg, so not {options.plot.name}.")
         check_destination(options.plot, inputs=[options.model, options.file])
     file = FileRows.read(model, options, needs_target=True)

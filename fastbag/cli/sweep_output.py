@@ -88,10 +88,8 @@ def _report_classification(
     printer.table("Classification metrics", columns)
 
     outputs = replace(data.dataset.outputs, threshold=threshold)
-    classes, confusion = (
-        outputs.classes[0],
-        confusion_matrix(outputs, data.dataset.targets, predictions),
-    )
+    classes = outputs.classes[0]
+    confusion = confusion_matrix(outputs, data.dataset.targets, predictions)
     if len(classes) <= MAX_CLASSES_SHOWN:
         printer.table(*confusion_table(classes.tolist(), confusion.tolist()))
     return {

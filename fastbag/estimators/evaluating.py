@@ -54,13 +54,11 @@ class EvaluationMixin(ModelHolder):
         weights, groups = read_weights(sample_weight, n_rows), number_groups(groups, n_rows)
         if weights is not None and len(y) == n_rows:  # Other lengths are refused below.
             kept = np.flatnonzero(weights)
-            X, y, groups = (
-                take_encoded_rows(X, kept),
-                y[kept],
-                None if groups is None else groups[kept],
-            )
+            X, y = take_encoded_rows(X, kept), y[kept]
+            groups = None if groups is None else groups[kept]
             weights = read_weights(weights[kept], len(kept))
-        rows, new_levels = NewRows.of(model, X, y, groups), model.schema.new_levels(reader, n_rows)
+        rows = NewRows.of(model, X, y, groups)
+        new_levels = model.schema.new_levels(reader, n_rows)
         with progress_bar(len(y), "row", self.verbose) as report:
             return evaluate(
                 model, rows, new_levels, self.n_jobs, report,
@@ -71,9 +69,10 @@ class EvaluationMixin(ModelHolder):
     def predict_standard_error(self, X: RawX) -> Any:
         """Estimate how much each prediction would vary if the model were fitted to another sample.
 
-        This is the infinitesimal jackknife (Wager, Hastie and Efron, 2014). It leaves out the
-        model's bias and the noise in the targets, which `predict_interval` covers. For n rows it
-        needs about 30 * sqrt(n) trees, and it warns if the model has fewer.
+        This combines the infinitesimal jackknife and the jackknife-after-bootstrap (Wager, Hastie
+        and Efron, 2014). It leaves out the model's bias and the noise in the targets, which
+        `predict_interval` covers. For n rows it needs about 30 * sqrt(n) trees, and it warns if the
+        model has fewer.
 
         Returns
         -------

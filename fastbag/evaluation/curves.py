@@ -289,7 +289,10 @@ def _measure_areas(probabilities: F64, truth: CurveTargets) -> F64:
 
 
 def has_compiled_curves(model: FittedModel) -> bool:
-    """Return whether `compute_curves` applies. Its label is one output's likeliest class."""
+    """Return whether `compute_curves` applies.
+
+    As a classifier's label, its kernel can only predict the most probable class of a single output.
+    """
     outputs = model.outputs
     has_other_labels = outputs.threshold is not None or len(outputs.classes) > 1
     return model.forest is not None and not has_other_labels

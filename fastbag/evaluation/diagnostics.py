@@ -52,9 +52,8 @@ def threshold_table(
 ) -> list[dict[str, float]]:
     """Return a record for the model's `own` threshold, and for round ones that flag some row."""
     curve, share = ConfusionCurve.of(is_positive, probabilities, weights), is_positive.mean()
-    is_useful = (_LOWEST_THRESHOLD * share <= _ROUND_THRESHOLDS) & (
-        probabilities.max() >= _ROUND_THRESHOLDS
-    )
+    lowest, highest = _LOWEST_THRESHOLD * share, probabilities.max()
+    is_useful = (lowest <= _ROUND_THRESHOLDS) & (highest >= _ROUND_THRESHOLDS)
     thresholds = np.union1d(_ROUND_THRESHOLDS[is_useful], [] if own is None else [own])
     true, false, at = curve.true_positives, curve.false_positives, curve.index_of(thresholds)
     columns = {

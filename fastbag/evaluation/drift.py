@@ -45,10 +45,9 @@ def find_drift(model: FittedModel, X: EncodedX, new_levels: dict[int, NewLevels]
     counts = ((lowest > X) | (highest < X)).sum(axis=0)
     with np.errstate(over="ignore"):  # One wild value matters, however few there are.
         is_far = ((2 * lowest - highest > X) | (2 * highest - lowest < X)).any(axis=0)
-    n_training = model.row_bags.parts[0][1].n_units
     for position in np.flatnonzero(counts).tolist():
         column, share = schema.column(position), float(counts[position] / len(X))
-        chance = _chance_of_so_many(int(counts[position]), len(X), n_training)
+        chance = _chance_of_so_many(int(counts[position]), len(X), model.n_sampling_units)
         if column.kind != TEXT and (is_far[position] or chance * len(names) < _FALSE_ALARM_RATE):
             limits = " to ".join(format_values(column.decode(ranges[:, position])))
             drift.out_of_range[names[position]] = share
@@ -63,7 +62,8 @@ def _chance_of_so_many(count: int, n_new: int, n_training: int) -> float:
     """Return the chance that at least `count` rows like the training rows are outside their range.
 
     All orders of the rows are then equally likely. So the count has a beta-binomial distribution,
-    with the parameters 2 and `n_training - 1`, whatever the distribution of the values.
+    with the parameters 2 and `n_training - 1`, whatever the distribution of the values. It is
+    written out here because `scipy.stats` is slow to import.
     """
     k, b = np.arange(count), max(n_training - 1, 1)
     log_choices = gammaln(n_new + 1) - gammaln(k + 1) - gammaln(n_new - k + 1)

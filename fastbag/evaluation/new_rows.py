@@ -29,7 +29,8 @@ class NewRows:
     ----------
     clusters
         Numbers the sets of rows that a standard error treats as independent of each other. They are
-        the user's groups, or else periods of time, and they keep duplicate rows together.
+        periods if the rows are in time order and have no groups. Otherwise they are the user's
+        groups or single rows, with duplicate rows joined.
     in_time
         Whether the clusters are periods, because the rows follow a column of dates.
     unknown_labels
@@ -76,5 +77,5 @@ def _was_fitted_on(model: FittedModel, dataset: Dataset) -> bool:
     at_fit, here = model.summary, TrainingSummary.of(dataset, model.weighted_rows())
     if at_fit is None or at_fit.ranges is None or here.ranges is None:
         return True
-    is_ordered = [model.schema.column(k).kind != TEXT for k in range(model.schema.n_columns)]
-    return np.array_equal(at_fit.ranges[:, is_ordered], here.ranges[:, is_ordered], equal_nan=True)
+    not_text = [model.schema.column(k).kind != TEXT for k in range(model.schema.n_columns)]
+    return np.array_equal(at_fit.ranges[:, not_text], here.ranges[:, not_text], equal_nan=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
-from fastbag.evaluation.metrics import Predictions
+from fastbag.evaluation.metrics import Predictions, mean_of_defined
 from fastbag.evaluation.scores import Estimate, usual_scores
 from fastbag.evaluation.splits import ValidationSplits
 from fastbag.evaluation.thresholds import choose_threshold
@@ -80,9 +80,10 @@ def _scores(
 
 def _mean_over_splits(by_split: list[Estimate]) -> Estimate:
     """Return the mean of the defined scores, with the influences of one split after another."""
-    defined = [score.value for score in by_split if not math.isnan(score.value)]
-    influences = np.concatenate([score.influences for score in by_split]) / max(len(defined), 1)
-    return Estimate(sum(defined) / len(defined) if defined else math.nan, influences)
+    values = [score.value for score in by_split]
+    n_defined = sum(not math.isnan(value) for value in values)
+    influences = np.concatenate([score.influences for score in by_split]) / max(n_defined, 1)
+    return Estimate(mean_of_defined(values), influences)
 
 
 def _finite(by_name: dict[str, float]) -> dict[str, float]:

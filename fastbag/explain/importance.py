@@ -45,14 +45,14 @@ _OUT_OF_BAG_VARIANCE_FACTOR = 1.5  # See `ImportanceSums`.
 
 
 class ColumnGroups(NamedTuple):
-    """The sets of input columns that are permuted together: each column's set, and their names."""
+    """Groups of input columns that are permuted together: each column's group, and the names."""
 
     of_column: I64
     names: list[str]
 
     @classmethod
     def of(cls, schema: Schema, named: Any = None) -> "ColumnGroups":
-        """Read `column_groups`. Any other column is a set of its own, and all keep their order."""
+        """Read `column_groups`. Any other column is a group of its own. All keep their order."""
         names, named = schema.column_names(), {} if named is None else named
         if not isinstance(named, Mapping) or any(np.ndim(c) != 1 for c in named.values()):
             example = '{"size": ["height", "weight"]}'

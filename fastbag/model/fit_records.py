@@ -9,7 +9,9 @@ from fastbag.data.features import take_encoded_rows
 from fastbag.kernels.layout import F64, I64, Array
 
 # These judge probabilities, so unlike the other scores of a classifier they ignore the threshold.
-_OF_PROBABILITIES = ("roc_auc", "average_precision", "neg_brier_score", "neg_log_loss")
+PROBABILITY_SCORES = (
+    "roc_auc", "roc_auc_ovr", "average_precision", "neg_brier_score", "neg_log_loss",
+)  # fmt: skip
 _CELLS_PER_STEP = 1024
 
 
@@ -72,7 +74,7 @@ class ValidationScores(NamedTuple):
     def of_probabilities(self) -> "ValidationScores":
         """Return only the scores that hold under any threshold."""
         scores, errors = (
-            {name: by_name[name] for name in by_name if name in _OF_PROBABILITIES}
+            {name: by_name[name] for name in by_name if name in PROBABILITY_SCORES}
             for by_name in (self.scores, self.standard_errors)
         )
         return ValidationScores(self.method, scores, errors)

@@ -140,6 +140,11 @@ class FittedModel:
         """Each training row's group, if the first fit drew whole groups."""
         return self.row_bags.parts[0][1].groups
 
+    @property
+    def n_sampling_units(self) -> int:
+        """The number of rows, or of groups, from which the first fit drew its bags."""
+        return self.row_bags.parts[0][1].n_units
+
     def weighted_rows(self) -> I64:
         """Return the indices of the training rows of positive weight."""
         return np.delete(np.arange(max(self.row_bags.row_counts())), self.zero_weight_rows)

@@ -50,10 +50,8 @@ def evaluate(
     scores = usual_scores(outputs, targets, means, weights)
     baseline = _baseline_scores(model, targets, weights)
     loss = "neg_brier_score" if outputs.classes else "neg_mean_squared_error"
-    gain, area = (
-        scores[loss].minus(baseline[loss]),
-        scores.get("roc_auc", scores.get("roc_auc_ovr")),
-    )
+    gain = scores[loss].minus(baseline[loss])
+    area = scores.get("roc_auc", scores.get("roc_auc_ovr"))
     comparison = judge_against_baseline(
         Difference(gain.value, gain.standard_error(clusters)),
         area.value if area else math.nan, targets[:, 0], clusters,
@@ -158,7 +156,9 @@ def _judge_claims(report: Report, model: FittedModel, rows: NewRows, is_weighted
             f"These rows score clearly worse than the model claimed at fit: {gaps}."
         )
     elif check.far_better:
-        cause = "This period may be easier" if rows.in_time else "It may have been fitted on some"
+        cause = "It may have been fitted on some of them"
+        if rows.in_time:
+            cause = "This period may be easier"
         report.notes.append(
             f"These rows score far better than the model claimed at fit: {gaps}. {cause}."
         )
@@ -177,7 +177,7 @@ def _add_interval(
     report.interval = dict(
         zip(("nominal", "coverage", "standard_error", "width"), figures, strict=True)
     )
-    sizes = len(weights), model.row_bags.parts[0][1].n_units
+    sizes = len(weights), model.n_sampling_units
     if is_coverage_short(nominal, covered.value, error, sizes):
         report.notes.append(
             f"The {100 * nominal:g}% intervals cover clearly too few of these rows: "

@@ -4,19 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fastbag.model.fit_records import PROBABILITY_SCORES
 from fastbag.text import TableColumn, TitledTable, format_counts, format_numbers
 
 MAX_CLASSES_SHOWN = 15
 Scores = Mapping[str, float]
 
-_OF_PROBABILITIES = {
+_MEANINGS = {
     "roc_auc": "the chance that a positive row outranks a negative one; 0.5 is guessing",
     "roc_auc_ovr": "the chance that a row of a class outranks another row; 0.5 is guessing",
     "average_precision": "the mean precision over all levels of recall",
     "neg_brier_score": "the squared error of the probabilities; lower is better",
     "neg_log_loss": "the mean of -log(probability of the true class); lower is better",
-}
-_MEANINGS = _OF_PROBABILITIES | {
     "r2": "the share of the variance that is explained; 1 is perfect",
     "balanced_accuracy": "the mean recall of the classes",
     "precision": "the share of the flagged rows that are positive",
@@ -39,8 +38,8 @@ def describe_baseline(scores: Scores, whose: str) -> str:
 def _score_column(name: str, scores: Sequence[float]) -> TableColumn:
     """Return a column in which errors are positive. A standard error already is."""
     shown = [abs(score) for score in scores] if name.startswith("neg_") else scores
-    is_share = not name.startswith("neg_") and all(not abs(score) >= 10 for score in scores)
-    cells = format_numbers(shown, like=[1.0] if is_share else ())
+    has_unit_scale = not name.startswith("neg_") and all(not abs(score) >= 10 for score in scores)
+    cells = format_numbers(shown, like=[1.0] if has_unit_scale else ())
     return TableColumn(name.removeprefix("neg_"), cells, _MEANINGS.get(name, ""))
 
 
@@ -60,8 +59,8 @@ def score_tables(
         if threshold is not None:
             rule = f'"{classes[1]}" from a probability of {threshold:.4g}'
         parts = {
-            f"Probabilities{positive}, {title}": [n for n in names if n in _OF_PROBABILITIES],
-            f"Labels, predicting {rule}": [n for n in names if n not in _OF_PROBABILITIES],
+            f"Probabilities{positive}, {title}": [n for n in names if n in PROBABILITY_SCORES],
+            f"Labels, predicting {rule}": [n for n in names if n not in PROBABILITY_SCORES],
         }
     found: list[TitledTable] = []
     for heading, shown in parts.items():

@@ -134,10 +134,9 @@ class Trainer:
         index = model.quantiles if settings.quantiles else None
         needs_index = settings.quantiles and index is None
         chooses_threshold = isinstance(settings.threshold, str)
+        uses_out_of_bag = settings.oob_score or needs_index or chooses_threshold
         duplicates = None  # Folds keep them together.
-        if (
-            settings.oob_score or needs_index or chooses_threshold
-        ) and not settings.sampling.n_folds:
+        if uses_out_of_bag and not settings.sampling.n_folds:
             duplicates = folds.duplicates_drawn_apart(model, dataset)
         if chooses_threshold:
             model = self._with_chosen_threshold(model, duplicates)
@@ -177,10 +176,8 @@ class Trainer:
         if model.validation:  # The choice of the threshold has already scored it.
             return model
         if scored and duplicates is not None:
-            scored, method = (
-                without_duplicates(scored[0], duplicates),
-                f"{method} without duplicates",
-            )
+            scored = without_duplicates(scored[0], duplicates)
+            method += " without duplicates"
         splits = ValidationSplits([], [], method, model.groups)
         return with_validation_scores(model, self.dataset, splits, scored)
 
