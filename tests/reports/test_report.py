@@ -165,6 +165,23 @@ def test_it_checks_the_coverage_of_intervals():
         model.evaluate(X, y, coverage=90)
 
 
+@pytest.mark.parametrize("n_classes", [0, 2])
+@pytest.mark.parametrize("noise", [1, 1000])
+def test_error_bars_of_bins_and_coverage_are_the_spread_over_fresh_samples(n_classes, noise):
+    kind = RandomForestClassifier if n_classes else RandomForestRegressor
+    model = kind(50, random_state=0, **({} if n_classes else {"quantiles": True}))
+    model.fit(*people(600, 0, n_classes, noise))
+    reports = [model.evaluate(*people(1000, seed, n_classes, noise)) for seed in range(1, 61)]
+    # Ties can merge bins, so the bins are counted from the highest prediction.
+    bins = np.array([points["bins"][:, -8:] for r in reports for points in r.curves.values()])
+    predicted, observed, errors = bins.transpose(1, 0, 2)
+    residuals = observed - predicted if n_classes else observed
+    assert np.sqrt(residuals.var(axis=0).mean() / np.mean(errors**2)) == pytest.approx(1, abs=0.15)
+    if not n_classes:
+        intervals = pd.DataFrame([report.interval for report in reports])
+        assert intervals.coverage.std() == pytest.approx(intervals.standard_error.mean(), rel=0.25)
+
+
 def test_unknown_labels_count_as_errors_unless_most_are_unknown():
     model, (X, y) = fitted(4), people(300, 1, 4)
     y[:5] = 9
