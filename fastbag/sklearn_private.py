@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from fastbag.data.arrays import RawX
+from fastbag.kernels.layout import F64
+
+MAX_CATEGORIES = 256  # The bits in the set of a node.
 
 
 class CachedParameterNamesMixin:
@@ -91,17 +94,48 @@ def call_scorer(
     return scores, errors
 
 
-def build_sklearn_tree(arrays: Any) -> Any:
-    """Return a scikit-learn `Tree`, from an object with the public attributes of a `tree_`."""
+def sklearn_has_set_splits() -> bool:
+    """Return whether the trees of the installed scikit-learn can split on sets of categories."""
+    from sklearn.tree._tree import NODE_DTYPE
+
+    return "left_cat_bitset" in NODE_DTYPE.names
+
+
+def set_categories(estimator: Any, categories: dict[int, F64], encodes: bool) -> None:
+    """Tell a fitted tree or forest the ascending values of each of its categorical features.
+
+    If it `encodes`, it replaces those values by their indices. The trees of a forest do not.
+    """
+    is_categorical = np.isin(np.arange(estimator.n_features_in_), list(categories))
+    estimator.is_categorical_, estimator._preprocessor = (
+        is_categorical if categories else None,
+        None,
+    )
+    if sklearn_has_set_splits():
+        estimator.categorical_features = estimator.is_categorical_
+    if categories and encodes:
+        sample = np.zeros((MAX_CATEGORIES, estimator.n_features_in_))
+        for feature, values in categories.items():
+            sample[:, feature] = np.resize(values, MAX_CATEGORIES)
+        estimator._preprocess_X(sample, reset=True)
+
+
+def build_sklearn_tree(arrays: Any, categories: dict[int, F64]) -> Any:
+    """Return a scikit-learn `Tree`, from `NodeArrays` and the values of categorical features."""
     from sklearn.tree._tree import NODE_DTYPE, Tree
 
     nodes = np.zeros(arrays.node_count, NODE_DTYPE)
     aliases = {"left_child": "children_left", "right_child": "children_right"}
     for field in set(NODE_DTYPE.names) - {"left_cat_bitset"}:
         nodes[field] = getattr(arrays, aliases.get(field, field))
-    # From scikit-learn 1.10 on, a tree counts each feature's categories, or has -1 for numbers.
-    counts = [np.full(arrays.n_features, -1, np.intp)] if "split_kind" in NODE_DTYPE.names else []
-    tree = Tree(arrays.n_features, arrays.n_classes, arrays.n_outputs, *counts)
+    for node, values in arrays.level_sets.items():
+        goes_left = np.full(MAX_CATEGORIES, bool(arrays.missing_go_to_left[node]))
+        goes_left[categories[arrays.feature[node]].searchsorted(values)] ^= True
+        nodes["left_cat_bitset"][node] = np.packbits(goes_left, bitorder="little").view("<u4")
+    counts = np.full(arrays.n_features, -1, np.intp)  # Of each feature's categories.
+    counts[list(categories)] = list(map(len, categories.values()))
+    shape = arrays.n_features, arrays.n_classes, arrays.n_outputs
+    tree = Tree(*shape, counts) if sklearn_has_set_splits() else Tree(*shape)
     sizes = {"max_depth": arrays.max_depth, "node_count": arrays.node_count}
     tree.__setstate__({**sizes, "nodes": nodes, "values": arrays.value})
     return tree

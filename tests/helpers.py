@@ -138,6 +138,28 @@ def problems(draw, rows=(3, 12, 60, 150, 400), *, options=None, more=False, most
     return Problem(model, X, y, weights)
 
 
+@st.composite
+def categorical_problems(draw, max_levels=8, **options):
+    """One of `problems`, in which some columns are categorical and may matter to the target."""
+    model, X, y, weights = draw(problems(**options))
+    random = np.random.default_rng(draw(SEEDS))
+    is_categorical = random.random(X.shape[1]) < draw(st.sampled_from([1, 0.4]))
+    is_categorical[-1] = True
+    for feature in np.flatnonzero(is_categorical):
+        # Small integers are stored as a bit mask, and any other values in a list.
+        scale, n_levels = draw(st.sampled_from([1, 1, 9, -0.5])), random.integers(2, max_levels)
+        values = random.permutation(max_levels)[:n_levels] * scale
+        by_rank = np.argsort(np.argsort(X[:, feature])) * n_levels // len(X)
+        is_noisy = random.random(len(X)) < 0.3
+        levels = np.where(is_noisy, random.integers(0, n_levels, len(X)), by_rank)
+        X[:, feature] = np.where(np.isnan(X[:, feature]), np.nan, values[levels])
+    if model.monotonic_cst is not None:
+        model.monotonic_cst[is_categorical] = 0
+    if model.criterion == "absolute_error":
+        model.criterion = "squared_error"
+    return Problem(model.set_params(categorical_features=is_categorical), X, y, weights)
+
+
 def _skewed(y):
     return np.exp(3 * y)
 
@@ -151,7 +173,7 @@ def assert_same_trees(first, second, but=()):
     for one, other in zip(first, second, strict=True):
         for name, array in vars(one.tree_).items():
             if not name.startswith("_") and name not in but:
-                np.testing.assert_array_equal(array, getattr(other.tree_, name), err_msg=name)
+                np.testing.assert_equal(array, getattr(other.tree_, name), err_msg=name)
 
 
 def forest_arrays(estimator):

@@ -76,6 +76,42 @@ def random_left_side(column, key):
     return ((column <= threshold) | (np.isnan(column) & missing_left))[None]
 
 
+def level_numbers(column):
+    """Number a column's distinct values from 0. NaN is one of them."""
+    return np.unique(column, return_inverse=True)[1]
+
+
+def every_left_set(column, key):
+    """Every way to put some of the levels, but not all, on the left."""
+    levels = level_numbers(column)
+    assert levels.max() < 14, "Too many subsets."
+    return np.arange(1, 2 ** (levels.max() + 1) - 1)[:, None] >> levels & 1 == 1
+
+
+def random_left_set(column, key):
+    bits = np.where(np.isnan(column), np.inf, column + 0.0).view(np.uint64).tolist()
+    hashes = np.array([split_mix((key + value) % 2**64, 0) for value in bits], np.uint64)
+    sides = hashes >> np.arange(64, dtype=np.uint64)[:, None] & 1 == 0
+    return sides[sides.any(axis=1) & ~sides.all(axis=1)][:1]
+
+
+def goes_left(nodes, node, column):
+    """Apply a split as the description of `tree_` says."""
+    missing_left = bool(nodes.missing_go_to_left[node])
+    if nodes.split_kind[node] == 1:
+        return np.isin(column, nodes.level_sets[node]) != missing_left
+    return (column <= nodes.threshold[node]) | (np.isnan(column) & missing_left)
+
+
+def naive_leaves(nodes, X):
+    leaves = np.zeros(len(X), int)
+    for node in np.flatnonzero(nodes.children_left >= 0):  # Children come after their parent.
+        rows = np.flatnonzero(leaves == node)
+        left = goes_left(nodes, node, X[rows, nodes.feature[node]])
+        leaves[rows] = np.where(left, nodes.children_left[node], nodes.children_right[node])
+    return leaves
+
+
 def drawn(pool, key, varying, wanted):
     """The first features of a node's own shuffle that vary in its rows."""
     order = list(pool)
@@ -99,7 +135,10 @@ class Oracle:
         given = model.monotonic_cst
         self.directions = np.zeros(X.shape[1]) if given is None else np.array(given)
         self.random = self.tree.splitter == "random"
+        mask = model.is_categorical_
+        self.categorical = set() if mask is None else set(np.flatnonzero(mask))
         self.mostly_zero = np.count_nonzero(self.X) <= 0.03 * len(self.X) * self.X.shape[1]
+        self.mostly_zero &= not self.categorical
 
     def check(self):
         pending = [(0, np.flatnonzero(self.weights), self.key, (-np.inf, np.inf))]
@@ -133,6 +172,8 @@ class Oracle:
         Rounding decides a split that lies on a monotonic bound, so `strict` leaves those out.
         """
         make = random_left_side if self.random else every_left_side
+        if feature in self.categorical:
+            make = random_left_set if self.random else every_left_set
         sides = make(self.X[rows, feature], split_mix(split_mix(key, -1), feature))
         min_weight = self.model.min_weight_fraction_leaf * self.weights.sum()
         for side in (True, False):
@@ -157,10 +198,30 @@ class Oracle:
         pools = [features, varying] if self.mostly_zero else [features]
         return [drawn(pool, key, varying, wanted) for pool in pools]
 
+    def is_exact(self, rows, feature):
+        """Whether the order of the levels by their means is sure to hold the best allowed set."""
+        if self.random or feature not in self.categorical:
+            return True
+        model, targets = self.model, self.targets[rows]
+        has_limits = model.min_samples_leaf > 1 or model.min_weight_fraction_leaf > 0
+        has_limits |= self.criterion == "poisson" and not targets.all()
+        n_varying = np.count_nonzero(np.ptp(targets, axis=0))
+        return not has_limits and n_varying <= 1 + is_classifier(model)
+
     def min_loss(self, rows, key, tried, limits):
+        tried = [feature for feature in tried if self.is_exact(rows, feature)]
         none = np.empty((0, len(rows)), bool)
         sides = np.vstack([none, *(self.candidates(rows, key, f, limits, True) for f in tried)])
         return (self.loss(sides, rows) + self.loss(~sides, rows)).min() if len(sides) else np.inf
+
+    def check_set(self, node, column, left, weights):
+        """Only levels of the node's own rows are listed, so all others go as missing values do."""
+        missing_left = bool(self.nodes.missing_go_to_left[node])
+        np.testing.assert_array_equal(
+            self.nodes.level_sets[node], np.unique(column[left != missing_left])
+        )
+        if not np.isnan(column).any():
+            assert weights[left == missing_left].sum() >= weights.sum() / 2 * (1 - 1e-12)
 
     def check_node(self, node, rows, key, limits):
         nodes, node_loss = self.nodes, self.check_summary(node, rows, limits)
@@ -172,11 +233,14 @@ class Oracle:
             return []
         assert not pure
         column, threshold = self.X[rows, feature], nodes.threshold[node]
-        left = (column <= threshold) | (np.isnan(column) & bool(nodes.missing_go_to_left[node]))
+        left = goes_left(nodes, node, column)
         assert (self.candidates(rows, key, feature, limits, False) == left).all(axis=1).any()
         sides = np.vstack([left, ~left])
         assert self.loss(sides, rows).sum() <= best_loss + 1e-9 * node_loss
-        if self.random:
+        assert nodes.split_kind[node] == (feature in self.categorical)
+        if feature in self.categorical:
+            self.check_set(node, column, left, self.weights[rows])
+        elif self.random:
             assert threshold == random_threshold(column, split_mix(split_mix(key, -1), feature))[0]
         elif np.isfinite(threshold):
             low, high = column[column <= threshold].max(), column[column > threshold].min()
@@ -191,3 +255,12 @@ class Oracle:
             (nodes.children_left[node], rows[left], split_mix(key, 0), ranges[0]),
             (nodes.children_right[node], rows[~left], split_mix(key, 1), ranges[1]),
         ]
+
+
+def check_forest(model, X, y, weights):
+    """Fit a forest, and check every node of its last tree."""
+    model.fit(X, y, weights)
+    assert model.engine_ == "compiled"
+    counts = np.bincount(model.estimators_samples_[-1], minlength=len(y)).astype(float)
+    in_criterion = weights is not None and not model.bootstrap
+    Oracle(model, len(model) - 1, X, y, counts * weights if in_criterion else counts).check()

@@ -16,7 +16,7 @@ _BINS_PER_ROOT_OF_ROWS = 3
 _STEPS_PER_CELL = 20  # In the unit of `map_threads`.
 
 
-def bin_columns(X: Array, ranks: I32, n_jobs: int | None) -> BinnedColumns:
+def bin_columns(X: Array, ranks: I32, keep_ranks: bool, n_jobs: int | None) -> BinnedColumns:
     """Return a dense X in the form that boosting reads, given the result of `rank_columns`."""
     n_rows, n_features = X.shape
     max_bins = min(int(_BINS_PER_ROOT_OF_ROWS * n_rows**0.5), MAX_BINS)
@@ -27,6 +27,7 @@ def bin_columns(X: Array, ranks: I32, n_jobs: int | None) -> BinnedColumns:
         n_bins=np.empty(n_features, np.int64),
         bin_starts=np.zeros((n_features, MAX_BINS + 1), np.int64),
         is_mixed=np.zeros((n_features, (MAX_BINS + 1) // 8), np.uint8),
+        ranks=ranks if keep_ranks else np.empty(0, np.int32),
     )
     tiles, bins_type = ranks.reshape(-1, n_rows, LANES), out.bins.dtype
 

@@ -10,12 +10,13 @@ from fastbag.data import arrays, nonzeros
 from fastbag.data.arrays import EncodedX, as_matrix, dense_matrix, readonly
 from fastbag.data.binning import bin_columns
 from fastbag.data.nonzeros import as_csr, sparse_matrix
-from fastbag.data.ranking import as_rank_rows, rank_columns
+from fastbag.data.ranking import as_rank_rows, list_categories, rank_columns
 from fastbag.data.schema import Schema
 from fastbag.kernels.growing.boosting.histograms import BinnedColumns
 from fastbag.kernels.layout import I64, RankTiles
 from fastbag.kernels.matrix import DenseMatrix, Matrix
 from fastbag.kernels.ranking.rank_rows import RankRows
+from fastbag.kernels.splitters.level_table import NO_CATEGORIES, Categories
 from fastbag.kernels.splitters.sparse.entries import SparseRanks
 from fastbag.parallel.memory import WORKING_SHARE, require_memory
 
@@ -26,8 +27,9 @@ class RankedFeatures(NamedTuple):
     """X in the form that the tree grower reads."""
 
     X: Matrix
-    ranks: RankTiles | SparseRanks | None  # Random splits of dense X need none.
+    ranks: RankTiles | SparseRanks | None  # Random thresholds on dense X need none.
     n_features: int
+    categories: Categories = NO_CATEGORIES
 
 
 class Features:
@@ -42,6 +44,7 @@ class Features:
 
     def ranked(self, n_jobs: int | None, best_splits: bool = True) -> RankedFeatures:
         """Return X for a grower that looks for the best splits, or else for random ones."""
+        best_splits |= bool(self.schema.categorical)  # Levels are known by their ranks.
         with self._lock:
             if best_splits not in self._ranked:
                 self._ranked[best_splits] = self._rank(n_jobs, best_splits)
@@ -57,7 +60,7 @@ class Features:
 
     def rank_rows(self, n_jobs: int | None) -> RankRows | None:
         """Return the ranks in the form that the Gini grower reads, if X has such a form."""
-        X, tiles, _ = self.ranked(n_jobs)
+        X, tiles, *_ = self.ranked(n_jobs)
         with self._lock:
             if not self._rank_rows:
                 if isinstance(X, DenseMatrix) and isinstance(tiles, RankTiles):
@@ -81,7 +84,7 @@ class Features:
             if self._binned_columns is None:
                 X = as_matrix(self.X)
                 ranks = tiles.ranks if isinstance(tiles, RankTiles) else rank_columns(X, n_jobs)
-                self._binned_columns = bin_columns(X, ranks, n_jobs)
+                self._binned_columns = bin_columns(X, ranks, bool(self.schema.categorical), n_jobs)
             return self._binned_columns
 
     def _rank(self, n_jobs: int | None, best_splits: bool) -> RankedFeatures:
@@ -89,8 +92,10 @@ class Features:
         arrays.check_limit(n_features, arrays.MAX_FEATURES, "features")
         if not sparse.issparse(self.X):
             self.X = as_matrix(self.X)  # Later users of X then need not convert it again.
-        X = self.X
-        if sparse.issparse(X) or nonzeros.is_sparse_splitter_faster(X, best_splits):
+        X, categorical = self.X, self.schema.categorical
+        if sparse.issparse(X) or (
+            not categorical and nonzeros.is_sparse_splitter_faster(X, best_splits)
+        ):
             nonzeros.check_large_integers(X)
             csr = as_csr(X)
             return RankedFeatures(sparse_matrix(csr), nonzeros.rank_entries(csr), n_features)
@@ -98,7 +103,8 @@ class Features:
             arrays.check_finite(X)  # Ranking would have checked it.
             return RankedFeatures(dense_matrix(X), None, n_features)
         tiles = RankTiles(rank_columns(X, n_jobs), n_rows, n_features)
-        return RankedFeatures(dense_matrix(X), tiles, n_features)
+        categories = list_categories(X, tiles, categorical) if categorical else NO_CATEGORIES
+        return RankedFeatures(dense_matrix(X), tiles, n_features, categories)
 
 
 def as_kernel_matrix(X: EncodedX) -> Matrix:

@@ -4,6 +4,8 @@ The ranks are dense: equal values share a rank, and no rank is skipped. Splitter
 integers rather than floats.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fastbag.data.arrays import infinity_error, readonly, readonly_fields, slices
@@ -18,6 +20,7 @@ from fastbag.kernels.ranking.rank_rows import (
     fill_rank_rows,
     find_max_ranks,
 )
+from fastbag.kernels.splitters.level_table import Categories
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_empty
 from fastbag.parallel.memory import n_jobs_within_memory
@@ -64,6 +67,19 @@ def rank_columns(X: Array, n_jobs: int | None) -> I32:
     columns_per_task = max(min(_CELLS_PER_TASK // n_rows, n_features // (2 * n_jobs)), 1)
     map_threads(rank, slices(n_features, columns_per_task), n_jobs, X.size * _STEPS_PER_CELL)
     return readonly(ranks)
+
+
+def list_categories(X: Array, tiles: RankTiles, features: Sequence[int]) -> Categories:
+    """Return the distinct values of some features, which must be in ascending order."""
+    ranks, parts = tiles.ranks.reshape(-1, tiles.n_rows, LANES), []
+    sizes = np.zeros(tiles.n_features + 1, np.int64)
+    for feature in features:
+        levels = ranks[feature // LANES, :, feature % LANES] + np.intp(1)
+        values = np.full(levels.max() + 1, np.nan)
+        values[levels] = X[:, feature]
+        parts.append(values + 0.0)  # Adding zero turns -0.0 into 0.0.
+        sizes[feature + 1] = len(values)
+    return readonly_fields(Categories(np.concatenate(parts), sizes.cumsum()))
 
 
 def as_rank_rows(tiles: RankTiles, X: DenseMatrix, n_jobs: int | None) -> RankRows | None:

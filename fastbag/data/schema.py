@@ -8,8 +8,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastbag.data.arrays import MAX_ROWS, EncodedX, RawX, check_limit, slices
+from fastbag.data.categorical import CategoricalFeatures, listed_columns, sparse_error
 from fastbag.data.columns.cells import Cells
 from fastbag.data.columns.column import EMPTY, ID, Column
 from fastbag.data.columns.normalisation import text_form
@@ -67,6 +69,8 @@ class Schema:
     profile
         Statistics of the training columns. There are none for sparse X, nor in models from before
         release 0.3.0, which read 45% as 45.
+    categorical
+        The ascending positions of the columns that trees split on sets of their encoded values.
     """
 
     n_columns: int
@@ -78,10 +82,16 @@ class Schema:
     derived: tuple[DerivedColumn, ...] = ()
     encoding: str = ""
     profile: Profile | None = field(default=None, compare=False)
+    categorical: tuple[int, ...] = ()
 
     @classmethod
-    def learn(cls, X: RawX, raw: bool = False) -> tuple["Schema", EncodedX]:
-        """Infer the schema of training data. Return it and the encoded matrix."""
+    def learn(
+        cls, X: RawX, raw: bool = False, categories: CategoricalFeatures = None
+    ) -> tuple["Schema", EncodedX]:
+        """Infer the schema of training data. Return it and the encoded matrix.
+
+        In the columns that `categories` lists, text is taken as it is, as in a categorical dtype.
+        """
         table = open_table(X)
         check_limit(table.shape[0], MAX_ROWS, "rows")
         schema = cls(table.shape[1], _labels_of(table), {}, _is_named(table), raw=raw)
@@ -93,7 +103,11 @@ class Schema:
                 schema = replace(schema, columns=empty, profile=Profile.from_matrix(matrix))
             return schema, matrix
         reader = schema.cell_reader(table)
-        parsed = (reader.infer(name, cells) for name, cells in schema.named_cells(table))
+        listed = set(listed_columns(categories, schema.n_columns, schema.labels))
+        parsed = (
+            reader.infer(name, cells.as_category() if position in listed else cells)
+            for position, (name, cells) in enumerate(schema.named_cells(table))
+        )
         schema, matrix = schema.learn_parsed(parsed, reader, np.empty(table.shape))
         for note in reader.notes:
             warn(f"fastbag {note}. A category is taken as it is.")
@@ -133,6 +147,10 @@ class Schema:
     def id_columns(self) -> list[int]:
         """The positions of the id columns, which no tree splits and X may lack."""
         return sorted(position for position, column in self.columns.items() if column.kind == ID)
+
+    def categorical_mask(self, size: int) -> Array | None:
+        """Return scikit-learn's `is_categorical_` for the first `size` features."""
+        return np.isin(np.arange(size), self.categorical) if self.categorical else None
 
     def column(self, position: int) -> Column:
         return self.columns.get(position, _PLAIN_NUMBER)
@@ -197,12 +215,14 @@ class Schema:
         A derived feature cannot be computed without its source. So if this schema has any, the
         result expects features that are already encoded.
         """
+        categorical = tuple(np.flatnonzero(np.isin(positions, self.categorical)).tolist())
         if self.derived:
-            return Schema(len(positions), None, {})
+            return Schema(len(positions), None, {}, categorical=categorical)
         profile = self.profile
         profile = profile and Profile(profile.missing[positions], profile.in_points[positions])
         subset = replace(self, n_columns=len(positions), labels=None, named=False, profile=profile)
-        return replace(subset, columns=_by_position(map(self.column, positions)))
+        columns = _by_position(map(self.column, positions))
+        return replace(subset, columns=columns, categorical=categorical)
 
     def without_derived(self, X: EncodedX) -> EncodedX:
         """Return an encoded matrix without its derived features."""
@@ -304,6 +324,8 @@ class Schema:
         record = as_single_record(X) if self.named and not (self.raw or self.missing) else None
         if record and (floats := encode_record(record, self._columns_by_label)):
             return self.with_derived(np.array([floats], np.float64)), None
+        if self.categorical and sparse.issparse(X):
+            raise sparse_error()
         table = self.select(X, owner)
         if self.raw:
             return table.raw_matrix(), None

@@ -11,6 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.metaestimators import available_if
 
 from fastbag.data.arrays import RawX
+from fastbag.data.categorical import CategoricalFeatures, read_categorical_features
 from fastbag.estimators import parameters
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.fitting import BaggedEnsemble
@@ -65,13 +66,23 @@ class _Bagging(BaggedEnsemble):
             raise ValueError("max_depth is for estimator=None. Set the depth on the estimator.")
         return tree_settings(self.estimator, self._classifies)
 
+    def _categorical_features(self) -> CategoricalFeatures:
+        of_tree = getattr(self.estimator, "categorical_features", None)
+        if of_tree is None or tree_settings(self.estimator, self._classifies) is None:
+            return super()._categorical_features()
+        if self.categorical_features is not None:
+            raise ValueError("Set categorical_features on the ensemble or on its tree, not both.")
+        return read_categorical_features(of_tree)
+
     def _make_member(self) -> Any:
         return clone(self._base_estimator())
 
     def _input_reader(self) -> InputReader:
         base = self._base_estimator()
         raw_text = isinstance(base, Pipeline) or get_tags(base).input_tags.string
-        return InputReader(self._classifies, raw_text, multi_output=not self._classifies)
+        return (
+            super()._input_reader()._replace(raw_text=raw_text, multi_output=not self._classifies)
+        )
 
     def _sampling_options(self) -> dict[str, Any]:
         return {"max_features": self.max_features, "bootstrap_features": self.bootstrap_features}
@@ -188,6 +199,7 @@ class BaggingRegressor(Regressor, _Bagging):
         quantiles: bool = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        categorical_features: Any = None,
     ) -> None:
         parameters.store_parameters(self, locals())
 
@@ -222,6 +234,7 @@ class BaggingClassifier(Classifier, _Bagging):
         stratify: bool | str = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        categorical_features: Any = None,
         threshold: float | str | None = None,
     ) -> None:
         parameters.store_parameters(self, locals())

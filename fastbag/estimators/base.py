@@ -250,6 +250,11 @@ class Ensemble(
         return np.array(self._fitted.schema.names, object)
 
     @property
+    def is_categorical_(self) -> Array | None:
+        """A mask of the columns that are split on sets of levels, or None if there are none."""
+        return self._fitted.schema.categorical_mask(self.n_features_in_)
+
+    @property
     def encoded_names_(self) -> Array:
         """The names of the columns of `encode(X)`: the inputs, and then the derived columns."""
         return np.array(self._fitted.schema.feature_names(), object)

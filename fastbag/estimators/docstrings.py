@@ -58,6 +58,10 @@ monotonic_cst : array-like of shape (n_features,), dict or None
     For each feature, 1 if predictions may only increase with it, -1 if they may only decrease,
     and 0 for no constraint. A dict gives them by column name, and may leave out the zeros. It
     needs one output and at most two classes.
+categorical_features : array-like of bool, int or str, "from_dtype" or None
+    The columns to split on sets of levels, in place of thresholds: a mask, positions or names.
+    "from_dtype" takes the columns of categories and of text. It cannot go with sparse X, a warm
+    start or `criterion="absolute_error"`. docs/set-splits.md explains when it helps.
 threshold : float, str or None
     With two classes, `predict` gives the second wherever its probability is at least this. A
     scorer's name, such as "f1", has it chosen on rows that the members did not see. None

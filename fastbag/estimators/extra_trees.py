@@ -51,6 +51,7 @@ class ExtraTreesRegressor(Regressor, ForestEnsemble):
         quantiles: bool = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        categorical_features: Any = None,
     ) -> None:
         criterion = replace_deprecated_criterion(criterion)
         store_parameters(self, locals())
@@ -98,6 +99,7 @@ class ExtraTreesClassifier(Classifier, ForestEnsemble):
         stratify: bool | str = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        categorical_features: Any = None,
         threshold: float | str | None = None,
     ) -> None:
         store_parameters(self, locals())

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from fastbag.data.arrays import MAX_MEMBERS, RawX, check_limit
+from fastbag.data.categorical import CategoricalFeatures, read_categorical_features
 from fastbag.data.dataset import Dataset
 from fastbag.estimators.base import Ensemble, draw_seed
 from fastbag.estimators.docstrings import with_parameters
@@ -21,6 +22,7 @@ from fastbag.estimators.validation import InputReader, read_with_schema
 from fastbag.evaluation.folds import Fold
 from fastbag.model.fitted import FittedModel
 from fastbag.model.tree_settings import TreeSettings
+from fastbag.training.categorical import categorical_columns
 from fastbag.training.constraints import check_earlier_trees
 from fastbag.training.derived_columns import read_derive
 from fastbag.training.folds import needs_refit, refitted_fold
@@ -48,7 +50,9 @@ class BaggedEnsemble(Ensemble, ABC):
     warm_start: bool
     random_state: Any
     shrinkage: float
-    derive: Any = None  # Pickles from before this parameter existed get its value from here.
+    # Pickles from before these parameters existed get their values from here.
+    derive: Any = None
+    categorical_features: Any = None
 
     @abstractmethod
     def _check_parameters(self) -> None: ...
@@ -65,8 +69,14 @@ class BaggedEnsemble(Ensemble, ABC):
     def _make_member(self) -> Any:
         """Return an unfitted scikit-learn estimator that is, or describes, one member."""
 
+    def _categorical_features(self) -> CategoricalFeatures:
+        """Return the columns that compiled trees would split on sets of levels."""
+        return read_categorical_features(self.categorical_features)
+
     def _input_reader(self) -> InputReader:
-        return InputReader(self._classifies)
+        features = self._categorical_features()
+        listed = features if isinstance(features, tuple) else None  # Equal readers share a dataset.
+        return InputReader(self._classifies, categories=listed)
 
     @with_parameters
     def fit(
@@ -89,6 +99,8 @@ class BaggedEnsemble(Ensemble, ABC):
         previous = self._model
         settings = self._settings(fit_params, previous)
         schema, earlier = previous.schema, getattr(self._member, "monotonic_cst", None)
+        if schema.categorical or categorical_columns(settings.categorical_features, schema):
+            raise ValueError("warm_start is not supported with categorical features. Fit afresh.")
         check_earlier_trees(settings.learner.monotonic_cst, earlier, schema)
         if self.n_estimators > len(previous.members):
             # A column that is no longer empty would need derived columns that the model lacks.
@@ -129,8 +141,11 @@ class BaggedEnsemble(Ensemble, ABC):
             **self._sampling_options(),
         )
         has_metric = callable(oob_score) or isinstance(oob_score, str)
+        learner, categorical = self._learner(fit_params, previous), self._categorical_features()
+        if isinstance(learner, SklearnLearner) and self.categorical_features is None:
+            categorical = None  # A base tree that names them applies them itself.
         return FitSettings(
-            learner=self._learner(fit_params, previous),
+            learner=learner,
             sampling=sampling,
             derive=read_derive(self.derive),
             oob_score=bool(oob_score),
@@ -140,6 +155,7 @@ class BaggedEnsemble(Ensemble, ABC):
             n_jobs=self.n_jobs,
             verbose=self.verbose,
             is_seeded=random_state is not None,
+            categorical_features=categorical,
         )
 
     def _learner(self, fit_params: dict[str, Any], previous: FittedModel | None) -> Learner:

@@ -109,6 +109,7 @@ class RandomForestRegressor(Regressor, ForestEnsemble):
         quantiles: bool = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        categorical_features: Any = None,
     ) -> None:
         criterion = replace_deprecated_criterion(criterion)
         store_parameters(self, locals())
@@ -149,6 +150,7 @@ class RandomForestClassifier(Classifier, ForestEnsemble):
         stratify: bool | str = False,
         shrinkage: float = 0.0,
         derive: str | Sequence[str] | None = None,
+        categorical_features: Any = None,
         threshold: float | str | None = None,
     ) -> None:
         store_parameters(self, locals())

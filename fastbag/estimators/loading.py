@@ -9,6 +9,7 @@ from fastbag.estimators.parameters import check_parameters, tree_constraints
 from fastbag.estimators.sklearn_trees import tree_class, tree_settings
 from fastbag.model.file.container import read_container, reporting_damage
 from fastbag.model.file.reading import from_contents
+from fastbag.sklearn_private import sklearn_has_set_splits
 
 _CLASSES: dict[str, Any] = {
     name: getattr(module, name)
@@ -50,6 +51,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         estimator = _CLASSES[description["kind"]](**_parameters(description["params"], classifies))
         if isinstance(getattr(estimator, "derive", None), list):  # JSON has no tuples.
             estimator.derive = tuple(estimator.derive)
+        _keep_categorical_features(estimator, description["params"].get("estimator"))
         is_tuned = isinstance(estimator, auto.AutoForest)
         if is_tuned:  # Its `cv` and `scoring` may be placeholders for objects that were not saved.
             check_parameters(estimator, {})
@@ -66,6 +68,13 @@ def load(path: str | os.PathLike[str]) -> Any:
     return estimator._store(model, member)
 
 
+def _keep_categorical_features(estimator: Any, stored_tree: dict[str, Any] | None) -> None:
+    """Move a base tree's `categorical_features` to the ensemble, if scikit-learn's lack it."""
+    if stored_tree and not sklearn_has_set_splits():
+        own = estimator.categorical_features
+        estimator.categorical_features = stored_tree["tree"].get("categorical_features", own)
+
+
 def _parameters(stored: dict[str, Any], classifies: bool) -> dict[str, Any]:
     return {name: _parameter(value, classifies) for name, value in stored.items()}
 
@@ -76,5 +85,8 @@ def _parameter(value: Any, classifies: bool) -> Any:
         return [_parameter(item, classifies) for item in value]
     if isinstance(value, dict) and "tree" in value:
         tree = tree_class(classifies, extra=value.get("extra", False))
-        return tree(**_parameters(value["tree"], classifies))
+        parameters = _parameters(value["tree"], classifies)
+        if not sklearn_has_set_splits():
+            parameters.pop("categorical_features", None)
+        return tree(**parameters)
     return dict(value["pairs"]) if isinstance(value, dict) else value

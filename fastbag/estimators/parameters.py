@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
+from fastbag.data.categorical import FROM_DTYPE
 from fastbag.evaluation import thresholds
 from fastbag.model.criteria import CRITERIA, is_criterion
 
@@ -66,7 +67,7 @@ _ITERABLE = Constraint("an iterable", lambda v: isinstance(v, Iterable) and not 
 SPLITS = [integer(2), with_methods("split", "get_n_splits"), _ITERABLE, NONE]
 _NON_NEGATIVE = _real("[0.0, inf)", lambda value: 0 <= value < math.inf, Real)
 _SEED = _number("an int in the range [0, 4294967295]", Integral, lambda v: 0 <= int(v) < 2**32)
-_ARRAY = Constraint(
+ARRAY = Constraint(
     "an array-like",
     lambda v: not np.isscalar(v) and (hasattr(v, "__len__") or hasattr(v, "__array__")),
 )
@@ -91,7 +92,8 @@ SHARED: Constraints = {
     "min_impurity_decrease": [_NON_NEGATIVE],
     "ccp_alpha": [_NON_NEGATIVE],
     "shrinkage": [_NON_NEGATIVE],
-    "monotonic_cst": [_ARRAY, instance("a dict", Mapping), NONE],
+    "monotonic_cst": [ARRAY, instance("a dict", Mapping), NONE],
+    "categorical_features": [ARRAY, one_of(FROM_DTYPE), NONE],
     "threshold": [_real("[0.0, 1.0]", lambda v: 0 <= v <= 1, Real), _THRESHOLD_SCORER, NONE],
     "max_samples": [NONE, _real("(0.0, inf)", lambda value: 0 < value < math.inf), integer(1)],
     "bootstrap": [BOOLEAN],

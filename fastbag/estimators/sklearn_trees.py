@@ -42,6 +42,7 @@ def tree_settings(member: Any, classifies: bool) -> TreeSettings | None:
         return None  # A subclass of a tree may behave in any way.
     parameters = tree_parameters(member)
     del parameters["random_state"]  # The ensemble seeds its members.
+    parameters.pop("categorical_features", None)  # The ensemble's schema holds those.
     is_known = parameters.keys() <= _KNOWN_PARAMETERS and is_criterion(member.criterion, classifies)
     return TreeSettings(**parameters) if is_known else None
 

@@ -17,7 +17,7 @@ from fastbag.data.schema import Schema
 from fastbag.estimators.docstrings import with_parameters
 from fastbag.estimators.pickling import ModelPicklingMixin
 from fastbag.estimators.sklearn_trees import tree_settings
-from fastbag.estimators.to_sklearn import sklearn_tree
+from fastbag.estimators.to_sklearn import sklearn_single_tree
 from fastbag.estimators.validation import InputReader
 from fastbag.export.nodes import NodeArrays
 from fastbag.kernels.layout import F64, I64, Array
@@ -147,12 +147,16 @@ class Tree(ModelPicklingMixin):
         -------
         self
         """
-        dataset = InputReader(bool(self._model.outputs.classes)).read(X, y)
+        categorical = self._model.schema.categorical or None
+        dataset = InputReader(bool(self._model.outputs.classes), categories=categorical).read(X, y)
         rows = replace(TrainingSet.of(dataset, sample_weight), has_final_levels=True)
         sampling = SamplingSettings(self._model.seed, 1, bootstrap=False)
-        trainer = Trainer(rows, FitSettings(TreeLearner(self._settings()), sampling))
+        learner = TreeLearner(self._settings())
+        trainer = Trainer(rows, FitSettings(learner, sampling, categorical_features=categorical))
         tree = cast(Forest, trainer.fit_members(slice(self._number, self._number + 1), n_jobs=1))
-        self._model = FittedModel.of_trees(dataset.schema, dataset.outputs, tree, sampling.seed)
+        self._model = FittedModel.of_trees(
+            trainer.dataset.schema, dataset.outputs, tree, sampling.seed
+        )
         self.__dict__.pop("tree_", None)
         return self
 
@@ -165,6 +169,11 @@ class Tree(ModelPicklingMixin):
     def n_features_in_(self) -> int:
         """The number of columns that this tree can split, including derived ones."""
         return self._model.schema.n_features
+
+    @property
+    def is_categorical_(self) -> Array | None:
+        """A mask of the columns that are split on sets of levels, or None if there are none."""
+        return self._model.schema.categorical_mask(self.n_features_in_)
 
     @property
     def n_outputs_(self) -> int:
@@ -278,7 +287,7 @@ class Tree(ModelPicklingMixin):
         estimator
             It rounds X to float32, so it may predict differently for values that float32 merges.
         """
-        return sklearn_tree(self._member, self.tree_, self._model.outputs)
+        return sklearn_single_tree(self._member, self.tree_, self._model)
 
 
 class LazyTrees(ModelPicklingMixin, Sequence[Tree]):

@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastbag.data.arrays import MAX_CLASSES, RawX
+from fastbag.data.categorical import CategoricalFeatures
 from fastbag.data.columns.cells import is_missing
 from fastbag.data.dataset import Dataset
 from fastbag.data.features import Features
@@ -24,10 +25,11 @@ class InputReader(NamedTuple):
     classifies: bool
     raw_text: bool = False  # Leave text unencoded, for a base estimator with its own encoder.
     multi_output: bool = True
+    categories: CategoricalFeatures = None  # Text in the columns that it lists is not parsed.
 
     def read(self, X: RawX, y: Any) -> Dataset:
         """Learn the schema and the classes from some training rows, and encode those rows."""
-        features = Features(*Schema.learn(X, self.raw_text))
+        features = Features(*Schema.learn(X, self.raw_text, self.categories))
         table = read_y(y, self.classifies)
         if table.shape[1] == 1 and np.asarray(y).ndim == 2:
             message = (

@@ -161,7 +161,11 @@ def make_grids(
         cells = X[:, position] if isinstance(X, np.ndarray) else as_csr(X)[:, [position]].toarray()
         if not len(present := np.sort(cells[np.isfinite(cells)].astype(np.float64))):
             raise ValueError(f'X has no known value in "{name}" to make a grid from. Pass values.')
-        grids.append(_default_grid(column, present, resolution or _RESOLUTIONS[len(positions)]))
+        n_points, is_categorical = (
+            resolution or _RESOLUTIONS[len(positions)],
+            position in schema.categorical,
+        )
+        grids.append(_default_grid(column, is_categorical, present, n_points))
     check_limit(math.prod(map(len, grids)), MAX_GRID_POINTS, "grid points")
     return grids
 
@@ -177,10 +181,10 @@ def _encode(name: str, column: Column, values: Any) -> F64:
     return grid
 
 
-def _default_grid(column: Column, present: F64, resolution: int) -> F64:
+def _default_grid(column: Column, is_categorical: bool, present: F64, resolution: int) -> F64:
     """Return the distinct values among the sorted `present` ones, or if many an even grid."""
     distinct, counts = np.unique(present, return_counts=True)
-    if column.kind == TEXT:
+    if column.kind == TEXT or is_categorical:  # A value between two levels would be a new one.
         codes = np.sort(distinct[np.argsort(-counts, kind="stable")[:resolution]])
         return codes if column.ordered else codes[column.decode(codes).argsort()]
     if len(distinct) < resolution:

@@ -7,7 +7,7 @@ from fastbag.kernels.layout import F64
 from fastbag.model.forest import Forest
 
 _TREE_LEAF, _TREE_UNDEFINED = -1, -2  # As in scikit-learn.
-_NUMERIC_SPLIT, _NO_SPLIT = 0, -1
+_NO_SPLIT, _NUMERIC_SPLIT, _SET_SPLIT = -1, 0, 1
 
 
 class NodeArrays:
@@ -41,11 +41,14 @@ class NodeArrays:
     feature : ndarray of shape (node_count,)
         The column of the encoded X that each node tests, or -2 for a leaf.
     threshold : ndarray of shape (node_count,)
-        The threshold of each split, or -2 for a leaf.
+        The threshold of each split, or minus infinity for a set split, or -2 for a leaf.
     missing_go_to_left : ndarray of shape (node_count,)
         1 for a split that sends missing values to its left child, and otherwise 0.
     split_kind : ndarray of shape (node_count,)
-        0 for a split, all of which are numeric, and -1 for a leaf.
+        0 for a split on a threshold, 1 for a split on a set of levels, and -1 for a leaf.
+    level_sets : dict of ndarray
+        By the node of each set split, the values of its column that go to the other child than
+        missing values do. All other values go with the missing ones.
     n_node_samples : ndarray of shape (node_count,)
         The number of distinct in-bag training rows that reach each node.
     weighted_n_node_samples : ndarray of shape (node_count,)
@@ -77,6 +80,10 @@ class NodeArrays:
         self.threshold = np.where(is_split, thresholds, _TREE_UNDEFINED)
         self.missing_go_to_left = (is_split & ~tree.missing_right()).astype(np.uint8)
         self.split_kind = np.where(is_split, _NUMERIC_SPLIT, _NO_SPLIT).astype(np.int8)
+        sets = tree.level_sets()
+        self.threshold[sets.nodes], self.split_kind[sets.nodes] = -np.inf, _SET_SPLIT
+        by_node = np.split(sets.values, sets.starts)[1:]
+        self.level_sets = dict(zip(sets.nodes.tolist(), by_node, strict=True))
         self.n_node_samples = tree.sizes.astype(np.intp)
         self.weighted_n_node_samples = tree.weights
         self.impurity = tree.impurities

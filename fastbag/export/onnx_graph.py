@@ -47,13 +47,35 @@ class Graph:
 
     def scan(self, blocks: str, function: Callable[[str], str]) -> str:
         """Apply a function to each float64 matrix of a 3-D tensor, and stack the results."""
-        outer_nodes, self._parts["nodes"] = self._parts["nodes"], []
         block = next(self._names)
         inputs = [_value_info(block, np.float64, [None, None])]
-        outputs = [_value_info(function(block), np.float64, [None, None])]
+        body = self._subgraph(
+            inputs, lambda: [_value_info(function(block), np.float64, [None, None])]
+        )
+        return self("Scan", blocks, body=body, num_scan_inputs=1)
+
+    def repeat(self, count: int, function: Callable[[str], str], start: str) -> str:
+        """Apply a function to an int64 matrix, and again to each result, `count` times in all."""
+        iteration, goes_on, matrix = (next(self._names) for _ in range(3))
+        inputs = [
+            _value_info(iteration, np.int64, []),
+            _value_info(goes_on, np.bool_, []),
+            _value_info(matrix, np.int64, [None, None]),
+        ]
+
+        def build_outputs() -> list[Any]:
+            condition = _value_info(self("Identity", goes_on), np.bool_, [])
+            return [condition, _value_info(function(matrix), np.int64, [None, None])]
+
+        return self("Loop", count, True, start, body=self._subgraph(inputs, build_outputs))
+
+    def _subgraph(self, inputs: list[Any], build_outputs: Callable[[], list[Any]]) -> Any:
+        """Return the graph of the operators that `build_outputs` adds."""
+        outer_nodes, self._parts["nodes"] = self._parts["nodes"], []
+        outputs = build_outputs()
         body = helper.make_graph(self._parts["nodes"], "block", inputs, outputs)
         self._parts["nodes"] = outer_nodes
-        return self("Scan", blocks, body=body, num_scan_inputs=1)
+        return body
 
     def as_float64(self, tensor: str) -> str:
         return self("Cast", tensor, to=TensorProto.DOUBLE)

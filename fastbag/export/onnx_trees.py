@@ -3,7 +3,8 @@
 A leaf of that operator can add only one number to one *target*, which is a column of its result.
 That is enough if no leaf has more than one non-zero value, as with one regression output or pure
 leaves. Otherwise each tree gets a target of its own, and its leaves return an index. Further
-operators then look up the values of those leaves and sum them.
+operators then look up the values of those leaves and sum them. Trees with set splits find their
+leaves through `onnx_traversal.py` instead.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from onnx import numpy_helper
 from scipy import sparse
 
 from fastbag.export.onnx_graph import ML_DOMAIN, Graph
+from fastbag.export.onnx_traversal import find_leaves
 from fastbag.kernels.layout import F64, I64
 from fastbag.model.forest import Forest
 
@@ -27,18 +29,25 @@ def sum_of_trees(graph: Graph, forest: Forest, X: str) -> str:
     """Return the sum of the trees' predictions, as an (n_rows, n_values) tensor."""
     values = _leaf_values(forest)
     lengths, n_values = np.diff(values.indptr), forest.n_values
-    if lengths.max() <= 1:
+    has_sets = forest.has_set_splits
+    if lengths.max() <= 1 and not has_sets:
         _check_size(graph, forest, 0)
         targets = np.zeros(len(lengths), np.int64)
         targets[lengths > 0] = values.indices
         return _tree_ensemble(graph, forest, X, values.sum(axis=1), targets, n_values)
     is_dense = values.nnz >= _MIN_DENSITY * len(lengths) * n_values
     n_entries = len(lengths) * n_values // 2 if is_dense else values.nnz + len(lengths)
+    if has_sets:  # Each node has a leaf index too, and each value of a set an entry.
+        n_entries += forest.n_nodes // 2 + len(forest.level_sets().values)
     _check_size(graph, forest, n_entries)
     indices, sum_leaves = (_dense_lookup if is_dense else _sparse_lookup)(graph, values)
-    trees = forest.tree_indices()[~forest.children()[1]]
+    is_leaf = ~forest.children()[1]
+    trees = forest.tree_indices()[is_leaf]
 
     def sum_block(rows: str) -> str:
+        if has_sets:
+            by_node = indices[np.cumsum(is_leaf) - 1]
+            return sum_leaves(graph("Gather", by_node, find_leaves(graph, forest, rows)))
         leaves = _tree_ensemble(graph, forest, rows, indices.astype(np.float64), trees, len(forest))
         return sum_leaves(graph.as_int64(leaves))
 

@@ -29,6 +29,11 @@ def to_shap(model: FittedModel, X: F64 | None) -> dict[str, Any]:
     """
     components, line, unsafe = model.components("to_shap"), model.linear_calibration, set[int]()
     forests = [component.members.trees for component in components]
+    if any(forest.has_set_splits for forest in forests):
+        raise ValueError(
+            "This model splits on sets of levels, but shap takes only thresholds. Use shap_values "
+            "or explain, whose result shap can plot, or fit with categorical_features=None."
+        )
     if (largest := max(max(f.tree_sizes.max(), f.features().max()) for f in forests)) > _MAX_INDEX:
         warn(
             f"With background data, shap numbers nodes and features in 16 bits, but this model's "

@@ -17,6 +17,8 @@ value      What a node predicts. It has `n_values` entries: one for each output 
            position of a class in that vector.
 slot       The position of a feature among those that a node tries.
 block      Eight consecutive slots, which are processed together, one in each lane.
+level      A distinct value of a categorical feature. A *set split* sends a set of levels to each
+           side, in place of those on each side of a rank.
 screening  Ruling out candidate splits by an upper bound on their gain. It never changes the
            result.
 

@@ -20,6 +20,7 @@ from fastbag.model.criteria import CRITERIA, SplitNodes
 from fastbag.model.linear_term import LinearTerm
 from fastbag.model.members import Members
 from fastbag.model.prediction import Result, add_predictions, find_leaves, map_means
+from fastbag.model.set_splits import NO_LEVEL_LISTS, LevelLists, LevelSets, decode_sets, encode_sets
 from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.parallel.memory import WORKING_SHARE, require_memory
 from fastbag.parallel.threads import map_threads
@@ -50,6 +51,8 @@ class Forest(Members):
     sparse_values
         The class shares of the nodes if there are more than two classes. The dense values in
         `TreeNodes` then have no columns.
+    level_lists
+        The large sets of the set splits. `level_sets` returns all sets in a plain form.
     """
 
     engine = "compiled"
@@ -63,6 +66,7 @@ class Forest(Members):
         criterion: str,
         sparse_values: SparseValues = NO_SPARSE_VALUES,
         shrinkage: F64 | float = 0.0,
+        level_lists: LevelLists = NO_LEVEL_LISTS,
     ) -> None:
         self._trees = TreeNodes._make(map(readonly, trees))
         _, values, self.sizes, self.weights, self.impurities, self.close_sides = self._trees
@@ -71,12 +75,13 @@ class Forest(Members):
         self.roots = self.starts[:-1]
         self.tree_sizes = self.starts[1:] - self.roots
         self.depths = readonly(depths, np.int64)
-        self.criterion, self.sparse_values = criterion, sparse_values
+        self.criterion, self.sparse_values, self.level_lists = criterion, sparse_values, level_lists
         self.shrinkage = np.full(len(self.depths), shrinkage, np.float64)
 
     def _with(self, trees: TreeNodes, values: SparseValues, shrinkage: F64 | float) -> "Forest":
         """Return a forest whose trees have the same shapes as these, but other contents."""
-        return Forest(trees, self.starts, self.depths, self.criterion, values, shrinkage)
+        lists = self.level_lists
+        return Forest(trees, self.starts, self.depths, self.criterion, values, shrinkage, lists)
 
     def __len__(self) -> int:
         return len(self.depths)
@@ -87,7 +92,8 @@ class Forest(Members):
         arrays = TreeNodes._make(array[nodes] for array in self._trees)
         sparse_values = self.sparse_values.slice_nodes(nodes)
         depths, shrinkage = self.depths[trees], self.shrinkage[trees]
-        return Forest(arrays, starts - starts[0], depths, self.criterion, sparse_values, shrinkage)
+        starts, lists = starts - starts[0], self.level_lists.slice_trees(trees)
+        return Forest(arrays, starts, depths, self.criterion, sparse_values, shrinkage, lists)
 
     def concatenate(self, later: "Forest", n_jobs: int | None) -> "Forest":
         return Forest.join([self, later], n_jobs)
@@ -104,7 +110,8 @@ class Forest(Members):
         depths = np.concatenate([part.depths for part in parts])
         sparse_values = SparseValues.join([part.sparse_values for part in parts])
         shrinkage = np.concatenate([part.shrinkage for part in parts])
-        return cls(trees, starts, depths, parts[-1].criterion, sparse_values, shrinkage)
+        lists = LevelLists.join([part.level_lists for part in parts], list(map(len, parts)))
+        return cls(trees, starts, depths, parts[-1].criterion, sparse_values, shrinkage, lists)
 
     def allocate_nodes(self, n_nodes: int) -> TreeNodes:
         """Return uninitialised arrays for this many nodes, of the same kind as this forest's."""
@@ -141,8 +148,19 @@ class Forest(Members):
         return self._trees.nodes["test"].astype(np.int64) >> 1
 
     def thresholds(self) -> F64:
-        """Return each node's threshold, or infinity for a leaf. Values up to it go left."""
+        """Return each node's threshold, up to which values go left.
+
+        It is infinity for a leaf, and NaN for a set split.
+        """
         return self._trees.nodes["threshold"]
+
+    @property
+    def has_set_splits(self) -> bool:
+        return len(self.level_lists.starts) > 0 and bool(np.isnan(self.thresholds()).any())
+
+    def level_sets(self) -> LevelSets:
+        """Return the set splits, with the values that each sends away from the missing ones."""
+        return decode_sets(self.thresholds(), self.level_lists, self.roots)
 
     def missing_right(self) -> Array:
         """Return whether each node sends missing values to its right child."""
@@ -271,7 +289,8 @@ class Forest(Members):
         starts = np.append(new_indices[self.roots], len(trees.nodes))
         tree_depths = np.maximum.reduceat(depths, self.roots)
         sparse_values = self.sparse_values.renumbered(depths >= 0, new_indices)
-        return Forest(trees, starts, tree_depths, self.criterion, sparse_values, self.shrinkage)
+        shrinkage, lists = self.shrinkage, self.level_lists
+        return Forest(trees, starts, tree_depths, self.criterion, sparse_values, shrinkage, lists)
 
     def without_inner_values(self) -> "Forest":
         """Return the same trees with sparse values for the leaves only.
@@ -307,15 +326,16 @@ class Forest(Members):
         values, sparse_arrays = self._trees.values, self.sparse_values.arrays
         if self.shrinkage.any():
             values, sparse_arrays = readonly(self._shrunk_values()), NO_SPARSE_VALUES.arrays
-        nodes, ends = self._trees.nodes, self.starts[1:]
-        return TraversalArrays(nodes, values, sparse_arrays, self.roots, ends, self.depths)
+        lists, by_tree = self.level_lists, (self.roots, self.starts[1:], self.depths)
+        of_nodes = self._trees.nodes, values, sparse_arrays, lists.values
+        return TraversalArrays(*of_nodes, *by_tree, lists.starts[:-1])
 
     def traversal_arrays(self, trees: slice) -> TraversalArrays:
         """Return the arrays that the kernels need to traverse some consecutive trees."""
         arrays = self._traversal_arrays
         if trees == slice(0, len(self.depths)):  # Slicing would add a tenth to predicting one row.
             return arrays
-        return TraversalArrays(*arrays[:3], *(by_tree[trees] for by_tree in arrays[3:]))
+        return TraversalArrays(*arrays[:4], *(by_tree[trees] for by_tree in arrays[4:]))
 
     def add_predictions(self, sums: F64, X: EncodedX, members: slice, n_jobs: int | None) -> None:
         add_predictions(self.traversal_arrays(members), X, sums, n_jobs)
@@ -373,13 +393,20 @@ class Forest(Members):
         weights = self.weights
         if weights.max() < 2**32 and np.array_equal(weights, np.rint(weights)):
             weights = _as_smallest_integers(weights)
+        thresholds, sets = nodes["threshold"][splits], {}
+        if self.has_set_splits:
+            is_set_split, (_, sizes, set_values) = np.isnan(thresholds), self.level_sets()
+            set_sizes = np.zeros(len(thresholds), np.int64)
+            set_sizes[is_set_split], thresholds[is_set_split] = sizes, 0
+            sets = {"set_sizes": _as_smallest_integers(set_sizes), "set_values": set_values}
         return {
             "starts": self.starts,
             "depths": self.depths,
             "splits": splits,
             "lefts": _as_smallest_integers(nodes["left"][splits]),
             "tests": _as_smallest_integers(nodes["test"][splits]),
-            "thresholds": nodes["threshold"][splits],
+            "thresholds": thresholds,
+            **sets,
             "close_sides": self.close_sides[splits],
             "values": self._trees.values,
             "sizes": _as_smallest_integers(self.sizes),
@@ -398,6 +425,13 @@ class Forest(Members):
         nodes["left"] = np.arange(len(splits)) - np.repeat(starts[:-1], np.diff(starts))
         for field, key in [("left", "lefts"), ("test", "tests"), ("threshold", "thresholds")]:
             nodes[field][splits] = arrays[key]
+        lists = NO_LEVEL_LISTS
+        if "set_sizes" in arrays:
+            has_set = (set_sizes := arrays["set_sizes"].astype(np.int64)) > 0
+            sets = LevelSets(
+                np.flatnonzero(splits)[has_set], set_sizes[has_set], arrays["set_values"]
+            )
+            nodes["threshold"][sets.nodes], lists = encode_sets(sets, starts)
         close_sides = np.zeros(len(splits), np.uint8)
         close_sides[splits] = arrays.get("close_sides", UNKNOWN_SIDES)
         sizes, weights = arrays["sizes"].astype(np.uint32), arrays["weights"].astype(np.float64)
@@ -405,7 +439,7 @@ class Forest(Members):
         trees = TreeNodes(nodes, values, sizes, weights, impurities, close_sides)
         sparse_values = SparseValues.from_arrays(arrays, n_values)
         shrinkage = arrays.get("shrinkage", 0.0)
-        return cls(trees, starts, arrays["depths"], criterion, sparse_values, shrinkage)
+        return cls(trees, starts, arrays["depths"], criterion, sparse_values, shrinkage, lists)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the smaller form of `to_arrays`, since worker processes send their trees back."""

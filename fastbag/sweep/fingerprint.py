@@ -73,6 +73,8 @@ def fit_digest(trainer: Trainer, include_nested: bool = False) -> str:
     learner_key, sampling_key = _settings_keys(trainer.settings, include_nested)
     sampling_key |= _non_defaults(trainer.rows.arguments, _ROW_ARGUMENT_DEFAULTS)
     n_values = dataset.outputs.n_values
+    if dataset.schema.categorical:
+        learner_key["categorical"] = dataset.schema.categorical
     return fingerprint([X, dataset.targets, n_values, [learner_key], [sampling_key]])
 
 
@@ -80,6 +82,7 @@ def data_digest(trainer: Trainer) -> str:
     """Return a digest of the rows that a model is trained on, with their weights and groups."""
     dataset, arguments = trainer.dataset, trainer.rows.arguments
     parts = [canonical_matrix(dataset.X), dataset.targets, dataset.outputs.n_values]
+    parts += dataset.schema.categorical
     return fingerprint([*parts, _non_defaults(arguments, _ROW_ARGUMENT_DEFAULTS)])
 
 

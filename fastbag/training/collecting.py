@@ -10,6 +10,7 @@ import numpy as np
 
 from fastbag.kernels.layout import I64
 from fastbag.model.forest import Forest
+from fastbag.model.set_splits import LevelLists
 from fastbag.model.sparse_values import SparseValues
 
 _HEADROOM = 1.5  # Times the size that the first batch suggests. Untouched pages cost nothing.
@@ -25,6 +26,7 @@ class _ForestBuffer:
         self.roots: list[I64] = []
         self.depths: list[I64] = []
         self.sparse_values: list[SparseValues] = []
+        self.level_lists: list[LevelLists] = []
 
     def to_forest(self, n_jobs: int | None) -> Forest:
         """Shrink the arrays in place to the nodes that are used, and return them as a forest."""
@@ -32,9 +34,9 @@ class _ForestBuffer:
             array.resize((self.used, *array.shape[1:]), refcheck=False)
         starts = np.concatenate([*self.roots, [self.used]])
         sparse_values = SparseValues.join(self.sparse_values, n_jobs)
-        return Forest(
-            self.trees, starts, np.concatenate(self.depths), self.criterion, sparse_values
-        )
+        depths = np.concatenate(self.depths)
+        lists = LevelLists.join(self.level_lists, list(map(len, self.depths)))
+        return Forest(self.trees, starts, depths, self.criterion, sparse_values, level_lists=lists)
 
 
 class ForestCollector:
@@ -72,6 +74,7 @@ class ForestCollector:
         buffer.roots.append(part.roots + buffer.used)
         buffer.depths.append(part.depths)
         buffer.sparse_values.append(part.sparse_values)
+        buffer.level_lists.append(part.level_lists)
         buffer.used += size
         self._next += len(part)
         return part, buffer, buffer.used - size

@@ -32,6 +32,11 @@ def check_constraints(constraints: Any, schema: Schema, quantiles: bool) -> None
             "each purpose."
         )
     for position in np.flatnonzero(directions).tolist():
+        if position in schema.categorical:
+            raise ValueError(
+                "Categorical features cannot have monotonic constraints, but "
+                f'"{schema.feature_names()[position]}" is in both parameters.'
+            )
         if (column := schema.column(position)).kind == TEXT and not column.ordered:
             raise ValueError(
                 f'monotonic_cst constrains the column "{schema.feature_names()[position]}", whose '

@@ -27,6 +27,11 @@ def criterion_for(settings: TreeSettings, dataset: Dataset) -> Criterion:
         raise ValueError(
             "Sum of y is not strictly positive which is necessary for Poisson regression."
         )
+    if kind == ABSOLUTE_ERROR and dataset.schema.categorical:
+        raise ValueError(
+            "Categorical features are not supported with criterion='absolute_error', since no "
+            "order of the levels is known to give the best set."
+        )
     return Criterion(
         kind=kind,
         targets=targets,

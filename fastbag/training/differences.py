@@ -34,7 +34,8 @@ def choose_differences(rows: TrainingSet, constrained: Collection[int]) -> list[
     """
     schema, weighted = rows.dataset.schema, rows.weighted_rows
     positions = range(min(schema.n_columns, MAX_COLUMNS))
-    numeric = [at for at in positions if schema.column(at).kind == NUMBER and at not in constrained]
+    excluded = {*constrained, *schema.categorical}
+    numeric = [at for at in positions if schema.column(at).kind == NUMBER and at not in excluded]
     sample = take_encoded_rows(rows.dataset.X, weighted[:: len(weighted) // _MAX_ROWS + 1])
     cells = as_matrix(sample[:, : len(positions)])
     standardised = {at: found for at in numeric if (found := _standardise(cells[:, at]))}

@@ -17,7 +17,8 @@ from fastbag.kernels.matrix import DenseMatrix
 from fastbag.kernels.ranking.rank_rows import RankRows
 from fastbag.kernels.splitters.features import allocate_pool
 from fastbag.kernels.splitters.integer.pairwise import MAX_PAIRWISE_ROWS
-from fastbag.kernels.splitters.interface import Splitter, allocate_splitter
+from fastbag.kernels.splitters.interface import Splitter, allocate_splitter, allows_integer_sums
+from fastbag.kernels.splitters.level_table import allocate_level_table
 from fastbag.model.bags import NODE_STREAM, tree_keys
 from fastbag.model.sparse_values import MAX_DENSE_CLASSES
 from fastbag.model.tree_settings import TreeSettings
@@ -44,6 +45,16 @@ class GrowJob:
     def has_sparse_values(self) -> bool:
         """Whether a node stores only the classes that it holds."""
         return len(self.criterion.class_ends) > 0 and self.n_values > MAX_DENSE_CLASSES
+
+    @property
+    def has_categories(self) -> bool:
+        return len(self.features.categories.starts) > 0
+
+    @property
+    def allows_integer_sums(self) -> bool:
+        """Whether they apply if the weights are integers. They order levels only by one mean."""
+        needs_projection = self.has_categories and self.n_values > 2
+        return allows_integer_sums(self.criterion, self.rules()) and not needs_projection
 
     @property
     def pool_size(self) -> int:
@@ -73,7 +84,7 @@ class GrowJob:
 
     def training_arrays(self, weights: F64) -> TrainingArrays:
         """Return the training set with these row weights. Empty weights mean equal ones."""
-        X, ranks, _ = self.features
+        X, ranks, *_ = self.features
         return TrainingArrays(
             tiles=readonly_fields(ranks if isinstance(ranks, RankTiles) else layout.NO_TILES),
             X=readonly_fields(X),
@@ -83,20 +94,25 @@ class GrowJob:
 
     def workspace(self, integer_sums: bool, n_rows: int, cancel: U8) -> TreeGrower:
         """Return a new workspace for bags of up to `n_rows` distinct rows."""
+        categories = readonly_fields(self.features.categories)
+        levels = allocate_level_table(categories, n_rows, self.pool_size, self.n_values)
         if self.rank_rows is not None:
             ranks, pool = (
                 readonly_fields(self.rank_rows),
                 allocate_pool(self.pool_size, self.features.n_features),
             )
-            return allocate_gini_grower(ranks, pool, cancel, n_rows, self.n_values, self.rules())
+            return allocate_gini_grower(
+                ranks, pool, levels, cancel, n_rows, self.n_values, self.rules()
+            )
         splitter = self.splitter(integer_sums, n_rows, cancel)
-        return allocate_general_grower(n_rows, self.n_values, self.rules(), splitter)
+        return allocate_general_grower(n_rows, self.n_values, self.rules(), splitter, levels)
 
     def splitter(self, integer_sums: bool, n_rows: int, cancel: U8) -> Splitter:
         """Return a new splitter for bags of up to `n_rows` distinct rows."""
-        X, ranks, n_features = self.features
+        X, ranks, n_features, _ = self.features
+        reads_values = isinstance(X, DenseMatrix) and self.settings.splitter == "random"
         return allocate_splitter(
-            readonly_fields(cast(DenseMatrix, X) if ranks is None else ranks),
+            readonly_fields(cast(DenseMatrix, X) if reads_values or ranks is None else ranks),
             allocate_pool(self.pool_size, n_features),
             cancel,
             integer_sums=integer_sums,
@@ -120,4 +136,5 @@ class GrowJob:
             sizes=np.empty(n_trees, np.int64),
             depths=np.empty(n_trees, np.int64),
             value_ends=np.empty(n_trees, np.int64),
+            list_ends=np.empty(n_trees, np.int64),
         )

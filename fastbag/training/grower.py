@@ -16,10 +16,11 @@ from fastbag.kernels.growing.trees import (
     grow_trees,
 )
 from fastbag.kernels.layout import F64, I32, NO_LEAF_LIMIT, U8
+from fastbag.kernels.level_sets import allocate_list_buffer
 from fastbag.kernels.nodes import TreeNodes
-from fastbag.kernels.splitters.interface import allows_integer_sums
 from fastbag.kernels.vectors.memory import count_bytes
 from fastbag.model.forest import Forest, empty_trees, node_bytes
+from fastbag.model.set_splits import NO_LEVEL_LISTS, LevelLists
 from fastbag.model.sparse_values import NO_SPARSE_VALUES, SparseValues
 from fastbag.model.transforms import as_grown, is_pruned, transform
 from fastbag.training.grow_job import GrowJob
@@ -45,7 +46,7 @@ class Grower:
         self._job, self._cancel, self._rules = job, cancel, job.rules()
         weights, are_integers = as_counts(job.sampling.weights)
         self._data = job.training_arrays(weights)
-        self._integer_sums = are_integers and allows_integer_sums(job.criterion, self._rules)
+        self._integer_sums = are_integers and job.allows_integer_sums
         max_bag_weight = job.sampling.rows.max_bag_size() * weights.max(initial=1)
         may_be_too_heavy = self._integer_sums and max_bag_weight > MAX_INTEGER_WEIGHT
         self._one_by_one = job.sampling.balance or may_be_too_heavy
@@ -58,6 +59,8 @@ class Grower:
         self._is_pruned = is_pruned(job.settings)
         keep_inner = job.prunable or self._is_pruned
         self._sparse_values = allocate_sparse_values(min(n_entries, max_capacity), keep_inner)
+        n_listed = min(batch_size * self._max_tree_nodes, max_capacity) if job.has_categories else 0
+        self._level_lists = allocate_list_buffer(n_listed)
 
     def grow(self, trees: slice) -> Forest:
         """Grow and transform the trees with these numbers.
@@ -98,7 +101,7 @@ class Grower:
         """Return the row weights for one bag, and whether it can use integer sums."""
         criterion, sampling = self._job.criterion, self._job.sampling
         weights, are_integers = as_counts(sampling.criterion_weights(criterion.targets, counts))
-        if not (are_integers and allows_integer_sums(criterion, self._rules)):
+        if not (are_integers and self._job.allows_integer_sums):
             return weights, False
         total = (counts * weights if len(weights) else counts).sum()
         return weights, bool(total <= MAX_INTEGER_WEIGHT)
@@ -123,9 +126,10 @@ class Grower:
         if len(data.weights) and not batch.counts[:, data.weights > 0].any(axis=1).all():
             raise ValueError("A bag holds only rows of zero weight. Give their class some weight.")
         while len(batch.keys):
-            values = self._sparse_values
+            values, lists = self._sparse_values, self._level_lists
             values.size[0] = 0
-            done = grow_trees(data, self._rules, workspace, batch, TreeBuffers(self._free, values))
+            buffers = TreeBuffers(self._free, values, lists)
+            done = grow_trees(data, self._rules, workspace, batch, buffers)
             if self._cancel[0]:
                 raise InterruptedError("The fit was cancelled.")
             if done:
@@ -134,6 +138,8 @@ class Grower:
             elif values.size[0] > len(values.nodes):
                 capacity = len(values.nodes) * _GROWTH_FACTOR
                 self._sparse_values = allocate_sparse_values(capacity, values.keep_inner)
+            elif lists.size[0] > len(lists.values):
+                self._level_lists = allocate_list_buffer(int(lists.size[0]) * _GROWTH_FACTOR)
             else:  # The slab is full. It must grow only if this one tree filled all of it.
                 growth = _GROWTH_FACTOR if self._free is self._slab else 1
                 self._new_slab(len(self._slab.nodes) * growth)
@@ -148,7 +154,12 @@ class Grower:
             values, end = self._sparse_values, grown.value_ends[-1]
             entries = values.nodes[:end], values.classes[:end], values.shares[:end]
             sparse_values = SparseValues.of_entries(job.n_values, starts[-1], *entries)
-        return Forest(trees, starts, grown.depths, job.settings.criterion, sparse_values)
+        lists = NO_LEVEL_LISTS
+        if job.has_categories:
+            listed = self._level_lists.values[: grown.list_ends[-1]].copy()
+            lists = LevelLists.of(listed, np.append(0, grown.list_ends))
+        criterion = job.settings.criterion
+        return Forest(trees, starts, grown.depths, criterion, sparse_values, level_lists=lists)
 
 
 def _slice_batch(batch: TreeBatch, trees: slice) -> TreeBatch:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+from fastbag.data.categorical import CategoricalFeatures
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import Outputs
 from fastbag.evaluation.metrics import Metric
@@ -54,3 +55,4 @@ class FitSettings:
     n_jobs: int | None = None
     verbose: int = 0
     is_seeded: bool = True  # If not, the seed was drawn at random, and any other would do.
+    categorical_features: CategoricalFeatures = None

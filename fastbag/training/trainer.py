@@ -25,6 +25,7 @@ from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import Progress, progress_bar, report_nothing
 from fastbag.training import folds
 from fastbag.training.boosting.learner import score_calibration
+from fastbag.training.categorical import categorical_columns, with_categorical
 from fastbag.training.constraints import by_position, check_constraints
 from fastbag.training.derived_columns import with_derived
 from fastbag.training.quantile_index import build_quantile_index
@@ -212,6 +213,10 @@ class Trainer:
             )
         if settings.quantiles and engine != Forest.engine:
             raise ValueError("quantiles=True needs the compiled trees.")
+        if settings.categorical_features is not None and engine != Forest.engine:
+            raise ValueError(
+                "categorical_features needs compiled trees, but scikit-learn fits these members."
+            )
         if previous is None:
             return
         if settings.sampling.n_members < len(previous.members):
@@ -228,7 +233,7 @@ class Trainer:
 
 
 def _prepare_features(rows: TrainingSet, settings: FitSettings) -> TrainingSet:
-    """Return the rows without id-like levels, and with the derived columns that are asked for.
+    """Return the rows without id-like levels, and with the categorical and derived columns.
 
     The result is cached on `rows`, so fits whose settings agree on these steps share it.
     """
@@ -237,11 +242,12 @@ def _prepare_features(rows: TrainingSet, settings: FitSettings) -> TrainingSet:
     takes_missing = settings.learner.takes_missing
     constraints = by_position(settings.learner.monotonic_cst, rows.dataset.schema)
     constrained = () if constraints is None else tuple(np.flatnonzero(constraints).tolist())
-    key = (takes_missing, settings.derive, constrained)
+    categorical = categorical_columns(settings.categorical_features, rows.dataset.schema)
+    key = (takes_missing, settings.derive, constrained, categorical)
     if key not in rows.prepared:
         # A level that is dropped becomes NaN, which some base estimators would refuse.
         common = with_common_levels(rows) if takes_missing else rows
-        dataset = with_derived(common, settings.derive, constrained)
+        dataset = with_derived(with_categorical(common, categorical), settings.derive, constrained)
         rows.prepared[key] = replace(common, dataset=dataset)
     return rows.prepared[key]
 

@@ -12,6 +12,8 @@ from fastbag.estimators.base import model_of
 from fastbag.evaluation.metrics import as_value_vectors
 from fastbag.training.boosting import member
 from tests.helpers import SEEDS, columns, examples
+from tests.oracle import every_left_set, every_left_side
+from tests.oracle import goes_left as apply_split
 
 
 def gain(residuals, weights, goes_left):
@@ -21,13 +23,17 @@ def gain(residuals, weights, goes_left):
     return sides[0][0].sum() * sides[1][0].sum() / weights.sum() * ((left - right) ** 2).sum()
 
 
-def best_gain(X, residuals, weights, min_rows):
-    best = 0.0
-    for column in X.T:
-        for value in np.unique(column[~np.isnan(column)]):
-            for goes_left in (column <= value, (column <= value) | np.isnan(column)):
-                if min_rows <= goes_left.sum() <= len(X) - min_rows:
-                    best = max(best, gain(residuals, weights, goes_left))
+def best_gain(X, residuals, weights, model):
+    """Leave out the sets where the order of the levels is not sure to hold the best one."""
+    best, min_rows, mask = 0.0, model.min_samples_leaf, model.is_categorical_
+    has_one_mean = model.n_outputs_ == 1 and residuals.shape[1] <= 2
+    for feature, column in enumerate(X.T):
+        is_categorical = mask is not None and mask[feature]
+        if is_categorical and not (has_one_mean and min_rows == 1):
+            continue
+        for goes_left in (every_left_set if is_categorical else every_left_side)(column, None):
+            if min_rows <= goes_left.sum() <= len(X) - min_rows:
+                best = max(best, gain(residuals, weights, goes_left))
     return best
 
 
@@ -35,14 +41,11 @@ def check_node(tree, node, depth, X, residuals, weights, model, slack):
     mean = weights @ residuals / weights.sum()
     assert_allclose(tree.value[node, :, 0], model.learning_rate * mean, atol=1e-9)
     assert tree.n_node_samples[node] == len(X)
-    best = best_gain(X, residuals, weights, model.min_samples_leaf)
+    best = best_gain(X, residuals, weights, model)
     if tree.children_left[node] < 0:
         assert depth == model.max_depth or best <= slack
         return
-    column = X[:, tree.feature[node]]
-    goes_left = np.where(
-        np.isnan(column), tree.missing_go_to_left[node], column <= tree.threshold[node]
-    ).astype(bool)
+    goes_left = apply_split(tree, node, X[:, tree.feature[node]])
     assert min(goes_left.sum(), (~goes_left).sum()) >= model.min_samples_leaf
     assert gain(residuals, weights, goes_left) >= best - slack
     for child, rows in [(tree.children_left, goes_left), (tree.children_right, ~goes_left)]:
@@ -50,10 +53,15 @@ def check_node(tree, node, depth, X, residuals, weights, model, slack):
         check_node(tree, child[node], depth + 1, *arrays, model, slack)
 
 
+@pytest.mark.parametrize("with_sets", [False, True])
 @examples(120)
 @given(st.data(), st.sampled_from([2, 9, 40, 130]), st.sampled_from([1, 3, 9]), SEEDS)
-def test_every_split_of_every_round_is_the_best(data, n_rows, n_features, seed):
+def test_every_split_of_every_round_is_the_best(with_sets, data, n_rows, n_features, seed):
     X, random = data.draw(columns(n_rows, n_features)), np.random.default_rng(seed)
+    categorical = [0, n_features // 2] if with_sets else []
+    for feature in categorical:
+        levels = random.integers(0, 6, n_rows) * data.draw(st.sampled_from([1, -20.5]))
+        X[:, feature] = np.where(np.isnan(X[:, feature]), np.nan, levels)
     shape = data.draw(st.sampled_from([(n_rows,), (n_rows,), (n_rows, 2)]))
     y = (np.argsort(np.argsort(X[:, 0])) / n_rows * 3 + random.normal(size=shape).T).T
     kind = BaggedBoostingRegressor
@@ -65,7 +73,7 @@ def test_every_split_of_every_round_is_the_best(data, n_rows, n_features, seed):
         1, n_rounds=3, learning_rate=0.7, subsample=1, n_iter_no_change=None, random_state=seed,
         max_depth=data.draw(st.sampled_from([1, 3, None])),
         min_samples_leaf=data.draw(st.sampled_from([1, 1, 4])),
-        init=data.draw(st.sampled_from(["mean", "ridge"])),
+        init=data.draw(st.sampled_from(["mean", "ridge"])), categorical_features=categorical,
     ).fit(X, y, weights)  # fmt: skip
     fitted, bag = model_of(model), model.estimators_samples_[0]
     bag = bag[weights[bag] > 0]

@@ -15,15 +15,7 @@ from fastbag import (
     RandomForestRegressor,
 )
 from tests.helpers import OPTIONS, REGRESSION_CRITERIA, examples, problems
-from tests.oracle import Oracle
-
-
-def check_forest(model, X, y, weights):
-    model.fit(X, y, weights)
-    assert model.engine_ == "compiled"
-    counts = np.bincount(model.estimators_samples_[-1], minlength=len(y)).astype(float)
-    in_criterion = weights is not None and not model.bootstrap
-    Oracle(model, len(model) - 1, X, y, counts * weights if in_criterion else counts).check()
+from tests.oracle import check_forest
 
 
 @examples(150)

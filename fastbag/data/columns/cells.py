@@ -181,6 +181,12 @@ class Cells(NamedTuple):
         by_row = self.by_row(np.array(indices, np.int64), -1)
         return Cells(object_array(index_of), np.zeros(len(index_of), bool), by_row, zone=self.zone)
 
+    def as_category(self) -> "Cells":
+        """Return text as if it had a categorical dtype. Numbers and times stay as they are."""
+        if self.categorical or self.infer_objects().is_typed():
+            return self
+        return self.dictionary_encode()._replace(categorical=True)
+
     def infer_objects(self) -> "Cells":
         """Give Python objects a NumPy dtype if all are numbers, all timestamps or all durations.
 

@@ -44,8 +44,9 @@ def max_rows_to_compact(tiles: RankTiles, rules: GrowthRules, criterion: Criteri
     n_tried = n_padded if rules.max_features == ALL_FEATURES else rules.max_features
     pays = n_padded <= _MAX_FEATURES_PER_TRIED * n_tried and len(tiles.ranks) > 2 * COMPACT_RANKS
     pays &= rules.max_leaves == NO_LEAF_LIMIT  # Best-first growth interleaves many subtrees.
-    # Further outputs and target ranks are looked up by row number, which a copy would change.
-    by_row = criterion.targets.shape[1] > 1 or len(criterion.target_ranks) > 0
+    # A copy would change the row numbers, by which further outputs, target ranks and the values
+    # for random splits are looked up.
+    by_row = criterion.targets.shape[1] > 1 or len(criterion.target_ranks) > 0 or rules.random
     return COMPACT_RANKS // n_padded if pays and not by_row else 0
 
 

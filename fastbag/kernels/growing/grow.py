@@ -68,11 +68,17 @@ from fastbag.kernels.layout import (
     NodeClasses,
     as_int,
 )
+from fastbag.kernels.level_sets import has_overflowed
 from fastbag.kernels.nodes import has_sparse_values, write_node
 from fastbag.kernels.splitters.features import reset_pool
 from fastbag.kernels.splitters.floating.random_splitter import RandomSplitter
 from fastbag.kernels.splitters.integer.splitter import IntegerSplitter
 from fastbag.kernels.splitters.interface import Splitter
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+    count_levels,
+    write_best_set,
+)
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.kernels.vectors.memory import aligned_empty
 
@@ -89,6 +95,7 @@ class GeneralGrower(NamedTuple):
     residuals: F64
     classes: NodeClasses
     splitter: Splitter
+    levels: LevelTable
     batches: Batches | None  # None keeps this code out of the other splitters' kernels.
     presorted: PresortedBuffers | None
 
@@ -99,13 +106,15 @@ class GeneralGrower(NamedTuple):
 
 
 def allocate_general_grower(
-    n_rows: int, n_values: int, rules: GrowthRules, splitter: Splitter
+    n_rows: int, n_values: int, rules: GrowthRules, splitter: Splitter, levels: LevelTable
 ) -> GeneralGrower:
     """Return a grower for bags of up to `n_rows` distinct rows."""
     presorted = batches = None
     n_features = len(splitter.pool.features)
     if isinstance(splitter, IntegerSplitter | RandomSplitter):
-        batches = allocate_batches(n_rows, n_features, n_values, rules)
+        # Batches and presorted lists know only thresholds on one output.
+        is_plain = n_values == 1 and not len(levels.categories.starts)
+        batches = allocate_batches(n_rows, n_features, is_plain, rules)
     if batches and not rules.random:
         presorted = allocate_presorted(n_rows, n_features, rules, batches)
     return GeneralGrower(
@@ -117,6 +126,7 @@ def allocate_general_grower(
         residuals=aligned_empty(n_rows + LANES),
         classes=allocate_classes(n_values),
         splitter=splitter,
+        levels=levels,
         batches=batches,
         presorted=presorted,
     )
@@ -136,7 +146,7 @@ def grow_tree(
     grower: GeneralGrower, data: TrainingArrays, rules: GrowthRules, task: TreeTask
 ) -> tuple[int, int]:
     """Do what `TreeGrower.grow_tree` describes."""
-    key, counts, features, out, sparse_values, root = task
+    key, counts, features, out, sparse_values, root, level_lists = task
     bag, queue, splitter = grower.bag, grower.queue, grower.splitter
     thresholds, batches, presorted = grower.thresholds, grower.batches, grower.presorted
     criterion = data.criterion
@@ -203,7 +213,7 @@ def grow_tree(
         split = NO_SPLIT
         may_split &= depth < rules.max_depth and size >= rules.min_rows_split
         if may_split and not summary.pure:
-            split = splitter.find_split(criterion, rules, node, summary)
+            split = splitter.find_split(criterion, rules, node, summary, grower.levels)
             if splitter.cancel[0] or n_nodes + 2 > len(out.nodes):
                 return 0, 0
         is_leaf = not gains_enough(split, summary, rules, bag_weight)
@@ -219,11 +229,18 @@ def grow_tree(
         )
         if start < compacted_until:
             below, above = as_int(compact.rows[below]), as_int(compact.rows[above])
-        out.close_sides[number] = column.close_sides[0]
-        missing_right = sends_missing_right(split, summary)
-        write_node(out.nodes[number], column.threshold[0], n_nodes, split.feature, missing_right)
-        if not rules.random:
-            queue_threshold(thresholds, out, data.X, number, below, above)
+        if count_levels(grower.levels, split.feature):
+            threshold, missing_right = write_best_set(grower.levels, split.feature, level_lists)
+            write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
+            out.close_sides[number] = 0
+            if has_overflowed(level_lists):
+                return 0, 0
+        else:
+            out.close_sides[number] = column.close_sides[0]
+            threshold, missing_right = column.threshold[0], sends_missing_right(split, summary)
+            write_node(out.nodes[number], threshold, n_nodes, split.feature, missing_right)
+            if not rules.random:
+                queue_threshold(thresholds, out, data.X, number, below, above)
         relative_gain = split.gain / root_loss * (summary.unit / root_unit) ** 2
         children = add_children(queue, n_nodes, relative_gain)
         left, right = queue.entries[children[0]], queue.entries[children[1]]

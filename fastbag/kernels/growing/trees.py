@@ -12,6 +12,7 @@ from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.growing.sparse_values import SparseValueBuffer
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U32, U64, GrowthRules, RankTiles, as_int
+from fastbag.kernels.level_sets import ListBuffer
 from fastbag.kernels.matrix import Matrix
 from fastbag.kernels.nodes import TreeNodes
 
@@ -26,7 +27,7 @@ class TrainingArrays(NamedTuple):
 
 
 class TreeBatch(NamedTuple):
-    """The trees to grow, with an element or a row for each. The last three fields are outputs."""
+    """The trees to grow, with an element or a row for each. The last four fields are outputs."""
 
     keys: U64  # The random key of the root.
     counts: I32  # Shape (trees, rows): how often each row was drawn.
@@ -34,6 +35,7 @@ class TreeBatch(NamedTuple):
     sizes: I64  # The number of nodes.
     depths: I64
     value_ends: I64  # The size of the `SparseValueBuffer` once the tree is finished.
+    list_ends: I64  # The same for the level lists.
 
 
 class TreeBuffers(NamedTuple):
@@ -41,6 +43,7 @@ class TreeBuffers(NamedTuple):
 
     trees: TreeNodes
     sparse_values: SparseValueBuffer
+    level_lists: ListBuffer
 
 
 class TreeTask(NamedTuple):
@@ -52,6 +55,7 @@ class TreeTask(NamedTuple):
     out: TreeNodes  # From the tree's root on.
     sparse_values: SparseValueBuffer
     root: int  # The number of the root among the nodes of the batch.
+    level_lists: ListBuffer  # From the tree's first list on.
 
 
 class TreeGrower(Protocol):
@@ -92,10 +96,11 @@ def grow_trees(
     That is fewer than asked for if a buffer is full or the fit was cancelled. The outputs in
     `batch` are filled in for the finished trees.
     """
-    root = as_int(0)
+    root, n_listed, lists = as_int(0), as_int(0), buffers.level_lists
     for tree in range(len(batch.keys)):
         if root == len(buffers.trees.nodes):
             return tree
+        lists.size[0] = 0
         task = TreeTask(
             key=batch.keys[tree],
             counts=batch.counts[tree],
@@ -103,11 +108,13 @@ def grow_trees(
             out=nodes_from(buffers.trees, root),
             sparse_values=buffers.sparse_values,
             root=root,
+            level_lists=ListBuffer(lists.values[n_listed:], lists.size),
         )
         size, depth = grower.grow_tree(data, rules, task)
         if size == 0:
             return tree
         batch.sizes[tree], batch.depths[tree] = size, depth
         batch.value_ends[tree] = buffers.sparse_values.size[0]
+        batch.list_ends[tree] = n_listed = n_listed + lists.size[0]
         root += size
     return len(batch.keys)

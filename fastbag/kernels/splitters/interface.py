@@ -29,6 +29,7 @@ from fastbag.kernels.splitters.integer.bounds import allocate_int_bounds
 from fastbag.kernels.splitters.integer.pairwise import allocate_pairwise
 from fastbag.kernels.splitters.integer.scan import allocate_counts
 from fastbag.kernels.splitters.integer.splitter import IntegerSplitter
+from fastbag.kernels.splitters.level_table import LevelTable
 from fastbag.kernels.splitters.sparse.entries import SparseRanks, allocate_entries
 from fastbag.kernels.splitters.sparse.float_splitter import SparseFloatSplitter
 from fastbag.kernels.splitters.sparse.integer_splitter import SparseIntegerSplitter
@@ -61,9 +62,18 @@ class Splitter(Protocol):
         """Its `summarise` writes a node's prediction, and returns what `find_split` needs."""
 
     def find_split(
-        self, criterion: Criterion, rules: GrowthRules, node: Node, summary: Any, /
+        self,
+        criterion: Criterion,
+        rules: GrowthRules,
+        node: Node,
+        summary: Any,
+        levels: LevelTable,
+        /,
     ) -> Split:
-        """Return the best allowed split or `NO_SPLIT`, and leave its ranks in `scan.column`."""
+        """Return the best allowed split or `NO_SPLIT`, and leave its ranks in `scan.column`.
+
+        A set split also leaves its set in `levels`. Sparse X has no categorical features.
+        """
 
 
 def allows_integer_sums(criterion: Criterion, rules: GrowthRules) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastbag.kernels.jit import inline
-from fastbag.kernels.layout import MAX_INT64, MISSING, NO_SPLIT, TOP_RANK, Node, Split, as_int
+from fastbag.kernels.layout import MAX_INT64, MISSING, NO_SPLIT, TOP_RANK, U32, Node, Split, as_int
 from fastbag.kernels.splitters.features import NO_FEATURE, FeatureSubset, column_start, feature_in
 from fastbag.kernels.splitters.ties import tie_order
 from fastbag.kernels.vectors.lanes import LANES, where
@@ -39,3 +39,11 @@ def split_two_rows(node: Node, loss: float, subset: FeatureSubset) -> Split:
         n_missing_right=as_int(min(one, other) == MISSING),
         weight_left=node.weights[as_int(swapped)],
     )
+
+
+@inline
+def tie_winner(node: Node, subset: FeatureSubset, buffer: U32) -> FeatureSubset:
+    """Return the subset of only the feature that `split_two_rows` takes, or an empty one."""
+    split = split_two_rows(node, 0.0, subset)
+    buffer[0] = split.feature
+    return FeatureSubset(as_int(split.gain >= 0), True, buffer)

@@ -22,7 +22,7 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U8
-from fastbag.kernels.nodes import TraversalArrays, has_sparse_values
+from fastbag.kernels.nodes import TraversalArrays, has_sparse_values, splits_of
 from fastbag.kernels.traversal.predict import add_values
 from fastbag.kernels.traversal.row_blocks import RowBlock
 from fastbag.kernels.traversal.traverse import TraversalWorkspace, advance
@@ -236,7 +236,7 @@ def accumulate_curves(
         for point in range(len(points.depths)):
             previous_depth = points.depths[point - 1] if point else 0
             steps = min(points.depths[point], trees.depths[tree]) - previous_depth
-            advance(trees.nodes[root:], X, workspace, count, steps)
+            advance(splits_of(trees, tree), X, workspace, count, steps)
             sums, errors = running.sums[point], running.squared_errors[point]
             add_values(trees, root, workspace, count, sums[first:])
             for i in range(count if truth.with_variance else 0):

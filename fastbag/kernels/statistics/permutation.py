@@ -12,7 +12,13 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import TraversalArrays, feature_of, has_sparse_values, next_node
+from fastbag.kernels.nodes import (
+    TraversalArrays,
+    feature_of,
+    has_sparse_values,
+    next_node,
+    splits_of,
+)
 from fastbag.kernels.vectors.lanes import where
 
 
@@ -52,42 +58,42 @@ def add_permuted_predictions(
     trees: TraversalArrays, block: Permutation, positions: I64, sums: PermutationSums
 ) -> None:
     """Add the trees' predictions and their changes to `sums`, for some `positions` in a block."""
-    for root in trees.roots:
-        add_permuted_tree(trees, root, block, positions, sums)
+    for index in range(len(trees.roots)):
+        add_permuted_tree(trees, index, block, positions, sums)
 
 
 @inline
 def add_permuted_tree(
-    tree: TraversalArrays, root: int, block: Permutation, positions: I64, sums: PermutationSums
+    tree: TraversalArrays, index: int, block: Permutation, positions: I64, sums: PermutationSums
 ) -> None:
-    """Add the tree that has this root.
+    """Add the tree that has this index.
 
     A column changes a prediction only if the donor's value takes the other side at some node on the
     row's path. The row is traversed again from the first such node, so other columns cost nothing.
     """
-    nodes, X = tree.nodes[root:], block.X
+    (nodes, lists, _), root, X = splits_of(tree, index), tree.roots[index], block.X
     for group in range(len(sums.last_rows)):
         sums.last_rows[group] = -1
     for position in positions:
         row, leaf = block.rows[position], np.uint32(0)
         while nodes[leaf]["left"] != leaf:
-            leaf = next_node(nodes[leaf], X.cell(row, feature_of(nodes[leaf])))
+            leaf = next_node(nodes[leaf], X.cell(row, feature_of(nodes[leaf])), lists)
         add_leaf(tree, root + int(leaf), 1.0, sums.predictions[position])
         node = np.uint32(0)
         while node != leaf:
             parent, feature = nodes[node], feature_of(nodes[node])
-            node = next_node(parent, X.cell(row, feature))
+            node = next_node(parent, X.cell(row, feature), lists)
             for column in (block.sources[feature], block.others[feature]):
                 if column < 0:
                     continue
                 group = block.groups[column]
-                permuted = next_node(parent, permuted_cell(block, position, feature, group))
+                permuted = next_node(parent, permuted_cell(block, position, feature, group), lists)
                 if permuted == node or sums.last_rows[group] == position:
                     continue
                 sums.last_rows[group] = position
                 while nodes[permuted]["left"] != permuted:
                     cell = permuted_cell(block, position, feature_of(nodes[permuted]), group)
-                    permuted = next_node(nodes[permuted], cell)
+                    permuted = next_node(nodes[permuted], cell, lists)
                 add_leaf(tree, root + int(permuted), 1.0, sums.changes[position, group])
                 add_leaf(tree, root + int(leaf), -1.0, sums.changes[position, group])
 

@@ -28,13 +28,21 @@ COLD_CHANGE             The change of f'/f on a cold edge, times the point's qua
 HOT_EXTRA               What a hot edge adds to COLD_CHANGE.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64, U8, Array, as_int
-from fastbag.kernels.nodes import TraversalArrays, feature_of, goes_right, has_sparse_values
+from fastbag.kernels.nodes import (
+    TraversalArrays,
+    feature_of,
+    goes_right,
+    goes_right_with_sets,
+    has_sparse_values,
+    splits_of,
+)
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, Lanes, load, store, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
@@ -205,7 +213,12 @@ def enter_split(tree: ShapTree, subtrees: Subtrees, cells: F64, path: ShapPath, 
     to_left, to_right = path.one_fractions[edge], path.one_fractions[edge + 1]
     for vector in range(n_vectors):
         values = load(cells, (feature * n_vectors + vector) * LANES)
-        right = simd.mask_to_bits(goes_right(threshold, tests, values))
+        if math.isnan(threshold):
+            thresholds = to_lanes(threshold, np.float64)
+            lists = splits_of(tree.arrays, as_int(0)).level_lists
+            right = simd.mask_to_bits(goes_right_with_sets(thresholds, tests, values, lists))
+        else:
+            right = simd.mask_to_bits(goes_right(threshold, tests, values))
         to_left[vector], to_right[vector] = followed[vector] & ~right, followed[vector] & right
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I32, I64, U32
 from fastbag.kernels.matrix import Matrix
-from fastbag.kernels.nodes import TraversalArrays, feature_of, next_node
+from fastbag.kernels.nodes import TraversalArrays, feature_of, next_node, splits_of
 from fastbag.kernels.vectors.lanes import LANES, load, store, to_lanes
 from fastbag.kernels.vectors.memory import aligned_empty
 
@@ -85,7 +85,7 @@ def predict_strip(
     """
     root = trees.arrays.roots[tree]
     rows, current, active, predictions = workspace
-    nodes, values = trees.arrays.nodes[root:], trees.arrays.values[root:]
+    (nodes, lists, _), values = splits_of(trees.arrays, tree), trees.arrays.values[root:]
     weights, shrinkages = trees.weights[root:], load(trees.shrinkages, tree * LANES)
     n_values = values.shape[1]
     for i in range(count):
@@ -97,7 +97,7 @@ def predict_strip(
         for position in range(count):
             i = active[position]
             node = current[i]
-            child = next_node(nodes[node], X.cell(rows[i], feature_of(nodes[node])))
+            child = next_node(nodes[node], X.cell(rows[i], feature_of(nodes[node])), lists)
             factors = weights[node] / (shrinkages + weights[node])
             for k in range(n_values):
                 index = (i * n_values + k) * LANES

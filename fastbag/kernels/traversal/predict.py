@@ -4,6 +4,8 @@ The output `sums` is (n_rows, n_values), and is added to in place. Trees are alw
 so the rounding of a sum does not depend on how the rows are divided among threads.
 """
 
+import math
+
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel, subroutine
@@ -15,6 +17,7 @@ from fastbag.kernels.nodes import (
     goes_right,
     has_sparse_values,
     next_node,
+    splits_of,
 )
 from fastbag.kernels.traversal.preloading import preload_nodes, preload_values
 from fastbag.kernels.traversal.row_blocks import RowBlock
@@ -39,7 +42,7 @@ def traverse_tree(
 ) -> None:
     """Write the leaf that each of the first `n_rows` of X reaches in a tree to `workspace.all`."""
     preload_nodes(trees, tree, n_rows)
-    traverse(trees.nodes[trees.roots[tree] :], X, workspace, n_rows, trees.depths[tree])
+    traverse(splits_of(trees, tree), X, workspace, n_rows, trees.depths[tree])
 
 
 @inline
@@ -150,7 +153,8 @@ def add_trees(
         block, block_sums = X.rows_from(first), sums[first : first + count]
         for tree in range(len(trees.roots)):
             root = trees.roots[tree]
-            if trees.depths[tree] == n_values == 1 and count % LANES == 0:
+            is_stump = trees.depths[tree] == 1 and not math.isnan(trees.nodes[root]["threshold"])
+            if is_stump and n_values == 1 and count % LANES == 0:
                 add_stump(trees.nodes[root], trees.values[root:], block, block_sums)
             else:
                 traverse_tree(trees, tree, block, workspace, count)
@@ -177,7 +181,11 @@ def add_trees_for_few_rows(trees: TraversalArrays, X: Array, nodes: U32, sums: F
                 for tree in range(len(roots)):
                     current = nodes[tree]
                     node = trees.nodes[np.uint64(roots[tree] + current)]
-                    nodes[tree] = next_node(node, cells[feature_of(node)])
+                    if len(trees.list_starts):
+                        lists = trees.level_lists[trees.list_starts[first + tree] :]
+                        nodes[tree] = next_node(node, cells[feature_of(node)], lists)
+                    else:
+                        nodes[tree] = next_node(node, cells[feature_of(node)], None)
                     any_moved |= nodes[tree] ^ current
             for tree in range(len(roots)):
                 leaf, starts = roots[tree] + nodes[tree], trees.sparse_values.starts

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import F64, I64, U8, U32, Array, as_int
-from fastbag.kernels.nodes import gather_nodes, next_nodes
+from fastbag.kernels.nodes import TreeSplits, gather_nodes, goes_right_with_sets
 from fastbag.kernels.traversal.row_blocks import RowBlock
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, load, store, to_lanes, where
@@ -63,7 +63,9 @@ def allocate_traversal(n_rows: int) -> TraversalWorkspace:
 
 
 @inline
-def step_down(tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: int) -> int:
+def step_down(
+    tree: Array, level_lists: F64 | None, X: RowBlock, workspace: TraversalWorkspace, count: int
+) -> int:
     """Move the `count` active rows one level down. Return how many were at a leaf already."""
     rows, nodes = workspace.active
     for first in range(0, count, LANES):
@@ -76,7 +78,9 @@ def step_down(tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: in
     for first in range(0, count, LANES):
         cells = X.load_cells(rows, workspace.tests, workspace.cell_indices, first)
         thresholds, tests = load(workspace.thresholds, first), load(workspace.tests, first)
-        children = next_nodes(thresholds, load(workspace.lefts, first), tests, cells)
+        lefts = load(workspace.lefts, first)
+        is_right = goes_right_with_sets(thresholds, tests, cells, level_lists)
+        children = where(is_right, lefts + 1, lefts)
         stayed = children == load(nodes, first)
         finished = simd.mask_to_bits(stayed & (simd.lane_numbers() < count - first))
         workspace.finished[np.uint32(first >> LANE_BITS)] = finished
@@ -114,14 +118,22 @@ def copy_pairs(source: RowNodes, first: int, count: int, target: RowNodes, start
 
 @subroutine
 def descend_strip(
-    tree: Array, X: RowBlock, workspace: TraversalWorkspace, n_active: int, stop: int, steps: int
+    tree: TreeSplits,
+    X: RowBlock,
+    workspace: TraversalWorkspace,
+    n_active: int,
+    stop: int,
+    steps: int,
 ) -> None:
     """Move the active rows down by at most `steps` levels, and write them to `workspace.all`.
 
     They end at position `stop` there, and the vector of pairs after that is overwritten.
     """
     for _ in range(steps):
-        n_finished = step_down(tree, X, workspace, n_active)
+        if tree.may_have_sets:
+            n_finished = step_down(tree.nodes, tree.level_lists, X, workspace, n_active)
+        else:  # This is compiled without the code for sets.
+            n_finished = step_down(tree.nodes, None, X, workspace, n_active)
         if n_finished == n_active:
             break
         if n_finished * _ROWS_PER_FINISHED >= n_active:
@@ -132,12 +144,9 @@ def descend_strip(
 
 @inline
 def advance(
-    tree: Array, X: RowBlock, workspace: TraversalWorkspace, count: int, steps: int
+    tree: TreeSplits, X: RowBlock, workspace: TraversalWorkspace, count: int, steps: int
 ) -> None:
-    """Move the first `count` rows of `workspace.all` down by at most `steps` levels.
-
-    `tree` is the array of nodes, starting at the tree's root.
-    """
+    """Move the first `count` rows of `workspace.all` down by at most `steps` levels."""
     for first in range(0, count if steps > 0 else 0, STRIP_ROWS):
         stop = min(first + STRIP_ROWS, count)
         # Vector stores overrun the end of the strip, so the pairs there are saved and restored.
@@ -150,16 +159,17 @@ def advance(
 
 @subroutine
 def traverse(
-    tree: Array, X: RowBlock, workspace: TraversalWorkspace, n_rows: int, depth: int
+    tree: TreeSplits, X: RowBlock, workspace: TraversalWorkspace, n_rows: int, depth: int
 ) -> None:
     """Write each of the first `n_rows` of X, with the leaf that it reaches, to `workspace.all`."""
     rows, nodes = workspace.active
-    n_levels = X.begin_tree(tree, depth, n_rows)
+    # The faster ways down the top of a tree know only thresholds.
+    n_levels = X.begin_tree(tree.nodes, 0 if tree.may_have_sets else depth, n_rows)
     for first in range(0, n_rows, STRIP_ROWS):
         count = min(STRIP_ROWS, n_rows - first)
         for offset in range(0, count, LANES):  # The last vector is padded with the last row.
             numbers = simd.minimum(simd.lane_numbers() + first + offset, n_rows - 1)
             store(rows, offset, to_lanes(numbers, np.uint32))
         X.preload_strip(first, count, n_rows)
-        X.begin_strip(tree, n_levels, first, count, nodes)
+        X.begin_strip(tree.nodes, n_levels, first, count, nodes)
         descend_strip(tree, X, workspace, count, first + count, depth - n_levels)

@@ -8,6 +8,7 @@ child start a new path there. XGBoost finds splits by the same idea (Chen and Gu
 This pays while a path has many rows, so it stops early, and the ordinary traversal does the rest.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -72,13 +73,14 @@ def follow_zero_paths(tree: Array, columns: SparseMatrix, n_rows: int, paths: Ze
         while n_paths < n_rows:
             node = tree[index]
             first, stop = starts[feature_of(node)], starts[feature_of(node) + 1]
-            if node["left"] == index or _NODE_COST + stop - first > _STEP_COST * size:
+            is_threshold = node["left"] != index and not math.isnan(node["threshold"])
+            if not is_threshold or _NODE_COST + stop - first > _STEP_COST * size:
                 break
-            index, n_leaving = next_node(node, 0.0), 0
+            index, n_leaving = next_node(node, 0.0, None), 0
             for entry in range(np.uint64(first), np.uint64(stop)):
                 row = np.uint32(rows[entry])
                 is_leaving = (paths.of_rows[row] == path) & (
-                    next_node(node, values[entry]) != index
+                    next_node(node, values[entry], None) != index
                 )
                 paths.of_rows[row] = where(is_leaving, n_paths, paths.of_rows[row])
                 n_leaving += is_leaving

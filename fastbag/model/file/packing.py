@@ -56,6 +56,9 @@ def _pack_trees(arrays: dict[str, Array], is_classifier: bool) -> dict[str, Arra
         "thresholds": _compress(arrays.pop("forest/thresholds"), np.float64),
         "close_sides": _compress(arrays.pop("forest/close_sides"), np.uint8),
     }
+    if "forest/set_sizes" in arrays:
+        streams["set_sizes"] = _compress(arrays.pop("forest/set_sizes"), np.uint32)
+        streams["set_values"] = _compress(arrays.pop("forest/set_values"), np.float64)
     if "forest/lengths" in arrays:
         lengths, classes, shares = pop("lengths", "channels", "shares")
         streams["lengths"] = _compress(lengths, np.uint16)
@@ -112,6 +115,9 @@ def unpack_forest(arrays: dict[str, Array], starts: I64, outputs: Outputs) -> di
     plain["impurities"] = plain["impurities"].copy()  # A view would keep the whole table alive.
     if "packed/close_sides" in arrays:  # Format 4 and earlier lack it.
         plain["close_sides"] = read("close_sides", np.uint8, len(parents))
+    if "packed/set_sizes" in arrays:
+        sizes = plain["set_sizes"] = read("set_sizes", np.uint32, len(parents))
+        plain["set_values"] = read("set_values", np.float64, int(sizes.sum(dtype=np.int64)))
     if has_sparse_values:
         lengths = plain["lengths"] = read("lengths", np.uint16, n_nodes)
         n_entries = int(lengths.sum(dtype=np.int64))

@@ -193,7 +193,11 @@ def _schema(description: dict[str, Any], arrays: StoredArrays, texts: TextReader
     if "profile/missing" in arrays:
         in_points = arrays.shaped("profile/in_points", "b", n_columns)
         profile = Profile(arrays.floats("profile/missing", n_columns), in_points)
-    return Schema(n_columns, names, columns, named, missing, raw, derived, encoding, profile)
+    positions = description.get("categorical", ())
+    categorical = tuple(checked_integer(at, 0, n_columns - 1, "categorical") for at in positions)
+    return Schema(
+        n_columns, names, columns, named, missing, raw, derived, encoding, profile, categorical
+    )
 
 
 def _derived(

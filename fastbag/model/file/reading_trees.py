@@ -6,7 +6,7 @@ import numpy as np
 
 from fastbag.data.arrays import MAX_MEMBERS, MAX_ROWS
 from fastbag.data.outputs import Outputs
-from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64
+from fastbag.kernels.layout import LOW_32_BITS, MAX_INT64, Array
 from fastbag.model.boosted import BoostedMembers, BoostedSequence
 from fastbag.model.file.checking import StoredArrays, require
 from fastbag.model.file.packing import unpack_forest
@@ -53,6 +53,8 @@ def read_forest(arrays: StoredArrays, n_features: int, outputs: Outputs, criteri
         checked["close_sides"] = arrays.integers("forest/close_sides", 0, UNKNOWN_SIDES, n_splits)
     if "forest/shrinkage" in arrays:
         checked["shrinkage"] = arrays.floats("forest/shrinkage", len(sizes), low=0)
+    if "forest/set_sizes" in arrays:
+        checked |= _checked_sets(arrays, n_splits)
     forest = Forest.from_arrays(checked, criterion, n_values)
     require(forest.features().max() < n_features, "forest/tests")
     lefts = forest.children()[0]
@@ -62,6 +64,16 @@ def read_forest(arrays: StoredArrays, n_features: int, outputs: Outputs, criteri
     depths = np.maximum.reduceat(forest.node_depths(), forest.roots)
     require(np.array_equal(depths, forest.depths), "depths")
     return forest
+
+
+def _checked_sets(arrays: StoredArrays, n_splits: int) -> dict[str, Array]:
+    """Return the arrays of the set splits. A binary search needs each set to be ascending."""
+    sizes = arrays.integers("forest/set_sizes", 0, MAX_ROWS, n_splits)
+    values = arrays.floats("forest/set_values", int(sizes.sum()))
+    splits = np.repeat(np.arange(n_splits), sizes)
+    is_in_order = (values[1:] > values[:-1]) | (splits[1:] > splits[:-1])
+    require(len(values) and is_in_order.all(), "forest/set_values")
+    return {"set_sizes": sizes, "set_values": values}
 
 
 def read_boosted(

@@ -61,6 +61,7 @@ def to_contents(model: FittedModel) -> ModelContents:
         "columns": [[position, _column(c, texts)] for position, c in schema.columns.items()],
         "derived": [_derived(column, texts, arrays) for column in schema.derived],
         **({"encoding": schema.encoding} if schema.encoding else {}),
+        **({"categorical": list(schema.categorical)} if schema.categorical else {}),
         **({"raw": True} if schema.raw else {}),
         "outputs": model.outputs.n_outputs,
         "classes": [_labels(labels, texts) for labels in model.outputs.classes],

@@ -57,7 +57,8 @@ class BoostingLearner:
         if settings.init == "ridge":
             features = _numeric_features(dataset, directions)
         targets = _targets(dataset, sampling.weights)
-        job = BoostingJob(X, targets, settings, sampling, directions, features)
+        categories = dataset.features.ranked(n_jobs).categories
+        job = BoostingJob(X, categories, targets, settings, sampling, directions, features)
         fitted: dict[int, BoostedSequence] = {}
         if uses_workers(n_jobs):
             for position, sequence in map_workers(_fit_on_worker, job, indices, n_jobs):
@@ -104,9 +105,9 @@ def _targets(dataset: Dataset, weights: F64 | None) -> BoostingTargets:
 
 
 def _numeric_features(dataset: Dataset, directions: F64) -> I64:
-    """Return the features for a linear term: not codes of levels, differences or constrained."""
+    """Return the features for a linear term: not levels, differences or constrained."""
     is_usable = directions == 0 if len(directions) else np.ones(dataset.n_features, bool)
     for position, column in dataset.schema.columns.items():
         is_usable[position] &= column.kind != TEXT or column.ordered
-    is_usable[list(dataset.schema.differences())] = False
+    is_usable[[*dataset.schema.differences(), *dataset.schema.categorical]] = False
     return np.flatnonzero(is_usable)

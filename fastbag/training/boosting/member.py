@@ -9,17 +9,21 @@ from fastbag.kernels.growing.boosting import rounds
 from fastbag.kernels.growing.boosting.grow import allocate_tree_workspace
 from fastbag.kernels.growing.boosting.histograms import BinnedColumns
 from fastbag.kernels.layout import F64, I64, U8
+from fastbag.kernels.level_sets import allocate_list_buffer
 from fastbag.kernels.nodes import TreeNodes
+from fastbag.kernels.splitters.level_table import Categories
 from fastbag.kernels.vectors.lanes import LANES
 from fastbag.model.bags import NODE_STREAM, tree_keys
 from fastbag.model.boosted import BoostedSequence
 from fastbag.model.forest import Forest, empty_trees
 from fastbag.model.linear_term import LinearTerm
+from fastbag.model.set_splits import NO_LEVEL_LISTS, LevelLists
 from fastbag.training.boosting.ridge import fit_ridge
 from fastbag.training.boosting.settings import BoostingSettings
 from fastbag.training.sampling import Sampling
 
 _NODES_PER_BATCH = 1 << 16
+_LISTED_PER_BATCH, _GROWTH_FACTOR = 1 << 22, 8  # Untouched pages cost nothing.
 
 
 class BoostingTargets(NamedTuple):
@@ -47,6 +51,7 @@ class BoostingJob(NamedTuple):
     """Everything that the members of one fit share. `directions` is as in `Criterion`."""
 
     X: BinnedColumns
+    categories: Categories
     targets: BoostingTargets
     settings: BoostingSettings
     sampling: Sampling
@@ -72,21 +77,34 @@ class BoostingJob(NamedTuple):
 
 def fit_member(job: BoostingJob, member: int, cancel: U8) -> BoostedSequence:
     """Fit the member with this index. It raises `InterruptedError` if `cancel` is set."""
-    settings, X = job.settings, readonly_fields(job.X)
+    capacity = _LISTED_PER_BATCH if len(job.categories.starts) else 0
+    while (sequence := _try_fit(job, member, capacity, cancel)) is None:
+        capacity *= _GROWTH_FACTOR
+    return sequence
+
+
+def _try_fit(job: BoostingJob, member: int, capacity: int, cancel: U8) -> BoostedSequence | None:
+    """Fit a member, or return None if a batch's level lists exceed this capacity."""
+    settings, X, categories = job.settings, readonly_fields(job.X), readonly_fields(job.categories)
     start, rows = _begin(job, member)
     is_stopped = settings.n_iter_no_change is not None and rows.out_of_bag_weights.any()
     patience = settings.n_iter_no_change if is_stopped else None
     rules = _rules(job, patience or settings.n_rounds)
-    work = allocate_tree_workspace(X, job.n_features_tried, len(rows.targets), job.max_depth)
+    work = allocate_tree_workspace(
+        X, categories, job.n_features_tried, len(rows.targets), job.max_depth
+    )
     batch_size = min(_NODES_PER_BATCH // job.max_nodes + 1, settings.n_rounds)
     nodes = empty_trees(batch_size * job.max_nodes, len(rows.targets))
-    batches, n_grown = [], 0
+    batches, n_grown, lists = [], 0, allocate_list_buffer(capacity)
     for first in range(0, settings.n_rounds, batch_size):
         size = min(batch_size, settings.n_rounds - first)
-        out = rounds.GrownTrees(nodes, np.empty(size + 1, np.int64), np.empty(size, np.int64))
+        starts, list_starts = np.empty((2, size + 1), np.int64)
+        out = rounds.GrownTrees(nodes, starts, np.empty(size, np.int64), lists, list_starts)
         count = rounds.boost(X, rows, rules, first, work, out, cancel)
         if cancel[0]:
             raise InterruptedError("The fit was cancelled.")
+        if count == rounds.LISTS_FULL:
+            return None
         n_grown += count
         batches += [_as_forest(out, count, job.targets)] if count else []
         if count < size:
@@ -152,7 +170,10 @@ def _as_forest(grown: rounds.GrownTrees, count: int, targets: BoostingTargets) -
     with np.errstate(over="ignore"):
         impurities = trees.impurities * targets.scale * targets.scale
     trees = trees._replace(values=targets.as_steps(trees.values), impurities=impurities)
-    return Forest(trees, starts, grown.depths[:count], "squared_error")
+    lists, list_starts = NO_LEVEL_LISTS, grown.list_starts[: count + 1]
+    if len(grown.level_lists.values):
+        lists = LevelLists.of(grown.level_lists.values[: list_starts[-1]].copy(), list_starts)
+    return Forest(trees, starts, grown.depths[:count], "squared_error", level_lists=lists)
 
 
 def _in_model_units(term: LinearTerm, targets: BoostingTargets) -> LinearTerm:

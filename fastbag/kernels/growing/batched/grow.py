@@ -107,9 +107,9 @@ def suits_batches(n_rows: int, n_features: int, rules: GrowthRules) -> bool:
     )
 
 
-def allocate_batches(n_rows: int, n_features: int, n_values: int, rules: GrowthRules) -> Batches:
+def allocate_batches(n_rows: int, n_features: int, is_plain: bool, rules: GrowthRules) -> Batches:
     """Return the buffers for bags of up to `n_rows` distinct rows."""
-    applies = n_values == 1 and suits_batches(n_rows, n_features, rules)
+    applies = is_plain and suits_batches(n_rows, n_features, rules)
     return Batches(
         max_rows=MAX_BATCHED_ROWS if applies else 0,
         queues=allocate_size_queues(),

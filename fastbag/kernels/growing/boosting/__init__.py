@@ -6,5 +6,5 @@ Unlike there, the thresholds inside a bin are not lost. A bound on their gain ru
 bins, and the rows of the others are scanned in order.
 
 `rounds.py` has the loop over rounds, `grow.py` grows one tree, `histograms.py` sums a node's rows
-by bin, and `search.py` finds its best split.
+by bin, and `search.py` finds its best split. `sets.py` orders the levels of categorical features.
 """

@@ -4,6 +4,7 @@ Nodes wait on a stack, with their statistics and histograms at the same index. T
 taken first, so the stack is never deeper than the logarithm of the number of rows.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,15 @@ from fastbag.kernels.growing.steps import write_leaf
 from fastbag.kernels.growing.thresholds import set_threshold
 from fastbag.kernels.jit import inline, subroutine
 from fastbag.kernels.layout import F64, I32, U8, U32, Array, as_int
-from fastbag.kernels.nodes import TreeNodes, goes_right, write_node
+from fastbag.kernels.level_sets import ListBuffer, has_overflowed
+from fastbag.kernels.nodes import TreeNodes, goes_right_with_sets, write_node
+from fastbag.kernels.splitters.level_table import (
+    Categories,
+    LevelTable,
+    allocate_level_table,
+    count_levels,
+    write_best_set,
+)
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, gather, load, store, to_lanes
 from fastbag.kernels.vectors.selection import ALL_LANES, compress
@@ -48,14 +57,16 @@ class TreeWorkspace(NamedTuple):
     sides: U8  # A bit for each row of the part that is being partitioned.
     sums: HistogramWorkspace
     search: SearchWorkspace
+    levels: LevelTable
 
 
 def allocate_tree_workspace(
-    X: BinnedColumns, n_slots: int, n_outputs: int, max_depth: int
+    X: BinnedColumns, categories: Categories, n_slots: int, n_outputs: int, max_depth: int
 ) -> TreeWorkspace:
     n_rows = X.values.shape[1]
     n_pending, padded = min(max_depth, n_rows.bit_length()) + 1, n_rows + 2 * LANES
     sums = allocate_histograms(X, n_slots, n_outputs, n_pending)
+    levels = allocate_level_table(categories, n_rows, n_slots, n_outputs)
     return TreeWorkspace(
         stack=np.empty(n_pending, PENDING_NODE),
         totals=np.empty((n_pending, sums.histograms.shape[2])),
@@ -63,7 +74,8 @@ def allocate_tree_workspace(
         spare_rows=np.zeros(padded, np.uint32),
         sides=np.empty(padded // LANES, np.uint8),
         sums=sums,
-        search=allocate_search(n_rows, sums),
+        search=allocate_search(n_rows, sums, len(levels.levels)),
+        levels=levels,
     )
 
 
@@ -131,33 +143,58 @@ def write_split(X: BinnedColumns, work: TreeWorkspace, top: int, left: int, out:
     out.close_sides[node["number"]] = set_threshold(split, values[below], values[above])
 
 
+@inline
+def find_sides(
+    values: F64, split: Array, level_lists: F64 | None, rows: U32, size: int, sides: U8
+) -> None:
+    """Write a bit to `sides` for each of `size` rows, which is set if the row goes right."""
+    thresholds, tests = to_lanes(split["threshold"], np.float64), to_lanes(split["test"], np.uint32)
+    for at in range(0, size, LANES):
+        cells = gather(values, load(rows, at))
+        is_right = goes_right_with_sets(thresholds, tests, cells, level_lists)
+        is_past_end = simd.lane_numbers() >= size - at
+        sides[np.uint64(at >> LANE_BITS)] = simd.mask_to_bits(is_right | is_past_end)
+
+
+@inline
+def partition(
+    X: BinnedColumns, split: Array, level_lists: F64, start: int, stop: int, work: TreeWorkspace
+) -> int:
+    """Move the rows that go left to the front of a part of `work.rows`. Return where they end."""
+    values, rows = X.values[split["test"] >> 1], work.rows[start:]
+    n_left = partition_rows(
+        values, split, level_lists, rows, stop - start, work.sides, work.spare_rows
+    )
+    return start + n_left
+
+
 @subroutine
-def partition(X: BinnedColumns, split: Array, start: int, stop: int, work: TreeWorkspace) -> int:
-    """Move the rows that go left to the front of a part of `work.rows`. Return where they end.
+def partition_rows(
+    values: F64, split: Array, level_lists: F64, rows: U32, size: int, sides: U8, spare: U32
+) -> int:
+    """Partition the first `size` rows by their `values`, and return how many go left.
 
     The gather has a loop of its own, so that it never waits for a store.
     """
-    values, rows, size = X.values[split["test"] >> 1], work.rows[start:], stop - start
-    threshold, tests = split["threshold"], to_lanes(split["test"], np.uint32)
-    for at in range(0, size, LANES):
-        is_right = goes_right(threshold, tests, gather(values, load(rows, at)))
-        is_past_end = simd.lane_numbers() >= size - at
-        work.sides[np.uint64(at >> LANE_BITS)] = simd.mask_to_bits(is_right | is_past_end)
+    if math.isnan(split["threshold"]):
+        find_sides(values, split, level_lists, rows, size, sides)
+    else:
+        find_sides(values, split, None, rows, size, sides)
     following, n_left = load(rows, size), 0  # Vector stores overwrite the rows that follow.
     for at in range(0, size, LANES):
-        bits, eight = as_int(work.sides[np.uint64(at >> LANE_BITS)]), load(rows, at)
-        store(work.spare_rows, at - n_left, compress(eight, bits))
+        bits, eight = as_int(sides[np.uint64(at >> LANE_BITS)]), load(rows, at)
+        store(spare, at - n_left, compress(eight, bits))
         store(rows, n_left, compress(eight, bits ^ ALL_LANES))
         n_left += simd.count_bits(bits ^ ALL_LANES)
     for at in range(0, size - n_left, LANES):
-        store(rows, n_left + at, load(work.spare_rows, at))
+        store(rows, n_left + at, load(spare, at))
     store(rows, size, following)
-    return start + n_left
+    return n_left
 
 
 @inline
 def push_children(
-    X: BinnedColumns, work: TreeWorkspace, top: int, left: int, out: TreeNodes
+    X: BinnedColumns, work: TreeWorkspace, top: int, left: int, out: TreeNodes, level_lists: F64
 ) -> None:
     """Replace the node on top of the stack by its larger child, and put the smaller one above it.
 
@@ -167,7 +204,7 @@ def push_children(
     larger, smaller = work.stack[top], work.stack[top + 1]
     split, slot = out.nodes[larger["number"]], larger["slot"]
     start, stop = larger["start"], larger["stop"]
-    middle = partition(X, split, start, stop, work)
+    middle = partition(X, split, level_lists, start, stop, work)
     right_is_smaller = stop - middle < middle - start
     rows = work.rows[middle:stop] if right_is_smaller else work.rows[start:middle]
     sum_rows(rows, work.sums.statistics, work.totals[top + 1])
@@ -177,10 +214,12 @@ def push_children(
         work.search.labels[row] = left
     left_index, right_index = top + 1 - right_is_smaller, top + right_is_smaller
     counts, n_bins = work.sums.histograms[top, slot, COUNT], X.n_bins[split["test"] >> 1]
-    if counts[n_bins + 1] == counts[n_bins]:
+    if counts[n_bins + 1] == counts[n_bins] and not math.isnan(split["threshold"]):
         missing_right = work.totals[right_index, WEIGHT] >= work.totals[left_index, WEIGHT]
         write_node(split, split["threshold"], left, split["test"] >> 1, missing_right)
-    others_middle = partition(X, split, larger["others_start"], larger["others_stop"], work)
+    others_middle = partition(
+        X, split, level_lists, larger["others_start"], larger["others_stop"], work
+    )
     larger["depth"] += 1
     work.stack[top + 1] = larger
     smaller["label"], on_left, on_right = left, work.stack[left_index], work.stack[right_index]
@@ -221,8 +260,12 @@ def grow_tree(
     work: TreeWorkspace,
     predictions: F64,
     out: TreeNodes,
+    level_lists: ListBuffer,
 ) -> tuple[int, int]:
-    """Grow a tree from the root on the stack. Return its number of nodes, and its depth."""
+    """Grow a tree from the root on the stack. Return its number of nodes, and its depth.
+
+    The number is 0 if `level_lists` is full.
+    """
     top, n_nodes, depth, n_outputs = as_int(0), as_int(1), 0, len(predictions)
     histograms, root = work.sums.histograms, work.stack[0]
     build_histograms(X, work.rows[root["start"] : root["stop"]], work.sums, histograms[0])
@@ -231,7 +274,19 @@ def grow_tree(
         write_statistics(out, node, totals, learning_rate)
         node["slot"], depth = NO_SLOT, max(depth, node["depth"])
         if can_split(work, top, n_outputs, rules):
-            search_node(X, node, totals, histograms[top], n_outputs, rules, work.sums, work.search)
+            rows = work.rows[node["start"] : node["stop"]]
+            search_node(
+                X,
+                work.levels,
+                node,
+                rows,
+                totals,
+                histograms[top],
+                n_outputs,
+                rules,
+                work.sums,
+                work.search,
+            )
         if node["slot"] == NO_SLOT:
             write_leaf(out, node["number"])
             value = out.values[node["number"]]
@@ -240,8 +295,15 @@ def grow_tree(
             top -= 1
             continue
         feature = work.sums.features[node["slot"]]
-        write_split(X, work, top, n_nodes, out)
-        push_children(X, work, top, n_nodes, out)
+        if count_levels(work.levels, feature):
+            threshold, missing_right = write_best_set(work.levels, feature, level_lists)
+            write_node(out.nodes[node["number"]], threshold, n_nodes, feature, missing_right)
+            out.close_sides[node["number"]] = 0
+            if has_overflowed(level_lists):
+                return 0, 0
+        else:
+            write_split(X, work, top, n_nodes, out)
+        push_children(X, work, top, n_nodes, out, level_lists.values)
         if len(rules.directions) and rules.directions[feature]:
             divide_limits(work, top, rules.directions[feature])
         n_nodes, top = n_nodes + 2, top + 1

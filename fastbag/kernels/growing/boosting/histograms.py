@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import F64, I64, U8, U32, as_int
+from fastbag.kernels.layout import F64, I32, I64, U8, U32, as_int
 from fastbag.kernels.vectors.lanes import LANES, Lanes, gather, load, store, to_lanes
 from fastbag.kernels.vectors.memory import aligned_zeros
 from fastbag.kernels.vectors.scans import lane_at
@@ -39,6 +39,7 @@ class BinnedColumns(NamedTuple):
     n_bins: I64
     bin_starts: I64  # (n_features, MAX_BINS + 1): the position in `order` at which each bin begins.
     is_mixed: U8  # (n_features, (MAX_BINS + 1) / 8): a bit for each bin that has several values.
+    ranks: I32  # As in `RankTiles`. It is empty unless some features are categorical.
 
 
 class HistogramWorkspace(NamedTuple):

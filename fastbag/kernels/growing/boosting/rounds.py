@@ -21,6 +21,7 @@ from fastbag.kernels.growing.boosting.histograms import (
 from fastbag.kernels.growing.boosting.search import SplitRules
 from fastbag.kernels.jit import inline, kernel
 from fastbag.kernels.layout import F64, I64, U8, U32, as_int
+from fastbag.kernels.level_sets import ListBuffer
 from fastbag.kernels.nodes import TreeNodes
 from fastbag.kernels.sampling.hashing import random_below, random_bits
 from fastbag.kernels.vectors import lanes as simd
@@ -32,6 +33,7 @@ SUBSAMPLE_STEPS = 256  # A row's random draw is one byte.
 # side's weight or a split's gain could be mostly rounding error.
 _MIN_WEIGHT_FRACTION, _MIN_GAIN_FRACTION = 1e-9, 1e-14
 _ROW_KEY, _FEATURE_KEY = range(2)
+LISTS_FULL = -1
 
 
 class BoostingRules(NamedTuple):
@@ -66,6 +68,8 @@ class GrownTrees(NamedTuple):
     trees: TreeNodes
     starts: I64  # Each tree's first node, and then the number of nodes.
     depths: I64
+    level_lists: ListBuffer
+    list_starts: I64  # Each tree's first item of those, and then the number of items.
 
 
 @inline
@@ -151,10 +155,11 @@ def boost(
 ) -> int:
     """Grow a tree for each item of `out.depths`, from `first_round` on. Return how many it grew.
 
-    They are fewer if the member stops, or if `cancel` is set.
+    They are fewer if the member stops, or if `cancel` is set. The result is `LISTS_FULL` if the
+    level lists do not fit, and `rows` is then in the middle of a round.
     """
     best_round = int(np.argmin(rows.losses[: max(first_round, 1)]))
-    out.starts[0], totals = 0, work.totals[0]
+    out.starts[0], out.list_starts[0], totals = 0, 0, work.totals[0]
     for index in range(len(out.depths) + 1):
         n_rounds = first_round + index
         rows.losses[n_rounds] = update_residuals(rows, rules)
@@ -175,6 +180,11 @@ def boost(
             rules.max_depth, rules.min_rows_leaf, limits[0], limits[1], rules.directions
         )
         tree = nodes_from(out.trees, out.starts[index])
-        n_nodes, depth = grow_tree(X, splits, rules.learning_rate, work, rows.predictions, tree)
+        lists = ListBuffer(out.level_lists.values[out.list_starts[index] :], out.level_lists.size)
+        lists.size[0], rate = 0, rules.learning_rate
+        n_nodes, depth = grow_tree(X, splits, rate, work, rows.predictions, tree, lists)
+        if n_nodes == 0:
+            return LISTS_FULL
+        out.list_starts[index + 1] = out.list_starts[index] + lists.size[0]
         out.starts[index + 1], out.depths[index] = out.starts[index] + n_nodes, depth
     return index

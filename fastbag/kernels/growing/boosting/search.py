@@ -29,8 +29,16 @@ from fastbag.kernels.growing.boosting.histograms import (
     BinnedColumns,
     HistogramWorkspace,
 )
+from fastbag.kernels.growing.boosting.sets import list_bins, list_rows, write_ordered_histogram
 from fastbag.kernels.jit import inline, subroutine
-from fastbag.kernels.layout import F64, I32, U32, Array, as_int
+from fastbag.kernels.layout import F64, I32, I64, U32, Array, as_int
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+    count_levels,
+    finish_listing,
+    keep_best,
+    order_levels,
+)
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANE_BITS, LANES, Lanes, gather, load, store, where
 from fastbag.kernels.vectors.scans import lane_at, prefix_sum
@@ -78,13 +86,22 @@ class SearchWorkspace(NamedTuple):
     edge_gains: F64  # (n_slots, 2, padded number of bins): with missing values right, and left.
     positions: I32  # Those of a node's rows in one bin.
     carries: F64  # The statistics of the rows so far, in the scan of a bin.
+    level_histogram: F64  # (n_statistics, padded number of levels): see `sets.py`.
+    level_gains: F64  # The `edge_gains` of that histogram.
+    level_starts: I64  # Zeros, in place of its `bin_starts`. A set split has no position.
 
 
-def allocate_search(n_rows: int, histograms: HistogramWorkspace) -> SearchWorkspace:
+def allocate_search(n_rows: int, histograms: HistogramWorkspace, n_levels: int) -> SearchWorkspace:
     _, n_slots, n_statistics, length = histograms.histograms.shape
     labels, positions = np.empty(n_rows + LANES, np.int32), np.empty(n_rows + LANES, np.int32)
     return SearchWorkspace(
-        labels, np.zeros((n_slots, 2, length)), positions, np.empty(n_statistics)
+        labels=labels,
+        edge_gains=np.zeros((n_slots, 2, length)),
+        positions=positions,
+        carries=np.empty(n_statistics),
+        level_histogram=np.zeros((n_statistics, n_levels + LANES)),
+        level_gains=np.zeros(n_levels + LANES),
+        level_starts=np.zeros(n_levels + LANES, np.int64),
     )
 
 
@@ -162,7 +179,7 @@ def record_split(node: Array, item: NodeFeature, gain: float, last_bin: int, pos
 
 @inline
 def search_edges(
-    X: BinnedColumns, node: Array, item: NodeFeature, rules: SplitRules, gains: F64
+    bin_starts: I64, node: Array, item: NodeFeature, rules: SplitRules, gains: F64
 ) -> None:
     """Try the threshold after each bin. Write its gain to `gains[bin + 1]`, valid or not."""
     weight = item.totals[WEIGHT]
@@ -187,9 +204,7 @@ def search_edges(
         is_better &= within(item, COUNT, first) > 0
         if simd.mask_to_bits(is_better):
             gain, lane = best_lane(is_better, found)
-            record_split(
-                node, item, gain, first + lane, X.bin_starts[item.feature, first + lane + 1]
-            )
+            record_split(node, item, gain, first + lane, bin_starts[first + lane + 1])
 
 
 @inline
@@ -277,10 +292,40 @@ def scan_bin(
             record_split(node, item, gain, number, as_int(work.positions[at + lane]) + 1)
 
 
+@inline
+def search_set(
+    X: BinnedColumns,
+    levels: LevelTable,
+    node: Array,
+    rows: U32,
+    item: NodeFeature,
+    rules: SplitRules,
+    statistics: F64,
+    work: SearchWorkspace,
+) -> None:
+    """Try the prefixes of a categorical feature's levels. If one wins, `levels` keeps its set."""
+    slot, feature, n_bins, n_outputs, missing_left, by_bin, totals = item
+    if count_levels(levels, feature) == n_bins + 1:
+        list_bins(levels, by_bin, n_bins, n_outputs)
+    else:
+        list_rows(levels, X, feature, rows, statistics, n_outputs)
+    count, histogram = finish_listing(levels), work.level_histogram
+    if count < 2:
+        return
+    order_levels(levels, count, n_outputs)
+    write_ordered_histogram(levels, count, n_outputs, histogram)
+    ordered = NodeFeature(slot, feature, count - 1, n_outputs, missing_left, histogram, totals)
+    search_edges(work.level_starts, node, ordered, rules, work.level_gains)
+    if node["slot"] == slot:
+        keep_best(levels, count, node["bin"] + 1)
+
+
 @subroutine
 def search_node(
     X: BinnedColumns,
+    levels: LevelTable,
     node: Array,
+    rows: U32,
     totals: F64,
     histograms: F64,
     n_outputs: int,
@@ -294,13 +339,20 @@ def search_node(
         for slot in range(len(histograms)):
             feature, histogram = sums.features[slot], histograms[slot]
             n_bins = X.n_bins[feature]
+            if count_levels(levels, feature):
+                if not is_second_pass:
+                    item = NodeFeature(
+                        slot, feature, n_bins, n_outputs, as_int(0), histogram, totals
+                    )
+                    search_set(X, levels, node, rows, item, rules, sums.statistics, work)
+                continue
             has_missing = histogram[COUNT, n_bins + 1] > histogram[COUNT, n_bins]
             for side in range(2 if has_missing else 1):
                 item = NodeFeature(slot, feature, n_bins, n_outputs, side, histogram, totals)
                 gains = work.edge_gains[slot, side]
                 if not is_second_pass:
                     gains[0] = work.edge_gains[slot, 0, n_bins] if side else 0.0
-                    search_edges(X, node, item, rules, gains)
+                    search_edges(X.bin_starts[feature], node, item, rules, gains)
                     continue
                 for first in range(0, n_bins, LANES):
                     bits = as_int(X.is_mixed[feature, first >> LANE_BITS])

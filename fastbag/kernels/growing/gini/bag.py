@@ -216,7 +216,12 @@ def load_column(column: U16, rows: U32, first: int) -> Lanes:
 
 @inline
 def partition_rows(
-    table: RankRows, bag: LabelledBag, view: NodeRows, split: SplitPlace, destination: int
+    table: RankRows,
+    bag: LabelledBag,
+    view: NodeRows,
+    split: SplitPlace,
+    destination: int,
+    sides: I32 | None,
 ) -> Partition:
     """Copy a node's rows to two children that begin at `destination` in the bag.
 
@@ -224,6 +229,8 @@ def partition_rows(
     need not be known. One permutation puts the left rows of a vector first and the right rows last,
     and it is stored at both ends. Its other lanes fall into the gap between the children, as long
     as that is a multiple of eight rows. So the odd rows are copied first.
+
+    For a set split, `sides` replaces each rank by 0 or 1, and only `n_left` of the result is valid.
     """
     column = table.ranks[np.uint32(split.feature) :]
     rows, labels, size = view.rows, view.labels, view.size
@@ -234,6 +241,8 @@ def partition_rows(
     lowest, below, above = as_int(RANK_MASK), as_int(0), as_int(RANK_MASK)
     for index in range(size & (LANES - 1)):
         rank = as_int(column[rows[index]])
+        if sides is not None:
+            rank = as_int(sides[np.uint32(rank)])
         goes_left = (rank - shift) & RANK_MASK <= limit
         target = np.uint32(where(goes_left, left, right - 1))
         bag.rows[target], bag.labels[target] = rows[index], labels[index]
@@ -244,6 +253,8 @@ def partition_rows(
     aboves = to_lanes(above, np.int32)
     for first in range(size & (LANES - 1), size, LANES):
         ranks = load_column(column, rows, first)
+        if sides is not None:
+            ranks = simd.gather(sides, ranks)
         go_left = (ranks - shift) & RANK_MASK <= limit
         bits = simd.mask_to_bits(go_left)
         moved_rows = compress(load(rows, first), bits)

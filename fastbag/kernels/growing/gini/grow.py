@@ -40,6 +40,7 @@ from fastbag.kernels.growing.gini.random_search import (
     search_random,
 )
 from fastbag.kernels.growing.gini.search import TableSearch, allocate_table_search, search_tables
+from fastbag.kernels.growing.gini.sets import search_set_of_rows
 from fastbag.kernels.growing.gini.subtree import (
     LaneNode,
     SubtreeBuffers,
@@ -54,6 +55,7 @@ from fastbag.kernels.growing.gini.writing import (
     may_split,
     write_class_leaf,
     write_rank_split,
+    write_set_split,
 )
 from fastbag.kernels.growing.node_queue import (
     NodeQueue,
@@ -67,9 +69,16 @@ from fastbag.kernels.growing.steps import decreases_enough, write_children
 from fastbag.kernels.growing.trees import TrainingArrays, TreeTask
 from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import NO_LEAF_LIMIT, U8, GrowthRules, as_int
+from fastbag.kernels.level_sets import has_overflowed
 from fastbag.kernels.ranking.rank_rows import RankRows
 from fastbag.kernels.splitters.features import FeaturePool, choose_varying, reset_pool
 from fastbag.kernels.splitters.floating.gains import SUM_ROUNDING
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+    count_levels,
+    has_categories,
+    set_aside_categorical,
+)
 
 
 @with_methods
@@ -85,6 +94,7 @@ class GiniGrower(NamedTuple):
     search: TableSearch
     subtree: SubtreeBuffers
     random: RandomSearch
+    levels: LevelTable  # It has categories only for best splits of two classes.
 
     def grow_tree(
         self, data: TrainingArrays, rules: GrowthRules, task: TreeTask
@@ -93,7 +103,13 @@ class GiniGrower(NamedTuple):
 
 
 def allocate_gini_grower(
-    ranks: RankRows, pool: FeaturePool, cancel: U8, n_rows: int, n_classes: int, rules: GrowthRules
+    ranks: RankRows,
+    pool: FeaturePool,
+    levels: LevelTable,
+    cancel: U8,
+    n_rows: int,
+    n_classes: int,
+    rules: GrowthRules,
 ) -> GiniGrower:
     """Return a grower for bags of up to `n_rows` distinct rows."""
     return GiniGrower(
@@ -106,6 +122,7 @@ def allocate_gini_grower(
         search=allocate_table_search(n_rows, n_classes, int(np.diff(ranks.starts).max())),
         subtree=allocate_subtree(len(pool.multiplicity), len(pool.varying), rules.random),
         random=allocate_random_search(),
+        levels=levels,
     )
 
 
@@ -124,7 +141,9 @@ def start_tree(
     if rules.random:  # As the floating-point splitters do.
         min_weight *= 1 - SUM_ROUNDING
     min_weight = max(rules.min_rows_leaf, math.ceil(min_weight))
-    return GiniTree(task.out, task.sparse_values, task.root, ranks, rules, sums, min_weight)
+    return GiniTree(
+        task.out, task.sparse_values, task.root, ranks, rules, sums, min_weight, task.level_lists
+    )
 
 
 @inline
@@ -135,7 +154,13 @@ def find_split(grower: GiniGrower, rules: GrowthRules, node: GiniNode, view: Nod
     subset = choose_varying(grower.pool, node.key, rules.max_features, range_varies, ranges)
     if rules.random:
         return search_random(grower.random, node, ranks, view, ranges, subset, cancel)
-    return search_tables(grower.search, node, ranks, view, ranges, subset, cancel)
+    levels, n_categorical = grower.levels, as_int(0)
+    if has_categories(levels):
+        subset, n_categorical = set_aside_categorical(levels, subset, grower.pool.varying)
+    best = search_tables(grower.search, node, ranks, view, ranges, subset, cancel)
+    for feature in levels.features[:n_categorical]:
+        best = search_set_of_rows(levels, node, ranks, view, as_int(feature), best)
+    return best
 
 
 @inline
@@ -164,7 +189,7 @@ def grow_gini_tree(
             if size <= max_subtree_rows and sums.weight <= MAX_TRANSPOSED_WEIGHT:
                 root = LaneNode(key, (1 << size) - 1, number, depth)
                 n_nodes, depth = grow_small_subtree(
-                    grower.subtree, grower.pool, tree, view, root, n_nodes
+                    grower.subtree, grower.pool, grower.levels, tree, view, root, n_nodes
                 )
                 tree_depth = max(tree_depth, depth)
                 if n_nodes == 0 or grower.cancel[0]:
@@ -179,9 +204,17 @@ def grow_gini_tree(
             continue
 
         destination = as_int(bag_offset(bag.rows, start, depth + 1))
-        sides = partition_rows(grower.ranks, bag, view, split.place, destination)
+        place, levels = split.place, grower.levels
+        is_set_split = count_levels(levels, place.feature) > 0
+        if is_set_split:
+            sides = partition_rows(grower.ranks, bag, view, place, destination, levels.sides)
+        else:
+            sides = partition_rows(grower.ranks, bag, view, place, destination, None)
         left_weight = list_child_classes(bag, classes, destination, sides.n_left, size)
-        write_rank_split(tree, number, n_nodes, split.place, sides, 2 * left_weight <= sums.weight)
+        if is_set_split:
+            write_set_split(tree, levels, number, n_nodes, place.feature)
+        else:
+            write_rank_split(tree, number, n_nodes, place, sides, 2 * left_weight <= sums.weight)
         children = add_children(
             queue, n_nodes, split.gain * gain_unit(node) ** 2 / loss_of(tree.sums)
         )
@@ -190,5 +223,5 @@ def grow_gini_tree(
             left, right, key, range(start, start + size), sides.n_left, n_nodes, depth + 1
         )
         n_nodes += 2
-    has_overflowed = task.sparse_values.size[0] > len(task.sparse_values.nodes)
-    return 0 if has_overflowed else n_nodes, tree_depth
+    has_lost_values = task.sparse_values.size[0] > len(task.sparse_values.nodes)
+    return 0 if has_lost_values or has_overflowed(task.level_lists) else n_nodes, tree_depth

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastbag.kernels.growing.gini.bag import NodeRows, Partition, class_of
 from fastbag.kernels.growing.gini.node import NO_RANK_SPLIT, ClassSums, gain_unit, is_pure
+from fastbag.kernels.growing.gini.sets import lanes_of_left_set, search_set_of_lanes
 from fastbag.kernels.growing.gini.small_search import (
     SmallSearch,
     allocate_small_search,
@@ -32,6 +33,7 @@ from fastbag.kernels.growing.gini.writing import (
     may_split,
     write_class_leaf,
     write_rank_split,
+    write_set_split,
 )
 from fastbag.kernels.growing.steps import decreases_enough
 from fastbag.kernels.jit import inline
@@ -40,6 +42,12 @@ from fastbag.kernels.nodes import has_sparse_values
 from fastbag.kernels.ranking.rank_rows import NAN_RANK
 from fastbag.kernels.sampling.hashing import random_bits
 from fastbag.kernels.splitters.features import FeaturePool, choose_varying
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+    count_levels,
+    has_categories,
+    set_aside_categorical,
+)
 from fastbag.kernels.splitters.ties import LEFT_KEY, RIGHT_KEY
 from fastbag.kernels.vectors import lanes as simd
 
@@ -98,6 +106,7 @@ def add_child(
 def grow_small_subtree(
     buffers: SubtreeBuffers,
     pool: FeaturePool,
+    levels: LevelTable,
     tree: GiniTree,
     view: NodeRows,
     root: LaneNode,
@@ -124,10 +133,15 @@ def grow_small_subtree(
             subset = choose_varying(
                 pool, key, rules.max_features, column_varies, (rows.ranks, lanes)
             )
+            n_categorical = as_int(0)
+            if has_categories(levels):
+                subset, n_categorical = set_aside_categorical(levels, subset, pool.varying)
             if rules.random:
                 split = search_random_lanes(buffers.search, rows, tree.ranks, node, lanes, subset)
             else:
                 split = search_best_lanes(buffers.search, rows, node, lanes, subset)
+            for feature in levels.features[:n_categorical]:
+                split = search_set_of_lanes(levels, node, rows, lanes, as_int(feature), split)
         is_leaf = not decreases_enough(split.gain, gain_unit(node), rules, float(tree.sums.weight))
         append_shares(tree, number, rows.classes[:n_classes], sums.weight, is_leaf)
         if is_leaf:
@@ -135,13 +149,21 @@ def grow_small_subtree(
         if n_nodes + 2 > len(tree.nodes.nodes):
             return as_int(0), max_depth
 
-        place, ranks = split.place, load_rows(rows.ranks, split.place.feature)
-        left_lanes = lanes_on_left(rows, place) & lanes
+        place = split.place
+        is_set_split = count_levels(levels, place.feature) > 0
+        if is_set_split:
+            left_lanes = lanes_of_left_set(levels, rows, place.feature) & lanes
+        else:
+            left_lanes = lanes_on_left(rows, place) & lanes
         left, right = sum_sides(rows, node, left_lanes)
-        has_missing = simd.mask_to_bits(ranks == NAN_RANK) & lanes != 0
-        above = lowest_rank(ranks, lanes ^ left_lanes)
-        sides = Partition(simd.count_bits(left_lanes), place.rank, above, has_missing)
-        write_rank_split(tree, number, n_nodes, place, sides, left.weight <= right.weight)
+        if is_set_split:
+            write_set_split(tree, levels, number, n_nodes, place.feature)
+        else:
+            ranks = load_rows(rows.ranks, place.feature)
+            has_missing = simd.mask_to_bits(ranks == NAN_RANK) & lanes != 0
+            above = lowest_rank(ranks, lanes ^ left_lanes)
+            sides = Partition(simd.count_bits(left_lanes), place.rank, above, has_missing)
+            write_rank_split(tree, number, n_nodes, place, sides, left.weight <= right.weight)
         last_class = as_int(class_of(rows.classes[np.uint32(n_classes - 1)]))
         right_lanes = lanes ^ left_lanes
         child = LaneNode(random_bits(key, as_int(RIGHT_KEY)), right_lanes, n_nodes + 1, depth + 1)

@@ -16,8 +16,10 @@ from fastbag.kernels.growing.steps import write_leaf
 from fastbag.kernels.growing.thresholds import set_threshold
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import U32, GrowthRules, as_int
+from fastbag.kernels.level_sets import ListBuffer
 from fastbag.kernels.nodes import TreeNodes, close_side, has_sparse_values, write_node
 from fastbag.kernels.ranking.rank_rows import RankRows, value_of
+from fastbag.kernels.splitters.level_table import LevelTable, write_best_set
 from fastbag.kernels.vectors.lanes import where
 
 
@@ -31,6 +33,7 @@ class GiniTree(NamedTuple):
     rules: GrowthRules
     sums: ClassSums  # Of its bag.
     min_weight: int  # Of a leaf.
+    level_lists: ListBuffer
 
 
 @inline
@@ -106,3 +109,12 @@ def write_rank_split(
     else:
         close_sides = set_threshold(node, low, high)
     tree.nodes.close_sides[np.uint32(number)] = close_sides
+
+
+@inline
+def write_set_split(
+    tree: GiniTree, levels: LevelTable, number: int, left: int, feature: int
+) -> None:
+    """Turn a leaf into the set split that `levels` has kept."""
+    threshold, missing_right = write_best_set(levels, feature, tree.level_lists)
+    write_node(tree.nodes.nodes[np.uint32(number)], threshold, left, feature, missing_right)

@@ -2,6 +2,7 @@
 
 Each feature that a node tries gets one threshold, drawn uniformly from its range in the node, and
 the best of these splits is taken. This reads the values of X, and needs no ranks.
+A categorical feature gets a random set from `random_sets.py` instead.
 """
 
 import math
@@ -57,7 +58,14 @@ from fastbag.kernels.splitters.floating.histogram import (
     group_stride,
     score_output,
 )
+from fastbag.kernels.splitters.floating.random_sets import keep_random_set, replace_by_sides
 from fastbag.kernels.splitters.floating.scan import RowSequence, score_binary
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+    count_levels,
+    has_categories,
+    write_sides,
+)
 from fastbag.kernels.splitters.ties import THRESHOLD_KEY, tie_orders
 from fastbag.kernels.splitters.window import ScanBuffers
 from fastbag.kernels.vectors import lanes as simd
@@ -102,7 +110,12 @@ class RandomSplitter(NamedTuple):
         return False
 
     def find_split(
-        self, criterion: Criterion, rules: GrowthRules, node: Node, summary: FloatSummary
+        self,
+        criterion: Criterion,
+        rules: GrowthRules,
+        node: Node,
+        summary: FloatSummary,
+        levels: LevelTable,
     ) -> Split:
         ctx = NodeContext(criterion, self.sums.row_stats, node, summary, self.sides)
         subset = choose_features(self.pool, self, node, rules.max_features)
@@ -110,16 +123,20 @@ class RandomSplitter(NamedTuple):
         for first in range(0, subset.size, LANES):
             if self.cancel[0]:
                 return NO_SPLIT
-            max_gains = simd.maximum(max_gains, try_block(self, ctx, subset, first))
+            max_gains = simd.maximum(max_gains, try_block(self, levels, ctx, subset, first))
         max_gain = simd.lane_max(max_gains)
         if max_gain < 0:
             return NO_SPLIT
         slot = winning_slot(self, node, subset, min_tied_gain(ctx, max_gain, NO_POINT))
         feature, column = feature_in(subset, slot), self.scan.column
-        column.threshold[0] = self.by_slot.thresholds[slot]
-        column.close_sides[0] = write_binary_ranks(
-            self, node, feature, column.threshold[0], column.ranks
-        )
+        if count_levels(levels, feature):
+            keep_random_set(levels, node, feature)
+            write_sides(levels, node, feature, column.ranks)
+        else:
+            column.threshold[0] = self.by_slot.thresholds[slot]
+            column.close_sides[0] = write_binary_ranks(
+                self, node, feature, column.threshold[0], column.ranks
+            )
         return as_split(
             ctx, self.scan, SplitPoint(max_gain, feature, 0, self.by_slot.missing_left[slot] != 0)
         )
@@ -298,13 +315,19 @@ def sends_nan_left(splits: RandomSplits, lane: int) -> bool:
 
 @inline
 def try_block(
-    splitter: RandomSplitter, ctx: NodeContext, subset: FeatureSubset, first: int
+    splitter: RandomSplitter,
+    levels: LevelTable,
+    ctx: NodeContext,
+    subset: FeatureSubset,
+    first: int,
 ) -> Lanes:
     """Draw, score and store the random splits of the block at slot `first`. Return their gains."""
     # Overlapping the last block with the one before costs less than gathering its features.
     first = first if subset.drawn else max(min(first, subset.size - LANES), 0)
     node, features = ctx.node, features_of_block(subset, first)
     low, high = fetch_values(splitter, node, subset, first)
+    if has_categories(levels):
+        low, high = replace_by_sides(levels, node, features, splitter.values, low, high)
     thresholds, missing_left = draw_thresholds(node.key, features, low, high)
     splits = RandomSplits(min(subset.size - first, LANES), features, thresholds, missing_left)
     if ctx.criterion.kind == ABSOLUTE_ERROR:

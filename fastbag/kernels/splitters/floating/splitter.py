@@ -30,7 +30,15 @@ from fastbag.kernels.splitters.floating.gains import (
 )
 from fastbag.kernels.splitters.floating.histogram import MAX_SUMS_PER_BIN, float_bin_bits
 from fastbag.kernels.splitters.floating.scan import RowSequence, scan_window
-from fastbag.kernels.splitters.two_rows import split_two_rows
+from fastbag.kernels.splitters.floating.sets import scan_set
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+    count_levels,
+    has_categories,
+    set_aside_categorical,
+    write_sides,
+)
+from fastbag.kernels.splitters.two_rows import split_two_rows, tie_winner
 from fastbag.kernels.splitters.window import MAX_RANK, ScanBuffers, Window, full_window
 from fastbag.kernels.vectors.lanes import LANES
 
@@ -48,20 +56,35 @@ class FloatSplitter(NamedTuple):
     bounds: FloatBounds
 
     def find_split(
-        self, criterion: Criterion, rules: GrowthRules, node: Node, summary: FloatSummary
+        self,
+        criterion: Criterion,
+        rules: GrowthRules,
+        node: Node,
+        summary: FloatSummary,
+        levels: LevelTable,
     ) -> Split:
         ctx = NodeContext(criterion, self.sums.row_stats, node, summary, self.sides)
         column = self.scan.column
         subset = choose_features(self.pool, None, node, rules.max_features)
-        if is_unconstrained_pair(ctx):
+        n_categorical = as_int(0)
+        if has_categories(levels):
+            if is_unconstrained_pair(ctx):  # Only the feature that wins the tie needs a search.
+                subset = tie_winner(node, subset, self.pool.varying)
+            subset, n_categorical = set_aside_categorical(levels, subset, self.pool.varying)
+        if is_unconstrained_pair(ctx) and not n_categorical:
             split = split_two_rows(node, summary.loss, subset)
             fetch_column(node, split.feature, column)
             return split
         column.feature[0] = NO_FEATURE
         best = find_best_point(self, ctx, subset, rules.screen)
+        for feature in levels.features[:n_categorical]:
+            column.feature[0] = NO_FEATURE
+            best = scan_set(levels, ctx, self.scan, self.sequence, as_int(feature), best)
         if best.gain < 0:
             return NO_SPLIT
-        if column.feature[0] != best.feature:
+        if count_levels(levels, best.feature):
+            write_sides(levels, node, best.feature, column.ranks)
+        elif column.feature[0] != best.feature:
             fetch_column(node, best.feature, column)
         return as_split(ctx, self.scan, best)
 

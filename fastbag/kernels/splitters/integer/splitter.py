@@ -12,7 +12,7 @@ import numpy as np
 from fastbag.kernels.criteria.integer_sums import ONE_SUM, IntegerSums, IntSummary
 from fastbag.kernels.criteria.summary import Criterion
 from fastbag.kernels.jit import inline, subroutine, with_methods
-from fastbag.kernels.layout import I64, NO_SPLIT, U8, GrowthRules, Node, Split
+from fastbag.kernels.layout import I64, NO_SPLIT, U8, GrowthRules, Node, Split, as_int
 from fastbag.kernels.splitters.columns import copy_lane, fetch_column
 from fastbag.kernels.splitters.features import (
     NO_FEATURE,
@@ -35,7 +35,15 @@ from fastbag.kernels.splitters.integer.pairwise import (
     search_pairwise,
 )
 from fastbag.kernels.splitters.integer.scan import scan_classes, scan_one_sum
-from fastbag.kernels.splitters.two_rows import split_two_rows
+from fastbag.kernels.splitters.integer.sets import search_set
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+    count_levels,
+    has_categories,
+    set_aside_categorical,
+    write_sides,
+)
+from fastbag.kernels.splitters.two_rows import split_two_rows, tie_winner
 from fastbag.kernels.splitters.window import ScanBuffers, Window, full_window
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, load, to_lanes
@@ -54,14 +62,24 @@ class IntegerSplitter(NamedTuple):
     counts: I64  # The class weights of `scan_classes`.
 
     def find_split(
-        self, criterion: Criterion, rules: GrowthRules, node: Node, summary: IntSummary
+        self,
+        criterion: Criterion,
+        rules: GrowthRules,
+        node: Node,
+        summary: IntSummary,
+        levels: LevelTable,
     ) -> Split:
         self.scan.column.feature[0] = NO_FEATURE
         subset = choose_features(self.pool, None, node, rules.max_features)
         is_small = node.size <= rules.max_pairwise_rows and summary.weight <= MAX_PAIRWISE_WEIGHT
+        n_categorical = as_int(0)
+        if has_categories(levels):
+            if node.size == 2:  # Only the feature that wins the tie needs to be searched.
+                subset = tie_winner(node, subset, self.pool.varying)
+            subset, n_categorical = set_aside_categorical(levels, subset, self.pool.varying)
         if subset.size == 0:
-            return NO_SPLIT
-        if node.size == 2:
+            split = NO_SPLIT
+        elif node.size == 2:
             split = split_two_rows(node, summary.loss, subset)
         elif is_small and summary.mode == ONE_SUM:
             split = search_pairwise(self.pairwise, node, summary, subset)
@@ -69,7 +87,11 @@ class IntegerSplitter(NamedTuple):
             split = search_screened(self, node, summary, subset)
         else:
             split = search_sorted(self, node, summary, subset)
-        if split.gain >= 0 and self.scan.column.feature[0] != split.feature:
+        for feature in levels.features[:n_categorical]:
+            split = search_set(levels, node, summary, as_int(feature), split)
+        if split.gain >= 0 and count_levels(levels, split.feature):
+            write_sides(levels, node, split.feature, self.scan.column.ranks)
+        elif split.gain >= 0 and self.scan.column.feature[0] != split.feature:
             fetch_column(node, split.feature, self.scan.column)
         return split
 

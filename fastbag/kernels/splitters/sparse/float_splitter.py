@@ -43,6 +43,9 @@ from fastbag.kernels.splitters.floating.scan import (
     score_binary,
     sum_rank_range,
 )
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+)
 from fastbag.kernels.splitters.sparse.bounds import cannot_win, prepare_bounds
 from fastbag.kernels.splitters.sparse.entries import (
     NodeEntries,
@@ -77,7 +80,12 @@ class SparseFloatSplitter(NamedTuple):
     entries: NodeEntries
 
     def find_split(
-        self, criterion: Criterion, rules: GrowthRules, node: Node, summary: FloatSummary
+        self,
+        criterion: Criterion,
+        rules: GrowthRules,
+        node: Node,
+        summary: FloatSummary,
+        levels: LevelTable,
     ) -> Split:
         ctx = NodeContext(criterion, self.sums.row_stats, node, summary, self.sides)
         entries, best = self.entries, NO_POINT

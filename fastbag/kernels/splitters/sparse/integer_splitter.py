@@ -22,6 +22,9 @@ from fastbag.kernels.layout import EMPTY_SIDE, I64, NO_SPLIT, U8, GrowthRules, N
 from fastbag.kernels.splitters.features import FeaturePool, feature_in
 from fastbag.kernels.splitters.integer.comparison import are_allowed, better_split
 from fastbag.kernels.splitters.integer.scan import move_row
+from fastbag.kernels.splitters.level_table import (
+    LevelTable,
+)
 from fastbag.kernels.splitters.sparse.entries import (
     NodeEntries,
     begin_node,
@@ -47,7 +50,12 @@ class SparseIntegerSplitter(NamedTuple):
     counts: I64  # By class index: the weights in the current tail. They are zero between tails.
 
     def find_split(
-        self, criterion: Criterion, rules: GrowthRules, node: Node, summary: IntSummary
+        self,
+        criterion: Criterion,
+        rules: GrowthRules,
+        node: Node,
+        summary: IntSummary,
+        levels: LevelTable,
     ) -> Split:
         entries, best = self.entries, NO_SPLIT
         subset = begin_node(entries, self.pool, node, rules.max_features)
