@@ -4,8 +4,6 @@ The output `sums` is (n_rows, n_values), and is added to in place. Trees are alw
 so the rounding of a sum does not depend on how the rows are divided among threads.
 """
 
-import math
-
 import numpy as np
 
 from fastbag.kernels.jit import inline, kernel, subroutine
@@ -151,15 +149,36 @@ def add_trees(
     for first in range(0, n_rows, capacity):
         count = min(capacity, n_rows - first)
         block, block_sums = X.rows_from(first), sums[first : first + count]
+        takes_stumps = n_values == 1 and count % LANES == 0 and not len(trees.list_starts)
         for tree in range(len(trees.roots)):
             root = trees.roots[tree]
-            is_stump = trees.depths[tree] == 1 and not math.isnan(trees.nodes[root]["threshold"])
-            if is_stump and n_values == 1 and count % LANES == 0:
+            if trees.depths[tree] == 1 and takes_stumps:
                 add_stump(trees.nodes[root], trees.values[root:], block, block_sums)
             else:
                 traverse_tree(trees, tree, block, workspace, count)
                 preload_values(trees, tree, count)
                 add_values(trees, root, workspace, count, block_sums)
+
+
+@inline
+def descend_trees(
+    trees: TraversalArrays, roots: I64, list_starts: I64 | None, cells: Array, nodes: U32
+) -> None:
+    """Write the leaf that one row reaches in each of the trees with these roots to `nodes`."""
+    for tree in range(len(roots)):
+        nodes[tree] = 0
+    any_moved = 1
+    while any_moved:
+        any_moved = 0
+        for tree in range(len(roots)):
+            current = nodes[tree]
+            node = trees.nodes[np.uint64(roots[tree] + current)]
+            if list_starts is None:
+                nodes[tree] = next_node(node, cells[feature_of(node)], None)
+            else:
+                lists = trees.level_lists[list_starts[tree] :]
+                nodes[tree] = next_node(node, cells[feature_of(node)], lists)
+            any_moved |= nodes[tree] ^ current
 
 
 @kernel
@@ -173,20 +192,10 @@ def add_trees_for_few_rows(trees: TraversalArrays, X: Array, nodes: U32, sums: F
         cells = X[row]
         for first in range(0, len(trees.roots), len(nodes)):
             roots = trees.roots[first : first + len(nodes)]
-            for tree in range(len(roots)):
-                nodes[tree] = 0
-            any_moved = 1
-            while any_moved:
-                any_moved = 0
-                for tree in range(len(roots)):
-                    current = nodes[tree]
-                    node = trees.nodes[np.uint64(roots[tree] + current)]
-                    if len(trees.list_starts):
-                        lists = trees.level_lists[trees.list_starts[first + tree] :]
-                        nodes[tree] = next_node(node, cells[feature_of(node)], lists)
-                    else:
-                        nodes[tree] = next_node(node, cells[feature_of(node)], None)
-                    any_moved |= nodes[tree] ^ current
+            if len(trees.list_starts):
+                descend_trees(trees, roots, trees.list_starts[first:], cells, nodes)
+            else:  # This is compiled without the code for sets.
+                descend_trees(trees, roots, None, cells, nodes)
             for tree in range(len(roots)):
                 leaf, starts = roots[tree] + nodes[tree], trees.sparse_values.starts
                 if has_sparse_values(trees):

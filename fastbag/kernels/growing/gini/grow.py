@@ -40,7 +40,6 @@ from fastbag.kernels.growing.gini.random_search import (
     search_random,
 )
 from fastbag.kernels.growing.gini.search import TableSearch, allocate_table_search, search_tables
-from fastbag.kernels.growing.gini.sets import search_set_of_rows
 from fastbag.kernels.growing.gini.subtree import (
     LaneNode,
     SubtreeBuffers,
@@ -76,8 +75,6 @@ from fastbag.kernels.splitters.floating.gains import SUM_ROUNDING
 from fastbag.kernels.splitters.level_table import (
     LevelTable,
     count_levels,
-    has_categories,
-    set_aside_categorical,
 )
 
 
@@ -154,13 +151,7 @@ def find_split(grower: GiniGrower, rules: GrowthRules, node: GiniNode, view: Nod
     subset = choose_varying(grower.pool, node.key, rules.max_features, range_varies, ranges)
     if rules.random:
         return search_random(grower.random, node, ranks, view, ranges, subset, cancel)
-    levels, n_categorical = grower.levels, as_int(0)
-    if has_categories(levels):
-        subset, n_categorical = set_aside_categorical(levels, subset, grower.pool.varying)
-    best = search_tables(grower.search, node, ranks, view, ranges, subset, cancel)
-    for feature in levels.features[:n_categorical]:
-        best = search_set_of_rows(levels, node, ranks, view, as_int(feature), best)
-    return best
+    return search_tables(grower.search, grower.levels, node, ranks, view, ranges, subset, cancel)
 
 
 @inline

@@ -20,6 +20,7 @@ from fastbag.kernels.growing.gini.node import (
     exact_gain,
     with_class,
 )
+from fastbag.kernels.growing.gini.sets import list_cells, list_rows, search_listed
 from fastbag.kernels.growing.gini.table import (
     CELLS_PER_LOAD,
     MAX_BLOCK_CELLS,
@@ -43,6 +44,7 @@ from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import F32, U8, U32, as_int
 from fastbag.kernels.ranking.rank_rows import RankRows
 from fastbag.kernels.splitters.features import FeatureSubset, features_of_block
+from fastbag.kernels.splitters.level_table import LevelTable, count_levels
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import LANES, to_lanes, where
 from fastbag.kernels.vectors.memory import aligned_empty
@@ -181,6 +183,7 @@ def search_bins(
 @inline
 def search_tables(
     search: TableSearch,
+    levels: LevelTable,
     node: GiniNode,
     ranks: RankRows,
     view: NodeRows,
@@ -205,14 +208,21 @@ def search_tables(
             segment = segment_of(
                 table, layout, node, width, lane, as_int(subset.features[first + lane])
             )
-            gains = bound_segment(table.cells, search.shares, node, segment, search.bounds)
-            max_gains = simd.maximum(max_gains, gains)
+            if not count_levels(levels, segment.feature):
+                gains = bound_segment(table.cells, search.shares, node, segment, search.bounds)
+                max_gains = simd.maximum(max_gains, gains)
         min_bound = max(min_bound, min_winning_bound(node, max_gains))
         for lane in range(n_features):
             segment = segment_of(
                 table, layout, node, width, lane, as_int(subset.features[first + lane])
             )
-            if segment.shift:
+            if count_levels(levels, segment.feature):
+                if segment.shift:
+                    count = list_rows(levels, ranks, view, segment.feature)
+                else:
+                    count = list_cells(levels, table, node, segment)
+                best = search_listed(levels, count, node, segment.feature, best)
+            elif segment.shift:
                 best, min_bound = search_bins(search, node, ranks, view, segment, min_bound, best)
             else:
                 best = search_ranks(search, node, view.classes, segment, min_bound, best)

@@ -1,23 +1,88 @@
-"""Find the best set split of a node with two classes, as `splitters/integer/sets.py` does."""
+"""Find the best set split of a node with two classes, as `splitters/integer/sets.py` does.
+
+The levels are listed from whatever the search of numeric features has at hand: a contingency table,
+or the lanes of a small subtree. Here a level is the same number as a rank.
+"""
 
 import numpy as np
 
 from fastbag.kernels.growing.gini.bag import NodeRows, class_of, weight_of
 from fastbag.kernels.growing.gini.node import GiniNode, RankSplit, SplitPlace, better_rank_split
-from fastbag.kernels.growing.gini.transposed import ROW_LANES, TransposedRows, load_rows
+from fastbag.kernels.growing.gini.table import ContingencyTable, Segment, cells_between
+from fastbag.kernels.growing.gini.transposed import ROW_LANES, TransposedRows, load_rows, weight_in
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import SideSums, as_int
-from fastbag.kernels.ranking.rank_rows import RankRows
-from fastbag.kernels.splitters.integer.sets import add_row, best_prefix
-from fastbag.kernels.splitters.level_table import LevelTable, finish_listing, keep_best
+from fastbag.kernels.ranking.rank_rows import NAN_RANK, RankRows
+from fastbag.kernels.splitters.integer.sets import best_prefix, may_reach
+from fastbag.kernels.splitters.level_table import (
+    FIRST_SUM,
+    ROWS,
+    WEIGHT,
+    LevelTable,
+    add_to_level,
+    finish_listing,
+    keep_best,
+)
 from fastbag.kernels.vectors import lanes as simd
+from fastbag.kernels.vectors.lanes import where
 
 
 @inline
-def search_listed(table: LevelTable, node: GiniNode, feature: int, best: RankSplit) -> RankSplit:
+def put_level(table: LevelTable, count: int, level: int, rows: int, weight: int, last: int) -> None:
+    """Write a level after `count` others. `last` is the weight of its second class."""
+    position, sums = np.uint32(count), table.sums
+    table.levels[position] = level
+    sums[ROWS, position], sums[WEIGHT, position], sums[FIRST_SUM, position] = rows, weight, last
+
+
+@inline
+def list_cells(
+    table: LevelTable, counts: ContingencyTable, node: GiniNode, segment: Segment
+) -> int:
+    """List the levels of a feature that has a cell for each, and return their number."""
+    count, width = as_int(0), segment.width
+    for cell in range(segment.start - 1, segment.stop):
+        level = where(cell < segment.start, NAN_RANK, segment.low + cell - segment.start)
+        last = cells_between(counts, width, cell - 1, cell)
+        weight = cells_between(counts, 2 * width, cell - 1, cell)
+        rows = cells_between(counts, 3 * width, cell - 1, cell) if node.min_rows > 1 else as_int(1)
+        put_level(table, count, level, rows, weight, last)
+        count += weight > 0
+    return count
+
+
+@inline
+def list_rows(table: LevelTable, ranks: RankRows, view: NodeRows, feature: int) -> int:
+    """List the levels of a feature whose cells are bins, and return their number."""
+    column = ranks.ranks[np.uint32(feature) :]
+    for index in range(view.size):
+        level, label = np.uint32(column[view.rows[index]]), view.labels[index]
+        position = add_to_level(table, level, 1.0, float(weight_of(label)), as_int(1))
+        table.sums[FIRST_SUM, position] += weight_of(label) * class_of(label)
+    return finish_listing(table)
+
+
+@inline
+def list_lanes(table: LevelTable, rows: TransposedRows, lanes: int, feature: int) -> int:
+    """List a feature's levels in the current node of a small subtree, and return their number."""
+    count, levels = as_int(0), load_rows(rows.ranks, feature)
+    while lanes:
+        level = rows.ranks[np.uint32(feature * ROW_LANES + simd.lowest_bit(lanes))]
+        members = simd.mask_to_bits(levels == level) & lanes
+        weight, last = weight_in(rows, members), weight_in(rows, members & rows.class_lanes[1])
+        put_level(table, count, as_int(level), simd.count_bits(members), weight, last)
+        count, lanes = count + 1, lanes ^ members
+    return count
+
+
+@inline
+def search_listed(
+    table: LevelTable, count: int, node: GiniNode, feature: int, best: RankSplit
+) -> RankSplit:
     """Return the better of `best` and the best set of the listed levels, which the table keeps."""
-    count = finish_listing(table)
     sums = SideSums(node.size, float(node.sums.weight), float(node.sums.last))
+    if not may_reach(table, count, sums, best.gain):
+        return best
     gain, n_left = best_prefix(table, count, sums, node.size, node.min_rows, float(node.min_weight))
     if gain < max(best.gain, 0.0):
         return best
@@ -25,42 +90,6 @@ def search_listed(table: LevelTable, node: GiniNode, feature: int, best: RankSpl
     if best.place.feature == feature:
         keep_best(table, count, n_left)
     return best
-
-
-@inline
-def search_set_of_rows(
-    table: LevelTable,
-    node: GiniNode,
-    ranks: RankRows,
-    view: NodeRows,
-    feature: int,
-    best: RankSplit,
-) -> RankSplit:
-    """Search a categorical feature in a node outside any small subtree."""
-    column = ranks.ranks[np.uint32(feature) :]
-    for index in range(view.size):
-        label = view.labels[index]
-        weight = float(weight_of(label))
-        add_row(table, np.uint32(column[view.rows[index]]), weight, weight * class_of(label))
-    return search_listed(table, node, feature, best)
-
-
-@inline
-def search_set_of_lanes(
-    table: LevelTable,
-    node: GiniNode,
-    rows: TransposedRows,
-    lanes: int,
-    feature: int,
-    best: RankSplit,
-) -> RankSplit:
-    """Search a categorical feature in the node of a small subtree that has these lanes."""
-    column = rows.ranks[np.uint32(feature * ROW_LANES) :]
-    while lanes:
-        lane, lanes = np.uint32(simd.lowest_bit(lanes)), lanes & lanes - 1
-        weight = float(rows.weights[lane])
-        add_row(table, np.uint32(column[lane]), weight, weight * rows.class_indices[lane])
-    return search_listed(table, node, feature, best)
 
 
 @inline

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastbag.kernels.growing.gini.bag import NodeRows, Partition, class_of
 from fastbag.kernels.growing.gini.node import NO_RANK_SPLIT, ClassSums, gain_unit, is_pure
-from fastbag.kernels.growing.gini.sets import lanes_of_left_set, search_set_of_lanes
+from fastbag.kernels.growing.gini.sets import lanes_of_left_set, list_lanes, search_listed
 from fastbag.kernels.growing.gini.small_search import (
     SmallSearch,
     allocate_small_search,
@@ -141,7 +141,8 @@ def grow_small_subtree(
             else:
                 split = search_best_lanes(buffers.search, rows, node, lanes, subset)
             for feature in levels.features[:n_categorical]:
-                split = search_set_of_lanes(levels, node, rows, lanes, as_int(feature), split)
+                count = list_lanes(levels, rows, lanes, as_int(feature))
+                split = search_listed(levels, count, node, as_int(feature), split)
         is_leaf = not decreases_enough(split.gain, gain_unit(node), rules, float(tree.sums.weight))
         append_shares(tree, number, rows.classes[:n_classes], sums.weight, is_leaf)
         if is_leaf:

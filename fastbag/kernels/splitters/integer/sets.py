@@ -1,7 +1,5 @@
 """Find the best set split from integer sums, for squared error or two classes."""
 
-import numpy as np
-
 from fastbag.kernels.criteria.integer_sums import IntSummary, NodeSums, one_sum_gain
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import EMPTY_SIDE, INVALID_GAIN, Node, SideSums, Split, as_int
@@ -19,10 +17,17 @@ from fastbag.kernels.splitters.level_table import (
 )
 from fastbag.kernels.vectors.lanes import where
 
+_BOUND_MARGIN = 1 + 1e-9  # For the rounding of the bound and of the gain that it is compared with.
+
 
 @inline
-def add_row(table: LevelTable, level: np.uint32, weight: float, total: float) -> None:
-    table.sums[FIRST_SUM, add_to_level(table, level, 1.0, weight, as_int(1))] += total
+def may_reach(table: LevelTable, count: int, node: NodeSums, gain: float) -> bool:
+    """Return whether a set may gain this much. A child for each level would gain the most."""
+    mean, bound = node.total / node.weight, 0.0
+    for position in range(count):
+        weight = table.sums[WEIGHT, position]
+        bound += (table.sums[FIRST_SUM, position] - weight * mean) ** 2 / weight
+    return count > 1 and bound * _BOUND_MARGIN >= gain
 
 
 @inline
@@ -43,8 +48,7 @@ def best_prefix(
     wins a tie.
     """
     best_gain, n_left, left = INVALID_GAIN, as_int(0), EMPTY_SIDE
-    if count > 1:
-        order_by_mean(table, count, as_int(FIRST_SUM))
+    order_by_mean(table, count, as_int(FIRST_SUM))
     for place in range(count - 1):
         left = sum_prefix(table, left, place)
         has_rows = min(left.rows, size - left.rows) >= min_rows
@@ -64,8 +68,11 @@ def search_set(
     """
     for index in range(node.size):
         level = level_of_row(node.tiles, feature, node.rows[index])
-        add_row(table, level, node.weights[index], node.residuals[index])
+        position = add_to_level(table, level, 1.0, node.weights[index], as_int(1))
+        table.sums[FIRST_SUM, position] += node.residuals[index]
     count, zero = finish_listing(table), as_int(0)
+    if not may_reach(table, count, summary, best.gain):
+        return best
     gain, n_left = best_prefix(table, count, summary, node.size, node.min_rows, node.min_weight)
     if gain < max(best.gain, 0.0):
         return best
