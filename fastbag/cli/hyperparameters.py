@@ -9,6 +9,7 @@ from sklearn.metrics import get_scorer_names
 
 from fastbag.cli.options import GridOptions
 from fastbag.data.arrays import MAX_MEMBERS
+from fastbag.data.categorical import FROM_DTYPE
 from fastbag.data.dataset import Dataset
 from fastbag.data.outputs import check_threshold
 from fastbag.data.problem import Problem
@@ -19,6 +20,7 @@ from fastbag.plots.setting import Measure
 from fastbag.studies.families import Family
 from fastbag.sweep.grid import group_candidates, list_candidates
 from fastbag.sweep.wrappers import configure
+from fastbag.training.categorical import categorical_columns
 from fastbag.training.constraints import check_constraints
 from fastbag.training.sampling import plan_sampling
 from fastbag.training.training_set import TrainingSet
@@ -81,6 +83,13 @@ def parse_trees(text: str) -> list[int]:
     return sorted(counts) if len(counts) > 1 else list(range(1, counts[0] + 1))
 
 
+def _parse_columns(text: str) -> Any:
+    """Parse a value of `categorical_features`: none, from_dtype, or names that are joined by +."""
+    if (keyword := parse_value(text)) in (None, FROM_DTYPE):
+        return keyword
+    return tuple(name.strip() for name in text.split("+"))
+
+
 def parse_assignments(
     assignments: Sequence[str], models: Sequence[BaggedEnsemble], flag: str
 ) -> dict[str, list[Any]]:
@@ -97,7 +106,11 @@ def parse_assignments(
             raise ValueError(f'{flag} cannot set "{name}". {hint}')
         if name in grid:
             raise ValueError(f'{flag} sets "{name}" twice.')
-        grid[name] = parse_values(values)
+        if name == "categorical_features":
+            lists = [values.replace(",", "+")] if flag == "--set" else values.split(",")
+            grid[name] = list(dict.fromkeys(map(_parse_columns, lists)))
+        else:
+            grid[name] = parse_values(values)
     return grid
 
 
@@ -135,6 +148,7 @@ def check_grid(forest: BaggedEnsemble, grid: dict[str, Any], dataset: Dataset) -
     candidate_groups = group_candidates(forest, candidates)
     for group in candidate_groups:
         settings = fit_settings(configure(group.estimator, group.candidates[0].params))
+        categorical_columns(settings.categorical_features, dataset.schema)
         check_constraints(settings.learner.monotonic_cst, dataset.schema, settings.quantiles)
         check_threshold(settings.threshold, dataset.outputs)
         plan_sampling(TrainingSet(dataset), settings.sampling)

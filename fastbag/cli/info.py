@@ -90,6 +90,8 @@ def _describe(model: FittedModel) -> Info:
 def _column(model: FittedModel, position: int, name: str) -> Info:
     column, profile, summary = model.schema.column(position), model.schema.profile, model.summary
     found: Info = {"name": name, "kind": column.kind, "read_as": _read_as(column)}
+    if position in model.schema.categorical:
+        found["read_as"] += ", split on sets"
     if column.kind == TEXT:
         found["levels"] = list(column.levels)
     elif summary and summary.ranges is not None and np.isfinite(summary.ranges[:, position]).all():

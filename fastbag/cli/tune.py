@@ -15,7 +15,7 @@ from fastbag.estimators.base import model_of
 from fastbag.estimators.explaining import importance_on_training_set
 from fastbag.estimators.metrics import score_predictions
 from fastbag.evaluation.metrics import Predictions
-from fastbag.text import TableColumn, counted
+from fastbag.text import TableColumn, counted, join_names
 
 
 def run(options: TuneOptions) -> None:
@@ -92,6 +92,10 @@ def _print_choice(
     if n_features > n_columns:
         kinds = " and ".join(name.replace("_", " ") for name in params["derive"])
         printer.line(f"  {counted(n_features - n_columns, 'derived column')}: {kinds}")
+    if forest.is_categorical_ is not None:
+        columns = join_names(forest.encoded_names_[:n_columns][forest.is_categorical_].tolist())
+        part = "" if params["categorical_features"] else ", for boosting only"
+        printer.line(f"  splits on sets of levels in {columns}{part}")
     if len(rounds := forest.n_rounds_):
         weights = forest.blend_weights_
         members = f"{counted(len(rounds), 'member')} of {rounds.mean():,.0f} trees on average"

@@ -9,6 +9,7 @@ from sklearn.model_selection import GroupKFold, check_cv
 from sklearn.utils import indexable
 
 from fastbag.data.arrays import MAX_MEMBERS, RawX, check_limit
+from fastbag.data.categorical import FROM_DTYPE, CategoricalFeatures, read_categorical_features
 from fastbag.data.dataset import Dataset
 from fastbag.estimators import parameters
 from fastbag.estimators.base import Ensemble, draw_seed
@@ -25,22 +26,31 @@ from fastbag.kernels.layout import F64, I64, Array
 from fastbag.model.boosted import BoostedMembers
 from fastbag.model.fitted import FittedModel
 from fastbag.sklearn_private import take_rows, takes_weights
+from fastbag.training.categorical import categorical_columns
 from fastbag.training.rare_levels import warn_of_ids, with_common_levels, without_numeric_ids
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.settings import TuningSettings
 from fastbag.tuning.tuner import Tuner
 from fastbag.tuning.zero_weights import with_zero_weight_rows
 
+CATEGORICAL_CONSTRAINTS = {
+    "categorical_features": [
+        parameters.ARRAY,
+        parameters.one_of("auto", FROM_DTYPE),
+        parameters.NONE,
+    ]
+}
 _CONSTRAINTS = {
     "cv": [parameters.one_of("auto", "oob"), *parameters.SPLITS],
     "boosting": [parameters.BOOLEAN],
+    **CATEGORICAL_CONSTRAINTS,
     "scoring": [parameters.SCORER_NAME, parameters.CALLABLE, parameters.NONE],
 }
 _SHARED_DOC = """It compares random forests and extra trees with several values of `max_features`,
-    `shrinkage` and `derive`. Each candidate grows a few trees, and only the best ones grow more
-    (successive halving). The winner is grown to full size, blended with bagged boosting where that
-    helps, and calibrated. The result replaces the default random forest only if it is clearly
-    better. docs/tuning.md describes the method.
+    `shrinkage`, `derive` and `categorical_features`. Each candidate grows a few trees, and only the
+    best ones grow more (successive halving). The winner is grown to full size, blended with bagged
+    boosting where that helps, and calibrated. The result replaces the default random forest only if
+    it is clearly better. docs/tuning.md describes the method.
 
     Parameters
     ----------
@@ -53,7 +63,10 @@ _SHARED_DOC = """It compares random forests and extra trees with several values 
         if the rows are sorted by a column of dates, and otherwise scores out of bag.
     boosting : bool
         Whether to try blending the forest with bagged boosting. False gives a forest alone, which
-        is faster to fit and to predict with."""
+        is faster to fit and to predict with.
+    categorical_features : "auto", array-like of bool, int or str, "from_dtype" or None
+        With "auto", splits on sets of levels are tried for the text columns. Any other value names
+        the columns that every candidate splits so, as in `RandomForestRegressor`."""
 
 
 class AutoForest(Ensemble):
@@ -68,6 +81,7 @@ class AutoForest(Ensemble):
     # Pickles from before these parameters existed get their values from here.
     boosting: bool = True
     monotonic_cst: Any = None
+    categorical_features: Any = "auto"
 
     @with_parameters
     def fit(self, X: RawX, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -84,7 +98,9 @@ class AutoForest(Ensemble):
         self
         """
         parameters.check_parameters(self, _CONSTRAINTS)
-        dataset = without_numeric_ids(InputReader(self._classifies).read(X, y))
+        categorical = self._categorical_features()
+        dataset = InputReader(self._classifies, categories=categorical).read(X, y)
+        dataset = without_numeric_ids(dataset, categorical_columns(categorical, dataset.schema))
         all_rows = TrainingSet.of(dataset, sample_weight, groups)
         rows = with_common_levels(all_rows.take(all_rows.weighted_rows))
         splits = self._splits(X, all_rows, rows)
@@ -92,6 +108,14 @@ class AutoForest(Ensemble):
         warn_of_ids(model.schema)
         model = with_zero_weight_rows(model, dataset, all_rows.weighted_rows, self.n_jobs)
         return self._store_tuned(model)
+
+    @property
+    def _races_sets(self) -> bool:
+        return isinstance(self.categorical_features, str) and self.categorical_features == "auto"
+
+    def _categorical_features(self) -> CategoricalFeatures:
+        """Return the columns that every candidate splits on sets of levels."""
+        return None if self._races_sets else read_categorical_features(self.categorical_features)
 
     def _tuner(self, rows: TrainingSet, splits: ValidationSplits, scorer: Scorer | None) -> Tuner:
         check_limit(self.n_estimators, MAX_MEMBERS, "members (n_estimators)")
@@ -101,6 +125,8 @@ class AutoForest(Ensemble):
             scorer=scorer,
             boosting=bool(self.boosting),
             monotonic_cst=self.monotonic_cst,
+            categorical_features=self._categorical_features(),
+            races_sets=self._races_sets,
             quantiles=getattr(self, "quantiles", False),
             threshold=getattr(self, "threshold", None),
             n_jobs=self.n_jobs,
@@ -208,6 +234,7 @@ class AutoForestRegressor(Regressor, AutoForest):
         cv: Any = "auto",
         boosting: bool = True,
         monotonic_cst: Any = None,
+        categorical_features: Any = "auto",
         quantiles: bool = False,
         n_jobs: int | None = None,
         random_state: Any = None,
@@ -231,6 +258,7 @@ class AutoForestClassifier(Classifier, AutoForest):
         cv: Any = "auto",
         boosting: bool = True,
         monotonic_cst: Any = None,
+        categorical_features: Any = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,

@@ -54,7 +54,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         _keep_categorical_features(estimator, description["params"].get("estimator"))
         is_tuned = isinstance(estimator, auto.AutoForest)
         if is_tuned:  # Its `cv` and `scoring` may be placeholders for objects that were not saved.
-            check_parameters(estimator, {})
+            check_parameters(estimator, auto.CATEGORICAL_CONSTRAINTS)
         else:
             estimator._check_parameters()
         is_boosted = isinstance(estimator, boosting.BaggedBoosting)

@@ -5,6 +5,7 @@ At prediction, a level that the model has not seen counts as missing. But a trai
 codes of levels that sort near it, so in a table sorted by the target it gives the target away.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -53,8 +54,8 @@ def with_common_levels(rows: TrainingSet) -> TrainingSet:
     return replace(rows, dataset=dataset, has_final_levels=True)
 
 
-def without_numeric_ids(dataset: Dataset) -> Dataset:
-    """Return the dataset with its numeric id columns emptied.
+def without_numeric_ids(dataset: Dataset, kept: Collection[int] = ()) -> Dataset:
+    """Return the dataset with its numeric id columns emptied, apart from the `kept` ones.
 
     Only AutoForest does this. The other estimators split any numbers, as scikit-learn's do.
     """
@@ -64,7 +65,9 @@ def without_numeric_ids(dataset: Dataset) -> Dataset:
     ids = {
         position: Column(ID)
         for position, name in enumerate(schema.names)
-        if schema.column(position).kind == NUMBER and is_numeric_id(name, dataset.X[:, position])
+        if position not in kept
+        and schema.column(position).kind == NUMBER
+        and is_numeric_id(name, dataset.X[:, position])
     }
     if not ids:
         return dataset

@@ -53,13 +53,17 @@ def blended_finalists(race: Race, candidate: Candidate) -> list[Finalist]:
     if (settings := pilot_settings(race.all_rows.trainer(params).dataset)) is None:
         return []
     pilot, outputs = BoostingCandidate(race, params, settings, is_pilot=True), rows.dataset.outputs
+    gain = _best_blend(race, candidate, pilot).gain
     n_boosted = 1 if outputs.is_binary else outputs.n_values
-    if (
-        _best_blend(race, candidate, pilot).gain
-        <= _MIN_PILOT_GAIN * n_boosted * pilot.has_converged
-    ):
+    if gain <= _MIN_PILOT_GAIN * n_boosted * pilot.has_converged:
         return []
-    boosting = BoostingCandidate(race, params, pilot.final_settings(), is_pilot=False)
+    if race.columns_for_sets:  # Whether set splits help a forest says little about boosting.
+        columns = None if params.categorical_features else race.columns_for_sets
+        rival = BoostingCandidate(
+            race, params._replace(categorical_features=columns), settings, is_pilot=True
+        )
+        pilot = rival if _best_blend(race, candidate, rival).gain > gain else pilot
+    boosting = BoostingCandidate(race, pilot.params, pilot.final_settings(), is_pilot=False)
     if not (best := _best_blend(race, candidate, boosting)).weight:
         return []
     unscored = unscored_finalist(race, candidate)._replace(mask=best.mask, boosting=boosting)

@@ -62,7 +62,8 @@ def pilot_settings(dataset: Dataset) -> BoostingSettings | None:
 def boosting_progress(race: Race) -> int:
     """Return the most that boosting adds to the progress bar, which counts trees."""
     in_splits = 0 if race.out_of_bag else len(race.folds)
-    return _TREES_PER_MEMBER * (_N_PILOT_MEMBERS + _N_MEMBERS + in_splits)
+    n_pilots = 2 if race.columns_for_sets else 1
+    return _TREES_PER_MEMBER * (n_pilots * _N_PILOT_MEMBERS + _N_MEMBERS + in_splits)
 
 
 class _FoldMembers(NamedTuple):
@@ -75,6 +76,8 @@ class BoostingCandidate:
 
     Attributes
     ----------
+    params
+        A forest's hyperparameters, whose derived and categorical columns the members have.
     means
         The (n_values, n_rows) predictions for the validation set, in its standard units. A row
         gets its prediction from one member. It is NaN if a pilot does not have that member.
@@ -84,7 +87,7 @@ class BoostingCandidate:
         self, race: Race, params: Hyperparameters, settings: BoostingSettings, is_pilot: bool
     ) -> None:
         """Fit the members. Out of bag, a pilot has few. With splits, it has only the last few."""
-        self._race, self._params, self._settings = race, params, settings
+        self._race, self.params, self._settings = race, params, settings
         self._fitted: dict[TuningFold, _FoldMembers] = {}
         self.means = np.full_like(race.validation.targets, np.nan)
         self._n_members, n_jobs = _N_PILOT_MEMBERS if is_pilot else _N_MEMBERS, race.n_jobs
@@ -125,7 +128,7 @@ class BoostingCandidate:
     def _fit(self, fold: TuningFold, n_jobs: int | None) -> _FoldMembers:
         """Return a fold's members. A split has one, since one is all that a row has out of bag."""
         if fold not in self._fitted:
-            of_forest = fold.trainer(self._params)
+            of_forest = fold.trainer(self.params)
             constraints = of_forest.settings.learner.monotonic_cst
             learner = BoostingLearner(replace(self._settings, monotonic_cst=constraints))
             bags = SamplingSettings(of_forest.sampling.seed, _N_MEMBERS, False, n_folds=_N_MEMBERS)
@@ -145,6 +148,6 @@ class BoostingCandidate:
         bags = None
         if fold.out_of_bag:
             bags = EnsembleBags().with_part(slice(0, len(members)), sampler.take_rows(fold.scored))
-        *_, running = running_means(members, fold.scored_matrix(self._params), n_jobs, bags)
+        *_, running = running_means(members, fold.scored_matrix(self.params), n_jobs, bags)
         is_in_fold = validation.split_numbers == self._race.folds.index(fold)
         self.means[:, is_in_fold] = validation.standardise(running.means()).T

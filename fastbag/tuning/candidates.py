@@ -1,14 +1,17 @@
 """The hyperparameters that the tuner tries. The constants were chosen on benchmarks/tuning.py."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastbag.data.categorical import CategoricalFeatures
 from fastbag.data.columns.column import TEXT, TIME
 from fastbag.data.dataset import Dataset
 from fastbag.data.derived import CALENDAR, DIFFERENCES, TARGET_MEANS
 from fastbag.data.nonzeros import is_mostly_zero
+from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.training.differences import MAX_COLUMNS
@@ -32,6 +35,7 @@ class Hyperparameters(NamedTuple):
     splitter: str
     max_features: float | str
     derive: tuple[str, ...]
+    categorical_features: CategoricalFeatures = None
 
     def sampling(self, weighted: bool) -> dict[str, Any]:
         """Return `bootstrap` and `max_samples`.
@@ -54,6 +58,24 @@ def derive_options(dataset: Dataset) -> list[tuple[str, ...]]:
     return options
 
 
+def columns_for_sets(dataset: Dataset) -> CategoricalFeatures:
+    """Return the text columns that are worth trying with set splits, if there are any.
+
+    Two levels need no set. With more levels than rows in each, the best set mostly fits noise, and
+    would spoil the candidate for the other columns. Target means serve those.
+    """
+    schema, max_levels = dataset.schema, math.sqrt(dataset.n_rows)
+    sizes = {position: len(schema.column(position).levels) for position in sorted(schema.columns)}
+    return as_parameter([at for at, size in sizes.items() if 2 < size <= max_levels], schema)
+
+
+def as_parameter(positions: Sequence[int], schema: Schema) -> CategoricalFeatures:
+    """Return some columns as a value of `categorical_features`, by name if they have names."""
+    return (
+        tuple(schema.names[at] for at in positions) if schema.names else tuple(positions)
+    ) or None
+
+
 def with_differences(dataset: Dataset, derive: tuple[str, ...]) -> tuple[str, ...] | None:
     """Return `derive` with differences added, unless X is too wide or too sparse for them."""
     if dataset.n_features > MAX_COLUMNS or is_mostly_zero(dataset.X):
@@ -61,27 +83,28 @@ def with_differences(dataset: Dataset, derive: tuple[str, ...]) -> tuple[str, ..
     return (*derive, DIFFERENCES)
 
 
-def default_forest(dataset: Dataset) -> Hyperparameters:
-    """Return the hyperparameters of a random forest at its defaults."""
-    return Hyperparameters("best", "sqrt" if dataset.outputs.classes else 1.0, ())
+def default_forest(dataset: Dataset, categorical: CategoricalFeatures) -> Hyperparameters:
+    """Return the hyperparameters of a random forest at its defaults, but for these columns."""
+    return Hyperparameters("best", "sqrt" if dataset.outputs.classes else 1.0, (), categorical)
 
 
-def first_round(dataset: Dataset, derive: tuple[str, ...]) -> list[Hyperparameters]:
+def first_round(dataset: Dataset, untuned: Hyperparameters) -> list[Hyperparameters]:
     """Return the first round's candidates, beginning with the default forest.
 
-    The dataset has the columns of `derive`. Candidates that would grow the same trees appear once.
+    The others have the derived and categorical columns of `untuned`, as the dataset does.
+    Candidates that would grow the same trees appear once.
     """
     n_features, max_fraction, fractions = dataset.n_features, 1.0, _FRACTIONS
     if dataset.outputs.classes:
         max_fraction = min(_MAX_SQUARE_ROOTS / math.sqrt(n_features), 1)
         fractions = _SPARSE_FRACTIONS if is_mostly_zero(dataset.X) else _FRACTIONS
     grid = [
-        Hyperparameters(splitter, float(f"{max_fraction * fraction:.2g}"), derive)
+        untuned._replace(splitter=splitter, max_features=float(f"{max_fraction * fraction:.2g}"))
         for splitter in fractions
         for fraction in fractions[splitter]
     ]
     distinct: dict[Hyperparameters, Hyperparameters] = {}
-    for params in [default_forest(dataset), *grid]:
+    for params in [default_forest(dataset, untuned.categorical_features), *grid]:
         n_tried = TreeSettings(max_features=params.max_features).features_tried(n_features)
         distinct.setdefault(params._replace(max_features=n_tried), params)
     return list(distinct.values())

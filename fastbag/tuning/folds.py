@@ -12,7 +12,6 @@ from fastbag.evaluation.folds import Fold
 from fastbag.evaluation.splits import Pair
 from fastbag.kernels.layout import I32, I64
 from fastbag.model.calibration import Calibration
-from fastbag.model.fitted import Component
 from fastbag.model.forest import Forest
 from fastbag.model.tree_settings import TreeSettings
 from fastbag.parallel.progress import Progress
@@ -53,13 +52,14 @@ class TuningFold:
     def trainer(self, params: Hyperparameters) -> Trainer:
         """Return the trainer of a candidate, which is made at the first call."""
         if params not in self._trainers:
-            splitter, max_features, derive = params
+            splitter, max_features, derive, categorical = params
             criterion = "gini" if self.training.dataset.outputs.classes else "squared_error"
             tree = TreeSettings(criterion, max_features=max_features, splitter=splitter)
             tree = replace(tree, monotonic_cst=self._settings.monotonic_cst)
             sampling = params.sampling(weighted=self._all_rows.weights is not None)
             bags = SamplingSettings(self._settings.seed, self._settings.n_trees, **sampling)
             settings = FitSettings(TreeLearner(tree), bags, derive, n_jobs=self._settings.n_jobs)
+            settings = replace(settings, categorical_features=categorical)
             self._trainers[params] = Trainer(self.training, settings)
         return self._trainers[params]
 
@@ -92,16 +92,10 @@ class TuningFold:
             self._matrices[params.derive] = X
         return self._matrices[params.derive]
 
-    def with_model(
-        self,
-        params: Hyperparameters,
-        forest: Forest,
-        calibration: Calibration,
-        blend: Component | None,
-    ) -> Fold:
+    def with_model(self, params: Hyperparameters, forest: Forest, calibration: Calibration) -> Fold:
         """Return the model of trees that were grown on this split, with all its test rows."""
         trainer = self.trainer(params)
-        model = replace(trainer.assemble(forest), calibration=calibration, blend=blend)
+        model = replace(trainer.assemble(forest), calibration=calibration)
         if self.out_of_bag:
             return folds.out_of_bag_fold(model, trainer.dataset)
         return folds.held_out_fold(model, self._all_rows.dataset, self.test)

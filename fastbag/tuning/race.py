@@ -20,7 +20,7 @@ from fastbag.parallel.threads import MIN_PARALLEL_STEPS, Item, Result, map_threa
 from fastbag.parallel.workers import uses_workers
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning.calibration import expected_losses
-from fastbag.tuning.candidates import Hyperparameters, shrinkages_for
+from fastbag.tuning.candidates import Hyperparameters, columns_for_sets, shrinkages_for
 from fastbag.tuning.folds import TuningFold
 from fastbag.tuning.halving import Ranking, Round, is_clearly_behind, run_rounds
 from fastbag.tuning.settings import TuningSettings
@@ -66,6 +66,8 @@ class Race:
     all_rows, folds
         The fold that trains on all rows, and the folds that score the candidates. Out of bag, the
         former is the only one of the latter.
+    columns_for_sets
+        The columns on which set splits are tried, or None.
     n_trees
         The size of the final forest.
     round_sizes, full_size
@@ -81,6 +83,7 @@ class Race:
         self.folds = held_out or [self.all_rows]
         scored = [fold.scored for fold in self.folds]
         self.validation = ValidationSet(rows.dataset, splits, scored, rows.weights, settings.scorer)
+        self.columns_for_sets = columns_for_sets(rows.dataset) if settings.races_sets else None
         self.shrinkages = shrinkages_for(rows.dataset, rows.weights, self.n_trees)
         if settings.scorer:
             first = _FIRST_TREES_FOR_A_SCORER
@@ -100,6 +103,7 @@ class Race:
         sizes = np.diff([0, *self.round_sizes, self.full_size])
         total = int(sizes @ [n_candidates, *_SURVIVORS])
         total += _N_LEADERS * n_other_options * self.round_sizes[0] + self.full_size
+        total += self.round_sizes[-1] if self.columns_for_sets else 0
         return total if self.out_of_bag else total + self.n_trees
 
     def new_candidate(self, params: Hyperparameters) -> Candidate:
@@ -135,6 +139,24 @@ class Race:
         rounds = map(Round, self.round_sizes, _SURVIVORS)
         survivors, dropped = run_rounds(running, rounds, grow_and_rank, drop)
         return survivors + dropped
+
+    def try_sets(self, winner: Candidate, default: Candidate) -> list[Candidate]:
+        """Race the winner against itself with set splits. Return both, with the new winner first.
+
+        The two are often nearly tied, and thresholds are simpler. So the sets must lead in every
+        round.
+        """
+        rival = self.new_candidate(
+            winner.params._replace(categorical_features=self.columns_for_sets)
+        )
+        for n_trees in self.round_sizes:
+            self.grow([winner, rival], n_trees)
+            if self._rank([winner, rival])[0][0] is winner:
+                rival.forests.clear()
+                return [winner, rival]
+        if winner is not default:
+            winner.forests.clear()
+        return [rival, winner]
 
     def grow(self, candidates: list[Candidate], n_trees: int) -> None:
         """Grow each candidate to this many trees, or to the equivalent in each split."""

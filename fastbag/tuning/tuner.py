@@ -19,6 +19,7 @@ from fastbag.model.fitted import FittedModel
 from fastbag.model.forest import Forest
 from fastbag.model.quantiles import QuantileIndex
 from fastbag.parallel.progress import progress_bar, report_nothing
+from fastbag.training.categorical import categorical_columns
 from fastbag.training.constraints import check_constraints
 from fastbag.training.training_set import TrainingSet
 from fastbag.tuning import candidates
@@ -51,9 +52,11 @@ class Tuner:
         """Run the search, and return the chosen model, fitted on all rows."""
         race, dataset = self._race, self._rows.dataset
         derive, *other_options = candidates.derive_options(dataset)
-        untuned = candidates.default_forest(dataset)._replace(derive=derive)
+        given = categorical_columns(self._settings.categorical_features, dataset.schema)
+        untuned = candidates.default_forest(dataset, candidates.as_parameter(given, dataset.schema))
+        untuned = untuned._replace(derive=derive)
         if self._can_compare():
-            first_round = candidates.first_round(race.all_rows.trainer(untuned).dataset, derive)
+            first_round = candidates.first_round(race.all_rows.trainer(untuned).dataset, untuned)
             other_options += self._options_with_differences(untuned)
         else:
             first_round, other_options = [untuned], []
@@ -64,6 +67,8 @@ class Tuner:
             total += boosting_progress(race)
         with progress_bar(total, "tree", self._settings.verbose) as race.report:
             ranked = race.run(running, other_options, self._default)
+            if race.columns_for_sets and self._can_compare():
+                ranked[:1] = race.try_sets(ranked[0], self._default)
             race.grow(ranked[:1], race.full_size)
             if self._can_compare() and ranked[0].predictions.tree_counts.any():
                 self._chosen = choose(race, ranked[0], self._default, self._settings.boosting)
@@ -119,10 +124,13 @@ class Tuner:
             forests.append(fold.grow(candidate.params, missing, n_jobs, race.report))
         forest = forests[0] if len(forests) == 1 else Forest.join(forests, n_jobs)
         forest = forest[0:n_trees].with_shrinkage(finalist.shrinkage)
-        blend = None
-        if finalist.boosting is not None:
-            blend = finalist.boosting.component(fold, finalist.boosting_weight)
-        return fold.with_model(candidate.params, forest, calibration, blend)
+        fitted = fold.with_model(candidate.params, forest, calibration)
+        if finalist.boosting is None:
+            return fitted
+        blend = finalist.boosting.component(fold, finalist.boosting_weight)
+        schema, boosted = fitted.model.schema, fold.trainer(finalist.boosting.params).dataset.schema
+        schema = boosted if boosted.categorical else schema  # They differ in nothing else.
+        return replace(fitted, model=replace(fitted.model, schema=schema, blend=blend))
 
     def _finished_model(self) -> FittedModel:
         """Return the final model with its scores, and with a threshold or intervals if asked."""

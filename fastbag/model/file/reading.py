@@ -156,10 +156,14 @@ def _calibration(arrays: StoredArrays, outputs: Outputs) -> Calibration | None:
 
 
 def _search_results(stored: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """Return the tuner's results. JSON has turned each tuple of `derive` into a list."""
+    """Return the tuner's results. JSON has turned each tuple into a list."""
     if not stored:
         return {}
-    params = [params | {"derive": tuple(params["derive"])} for params in stored["params"]]
+    params = [
+        {name: tuple(value) if isinstance(value, list) else value for name, value in each.items()}
+        for each in stored["params"]
+    ]
+    require(all(isinstance(each["derive"], tuple) for each in params), "search")
     require(0 < len(params) == len(stored["trees"]) == len(stored["score"]), "search")
     return stored | {"params": params}
 
