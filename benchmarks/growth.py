@@ -211,6 +211,9 @@ FRAMES: dict[str, Callable[[Case], Any]] = {
     "`fastbag predict`": lambda c: c.command("predict", c.saved, c.csv, "-o", c.path("out.csv")),
     "`fastbag score`": lambda c: c.command("score", c.saved, c.csv),
     "`fastbag info`": lambda c: c.command("info", c.saved),
+    "`fit` and `predict` with set splits": lambda c: (
+        c.new(categorical_features=[c.X.shape[1] - 1]).fit(c.X, c.y).predict(c.X)
+    ),
     "`fit` of 20 rounds of boosting": lambda c: c.boosted().fit(c.X, c.y),
 }
 OPERATIONS = ANY_TABLE | VALUES | CLASSES | FRAMES

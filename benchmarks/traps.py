@@ -80,6 +80,21 @@ def rare_levels(random, n_rows):
     return _parted(X.assign(shop=_text("S", levels)), y, n_rows)
 
 
+def level_slopes(random, n_rows):
+    """Each of 30 levels has its own slope and the same mean, so target means cannot order them."""
+    X = _columns(random, n_rows + FRESH_ROWS)
+    levels, slopes = random.integers(30, size=len(X)), random.normal(size=30) * 4
+    y = slopes[levels] * (X.x0.to_numpy() - 0.5) + random.normal(size=len(X)) / 2
+    return _parted(X.assign(shop=_text("S", levels)), y, n_rows, useless=("x1", "x2", "x3"))
+
+
+def noisy_levels(random, n_rows):
+    """A level has four rows on average and no effect, so its best set fits nothing but noise."""
+    table, levels = noise(random, n_rows), random.integers(n_rows // 4, size=n_rows + FRESH_ROWS)
+    X = pd.concat([table.X, table.new_X]).assign(shop=_text("S", levels))
+    return _parted(X, np.r_[table.y, table.new_y], n_rows, useless=tuple(X))
+
+
 def sorted_ids(random, n_rows):
     """The rows are sorted by their target, and then numbered."""
     table = signal(random, n_rows)
@@ -154,8 +169,9 @@ def random_walk(random, n_rows):
 TRAPS = {
     trap.__name__.replace("_", " "): trap
     for trap in (
-        signal, noise, correlated_noise, text_noise, weak_levels, rare_levels, sorted_ids, some_ids,
-        duplicates, duplicates_with_ids, groups, skew, rare_class, zero_weights, trend, random_walk,
+        signal, noise, correlated_noise, text_noise, weak_levels, rare_levels, level_slopes,
+        noisy_levels, sorted_ids, some_ids, duplicates, duplicates_with_ids, groups, skew,
+        rare_class, zero_weights, trend, random_walk,
     )
 }  # fmt: skip
 IN_TIME = ("trend", "random walk")

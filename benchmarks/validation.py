@@ -10,6 +10,7 @@ import json
 import re
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -71,8 +72,8 @@ def forest(trap, seed, **params):
     return found | {"false": false_findings(model, trap)}
 
 
-def boosting(trap, seed):
-    model = estimator("BaggedBoosting", trap, seed)
+def boosting(trap, seed, **params):
+    model = estimator("BaggedBoosting", trap, seed, **params)
     model.fit(trap.X, trap.y, trap.weights, groups=trap.groups)
     return {"reported": out_of_bag_loss(model, trap), **on_fresh_rows(model, trap)}
 
@@ -129,7 +130,9 @@ def command(name, trap, seed):
 
 ENTRY_POINTS = {
     "Random forest": forest,
+    "Forest with set splits": partial(forest, categorical_features="from_dtype"),
     "Bagged boosting": boosting,
+    "Boosting with set splits": partial(boosting, categorical_features="from_dtype"),
     "AutoForest": auto_forest,
     'SweepCV(cv="oob")': sweep_out_of_bag,
     **{
@@ -137,7 +140,13 @@ ENTRY_POINTS = {
         for name in ("fit", "tune", "sweep")
     },
 }
-ALWAYS_OUT_OF_BAG = ("Random forest", "Bagged boosting", 'SweepCV(cv="oob")')
+PLAIN_FORESTS = ("Random forest", "Forest with set splits")
+ALWAYS_OUT_OF_BAG = (
+    *PLAIN_FORESTS,
+    "Bagged boosting",
+    "Boosting with set splits",
+    'SweepCV(cv="oob")',
+)
 
 
 def measure(trap_name, entry_name, n_rows, seeds):
@@ -196,7 +205,7 @@ def write_figures(n_rows, n_seeds):
         own = runs[trap][name]
         coverage = f", {own.coverage.mean():.0%}" if "coverage" in own else ""
         # These draw rows as scikit-learn does, or are asked to score out of bag whatever the order.
-        is_blind = name == "Random forest" and trap.startswith("duplicates")
+        is_blind = name in PLAIN_FORESTS and trap.startswith("duplicates")
         is_blind |= name in ALWAYS_OUT_OF_BAG and trap in IN_TIME
         return f"{ratio(own):.2f}{coverage}{' *' * is_blind}"
 

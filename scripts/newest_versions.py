@@ -1,7 +1,8 @@
 """Install fastbag as a new user would, on a recent Python and scikit-learn, and run the tests.
 
 The tests run on the installed wheel, and none of them may compile a kernel. So this also checks
-that the wheel holds every kernel signature that any test uses. Arguments go to pytest.
+that the wheel holds every kernel signature that any test uses. Arguments go to pytest. That
+scikit-learn's own tests are then run too.
 """
 
 import os
@@ -98,6 +99,7 @@ def main() -> None:
     if not sklearn_version.startswith(f"{SKLEARN_VERSION}."):
         sys.exit(f"This check needs scikit-learn {SKLEARN_VERSION}, but has {sklearn_version}.")
     run_tests(python, sys.argv[1:])
+    subprocess.run([python, "-I", ROOT / "scripts" / "sklearn_suite.py"], check=True)
     print(
         f"The tests pass, and compile nothing, with Python {python_version} "
         f"and scikit-learn {sklearn_version}."

@@ -1,9 +1,11 @@
 """Run scikit-learn's own bagging and forest tests, where they are installed, on fastbag's classes.
 
-It exits non-zero unless each failure is listed below. Arguments go to pytest.
+It exits non-zero unless each failure is listed below, and 95% of the public cases pass.
+Arguments go to pytest.
 """
 
 import functools
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -38,6 +40,8 @@ PRIVATE = {
     "test_oob_not_computed_twice",
     "test_validate_y_class_weight",
 }
+# Tests of categories read these too. Such a test counts as private only if it fails on one.
+PRIVATE_ATTRIBUTES = re.compile(r"AttributeError: .*'_(categorical_encoder|preprocessor)'")
 
 # Each names a row of the table in docs/migration.md.
 DIFFERENCES = {
@@ -50,19 +54,10 @@ DIFFERENCES = {
     "test_invalid_sample_weight_max_samples_bootstrap_combinations": "max_samples",
     "test_warm_start_with_oob_score_fails": "warm start",
     "test_warning_bootstrap_sample_weight": "sample_weight",
-} | dict.fromkeys(
-    [
-        "test_categorical_absolute_error_unsupported",
-        "test_categorical_from_dtype_propagated_to_trees",
-        "test_extratrees_high_cardinality_categorical",
-        "test_fit_categorical_missing_and_unknown_values",
-        "test_fit_categorical_raw_labels_are_reencoded",
-        "test_invalid_categorical",
-        "test_no_sparse_with_categorical",
-        "test_warm_start_with_categorical_features_raises",
-    ],
-    "text and category columns",
-)
+    "test_extratrees_high_cardinality_categorical": "categorical_features",
+}
+PRIVATE_FAILURE = "failed: private internals"
+MIN_PASSING = 0.95  # Of the cases that use no private name.
 
 
 class OutcomeCounter:
@@ -93,8 +88,8 @@ class OutcomeCounter:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         test = report.nodeid.split("::")[-1].split("[")[0]
-        if report.failed and test in PRIVATE:
-            self.outcomes["failed: private internals"] += 1
+        if report.failed and (test in PRIVATE or PRIVATE_ATTRIBUTES.search(report.longreprtext)):
+            self.outcomes[PRIVATE_FAILURE] += 1
         elif report.failed and test in DIFFERENCES:
             self.outcomes[f"failed: {DIFFERENCES[test]}"] += 1
         elif report.failed:
@@ -116,7 +111,10 @@ def main() -> int:
         print(f"{count:4} {outcome}")
     for test in counter.unexplained:
         print(f"unexplained failure: {test}")
-    return 1 if counter.unexplained or not counter.outcomes["passed"] else 0
+    n_public = counter.outcomes.total() - counter.outcomes[PRIVATE_FAILURE]
+    share = counter.outcomes["passed"] / max(n_public + len(counter.unexplained), 1)
+    print(f"{share:.1%} of the public cases pass, with scikit-learn {sklearn.__version__}.")
+    return 1 if counter.unexplained or share < MIN_PASSING else 0
 
 
 if __name__ == "__main__":

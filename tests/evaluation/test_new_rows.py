@@ -36,11 +36,11 @@ def covered(model, table, coverage=0.9):
     return np.mean((lower <= table.new_y) & (table.new_y <= upper))
 
 
-@pytest.mark.parametrize("trap", slow_except(EXCHANGEABLE, "signal", "duplicates"))
+@pytest.mark.parametrize("trap", slow_except(EXCHANGEABLE, "signal", "duplicates", "noisy levels"))
 @pytest.mark.parametrize("entry", ["AutoForest", *validation.ALWAYS_OUT_OF_BAG])
 def test_scores_and_intervals_hold_on_fresh_rows(entry, trap):
     runs = measure(trap, entry, 900, range(3))
-    if not (entry == "Random forest" and "duplicates" in trap):  # Its score is scikit-learn's.
+    if not (entry in validation.PLAIN_FORESTS and "duplicates" in trap):  # As in scikit-learn.
         # Out of bag, a rare level's target mean comes from fewer rows than a new row's does.
         assert 0.85 < ratio(runs) < (1.45 if trap == "rare levels" else 1.2)
     assert "coverage" not in runs or 0.865 < runs.coverage.mean() < 0.945
@@ -94,6 +94,12 @@ def test_target_means_of_large_levels_find_nothing_in_noise(n_rows, n_columns, n
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("trap", ["noisy levels", "text noise"])
+def test_set_splits_give_useless_levels_no_importance(trap):
+    runs = measure(trap, "Forest with set splits", 900, range(6))
+    assert np.concatenate(runs["false"]).mean() < 0.1
+
+
 def test_a_single_mean_for_a_few_large_levels_does_not_flatter():
     ratios = []
     for seed in range(4):

@@ -22,6 +22,7 @@ from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.base import model_of
 from fastbag.explain import shapley
 from tests.helpers import answers, examples, problems, run_python
+from tests.oracle import goes_left
 
 
 def expectation(tree, row, known, node=0):
@@ -32,11 +33,8 @@ def expectation(tree, row, known, node=0):
             [v[:n] for v, n in zip(tree.value[node], tree.n_classes, strict=True)]
         )
     if known[tree.feature[node]]:
-        cell = row[tree.feature[node]]
-        goes_left = (
-            tree.missing_go_to_left[node] if np.isnan(cell) else cell <= tree.threshold[node]
-        )
-        return expectation(tree, row, known, left if goes_left else right)
+        is_left = goes_left(tree, node, row[tree.feature[node]])
+        return expectation(tree, row, known, left if is_left else right)
     sides = [expectation(tree, row, known, child) for child in (left, right)]
     return np.average(sides, axis=0, weights=tree.weighted_n_node_samples[[left, right]])
 

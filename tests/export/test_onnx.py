@@ -17,7 +17,7 @@ from fastbag import RandomForestRegressor as Regressor
 from fastbag.estimators.base import model_of
 from fastbag.export import onnx_trees
 from tests.export.helpers import assert_same_answers, run
-from tests.helpers import examples, problems, run_python
+from tests.helpers import categorical_problems, examples, problems, run_python
 
 
 @examples(60)
@@ -26,6 +26,26 @@ def test_any_forest_predicts_the_same(problem, shrinkage):
     model, X, y, weights = problem
     model.set_params(shrinkage=shrinkage, n_estimators=3).fit(X, y, weights)
     assert_same_answers(model, np.r_[X, X[::-1] * 1.01, np.full((1, X.shape[1]), np.nan)])
+
+
+@examples(40)
+@given(categorical_problems(rows=[3, 60]))
+def test_set_splits_predict_the_same(problem):
+    model, X, y, weights = problem
+    model.set_params(n_estimators=3).fit(X, y, weights)
+    others = [X[::-1] * 1.01, -X, *(np.full((1, X.shape[1]), v) for v in (np.nan, np.inf, -np.inf))]
+    assert_same_answers(model, np.vstack([X, *others]))
+
+
+@pytest.mark.parametrize("kind", [Regressor, fastbag.BaggedBoostingClassifier, AutoForestRegressor])
+def test_deep_trees_on_thousands_of_levels_predict_the_same(kind):
+    random = np.random.default_rng(0)
+    shops, codes = random.integers(0, 1500, 9000), random.integers(0, 90, 9000)
+    X = pd.DataFrame({"shop": [f"shop {k}" for k in shops], "code": codes * 1.0})
+    y = np.digitize(random.normal(size=1500)[shops] + codes % 3, [0, 1.5])
+    model = kind(3, categorical_features=["shop", "code"], random_state=0).fit(X[:8000], y[:8000])
+    assert_same_answers(model, X[7500:])
+    assert run(model.to_onnx(), X[:0])[0].shape == (0,)
 
 
 @pytest.fixture(scope="module")

@@ -22,11 +22,12 @@ from fastbag.model.file.reading import from_contents
 from fastbag.model.file.writing import to_contents
 from tests import column_samples
 from tests.compat.helpers import VERSION_1, VERSION_2, VERSION_3, VERSION_4, VERSION_5, VERSION_6
-from tests.helpers import assert_same_trees, examples, forest_arrays, problems, run_python
+from tests.helpers import SAMPLES, assert_same_trees, examples, forest_arrays, problems, run_python
 from tests.released import ROWS, X, Y
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 PACKED_SAMPLES = VERSION_6.with_name("version-6-intervals-packed.fastbag")
+ROWS_WITH_SETS = json.loads((SAMPLES / "version-6-sets.json").read_text())["rows"]
 
 
 def rich_model():
@@ -225,8 +226,9 @@ def leaves_of(value):
             column_samples.LATER.iloc[[*range(20)] * 3],
         ),
         (PACKED_SAMPLES, X),
+        (SAMPLES / "version-6-sets.fastbag", ROWS_WITH_SETS),
     ],
-    ids=[*"123456", "columns", "packed samples"],
+    ids=[*"123456", "columns", "packed samples", "sets"],
 )
 def test_contents_altered_under_a_right_checksum_are_refused_or_harmless(tmp_path, sample, X):
     random, refused, used = np.random.default_rng(0), 0, 0
