@@ -22,6 +22,11 @@ def by_position(constraints: Any, schema: Schema) -> Any:
     return directions
 
 
+def constrained_columns(constraints: Any, schema: Schema) -> tuple[int, ...]:
+    """Return the positions of the columns that have a constraint."""
+    return tuple(np.flatnonzero(_as_directions(constraints, schema)).tolist())
+
+
 def check_constraints(constraints: Any, schema: Schema, quantiles: bool) -> None:
     """Raise for constraints with quantiles or on unordered levels. The learner checks the rest."""
     directions = _as_directions(constraints, schema)

@@ -26,7 +26,7 @@ from fastbag.parallel.progress import Progress, progress_bar, report_nothing
 from fastbag.training import folds
 from fastbag.training.boosting.learner import score_calibration
 from fastbag.training.categorical import categorical_columns, with_categorical
-from fastbag.training.constraints import by_position, check_constraints
+from fastbag.training.constraints import check_constraints, constrained_columns
 from fastbag.training.derived_columns import with_derived
 from fastbag.training.quantile_index import build_quantile_index
 from fastbag.training.rare_levels import with_common_levels
@@ -240,8 +240,7 @@ def _prepare_features(rows: TrainingSet, settings: FitSettings) -> TrainingSet:
     if settings.sampling.n_folds and rows.inbag is None:
         rows = _with_duplicates_grouped(rows)
     takes_missing = settings.learner.takes_missing
-    constraints = by_position(settings.learner.monotonic_cst, rows.dataset.schema)
-    constrained = () if constraints is None else tuple(np.flatnonzero(constraints).tolist())
+    constrained = constrained_columns(settings.learner.monotonic_cst, rows.dataset.schema)
     categorical = categorical_columns(settings.categorical_features, rows.dataset.schema)
     key = (takes_missing, settings.derive, constrained, categorical)
     if key not in rows.prepared:

@@ -14,6 +14,7 @@ from fastbag.data.nonzeros import is_mostly_zero
 from fastbag.data.schema import Schema
 from fastbag.kernels.layout import F64
 from fastbag.model.tree_settings import TreeSettings
+from fastbag.training.constraints import constrained_columns
 from fastbag.training.differences import MAX_COLUMNS
 from fastbag.training.weights import as_counts
 
@@ -58,14 +59,16 @@ def derive_options(dataset: Dataset) -> list[tuple[str, ...]]:
     return options
 
 
-def columns_for_sets(dataset: Dataset) -> CategoricalFeatures:
+def columns_for_sets(dataset: Dataset, monotonic_cst: Any) -> CategoricalFeatures:
     """Return the text columns that are worth trying with set splits, if there are any.
 
     Two levels need no set. With more levels than rows in each, the best set mostly fits noise, and
-    would spoil the candidate for the other columns. Target means serve those.
+    would spoil the candidate for the other columns. Target means serve those. A constrained column
+    must keep its order.
     """
     schema, max_levels = dataset.schema, math.sqrt(dataset.n_rows)
-    sizes = {position: len(schema.column(position).levels) for position in sorted(schema.columns)}
+    free = sorted(schema.columns.keys() - set(constrained_columns(monotonic_cst, schema)))
+    sizes = {position: len(schema.column(position).levels) for position in free}
     return as_parameter([at for at, size in sizes.items() if 2 < size <= max_levels], schema)
 
 

@@ -83,7 +83,9 @@ class Race:
         self.folds = held_out or [self.all_rows]
         scored = [fold.scored for fold in self.folds]
         self.validation = ValidationSet(rows.dataset, splits, scored, rows.weights, settings.scorer)
-        self.columns_for_sets = columns_for_sets(rows.dataset) if settings.races_sets else None
+        self.columns_for_sets = None
+        if settings.races_sets:
+            self.columns_for_sets = columns_for_sets(rows.dataset, settings.monotonic_cst)
         self.shrinkages = shrinkages_for(rows.dataset, rows.weights, self.n_trees)
         if settings.scorer:
             first = _FIRST_TREES_FOR_A_SCORER

@@ -196,10 +196,11 @@ def test_a_tuned_forest_uses_sets_where_they_help(boosting, tmp_path):
     assert fastbag.load(tmp_path / "model").search_results_ == model.search_results_
 
 
-def test_a_tuned_forest_tries_no_sets_on_two_levels_or_on_very_many(shops):
+def test_a_tuned_forest_tries_no_sets_on_two_levels_very_many_or_constrained_ones(shops):
     X, y = shops
     X = X.assign(postcode="P" + X.postcode.astype(str), is_large=np.where(X["size"] > 0, "y", "n"))
-    model = AutoForestRegressor(10, boosting=False, random_state=0).fit(X, y)
+    X["grade"] = pd.cut(X["size"], 4, labels=list("abcd"))
+    model = AutoForestRegressor(10, monotonic_cst={"grade": 1}, random_state=0).fit(X, y)
     tried = {params["categorical_features"] for params in model.search_results_["params"]}
     assert tried == {None, ("shop",)}
 
