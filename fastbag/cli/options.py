@@ -189,6 +189,7 @@ class FitOptions(SingleModelOptions):
 class TuneOptions(SingleModelOptions):
     scoring: str | None = _SCORING
     no_boosting: bool = _flag("--no-boosting", "Tune a forest alone, which is smaller and faster.")
+    no_set_splits: bool = _flag("--no-set-splits", "Split text columns only on thresholds.")
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ def run(options: TuneOptions) -> None:
     forest_class = auto.AutoForestRegressor if is_regression else auto.AutoForestClassifier
     forest = forest_class(options.trees, scoring=measure.scoring, cv=cv, random_state=options.seed)
     forest.set_params(boosting=not options.no_boosting, n_jobs=options.jobs, verbose=1)
+    if options.no_set_splits:
+        forest.set_params(categorical_features=None)
     if options.intervals:
         forest.set_params(quantiles=True)
     set_threshold(forest, options.threshold, problem)

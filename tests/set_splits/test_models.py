@@ -222,3 +222,12 @@ def test_the_commands_take_it(cli, shops):
     sweep = ("sweep", "shops.csv", "--trees", 5, "--depths", 2, "--grid", grid, "--out", "out")
     assert cli(*sweep, "--save", "best")[0] == 0
     assert fastbag.load("best").is_categorical_.tolist() == [True, True, False]
+
+
+def test_the_tune_command_names_its_set_splits_and_can_do_without(cli):
+    X, y = level_slopes(np.random.default_rng(0), 1200)[:2]
+    X.assign(y=y).to_csv("slopes.csv", index=False)
+    tune = ("tune", "slopes.csv", "--save", "model")
+    assert "sets of levels in" in cli(*tune)[1]
+    assert "sets of levels" not in cli(*tune, "--no-set-splits")[1]
+    assert fastbag.load("model").is_categorical_ is None
