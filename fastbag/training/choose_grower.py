@@ -33,7 +33,7 @@ def can_use_gini_grower(job: GrowJob) -> bool:
         return False
     if sampling.balance or not 2 <= job.n_values <= MAX_CLASSES:
         return False
-    if job.has_categories and (job.n_values > 2 or job.settings.splitter == "random"):
+    if job.has_categories and job.n_values > 2:
         return False
     weights, are_integers = as_counts(sampling.weights)
     return are_integers and sampling.rows.max_bag_size() * weights.max(initial=1) <= MAX_BAG_WEIGHT

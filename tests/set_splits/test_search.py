@@ -55,7 +55,6 @@ def test_the_gini_grower_finds_the_same_sets(problem, seed, is_bagging):
     model, X, y, weights = problem
     is_categorical = np.random.default_rng(seed).random(X.shape[1]) < 0.6
     is_categorical[seed % X.shape[1]] = True
-    model = RandomForestClassifier(**model.get_params())
     if is_bagging:  # Its trees may draw a feature twice.
         model = BaggingClassifier(n_estimators=2, bootstrap_features=True, random_state=seed)
     model.set_params(categorical_features=is_categorical)

@@ -75,7 +75,7 @@ def allocate_level_table(
     levels, places, best_levels = np.zeros((3, capacity), np.int32)
     return LevelTable(
         categories=categories,
-        features=np.empty(n_slots if n_levels else 0, np.uint32),
+        features=np.empty(n_slots + LANES if n_levels else 0, np.uint32),
         state=np.zeros(1, _STATE),
         positions=np.full(n_levels, _UNLISTED, np.int32),
         levels=levels,

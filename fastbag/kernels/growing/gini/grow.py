@@ -70,11 +70,18 @@ from fastbag.kernels.jit import inline, with_methods
 from fastbag.kernels.layout import NO_LEAF_LIMIT, U8, GrowthRules, as_int
 from fastbag.kernels.level_sets import has_overflowed
 from fastbag.kernels.ranking.rank_rows import RankRows
-from fastbag.kernels.splitters.features import FeaturePool, choose_varying, reset_pool
+from fastbag.kernels.splitters.features import (
+    FeaturePool,
+    FeatureSubset,
+    choose_varying,
+    reset_pool,
+)
 from fastbag.kernels.splitters.floating.gains import SUM_ROUNDING
 from fastbag.kernels.splitters.level_table import (
     LevelTable,
     count_levels,
+    has_categories,
+    set_aside_categorical,
 )
 
 
@@ -91,7 +98,7 @@ class GiniGrower(NamedTuple):
     search: TableSearch
     subtree: SubtreeBuffers
     random: RandomSearch
-    levels: LevelTable  # It has categories only for best splits of two classes.
+    levels: LevelTable  # It has categories only with two classes.
 
     def grow_tree(
         self, data: TrainingArrays, rules: GrowthRules, task: TreeTask
@@ -149,9 +156,16 @@ def find_split(grower: GiniGrower, rules: GrowthRules, node: GiniNode, view: Nod
     ranks, ranges, cancel = grower.ranks, grower.ranges, grower.cancel
     find_ranges(ranks, view.rows[: view.size], ranges)
     subset = choose_varying(grower.pool, node.key, rules.max_features, range_varies, ranges)
+    levels, best = grower.levels, NO_RANK_SPLIT
     if rules.random:
-        return search_random(grower.random, node, ranks, view, ranges, subset, cancel)
-    return search_tables(grower.search, grower.levels, node, ranks, view, ranges, subset, cancel)
+        n_categorical = as_int(0)
+        if has_categories(levels):
+            subset, n_categorical = set_aside_categorical(levels, subset, grower.pool.varying)
+        best = search_random(grower.random, node, ranks, view, ranges, subset, cancel)
+        subset = FeatureSubset(n_categorical, True, levels.features)  # Sets need a count by level.
+    return search_tables(
+        grower.search, levels, node, ranks, view, ranges, subset, cancel, rules.random, best
+    )
 
 
 @inline

@@ -11,7 +11,6 @@ import numpy as np
 from fastbag.kernels.growing.gini.bag import MAX_CLASSES, NodeRows, RankRanges, weight_of
 from fastbag.kernels.growing.gini.bounds import bound_segment, min_winning_bound, surviving_cells
 from fastbag.kernels.growing.gini.node import (
-    NO_RANK_SPLIT,
     NO_SUMS,
     GiniNode,
     RankSplit,
@@ -190,9 +189,11 @@ def search_tables(
     ranges: RankRanges,
     subset: FeatureSubset,
     cancel: U8,
+    random_sets: bool,
+    best: RankSplit,
 ) -> RankSplit:
-    """Return the best split among the features of `subset`, all of which must vary in the node."""
-    table, layout, best, min_bound = search.table, search.layout, NO_RANK_SPLIT, 0.0
+    """Return the better of `best` and the splits of `subset`, whose features must all vary."""
+    table, layout, min_bound = search.table, search.layout, 0.0
     for position in range(node.n_classes):
         search.shares[position] = weight_of(view.classes[position]) / node.sums.weight
     for first in range(0, subset.size, LANES):
@@ -221,7 +222,7 @@ def search_tables(
                     count = list_rows(levels, ranks, view, segment.feature)
                 else:
                     count = list_cells(levels, table, node, segment)
-                best = search_listed(levels, count, node, segment.feature, best)
+                best = search_listed(levels, count, node, segment.feature, random_sets, best)
             elif segment.shift:
                 best, min_bound = search_bins(search, node, ranks, view, segment, min_bound, best)
             else:

@@ -1,4 +1,4 @@
-"""Find the best set split of a node with two classes, as `splitters/integer/sets.py` does.
+"""Find the best set split of a node with two classes, or a random one, as the splitters do.
 
 The levels are listed from whatever the search of numeric features has at hand: a contingency table,
 or the lanes of a small subtree. Here a level is the same number as a rank.
@@ -7,12 +7,21 @@ or the lanes of a small subtree. Here a level is the same number as a rank.
 import numpy as np
 
 from fastbag.kernels.growing.gini.bag import NodeRows, class_of, weight_of
-from fastbag.kernels.growing.gini.node import GiniNode, RankSplit, SplitPlace, better_rank_split
+from fastbag.kernels.growing.gini.node import (
+    ClassSums,
+    GiniNode,
+    RankSplit,
+    SplitPlace,
+    better_rank_split,
+    exact_gain,
+    random_tie_tolerance,
+)
 from fastbag.kernels.growing.gini.table import ContingencyTable, Segment, cells_between
 from fastbag.kernels.growing.gini.transposed import ROW_LANES, TransposedRows, load_rows, weight_in
 from fastbag.kernels.jit import inline
 from fastbag.kernels.layout import SideSums, as_int
 from fastbag.kernels.ranking.rank_rows import NAN_RANK, RankRows
+from fastbag.kernels.splitters.floating.random_sets import draw_sides
 from fastbag.kernels.splitters.integer.sets import best_prefix, may_reach
 from fastbag.kernels.splitters.level_table import (
     FIRST_SUM,
@@ -22,6 +31,7 @@ from fastbag.kernels.splitters.level_table import (
     add_to_level,
     finish_listing,
     keep_best,
+    order_by_keys,
 )
 from fastbag.kernels.vectors import lanes as simd
 from fastbag.kernels.vectors.lanes import where
@@ -76,18 +86,39 @@ def list_lanes(table: LevelTable, rows: TransposedRows, lanes: int, feature: int
 
 
 @inline
+def gain_of_sides(table: LevelTable, count: int, node: GiniNode) -> float:
+    """Return the gain of the split that `draw_sides` drew."""
+    rows = weight = last = 0.0
+    for position in range(count):
+        is_left = 1 - table.keys[position]
+        rows += is_left * table.sums[ROWS, position]
+        weight += is_left * table.sums[WEIGHT, position]
+        last += is_left * table.sums[FIRST_SUM, position]
+    left = ClassSums(as_int(weight), 0, as_int(last))  # The gain of two classes needs no squares.
+    right = ClassSums(node.sums.weight - left.weight, 0, node.sums.last - left.last)
+    return exact_gain(node, left, right, as_int(rows))
+
+
+@inline
 def search_listed(
-    table: LevelTable, count: int, node: GiniNode, feature: int, best: RankSplit
+    table: LevelTable, count: int, node: GiniNode, feature: int, is_random: bool, best: RankSplit
 ) -> RankSplit:
-    """Return the better of `best` and the best set of the listed levels, which the table keeps."""
+    """Return the better of `best` and a set of the listed levels, which the table then keeps."""
     sums = SideSums(node.size, float(node.sums.weight), float(node.sums.last))
-    if not may_reach(table, count, sums, best.gain):
+    if is_random:
+        n_left, tolerance = draw_sides(table, count, node.key, feature), random_tie_tolerance(node)
+        gain = gain_of_sides(table, count, node)
+    elif may_reach(table, count, sums, best.gain):
+        tolerance, min_weight = 0.0, float(node.min_weight)
+        gain, n_left = best_prefix(table, count, sums, node.size, node.min_rows, min_weight)
+    else:
         return best
-    gain, n_left = best_prefix(table, count, sums, node.size, node.min_rows, float(node.min_weight))
-    if gain < max(best.gain, 0.0):
+    if gain < max(best.gain - tolerance, 0.0):
         return best
-    best = better_rank_split(node, best, gain, SplitPlace(feature, 0, True, 0.0), 0.0)
+    best = better_rank_split(node, best, gain, SplitPlace(feature, 0, True, 0.0), tolerance)
     if best.place.feature == feature:
+        if is_random:
+            order_by_keys(table, count)
         keep_best(table, count, n_left)
     return best
 

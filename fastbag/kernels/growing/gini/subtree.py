@@ -142,7 +142,7 @@ def grow_small_subtree(
                 split = search_best_lanes(buffers.search, rows, node, lanes, subset)
             for feature in levels.features[:n_categorical]:
                 count = list_lanes(levels, rows, lanes, as_int(feature))
-                split = search_listed(levels, count, node, as_int(feature), split)
+                split = search_listed(levels, count, node, as_int(feature), rules.random, split)
         is_leaf = not decreases_enough(split.gain, gain_unit(node), rules, float(tree.sums.weight))
         append_shares(tree, number, rows.classes[:n_classes], sums.weight, is_leaf)
         if is_leaf:
