@@ -107,10 +107,8 @@ def set_categories(estimator: Any, categories: dict[int, F64], encodes: bool) ->
     If it `encodes`, it replaces those values by their indices. The trees of a forest do not.
     """
     is_categorical = np.isin(np.arange(estimator.n_features_in_), list(categories))
-    estimator.is_categorical_, estimator._preprocessor = (
-        is_categorical if categories else None,
-        None,
-    )
+    estimator.is_categorical_ = is_categorical if categories else None
+    estimator._preprocessor = None
     if sklearn_has_set_splits():
         estimator.categorical_features = estimator.is_categorical_
     if categories and encodes:

@@ -88,9 +88,8 @@ def sklearn_forest(model: FittedModel, member: Any, X: F64 | None) -> Any:
     shared = converted.get_params().keys() & member.get_params().keys()
     converted.set_params(**{name: getattr(member, name) for name in shared})
     converted.estimator_, converted.estimators_ = clone(member), trees
-    set_categories(
-        _with_fitted_attributes(converted, n_features, outputs), categories, encodes=True
-    )
+    converted = _with_fitted_attributes(converted, n_features, outputs)
+    set_categories(converted, categories, encodes=True)
     return converted
 
 

@@ -161,11 +161,8 @@ def make_grids(
         cells = X[:, position] if isinstance(X, np.ndarray) else as_csr(X)[:, [position]].toarray()
         if not len(present := np.sort(cells[np.isfinite(cells)].astype(np.float64))):
             raise ValueError(f'X has no known value in "{name}" to make a grid from. Pass values.')
-        n_points, is_categorical = (
-            resolution or _RESOLUTIONS[len(positions)],
-            position in schema.categorical,
-        )
-        grids.append(_default_grid(column, is_categorical, present, n_points))
+        n_points = resolution or _RESOLUTIONS[len(positions)]
+        grids.append(_default_grid(column, position in schema.categorical, present, n_points))
     check_limit(math.prod(map(len, grids)), MAX_GRID_POINTS, "grid points")
     return grids
 
